@@ -1,0 +1,62 @@
+"""The code that does the arithmetic, and the choice of which does it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from torch import Tensor
+
+from tsengine.backends.base import Backend, Rollout
+from tsengine.backends.cpu import CpuBackend, instruction_sets
+from tsengine.backends.reference import ReferenceBackend
+from tsengine.layers.limits import one_of
+
+__all__ = ["Backend", "Rollout", "backend", "backend_for", "instruction_set", "instruction_sets"]
+
+_NAMES = ("reference", "cpu", "triton")
+_REFERENCE = ReferenceBackend()
+_Choice = tuple[str | None, CpuBackend]  # the forced backend if any, and the C++ kernels in use
+_chosen: ContextVar[_Choice | None] = ContextVar("tsengine backend", default=None)
+
+
+@cache
+def _from_environment() -> _Choice:
+    name = os.environ.get("TSENGINE_BACKEND") or None
+    isa = os.environ.get("TSENGINE_ISA") or instruction_sets()[0]
+    one_of("TSENGINE_BACKEND", name, (*_NAMES, None))
+    one_of("TSENGINE_ISA on this machine", isa, instruction_sets())
+    return name, CpuBackend(isa)
+
+
+def _choice() -> _Choice:
+    return _chosen.get() or _from_environment()
+
+
+@contextmanager
+def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
+    """Forces a backend, and with `isa` an instruction set, on the calls made in this block."""
+    one_of("the backend", name, _NAMES)
+    if isa is not None:
+        one_of("isa on this machine", isa, instruction_sets())
+    token = _chosen.set((name, CpuBackend(isa) if isa else _choice()[1]))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def instruction_set() -> str:
+    """The instruction set on which the C++ kernels run."""
+    return _choice()[1].isa
+
+
+def backend_for(tensor: Tensor) -> Backend:
+    """The forced backend, or else the fastest one for the tensor's device."""
+    name, cpu = _choice()
+    if tensor.is_cpu and name in (None, "cpu"):
+        return cpu
+    if name in (None, "reference"):
+        return _REFERENCE
+    raise RuntimeError(f"the forced backend {name!r} has no kernels for tensors on {tensor.device}")

@@ -1,0 +1,91 @@
+"""What every backend offers. The ops have checked each argument before it arrives here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from tsengine.layers import Chain, Conv1d
+
+
+@dataclass(slots=True)
+class Rollout:
+    """One rollout. N counts series, C channels, F known-future channels, K targets."""
+
+    chain: Chain  # one step; its output is flat
+    carry: bool
+    known: tuple[int, ...]  # the known-future channels
+    weights: Tensor  # [models, parameters]
+    history: Tensor  # [N, T] or [N, T, C]; with offsets, [T] or [T, C]
+    steps: int
+    size: tuple[int, ...]  # of the result
+    ensemble: bool
+    argmax: bool
+    offsets: Tensor | None = None  # [N + 1]
+    origins: Tensor | None = None  # [N, origins]; a negative one counts from its series' end
+    model_index: Tensor | None = None  # [N]
+    future: Tensor | None = None  # [N, rows, F], starting where each series ends
+    low: Tensor | None = None  # [N, K]
+    high: Tensor | None = None  # [N, K]
+    paths: int = 1
+    noise: Tensor | None = None  # [N, K]
+    seeds: Tensor | None = None  # [N]
+    quantiles: Sequence[float] = ()
+
+
+class Backend(Protocol):
+    """`weights` is [models, parameters]. Without `model_index`, it has one row or N."""
+
+    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
+        """[N, T] -> [N, windows, size] and [N, windows, horizon]."""
+
+    def gather_windows(
+        self,
+        series: Tensor,
+        offsets: Tensor | None,
+        index: Tensor,
+        size: int,
+        horizon: int,
+        center: Tensor | None,
+        scale: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Rows (series, start) of `index` -> [B, size, C] and [B, horizon, C].
+
+        `series` is [N, T, C], or [T, C] with offsets; `center` and `scale` are both [N, C] or None.
+        """
+
+    def forward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        state: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """[N, steps, C] -> the output, and if `state` [N, state size] is given the final state."""
+
+    def backward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        dy: Tensor,
+        state: Tensor | None = None,
+        dfinal: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The gradients of `x`, `weights` and `state`, from those of `forward`'s results."""
+
+    def convolve(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
+    ) -> Tensor:
+        """[N, C, length] -> [N, filters, pooled length], for signals of any length."""
+
+    def convolve_backward(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of `x` and `weights`."""
+
+    def rollout(self, job: Rollout) -> Tensor:
+        """[N, members, origins, paths or quantiles, steps, K], in the shape `job.size`."""

@@ -1,0 +1,175 @@
+"""The C++ kernels. This side allocates their results, and orders their work."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import torch  # before the extension, so that the two share one OpenMP runtime
+from torch import Tensor
+
+from tsengine.backends.base import Rollout
+from tsengine.backends.cpu import _kernels
+from tsengine.layers import Chain, Conv1d
+
+# From this many pooled positions on, a signal's own positions fill vectors well enough, and
+# need no transposing. Below it, lanes are signals and padded taps are skipped.
+_LONG_SIGNAL = 8
+
+
+def instruction_sets() -> list[str]:
+    """The instruction sets that this machine can run, fastest first."""
+    return _kernels.instruction_sets()
+
+
+class CpuBackend:
+    def __init__(self, isa: str) -> None:
+        self.isa = isa
+        self._kernels = _kernels.Kernels(isa)
+
+    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
+        count = (series.shape[1] - size - horizon) // step + 1
+        inputs = series.new_empty(len(series), count, size)
+        targets = series.new_empty(len(series), count, horizon)
+        self._kernels.windows(torch.get_num_threads(), series, step, inputs, targets)
+        return inputs, targets
+
+    def gather_windows(
+        self,
+        series: Tensor,
+        offsets: Tensor | None,
+        index: Tensor,
+        size: int,
+        horizon: int,
+        center: Tensor | None,
+        scale: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        inputs = series.new_empty(len(index), size, series.shape[-1])
+        targets = series.new_empty(len(index), horizon, series.shape[-1])
+        self._kernels.gather_windows(
+            torch.get_num_threads(), series, offsets, index, center, scale, inputs, targets
+        )
+        return inputs, targets
+
+    def forward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        state: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        y = x.new_empty(chain.output_size(x.shape[0]))
+        final = None if state is None else state.new_empty(state.shape)
+        models = _models(chain, weights, model_index)
+        self._kernels.forward(*models, x, _with_steps(y), state, final)
+        return y, final
+
+    def backward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        dy: Tensor,
+        state: Tensor | None = None,
+        dfinal: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        dx, dweights = x.new_empty(x.shape), weights.new_zeros(weights.shape)
+        dstate = None if state is None else state.new_empty(state.shape)
+        models = _models(chain, weights, model_index)
+        self._kernels.backward(*models, x, _with_steps(dy), state, dfinal, dx, dweights, dstate)
+        return dx, dweights, dstate
+
+    def convolve(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
+    ) -> Tensor:
+        whole, position = _conv_chains(layer, x.shape[1], x.shape[2])
+        y = x.new_empty(x.shape[0], layer.filters, whole.output.steps)
+        if whole.output.steps < _LONG_SIGNAL:
+            self._kernels.forward(*_models(whole, weights, model_index), x.mT, y.mT, None, None)
+        else:
+            models = _models(position, weights, model_index)
+            self._kernels.slide(*models, layer.pool, layer.padding, x, y)
+        return y
+
+    def convolve_backward(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        whole, position = _conv_chains(layer, x.shape[1], x.shape[2])
+        dx, dweights = x.new_zeros(x.shape), weights.new_zeros(weights.shape)
+        if whole.output.steps < _LONG_SIGNAL:
+            models = _models(whole, weights, model_index)
+            self._kernels.backward(*models, x.mT, dy.mT, None, None, dx.mT, dweights, None)
+        else:
+            models = _models(position, weights, model_index)
+            self._kernels.slide_backward(*models, layer.pool, layer.padding, x, dy, dx, dweights)
+        return dx, dweights
+
+    def rollout(self, job: Rollout) -> Tensor:
+        out = job.history.new_empty(job.size)
+        lengths = job.offsets.diff() if job.carry and job.offsets is not None else None
+        self._kernels.rollout(
+            *_models(job.chain, job.weights, job.model_index, lengths),
+            job.history,
+            job.offsets,
+            job.origins,
+            job.future,
+            job.known,
+            job.low,
+            job.high,
+            job.noise,
+            job.seeds,
+            job.quantiles,
+            job.steps,
+            job.paths,
+            job.carry,
+            job.ensemble,
+            job.argmax,
+            out,
+        )
+        return out
+
+
+def _models(
+    chain: Chain, weights: Tensor, model_index: Tensor | None, lengths: Tensor | None = None
+) -> tuple[int, _kernels.Plan, Tensor, Tensor | None, Tensor | None]:
+    """The arguments with which every network kernel starts.
+
+    The last is the order of work. It makes neighbours of the series that share a model, so that
+    its weights are broadcast, and then of those with like `lengths`, so that no lane waits long.
+    """
+    order = None if lengths is None else lengths.argsort(stable=True)
+    if model_index is not None:
+        by_model = (model_index if order is None else model_index[order]).argsort(stable=True)
+        order = by_model if order is None else order[by_model]
+    return torch.get_num_threads(), _plan(chain), weights.contiguous(), model_index, order
+
+
+@lru_cache(maxsize=256)
+def _plan(chain: Chain) -> _kernels.Plan:
+    layers = [
+        _kernels.LayerPlan(
+            stage.layer.kind,
+            getattr(stage.layer, "activation", None) or "none",
+            {name: v for name, v in stage.layer.options.items() if isinstance(v, int | float)},
+            {
+                name: (stage.offsets[name], block.shape[0], block.size // block.shape[0])
+                for name, block in stage.parameters.items()
+            },
+        )
+        for stage in chain.stages
+    ]
+    steps, channels, _ = chain.input
+    return _kernels.Plan(
+        steps, channels, chain.targets, chain.parameter_count, chain.state_size, layers
+    )
+
+
+@lru_cache(maxsize=256)
+def _conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chain]:
+    """The layer on a whole signal, and on just the steps under one pooled position."""
+    position = Chain(layer.pool + layer.kernel - 1, channels, [replace(layer, padding=0)])
+    return Chain(length, channels, [layer]), position
+
+
+def _with_steps(y: Tensor) -> Tensor:
+    return y if y.dim() == 3 else y.unsqueeze(1)

@@ -1,0 +1,40 @@
+"""Refuses an allocation that the system would grant and then kill the process for using."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+_ALWAYS_FITS = 64 << 20  # below this, asking the system would cost more than the work
+_MEMINFO = Path("/proc/meminfo")
+_CONTAINER_LIMITS = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
+
+
+def available_memory() -> int:
+    """The bytes that this process can still count on."""
+    if not _MEMINFO.exists():
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _MEMINFO.read_text())
+    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
+    return min([1024 * sum(map(int, free)), *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def require_memory(what: str, size: float) -> None:
+    if size > _ALWAYS_FITS and size > (available := available_memory()):
+        raise MemoryError(
+            f"{what} would take {size / 2**30:,.1f} GiB of memory, and "
+            f"{available / 2**30:,.1f} GiB is available: split the work into smaller calls"
+        )
+
+
+def require_room(what: str, size: Sequence[int], like: Tensor) -> None:
+    """Checks for room in main memory; a GPU's allocator refuses by itself."""
+    needed = math.prod(size) * like.element_size()
+    if needed > _ALWAYS_FITS and like.is_cpu:
+        require_memory(f"{what} of shape {list(size)}", needed)

@@ -1,0 +1,147 @@
+"""The definition of each layer.
+
+Activations are [N, steps, width], with one step once flat. Weights are [N or 1, *shape].
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import singledispatch
+
+import torch
+from torch import Tensor
+
+from tsengine import layers
+from tsengine.layers.recurrent import Recurrent
+from tsengine.layers.scaling import Inverse
+
+Weights = dict[str, Tensor]
+
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    None: lambda x: x,
+}
+
+
+@dataclass
+class Run:
+    """What layers leave for later ones."""
+
+    targets: list[int]
+    windows: list[Tensor]  # the input, then as each open scaling left it
+    initial: list[Tensor]  # the states of the recurrent layers yet to run
+    scalings: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # center and scale
+    final: list[Tensor] = field(default_factory=list)
+
+    def open_scaling(self, x: Tensor, center: Tensor, scale: Tensor) -> Tensor:
+        self.scalings.append((center, scale))
+        self.windows.append((x - center) / scale)
+        return self.windows[-1]
+
+
+def run_chain(
+    chain: layers.Chain, x: Tensor, weights: Tensor, state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The output, and the final state [N, state size]."""
+    if state is None:
+        state = x.new_zeros(len(x), chain.state_size)
+    sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
+    run = Run(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
+    for stage in chain.stages:
+        x = apply(stage.layer, x, stage.weights(weights), run)
+    return x, torch.cat(run.final, dim=1) if sizes else state
+
+
+@singledispatch
+def apply(layer: layers.Layer, x: Tensor, w: Weights, run: Run) -> Tensor:
+    raise NotImplementedError(f"the reference backend has no {layer.kind}")
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = x @ weight[0].T if len(weight) == 1 else x @ weight.mT
+    return y if bias is None else y + bias[:, None]
+
+
+@apply.register
+def dense(layer: layers.Dense, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return ACTIVATIONS[layer.activation](affine(x, w["weight"], w.get("bias")))
+
+
+@apply.register
+def conv(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
+    padded = torch.nn.functional.pad(x, (0, 0, layer.padding, layer.padding))
+    patches = padded.unfold(1, layer.kernel, 1).mT.flatten(2)  # [N, positions, kernel * channels]
+    y = ACTIVATIONS[layer.activation](affine(patches, w["weight"].flatten(2), w.get("bias")))
+    return y.unfold(1, layer.pool, layer.pool).mean(-1)
+
+
+@apply.register
+def recurrent(layer: Recurrent, x: Tensor, w: Weights, run: Run) -> Tensor:
+    state = run.initial.pop(0)[:, None]
+    h, c = state[..., : layer.units], state[..., layer.units :]  # c is empty but in an LSTM
+    outputs = []
+    for from_input in affine(x, w["weight_ih"], w.get("bias_ih")).split(1, dim=1):
+        from_state = affine(h, w["weight_hh"], w.get("bias_hh"))
+        if isinstance(layer, layers.RNN):
+            h = ACTIVATIONS[layer.activation](from_input + from_state)
+        elif isinstance(layer, layers.GRU):
+            reset, update, _ = (from_input + from_state).sigmoid().chunk(3, dim=-1)
+            new = (from_input.chunk(3, dim=-1)[2] + reset * from_state.chunk(3, dim=-1)[2]).tanh()
+            h = (h - new) * update + new
+        else:
+            admit, forget, candidate, emit = (from_input + from_state).chunk(4, dim=-1)
+            c = forget.sigmoid() * c + admit.sigmoid() * candidate.tanh()
+            h = emit.sigmoid() * c.tanh()
+        outputs.append(h)
+    run.final.append(torch.cat([h, c], dim=-1)[:, 0])
+    return torch.cat(outputs, dim=1)
+
+
+@apply.register
+def flatten(layer: layers.Flatten, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return (x.mT if layer.channels_first else x).flatten(1)[:, None]
+
+
+@apply.register
+def last(layer: layers.Last, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return x[:, -1:]
+
+
+@apply.register
+def mean(layer: layers.Mean, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return x.mean(dim=1, keepdim=True)
+
+
+@apply.register
+def scale(layer: layers.Scale, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return run.open_scaling(x, w["center"].detach()[:, None], w["scale"].detach()[:, None])
+
+
+@apply.register
+def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: Run) -> Tensor:
+    center, scale = torch.zeros_like(x[:, :1]), torch.ones_like(x[:, :1])
+    targets = x[..., run.targets]
+    level = targets[:, -(layer.last or x.shape[1]) :].mean(dim=1, keepdim=True)
+    center[..., run.targets] = level
+    scale[..., run.targets] = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
+    return run.open_scaling(x, center, scale)
+
+
+@apply.register
+def inverse(layer: Inverse, x: Tensor, w: Weights, run: Run) -> Tensor:
+    run.windows.pop()
+    center, scale = run.scalings.pop()
+    channels = run.targets * (x.shape[2] // len(run.targets))
+    return x * scale[..., channels] + center[..., channels]
+
+
+@apply.register
+def skip(layer: layers.Skip, x: Tensor, w: Weights, run: Run) -> Tensor:
+    steps = [ahead % layer.lag - layer.lag for ahead in range(x.shape[2] // len(run.targets))]
+    return x + run.windows[-1][:, steps][..., run.targets].flatten(1)[:, None]
+
+
+@apply.register
+def linear_skip(layer: layers.LinearSkip, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return x + affine(run.windows[-1].flatten(1)[:, None], w["weight"])

@@ -1,0 +1,37 @@
+"""The definition of a rollout's noise: a hash of where a draw stands, turned into a normal."""
+
+import math
+
+import torch
+from torch import Tensor
+
+_GOLDEN, _FIRST, _SECOND = (
+    value - 2**64 for value in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_BITS = 23  # with a half added, the most that float32 holds exactly
+
+
+def _shifted(z: Tensor, by: int) -> Tensor:
+    return (z >> by) & ((1 << (64 - by)) - 1)  # int64 shifts its sign in
+
+
+def split(key: Tensor, branch: Tensor | int) -> Tensor:
+    """Output `branch` of the SplitMix64 stream that starts at `key`."""
+    z = key + (torch.as_tensor(branch, device=key.device) + 1) * _GOLDEN
+    z = (z ^ _shifted(z, 30)) * _FIRST
+    z = (z ^ _shifted(z, 27)) * _SECOND
+    return z ^ _shifted(z, 31)
+
+
+def path_key(seed: Tensor, origin: Tensor, path: Tensor) -> Tensor:
+    return split(split(split(seed, 0), origin), path)
+
+
+def normal(key: Tensor, draw: Tensor) -> Tensor:
+    """Standard normal float64 values, by the Box-Muller transform."""
+    bits = split(key, draw)
+    radius, angle = (
+        (part.double() + 0.5) / 2**_BITS
+        for part in (_shifted(bits, 64 - _BITS), bits & (2**_BITS - 1))
+    )
+    return (-2 * radius.log()).sqrt() * (math.pi * (angle - 0.5)).sin()

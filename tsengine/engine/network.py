@@ -1,0 +1,176 @@
+"""A description and one weight tensor."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from tsengine.backends.memory import require_room
+from tsengine.engine import files
+from tsengine.engine.plain_torch import to_torch
+from tsengine.layers.architecture import Architecture, Role, parse
+from tsengine.layers.base import Layer, Parameter
+from tsengine.layers.limits import whole_number
+from tsengine.ops import checks
+from tsengine.ops.network import forward
+
+
+class Network(nn.Module):
+    """`layers` on a window of `window` steps, with `weights` of [models, parameters].
+
+    One row of weights serves all series; many rows are a model for each series or ensemble member.
+    `roles` says of each channel whether it is a "target", known in the "future", or known only in
+    the "past". Without it, all channels are targets if the output has room for them.
+    """
+
+    architecture: Architecture
+    weights: nn.Parameter
+
+    def __init__(
+        self,
+        window: int,
+        layers: Sequence[Layer],
+        *,
+        channels: int | None = None,
+        roles: Sequence[Role] | None = None,
+        seed: int = 0,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        architecture = Architecture(window, layers, channels, roles)
+        if unread := architecture.chain.unread_steps():
+            warnings.warn(
+                f"pooling discards a remainder, so the newest {unread} of the {window} inputs "
+                "never pass the convolution: change the window, the padding or the pool",
+                stacklevel=2,
+            )
+        self._adopt(architecture.spec, _start(architecture, 1, seed, torch.empty(0, dtype=dtype)))
+
+    @classmethod
+    def from_weights(cls, spec: str, weights: Tensor) -> Self:
+        """The network that `spec` describes, on the memory of `weights` [models, parameters]."""
+        network = cls.__new__(cls)
+        network._adopt(spec, weights)
+        return network
+
+    def _adopt(self, spec: str, weights: Tensor) -> None:
+        super().__init__()
+        self.architecture = parse(spec)
+        checks.check_float("weights", weights)
+        checks.check_shape("weights", weights, "models", self.architecture.chain.parameter_count)
+        checks.check_at_least("the number of models", len(weights), 1)
+        self.weights = nn.Parameter(weights.detach())
+
+    @property
+    def window(self) -> int:
+        return self.architecture.window
+
+    @property
+    def channels(self) -> int:
+        return self.architecture.channels
+
+    @property
+    def roles(self) -> tuple[Role, ...] | None:
+        return self.architecture.roles
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self.architecture.layers
+
+    @property
+    def spec(self) -> str:
+        """The description as JSON, as the ops take it."""
+        return self.architecture.spec
+
+    def forward(self, x: Tensor, model_index: checks.Indices | None = None) -> Tensor:
+        """One step: [batch, window, channels] -> [batch, outputs], or [batch, steps, outputs].
+
+        Where the window or the channels number one, that axis may be left out or stand anywhere.
+        """
+        checks.check_tensor("x", x)
+        window, channels = self.architecture.window, self.architecture.channels
+        if 1 in (window, channels) and x.shape[1:] in ((window * channels,), (channels, window)):
+            x = x.reshape(x.shape[0], window, channels)
+        y: Tensor = forward(x, self.weights, self.spec, checks.as_indices(model_index, x))
+        return y
+
+    def layer_weights(self, position: int) -> dict[str, Tensor]:
+        """The weights of one layer by name, each a writable view of shape [models, ...]."""
+        return self.architecture.chain.stages[position].weights(self.weights.detach())
+
+    def repeat(self, models: int, *, seed: int = 0) -> Self:
+        """Independently started models of this architecture, which keep its fixed scaling."""
+        if len(self) != 1:
+            raise ValueError(f"repeat needs a single model, got {len(self)}: pick one, as in net[0]")
+        weights = _start(self.architecture, whole_number("models", models, 1), seed, self.weights)
+        for position, stage in enumerate(self.architecture.chain.stages):
+            for name, block in stage.weights(weights).items():
+                if stage.parameters[name].fixed:
+                    block.copy_(self.layer_weights(position)[name])
+        return self.from_weights(self.spec, weights)
+
+    def to_torch(self) -> nn.Module:
+        """A copy in plain torch modules, which gives what `self(x)` gives."""
+        if len(self) != 1:
+            raise ValueError(f"to_torch needs a single model, got {len(self)}: pick one, as in net[0]")
+        return to_torch(self.architecture.chain, self.weights.detach())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a safetensors file, which replaces `path` only once it is complete."""
+        files.write(path, self.spec, self.weights.detach())
+
+    def __len__(self) -> int:
+        return self.weights.shape[0]
+
+    def __getitem__(self, models: int | slice | checks.Indices) -> Self:
+        """A copy of one model, or of several."""
+        rows = self.weights.detach()[int(models) if isinstance(models, Integral) else models]
+        return self.from_weights(self.spec, torch.atleast_2d(rows).clone())
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[model] for model in range(len(self)))
+
+    def extra_repr(self) -> str:
+        models, parameters = self.weights.shape
+        summary = f"window={self.window}, roles={self.roles}, {models=}, {parameters=}"
+        return "\n".join([summary, *map(repr, self.layers)])
+
+
+def _start(architecture: Architecture, models: int, seed: int, like: Tensor) -> Tensor:
+    """Fresh weights. A model's row does not depend on how many follow it, or on the dtype."""
+    size = (models, architecture.chain.parameter_count)
+    require_room("the weights", size, like)
+    generator = torch.Generator().manual_seed(whole_number("seed", seed, -(2**63), 2**64 - 1))
+    weights = torch.empty(size, dtype=torch.float32).uniform_(-1, 1, generator=generator).to(like)
+    for stage in architecture.chain.stages:
+        for name, block in stage.weights(weights).items():
+            parameter: Parameter = stage.parameters[name]
+            block.mul_(parameter.spread).add_(block.new_tensor(parameter.start))
+    return weights
+
+
+def stack(networks: Iterable[Network]) -> Network:
+    """One network that holds a copy of all these networks' models, in order."""
+    networks = list(networks)
+    checks.check_at_least("the number of networks", len(networks), 1)
+    for position, network in enumerate(networks):
+        if not isinstance(network, Network):
+            raise TypeError(f"networks[{position}] must be a Network, got {type(network).__name__}")
+        if network.spec != networks[0].spec:
+            raise ValueError(
+                f"networks[{position}] has another architecture than networks[0]: "
+                f"{network.spec} against {networks[0].spec}"
+            )
+        checks.check_alike(f"networks[{position}]", network.weights, "the first", networks[0].weights)
+    return Network.from_weights(networks[0].spec, torch.cat([net.weights for net in networks]))
+
+
+def load(path: str | os.PathLike[str]) -> Network:
+    """The network that `Network.save` wrote to `path`."""
+    try:
+        return Network.from_weights(*files.read(path))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error

@@ -1,0 +1,122 @@
+"""A network rebuilt from `torch.nn` modules, which runs and trains without the kernels."""
+
+from functools import singledispatch
+
+import torch
+from torch import Tensor, nn
+
+from tsengine import layers
+from tsengine.backends.reference.layers import Run, Weights, apply
+from tsengine.layers.chain import Stage
+from tsengine.layers.recurrent import Recurrent
+
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, None: nn.Identity}
+
+
+class Defined(nn.Module):
+    """A layer for which torch has no module, computed by its definition."""
+
+    def __init__(self, stage: Stage, weights: Weights) -> None:
+        super().__init__()
+        self.layer, self.names = stage.layer, tuple(weights)
+        for name, value in weights.items():
+            if stage.parameters[name].fixed:
+                self.register_buffer(name, value.clone())
+            else:
+                self.register_parameter(name, nn.Parameter(value.clone()))
+
+    def forward(self, x: Tensor, run: Run) -> Tensor:
+        return apply(self.layer, x, {name: getattr(self, name)[None] for name in self.names}, run)
+
+    def extra_repr(self) -> str:
+        return repr(self.layer)
+
+
+class OverChannels(nn.Sequential):
+    """Modules that take channels before time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = super().forward(x.transpose(1, 2))
+        return y.transpose(1, 2)
+
+
+class Outputs(nn.Module):
+    """A recurrent module from a zero state, without its final state."""
+
+    def __init__(self, rnn: nn.RNNBase) -> None:
+        super().__init__()
+        self.rnn = rnn
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.rnn(x)[0]
+        return y
+
+
+class PlainNetwork(nn.Module):
+    def __init__(self, chain: layers.Chain, modules: list[nn.Module]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(modules)
+        self.window, self.channels = chain.input.steps, chain.input.width
+        self.targets, self.flat = list(chain.targets), chain.output.flat
+
+    def forward(self, x: Tensor) -> Tensor:
+        if 1 in (self.window, self.channels):
+            x = x.reshape(x.shape[0], self.window, self.channels)
+        run = Run(self.targets, [x], [])
+        for layer in self.layers:
+            x = layer(x, run) if isinstance(layer, Defined) else layer(x)
+        return x[:, 0] if self.flat else x
+
+
+def to_torch(chain: layers.Chain, weights: Tensor) -> nn.Module:
+    modules = []
+    for stage in chain.stages:
+        values = {name: value[0] for name, value in stage.weights(weights).items()}
+        modules.append(_module(stage.layer, stage, values))
+    return PlainNetwork(chain, modules)
+
+
+def _filled(module: nn.Module, weights: Weights) -> nn.Module:
+    """Gives weights to a module built on the meta device, where it drew no random numbers."""
+    copies = {name: w.clone(memory_format=torch.contiguous_format) for name, w in weights.items()}
+    module.load_state_dict(copies, assign=True)
+    return module
+
+
+@singledispatch
+def _module(layer: layers.Layer, stage: Stage, weights: Weights) -> nn.Module:
+    return Defined(stage, weights)
+
+
+@_module.register
+def _dense(layer: layers.Dense, stage: Stage, weights: Weights) -> nn.Module:
+    linear = nn.Linear(stage.input.width, layer.units, layer.bias, device="meta")
+    return nn.Sequential(_filled(linear, weights), _ACTIVATIONS[layer.activation]())
+
+
+@_module.register
+def _conv(layer: layers.Conv1d, stage: Stage, weights: Weights) -> nn.Module:
+    sizes = (stage.input.width, layer.filters, layer.kernel)
+    conv = nn.Conv1d(*sizes, padding=layer.padding, bias=layer.bias, device="meta")
+    _filled(conv, weights | {"weight": weights["weight"].mT})
+    pool = [nn.AvgPool1d(layer.pool)] if layer.pool > 1 else []
+    return OverChannels(conv, _ACTIVATIONS[layer.activation](), *pool)
+
+
+@_module.register
+def _recurrent(layer: Recurrent, stage: Stage, weights: Weights) -> nn.Module:
+    options = {"nonlinearity": layer.activation} if isinstance(layer, layers.RNN) else {}
+    rnn = getattr(nn, layer.kind)(
+        stage.input.width,
+        layer.units,
+        bias=layer.biases > 0,
+        batch_first=True,
+        device="meta",
+        **options,
+    )
+    if layer.biases == 1:
+        weights = weights | {"bias_hh": torch.zeros_like(weights["bias_ih"])}
+    _filled(rnn, {f"{name}_l0": value for name, value in weights.items()})
+    if layer.biases == 1:
+        rnn.bias_hh_l0.requires_grad_(False)
+    return Outputs(rnn)

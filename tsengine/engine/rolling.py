@@ -1,0 +1,114 @@
+"""The public rollout, which puts its options into the form that the op takes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tsengine.engine.network import Network
+from tsengine.layers.limits import one_of
+from tsengine.ops.checks import Indices, as_indices, check_tensor
+from tsengine.ops.rollout import rollout as rollout_op
+
+Values = Tensor | float | Sequence[float]
+
+
+def rollout(
+    network: Network,
+    history: Tensor,
+    steps: int,
+    *,
+    state: Literal["window", "carry"] | None = None,
+    offsets: Indices | None = None,
+    origins: Indices | None = None,
+    model_index: Indices | None = None,
+    ensemble: bool = False,
+    future: Tensor | None = None,
+    paths: int | None = None,
+    noise: Values | None = None,
+    seed: int | Indices = 0,
+    quantiles: Sequence[float] | None = None,
+    bounds: tuple[Values | None, Values | None] | None = None,
+    feedback: Literal["value", "argmax"] = "value",
+) -> Tensor:
+    """Forecasts `steps` ahead, feeding each forecast back in.
+
+    History of [N, T] gives [N, steps], and [N, T, C] gives [N, steps, targets]. Ensemble members,
+    origins, and paths or quantiles each add an axis before the steps, in that order.
+
+    Args:
+        state: "window" slides the window and starts a recurrent state from zero at each step.
+            "carry" reads the whole history once and carries the state on. The default is
+            "window", but a network with a head on every step must be told.
+        offsets: For ragged series, laid end to end in `history`: where each starts, then the total.
+        origins: [origins] or [N, origins]. Origin t forecasts from `history[:t]`.
+        model_index: The row of weights for each series.
+        ensemble: Runs every model on every series.
+        future: [N, steps, known channels]. Row k holds the known inputs k steps past the history,
+            which is forecast k's time. An earlier origin reads the history's own first.
+        paths: How many sample paths to draw.
+        noise: The standard deviation of the normal one-step error added before feedback.
+        seed: A number, or one for each series so that its paths do not depend on its row.
+        quantiles: Levels in [0, 1] to return in place of the paths.
+        bounds: (lower, upper), applied before feedback; either may be None.
+        feedback: "argmax" takes the output as class scores, and feeds back the best class.
+    """
+    if not isinstance(network, Network):
+        raise TypeError(
+            f"network must be a tsengine Network, got {type(network).__name__}: "
+            "tsengine.from_torch makes one from a torch module"
+        )
+    check_tensor("history", history)
+    if isinstance(steps, bool | float):
+        raise TypeError(f"steps must be an integer, got {steps!r}")
+    one_of("state", state, ("window", "carry", None))
+    one_of("feedback", feedback, ("value", "argmax"))
+    architecture = network.architecture
+    if state is None and not architecture.chain.output.flat:
+        raise ValueError(
+            "this network has a head on every step, so say how to roll it out: state='carry' "
+            "reads the whole history, and state='window' starts afresh on each window"
+        )
+    if bounds is not None and not (isinstance(bounds, tuple | list) and len(bounds) == 2):
+        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+    low, high = bounds or (None, None)
+    starts = as_indices(offsets, history)
+
+    forecasts: Tensor = rollout_op(
+        history,
+        network.weights,
+        architecture.spec,
+        steps,
+        state == "carry",
+        ensemble,
+        feedback == "argmax",
+        starts,
+        as_indices(origins, history),
+        as_indices(model_index, history),
+        future,
+        _as_values(low, history),
+        _as_values(high, history),
+        paths,
+        _as_values(noise, history),
+        None if paths is None else _seeds(seed, history, starts),
+        None if quantiles is None else [float(level) for level in quantiles],
+    )
+    return forecasts
+
+
+def _as_values(values: Values | None, like: Tensor) -> Tensor | None:
+    if values is None:
+        return None
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    return torch.as_tensor(values, dtype=dtype, device=like.device)
+
+
+def _seeds(seed: int | Indices, history: Tensor, offsets: Tensor | None) -> Tensor | None:
+    """A seed for each series. From one number, rows count on from a start that is far from that
+    of any nearby number."""
+    seeds = as_indices([seed] if isinstance(seed, int) else seed, history)
+    if seeds is None or not (isinstance(seed, int) or seeds.dim() == 0):
+        return seeds
+    count = history.shape[0] if offsets is None else max(0, offsets.numel() - 1)
+    return seeds * 0x2545F4914F6CDD1D + torch.arange(count, device=history.device)

@@ -1,0 +1,31 @@
+"""What a network is: layer descriptions, shapes and the weight layout. No arithmetic lives here."""
+
+from tsengine.layers.architecture import Architecture
+from tsengine.layers.base import Layer
+from tsengine.layers.chain import Chain
+from tsengine.layers.conv import Conv1d
+from tsengine.layers.dense import Dense
+from tsengine.layers.over_time import Flatten, Last, Mean
+from tsengine.layers.recurrent import GRU, LSTM, RNN
+from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
+from tsengine.layers.skips import LinearSkip, Skip
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Architecture",
+    "Chain",
+    "Conv1d",
+    "Denormalize",
+    "Dense",
+    "Flatten",
+    "Last",
+    "Layer",
+    "LinearSkip",
+    "Mean",
+    "Normalize",
+    "Scale",
+    "Skip",
+    "Unscale",
+]

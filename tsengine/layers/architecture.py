@@ -1,0 +1,130 @@
+"""A network without its weights: the window, what each channel is, and the layers."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Literal, get_args
+
+from tsengine.layers.base import Layer
+from tsengine.layers.chain import Chain
+from tsengine.layers.conv import Conv1d
+from tsengine.layers.dense import Dense
+from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, one_of, whole_number
+from tsengine.layers.over_time import Flatten, Last, Mean
+from tsengine.layers.recurrent import GRU, LSTM, RNN
+from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
+from tsengine.layers.skips import LinearSkip, Skip
+
+Role = Literal["target", "future", "past"]
+
+_KINDS: dict[str, type[Layer]] = {
+    kind.__name__: kind
+    for group in (
+        (Dense, Conv1d, RNN, GRU, LSTM, Flatten, Last, Mean),
+        (Scale, Unscale, Normalize, Denormalize, Skip, LinearSkip),
+    )
+    for kind in group
+}
+_SAY_ROLES = (
+    "say what each channel is, as in roles=['target', 'future', 'past'], "
+    "when you build or import the network"
+)
+
+
+class Architecture:
+    """`spec` is its JSON form, which is how it travels through torch ops and into files."""
+
+    def __init__(
+        self,
+        window: int,
+        layers: Sequence[Layer],
+        channels: int | None = None,
+        roles: Sequence[Role] | None = None,
+    ) -> None:
+        self.window = whole_number("window", window, 1, MAX_WINDOW)
+        self.layers = tuple(layers)
+        whole_number("the number of layers", len(self.layers), 1, MAX_LAYERS)
+        if channels is None:
+            channels = 1 if roles is None else len(roles)
+        untargeted = Chain(self.window, channels, self.layers)
+        self.channels = untargeted.input.width
+        self.outputs = untargeted.output.width
+        self.roles = self._settle(roles)
+        self.chain = Chain(self.window, self.channels, self.layers, self.channels_in("target"))
+        self.known = self.channels_in("future")
+        self._check_targets()
+        self.spec = json.dumps(
+            {
+                "window": self.window,
+                "channels": self.channels,
+                "roles": self.roles,
+                "layers": [{"kind": layer.kind} | layer.options for layer in self.layers],
+            }
+        )
+
+    def channels_in(self, role: Role) -> tuple[int, ...]:
+        return tuple(channel for channel, its in enumerate(self.roles or ()) if its == role)
+
+    def _settle(self, roles: Sequence[Role] | None) -> tuple[Role, ...] | None:
+        if roles is None:
+            return ("target",) * self.channels if self.outputs % self.channels == 0 else None
+        for role in roles:
+            one_of("each of roles", role, get_args(Role))
+        if len(roles) != self.channels:
+            raise ValueError(f"roles has {len(roles)} entries for {self.channels} channels")
+        if "target" not in roles:
+            raise ValueError(f"roles must name at least one 'target', got {roles}")
+        return tuple(roles)
+
+    def _check_targets(self) -> None:
+        targets = len(self.chain.targets)
+        for stage in self.chain.stages:
+            if stage.layer.needs_targets and not targets:
+                raise ValueError(f"{stage.layer} must know the target channels: {_SAY_ROLES}")
+            if isinstance(stage.layer, Skip | Unscale | Denormalize) and stage.input.width % targets:
+                raise ValueError(
+                    f"{stage.layer} needs whole steps of {targets} targets, "
+                    f"got {stage.input.width} values"
+                )
+
+    def require_roles(self) -> None:
+        if self.roles is None:
+            raise ValueError(
+                f"the network reads {self.channels} channels and gives {self.outputs} values, "
+                f"so a rollout cannot tell what to feed back: {_SAY_ROLES}"
+            )
+
+    @cached_property
+    def window_chain(self) -> Chain:
+        """One step of a rollout that slides its window."""
+        return self._rollout_chain(self.window)
+
+    @cached_property
+    def carry_chain(self) -> Chain:
+        """One step of a rollout that carries its state."""
+        for layer in self.layers:
+            if layer.needs_window:
+                raise ValueError(f"state='carry' cannot run {layer}, which needs a window")
+        return self._rollout_chain(1)
+
+    def _rollout_chain(self, steps: int) -> Chain:
+        layers = list(self.layers)
+        if not self.chain.output.flat:  # a head on every step: only the newest is a forecast
+            head = len(layers)
+            while head and layers[head - 1].per_step:
+                head -= 1
+            layers.insert(head, Last())
+        return Chain(steps, self.channels, layers, self.chain.targets)
+
+
+@lru_cache(maxsize=256)
+def parse(spec: str) -> Architecture:
+    """The architecture whose JSON form is `spec`."""
+    try:
+        fields = json.loads(spec)
+        layers = [_KINDS[options.pop("kind")](**options) for options in fields.pop("layers")]
+        return Architecture(layers=layers, **fields)
+    except KeyError as error:
+        raise ValueError(f"not a network description: {error} is missing or unknown") from error
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"not a network description: {error}") from error

@@ -1,0 +1,90 @@
+"""What every layer description has in common."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from tsengine.layers.limits import one_of, whole_number
+
+Activation = Literal["relu", "tanh", "sigmoid"] | None
+ACTIVATIONS = ("relu", "tanh", "sigmoid", None)
+
+
+class Shape(NamedTuple):
+    """One sequence between two layers. A flat shape has lost its time axis, and has one step."""
+
+    steps: int
+    width: int
+    flat: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.steps * self.width
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A block of a model's weights, which starts uniformly within `spread` of `start`."""
+
+    shape: tuple[int, ...]
+    spread: float = 0.0
+    start: float | tuple[float, ...] = 0.0
+    fixed: bool = False  # its gradient is zero, and `repeat` keeps its value
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer's description. Each backend holds the arithmetic under the same name."""
+
+    #: It reads the time axis, so it cannot follow Flatten, Last or Mean.
+    needs_time: ClassVar[bool] = False
+    #: It reads a whole window at once, so it cannot run one step at a time.
+    needs_window: ClassVar[bool] = False
+    #: It must know which channels are targets.
+    needs_targets: ClassVar[bool] = False
+    #: Each step of its output depends on that step of its input alone.
+    per_step: ClassVar[bool] = False
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The settings that tell this layer from others of its kind."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.compare}
+
+    @property
+    def state_size(self) -> int:
+        """How many values it carries from one step to the next."""
+        return 0
+
+    def output(self, x: Shape, window: Shape) -> Shape:
+        """The shape it makes of `x`, in a network whose input is `window`."""
+        return x
+
+    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+        """Its weights, in the order in which they are stored."""
+        return {}
+
+    def steps_read(self, x: Shape, wanted: int) -> int:
+        """How many of the oldest steps of `x` reach the oldest `wanted` steps of its output."""
+        return wanted
+
+    def _whole(self, name: str, low: int, high: int | None = None) -> None:
+        number = whole_number(f"{self.kind}'s {name}", getattr(self, name), low, high)
+        object.__setattr__(self, name, number)
+
+    def _one_of(self, name: str, choices: tuple[object, ...]) -> None:
+        one_of(f"{self.kind}'s {name}", getattr(self, name), choices)
+
+
+def weight_and_bias(shape: tuple[int, ...], bias: bool) -> dict[str, Parameter]:
+    """The weights of an affine map, started as torch starts them."""
+    spread = 1 / math.sqrt(math.prod(shape[1:]))
+    weight = {"weight": Parameter(shape, spread)}
+    return weight | {"bias": Parameter(shape[:1], spread)} if bias else weight

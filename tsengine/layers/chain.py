@@ -1,0 +1,89 @@
+"""Layers laid end to end: the shape between each two, and where their weights lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.limits import MAX_WIDTH, whole_number
+from tsengine.layers.scaling import Inverse, Scaling
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A layer in its place."""
+
+    layer: Layer
+    input: Shape
+    output: Shape
+    parameters: dict[str, Parameter]
+    offsets: dict[str, int]  # where each parameter starts in a model's row of weights
+
+    def weights(self, weights: "Tensor") -> dict[str, "Tensor"]:
+        """Its parameters as views of `weights` [models, parameters], each [models, *shape]."""
+        return {
+            name: weights.narrow(1, self.offsets[name], block.size).unflatten(1, block.shape)
+            for name, block in self.parameters.items()
+        }
+
+
+class Chain:
+    """What a backend runs: `layers` on inputs of [steps, channels].
+
+    `targets` lists the channels that the output forecasts, and may be empty if no layer asks.
+    """
+
+    def __init__(
+        self, steps: int, channels: int, layers: Sequence[Layer], targets: Sequence[int] = ()
+    ) -> None:
+        self.input = Shape(steps, whole_number("channels", channels, 1, MAX_WIDTH))
+        self.targets = tuple(targets)
+        self.stages: list[Stage] = []
+        self.output = self.input
+        self.parameter_count = 0
+        for layer in layers:
+            self._append(layer)
+        self.state_size = sum(layer.state_size for layer in layers)
+        _check_brackets(layers)
+
+    def _append(self, layer: Layer) -> None:
+        if not isinstance(layer, Layer):
+            raise TypeError(f"layers must come from tsengine.layers, got {layer!r}")
+        x = self.output
+        if layer.needs_time and x.flat:
+            raise ValueError(f"{layer} needs a time axis, which an earlier layer has removed")
+        self.output = layer.output(x, self.input)
+        parameters = layer.parameters(x, self.input)
+        offsets = {}
+        for name, block in parameters.items():
+            offsets[name] = self.parameter_count
+            self.parameter_count += block.size
+        self.stages.append(Stage(layer, x, self.output, parameters, offsets))
+
+    def output_size(self, count: int) -> tuple[int, ...]:
+        """The size of the tensor that holds `count` outputs."""
+        steps, width, flat = self.output
+        return (count, width) if flat else (count, steps, width)
+
+    def unread_steps(self) -> int:
+        """How many of the input's newest steps are lost to pooling."""
+        wanted = self.output.steps
+        for stage in reversed(self.stages):
+            wanted = stage.layer.steps_read(stage.input, wanted)
+        return self.input.steps - wanted
+
+
+def _check_brackets(layers: Sequence[Layer]) -> None:
+    opened: list[Layer] = []
+    for position, layer in enumerate(layers):
+        if isinstance(layer, Scaling):
+            if len(opened) != position:
+                raise ValueError(f"{layer} scales the window, so it must come before other layers")
+            opened.append(layer)
+        elif isinstance(layer, Inverse) and not (opened and isinstance(opened.pop(), layer.undoes)):
+            raise ValueError(
+                f"{layer} undoes {layer.undoes.__name__}, which must be the innermost open scaling"
+            )

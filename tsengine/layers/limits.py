@@ -1,0 +1,25 @@
+"""The engine's stated limits, and the checks that hold a description to them."""
+
+from collections.abc import Collection
+from numbers import Integral
+
+MAX_WINDOW = 8192
+MAX_WIDTH = 4096
+MAX_LAYERS = 64
+
+
+def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
+    """`value` as a Python int, if it is an integer in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    number = int(value)
+    if number < low:
+        raise ValueError(f"{name} must be at least {low}, got {number}")
+    if high is not None and number > high:
+        raise ValueError(f"{name} is limited to {high:,}, got {number:,}")
+    return number
+
+
+def one_of(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

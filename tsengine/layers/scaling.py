@@ -1,0 +1,90 @@
+"""Layers that change the window's units, and the inverses that bring a forecast back.
+
+Scalings open a network, and their inverses close them innermost first, like brackets.
+"""
+
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsengine.layers.base import Layer, Parameter, Shape
+
+
+@dataclass(frozen=True)
+class Scaling(Layer):
+    needs_time = True
+
+
+@dataclass(frozen=True)
+class Scale(Scaling):
+    """`(x - center) / scale`, with a number or one value per channel for each.
+
+    The values go into the network's weights, so each model of a stack keeps its own.
+    """
+
+    center: ArrayLike = field(default=0.0, compare=False, repr=False)
+    scale: ArrayLike = field(default=1.0, compare=False, repr=False)
+
+    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+        blocks = {}
+        for name in ("center", "scale"):
+            values = np.asarray(getattr(self, name), dtype=np.float64).ravel()
+            if values.size not in (1, x.width):
+                raise ValueError(f"Scale's {name} has {values.size} values for {x.width} channels")
+            if not np.isfinite(values).all():
+                raise ValueError(f"Scale's {name} must be finite, got {values}")
+            if name == "scale" and not values.all():
+                raise ValueError(f"Scale's scale has a zero: {values}; use 1 for a constant channel")
+            blocks[name] = Parameter((x.width,), start=tuple(values.tolist()), fixed=True)
+        return blocks
+
+
+@dataclass(frozen=True)
+class Normalize(Scaling):
+    """Centres and scales each target channel by its own window; other channels pass unchanged.
+
+    The centre is the mean of the `last` newest values, or of all. The scale is the whole window's
+    mean absolute deviation from that centre, plus `epsilon`.
+    """
+
+    last: int | None = None
+    epsilon: float = 1e-3
+
+    needs_window = True
+    needs_targets = True
+
+    def __post_init__(self) -> None:
+        if self.last is not None:
+            self._whole("last", 1)
+        if not isinstance(self.epsilon, Real) or not 1e-30 <= self.epsilon <= 1e30:
+            raise ValueError(f"Normalize's epsilon must lie in [1e-30, 1e30], got {self.epsilon!r}")
+        object.__setattr__(self, "epsilon", float(self.epsilon))
+
+    def output(self, x: Shape, window: Shape) -> Shape:
+        if (self.last or 0) > x.steps:
+            raise ValueError(f"{self} reaches past the window of {x.steps}")
+        return x
+
+
+@dataclass(frozen=True)
+class Inverse(Layer):
+    undoes: ClassVar[type[Scaling]]
+    needs_targets = True
+    per_step = True
+
+
+@dataclass(frozen=True)
+class Unscale(Inverse):
+    """Returns forecasts to the units from before `Scale`."""
+
+    undoes = Scale
+
+
+@dataclass(frozen=True)
+class Denormalize(Inverse):
+    """Returns forecasts to the units from before `Normalize`."""
+
+    undoes = Normalize

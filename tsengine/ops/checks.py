@@ -1,0 +1,151 @@
+"""Argument checks that several ops share.
+
+Those on shapes and types run on fake tensors too. Those that read values say so.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tsengine.backends.memory import require_room
+
+Indices = Tensor | Sequence[int]
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+
+
+def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:
+    """Integers of any kind as int64 beside `like`. Other numbers stay, for the op to refuse."""
+    if values is None:
+        return None
+    indices = torch.as_tensor(values, device=like.device)
+    is_integer = not (indices.is_floating_point() or indices.is_complex())
+    if indices.numel() == 0 or (is_integer and indices.dtype != torch.bool):
+        return indices.long()
+    return indices
+
+
+def check_float(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"{name} has dtype {tensor.dtype}: convert it to float32 or float64")
+
+
+def check_alike(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.dtype != other.dtype:
+        raise TypeError(
+            f"{name} has dtype {tensor.dtype} but {other_name} has {other.dtype}: "
+            "convert one of them with .to()"
+        )
+    _check_device(name, tensor, other)
+
+
+def check_indices(name: str, tensor: Tensor, like: Tensor) -> None:
+    if tensor.dtype != torch.int64:
+        raise TypeError(f"{name} must hold integers (int64), got dtype {tensor.dtype}")
+    _check_device(name, tensor, like)
+
+
+def _check_device(name: str, tensor: Tensor, other: Tensor) -> None:
+    if tensor.device != other.device:
+        raise ValueError(f"{name} is on {tensor.device}, but other arguments on {other.device}")
+
+
+def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
+    """A word in `expected` names an axis of any size."""
+    shape = tensor.shape
+    if len(shape) == len(expected):
+        for size, wanted in zip(shape, expected, strict=True):
+            if not isinstance(wanted, str) and size != wanted:
+                break
+        else:
+            return
+    raise ValueError(f"{name} must have shape [{', '.join(map(str, expected))}], got {list(shape)}")
+
+
+def check_at_least(name: str, value: int, low: int) -> None:
+    if value < low:
+        raise ValueError(f"{name} must be at least {low}, got {value}")
+
+
+def check_weights(weights: Tensor, parameters: int, data_name: str, data: Tensor) -> None:
+    check_float(data_name, data)
+    check_alike(data_name, data, "the weights", weights)
+    check_shape("weights", weights, "models", parameters)
+
+
+def check_gradient(name: str, gradient: Tensor, size: Sequence[int], *inputs: Tensor) -> None:
+    """It has the shape of the result, and the gradients of `inputs` have room."""
+    check_alike(name, gradient, "the input", inputs[0])
+    check_shape(name, gradient, *size)
+    for tensor in inputs:
+        require_room("a gradient", tensor.shape, tensor)
+
+
+def check_model_index(model_index: Tensor | None, weights: Tensor, count: int) -> None:
+    """Each of `count` series has a row of weights."""
+    if model_index is not None:
+        check_indices("model_index", model_index, weights)
+        check_shape("model_index", model_index, count)
+    elif weights.shape[0] != 1 and weights.shape[0] != count:
+        raise ValueError(
+            f"there are {weights.shape[0]} models for {count} series: "
+            "give one model, one for each series, or a model_index"
+        )
+
+
+def check_model_values(model_index: Tensor | None, weights: Tensor) -> None:
+    """Reads values."""
+    if model_index is not None:
+        check_range("model_index", model_index, len(weights), "models")
+
+
+def check_range(name: str, indices: Tensor, count: int, things: str) -> None:
+    """Reads values."""
+    if indices.numel():
+        for extreme in map(int, indices.aminmax()):
+            if not 0 <= extreme < count:
+                raise IndexError(f"{name} holds {extreme}, out of range for {count} {things}")
+
+
+def count_series(name: str, series: Tensor, offsets: Tensor | None) -> tuple[int, int | None]:
+    """The number of series, and of channels if they have that axis."""
+    if offsets is None:
+        axes, count, forms = series.dim() - 1, 0, "[series, time] or [series, time, channels]"
+    else:
+        check_offsets(offsets, series)
+        axes, count, forms = series.dim(), -1, "[time] or [time, channels], as offsets are given"
+    if axes not in (1, 2):
+        raise ValueError(f"{name} must have shape {forms}; got {list(series.shape)}")
+    count += (series if offsets is None else offsets).shape[0]
+    return count, series.shape[-1] if axes == 2 else None
+
+
+def check_offsets(offsets: Tensor, like: Tensor) -> None:
+    check_indices("offsets", offsets, like)
+    check_shape("offsets", offsets, "series + 1")
+    check_at_least("the number of offsets", offsets.shape[0], 1)
+
+
+def ragged_lengths(offsets: Tensor, total: int | None = None) -> Tensor:
+    """Reads values: the length of each series, if the offsets run from 0 up to `total`."""
+    first, last = int(offsets[0]), int(offsets[-1])
+    if first != 0 or (total is not None and last != total):
+        raise ValueError(
+            f"offsets must start at 0 and end at the number of values ({total}), so that they "
+            f"hold one entry more than there are series; they run from {first} to {last}"
+        )
+    if (place := first_true(offsets[1:] < offsets[:-1])) is not None:
+        (i,) = place
+        raise ValueError(f"offsets fall from {offsets[i]} to {offsets[i + 1]} at series {i}")
+    return offsets.diff()
+
+
+def first_true(faults: Tensor) -> tuple[int, ...] | None:
+    """Reads values: the index of the first fault, if there is one."""
+    if not faults.any():
+        return None
+    return tuple(map(int, torch.unravel_index(faults.byte().argmax(), faults.shape)))

@@ -1,0 +1,212 @@
+"""Cutting series into windows of inputs, each with the targets that follow it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tsengine.backends import backend_for
+from tsengine.backends.memory import require_room
+from tsengine.ops import checks
+from tsengine.ops.library import define
+
+Pair = tuple[Tensor, Tensor]
+
+
+def windows(
+    series: Tensor,
+    size: int,
+    step: int = 1,
+    horizon: int = 1,
+    *,
+    offsets: checks.Indices | None = None,
+) -> Pair:
+    """[..., T] -> inputs [..., windows, size] and targets [..., windows, horizon].
+
+    With `offsets`, `series` holds ragged series end to end, and their windows follow one another
+    in the order of `window_index`.
+    """
+    checks.check_tensor("series", series)
+    if offsets is None:
+        pair: Pair = _windows(series, size, step, horizon)
+        return pair
+    bounds = checks.as_indices(offsets, series)
+    index = _window_index(bounds, size, step, horizon)
+    return gather_windows(series, index, size, horizon, offsets=bounds)
+
+
+def window_index(offsets: checks.Indices, size: int, step: int = 1, horizon: int = 1) -> Tensor:
+    """[windows, 2]: the series of each window, and its start there. A short series has none."""
+    bounds = torch.as_tensor(offsets)
+    index: Tensor = _window_index(checks.as_indices(bounds, bounds), size, step, horizon)
+    return index
+
+
+def gather_windows(
+    series: Tensor,
+    index: Tensor,
+    size: int,
+    horizon: int = 1,
+    *,
+    offsets: checks.Indices | None = None,
+    center: Tensor | None = None,
+    scale: Tensor | None = None,
+) -> Pair:
+    """The windows that `index` names, as `(value - center) / scale`, in one pass.
+
+    `series` is [N, T] or [N, T, C], or with `offsets` [T] or [T, C]. `center` and `scale` hold a
+    value for each series, [N], or for each series and channel, [N, C].
+    """
+    checks.check_tensor("series", series)
+    bounds = checks.as_indices(offsets, series)
+    count, channels = checks.count_series("series", series, bounds)
+
+    def by_channel(name: str, values: Tensor | None, neutral: float) -> Tensor | None:
+        if center is None and scale is None:
+            return None
+        values = series.new_full((count,), neutral) if values is None else values
+        checks.check_shape(name, values, *(count, channels or 1)[: max(1, values.dim())])
+        return (values if values.dim() == 2 else values[:, None]).expand(count, channels or 1)
+
+    inputs, targets = _gather_windows(
+        series[..., None] if channels is None else series,
+        by_channel("center", center, 0.0),
+        by_channel("scale", scale, 1.0),
+        bounds,
+        checks.as_indices(index, series),
+        size,
+        horizon,
+    )
+    return (inputs[..., 0], targets[..., 0]) if channels is None else (inputs, targets)
+
+
+def _check_span(size: int, step: int, horizon: int) -> None:
+    checks.check_at_least("size", size, 1)
+    checks.check_at_least("step", step, 1)
+    checks.check_at_least("horizon", horizon, 0)
+
+
+def _count_windows(series: Tensor, size: int, step: int, horizon: int) -> tuple[int, ...]:
+    checks.check_float("series", series)
+    checks.check_at_least("the number of axes of series", series.dim(), 1)
+    _check_span(size, step, horizon)
+    if series.shape[-1] < size + horizon:
+        raise ValueError(
+            f"series has {series.shape[-1]} values, too short for one window of {size} "
+            f"and a horizon of {horizon}"
+        )
+    return *series.shape[:-1], (series.shape[-1] - size - horizon) // step + 1
+
+
+def _run_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
+    leading = _count_windows(series, size, step, horizon)
+    require_room("the windows", (*leading, size + horizon), series)
+    rows = series.reshape(math.prod(leading[:-1]), series.shape[-1])
+    inputs, targets = backend_for(series).windows(rows, size, step, horizon)
+    return inputs.view(*leading, size), targets.view(*leading, horizon)
+
+
+def _fake_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
+    leading = _count_windows(series, size, step, horizon)
+    return series.new_empty(*leading, size), series.new_empty(*leading, horizon)
+
+
+def _windows_gradient(inputs: list[Any], dinputs: Tensor, dtargets: Tensor) -> tuple[Tensor]:
+    series, size, step, horizon = inputs
+    spans = torch.cat([dinputs, dtargets], dim=-1)
+    axis = series.dim() - 1
+    return (torch.ops.aten.unfold_backward(spans, series.shape, axis, size + horizon, step),)
+
+
+def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Tensor:
+    checks.check_offsets(offsets, offsets)
+    _check_span(size, step, horizon)
+    spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
+    counts = (spare // step + 1).clamp(min=0)
+    require_room("the index", (int(counts.sum()), 2), offsets)
+    series = counts.repeat_interleave()
+    number = torch.arange(len(series), device=series.device) - (counts.cumsum(0) - counts)[series]
+    return torch.stack([series, number * step], dim=1)
+
+
+def _fake_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Tensor:
+    return offsets.new_empty(torch.library.get_ctx().new_dynamic_size(), 2)
+
+
+def _run_gather(
+    series: Tensor,
+    center: Tensor | None,
+    scale: Tensor | None,
+    offsets: Tensor | None,
+    index: Tensor,
+    size: int,
+    horizon: int,
+) -> Pair:
+    checks.check_float("series", series)
+    count, channels = checks.count_series("series", series, offsets)
+    if channels is None:
+        raise ValueError(f"series must end in an axis of channels, got {list(series.shape)}")
+    _check_span(size, 1, horizon)
+    if (center is None) != (scale is None):
+        raise ValueError("center and scale go together: give both or neither")
+    for name, values in (("center", center), ("scale", scale)):
+        if values is not None:
+            checks.check_alike(name, values, "series", series)
+            checks.check_shape(name, values, count, channels)
+    checks.check_indices("index", index, series)
+    checks.check_shape("index", index, "windows", 2)
+    require_room("the windows", (len(index), size + horizon, max(1, channels)), series)
+
+    which, start = index.unbind(1)
+    checks.check_range("index", which, count, "series")
+    ends = series.shape[1] if offsets is None else checks.ragged_lengths(offsets, len(series))[which]
+    if (place := checks.first_true((start < 0) | (start > ends - (size + horizon)))) is not None:
+        raise IndexError(
+            f"index[{place[0]}] starts at {start[place]}, so its {size} + {horizon} values "
+            f"do not lie within series {which[place]}"
+        )
+    return backend_for(series).gather_windows(series, offsets, index, size, horizon, center, scale)
+
+
+def _fake_gather(series: Tensor, *arguments: Any) -> Pair:
+    index, size, horizon = arguments[-3:]
+    batch, channels = index.shape[0], series.shape[-1]
+    return series.new_empty(batch, size, channels), series.new_empty(batch, horizon, channels)
+
+
+def _gather_gradients(inputs: list[Any], dinputs: Tensor, dtargets: Tensor) -> list[Tensor]:
+    series, center, scale, offsets, index, size, horizon = inputs
+    which, start = index.unbind(1)
+    first = start + (which * series.shape[1] if offsets is None else offsets[which])
+    rows = first[:, None] + torch.arange(size + horizon, device=first.device)
+    values = series.flatten(0, -2)
+    dspans = torch.cat([dinputs, dtargets], dim=1)
+    of_scaling = []
+    if center is not None:
+        dspans = dspans / scale[which, None]
+        scaled = (values[rows] - center[which, None]) / scale[which, None]
+        for terms in (dspans, dspans * scaled):
+            of_scaling.append(center.new_zeros(center.shape).index_add(0, which, -terms.sum(1)))
+    dvalues = values.new_zeros(values.shape).index_add(0, rows.flatten(), dspans.flatten(0, 1))
+    return [dvalues.view(series.shape), *of_scaling]
+
+
+_windows = define(
+    "windows(Tensor series, SymInt size, SymInt step, SymInt horizon) -> (Tensor, Tensor)",
+    _run_windows,
+    _fake_windows,
+    _windows_gradient,
+)
+_window_index = define(
+    "window_index(Tensor offsets, SymInt size, SymInt step, SymInt horizon) -> Tensor",
+    _run_window_index,
+    _fake_window_index,
+)
+_gather_windows = define(
+    "gather_windows(Tensor series, Tensor? center, Tensor? scale, Tensor? offsets, Tensor index, "
+    "SymInt size, SymInt horizon) -> (Tensor, Tensor)",
+    _run_gather,
+    _fake_gather,
+    _gather_gradients,
+)
