@@ -159,9 +159,8 @@ def _plan(chain: Chain) -> _kernels.Plan:
         for stage in chain.stages
     ]
     steps, channels, _ = chain.input
-    return _kernels.Plan(
-        steps, channels, chain.targets, chain.parameter_count, chain.state_size, layers
-    )
+    sizes = (chain.output.width, chain.parameter_count, chain.state_size)
+    return _kernels.Plan(steps, channels, chain.targets, *sizes, layers)
 
 
 @lru_cache(maxsize=256)

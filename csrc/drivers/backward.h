@@ -1,0 +1,71 @@
+// The gradients of any chain. Each tile runs forward again, so no activation outlives the cache.
+//
+// A model's sequences are cut into pieces by their number alone, and the pieces' gradients are
+// added in order. So the result does not depend on the threads.
+#pragma once
+
+#include "drivers/transport.h"
+
+namespace tsengine { namespace {
+
+// Each piece ends with a pass over all the weights, so a model gets no more than threads can use.
+constexpr Index kMaxPieces = 32;
+
+struct Piece {
+  Index first, last, model;
+};
+
+// Pieces hold whole series, because the positions of a signal add to the same input gradients.
+template <class T>
+std::vector<Piece> cut_into_pieces(const Schedule<T>& schedule, Index branches) {
+  const Index unit = branches * divide_up(schedule.capacity().shared, branches);
+  std::vector<Piece> pieces;
+  for (Index first = 0; first < schedule.total();) {
+    const Index count = schedule.same_model(first, schedule.total() - first), end = first + count;
+    const Index size = round_up(divide_up(count, kMaxPieces), unit);
+    for (const Index model = schedule.model_at(first); first < end; first = pieces.back().last) {
+      pieces.push_back({first, std::min(first + size, end), model});
+    }
+  }
+  return pieces;
+}
+
+template <class T, class Data>
+void backward(int threads, const BackwardCall<Data>& call) {
+  const Data& data = call.data;
+  if (data.x.size[0] == 0) return;
+  const Chain<T> chain(call.models.plan, {true, has_state(data)});
+  const Index fan = branches(call.gradients), parameters = call.models.plan.parameter_count;
+  const Schedule<T> schedule(call.models, chain.layout, {data.x.size[0], fan, false, 4}, threads);
+  const std::vector<Piece> pieces = cut_into_pieces(schedule, fan);
+  const Index count = pieces.size(), wave = std::min(count, kMaxPieces);
+  schedule.require_per_thread(Tile<T>::bytes(chain.layout, schedule.capacity()) +
+                              double(wave) * parameters * sizeof(T));
+
+  Buffer<T> partial(wave * parameters);
+  Workers<Tile<T>> workers(schedule.threads());
+  for (Index done = 0; done < count; done += wave) {
+    const auto task = [&](Tile<T>& tile, Index number) {
+      const Piece& piece = pieces[done + number];
+      tile.dweights().clear();
+      schedule.for_each_tile(tile, piece.first, piece.last, [&](const Sequence* sequences, Index) {
+        const TileView<T> view{chain, tile, sequences};
+        read_inputs(data, view);
+        chain.forward(tile);
+        tile.clear_gradients();
+        read_output_gradients(call.gradients, view);
+        chain.backward(tile);
+        write_input_gradients(call.gradients, view);
+      });
+      tile.dweights().write(partial.data() + number * parameters);
+    };
+    const Index tasks = std::min(wave, count - done);
+    workers.run(tasks, task, chain.layout, call.models.weights, schedule.capacity());
+    for (Index number = 0; number < tasks; ++number) {
+      T* gradient = call.dweights.template at<T>(pieces[done + number].model);
+      add(partial.data() + number * parameters, gradient, parameters);
+    }
+  }
+}
+
+}}

@@ -1,0 +1,132 @@
+// Turns a chain's output into the next step of the window: class, noise, bounds, other channels.
+#pragma once
+
+#include "drivers/forecast.h"
+#include "simd/noise.h"
+#include "simd/rows.h"
+
+namespace tsengine { namespace {
+
+template <class T>
+class Feedback {
+ public:
+  // The rows that feedback needs in each tile.
+  struct Slots {
+    Slot input, output;
+    Slot forecasts;  // [lookahead, targets]; the window's own rows if it has only targets
+    Slot low, high, noise;
+
+    Slots(const RolloutCall& call, Layout& layout, Slot output) : input(layout.input), output(output) {
+      const Index targets = layout.plan.targets.size(), steps = layout.mode.lookahead;
+      forecasts = targets < input.width ? layout.allocate(steps, targets)
+                                        : Slot{input.row + input.size(), steps, targets};
+      low = layout.allocate(call.low ? 1 : 0, targets);
+      high = layout.allocate(call.high ? 1 : 0, targets);
+      noise = layout.allocate(call.noise ? 1 : 0, targets);
+    }
+  };
+
+  Feedback(const RolloutCall& call, const Slots& slots, const Tile<T>& tile,
+           const Forecast* forecasts)
+      : call_(call), slots_(slots), tile_(tile), forecasts_(forecasts) {
+    read_setting(call.low, slots.low);
+    read_setting(call.high, slots.high);
+    read_setting(call.noise, slots.noise);
+    for (Index lane = 0; call.noise && lane < tile.lanes(); ++lane) {
+      const Forecast& forecast = forecast_in(lane);
+      keys_[lane] = path_key(*call.seeds.at<Index>(forecast.series), forecast.origin, forecast.path);
+    }
+  }
+
+  // Takes step `ahead` of the output as forecast number `step`, the `slot`th since the window
+  // stood in its first place.
+  TSENGINE_INLINE void take(Index ahead, Index slot, Index step) const {
+    const Index targets = slots_.forecasts.width, lanes = tile_.lanes(), n = targets * lanes;
+    T* forecast = tile_.value(slots_.forecasts.step(slot));
+    if (call_.argmax) {
+      choose_class(forecast);
+    } else {
+      copy(tile_.value(slots_.output) + ahead * n, forecast, n);
+    }
+    for (Index k = 0; call_.noise && k < targets; ++k) {
+      const T* deviation = tile_.value(slots_.noise) + k * lanes;
+      add_noise(keys_, step * targets + k, deviation, forecast + k * lanes, lanes);
+    }
+    if (call_.low) {
+      const T* low = tile_.value(slots_.low);
+      TSENGINE_SIMD
+      for (Index i = 0; i < n; ++i) forecast[i] = at_least(low[i], forecast[i]);
+    }
+    if (call_.high) {
+      const T* high = tile_.value(slots_.high);
+      TSENGINE_SIMD
+      for (Index i = 0; i < n; ++i) forecast[i] = at_most(high[i], forecast[i]);
+    }
+    if (targets < slots_.input.width) extend_window(forecast, slot, step);
+  }
+
+ private:
+  const Forecast& forecast_in(Index lane) const {
+    return forecasts_[std::min(lane, tile_.count() - 1)];
+  }
+
+  void read_setting(const Array& values, const Slot& slot) const {
+    if (!values) return;
+    tile_.read(tile_.value(slot), {1, slot.width, 0, values.stride[1]},
+               [&](Index i) { return values.at<T>(forecasts_[i].series); });
+  }
+
+  // The first best class: its number for one target, or one-hot for a target per class.
+  void choose_class(T* forecast) const {
+    const Index lanes = tile_.lanes(), targets = slots_.forecasts.width;
+    const T* scores = tile_.value(slots_.output);
+    T top[kMaxLanes<T>], best[kMaxLanes<T>];
+    std::fill_n(top, lanes, -std::numeric_limits<T>::infinity());
+    std::fill_n(best, lanes, T(0));
+    for (Index k = 0; k < slots_.output.width; ++k, scores += lanes) {
+      TSENGINE_SIMD
+      for (Index i = 0; i < lanes; ++i) {
+        const T score = scores[i];
+        const bool undefined = score != score, better = score > top[i];
+        best[i] = undefined ? score : better ? T(k) : best[i];
+        top[i] = undefined || better ? score : top[i];  // nothing is better than NaN
+      }
+    }
+    if (targets == 1) return copy(best, forecast, lanes);
+    for (Index k = 0; k < targets; ++k) {
+      for (Index i = 0; i < lanes; ++i) {
+        forecast[k * lanes + i] = best[i] != best[i] ? best[i] : T(best[i] == T(k));
+      }
+    }
+  }
+
+  void extend_window(const T* forecast, Index slot, Index step) const {
+    const Slot& input = slots_.input;
+    const Index lanes = tile_.lanes(), n = input.width * lanes;
+    T* newest = tile_.value({input.row + input.size() + slot * input.width, 1, input.width});
+    copy(newest - n, newest, n);  // past-only channels keep their value
+    for (const Index channel : call_.models.plan.targets) {
+      copy(forecast, newest + channel * lanes, lanes);
+      forecast += lanes;
+    }
+    const Panel& history = call_.history;
+    for (std::size_t k = 0; k < call_.known.size(); ++k) {
+      const Index channel = call_.known[k];
+      for (Index lane = 0; lane < lanes; ++lane) {
+        const Index series = forecast_in(lane).series, time = forecast_in(lane).origin + step;
+        const Index beyond = time - history.length(series);
+        newest[channel * lanes + lane] =
+            beyond < 0 ? history.at<T>(series, time)[channel * history.channel_stride()]
+                       : *call_.future.at<T>(series, beyond, k);
+      }
+    }
+  }
+
+  const RolloutCall& call_;
+  const Slots& slots_;
+  const Tile<T>& tile_;
+  const Forecast* forecasts_;
+  std::uint64_t keys_[kMaxLanes<T>];
+};
+
+}}

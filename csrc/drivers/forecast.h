@@ -1,0 +1,63 @@
+// What a lane of a rollout is working on.
+#pragma once
+
+#include "drivers/schedule.h"
+
+namespace tsengine { namespace {
+
+struct Forecast {
+  Index series, model;
+  Index origin;  // it sees history[:origin]
+  Index path;
+  Index row;  // in the result, counted without the axis of paths or quantiles
+};
+
+// Turns sequences into forecasts. A series' branches are its origins, and within each its paths.
+class ForecastFinder {
+ public:
+  explicit ForecastFinder(const RolloutCall& call)
+      : call_(call),
+        members_(call.ensemble ? call.models.weights.size[0] : 1),
+        origins_(call.origins.size[1]) {}
+
+  TSENGINE_INLINE Forecast find(const Sequence& sequence) {
+    const Index series = sequence.series, paths = call_.paths;
+    Index slot = paths == 1 ? sequence.branch : sequence.branch / paths;
+    const Index path = sequence.branch - slot * paths;
+    if (call_.carry && origins_ > 1) slot = oldest_first(series)[slot];
+    const Index member = call_.ensemble ? sequence.model : 0;
+    const Index row = (series * members_ + member) * origins_ + slot;
+    return {series, sequence.model, origin(series, slot), path, row};
+  }
+
+ private:
+  TSENGINE_INLINE Index origin(Index series, Index slot) const {
+    if (!call_.origins) return call_.history.length(series);
+    const Index given = *call_.origins.at<Index>(series, slot);
+    return given < 0 ? given + call_.history.length(series) : given;
+  }
+
+  // In this order, one pass over a history serves all its origins.
+  const std::vector<Index>& oldest_first(Index series) {
+    if (std::exchange(sorted_series_, series) != series) {
+      slots_.resize(origins_);
+      std::iota(slots_.begin(), slots_.end(), 0);
+      const auto older = [&](Index a, Index b) { return origin(series, a) < origin(series, b); };
+      if (!std::is_sorted(slots_.begin(), slots_.end(), older)) {
+        std::sort(slots_.begin(), slots_.end(), older);
+      }
+    }
+    return slots_;
+  }
+
+  const RolloutCall& call_;
+  Index members_, origins_;
+  Index sorted_series_ = -1;
+  std::vector<Index> slots_;
+};
+
+inline Strides history_strides(const Panel& history, Index steps, const Slot& input) {
+  return {steps, input.width, history.time_stride(), history.channel_stride()};
+}
+
+}}

@@ -1,0 +1,105 @@
+// For state="carry": runs histories through a chain, to give each forecast its starting state.
+#pragma once
+
+#include "drivers/forecast.h"
+#include "layers/chain.h"
+
+namespace tsengine { namespace {
+
+// The reader has a tile of its own, with a lane for each series and not for each forecast, and
+// goes on from where it stopped. So a history is read once, however many origins and paths it has.
+template <class T>
+class HistoryReader {
+ public:
+  HistoryReader(const RolloutCall& call, const Chain<T>& chain, Capacity capacity)
+      : history_(call.history),
+        chain_(chain),
+        state_(chain.layout.initial),
+        tile_(chain.layout, call.models.weights, capacity),
+        latest_state_(state_.width) {}
+
+  // Gives each lane of `target` the state before its newest value, which is its first window.
+  void warm(const Forecast* forecasts, const Tile<T>& target) {
+    const Index count = target.count();
+    const bool resumes = plan_stops(forecasts, count);
+    tile_.start(streams_.size(), [&](Index i) { return streams_[i].model; });
+    if (resumes) copy_lane(latest_state_.data(), 1, tile_.value(state_), tile_.lanes());
+
+    const Stream& longest = streams_[stops_.back().stream];
+    Index done = 0;
+    for (const Stop& stop : stops_) {
+      for (; done < stop.after; done += advance(done, stop.after - done, longest)) {
+      }
+      copy_lane(tile_.value(state_) + stop.stream, tile_.lanes(), target.value(state_) + stop.lane,
+                target.lanes());
+    }
+    latest_ = forecasts[count - 1];
+    copy_lane(target.value(state_) + count - 1, target.lanes(), latest_state_.data(), 1);
+  }
+
+ private:
+  struct Stream {
+    Index series, model, start, steps;
+  };
+  // After so many steps of a stream, its state goes to a lane of the target.
+  struct Stop {
+    Index after, stream, lane;
+
+    bool operator<(const Stop& other) const { return after < other.after; }
+  };
+
+  static bool continues(const Forecast& later, const Forecast& earlier) {
+    return later.series == earlier.series && later.model == earlier.model &&
+           later.origin >= earlier.origin;
+  }
+
+  // Returns whether the first stream goes on from the latest state.
+  bool plan_stops(const Forecast* forecasts, Index count) {
+    streams_.clear(), stops_.clear();
+    const bool resumes = continues(forecasts[0], latest_);
+    for (Index lane = 0; lane < count; ++lane) {
+      const Forecast& forecast = forecasts[lane];
+      if (lane == 0 || !continues(forecast, forecasts[lane - 1])) {
+        const Index start = lane == 0 && resumes ? latest_.origin - 1 : 0;
+        streams_.push_back({forecast.series, forecast.model, start, 0});
+      }
+      Stream& stream = streams_.back();
+      stream.steps = forecast.origin - 1 - stream.start;
+      stops_.push_back({stream.steps, Index(streams_.size()) - 1, lane});
+    }
+    if (!std::is_sorted(stops_.begin(), stops_.end())) std::sort(stops_.begin(), stops_.end());
+    return resumes;
+  }
+
+  // Takes up to `wanted` steps, and returns how many. Finished streams shadow the longest.
+  Index advance(Index done, Index wanted, const Stream& longest) {
+    const Layout& layout = chain_.layout;
+    const Index steps = std::min(wanted, layout.mode.lookahead);
+    tile_.slide_to(0);
+    const Strides strides = history_strides(history_, steps, layout.input);
+    tile_.read(tile_.value(layout.input), strides, [&](Index i) {
+      const Stream& stream = done < streams_[i].steps ? streams_[i] : longest;
+      return history_.at<T>(stream.series, stream.start + done);
+    });
+    for (Index step = 0; step < steps; ++step) {
+      tile_.slide_to(step);
+      chain_.forward(tile_);
+    }
+    return steps;
+  }
+
+  void copy_lane(const T* from, Index from_lanes, T* to, Index to_lanes) const {
+    for (Index row = 0; row < state_.width; ++row) to[row * to_lanes] = from[row * from_lanes];
+  }
+
+  const Panel& history_;
+  const Chain<T>& chain_;
+  Slot state_;
+  Tile<T> tile_;
+  std::vector<Stream> streams_;
+  std::vector<Stop> stops_;
+  Forecast latest_{-1, 0, 0, 0, 0};
+  std::vector<T> latest_state_;
+};
+
+}}

@@ -1,0 +1,167 @@
+// k recursive steps of any chain. A tile reads its windows in place, and then stays in the cache:
+// each forecast is written just after the window, and the window slides over it.
+#pragma once
+
+#include "drivers/feedback.h"
+#include "drivers/history_reader.h"
+#include "simd/quantiles.h"
+
+namespace tsengine { namespace {
+
+// What all threads share.
+template <class T>
+struct RolloutSetup {
+  // Forecasts leave the tile in blocks of about this many steps: a cache line of floats.
+  static constexpr Index kBlock = 16;
+
+  const RolloutCall& call;
+  const Index values;   // in one path's forecast
+  const Index advance;  // the steps that one pass of the chain gives
+  Chain<T> chain;
+  const typename Feedback<T>::Slots slots;
+  const Schedule<T> schedule;
+
+  RolloutSetup(const RolloutCall& call, int threads)
+      : call(call),
+        values(call.steps * call.models.plan.targets.size()),
+        advance(call.argmax ? 1 : call.models.plan.outputs / call.models.plan.targets.size()),
+        chain(call.models.plan, {false, call.carry, round_up(kBlock, advance)}),
+        slots(call, chain.layout, chain.output),
+        schedule(call.models, chain.layout,
+                 {call.history.count(), call.origins.size[1] * call.paths, call.ensemble, passes()},
+                 threads) {}
+
+  // The fewest sequences worth a task. Quantiles need all the paths of a forecast in one.
+  Index batch() const {
+    const Index lanes = schedule.capacity().shared;
+    return call.quantiles.empty() ? lanes : call.paths * std::max<Index>(1, lanes / call.paths);
+  }
+
+  double scratch_bytes() const {
+    const double samples = call.quantiles.empty() ? 0 : double(batch()) * (values + kWidth<T>);
+    return Tile<T>::bytes(chain.layout, schedule.capacity()) * (call.carry ? 2 : 1) +
+           samples * sizeof(T);
+  }
+
+ private:
+  double passes() const {
+    if (!call.carry) return divide_up(call.steps, advance);
+    return call.steps + double(call.history.length(0)) / (call.origins.size[1] * call.paths);
+  }
+};
+
+// One thread's part.
+template <class T>
+class Roller {
+ public:
+  explicit Roller(const RolloutSetup<T>& setup)
+      : setup_(setup),
+        call_(setup.call),
+        tile_(setup.chain.layout, call_.models.weights, setup.schedule.capacity()),
+        finder_(call_),
+        samples_(call_.quantiles.empty() ? 0 : setup.batch() * setup.values + kWidth<T>),
+        sorted_(call_.quantiles.empty() ? 0 : call_.paths * kWidth<T>) {
+    if (call_.carry && setup.chain.layout.initial.width > 0) {
+      reader_.emplace(call_, setup.chain, setup.schedule.capacity());
+    }
+  }
+
+  void run(Index first, Index last) {
+    if (call_.quantiles.empty()) {
+      return roll_range(first, last, [&](const Forecast& forecast, Index) {
+        return call_.out.at<T>() + (forecast.row * call_.paths + forecast.path) * setup_.values;
+      });
+    }
+    for (; first < last; first += setup_.batch()) {
+      reduce_paths(first, std::min(last, first + setup_.batch()));
+    }
+  }
+
+ private:
+  void reduce_paths(Index first, Index last) {
+    const Index values = setup_.values, paths = call_.paths, levels = call_.quantiles.size();
+    std::fill_n(samples_.data() + (last - first) * values, kWidth<T>, T(0));
+    Index rows[kMaxLanes<T>], count = 0;
+    roll_range(first, last, [&](const Forecast& forecast, Index number) {
+      if (forecast.path == 0) rows[count++] = forecast.row;
+      return samples_.data() + (number - first) * values;
+    });
+    for (Index i = 0; i < count; ++i) {
+      quantiles(samples_.data() + i * paths * values, paths, values, call_.quantiles,
+                sorted_.data(), call_.out.at<T>() + rows[i] * levels * values);
+    }
+  }
+
+  // `destination(forecast, its sequence's number)` says where each forecast goes.
+  template <class Destination>
+  void roll_range(Index first, Index last, Destination destination) {
+    setup_.schedule.for_each_tile(tile_, first, last, [&](const Sequence* sequences, Index number) {
+      for (Index i = 0; i < tile_.count(); ++i) {
+        forecasts_[i] = finder_.find(sequences[i]);
+        destinations_[i] = destination(forecasts_[i], number + i);
+      }
+      roll_tile();
+    });
+  }
+
+  void roll_tile() {
+    const Slot &input = setup_.slots.input, &block = setup_.slots.forecasts;
+    T* const window = tile_.value(input);
+    tile_.read(window, history_strides(call_.history, input.steps, input), [&](Index i) {
+      return call_.history.at<T>(forecasts_[i].series, forecasts_[i].origin - input.steps);
+    });
+    if (reader_) reader_->warm(forecasts_, tile_);
+    const Feedback<T> feedback(call_, setup_.slots, tile_, forecasts_);
+
+    for (Index done = 0; done < call_.steps; done += block.steps) {
+      const Index count = std::min(block.steps, call_.steps - done);
+      if (done > 0) {  // bring the window back to its first place
+        tile_.slide_to(block.steps);
+        std::memmove(window, tile_.value(input), tile_.size(input) * sizeof(T));
+      }
+      roll_block(feedback, done, count);
+      transfer(destinations_, tile_.count(), tile_.value(block),
+               Run{done * block.width, 1, count * block.width, tile_.lanes()});
+    }
+  }
+
+  void roll_block(const Feedback<T>& feedback, Index done, Index count) {
+    for (Index slot = 0; slot < count; slot += setup_.advance) {
+      const Index taken = std::min(setup_.advance, count - slot);
+      pass_at(slot);
+      for (Index ahead = 0; ahead < taken; ++ahead) {
+        feedback.take(ahead, slot + ahead, done + slot + ahead);
+      }
+      // A carried state must see every step, also those that one pass gave together.
+      for (Index ahead = 1; reader_ && ahead < taken; ++ahead) pass_at(slot + ahead);
+    }
+  }
+
+  TSENGINE_INLINE void pass_at(Index slot) {
+    tile_.slide_to(slot);
+    setup_.chain.forward(tile_);
+  }
+
+  const RolloutSetup<T>& setup_;
+  const RolloutCall& call_;
+  Tile<T> tile_;
+  ForecastFinder finder_;
+  std::optional<HistoryReader<T>> reader_;
+  Buffer<T> samples_, sorted_;
+  Forecast forecasts_[kMaxLanes<T>];
+  T* destinations_[kMaxLanes<T>];
+};
+
+template <class T>
+void rollout(int threads, const RolloutCall& call) {
+  const RolloutSetup<T> setup(call, threads);
+  const Schedule<T>& schedule = setup.schedule;
+  schedule.require_per_thread(setup.scratch_bytes());
+  const Index size = schedule.task_size(setup.batch());
+  const auto task = [&](Roller<T>& roller, Index number) {
+    roller.run(number * size, std::min((number + 1) * size, schedule.total()));
+  };
+  Workers<Roller<T>>(schedule.threads()).run(divide_up(schedule.total(), size), task, setup);
+}
+
+}}

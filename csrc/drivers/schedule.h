@@ -1,0 +1,131 @@
+// Which sequences there are, in what order they are taken, and how they are cut into tiles.
+#pragma once
+
+#include "drivers/workers.h"
+#include "tile/tile.h"
+
+namespace tsengine { namespace {
+
+struct Sequence {
+  Index series, model;
+  Index branch;  // which of its series' sequences: an origin and a path, or a position
+};
+
+// Sequences are numbered by ensemble member, then series in the order of work, then branch.
+template <class T>
+class Schedule {
+  static constexpr Index W = kWidth<T>;
+  // The smallest caches among the processors that have AVX2.
+  static constexpr double kL1Bytes = 32 << 10, kL2Bytes = 256 << 10;
+  // A tile is narrowed to keep below these, first to one vector and then to one sequence.
+  static constexpr double kLargeBytes = 8 << 20, kHugeBytes = 64 << 20;
+
+ public:
+  struct Shape {
+    Index series, branches = 1;
+    bool ensemble = false;
+    double passes = 1;  // how many times each sequence goes through the chain
+  };
+
+  Schedule(const Models& models, const Layout& layout, Shape shape, int available_threads)
+      : models_(models),
+        shape_(shape),
+        total_(shape.series * shape.branches * (shape.ensemble ? models.weights.size[0] : 1)),
+        threads_(threads_for(total_ * shape.passes * layout.work, available_threads)) {
+    choose_capacity(layout);
+  }
+
+  Index total() const { return total_; }
+  int threads() const { return threads_; }
+  Capacity capacity() const { return capacity_; }
+
+  // Throws unless each thread that will have work has room for `bytes`.
+  void require_per_thread(double bytes) const {
+    require_scratch(bytes * std::min<Index>(threads_, total_));
+  }
+
+  // Sequences to a task: whole multiples of `unit`.
+  Index task_size(Index unit) const {
+    return unit * std::max<Index>(1, total_ / unit / (threads_ * kTasksPerThread));
+  }
+
+  Index model_at(Index number) const { return owner(number / shape_.branches).model; }
+
+  // How many sequences from `first` on, up to `limit`, have the same model.
+  Index same_model(Index first, Index limit) const {
+    if (models_.weights.size[0] == 1) return limit;
+    const Index model = model_at(first), branches = shape_.branches;
+    Index end = first / branches + 1;
+    while (end * branches < first + limit && owner(end).model == model) ++end;
+    return std::min(limit, end * branches - first);
+  }
+
+  // Starts `tile` on each stretch of [first, last) in turn, and calls visit(sequences, number of
+  // the first of them).
+  template <class Visit>
+  void for_each_tile(Tile<T>& tile, Index first, Index last, Visit visit) const {
+    Sequence sequences[kMaxLanes<T>];
+    for (Index count; first < last; first += count) {
+      count = next_count(first, last - first);
+      Index number = first / shape_.branches, branch = first % shape_.branches;
+      for (Index i = 0; i < count; ++number, branch = 0) {
+        const Sequence next = owner(number);
+        for (; branch < shape_.branches && i < count; ++branch, ++i) {
+          sequences[i] = {next.series, next.model, branch};
+        }
+      }
+      tile.start(count, [&](Index i) { return sequences[i].model; });
+      visit(sequences, first);
+    }
+  }
+
+ private:
+  // The series and model of the given group of branches.
+  TSENGINE_INLINE Sequence owner(Index number) const {
+    const Index rank = shape_.ensemble ? number % shape_.series : number;
+    const Index series = models_.order ? *models_.order.at<Index>(rank) : rank;
+    if (shape_.ensemble) return {series, number / shape_.series, 0};
+    if (models_.index) return {series, *models_.index.at<Index>(series), 0};
+    return {series, models_.weights.size[0] == 1 ? 0 : series, 0};
+  }
+
+  Index next_count(Index first, Index left) const {
+    const Index same = same_model(first, std::min(left, capacity_.shared));
+    if (same < W && same < left && capacity_.mixed > 0) return std::min(left, capacity_.mixed);
+    return same <= most_alone_ ? 1 : same;
+  }
+
+  // Whole register blocks of three or six vectors, as many as `bytes_per_vector` lets fit in L1.
+  static Index lanes_in_cache(double bytes_per_vector) {
+    const Index sixes = Index(kL1Bytes / bytes_per_vector) / 6;
+    return std::min(kMaxLanes<T>, sixes > 0 ? 6 * sixes * W : 3 * W);
+  }
+
+  void choose_capacity(const Layout& layout) {
+    const bool backward = layout.mode.backward;
+    const double values = double(layout.rows) * kVectorBytes * (backward ? 2 : 1);
+    const double weights = double(layout.plan.parameter_count) * kVectorBytes;
+    Index shared = 3 * values > kLargeBytes ? W : lanes_in_cache(values);
+    if (backward) {  // nothing here may depend on the threads, as the order of summing would too
+      capacity_ = {std::min(shared, round_up(total_, W)), 0};
+      return;
+    }
+    // A small job is cut into equal tiles, the same number for each thread.
+    const Index tiles = round_up(divide_up(total_, shared), threads_);
+    shared = total_ == 1 || values > kHugeBytes ? 1 : round_up(divide_up(total_, tiles), W);
+    Index mixed = 3 * weights <= kL2Bytes ? lanes_in_cache(values + weights) : W;
+    if (models_.weights.size[0] == 1 || weights > kL2Bytes || shared == 1) mixed = 0;
+    capacity_ = {shared, std::min(shared, mixed)};
+    // Layers wide enough to fill vectors run a few sequences faster one by one.
+    most_alone_ = weights > kL1Bytes ? W / 2 : 1;
+  }
+
+  const Models& models_;
+  Shape shape_;
+  Index total_;
+  int threads_;
+  Capacity capacity_{};
+  Index most_alone_ = 0;
+};
+
+}}

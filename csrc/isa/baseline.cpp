@@ -1,0 +1,25 @@
+// What every machine has, SSE2 or NEON: 4 float lanes.
+#include "isa/isa.h"
+
+namespace tsengine { namespace {
+
+constexpr int kVectorBytes = 16;
+
+#if defined(__aarch64__)
+constexpr bool kHasFma = true;
+
+inline float32x4_t native_fma(float32x4_t a, float32x4_t b, float32x4_t c) {
+  return vfmaq_f32(c, a, b);
+}
+inline float64x2_t native_fma(float64x2_t a, float64x2_t b, float64x2_t c) {
+  return vfmaq_f64(c, a, b);
+}
+#else
+constexpr bool kHasFma = false;
+#endif
+
+}}
+
+#include "kernels.h"
+
+const tsengine::InstructionSet tsengine::kBaseline = {"baseline", kKernels<float>, kKernels<double>};

@@ -1,0 +1,17 @@
+// All the kernels. The including file has defined kVectorBytes, kHasFma and, with it, native_fma.
+#pragma once
+
+#include "drivers/backward.h"
+#include "drivers/forward.h"
+#include "drivers/rollout.h"
+#include "drivers/windows.h"
+
+namespace tsengine { namespace {
+
+template <class T>
+constexpr Kernels kKernels = {
+    windows<T>,          gather_windows<T>,    forward<T, Batch>, backward<T, Batch>,
+    forward<T, Signals>, backward<T, Signals>, rollout<T>,
+};
+
+}}

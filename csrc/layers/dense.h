@@ -1,0 +1,43 @@
+#pragma once
+
+#include "layers/layer.h"
+
+namespace tsengine { namespace {
+
+template <class T>
+class Dense : public Layer<T> {
+  using Layer<T>::y;
+
+ public:
+  Dense(const LayerPlan& plan, Slot x, Layout& layout)
+      : x_(x),
+        weight_(plan.parameter("weight")),
+        bias_(plan.parameter("bias")),
+        activation_(activation_named(plan.activation)) {
+    y = layout.allocate(x.steps, weight_.rows);
+    layout.work += double(y.size()) * x.width;
+  }
+
+  void forward(const Tile<T>& tile) const override {
+    for (Index step = 0; step < y.steps; ++step) {
+      tile.compute(Product<T>(tile.value(y.step(step)), y.width)
+                       .plus(bias_)
+                       .plus(tile.matrix(weight_), tile.value(x_.step(step)), x_.width)
+                       .rectified(activation_ == Activation::relu));
+    }
+    saturate(activation_, tile.value(y), tile.size(y));
+  }
+
+  void backward(Tile<T>& tile) const override {
+    pull_back(activation_, tile.value(y), tile.gradient(y), tile.size(y));
+    backward_bias(tile, bias_, y);
+    backward_linear(tile, tile.matrix(weight_), x_, y);
+  }
+
+ private:
+  Slot x_;
+  Parameter weight_, bias_;
+  Activation activation_;
+};
+
+}}

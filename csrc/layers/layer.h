@@ -1,0 +1,51 @@
+// What every layer is to a driver.
+#pragma once
+
+#include "simd/activation.h"
+#include "simd/rows.h"
+#include "tile/tile.h"
+
+namespace tsengine { namespace {
+
+// A layer is built from (const LayerPlan&, Slot x, Layout&), and then shared by all threads.
+template <class T>
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  virtual void forward(const Tile<T>& tile) const = 0;
+
+  // Adds to the gradients of its inputs and weights. It may overwrite that of its output.
+  virtual void backward(Tile<T>& tile) const = 0;
+
+  Slot y;
+};
+
+template <class T>
+Rows<T> value_rows(const Tile<T>& tile, const Slot& slot) {
+  return {tile.value(slot), slot.width, slot.width * tile.lanes()};
+}
+
+template <class T>
+Rows<T> gradient_rows(const Tile<T>& tile, const Slot& slot) {
+  return {tile.gradient(slot), slot.width, slot.width * tile.lanes()};
+}
+
+// The backward pass of y = matrix x, on each step of both.
+template <class T>
+void backward_linear(Tile<T>& tile, Matrix matrix, const Slot& x, const Slot& y) {
+  for (Index step = 0; step < y.steps; ++step) {
+    tile.compute(Product<T>(tile.gradient(x.step(step)), x.width)
+                     .plus(matrix.transposed(), tile.gradient(y.step(step)), y.width)
+                     .added_to_y());
+  }
+  tile.dweights().add_matrix(matrix, gradient_rows(tile, y), value_rows(tile, x), y.steps,
+                             tile.lanes());
+}
+
+template <class T>
+void backward_bias(Tile<T>& tile, const Parameter& bias, const Slot& y) {
+  tile.dweights().add_bias(bias, 0, gradient_rows(tile, y), y.steps, tile.lanes());
+}
+
+}}

@@ -1,0 +1,102 @@
+// The time loop that all recurrent layers share. Each cell supplies one step, forward and back.
+#pragma once
+
+#include "layers/layer.h"
+
+namespace tsengine { namespace {
+
+template <class T>
+class Recurrent : public Layer<T> {
+ public:
+  // With `last_only`, nothing reads the output's earlier steps, so they need not be kept.
+  Recurrent(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
+      : x_(x),
+        weight_ih_(plan.parameter("weight_ih")),
+        weight_hh_(plan.parameter("weight_hh")),
+        bias_ih_(plan.parameter("bias_ih")),
+        bias_hh_(plan.parameter("bias_hh")),
+        units_(weight_hh_.columns),
+        mode_(layout.mode) {
+    h_ = carried(layout, mode_.backward || !last_only);
+    this->y = last_only ? h_.after(x.steps - 1) : h_.steps;
+    layout.work += double(x.steps) * weight_hh_.rows * (x.width + units_ + kActivationWork);
+  }
+
+ protected:
+  static constexpr Index kActivationWork = 10;
+
+  // One part of the state, through time. Unless all steps are kept, two take turns.
+  struct Carried {
+    Slot initial, final, steps;
+    Index mask;
+
+    Slot after(Index step) const { return steps.step(step & mask); }
+    Slot before(Index step) const { return step > 0 ? after(step - 1) : initial; }
+  };
+
+  Carried carried(Layout& layout, bool keep) const {
+    const auto [initial, final] = layout.take_state(units_);
+    return {initial, final, layout.allocate(keep ? x_.steps : 2, units_), keep ? ~Index(0) : 1};
+  }
+
+  // Working rows of a step. They are kept for every step if there is a backward pass.
+  Slot scratch(Layout& layout, Index width) const {
+    return layout.allocate(mode_.backward ? x_.steps : 1, width);
+  }
+  Slot at(const Slot& scratch, Index step) const { return scratch.step(mode_.backward ? step : 0); }
+
+  // h before `step`, or null where it is known to be zero.
+  const T* previous(const Tile<T>& tile, Index step) const {
+    return step > 0 || mode_.stateful ? tile.value(h_.before(step)) : nullptr;
+  }
+
+  // The first `rows` gates, from both the input and the state.
+  TSENGINE_INLINE void compute_gates(const Tile<T>& tile, Index step, T* gates, Index rows,
+                                     bool relu = false) const {
+    tile.compute(Product<T>(gates, rows)
+                     .plus(bias_ih_)
+                     .plus(bias_hh_)
+                     .plus(tile.matrix(weight_ih_), tile.value(x_.step(step)), x_.width)
+                     .plus(tile.matrix(weight_hh_), previous(tile, step), units_)
+                     .rectified(relu));
+  }
+
+  void leave_final(const Tile<T>& tile, const Carried& part) const {
+    if (!mode_.stateful) return;
+    copy(tile.value(part.after(x_.steps - 1)), tile.value(part.final), tile.size(part.final));
+  }
+
+  void pull_from_final(const Tile<T>& tile, const Carried& part) const {
+    add(tile.gradient(part.final), tile.gradient(part.after(x_.steps - 1)), tile.size(part.final));
+  }
+
+  // Passes one step's gradient of weight_hh times h on to the step before.
+  void backward_state(const Tile<T>& tile, Index step, const Slot& from_state) const {
+    if (!previous(tile, step)) return;
+    const T* gradient = tile.gradient(from_state.step(step));
+    tile.compute(Product<T>(tile.gradient(h_.before(step)), units_)
+                     .plus(tile.matrix(weight_hh_).transposed(), gradient, from_state.width)
+                     .added_to_y());
+  }
+
+  // What can wait until the time loop is over: the input's gradient, and all the weights'.
+  void backward_weights(Tile<T>& tile, const Slot& from_input, const Slot& from_state) const {
+    backward_bias(tile, bias_ih_, from_input);
+    backward_bias(tile, bias_hh_, from_state);
+    backward_linear(tile, tile.matrix(weight_ih_), x_, from_input);
+    const auto add_steps = [&](Index first, Index count) {
+      tile.dweights().add_matrix(tile.matrix(weight_hh_), gradient_rows(tile, from_state.step(first)),
+                                 value_rows(tile, h_.before(first)), count, tile.lanes());
+    };
+    if (mode_.stateful) add_steps(0, 1);
+    add_steps(1, x_.steps - 1);
+  }
+
+  Slot x_;
+  Parameter weight_ih_, weight_hh_, bias_ih_, bias_hh_;
+  Index units_;
+  Mode mode_;
+  Carried h_;
+};
+
+}}

@@ -1,0 +1,126 @@
+// Activations over arrays, and their derivatives. tanh and sigmoid are within three units in the
+// last place, reach their limits exactly, and keep NaN.
+#pragma once
+
+#include "simd/vec.h"
+
+namespace tsengine { namespace {
+
+enum class Activation { none, relu, tanh, sigmoid };
+
+inline Activation activation_named(const std::string& name) {
+  if (name == "none") return Activation::none;
+  if (name == "relu") return Activation::relu;
+  if (name == "tanh") return Activation::tanh;
+  if (name == "sigmoid") return Activation::sigmoid;
+  throw std::invalid_argument("the C++ kernels have no activation " + name);
+}
+
+constexpr double kLn2 = 0.693147180559945309417;
+
+// The coefficients of (exp(Rate * r) - 1) / r for |Rate * r| <= ln(2) / 2. For float they are a
+// minimax fit with a relative error of 1.3e-8; for double, the Taylor series.
+template <class T, int Rate>
+constexpr auto exp_series() {
+  constexpr double kFit[] = {1, 0.499999982, 0.166665436, 0.0416671999, 0.00836652068, 0.00138825216};
+  std::array<T, sizeof(T) == 4 ? 6 : 13> terms{};
+  double power = 1, factorial = 1;
+  for (std::size_t k = 0; k < terms.size(); ++k) {
+    power *= Rate;
+    factorial *= k + 1;
+    terms[k] = T(power * (sizeof(T) == 4 ? kFit[k] : 1 / factorial));
+  }
+  return terms;
+}
+
+// exp(Rate * x) as power * (1 + rest * slope), where power is a power of two.
+// It works on N vectors in step, because one alone would wait on its own chain of multiplies.
+template <class T, int Rate, class V, int N>
+struct Exponential {
+  V power[N], rest[N], slope[N];
+
+  TSENGINE_INLINE Exponential(const T* x, T limit_below, T limit_above) {
+    using Limits = std::numeric_limits<T>;
+    using Integers = std::conditional_t<std::is_same_v<V, T>, Bits<T>, Vec<Bits<T>>>;
+    constexpr int kMantissa = Limits::digits - 1;
+    // Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
+    constexpr T kShifter = T(1.5) * (Bits<T>(1) << kMantissa) + (Limits::max_exponent - 1);
+    constexpr auto kSeries = exp_series<T, Rate>();
+
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const V value = load<V>(x + i * sizeof(V) / sizeof(T));
+      const V held = at_most(broadcast<V>(limit_above), at_least(broadcast<V>(limit_below), value));
+      const V shifted = fma(held, broadcast<V>(T(Rate / kLn2)), broadcast<V>(kShifter));
+      rest[i] = fma(shifted - kShifter, broadcast<V>(T(-kLn2 / Rate)), held);
+      power[i] = bit_cast<V>(bit_cast<Integers>(shifted) << kMantissa);
+      slope[i] = broadcast<V>(kSeries.back());
+    }
+    TSENGINE_UNROLL
+    for (int k = kSeries.size() - 2; k >= 0; --k) {
+      TSENGINE_UNROLL
+      for (int i = 0; i < N; ++i) slope[i] = fma(slope[i], rest[i], broadcast<V>(kSeries[k]));
+    }
+  }
+};
+
+// tanh(x) = m / (m + 2) with m = exp(2x) - 1, which loses nothing near zero.
+struct Tanh {
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    const Exponential<T, 2, V, N> e(x, -20, 20);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const V m = fma(e.rest[i] * e.slope[i], e.power[i], e.power[i] - T(1));
+      store(y + i * sizeof(V) / sizeof(T), m / (m + T(2)));
+    }
+  }
+};
+
+struct Sigmoid {
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    // At this limit the power is infinity, and the result exactly zero.
+    constexpr T kOverflow = T(std::numeric_limits<T>::max_exponent * kLn2);
+    const Exponential<T, -1, V, N> e(x, -kOverflow, 40);
+    const V one = broadcast<V>(T(1));
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const V denominator = fma(fma(e.rest[i], e.slope[i], one), e.power[i], one);
+      store(y + i * sizeof(V) / sizeof(T), one / denominator);
+    }
+  }
+};
+
+template <class Function, class T>
+__attribute__((noinline)) void apply(const T* x, T* y, Index count) {
+  constexpr Index W = kWidth<T>;
+  in_blocks<4, 1>(count / W, [=](auto n, Index at) {
+    Function::template apply<Vec<T>, n>(x + at * W, y + at * W);
+  });
+  for (Index i = count / W * W; i < count; ++i) Function::template apply<T, 1>(x + i, y + i);
+}
+
+// In place, for all but ReLU, which products apply themselves.
+template <class T>
+TSENGINE_INLINE void saturate(Activation activation, T* x, Index count) {
+  if (activation == Activation::tanh) apply<Tanh>(x, x, count);
+  if (activation == Activation::sigmoid) apply<Sigmoid>(x, x, count);
+}
+
+// Turns the gradient of an activation's output y into that of its input.
+template <class T>
+void pull_back(Activation activation, const T* y, T* gradient, Index count) {
+  if (activation == Activation::relu) {
+    TSENGINE_SIMD
+    for (Index i = 0; i < count; ++i) gradient[i] = y[i] <= 0 ? 0 : gradient[i];
+  } else if (activation == Activation::tanh) {
+    TSENGINE_SIMD
+    for (Index i = 0; i < count; ++i) gradient[i] *= 1 - y[i] * y[i];
+  } else if (activation == Activation::sigmoid) {
+    TSENGINE_SIMD
+    for (Index i = 0; i < count; ++i) gradient[i] *= y[i] * (1 - y[i]);
+  }
+}
+
+}}

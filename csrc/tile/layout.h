@@ -1,0 +1,61 @@
+// Where each value of a chain lies among a tile's rows.
+#pragma once
+
+#include "simd/vec.h"
+
+namespace tsengine { namespace {
+
+// Rows that hold [steps, width] values.
+struct Slot {
+  Index row = 0, steps = 0, width = 0;
+  bool slides = false;  // it is part of the input window, which moves on during a rollout
+
+  Index size() const { return steps * width; }
+  Slot step(Index number) const { return {row + number * width, 1, width, slides}; }
+  Slot flat() const { return {row, 1, size(), slides}; }
+};
+
+// The window as a scaling has left it, and what will undo that: one row for each channel.
+struct Scaled {
+  Slot window, center, scale;
+};
+
+struct Mode {
+  bool backward = false;  // keep what the backward pass reads
+  bool stateful = false;  // recurrent layers start from the tile's state, and leave theirs
+  Index lookahead = 0;    // steps of room after the window, for it to slide into
+};
+
+// Layers take their rows from it as they are built, first to last.
+struct Layout {
+  const Plan& plan;
+  const Mode mode;
+  Index rows = 0;
+  double work = 0;  // about the multiply-adds in one forward pass of one sequence
+  Slot input, initial, final;
+  std::vector<Scaled> scalings;  // the input, then each scaling that is still open
+
+  Layout(const Plan& plan, Mode mode) : plan(plan), mode(mode) {
+    input = allocate(plan.steps + mode.lookahead, plan.channels);
+    input.steps = plan.steps, input.slides = true;
+    initial = allocate(1, plan.state_size);
+    final = mode.backward ? allocate(1, plan.state_size) : initial;
+    scalings.push_back({input, {}, {}});
+  }
+
+  Slot allocate(Index steps, Index width) {
+    rows += steps * width;
+    return {rows - steps * width, steps, width};
+  }
+
+  // The next `width` values of the state: where they start, and where they end up.
+  std::pair<Slot, Slot> take_state(Index width) {
+    const Index at = std::exchange(state_taken_, state_taken_ + width);
+    return {{initial.row + at, 1, width}, {final.row + at, 1, width}};
+  }
+
+ private:
+  Index state_taken_ = 0;
+};
+
+}}

@@ -1,0 +1,205 @@
+// The one matrix product under every layer, in the three ways that lanes can be assigned.
+//
+// Each sums bias, second bias, first term and second term, column by column, in that order. So
+// all three give the same bits.
+#pragma once
+
+#include "simd/vec.h"
+
+namespace tsengine { namespace {
+
+// A view of weights, by their position in a model's row.
+struct Matrix {
+  Index offset, row_stride, column_stride;
+
+  Matrix from(Index row, Index column = 0) const {
+    return {offset + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  Matrix transposed() const { return {offset, column_stride, row_stride}; }
+};
+
+// y = biases + matrices times inputs, where y and the inputs are rows of a tile.
+template <class T>
+struct Product {
+  struct Term {
+    Matrix matrix;
+    const T* x;
+    Index columns;
+  };
+
+  T* y;
+  Index rows;
+  Index biases[2];
+  Term terms[2];
+  int bias_count = 0, term_count = 0;
+  bool relu = false, scaled = false, accumulate = false;
+  T gain = 1;
+
+  Product(T* y, Index rows) : y(y), rows(rows) {}
+
+  Product& plus(const Parameter& bias, Index first_row = 0) {
+    if (bias) biases[bias_count++] = bias.offset + first_row;
+    return *this;
+  }
+  // A null x stands for zeros.
+  Product& plus(Matrix matrix, const T* x, Index columns) {
+    if (x && columns > 0) terms[term_count++] = {matrix, x, columns};
+    return *this;
+  }
+  Product& rectified(bool wanted) {
+    relu = wanted;
+    return *this;
+  }
+  // Stores `by` times the result, or adds that to what y holds.
+  Product& times(T by, bool added_to_y) {
+    gain = by, scaled = true, accumulate = added_to_y;
+    return *this;
+  }
+  Product& added_to_y() { return times(1, true); }
+};
+
+template <class V, int R, int N, class T>
+TSENGINE_INLINE void finish(const Product<T>& p, V (&sums)[R][N], T* y, Index row_stride) {
+  constexpr Index W = sizeof(V) / sizeof(T);
+  if (p.relu) {
+    TSENGINE_UNROLL
+    for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = at_least(V{}, sums[i / N][i % N]);
+  }
+  if (p.scaled) {
+    const V gain = broadcast<V>(p.gain);
+    TSENGINE_UNROLL
+    for (int i = 0; i < R * N; ++i) sums[i / N][i % N] *= gain;
+    if (p.accumulate) {
+      TSENGINE_UNROLL
+      for (int i = 0; i < R * N; ++i) sums[i / N][i % N] += load<V>(y + i / N * row_stride + i % N * W);
+    }
+  }
+  TSENGINE_UNROLL
+  for (int i = 0; i < R * N; ++i) store(y + i / N * row_stride + i % N * W, sums[i / N][i % N]);
+}
+
+// Lanes are sequences of one model: a weight is a broadcast.
+template <class T>
+struct SharedWeights {
+  const T* data;
+
+  static constexpr Index stride() { return 1; }
+  const T* from(Index) const { return data; }
+  static TSENGINE_INLINE Vec<T> get(const T* weight, int) { return broadcast<Vec<T>>(*weight); }
+};
+
+// Lanes are sequences with a model each: weights lie as [parameter][lane].
+template <class T>
+struct LaneWeights {
+  const T* data;
+  Index lanes;
+
+  Index stride() const { return lanes; }
+  const T* from(Index lane) const { return data + lane; }
+  static TSENGINE_INLINE Vec<T> get(const T* weight, int vector) {
+    return load<Vec<T>>(weight + vector * kWidth<T>);
+  }
+};
+
+// R rows by N vectors of lanes, summed in registers.
+template <int R, int N, class T, class Weights>
+TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index lanes, Index row,
+                                    Index lane) {
+  const T* const base = weights.from(lane);
+  const Index stride = weights.stride();
+  Vec<T> sums[R][N] = {};
+  if (p.bias_count > 0) {
+    const T* bias = base + (p.biases[0] + row) * stride;
+    TSENGINE_UNROLL
+    for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = Weights::get(bias + i / N * stride, i % N);
+    if (p.bias_count > 1) {
+      bias = base + (p.biases[1] + row) * stride;
+      TSENGINE_UNROLL
+      for (int i = 0; i < R * N; ++i) sums[i / N][i % N] += Weights::get(bias + i / N * stride, i % N);
+    }
+  }
+  for (int t = 0; t < p.term_count; ++t) {
+    const auto& term = p.terms[t];
+    const Index down = term.matrix.row_stride * stride, across = term.matrix.column_stride * stride;
+    const T* w = base + term.matrix.offset * stride + row * down;
+    const T* x = term.x + lane;
+    Index left = term.columns;
+    do {
+      // The shorter side of the block stays in registers while the longer one passes by.
+      TSENGINE_UNROLL
+      for (int i = 0; i < R * N; ++i) {
+        const int r = R >= N ? i / N : i % R, n = R >= N ? i % N : i / R;
+        sums[r][n] = fma(Weights::get(w + r * down, n), load<Vec<T>>(x + n * kWidth<T>), sums[r][n]);
+      }
+      w += across, x += lanes;
+    } while (--left);
+  }
+  finish(p, sums, p.y + row * lanes + lane, lanes);
+}
+
+// Twelve sums hide the latency of two FMA units, and leave four of 16 registers for operands.
+template <int R, class T, class Weights>
+__attribute__((noinline)) void multiply_rows(const Product<T>& p, Weights weights, Index lanes,
+                                             Index first, Index last) {
+  for (Index row = first; row < last; row += R) {
+    const auto block = [&](auto n, Index vector) __attribute__((always_inline)) {
+      multiply_block<R, n>(p, weights, lanes, row, vector * kWidth<T>);
+    };
+    if constexpr (R == 8) {
+      block(std::integral_constant<int, 1>{}, 0);
+    } else if constexpr (R == 4) {
+      in_blocks<3, 2, 1>(lanes / kWidth<T>, block);
+    } else {
+      in_blocks<6, 3, 1>(lanes / kWidth<T>, block);
+    }
+  }
+}
+
+template <class T, class Weights>
+TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index lanes) {
+  const Index eights = lanes == kWidth<T> ? p.rows & ~7 : 0;
+  const Index fours = p.rows & ~3, twos = p.rows & ~1;
+  if (eights > 0) multiply_rows<8>(p, weights, lanes, 0, eights);
+  if (fours > eights) multiply_rows<4>(p, weights, lanes, eights, fours);
+  if (twos > fours) multiply_rows<2>(p, weights, lanes, fours, twos);
+  if (p.rows > twos) multiply_rows<1>(p, weights, lanes, twos, p.rows);
+}
+
+// N vectors or scalars of consecutive rows, for one sequence.
+template <class V, int N, class T>
+TSENGINE_INLINE void multiply_units_block(const Product<T>& p, const T* weights, Index row) {
+  constexpr Index W = sizeof(V) / sizeof(T);
+  V sums[1][N] = {};
+  if (p.bias_count > 0) {
+    TSENGINE_UNROLL
+    for (int n = 0; n < N; ++n) sums[0][n] = load<V>(weights + p.biases[0] + row + n * W);
+    if (p.bias_count > 1) {
+      TSENGINE_UNROLL
+      for (int n = 0; n < N; ++n) sums[0][n] += load<V>(weights + p.biases[1] + row + n * W);
+    }
+  }
+  for (int t = 0; t < p.term_count; ++t) {
+    const auto& term = p.terms[t];
+    const T* w = weights + term.matrix.offset + row;
+    for (Index column = 0; column < term.columns; ++column, w += term.matrix.column_stride) {
+      const V x = broadcast<V>(term.x[column]);
+      TSENGINE_UNROLL
+      for (int n = 0; n < N; ++n) sums[0][n] = fma(load<V>(w + n * W), x, sums[0][n]);
+    }
+  }
+  finish(p, sums, p.y + row, 0);
+}
+
+// Lanes are the units of one sequence. Matrices are stored transposed, with a row stride of one.
+template <class T>
+__attribute__((noinline)) void multiply_units(const Product<T>& p, const T* weights) {
+  constexpr Index W = kWidth<T>;
+  in_blocks<8, 4, 2, 1>(p.rows / W, [&](auto n, Index vector) __attribute__((always_inline)) {
+    multiply_units_block<Vec<T>, n>(p, weights, vector * W);
+  });
+  in_blocks<4, 2, 1>(p.rows % W, [&](auto n, Index row) __attribute__((always_inline)) {
+    multiply_units_block<T, n>(p, weights, p.rows / W * W + row);
+  });
+}
+
+}}

@@ -1,0 +1,135 @@
+// One thread's working memory: the values of a few sequences, laid out as [row][lane].
+#pragma once
+
+#include "simd/transpose.h"
+#include "tile/layout.h"
+#include "tile/weight_gradients.h"
+
+namespace tsengine { namespace {
+
+// Wider tiles would gain nothing: at this width the calls between layers no longer count.
+template <class T>
+constexpr Index kMaxLanes = 24 * kWidth<T>;
+
+// The most sequences that a tile may hold.
+struct Capacity {
+  Index shared;  // if they have one model
+  Index mixed;   // if they have several; zero if the weights are too large for that
+};
+
+template <class T>
+class Tile {
+ public:
+  Tile(const Layout& layout, const Array& weights, Capacity capacity)
+      : layout_(layout),
+        models_(weights),
+        values_(layout.rows * capacity.shared),
+        gradients_(layout.mode.backward ? layout.rows * capacity.shared : 0),
+        arranged_(layout.plan.parameter_count * std::max<Index>(1, capacity.mixed)),
+        dweights_(layout.mode.backward ? layout.plan.parameter_count : 0) {}
+
+  static double bytes(const Layout& layout, Capacity capacity) {
+    const double copies = 1 + capacity.mixed + (layout.mode.backward ? kWidth<T> : 0);
+    const double rows = double(layout.rows) * (layout.mode.backward ? 2 : 1);
+    return sizeof(T) * (rows * capacity.shared + copies * layout.plan.parameter_count);
+  }
+
+  // Starts on `count` sequences from a zero state, and chooses what its lanes are.
+  // `model_of(i)` is the model of sequence i.
+  template <class ModelOf>
+  void start(Index count, ModelOf model_of) {
+    const Index model = model_of(0);
+    bool shared = true;
+    for (Index i = 1; i < count; ++i) shared &= model_of(i) == model;
+    count_ = count, lanes_ = round_up(count, kWidth<T>), slid_ = 0;
+    if (count == 1 && !layout_.mode.backward) {
+      assign_units(model);
+    } else if (shared) {
+      assignment_ = Assignment::sequences, weights_ = models_.at<T>(model);
+    } else {
+      assignment_ = Assignment::models, weights_ = arranged_.data(), transposed_model_ = -1;
+      read(arranged_.data(), {1, layout_.plan.parameter_count, 0, 1},
+           [&](Index i) { return models_.at<T>(model_of(i)); });
+    }
+    std::fill_n(value(layout_.initial), size(layout_.initial), T(0));
+  }
+
+  Index count() const { return count_; }
+  // The count, rounded up to whole vectors. Spare lanes repeat the last sequence.
+  Index lanes() const { return lanes_; }
+  Index size(const Slot& slot) const { return slot.size() * lanes_; }
+
+  T* value(const Slot& slot) const {
+    return values_.data() + (slot.row + (slot.slides ? slid_ : 0)) * lanes_;
+  }
+  T* gradient(const Slot& slot) const { return gradients_.data() + slot.row * lanes_; }
+  void clear_gradients() const { std::fill_n(gradients_.data(), layout_.rows * lanes_, T(0)); }
+  WeightGradients<T>& dweights() { return dweights_; }
+
+  // Puts the input window `steps` past its first place.
+  void slide_to(Index steps) { slid_ = steps * layout_.input.width; }
+
+  // Fills `rows` from memory, where sequence i starts at `address(i)`.
+  template <class Address>
+  void read(T* rows, Strides strides, Address address) const {
+    const T* sequences[kMaxLanes<T>];
+    for (Index i = 0; i < count_; ++i) sequences[i] = address(i);
+    std::fill(sequences + count_, sequences + lanes_, sequences[count_ - 1]);
+    transfer(sequences, lanes_, rows, lanes_, strides);
+  }
+
+  template <class Address>
+  void write(const T* rows, Strides strides, Address address) const {
+    T* sequences[kMaxLanes<T>];
+    for (Index i = 0; i < count_; ++i) sequences[i] = address(i);
+    transfer(sequences, count_, rows, lanes_, strides);
+  }
+
+  Matrix matrix(const Parameter& parameter) const {
+    if (assignment_ == Assignment::units) return {parameter.offset, 1, parameter.rows};
+    return {parameter.offset, parameter.columns, 1};
+  }
+
+  TSENGINE_INLINE void compute(const Product<T>& product) const {
+    if (assignment_ == Assignment::sequences) {
+      multiply_lanes(product, SharedWeights<T>{weights_}, lanes_);
+    } else if (assignment_ == Assignment::models) {
+      multiply_lanes(product, LaneWeights<T>{weights_, lanes_}, lanes_);
+    } else {
+      multiply_units(product, weights_);
+    }
+  }
+
+ private:
+  enum class Assignment { sequences, models, units };
+
+  void assign_units(Index model) {
+    assignment_ = Assignment::units, weights_ = arranged_.data(), lanes_ = 1;
+    if (std::exchange(transposed_model_, model) == model) return;
+    for (const LayerPlan& layer : layout_.plan.layers) {
+      for (const auto& [name, block] : layer.parameters) {
+        const T* rows[kMaxLanes<T>];
+        for (Index first = 0; first < block.rows; first += kMaxLanes<T>) {
+          const Index count = std::min(kMaxLanes<T>, block.rows - first);
+          for (Index i = 0; i < count; ++i) {
+            rows[i] = models_.at<T>(model) + block.offset + (first + i) * block.columns;
+          }
+          T* transposed = arranged_.data() + block.offset + first;
+          transfer(rows, count, transposed, Run{0, 1, block.columns, block.rows});
+        }
+      }
+    }
+  }
+
+  const Layout& layout_;
+  const Array& models_;
+  Buffer<T> values_, gradients_;  // alike, row for row
+  Buffer<T> arranged_;            // weights as the assignment needs them, if not as they are stored
+  WeightGradients<T> dweights_;
+  Assignment assignment_ = Assignment::sequences;
+  const T* weights_ = nullptr;
+  Index transposed_model_ = -1;
+  Index count_ = 0, lanes_ = 0, slid_ = 0;
+};
+
+}}

@@ -1,0 +1,42 @@
+"""The compiled module. csrc/calls.h gives the shape and meaning of every argument."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+def instruction_sets() -> list[str]: ...
+
+class LayerPlan:
+    def __init__(
+        self,
+        kind: str,
+        activation: str,
+        options: Mapping[str, float],
+        parameters: Mapping[str, tuple[int, int, int]],
+        /,
+    ) -> None: ...
+
+class Plan:
+    def __init__(
+        self,
+        steps: int,
+        channels: int,
+        targets: Sequence[int],
+        outputs: int,
+        parameter_count: int,
+        state_size: int,
+        layers: Sequence[LayerPlan],
+        /,
+    ) -> None: ...
+
+class Kernels:
+    def __init__(self, isa: str, /) -> None: ...
+    def windows(self, threads: int, /, *call: Tensor | int) -> None: ...
+    def gather_windows(self, threads: int, /, *call: Tensor | None) -> None: ...
+    def forward(self, threads: int, plan: Plan, /, *call: Tensor | None) -> None: ...
+    def backward(self, threads: int, plan: Plan, /, *call: Tensor | None) -> None: ...
+    def slide(self, threads: int, plan: Plan, /, *call: Tensor | int | None) -> None: ...
+    def slide_backward(self, threads: int, plan: Plan, /, *call: Tensor | int | None) -> None: ...
+    def rollout(
+        self, threads: int, plan: Plan, /, *call: Tensor | Sequence[float] | int | None
+    ) -> None: ...
