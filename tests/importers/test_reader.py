@@ -1,0 +1,104 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests.importers.forecasters import Custom, cases, gru
+from tsengine.importers import from_torch
+from tsengine.importers.layout import OutputLayout
+from tsengine.importers.reader import read
+from tsengine.importers.reading import Stored
+
+
+def read_case(name):
+    case = cases()[name]
+    return case.module, read(case.module, torch.randn(case.shape), case.layout)
+
+
+def test_blocks_name_the_modules_own_tensors():
+    module, reading = read_case("CNN then time-major LSTM")
+    assert reading.blocks[0].source == Stored("conv.weight", (0, 2, 1))
+    own = [module.get_parameter(name).permute(axes) for _, (name, axes) in reading.blocks]
+    weights = torch.cat([block.flatten() for block in own])
+    assert weights.equal(reading.weights(like=weights)[0])
+    assert (reading.assumed, reading.mode_dependent, reading.detached) == (set(), False, False)
+
+
+def test_folded_blocks_are_derived():
+    _, reading = read_case("batch norm before a flatten")
+    sources = [block.source for block in reading.blocks]
+    assert sources == [Stored("0.weight", (0, 2, 1)), Stored("0.bias", (0,)), "derived", "derived"]
+    assert {"2.running_mean", "4.weight"} <= reading.assumed
+    assert reading.mode_dependent
+
+
+def test_an_identity_layer_is_constant():
+    _, reading = read_case("ReLU on the final state, and a bare squeeze")
+    assert reading.blocks[4].source == "constant"
+    assert reading.output == OutputLayout((0, 1), (-1,))
+
+
+def test_a_time_major_result():
+    _, reading = read_case("time first, with a head on every step")
+    assert reading.output == OutputLayout((1, 0, 2), (6, -1, 2))
+
+
+def test_a_learned_state_that_is_still_zero_is_an_assumption():
+    module = Custom(
+        lambda m, x: m.rnn(x, m.start.repeat(1, len(x), 1)),
+        rnn=gru(),
+        start=nn.Parameter(torch.zeros(1, 1, 4)),
+    )
+    reading = read(module, torch.randn(2, 6, 1))
+    assert reading.assumed == {"start"}
+    assert reading.returns_state
+
+
+@pytest.mark.parametrize(
+    ("function", "mode_dependent", "detached"),
+    [
+        (lambda m, x: m.fc(nn.functional.dropout(x, 0.0, m.training)), False, False),
+        (lambda m, x: m.fc(nn.functional.dropout(x, 1e-9, m.training)), True, False),
+        (lambda m, x: m.fc(x + torch.randn_like(x) if m.training else x), True, False),
+        (lambda m, x: m.fc(x) + x[:, -1:].detach(), False, True),
+    ],
+)
+def test_notes_what_matters_in_training(function, mode_dependent, detached):
+    reading = read(Custom(function, fc=nn.Linear(6, 1)), torch.randn(2, 6))
+    assert (reading.mode_dependent, reading.detached) == (mode_dependent, detached)
+
+
+def test_a_module_may_convert_its_input():
+    module = Custom(lambda m, x: m.fc(x.squeeze(2).float()), fc=nn.Linear(6, 1))
+    assert read(module, torch.randn(2, 6, 1, dtype=torch.float64)).dtype == torch.float32
+
+
+def test_reads_under_inference_mode_and_autocast():
+    module = nn.Linear(6, 1)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert read(module, torch.randn(2, 6)).dtype == torch.float32
+
+
+def test_leaves_no_mark():
+    def forward(m, x):
+        m.draws = (random.random(), np.random.rand())
+        m.states = m.rnn(m.drop(x.mul_(2)))[0]
+        return m.norm(m.states[:, -1])
+
+    module = Custom(forward, drop=nn.Dropout(), rnn=gru(), norm=nn.BatchNorm1d(4))
+    module(torch.randn(4, 6, 1))
+    module.rnn.eval()
+    example = torch.randn(4, 6, 1)
+
+    def snapshot():
+        tensors = [example, torch.get_rng_state(), module.states, *module.state_dict().values()]
+        modes = [part.training for part in module.modules()]
+        generators = random.getstate(), repr(np.random.get_state(legacy=False))
+        return [tensor.tolist() for tensor in tensors], modes, generators, module.draws
+
+    before = snapshot()
+    network = from_torch(module, example)
+    network.weights.detach().zero_()
+    assert snapshot() == before

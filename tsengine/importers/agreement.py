@@ -1,0 +1,81 @@
+"""Comparisons with the running module, which show what one traced call cannot."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from tsengine.backends.reference.layers import run_chain
+from tsengine.importers.layout import from_engine, to_engine
+from tsengine.importers.reading import Reading
+from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.tracing import call, private_copy
+
+#: Batch sizes and spreads of the fresh inputs. The widest saturates tanh and sigmoid.
+_TRIALS = ((2, 1.0), (32, 1.0), (17, 30.0), (16, 1000.0))
+#: The difference allowed, as a share of the size of the terms that make up the result.
+_MARGIN = {torch.float32: 3e-5, torch.float64: 1e-10}
+
+
+def require(reading: Reading, module: nn.Module, example: Tensor) -> None:
+    """Refuses a reading that differs from the module on the example or on fresh inputs."""
+    twin = private_copy(module)
+    first = call(twin, example).clone()
+    if not _same(call(twin, example), first):
+        raise UnsupportedModel(
+            "two calls on the same input differ, so it keeps a state or draws random numbers"
+        )
+    for x in _inputs(reading, example):
+        _compare(reading, x, call(twin, x))
+
+
+def training_differs(module: nn.Module, x: Tensor) -> bool:
+    """Shows a branch on `self.training`, which leaves no sign in the graph."""
+    twin = private_copy(module)
+    evaluated = call(twin, x).clone()
+    twin.train()
+    try:
+        return not _same(call(twin, x), evaluated)
+    except UnsupportedModel:  # as when training needs a second argument
+        return True
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and a.allclose(b, rtol=0, atol=0, equal_nan=True)
+
+
+def _inputs(reading: Reading, example: Tensor) -> Iterator[Tensor]:
+    yield example
+    generator = torch.Generator().manual_seed(0)
+    steps, channels, _ = reading.chain.input
+    for batch, spread in _TRIALS:
+        x = spread * torch.randn(batch, steps, channels, generator=generator, device="cpu")
+        yield from_engine(x.to(example), reading.layout).contiguous()
+
+
+def _compare(reading: Reading, x: Tensor, theirs: Tensor) -> None:
+    windows = to_engine(x, reading.layout).to(reading.dtype)
+    exact, single = _run(reading, windows.double()), _run(reading, windows.float())
+    if len(windows) == 1 and theirs.numel() == exact.numel():  # a bare squeeze() drops the batch
+        theirs = theirs.reshape(exact.shape)
+    trial = f"on a batch of {len(windows)}"
+    if theirs.shape != exact.shape:
+        raise UnsupportedModel(
+            f"{trial} it gives shape {list(theirs.shape)}, where its traced graph gives "
+            f"{list(exact.shape)}: it depends on the batch size"
+        )
+    finite = single.isfinite()
+    exact, single, theirs = (y.where(finite, 0) for y in (exact, single, theirs))
+    # Terms can cancel and a recurrence can amplify. What float32 loses measures both.
+    terms = exact.abs().max() + (single - exact).abs().max() / torch.finfo(torch.float32).eps
+    difference = (theirs - exact).abs().max()
+    if not difference <= _MARGIN[reading.dtype] * terms:
+        raise UnsupportedModel(
+            f"{trial} it differs from its traced graph by {difference:.3g}: it depends on the "
+            "batch size, or on something else that torch.export does not see"
+        )
+
+
+def _run(reading: Reading, windows: Tensor) -> Tensor:
+    y, _ = run_chain(reading.chain, windows, reading.weights(like=windows))
+    return reading.output.apply(y.reshape(reading.chain.output_size(len(windows))))

@@ -1,0 +1,89 @@
+"""Constant gains and shifts, such as batch norm's, merged into a neighbouring affine layer.
+
+The arithmetic is in float64, so that a float32 network's weights are rounded once.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tsengine.importers.flow import Filled, Flow
+from tsengine.importers.refusal import UnsupportedModel
+from tsengine.layers import Conv1d, Dense, Flatten, Last, Mean
+from tsengine.layers.recurrent import Recurrent
+
+
+def rescale(x: Flow, gain: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> Flow:
+    """`x * gain + shift`: in the layer before if that is affine, or else as a diagonal layer."""
+    terms = [torch.as_tensor(t, dtype=torch.float64, device=x.index.device) for t in (gain, shift)]
+    index, *terms = torch.broadcast_tensors(x.index, *terms)
+    for flow in (x.at(index), x.at(index).flattened()):
+        gains, shifts = (_by_channel(flow, term) for term in terms)
+        if gains is not None and shifts is not None:
+            return _fold_back(flow, gains, shifts)
+    raise UnsupportedModel("its constant differs between sequences or steps, not only by channel")
+
+
+def _by_channel(x: Flow, values: Tensor) -> Tensor | None:
+    channels = x.index % x.shape.width
+    table = values.new_zeros(x.shape.width).index_put((channels,), values)
+    return table if table[channels].equal(values) else None
+
+
+def _fold_back(x: Flow, gain: Tensor, shift: Tensor) -> Flow:
+    position = x.last_besides(Last, Mean)
+    if position is not None:
+        before = x.layers[position]
+        if isinstance(before.layer, Dense | Conv1d) and before.layer.activation is None:
+            weight = (before.weights["weight"].movedim(0, -1) * gain).movedim(-1, 0)
+            weights = {"weight": weight, "bias": before.weights.get("bias", 0) * gain + shift}
+            stand_in = before.stand_in if before.stand_in == "diagonal" else None
+            return x.with_layer(
+                position, Filled(replace(before.layer, bias=True), weights, stand_in)
+            )
+    return x.then(Filled(Dense(len(gain)), {"weight": gain.diag(), "bias": shift}, "diagonal"))
+
+
+def fold_forward(layers: tuple[Filled, ...]) -> tuple[Filled, ...]:
+    """Without each diagonal layer that the next weighted layer can take in."""
+    kept: list[Filled] = []
+    for filled in layers:
+        between = kept[-1].layer if kept and isinstance(kept[-1].layer, Flatten | Mean) else None
+        position = len(kept) - (2 if between else 1)
+        if position >= 0 and _is_pure_diagonal(kept[position]) and _takes_a_shift(filled):
+            channels_first = isinstance(between, Flatten) and between.channels_first
+            filled = _absorb(kept.pop(position), filled, channels_first)
+        kept.append(filled)
+    return tuple(kept)
+
+
+def _is_pure_diagonal(filled: Filled) -> bool:
+    layer = filled.layer
+    return filled.stand_in == "diagonal" and isinstance(layer, Dense) and layer.activation is None
+
+
+def _takes_a_shift(filled: Filled) -> bool:
+    layer = filled.layer
+    if isinstance(layer, Conv1d):
+        return layer.padding == 0  # the padding's zeros must not be shifted
+    return layer.biases > 0 if isinstance(layer, Recurrent) else isinstance(layer, Dense)
+
+
+def _absorb(diagonal: Filled, filled: Filled, channels_first: bool) -> Filled:
+    layer = filled.layer
+    suffix = "_ih" if isinstance(layer, Recurrent) else ""
+    weight, bias = filled.weights[f"weight{suffix}"], filled.weights.get(f"bias{suffix}", 0)
+    gain, shift = diagonal.weights["weight"].diagonal(), diagonal.weights["bias"]
+    steps = weight.shape[-1] // len(gain)  # more than one after Flatten
+    gain, shift = (
+        term.repeat_interleave(steps) if channels_first else term.repeat(steps)
+        for term in (gain, shift)
+    )
+    folded = {
+        f"weight{suffix}": weight * gain,
+        f"bias{suffix}": (weight * shift).flatten(1).sum(1) + bias,
+    }
+    if isinstance(layer, Dense | Conv1d):
+        layer = replace(layer, bias=True)
+    return Filled(layer, filled.weights | folded)

@@ -1,0 +1,150 @@
+"""A walk through an exported graph, from the window to the result."""
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tsengine.importers.flow import Filled, FinalState, Flow
+from tsengine.importers.handlers import HANDLERS
+from tsengine.importers.refusal import UnsupportedModel
+
+Traced = Flow | FinalState
+
+#: These only pick and move elements, so they run on the index as they would on the values.
+_MOVES = {
+    *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"),
+    *("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "mT", "numpy_T"),
+    *("select", "slice", "narrow", "index", "index_select", "split", "split_with_sizes", "chunk"),
+    *("unbind", "flip", "expand", "repeat"),
+}
+#: These change no value, given that each result's dtype is checked.
+_COPIES = {"alias", "clone", "contiguous", "detach", "to", "_to_copy", "type_as"}
+#: These read no more of a tensor than its shape and dtype.
+_SHAPE_READERS = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
+
+
+class Walk:
+    """Whatever does not depend on the input is computed, and the rest is read as a `Flow`."""
+
+    def __init__(self, program: ExportedProgram, window: Flow, dtype: torch.dtype) -> None:
+        self.program, self.window, self.dtype = program, window, dtype
+        self.values: dict[Node, Any] = {}
+        self.stored: dict[str, Tensor] = {}  # the parameters and buffers in use, by name
+        self._overwritten: list[tuple[Filled, ...]] = []
+
+    def results(self) -> list[Any]:
+        *nodes, output = self.program.graph.nodes
+        for node in nodes:
+            if node.op == "placeholder":
+                self.values[node] = self._input(node)
+                continue
+            try:
+                self.values[node] = self._visit(node)
+            except ValueError as error:
+                raise UnsupportedModel(f"{_describe(node)}: {error}") from error
+        results = list(tree_leaves(map_arg(output.args, self.values.__getitem__)))
+        self._require_intact(results)
+        return results
+
+    def _input(self, node: Node) -> Any:
+        specs = self.program.graph_signature.input_specs
+        spec = next(spec for spec in specs if spec.arg.name == node.name)
+        if spec.target is None:
+            return self.window
+        value = (self.program.state_dict | self.program.constants)[spec.target]
+        if node.users and spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
+            self.stored[spec.target] = value
+        return value
+
+    def _visit(self, node: Node) -> Any:
+        op = node.target
+        arguments: Any = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        args, kwargs = arguments
+        if op is operator.getitem:
+            return op(*args)
+        if not isinstance(op, OpOverload):
+            raise UnsupportedModel("it is not an ATen op: a torch.cond, no_grad or autocast block?")
+        name = _name(op)
+        if name == "_assert_tensor_metadata":
+            return None
+        if name in _SHAPE_READERS or (name == "type_as" and not _is_traced(args[0])):
+            args = map_arg(node.args, self._constant_or_blank)
+        if not _is_traced((args, kwargs)):
+            return _compute(op, args, kwargs)
+        self._require_intact(args)
+        result = self._read(op, args, kwargs)
+        if isinstance(result, Traced) and (dtype := node.meta["val"].dtype) != self.dtype:
+            self._require_raw_input(result, dtype)
+        return result
+
+    def _read(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        name, x = _name(op), args[0]
+        if name in _COPIES:
+            return replace(x, detached=True) if name == "detach" and isinstance(x, Flow) else x
+        if name in _MOVES:
+            _require_constants(op, args, kwargs, after=1)
+            moved = op(x.index.clone(memory_format=torch.contiguous_format), *args[1:], **kwargs)
+            return tree_map_only(Tensor, lambda index: replace(x, index=index), moved)
+        if name not in HANDLERS:
+            raise UnsupportedModel("the engine has no such operation")
+        _require_constants(op, args, kwargs, after=HANDLERS[name].operands)
+        result = HANDLERS[name].read(*tree_map_only(FinalState, FinalState.flow, args), **kwargs)
+        if op._schema.is_mutable and isinstance(x, Flow) and result.layers is not x.layers:
+            self._overwritten.append(x.layers)
+        return result
+
+    def _constant_or_blank(self, node: Node) -> Any:
+        if not _is_traced(self.values[node]):
+            return self.values[node]
+        fake = node.meta["val"]
+        return torch.zeros(fake.shape, dtype=fake.dtype, device=fake.device)
+
+    def _require_intact(self, values: Any) -> None:
+        for value in tree_leaves(values):
+            if isinstance(value, Flow) and any(value.layers is old for old in self._overwritten):
+                raise UnsupportedModel("it reads a tensor that an in-place operation has changed")
+
+    def _require_raw_input(self, result: Traced, dtype: torch.dtype) -> None:
+        """Only the input may have another dtype than the network, until the module converts it."""
+        if dtype != torch.float64 or not (isinstance(result, Flow) and not result.layers):
+            raise UnsupportedModel(f"it gives {dtype} in a network that computes in {self.dtype}")
+
+
+def _compute(op: OpOverload, args: Any, kwargs: Any) -> Any:
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        raise UnsupportedModel("it draws random numbers, even in evaluation mode")
+    value = op(*args, **kwargs)
+    # A detached parameter gets no gradient, so it must not pass for the parameter itself.
+    return value.clone() if _name(op) == "detach" else value
+
+
+def _require_constants(op: OpOverload, args: Any, kwargs: Any, after: int) -> None:
+    names = [argument.name for argument in op._schema.arguments]
+    for name, value in [*zip(names[after:], args[after:], strict=False), *kwargs.items()]:
+        if _is_traced(value):
+            raise UnsupportedModel(f"its argument {name!r} depends on the input, and must not")
+
+
+def _is_traced(values: Any) -> bool:
+    return any(isinstance(value, Traced) for value in tree_leaves(values))
+
+
+def _name(op: OpOverload) -> str:
+    """As in "relu", which stands for `aten::relu` and `aten::relu_`."""
+    name: str = op._schema.name
+    return name.removeprefix("aten::").removesuffix("_")
+
+
+def _describe(node: Node) -> str:
+    name = _name(node.target) if isinstance(node.target, OpOverload) else node.name
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
+    return f"{name} in self.{paths[-1]}" if paths else name

@@ -1,0 +1,26 @@
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+Read = TypeVar("Read", bound=Callable[..., Any])
+
+
+class Handler(NamedTuple):
+    read: Callable[..., Any]
+    operands: int  # how many of its leading arguments may depend on the input
+
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def reads(*ops: str, operands: int = 1) -> Callable[[Read], Read]:
+    """Enters a function as the handler of these ATen ops, and of their in-place forms.
+
+    It takes the op's own arguments, with a `Flow` for each that depends on the input, and raises
+    `UnsupportedModel` with the reason if the engine cannot follow.
+    """
+
+    def enter(read: Read) -> Read:
+        HANDLERS.update(dict.fromkeys(ops, Handler(read, operands)))
+        return read
+
+    return enter

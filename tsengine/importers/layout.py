@@ -1,0 +1,82 @@
+"""How a module's input and result lie, beside the engine's [batch, steps, width]."""
+
+import math
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Literal, get_args
+
+from torch import Tensor
+
+from tsengine.importers.flow import BATCH, Flow
+from tsengine.importers.refusal import UnsupportedModel
+from tsengine.layers.limits import one_of
+
+Layout = Literal["BTC", "BCT", "TBC", "BT", "BC"]
+
+
+def candidates(example: Tensor, layout: Layout | None) -> tuple[Layout, ...]:
+    """The layouts that the example may have, likeliest first. All have the same batch axis."""
+    one_of("layout", layout, (*get_args(Layout), None))
+    shape = list(example.shape)
+    if layout is not None:
+        if len(layout) != len(shape):
+            raise ValueError(f"layout={layout!r} has {len(layout)} axes, but example has {shape}")
+        return (layout,)
+    if len(shape) == 2:
+        return ("BT",)
+    if len(shape) == 3:
+        return ("BCT", "BTC") if shape[1] == 1 else ("BTC", "BCT")
+    raise ValueError(f"example must be a batch with 2 or 3 axes, got shape {shape}")
+
+
+def to_engine(x: Tensor, layout: Layout) -> Tensor:
+    """The module's input as a view of [batch, window, channels]."""
+    match layout:
+        case "BTC":
+            return x
+        case "BCT":
+            return x.transpose(1, 2)
+        case "TBC":
+            return x.transpose(0, 1)
+        case "BT":
+            return x.unsqueeze(2)
+        case "BC":
+            return x.unsqueeze(1)
+
+
+def from_engine(x: Tensor, layout: Layout) -> Tensor:
+    """[batch, window, channels] as a view of the module's input."""
+    return x.flatten(1) if len(layout) == 2 else to_engine(x, layout)
+
+
+@dataclass(frozen=True)
+class OutputLayout:
+    """The module's result is the engine's, permuted by `axes` and then reshaped to `shape`."""
+
+    axes: tuple[int, ...]
+    shape: tuple[int, ...]  # -1 on the axis that grows with the batch
+
+    def apply(self, y: Tensor) -> Tensor:
+        return y.permute(self.axes).reshape(self.shape)
+
+
+def settle(y: Flow) -> tuple[Flow, OutputLayout]:
+    """The result with the `Last` or `Flatten` that its shape implies, and how it lies."""
+    window, shape = y.window, y.shape
+    if window.steps > 1 or y.index.dim() < 3:
+        y = y.newest()
+    squeezed_head_on_every_step = shape.width == 1 and shape.steps == window.steps
+    if y.index.shape == (BATCH, shape.size) and not squeezed_head_on_every_step:
+        y = y.flattened()
+
+    grid = y.grid[:, 0] if y.shape.flat else y.grid
+    for axes in permutations(range(grid.dim())):
+        if y.index.flatten().equal(grid.permute(axes).flatten()):
+            outer = math.prod(grid.shape[axis] for axis in axes[: axes.index(0)])
+            sizes = list(y.index.shape)
+            sizes[next(i for i in range(len(sizes)) if math.prod(sizes[: i + 1]) > outer)] = -1
+            return y, OutputLayout(axes, tuple(sizes))
+    raise UnsupportedModel(
+        "its result picks or reorders the last layer's values, and a network returns all of them, "
+        "for every step or for the newest"
+    )

@@ -1,0 +1,80 @@
+"""Running and exporting a module without leaving a mark on it, or on the process."""
+
+import copy
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._pytree import tree_leaves
+
+from tsengine.importers.refusal import UnsupportedModel
+
+
+@contextmanager
+def isolated(device: torch.device) -> Iterator[None]:
+    """Full precision whatever the caller has turned on, and every random state put back after."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+            torch.backends.cudnn.flags(enabled=False),  # it computes in TF32
+        ):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """A copy in evaluation mode, since both calling and exporting a module can change it."""
+    # deepcopy refuses a tensor with a history, such as a state kept from the last training step.
+    memo: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for part in module.modules()
+        for value in tree_leaves(vars(part))
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    try:
+        twin = copy.deepcopy(module, memo)
+    except Exception as error:
+        raise UnsupportedModel(f"it is read from a copy, and deepcopy fails: {error}") from error
+    twin.eval()
+    return twin
+
+
+def call(module: nn.Module, x: Tensor) -> Tensor:
+    """The module's first result."""
+    try:
+        results = tree_leaves(module(x.clone()))
+    except Exception as error:
+        raise UnsupportedModel(
+            f"it fails on an input of shape {list(x.shape)} and dtype {x.dtype} ({error}). It must "
+            "take the example alone, at any batch size, and keep no state between calls"
+        ) from error
+    if not results or not isinstance(results[0], Tensor):
+        raise UnsupportedModel("it does not return a tensor")
+    return results[0]
+
+
+def export(module: nn.Module, x: Tensor) -> ExportedProgram:
+    twin = private_copy(module)
+    try:
+        with warnings.catch_warnings(), torch.enable_grad():
+            # torch's own recurrent modules set this off.
+            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+            return torch.export.export(twin, (x.clone(),), strict=False)
+    except GuardOnDataDependentSymNode as error:
+        raise UnsupportedModel("it branches on the values in a tensor") from error
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise UnsupportedModel(f"torch.export cannot trace it: {reason}") from error
