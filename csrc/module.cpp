@@ -37,7 +37,8 @@ struct py::detail::type_caster<Array> {
 void tsengine::require_scratch(double bytes) {
   if (bytes < (64 << 20)) return;  // not worth taking the GIL to ask
   const py::gil_scoped_acquire gil;
-  py::module_::import("tsengine.backends.memory").attr("require_memory")("the working space", bytes);
+  py::module_::import("tsengine.backends.memory")
+      .attr("require_memory")("the working space", bytes);
 }
 
 namespace {
@@ -106,7 +107,8 @@ void bind_plans(py::module_& module) {
         return plan;
       }));
   py::class_<Plan>(module, "Plan")
-      .def(py::init<Index, Index, std::vector<Index>, Index, Index, Index, std::vector<LayerPlan>>());
+      .def(py::init<Index, Index, std::vector<Index>, Index, Index, Index,
+                    std::vector<LayerPlan>>());
 }
 
 // The arguments come in the order of their fields in calls.h.

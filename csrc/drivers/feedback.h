@@ -16,7 +16,8 @@ class Feedback {
     Slot forecasts;  // [lookahead, targets]; the window's own rows if it has only targets
     Slot low, high, noise;
 
-    Slots(const RolloutCall& call, Layout& layout, Slot output) : input(layout.input), output(output) {
+    Slots(const RolloutCall& call, Layout& layout, Slot output)
+        : input(layout.input), output(output) {
       const Index targets = layout.plan.targets.size(), steps = layout.mode.lookahead;
       forecasts = targets < input.width ? layout.allocate(steps, targets)
                                         : Slot{input.row + input.size(), steps, targets};
@@ -34,34 +35,22 @@ class Feedback {
     read_setting(call.noise, slots.noise);
     for (Index lane = 0; call.noise && lane < tile.lanes(); ++lane) {
       const Forecast& forecast = forecast_in(lane);
-      keys_[lane] = path_key(*call.seeds.at<Index>(forecast.series), forecast.origin, forecast.path);
+      keys_[lane] =
+          path_key(*call.seeds.at<Index>(forecast.series), forecast.origin, forecast.path);
     }
   }
 
   // Takes step `ahead` of the output as forecast number `step`, the `slot`th since the window
   // stood in its first place.
   TSENGINE_INLINE void take(Index ahead, Index slot, Index step) const {
-    const Index targets = slots_.forecasts.width, lanes = tile_.lanes(), n = targets * lanes;
+    const Index targets = slots_.forecasts.width, n = targets * tile_.lanes();
     T* forecast = tile_.value(slots_.forecasts.step(slot));
     if (call_.argmax) {
       choose_class(forecast);
     } else {
       copy(tile_.value(slots_.output) + ahead * n, forecast, n);
     }
-    for (Index k = 0; call_.noise && k < targets; ++k) {
-      const T* deviation = tile_.value(slots_.noise) + k * lanes;
-      add_noise(keys_, step * targets + k, deviation, forecast + k * lanes, lanes);
-    }
-    if (call_.low) {
-      const T* low = tile_.value(slots_.low);
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) forecast[i] = at_least(low[i], forecast[i]);
-    }
-    if (call_.high) {
-      const T* high = tile_.value(slots_.high);
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) forecast[i] = at_most(high[i], forecast[i]);
-    }
+    if (call_.noise || call_.low || call_.high) disturb(forecast, step);
     if (targets < slots_.input.width) extend_window(forecast, slot, step);
   }
 
@@ -76,8 +65,27 @@ class Feedback {
                [&](Index i) { return values.at<T>(forecasts_[i].series); });
   }
 
+  // Adds the noise, then applies the bounds.
+  TSENGINE_NOINLINE void disturb(T* forecast, Index step) const {
+    const Index targets = slots_.forecasts.width, lanes = tile_.lanes(), n = targets * lanes;
+    for (Index k = 0; call_.noise && k < targets; ++k) {
+      const T* deviation = tile_.value(slots_.noise) + k * lanes;
+      add_noise(keys_, step * targets + k, deviation, forecast + k * lanes, lanes);
+    }
+    if (call_.low) {
+      const T* low = tile_.value(slots_.low);
+      TSENGINE_SIMD
+      for (Index i = 0; i < n; ++i) forecast[i] = at_least(low[i], forecast[i]);
+    }
+    if (call_.high) {
+      const T* high = tile_.value(slots_.high);
+      TSENGINE_SIMD
+      for (Index i = 0; i < n; ++i) forecast[i] = at_most(high[i], forecast[i]);
+    }
+  }
+
   // The first best class: its number for one target, or one-hot for a target per class.
-  void choose_class(T* forecast) const {
+  TSENGINE_NOINLINE void choose_class(T* forecast) const {
     const Index lanes = tile_.lanes(), targets = slots_.forecasts.width;
     const T* scores = tile_.value(slots_.output);
     T top[kMaxLanes<T>], best[kMaxLanes<T>];
@@ -100,7 +108,7 @@ class Feedback {
     }
   }
 
-  void extend_window(const T* forecast, Index slot, Index step) const {
+  TSENGINE_NOINLINE void extend_window(const T* forecast, Index slot, Index step) const {
     const Slot& input = slots_.input;
     const Index lanes = tile_.lanes(), n = input.width * lanes;
     T* newest = tile_.value({input.row + input.size() + slot * input.width, 1, input.width});

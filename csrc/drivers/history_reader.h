@@ -83,7 +83,7 @@ class HistoryReader {
     });
     for (Index step = 0; step < steps; ++step) {
       tile_.slide_to(step);
-      chain_.forward(tile_);
+      chain_.advance_state(tile_);
     }
     return steps;
   }

@@ -125,8 +125,15 @@ class Roller {
     }
   }
 
-  void roll_block(const Feedback<T>& feedback, Index done, Index count) {
-    for (Index slot = 0; slot < count; slot += setup_.advance) {
+  TSENGINE_NOINLINE void roll_block(const Feedback<T>& feedback, Index done, Index count) {
+    // Each pass fetches a share of the lines that the block will be written to. Left to the end,
+    // they would all be waited for at once.
+    const Index last_value = (done + count) * setup_.slots.forecasts.width - 1;
+    const Index share = divide_up(tile_.count() * setup_.advance, count);
+    for (Index slot = 0, lane = 0; slot < count; slot += setup_.advance) {
+      for (const Index end = std::min(lane + share, tile_.count()); lane < end; ++lane) {
+        __builtin_prefetch(destinations_[lane] + last_value, 1);
+      }
       const Index taken = std::min(setup_.advance, count - slot);
       pass_at(slot);
       for (Index ahead = 0; ahead < taken; ++ahead) {

@@ -11,6 +11,10 @@ constexpr bool kHasFma = true;
 
 inline __m512 native_fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
 inline __m512d native_fma(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
+inline __m512 native_max(__m512 a, __m512 b) { return _mm512_max_ps(a, b); }
+inline __m512d native_max(__m512d a, __m512d b) { return _mm512_max_pd(a, b); }
+inline __m512 native_min(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }
+inline __m512d native_min(__m512d a, __m512d b) { return _mm512_min_pd(a, b); }
 
 }}
 

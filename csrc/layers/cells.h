@@ -61,10 +61,10 @@ class Gru : public Recurrent<T> {
                        .plus(this->bias_ih_, third)
                        .plus(tile.matrix(this->weight_ih_).from(third), tile.value(x_.step(step)),
                              x_.width));
-      tile.compute(Product<T>(recalled, units_)
-                       .plus(this->bias_hh_, third)
-                       .plus(tile.matrix(this->weight_hh_).from(third), Base::previous(tile, step),
-                             units_));
+      tile.compute(
+          Product<T>(recalled, units_)
+              .plus(this->bias_hh_, third)
+              .plus(tile.matrix(this->weight_hh_).from(third), Base::previous(tile, step), units_));
       TSENGINE_SIMD
       for (Index i = 0; i < n; ++i) fresh[i] += reset[i] * recalled[i];
       apply<Tanh>(fresh, fresh, n);

@@ -21,9 +21,10 @@ class Chain {
     layout.work += layout.input.size() + output.size();
   }
 
-  void forward(const Tile<T>& tile) const {
-    for (const auto& layer : layers_) layer->forward(tile);
-  }
+  void forward(const Tile<T>& tile) const { run(tile, layers_.size()); }
+
+  // Runs no further than it takes to move the state on.
+  void advance_state(const Tile<T>& tile) const { run(tile, through_state_); }
 
   void backward(Tile<T>& tile) const {
     for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) (*layer)->backward(tile);
@@ -33,6 +34,12 @@ class Chain {
   Slot output;
 
  private:
+  TSENGINE_INLINE void run(const Tile<T>& tile, std::size_t count) const {
+    // Unrolled, each call has one target. Some virtual machines predict no other indirect call.
+    TSENGINE_UNROLL
+    for (std::size_t i = 0; i < count; ++i) layers_[i]->forward(tile);
+  }
+
   Slot append(const LayerPlan& plan, Slot x, bool last_only) {
     const std::string& kind = plan.kind;
     if (kind == "Dense") return build<Dense<T>>(plan, x);
@@ -57,10 +64,12 @@ class Chain {
   template <class Kind, class... Options>
   Slot build(const LayerPlan& plan, Slot x, Options... options) {
     layers_.emplace_back(new Kind(plan, x, layout, options...));
+    if constexpr (std::is_base_of_v<Recurrent<T>, Kind>) through_state_ = layers_.size();
     return layers_.back()->y;
   }
 
   std::vector<std::unique_ptr<Layer<T>>> layers_;
+  std::size_t through_state_ = 0;
 };
 
 }}

@@ -19,11 +19,10 @@ class Dense : public Layer<T> {
   }
 
   void forward(const Tile<T>& tile) const override {
-    for (Index step = 0; step < y.steps; ++step) {
-      tile.compute(Product<T>(tile.value(y.step(step)), y.width)
-                       .plus(bias_)
-                       .plus(tile.matrix(weight_), tile.value(x_.step(step)), x_.width)
-                       .rectified(activation_ == Activation::relu));
+    if (y.steps == 1) {
+      forward_step(tile, x_, y);
+    } else {
+      forward_steps(tile);
     }
     saturate(activation_, tile.value(y), tile.size(y));
   }
@@ -35,6 +34,17 @@ class Dense : public Layer<T> {
   }
 
  private:
+  TSENGINE_INLINE void forward_step(const Tile<T>& tile, const Slot& in, const Slot& out) const {
+    tile.compute(Product<T>(tile.value(out), out.width)
+                     .plus(bias_)
+                     .plus(tile.matrix(weight_), tile.value(in), in.width)
+                     .rectified(activation_ == Activation::relu));
+  }
+
+  TSENGINE_NOINLINE void forward_steps(const Tile<T>& tile) const {
+    for (Index step = 0; step < y.steps; ++step) forward_step(tile, x_.step(step), y.step(step));
+  }
+
   Slot x_;
   Parameter weight_, bias_;
   Activation activation_;

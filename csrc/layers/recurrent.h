@@ -85,7 +85,8 @@ class Recurrent : public Layer<T> {
     backward_bias(tile, bias_hh_, from_state);
     backward_linear(tile, tile.matrix(weight_ih_), x_, from_input);
     const auto add_steps = [&](Index first, Index count) {
-      tile.dweights().add_matrix(tile.matrix(weight_hh_), gradient_rows(tile, from_state.step(first)),
+      tile.dweights().add_matrix(tile.matrix(weight_hh_),
+                                 gradient_rows(tile, from_state.step(first)),
                                  value_rows(tile, h_.before(first)), count, tile.lanes());
     };
     if (mode_.stateful) add_steps(0, 1);

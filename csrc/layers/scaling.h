@@ -53,7 +53,9 @@ template <class T>
 class Scale : public Scaling<T> {
  public:
   Scale(const LayerPlan& plan, Slot x, Layout& layout)
-      : Scaling<T>(x, layout), centers_(plan.parameter("center")), scales_(plan.parameter("scale")) {}
+      : Scaling<T>(x, layout),
+        centers_(plan.parameter("center")),
+        scales_(plan.parameter("scale")) {}
 
   void forward(const Tile<T>& tile) const override {
     tile.compute(Product<T>(tile.value(this->center_), centers_.rows).plus(centers_));
@@ -85,8 +87,10 @@ class Normalize : public Scaling<T> {
     std::fill_n(tile.value(scale_), n, T(1));
     for (const Index channel : targets_) {
       const T* x = tile.value(x_) + channel * lanes;
-      T *center = tile.value(center_) + channel * lanes, *scale = tile.value(scale_) + channel * lanes;
-      mean_over(last_, lanes, center, [=](Index step, Index i) { return x[(first + step) * n + i]; });
+      T *center = tile.value(center_) + channel * lanes,
+        *scale = tile.value(scale_) + channel * lanes;
+      mean_over(last_, lanes, center,
+                [=](Index step, Index i) { return x[(first + step) * n + i]; });
       mean_over(x_.steps, lanes, scale,
                 [=](Index step, Index i) { return std::abs(x[step * n + i] - center[i]); });
       for (Index i = 0; i < lanes; ++i) scale[i] += epsilon_;

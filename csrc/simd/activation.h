@@ -22,7 +22,8 @@ constexpr double kLn2 = 0.693147180559945309417;
 // minimax fit with a relative error of 1.3e-8; for double, the Taylor series.
 template <class T, int Rate>
 constexpr auto exp_series() {
-  constexpr double kFit[] = {1, 0.499999982, 0.166665436, 0.0416671999, 0.00836652068, 0.00138825216};
+  constexpr double kFit[] = {
+      1, 0.499999982, 0.166665436, 0.0416671999, 0.00836652068, 0.00138825216};
   std::array<T, sizeof(T) == 4 ? 6 : 13> terms{};
   double power = 1, factorial = 1;
   for (std::size_t k = 0; k < terms.size(); ++k) {
@@ -93,7 +94,7 @@ struct Sigmoid {
 };
 
 template <class Function, class T>
-__attribute__((noinline)) void apply(const T* x, T* y, Index count) {
+TSENGINE_NOINLINE void apply(const T* x, T* y, Index count) {
   constexpr Index W = kWidth<T>;
   in_blocks<4, 1>(count / W, [=](auto n, Index at) {
     Function::template apply<Vec<T>, n>(x + at * W, y + at * W);

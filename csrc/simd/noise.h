@@ -41,7 +41,8 @@ template <class T>
 TSENGINE_INLINE T sine(T x) {
   T sum = 1;
   TSENGINE_UNROLL
-  for (int k = kSeriesTerms<T>; k > 0; --k) sum = 1 - sum * (x * x * T(1.0 / (2 * k * (2 * k + 1))));
+  for (int k = kSeriesTerms<T>; k > 0; --k)
+    sum = 1 - sum * (x * x * T(1.0 / (2 * k * (2 * k + 1))));
   return x * sum;
 }
 

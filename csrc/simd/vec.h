@@ -5,6 +5,8 @@
 #include "isa/isa.h"
 
 #define TSENGINE_INLINE inline __attribute__((always_inline))
+// For a loop whose set-up would otherwise be hoisted into its caller, and paid even when unused.
+#define TSENGINE_NOINLINE __attribute__((noinline))
 // Before a loop whose turns are independent, to be vectorised without checks for overlap.
 #define TSENGINE_SIMD _Pragma("omp simd")
 // Before a loop over an array that must live in registers.
@@ -62,14 +64,24 @@ TSENGINE_INLINE V fma(V a, V b, V c) {
   }
 }
 
+// An instruction set overloads these two if it has one instruction that does the same.
+template <class V>
+TSENGINE_INLINE V native_max(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+TSENGINE_INLINE V native_min(V a, V b) {
+  return a < b ? a : b;
+}
+
 // Both keep a NaN in x.
 template <class V>
 TSENGINE_INLINE V at_least(V low, V x) {
-  return low > x ? low : x;
+  return native_max(low, x);
 }
 template <class V>
 TSENGINE_INLINE V at_most(V high, V x) {
-  return high < x ? high : x;
+  return native_min(high, x);
 }
 
 template <class T>
@@ -81,6 +93,14 @@ TSENGINE_INLINE T sum_lanes(Vec<T> vector) {
     for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
   }
   return lanes[0];
+}
+
+// Hides where a pointer came from. Otherwise the compiler works out every address of a register
+// block ahead of the loop, and keeps them all on the stack.
+template <class T>
+TSENGINE_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 constexpr Index divide_up(Index count, Index by) { return (count + by - 1) / by; }

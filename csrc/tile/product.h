@@ -61,21 +61,22 @@ struct Product {
 template <class V, int R, int N, class T>
 TSENGINE_INLINE void finish(const Product<T>& p, V (&sums)[R][N], T* y, Index row_stride) {
   constexpr Index W = sizeof(V) / sizeof(T);
+  const auto store_each = [&](auto result) __attribute__((always_inline)) {
+    TSENGINE_UNROLL
+    for (int r = 0; r < R; ++r, y += row_stride) {
+      y = opaque(y);
+      TSENGINE_UNROLL
+      for (int n = 0; n < N; ++n) store(y + n * W, result(sums[r][n], y + n * W));
+    }
+  };
   if (p.relu) {
     TSENGINE_UNROLL
     for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = at_least(V{}, sums[i / N][i % N]);
   }
-  if (p.scaled) {
-    const V gain = broadcast<V>(p.gain);
-    TSENGINE_UNROLL
-    for (int i = 0; i < R * N; ++i) sums[i / N][i % N] *= gain;
-    if (p.accumulate) {
-      TSENGINE_UNROLL
-      for (int i = 0; i < R * N; ++i) sums[i / N][i % N] += load<V>(y + i / N * row_stride + i % N * W);
-    }
-  }
-  TSENGINE_UNROLL
-  for (int i = 0; i < R * N; ++i) store(y + i / N * row_stride + i % N * W, sums[i / N][i % N]);
+  if (!p.scaled) return store_each([](V sum, const T*) { return sum; });
+  const V gain = broadcast<V>(p.gain);
+  if (!p.accumulate) return store_each([=](V sum, const T*) { return gain * sum; });
+  store_each([=](V sum, const T* old) { return gain * sum + load<V>(old); });
 }
 
 // Lanes are sequences of one model: a weight is a broadcast.
@@ -115,7 +116,8 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
     if (p.bias_count > 1) {
       bias = base + (p.biases[1] + row) * stride;
       TSENGINE_UNROLL
-      for (int i = 0; i < R * N; ++i) sums[i / N][i % N] += Weights::get(bias + i / N * stride, i % N);
+      for (int i = 0; i < R * N; ++i)
+        sums[i / N][i % N] += Weights::get(bias + i / N * stride, i % N);
     }
   }
   for (int t = 0; t < p.term_count; ++t) {
@@ -129,7 +131,8 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
       TSENGINE_UNROLL
       for (int i = 0; i < R * N; ++i) {
         const int r = R >= N ? i / N : i % R, n = R >= N ? i % N : i / R;
-        sums[r][n] = fma(Weights::get(w + r * down, n), load<Vec<T>>(x + n * kWidth<T>), sums[r][n]);
+        sums[r][n] =
+            fma(Weights::get(w + r * down, n), load<Vec<T>>(x + n * kWidth<T>), sums[r][n]);
       }
       w += across, x += lanes;
     } while (--left);
@@ -139,8 +142,8 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
 
 // Twelve sums hide the latency of two FMA units, and leave four of 16 registers for operands.
 template <int R, class T, class Weights>
-__attribute__((noinline)) void multiply_rows(const Product<T>& p, Weights weights, Index lanes,
-                                             Index first, Index last) {
+TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index lanes, Index first,
+                                     Index last) {
   for (Index row = first; row < last; row += R) {
     const auto block = [&](auto n, Index vector) __attribute__((always_inline)) {
       multiply_block<R, n>(p, weights, lanes, row, vector * kWidth<T>);
@@ -155,8 +158,52 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Weights weight
   }
 }
 
+// With so few columns, setting up a block would cost as much as its sums. Instead the weights of
+// R rows stay in registers, and all the lanes stream past them.
+constexpr Index kNarrow = 4;
+
+template <int Columns, class T>
+TSENGINE_NOINLINE void multiply_narrow(const Product<T>& p, const T* weights, Index lanes) {
+  const Matrix matrix = p.terms[0].matrix;
+  in_blocks<Columns <= 2 ? 4 : 2, 1>(p.rows, [&](auto rows,
+                                                 Index row) __attribute__((always_inline)) {
+    constexpr int R = rows;
+    Vec<T> bias[R], w[R][Columns];
+    TSENGINE_UNROLL
+    for (int r = 0; r < R; ++r) {
+      T sum = p.bias_count > 0 ? weights[p.biases[0] + row + r] : 0;
+      bias[r] = broadcast<Vec<T>>(p.bias_count > 1 ? sum + weights[p.biases[1] + row + r] : sum);
+      TSENGINE_UNROLL
+      for (int c = 0; c < Columns; ++c)
+        w[r][c] = broadcast<Vec<T>>(weights[matrix.from(row + r, c).offset]);
+    }
+    const T* x = p.terms[0].x;
+    T* y = p.y + row * lanes;
+    for (const T* end = x + lanes; x < end; x += kWidth<T>, y += kWidth<T>) {
+      Vec<T> sums[R][1];
+      TSENGINE_UNROLL
+      for (int r = 0; r < R; ++r) {
+        sums[r][0] = bias[r];
+        TSENGINE_UNROLL
+        for (int c = 0; c < Columns; ++c)
+          sums[r][0] = fma(w[r][c], load<Vec<T>>(x + c * lanes), sums[r][0]);
+      }
+      finish(p, sums, y, lanes);
+    }
+  });
+}
+
 template <class T, class Weights>
 TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index lanes) {
+  if constexpr (std::is_same_v<Weights, SharedWeights<T>>) {
+    if (p.term_count == 1 && p.terms[0].columns <= kNarrow && lanes >= 6 * kWidth<T>) {
+      const Index columns = p.terms[0].columns;
+      if (columns == 1) return multiply_narrow<1>(p, weights.data, lanes);
+      if (columns == 2) return multiply_narrow<2>(p, weights.data, lanes);
+      if (columns == 3) return multiply_narrow<3>(p, weights.data, lanes);
+      return multiply_narrow<4>(p, weights.data, lanes);
+    }
+  }
   const Index eights = lanes == kWidth<T> ? p.rows & ~7 : 0;
   const Index fours = p.rows & ~3, twos = p.rows & ~1;
   if (eights > 0) multiply_rows<8>(p, weights, lanes, 0, eights);
@@ -167,7 +214,7 @@ TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index 
 
 // N vectors or scalars of consecutive rows, for one sequence.
 template <class V, int N, class T>
-TSENGINE_INLINE void multiply_units_block(const Product<T>& p, const T* weights, Index row) {
+TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weights, Index row) {
   constexpr Index W = sizeof(V) / sizeof(T);
   V sums[1][N] = {};
   if (p.bias_count > 0) {
@@ -192,14 +239,15 @@ TSENGINE_INLINE void multiply_units_block(const Product<T>& p, const T* weights,
 
 // Lanes are the units of one sequence. Matrices are stored transposed, with a row stride of one.
 template <class T>
-__attribute__((noinline)) void multiply_units(const Product<T>& p, const T* weights) {
+TSENGINE_INLINE void multiply_units(const Product<T>& p, const T* weights) {
   constexpr Index W = kWidth<T>;
-  in_blocks<8, 4, 2, 1>(p.rows / W, [&](auto n, Index vector) __attribute__((always_inline)) {
-    multiply_units_block<Vec<T>, n>(p, weights, vector * W);
-  });
-  in_blocks<4, 2, 1>(p.rows % W, [&](auto n, Index row) __attribute__((always_inline)) {
-    multiply_units_block<T, n>(p, weights, p.rows / W * W + row);
-  });
+  Index row = 0;
+  for (; row + 8 * W <= p.rows; row += 8 * W) multiply_units_block<Vec<T>, 8>(p, weights, row);
+  if (p.rows & 4 * W) multiply_units_block<Vec<T>, 4>(p, weights, std::exchange(row, row + 4 * W));
+  if (p.rows & 2 * W) multiply_units_block<Vec<T>, 2>(p, weights, std::exchange(row, row + 2 * W));
+  if (p.rows & W) multiply_units_block<Vec<T>, 1>(p, weights, std::exchange(row, row + W));
+  for (; row + 2 <= p.rows; row += 2) multiply_units_block<T, 2>(p, weights, row);
+  if (row < p.rows) multiply_units_block<T, 1>(p, weights, row);
 }
 
 }}

@@ -38,10 +38,11 @@ class WeightGradients {
   }
 
   // matrix[row][column] += dy[row] * x[column], over lanes and steps.
-  __attribute__((noinline)) void add_matrix(Matrix matrix, Rows<T> dy, Rows<T> x, Index steps,
-                                            Index lanes) {
+  TSENGINE_NOINLINE void add_matrix(Matrix matrix, Rows<T> dy, Rows<T> x, Index steps,
+                                    Index lanes) {
     // Each block passes over all the steps of a stretch, which must stay in the L2 cache.
-    const Index stretch = std::max<Index>(1, kStretchBytes / ((dy.count + x.count) * lanes * sizeof(T)));
+    const Index stretch =
+        std::max<Index>(1, kStretchBytes / ((dy.count + x.count) * lanes * sizeof(T)));
     for (Index first = 0; first < steps; first += stretch) {
       in_blocks<4, 2, 1>(dy.count, [&](auto r, Index row) {
         in_blocks<3, 2, 1>(x.count, [&](auto c, Index column) {

@@ -104,7 +104,9 @@ class Network(nn.Module):
     def repeat(self, models: int, *, seed: int = 0) -> Self:
         """Independently started models of this architecture, which keep its fixed scaling."""
         if len(self) != 1:
-            raise ValueError(f"repeat needs a single model, got {len(self)}: pick one, as in net[0]")
+            raise ValueError(
+                f"repeat needs a single model, got {len(self)}: pick one, as in net[0]"
+            )
         weights = _start(self.architecture, whole_number("models", models, 1), seed, self.weights)
         for position, stage in enumerate(self.architecture.chain.stages):
             for name, block in stage.weights(weights).items():
@@ -115,7 +117,9 @@ class Network(nn.Module):
     def to_torch(self) -> nn.Module:
         """A copy in plain torch modules, which gives what `self(x)` gives."""
         if len(self) != 1:
-            raise ValueError(f"to_torch needs a single model, got {len(self)}: pick one, as in net[0]")
+            raise ValueError(
+                f"to_torch needs a single model, got {len(self)}: pick one, as in net[0]"
+            )
         return to_torch(self.architecture.chain, self.weights.detach())
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -164,7 +168,9 @@ def stack(networks: Iterable[Network]) -> Network:
                 f"networks[{position}] has another architecture than networks[0]: "
                 f"{network.spec} against {networks[0].spec}"
             )
-        checks.check_alike(f"networks[{position}]", network.weights, "the first", networks[0].weights)
+        checks.check_alike(
+            f"networks[{position}]", network.weights, "the first", networks[0].weights
+        )
     return Network.from_weights(networks[0].spec, torch.cat([net.weights for net in networks]))
 
 

@@ -60,7 +60,7 @@ def rollout(
             "tsengine.from_torch makes one from a torch module"
         )
     check_tensor("history", history)
-    if isinstance(steps, bool | float):
+    if isinstance(steps, (bool, float)):
         raise TypeError(f"steps must be an integer, got {steps!r}")
     one_of("state", state, ("window", "carry", None))
     one_of("feedback", feedback, ("value", "argmax"))
@@ -70,30 +70,21 @@ def rollout(
             "this network has a head on every step, so say how to roll it out: state='carry' "
             "reads the whole history, and state='window' starts afresh on each window"
         )
-    if bounds is not None and not (isinstance(bounds, tuple | list) and len(bounds) == 2):
-        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
-    low, high = bounds or (None, None)
-    starts = as_indices(offsets, history)
 
-    forecasts: Tensor = rollout_op(
-        history,
-        network.weights,
-        architecture.spec,
-        steps,
-        state == "carry",
-        ensemble,
-        feedback == "argmax",
-        starts,
-        as_indices(origins, history),
-        as_indices(model_index, history),
-        future,
-        _as_values(low, history),
-        _as_values(high, history),
-        paths,
-        _as_values(noise, history),
-        None if paths is None else _seeds(seed, history, starts),
-        None if quantiles is None else [float(level) for level in quantiles],
-    )
+    arguments: list[object] = [history, network.weights, architecture.spec, steps]
+    arguments += state == "carry", ensemble, feedback == "argmax"
+    options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
+    if [option for option in options if option is not None]:  # even None costs time to dispatch
+        if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
+            raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+        low, high = bounds or (None, None)
+        starts = as_indices(offsets, history)
+        arguments += starts, as_indices(origins, history), as_indices(model_index, history), future
+        arguments += _as_values(low, history), _as_values(high, history)
+        arguments += paths, _as_values(noise, history)
+        arguments.append(None if paths is None else _seeds(seed, history, starts))
+        arguments.append(None if quantiles is None else [float(level) for level in quantiles])
+    forecasts: Tensor = rollout_op(*arguments)
     return forecasts
 
 

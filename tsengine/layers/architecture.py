@@ -67,7 +67,8 @@ class Architecture:
 
     def _settle(self, roles: Sequence[Role] | None) -> tuple[Role, ...] | None:
         if roles is None:
-            return ("target",) * self.channels if self.outputs % self.channels == 0 else None
+            all_targets: tuple[Role, ...] = ("target",) * self.channels
+            return all_targets if self.outputs % self.channels == 0 else None
         for role in roles:
             one_of("each of roles", role, get_args(Role))
         if len(roles) != self.channels:
@@ -81,7 +82,10 @@ class Architecture:
         for stage in self.chain.stages:
             if stage.layer.needs_targets and not targets:
                 raise ValueError(f"{stage.layer} must know the target channels: {_SAY_ROLES}")
-            if isinstance(stage.layer, Skip | Unscale | Denormalize) and stage.input.width % targets:
+            if (
+                isinstance(stage.layer, Skip | Unscale | Denormalize)
+                and stage.input.width % targets
+            ):
                 raise ValueError(
                     f"{stage.layer} needs whole steps of {targets} targets, "
                     f"got {stage.input.width} values"

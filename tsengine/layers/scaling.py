@@ -37,7 +37,9 @@ class Scale(Scaling):
             if not np.isfinite(values).all():
                 raise ValueError(f"Scale's {name} must be finite, got {values}")
             if name == "scale" and not values.all():
-                raise ValueError(f"Scale's scale has a zero: {values}; use 1 for a constant channel")
+                raise ValueError(
+                    f"Scale's scale has a zero: {values}; use 1 for a constant channel"
+                )
             blocks[name] = Parameter((x.width,), start=tuple(values.tolist()), fixed=True)
         return blocks
 

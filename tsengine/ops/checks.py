@@ -58,8 +58,8 @@ def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
     """A word in `expected` names an axis of any size."""
     shape = tensor.shape
     if len(shape) == len(expected):
-        for size, wanted in zip(shape, expected, strict=True):
-            if not isinstance(wanted, str) and size != wanted:
+        for axis, wanted in enumerate(expected):
+            if type(wanted) is not str and shape[axis] != wanted:
                 break
         else:
             return

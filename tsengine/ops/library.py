@@ -5,8 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("tsengine", "DEF")
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
+_ONLY_CPU = (
+    torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr()
+)
 Op = Callable[..., Any]
 
 
@@ -17,37 +22,57 @@ def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     op: torch._ops.OpOverload = getattr(torch.ops.tsengine, name).default
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, _autograd_kernel(op, run, backward), "Autograd", with_keyset=True)
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     for device in ("cpu", "cuda"):
         torch.library.register_autocast(op, device, torch.float32, lib=_LIBRARY)
-
-    def pull_back(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = list(ctx.others)
-        for position, tensor in zip(ctx.positions, ctx.saved_tensors, strict=True):
-            inputs[position] = tensor
-        if backward is None:
-            results = [
-                _no_gradient(gradients[0], inputs[position], name) if wanted else None
-                for position, wanted in enumerate(ctx.needs_input_grad)
-            ]
-        else:
-            results = backward(inputs, *gradients)
-        return (*results, *[None] * len(inputs))[: len(ctx.needs_input_grad)]
-
-    torch.library.register_autograd(op, pull_back, setup_context=_save_inputs, lib=_LIBRARY)
     return op
 
 
-def _save_inputs(ctx: Any, inputs: tuple[object, ...], output: object) -> None:
-    ctx.positions = [place for place, value in enumerate(inputs) if isinstance(value, Tensor)]
-    ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
-    ctx.save_for_backward(*(inputs[position] for position in ctx.positions))
+def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) -> Op:
+    """What `torch.library.register_autograd` would make, without its second trip through the
+    dispatcher when nothing waits there. That trip costs as much as a small kernel."""
+    defaults = [argument.default_value for argument in op._schema.arguments]
+
+    def below(keys: torch.DispatchKeySet, *inputs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            if keys.raw_repr() == _ONLY_CPU:
+                return run(*inputs)
+            return op.redispatch(keys & _BELOW_AUTOGRAD, *inputs)
+
+    def forward(ctx: Any, keys: torch.DispatchKeySet, *inputs: Any) -> Any:
+        ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in inputs])
+        ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
+        return below(keys, *inputs)
+
+    def pull_back(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        inputs = [other if tensor is None else tensor for tensor, other in pairs]
+        if backward is None:
+            results = [
+                _no_gradient(gradients[0], value, op.name()) if wanted else None
+                for value, wanted in zip(inputs, ctx.needs_input_grad[1:], strict=True)
+            ]
+        else:
+            results = backward(inputs + defaults[len(inputs) :], *gradients)
+        return None, *results, *[None] * (len(inputs) - len(results))
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(pull_back)}
+    function: Any = type(op.name(), (torch.autograd.Function,), methods)
+
+    def kernel(keys: torch.DispatchKeySet, *inputs: Any) -> Any:
+        tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
+        if tracked or forward_ad._current_level >= 0:  # a tangent is refused, and never dropped
+            return function.apply(keys, *inputs)
+        return below(keys, *inputs)
+
+    return kernel
 
 
 def _refuse(gradient: Tensor, like: Tensor, name: str) -> Tensor:
-    raise NotImplementedError(f"tsengine::{name} has no gradient: detach its result")
+    raise NotImplementedError(f"{name} has no gradient: detach its result")
 
 
 # The refusal is an op itself, because torch.compile traces a backward that may never be run.

@@ -40,7 +40,9 @@ def _backward(
     return backend_for(x).backward(chain, x, weights, model_index, dy)[:2]
 
 
-def _fake_backward(dy: Tensor, x: Tensor, weights: Tensor, *options: object) -> tuple[Tensor, Tensor]:
+def _fake_backward(
+    dy: Tensor, x: Tensor, weights: Tensor, *options: object
+) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape), weights.new_empty(weights.shape)
 
 

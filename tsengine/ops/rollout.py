@@ -84,7 +84,9 @@ def _check_head(job: Rollout) -> None:
             f"each class; the network has {outputs} output(s) and {targets} target(s)"
         )
     if not job.argmax and outputs % targets:
-        raise ValueError(f"the network's {outputs} outputs are not whole steps of {targets} targets")
+        raise ValueError(
+            f"the network's {outputs} outputs are not whole steps of {targets} targets"
+        )
 
 
 def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
@@ -121,7 +123,9 @@ def _add_sampling(
     if not 1 <= paths <= MAX_PATHS:
         raise ValueError(f"paths must lie between 1 and {MAX_PATHS:,}, got {paths}")
     if noise is None or seeds is None:
-        raise ValueError("paths needs noise=, the standard deviation of a one-step error, and seeds")
+        raise ValueError(
+            "paths needs noise=, the standard deviation of a one-step error, and seeds"
+        )
     if job.argmax:
         raise ValueError("noise cannot be added to a class: leave out paths or feedback='argmax'")
     checks.check_indices("seed", seeds, job.history)

@@ -125,7 +125,7 @@ def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Te
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)
     require_room("the index", (int(counts.sum()), 2), offsets)
-    series = counts.repeat_interleave()
+    series = torch.repeat_interleave(counts)
     number = torch.arange(len(series), device=series.device) - (counts.cumsum(0) - counts)[series]
     return torch.stack([series, number * step], dim=1)
 
@@ -160,7 +160,9 @@ def _run_gather(
 
     which, start = index.unbind(1)
     checks.check_range("index", which, count, "series")
-    ends = series.shape[1] if offsets is None else checks.ragged_lengths(offsets, len(series))[which]
+    ends = (
+        series.shape[1] if offsets is None else checks.ragged_lengths(offsets, len(series))[which]
+    )
     if (place := checks.first_true((start < 0) | (start > ends - (size + horizon)))) is not None:
         raise IndexError(
             f"index[{place[0]}] starts at {start[place]}, so its {size} + {horizon} values "

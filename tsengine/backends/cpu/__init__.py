@@ -105,7 +105,7 @@ class CpuBackend:
         return dx, dweights
 
     def rollout(self, job: Rollout) -> Tensor:
-        out = job.history.new_empty(job.size)
+        out = job.history.new_empty(*job.size)
         lengths = job.offsets.diff() if job.carry and job.offsets is not None else None
         self._kernels.rollout(
             *_models(job.chain, job.weights, job.model_index, lengths),

@@ -34,4 +34,4 @@ def normal(key: Tensor, draw: Tensor) -> Tensor:
         (part.double() + 0.5) / 2**_BITS
         for part in (_shifted(bits, 64 - _BITS), bits & (2**_BITS - 1))
     )
-    return (-2 * radius.log()).sqrt() * (math.pi * (angle - 0.5)).sin()
+    return torch.sqrt(-2 * radius.log()) * torch.sin(math.pi * (angle - 0.5))
