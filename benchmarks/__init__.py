@@ -1,0 +1,1 @@
+"""Speed beside the peers, on pytest-benchmark. `make bench` runs it."""

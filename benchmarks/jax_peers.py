@@ -1,0 +1,101 @@
+"""The rollout as one JAX program: `jit` around a `scan` over the steps."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+import tsengine as te
+from benchmarks.workloads import Workload
+
+jax.config.update("jax_enable_x64", True)  # float32 arrays stay float32
+jax.config.update("jax_platforms", "cpu")
+
+Weights = dict[str, jax.Array]
+ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, None: lambda x: x}
+
+
+def cell(layer: te.layers.Layer, w: Weights, state: tuple, x: jax.Array) -> tuple:
+    h, c = state
+    from_input, from_state = (
+        x @ w["weight_ih"].T + w["bias_ih"],
+        h @ w["weight_hh"].T + w["bias_hh"],
+    )
+    if isinstance(layer, te.layers.RNN):
+        return ACTIVATIONS[layer.activation](from_input + from_state), c
+    if isinstance(layer, te.layers.GRU):
+        (xr, xz, xn), (hr, hz, hn) = jnp.split(from_input, 3, -1), jnp.split(from_state, 3, -1)
+        new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
+        return (h - new) * jax.nn.sigmoid(xz + hz) + new, c
+    admit, forget, candidate, emit = jnp.split(from_input + from_state, 4, -1)
+    c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(emit) * jnp.tanh(c), c
+
+
+def recur(layer: te.layers.Layer, w: Weights, x: jax.Array, state: tuple | None, unroll: bool):
+    if state is None:
+        zeros = jnp.zeros((len(x), layer.units), x.dtype)
+        state = (zeros, zeros if isinstance(layer, te.layers.LSTM) else None)
+
+    def step(state: tuple, value: jax.Array) -> tuple:
+        return cell(layer, w, state, value), None
+
+    return jax.lax.scan(step, state, x.swapaxes(0, 1), unroll=unroll)[0]
+
+
+def convolve(layer: te.layers.Conv1d, w: Weights, x: jax.Array, unroll: bool) -> jax.Array:
+    padding = (layer.padding, layer.padding)
+    if unroll:  # a product for each tap
+        x = jnp.pad(x, ((0, 0), padding, (0, 0)))
+        positions = x.shape[1] - layer.kernel + 1
+        y = sum(x[:, k : k + positions] @ w["weight"][:, k].T for k in range(layer.kernel))
+    else:
+        y = jax.lax.conv_general_dilated(
+            x, w["weight"], (1,), [padding], dimension_numbers=("NWC", "OWI", "NWC")
+        )
+    y = ACTIVATIONS[layer.activation](y + w["bias"])
+    pooled = y.shape[1] // layer.pool
+    return y[:, : pooled * layer.pool].reshape(len(y), pooled, layer.pool, -1).mean(2)
+
+
+def forward(layers: tuple, weights: list[Weights], x: jax.Array, state: tuple | None, unroll: bool):
+    """[batch, steps] -> forecasts [batch, 1], and the recurrent state."""
+    x = x[..., None]
+    for layer, w in zip(layers, weights, strict=True):
+        if isinstance(layer, te.layers.Dense):
+            x = ACTIVATIONS[layer.activation](x @ w["weight"].T + w["bias"])
+        elif isinstance(layer, te.layers.Conv1d):
+            x = convolve(layer, w, x, unroll)
+        elif isinstance(layer, te.layers.Flatten | te.layers.Last):
+            x = x.reshape(len(x), -1)  # only one step or one channel is left here
+        else:
+            state = recur(layer, w, x, state, unroll)
+            x = state[0]
+    return x, state
+
+
+def scanned(workload: Workload, unroll: bool) -> Callable:
+    """With `unroll`, the loop inside a step is written out, which is faster on some rows."""
+    network, steps = workload.network, workload.steps
+
+    def sliding(weights: list[Weights], window: jax.Array) -> jax.Array:
+        def step(window: jax.Array, _: None) -> tuple:
+            y = forward(network.layers, weights, window, None, unroll)[0]
+            return jnp.concatenate([window[:, 1:], y], axis=1), y[:, 0]
+
+        return jax.lax.scan(step, window, length=steps)[1].T
+
+    def carrying(weights: list[Weights], history: jax.Array) -> jax.Array:
+        def step(carried: tuple, _: None) -> tuple:
+            y, state = forward(network.layers, weights, *carried, unroll)
+            return (y, state), y[:, 0]
+
+        first = forward(network.layers, weights, history, None, unroll)
+        return jnp.concatenate([first[0], jax.lax.scan(step, first, length=steps - 1)[1].T], axis=1)
+
+    roll = carrying if workload.carried_history else sliding
+    weights = [network.layer_weights(position) for position in range(len(network.layers))]
+    weights = jax.tree.map(lambda w: jnp.asarray(w if workload.per_series else w[0]), weights)
+    each = jax.vmap(lambda weights, series: roll(weights, series[None])[0])
+    program, history = jax.jit(each if workload.per_series else roll), jnp.asarray(workload.history)
+    return lambda: program(weights, history).block_until_ready()

@@ -1,0 +1,108 @@
+"""The rollout as a loop around a step: in eager torch, compiled, and in ONNX Runtime."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmarks.workloads import Workload
+
+
+class Slide(nn.Module):
+    """window -> forecast, next window."""
+
+    def __init__(self, module: nn.Module, input_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.module, self.input_shape = module, input_shape
+
+    def forward(self, window: Tensor) -> tuple[Tensor, Tensor]:
+        forecast = self.module(window.view(-1, *self.input_shape))
+        return forecast, torch.cat([window[:, 1:], forecast], dim=1)
+
+
+class Carry(nn.Module):
+    """inputs, state -> forecast, the next inputs, next state."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.rnn, self.head = module.rnn, module.head
+
+    def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        state = self.rnn(inputs[..., None], state)[1]
+        forecast = self.head(state[0])
+        return forecast, forecast.clone(), state
+
+
+class StackedRNN(nn.Module):
+    """A ReLU RNN and its head for each row of the batch, by batched products."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        rnn, head = workload.network.layer_weights(0), workload.network.layer_weights(-1)
+        self.from_input = nn.Buffer(rnn["weight_ih"].mT.contiguous())
+        self.from_state = nn.Buffer(rnn["weight_hh"].mT.contiguous())
+        self.bias = nn.Buffer((rnn["bias_ih"] + rnn["bias_hh"])[:, None])
+        self.head = nn.Buffer(head["weight"].contiguous())
+        self.head_bias = nn.Buffer(head["bias"].contiguous())
+
+    def forward(self, window: Tensor) -> Tensor:
+        first, *rest = window.split(1, dim=1)
+        h = torch.addcmul(self.bias, first, self.from_input).relu()
+        for value in rest:
+            h = torch.addcmul(self.bias, value, self.from_input).baddbmm(h, self.from_state).relu()
+        return (h * self.head).sum(-1) + self.head_bias
+
+
+def _step(workload: Workload) -> tuple[nn.Module, tuple[Tensor, ...]]:
+    """The step, and what it is first given."""
+    if workload.carried_history:
+        zeros = torch.zeros(1, workload.sequences, workload.module.rnn.hidden_size)
+        return Carry(workload.module), (workload.history, zeros)
+    module = StackedRNN(workload) if workload.per_series else workload.module
+    return Slide(module, workload.input_shape).eval(), (workload.history,)
+
+
+def _loop(step: Callable, carried: tuple, steps: int, join: Callable) -> Callable:
+    def run() -> object:
+        forecasts, arguments = [], carried
+        for _ in range(steps):
+            forecast, *arguments = step(*arguments)
+            forecasts.append(forecast)
+        return join(forecasts, 1)
+
+    return run
+
+
+def eager(workload: Workload) -> Callable:
+    return _loop(*_step(workload), workload.steps, torch.cat)
+
+
+def compiled(workload: Workload) -> Callable:
+    torch.compiler.reset()
+    torch._dynamo.config.allow_rnn = True  # or it leaves recurrent modules to eager torch
+    step, carried = _step(workload)
+    return _loop(torch.compile(step, dynamic=False), carried, workload.steps, torch.cat)
+
+
+def onnx_runtime(workload: Workload) -> Callable:
+    import io
+
+    import onnxruntime
+
+    step, carried = _step(workload)
+    names = [f"input{position}" for position in range(len(carried))]
+    model = io.BytesIO()
+    # This exporter keeps a recurrent layer as one node, which ONNX Runtime has a kernel for.
+    free = {"input0": {1: "steps"}} if workload.carried_history else None
+    torch.onnx.export(step, carried, model, input_names=names, dynamic_axes=free, dynamo=False)
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(model.getvalue(), options, ["CPUExecutionProvider"])
+    return _loop(
+        lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True))),
+        tuple(tensor.numpy() for tensor in carried),
+        workload.steps,
+        np.concatenate,
+    )
