@@ -1,10 +1,12 @@
 // The layers of a plan, built and laid out. A new kind of layer needs one line in `append`.
 #pragma once
 
+#include "layers/activate.h"
 #include "layers/cells.h"
 #include "layers/conv.h"
 #include "layers/dense.h"
 #include "layers/over_time.h"
+#include "layers/pooling.h"
 #include "layers/scaling.h"
 #include "layers/skips.h"
 
@@ -36,7 +38,7 @@ class Chain {
  private:
   TSENGINE_INLINE void run(const Tile<T>& tile, std::size_t count) const {
     // Unrolled, each call has one target. Some virtual machines predict no other indirect call.
-    TSENGINE_UNROLL
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < count; ++i) layers_[i]->forward(tile);
   }
 
@@ -44,6 +46,12 @@ class Chain {
     const std::string& kind = plan.kind;
     if (kind == "Dense") return build<Dense<T>>(plan, x);
     if (kind == "Conv1d") return build<Conv1d<T>>(plan, x);
+    if (kind == "Activate") {
+      return Gated<T>::gate_named(plan.activation) ? build<Gated<T>>(plan, x)
+                                                   : build<Activate<T>>(plan, x);
+    }
+    if (kind == "MaxPool") return build<MaxPool<T>>(plan, x);
+    if (kind == "AvgPool") return build<AvgPool<T>>(plan, x);
     if (kind == "RNN") return build<Elman<T>>(plan, x, last_only);
     if (kind == "GRU") return build<Gru<T>>(plan, x, last_only);
     if (kind == "LSTM") return build<Lstm<T>>(plan, x, last_only);

@@ -3,7 +3,7 @@
 // the positions that pooling discards are never computed.
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/sliding.h"
 
 namespace tsengine { namespace {
 
@@ -17,25 +17,25 @@ class Conv1d : public Layer<T> {
         weight_(plan.parameter("weight")),
         bias_(plan.parameter("bias")),
         activation_(activation_named(plan.activation)),
-        kernel_(plan.option("kernel")),
-        padding_(plan.option("padding")),
+        sliding_(plan, "kernel", x.steps),
         pool_(plan.option("pool")) {
-    y = layout.allocate((x.steps + 2 * padding_ - kernel_ + 1) / pool_, weight_.rows);
+    y = layout.allocate(sliding_.positions() / pool_, weight_.rows);
+    gathered_ = layout.allocate(sliding_.dilation > 1 ? sliding_.size : 0, x.width);
     const bool saturates = activation_ == Activation::tanh || activation_ == Activation::sigmoid;
     pools_in_product_ = pool_ > 1 && !saturates && !layout.mode.backward;
     unpooled_ = pool_ == 1 || pools_in_product_ ? y : layout.allocate(y.steps * pool_, y.width);
-    layout.work += double(y.size()) * pool_ * std::min(kernel_, x.steps) * x.width;
+    layout.work += double(y.size()) * pool_ * std::min(sliding_.size, x.steps) * x.width;
   }
 
   void forward(const Tile<T>& tile) const override {
     const T share = T(1) / pool_;
     for (Index step = 0, position = 0; step < y.steps; ++step) {
       for (Index member = 0; member < pool_; ++member, ++position) {
-        const Taps taps = taps_at(position);
+        const Patch patch = patch_at(tile, position);
         const Slot to = pools_in_product_ ? y.step(step) : unpooled_.step(position);
         Product<T> product(tile.value(to), y.width);
         product.plus(bias_)
-            .plus(tile.matrix(weight_).from(0, taps.column), tile.value(taps.x), taps.x.width)
+            .plus(tile.matrix(weight_).from(0, patch.column), tile.value(patch.x), patch.x.width)
             .rectified(activation_ == Activation::relu);
         tile.compute(pools_in_product_ ? product.times(share, member > 0) : product);
       }
@@ -58,30 +58,47 @@ class Conv1d : public Layer<T> {
         add_scaled(dy, T(1) / pool_, tile.gradient(out), tile.size(out));
       }
       pull_back(activation_, tile.value(out), tile.gradient(out), tile.size(out));
-      const Taps taps = taps_at(position);
-      backward_linear(tile, tile.matrix(weight_).from(0, taps.column), taps.x, out);
+      const Patch patch = patch_at(tile, position);
+      backward_linear(tile, tile.matrix(weight_).from(0, patch.column), patch.x, out);
+      each_gathered(position, [&](const Slot& in, const Slot& copied) {
+        add(tile.gradient(copied), tile.gradient(in), tile.size(in));
+        std::fill_n(tile.gradient(copied), tile.size(copied), T(0));
+      });
     }
     backward_bias(tile, bias_, unpooled_);
   }
 
  private:
-  struct Taps {
+  struct Patch {
     Slot x;        // the steps under the filter, flat
     Index column;  // where they start in the filter
   };
 
-  Taps taps_at(Index position) const {
-    const Index start = position - padding_;
-    const Index first = std::clamp<Index>(start, 0, x_.steps);
-    Slot under = x_.step(first);
-    under.steps = std::clamp<Index>(start + kernel_, 0, x_.steps) - first;
-    return {under.flat(), (first - start) * x_.width};
+  TSENGINE_INLINE Patch patch_at(const Tile<T>& tile, Index position) const {
+    const Taps taps = sliding_.at(position);
+    Slot under = sliding_.dilation > 1 ? gathered_ : x_.step(taps.step);
+    under.steps = taps.count;
+    each_gathered(position, [&](const Slot& in, const Slot& copied) {
+      copy(tile.value(in), tile.value(copied), tile.size(in));
+    });
+    return {under.flat(), taps.first * x_.width};
   }
 
-  Slot x_, unpooled_;
+  // The steps under a dilated filter are not neighbours, so they are first copied side by side.
+  template <class Visit>
+  TSENGINE_INLINE void each_gathered(Index position, Visit visit) const {
+    if (sliding_.dilation == 1) return;
+    const Taps taps = sliding_.at(position);
+    for (Index tap = 0; tap < taps.count; ++tap) {
+      visit(x_.step(taps.step + tap * sliding_.dilation), gathered_.step(tap));
+    }
+  }
+
+  Slot x_, unpooled_, gathered_;
   Parameter weight_, bias_;
   Activation activation_;
-  Index kernel_, padding_, pool_;
+  Sliding sliding_;
+  Index pool_;
   bool pools_in_product_;
 };
 

@@ -7,6 +7,9 @@
 
 namespace tsengine { namespace {
 
+// A tanh or a sigmoid takes about as long as this many multiply-adds.
+constexpr Index kActivationWork = 10;
+
 // A layer is built from (const LayerPlan&, Slot x, Layout&), and then shared by all threads.
 template <class T>
 class Layer {

@@ -23,8 +23,6 @@ class Recurrent : public Layer<T> {
   }
 
  protected:
-  static constexpr Index kActivationWork = 10;
-
   // One part of the state, through time. Unless all steps are kept, two take turns.
   struct Carried {
     Slot initial, final, steps;

@@ -10,7 +10,7 @@
 // Before a loop whose turns are independent, to be vectorised without checks for overlap.
 #define TSENGINE_SIMD _Pragma("omp simd")
 // Before a loop over an array that must live in registers.
-#define TSENGINE_UNROLL _Pragma("GCC unroll 16")
+#define TSENGINE_UNROLL _Pragma("GCC unroll 32")
 
 namespace tsengine { namespace {
 

@@ -44,7 +44,7 @@ class Network(nn.Module):
         if unread := architecture.chain.unread_steps():
             warnings.warn(
                 f"pooling discards a remainder, so the newest {unread} of the {window} inputs "
-                "never pass the convolution: change the window, the padding or the pool",
+                "never get past it: change the window, the padding or the pool",
                 stacklevel=2,
             )
         self._adopt(architecture.spec, _start(architecture, 1, seed, torch.empty(0, dtype=dtype)))

@@ -1,6 +1,7 @@
 """A network rebuilt from `torch.nn` modules, which runs and trains without the kernels."""
 
-from functools import singledispatch
+from collections.abc import Callable
+from functools import partial, singledispatch
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +9,19 @@ from torch import Tensor, nn
 from tsengine import layers
 from tsengine.backends.reference.layers import Run, Weights, apply
 from tsengine.layers.chain import Stage
+from tsengine.layers.pooling import Pool
 from tsengine.layers.recurrent import Recurrent
 
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, None: nn.Identity}
+_ACTIVATIONS: dict[str | None, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "leaky_relu": nn.LeakyReLU,
+    "gelu": nn.GELU,
+    "gelu_tanh": partial(nn.GELU, approximate="tanh"),
+    "silu": nn.SiLU,
+    None: nn.Identity,
+}
 
 
 class Defined(nn.Module):
@@ -96,11 +107,30 @@ def _dense(layer: layers.Dense, stage: Stage, weights: Weights) -> nn.Module:
 
 @_module.register
 def _conv(layer: layers.Conv1d, stage: Stage, weights: Weights) -> nn.Module:
-    sizes = (stage.input.width, layer.filters, layer.kernel)
-    conv = nn.Conv1d(*sizes, padding=layer.padding, bias=layer.bias, device="meta")
+    sizes = (stage.input.width, layer.filters, layer.kernel, layer.stride)
+    both = min(layer.margins)
+    conv = nn.Conv1d(*sizes, both, layer.dilation, bias=layer.bias, device="meta")
     _filled(conv, weights | {"weight": weights["weight"].mT})
+    pad = _pad(layer.margins[0] - both, layer.margins[1] - both, 0.0)
     pool = [nn.AvgPool1d(layer.pool)] if layer.pool > 1 else []
-    return OverChannels(conv, _ACTIVATIONS[layer.activation](), *pool)
+    return OverChannels(*pad, conv, _ACTIVATIONS[layer.activation](), *pool)
+
+
+@_module.register
+def _pool(layer: Pool, stage: Stage, weights: Weights) -> nn.Module:
+    is_max = isinstance(layer, layers.MaxPool)
+    pool = (nn.MaxPool1d if is_max else nn.AvgPool1d)(layer.size, layer.hop)
+    return OverChannels(*_pad(*layer.margins, -torch.inf if is_max else 0.0), pool)
+
+
+def _pad(before: int, after: int, value: float) -> list[nn.Module]:
+    return [nn.ConstantPad1d((before, after), value)] if before or after else []
+
+
+@_module.register
+def _activate(layer: layers.Activate, stage: Stage, weights: Weights) -> nn.Module:
+    leaky = layer.activation == "leaky_relu"
+    return nn.LeakyReLU(layer.slope) if leaky else _ACTIVATIONS[layer.activation]()
 
 
 @_module.register

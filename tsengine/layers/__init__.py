@@ -1,11 +1,13 @@
 """What a network is: layer descriptions, shapes and the weight layout. No arithmetic lives here."""
 
+from tsengine.layers.activate import Activate
 from tsengine.layers.architecture import Architecture
 from tsengine.layers.base import Layer
 from tsengine.layers.chain import Chain
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
 from tsengine.layers.over_time import Flatten, Last, Mean
+from tsengine.layers.pooling import AvgPool, MaxPool
 from tsengine.layers.recurrent import GRU, LSTM, RNN
 from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
 from tsengine.layers.skips import LinearSkip, Skip
@@ -14,7 +16,9 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "Activate",
     "Architecture",
+    "AvgPool",
     "Chain",
     "Conv1d",
     "Denormalize",
@@ -23,6 +27,7 @@ __all__ = [
     "Last",
     "Layer",
     "LinearSkip",
+    "MaxPool",
     "Mean",
     "Normalize",
     "Scale",

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal, get_args
 
+from tsengine.layers.activate import Activate
 from tsengine.layers.base import Layer
 from tsengine.layers.chain import Chain
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
 from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, one_of, whole_number
 from tsengine.layers.over_time import Flatten, Last, Mean
+from tsengine.layers.pooling import AvgPool, MaxPool
 from tsengine.layers.recurrent import GRU, LSTM, RNN
 from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
 from tsengine.layers.skips import LinearSkip, Skip
@@ -20,7 +22,7 @@ Role = Literal["target", "future", "past"]
 _KINDS: dict[str, type[Layer]] = {
     kind.__name__: kind
     for group in (
-        (Dense, Conv1d, RNN, GRU, LSTM, Flatten, Last, Mean),
+        (Dense, Conv1d, Activate, MaxPool, AvgPool, RNN, GRU, LSTM, Flatten, Last, Mean),
         (Scale, Unscale, Normalize, Denormalize, Skip, LinearSkip),
     )
     for kind in group
@@ -67,8 +69,8 @@ class Architecture:
 
     def _settle(self, roles: Sequence[Role] | None) -> tuple[Role, ...] | None:
         if roles is None:
-            all_targets: tuple[Role, ...] = ("target",) * self.channels
-            return all_targets if self.outputs % self.channels == 0 else None
+            target: Role = "target"
+            return (target,) * self.channels if self.outputs % self.channels == 0 else None
         for role in roles:
             one_of("each of roles", role, get_args(Role))
         if len(roles) != self.channels:

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from tsengine.layers.limits import one_of, whole_number
 
-Activation = Literal["relu", "tanh", "sigmoid"] | None
-ACTIVATIONS = ("relu", "tanh", "sigmoid", None)
+Activation = Literal["relu", "tanh", "sigmoid", "leaky_relu", "gelu", "gelu_tanh", "silu", None]
+ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
+LEAK = 0.01  # the slope of "leaky_relu" below zero, as in torch
 
 
 class Shape(NamedTuple):

@@ -1,45 +1,47 @@
 from dataclasses import dataclass
+from typing import Literal
 
-from tsengine.layers.base import ACTIVATIONS, Activation, Layer, Parameter, Shape, weight_and_bias
+from tsengine.layers.base import ACTIVATIONS, Activation, Parameter, Shape, weight_and_bias
 from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW
+from tsengine.layers.sliding import Padding, Sliding
 
 
 @dataclass(frozen=True)
-class Conv1d(Layer):
+class Conv1d(Sliding):
     """`avg_pool1d(activation(conv1d(x)), pool)` along time, with zeros for padding.
 
-    The weight is stored as [filters, kernel, channels], so that a filter and the steps under it
-    lie in the same order.
+    "causal" padding keeps the length, and lets no step see a later one. The weight is stored as
+    [filters, kernel, channels], so that a filter and the steps under it lie in the same order.
     """
 
     filters: int
     kernel: int
     activation: Activation = None
-    padding: int = 0
+    padding: Padding | Literal["causal"] = 0
     pool: int = 1
     bias: bool = True
-
-    needs_time = True
-    needs_window = True
+    dilation: int = 1
+    stride: int = 1
 
     def __post_init__(self) -> None:
         self._whole("filters", 1, MAX_WIDTH)
-        self._whole("kernel", 1, MAX_WINDOW)
+        for name in ("kernel", "pool", "dilation", "stride"):
+            self._whole(name, 1, MAX_WINDOW)
         self._one_of("activation", ACTIVATIONS)
-        self._whole("padding", 0, MAX_WINDOW)
-        self._whole("pool", 1, MAX_WINDOW)
         self._one_of("bias", (True, False))
+        causal = ((self.kernel - 1) * self.dilation, 0)
+        self._settle_padding(causal if self.padding == "causal" else self.padding)
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + (self.pool - 1) * self.stride + 1
+
+    @property
+    def hop(self) -> int:
+        return self.pool * self.stride
 
     def output(self, x: Shape, window: Shape) -> Shape:
-        positions = x.steps + 2 * self.padding - self.kernel + 1
-        if positions < self.pool:
-            needed = x.steps + self.pool - positions
-            raise ValueError(f"{self} needs at least {needed} steps, got {x.steps}")
-        return Shape(positions // self.pool, self.filters)
+        return super().output(x, window)._replace(width=self.filters)
 
     def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
         return weight_and_bias((self.filters, self.kernel, x.width), self.bias)
-
-    def steps_read(self, x: Shape, wanted: int) -> int:
-        reach = wanted * self.pool + self.kernel - 1 - self.padding
-        return max(0, min(x.steps, reach))

@@ -61,8 +61,8 @@ def _check(
     checks.check_model_index(model_index, weight if models else weight[None], x.shape[0])
     filters, channels, kernel = map(int, weight.shape[-3:])
     layer = _layer(filters, channels, kernel, padding, pool, bias is not None)
-    checks.check_at_least("the length of x", x.shape[2], max(1, pool + kernel - 1 - 2 * padding))
-    return layer, (x.shape[0], filters, (x.shape[2] + 2 * padding - kernel + 1) // pool)
+    checks.check_at_least("the length of x", x.shape[2], max(1, layer.reach - 2 * padding))
+    return layer, (x.shape[0], filters, (x.shape[2] + 2 * padding - layer.reach) // pool + 1)
 
 
 def _rows(weight: Tensor, bias: Tensor | None) -> Tensor:

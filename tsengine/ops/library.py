@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("tsengine", "DEF")
-_BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _ONLY_CPU = (
     torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr()
 )

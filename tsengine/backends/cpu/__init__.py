@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tsengine.backends.base import Rollout
 from tsengine.backends.cpu import _kernels
+from tsengine.backends.cpu.plans import plan
 from tsengine.layers import Chain, Conv1d
 
 # From this many pooled positions on, a signal's own positions fill vectors well enough, and
@@ -88,7 +89,7 @@ class CpuBackend:
             self._kernels.forward(*_models(whole, weights, model_index), x.mT, y.mT, None, None)
         else:
             models = _models(position, weights, model_index)
-            self._kernels.slide(*models, layer.pool, layer.padding, x, y)
+            self._kernels.slide(*models, layer.hop, layer.margins[0], x, y)
         return y
 
     def convolve_backward(
@@ -101,7 +102,7 @@ class CpuBackend:
             self._kernels.backward(*models, x.mT, dy.mT, None, None, dx.mT, dweights, None)
         else:
             models = _models(position, weights, model_index)
-            self._kernels.slide_backward(*models, layer.pool, layer.padding, x, dy, dx, dweights)
+            self._kernels.slide_backward(*models, layer.hop, layer.margins[0], x, dy, dx, dweights)
         return dx, dweights
 
     def rollout(self, job: Rollout) -> Tensor:
@@ -141,32 +142,13 @@ def _models(
     if model_index is not None:
         by_model = (model_index if order is None else model_index[order]).argsort(stable=True)
         order = by_model if order is None else order[by_model]
-    return torch.get_num_threads(), _plan(chain), weights.contiguous(), model_index, order
-
-
-@lru_cache(maxsize=256)
-def _plan(chain: Chain) -> _kernels.Plan:
-    layers = [
-        _kernels.LayerPlan(
-            stage.layer.kind,
-            getattr(stage.layer, "activation", None) or "none",
-            {name: v for name, v in stage.layer.options.items() if isinstance(v, int | float)},
-            {
-                name: (stage.offsets[name], block.shape[0], block.size // block.shape[0])
-                for name, block in stage.parameters.items()
-            },
-        )
-        for stage in chain.stages
-    ]
-    steps, channels, _ = chain.input
-    sizes = (chain.output.width, chain.parameter_count, chain.state_size)
-    return _kernels.Plan(steps, channels, chain.targets, *sizes, layers)
+    return torch.get_num_threads(), plan(chain), weights.contiguous(), model_index, order
 
 
 @lru_cache(maxsize=256)
 def _conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chain]:
     """The layer on a whole signal, and on just the steps under one pooled position."""
-    position = Chain(layer.pool + layer.kernel - 1, channels, [replace(layer, padding=0)])
+    position = Chain(layer.reach, channels, [replace(layer, padding=0)])
     return Chain(length, channels, [layer]), position
 
 

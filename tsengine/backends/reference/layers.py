@@ -5,10 +5,11 @@ Activations are [N, steps, width], with one step once flat. Weights are [N or 1,
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import singledispatch
+from functools import partial, singledispatch
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from tsengine import layers
 from tsengine.layers.recurrent import Recurrent
@@ -20,6 +21,10 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
+    "leaky_relu": functional.leaky_relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
     None: lambda x: x,
 }
 
@@ -70,10 +75,29 @@ def dense(layer: layers.Dense, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 @apply.register
 def conv(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
-    padded = torch.nn.functional.pad(x, (0, 0, layer.padding, layer.padding))
-    patches = padded.unfold(1, layer.kernel, 1).mT.flatten(2)  # [N, positions, kernel * channels]
+    span = (layer.kernel - 1) * layer.dilation + 1
+    spans = functional.pad(x, (0, 0, *layer.margins)).unfold(1, span, layer.stride)
+    patches = spans[..., :: layer.dilation].mT.flatten(2)  # [N, positions, kernel * channels]
     y = ACTIVATIONS[layer.activation](affine(patches, w["weight"].flatten(2), w.get("bias")))
     return y.unfold(1, layer.pool, layer.pool).mean(-1)
+
+
+@apply.register
+def activate(layer: layers.Activate, x: Tensor, w: Weights, run: Run) -> Tensor:
+    if layer.activation == "leaky_relu":
+        return functional.leaky_relu(x, layer.slope)
+    return ACTIVATIONS[layer.activation](x)
+
+
+@apply.register
+def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, run: Run) -> Tensor:
+    padded = functional.pad(x, (0, 0, *layer.margins), value=-torch.inf)
+    return padded.unfold(1, layer.size, layer.hop).max(-1).values
+
+
+@apply.register
+def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, run: Run) -> Tensor:
+    return functional.pad(x, (0, 0, *layer.margins)).unfold(1, layer.size, layer.hop).mean(-1)
 
 
 @apply.register

@@ -1,0 +1,42 @@
+// Where a kernel that slides along time lies on its input.
+#pragma once
+
+#include "layers/layer.h"
+
+namespace tsengine { namespace {
+
+// The taps of one position that are not on padding.
+struct Taps {
+  Index first, count;
+  Index step;  // under the first of them
+};
+
+struct Sliding {
+  Index steps;  // of the input
+  Index size, stride, dilation, before, after;
+
+  Sliding(const LayerPlan& plan, const char* size_option, Index steps)
+      : steps(steps),
+        size(plan.option(size_option)),
+        stride(plan.option("stride")),
+        dilation(plan.option("dilation", 1)),
+        before(plan.option("before")),
+        after(plan.option("after")) {}
+
+  Index positions() const {
+    return (before + steps + after - (size - 1) * dilation - 1) / stride + 1;
+  }
+
+  TSENGINE_INLINE Taps at(Index position) const {
+    const Index start = position * stride - before, first = taps_below(-start);
+    const Index count = taps_below(steps - start) - first;
+    return {first, count, count > 0 ? start + first * dilation : 0};
+  }
+
+ private:
+  TSENGINE_INLINE Index taps_below(Index distance) const {
+    return std::clamp<Index>(dilation == 1 ? distance : divide_up(distance, dilation), 0, size);
+  }
+};
+
+}}
