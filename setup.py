@@ -18,8 +18,10 @@ FLAGS = [
     "-Wextra",
     "-Wno-psabi",  # vectors never cross between files
 ]
-if os.environ.get("TSENGINE_DEVELOP"):
-    FLAGS += ["-Werror", "-DTSENGINE_EMULATE_AVX512"]
+if os.environ.get("TSENGINE_WERROR"):
+    FLAGS.append("-Werror")
+if os.environ.get("TSENGINE_EMULATE_AVX512"):
+    FLAGS.append("-DTSENGINE_EMULATE_AVX512")
 
 with ParallelCompile():
     setup(

@@ -7,20 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tsengine import layers, models, ops
+    from tsengine import layers, models, nn, ops
     from tsengine.backends import backend, instruction_set, instruction_sets
     from tsengine.engine import Network, load, rollout, stack
-    from tsengine.importers import from_torch
+    from tsengine.importers import UnsupportedModel, from_keras, from_torch
+    from tsengine.nn import accelerate, explain
 
 __all__ = [
     "Network",
+    "UnsupportedModel",
+    "accelerate",
     "backend",
+    "explain",
+    "from_keras",
     "from_torch",
     "instruction_set",
     "instruction_sets",
     "layers",
     "load",
     "models",
+    "nn",
     "ops",
     "rollout",
     "stack",
@@ -34,7 +40,11 @@ _PACKAGE_OF = {
     "load": "engine",
     "rollout": "engine",
     "stack": "engine",
+    "UnsupportedModel": "importers",
+    "from_keras": "importers",
     "from_torch": "importers",
+    "accelerate": "nn",
+    "explain": "nn",
 }
 
 

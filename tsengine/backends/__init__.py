@@ -13,7 +13,15 @@ from tsengine.backends.cpu import CpuBackend, instruction_sets
 from tsengine.backends.reference import ReferenceBackend
 from tsengine.layers.limits import one_of
 
-__all__ = ["Backend", "Rollout", "backend", "backend_for", "instruction_set", "instruction_sets"]
+__all__ = [
+    "Backend",
+    "Rollout",
+    "backend",
+    "backend_for",
+    "forced",
+    "instruction_set",
+    "instruction_sets",
+]
 
 _NAMES = ("reference", "cpu", "triton")
 _REFERENCE = ReferenceBackend()
@@ -45,6 +53,11 @@ def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
+
+
+def forced() -> str | None:
+    """The backend that the caller or the environment insists on, if any."""
+    return _choice()[0]
 
 
 def instruction_set() -> str:

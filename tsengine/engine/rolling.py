@@ -1,7 +1,7 @@
 """The public rollout, which puts its options into the form that the op takes."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -14,8 +14,14 @@ from tsengine.ops.rollout import rollout as rollout_op
 Values = Tensor | float | Sequence[float]
 
 
+class HoldsNetwork(Protocol):
+    """Such as the module that `accelerate` returns."""
+
+    def to_network(self) -> Network: ...
+
+
 def rollout(
-    network: Network,
+    network: Network | HoldsNetwork,
     history: Tensor,
     steps: int,
     *,
@@ -55,10 +61,12 @@ def rollout(
         feedback: "argmax" takes the output as class scores, and feeds back the best class.
     """
     if not isinstance(network, Network):
-        raise TypeError(
-            f"network must be a tsengine Network, got {type(network).__name__}: "
-            "tsengine.from_torch makes one from a torch module"
-        )
+        if not hasattr(network, "to_network"):
+            raise TypeError(
+                f"network must be a tsengine Network, got {type(network).__name__}: "
+                "tsengine.from_torch makes one from a torch module"
+            )
+        network = network.to_network()
     check_tensor("history", history)
     if isinstance(steps, (bool, float)):
         raise TypeError(f"steps must be an integer, got {steps!r}")

@@ -1,0 +1,47 @@
+# Every target sets up what it needs: the virtual environment, the packages, the C++ build.
+PYTHON ?= python3
+BIN := .venv/bin
+CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
+
+.PHONY: demo test lint format bench clean
+
+demo: .venv/demo.installed .venv/built
+	$(BIN)/python examples/m3_rollout.py build/demo.png
+
+test: .venv/demo.installed .venv/test.installed .venv/built
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/demo.installed .venv/lint.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+format: .venv/lint.installed
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+bench: .venv/bench.installed .venv/built
+	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json $(ARGS)
+
+clean:
+	rm -rf .venv build *.egg-info tsengine/backends/cpu/*.so
+
+.venv/created: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+# The package's own dependencies, and those of the extra named in the stem.
+.venv/%.installed: .venv/created pyproject.toml
+	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print(*p['dependencies'], *p['optional-dependencies']['$*'], sep='\n')" > .venv/$*.txt
+	$(BIN)/pip install --quiet -r .venv/$*.txt
+	touch $@
+
+.venv/built: .venv/created setup.py pyproject.toml $(CXX_SOURCES)
+	@echo "Compiling the kernels, which takes a minute or two"
+	mkdir -p build
+	TSENGINE_EMULATE_AVX512=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable .
+	touch $@
