@@ -40,6 +40,14 @@ template <class T, int Rate, class V, int N>
 struct Exponential {
   V power[N], rest[N], slope[N];
 
+  // x - n ln(2) / Rate. Without FMA, ln(2) goes in two parts, the first of which multiplies
+  // exactly.
+  static TSENGINE_INLINE V reduced(V x, V n) {
+    if constexpr (kHasFma) return fma(n, broadcast<V>(T(-kLn2 / Rate)), x);
+    constexpr double kHigh = 355.0 / 512;
+    return (x - n * T(kHigh / Rate)) - n * T((kLn2 - kHigh) / Rate);
+  }
+
   TSENGINE_INLINE Exponential(const T* x, T limit_below, T limit_above) {
     using Limits = std::numeric_limits<T>;
     using Integers = std::conditional_t<std::is_same_v<V, T>, Bits<T>, Vec<Bits<T>>>;
@@ -53,7 +61,7 @@ struct Exponential {
       const V value = load<V>(x + i * sizeof(V) / sizeof(T));
       const V held = at_most(broadcast<V>(limit_above), at_least(broadcast<V>(limit_below), value));
       const V shifted = fma(held, broadcast<V>(T(Rate / kLn2)), broadcast<V>(kShifter));
-      rest[i] = fma(shifted - kShifter, broadcast<V>(T(-kLn2 / Rate)), held);
+      rest[i] = reduced(held, shifted - kShifter);
       power[i] = bit_cast<V>(bit_cast<Integers>(shifted) << kMantissa);
       slope[i] = broadcast<V>(kSeries.back());
     }

@@ -124,6 +124,7 @@ class Network(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which replaces `path` only once it is complete."""
+        checks.check_float("weights", self.weights)
         files.write(path, self.spec, self.weights.detach())
 
     def __len__(self) -> int:

@@ -46,6 +46,9 @@ class Architecture:
         self.window = whole_number("window", window, 1, MAX_WINDOW)
         self.layers = tuple(layers)
         whole_number("the number of layers", len(self.layers), 1, MAX_LAYERS)
+        for layer in self.layers:
+            if type(layer) not in _KINDS.values():
+                raise TypeError(f"layers must come from tsengine.layers, got {layer!r}")
         if channels is None:
             channels = 1 if roles is None else len(roles)
         untargeted = Chain(self.window, channels, self.layers)

@@ -50,8 +50,6 @@ class Chain:
         _check_brackets(layers)
 
     def _append(self, layer: Layer) -> None:
-        if not isinstance(layer, Layer):
-            raise TypeError(f"layers must come from tsengine.layers, got {layer!r}")
         x = self.output
         if layer.needs_time and x.flat:
             raise ValueError(f"{layer} needs a time axis, which an earlier layer has removed")

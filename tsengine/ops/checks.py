@@ -24,7 +24,7 @@ def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:
         return None
     indices = torch.as_tensor(values, device=like.device)
     is_integer = not (indices.is_floating_point() or indices.is_complex())
-    if indices.numel() == 0 or (is_integer and indices.dtype != torch.bool):
+    if (is_integer and indices.dtype != torch.bool) or indices.numel() == 0:
         return indices.long()
     return indices
 

@@ -54,13 +54,18 @@ class ReferenceBackend:
         state: Tensor | None = None,
         dfinal: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        def run(x: Tensor, weights: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-            y, final = run_chain(chain, x, _rows(weights, model_index), state)
-            return y.reshape(dy.shape), final
-
-        zeros = x.new_zeros(len(x), chain.state_size)
-        pull_back = torch.func.vjp(run, x, weights, zeros if state is None else state)[1]
-        dx, dweights, dstate = map(_copy, pull_back((dy, zeros if dfinal is None else dfinal)))
+        # An op runs with autograd switched off beneath it; leaving inference mode switches it on.
+        with torch.inference_mode(False), torch.enable_grad():
+            zeros = x.new_zeros(len(x), chain.state_size)
+            leaves = [
+                tensor.detach().clone().requires_grad_()
+                for tensor in (x, weights, zeros if state is None else state)
+            ]
+            index = None if model_index is None else model_index.clone()
+            y, final = run_chain(chain, leaves[0], _rows(leaves[1], index), leaves[2])
+            pulls = (dy.reshape(y.shape), zeros if dfinal is None else dfinal)
+            gradients = torch.autograd.grad((y, final), leaves, pulls, materialize_grads=True)
+        dx, dweights, dstate = map(_copy, gradients)
         return dx, dweights, None if state is None else dstate
 
     def convolve(

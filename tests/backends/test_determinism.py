@@ -1,0 +1,77 @@
+"""A series gets the same bits for any thread count, row order and set of neighbours."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tsengine as te
+from tests.parity import assert_same_bits, each_instruction_set, threads
+from tests.strategies import fleet_of, fleets, networks, seeds, values
+from tsengine import layers
+
+pytestmark = pytest.mark.usefixtures("poisoned")
+dtypes = st.sampled_from([torch.float32, torch.float64])
+
+
+@settings(max_examples=60)
+@given(st.booleans(), dtypes, seeds, st.data())
+def test_rollouts(carry, dtype, seed, data):
+    count, steps = 120, 19
+    network = data.draw(networks(carry=carry))
+    fleet, model_index = data.draw(fleets(network, count))
+    fleet = fleet.to(dtype)
+    model_index = torch.arange(count) % len(fleet) if model_index is None else model_index
+    history = values(seed, count, network.window + 3, network.channels).to(dtype)
+    future = values(seed, count, steps, network.roles.count("future")).to(dtype)
+    sampling = data.draw(st.sampled_from([{}, {"paths": 3, "noise": 0.1, "quantiles": [0.3]}]))
+
+    def roll(rows):
+        return te.rollout(
+            fleet,
+            history[rows],
+            steps,
+            state="carry" if carry else "window",
+            model_index=model_index[rows],
+            future=future[rows] if future.numel() else None,
+            seed=rows,
+            **sampling,
+        )
+
+    shuffled = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+    for instruction_set in each_instruction_set():
+        with instruction_set:
+            with threads(1):
+                whole = roll(torch.arange(count))
+            for rows in (shuffled[:1], shuffled[:3], shuffled[:30]):
+                assert_same_bits(roll(rows), whole[rows])
+            with threads(3):
+                assert_same_bits(roll(shuffled), whole[shuffled])
+
+
+@pytest.mark.parametrize("units", [5, 40, 150])  # so that models lie in lanes, or run one by one
+def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, units):
+    network = te.Network(5, [layers.LSTM(units), layers.Last(), layers.Dense(1)])
+    fleet, history = fleet_of(network, 20), torch.randn(20, 5)
+    each = te.rollout(fleet, history, 6)
+    ensemble = te.rollout(fleet, history, 6, ensemble=True)
+    for model in (0, 11, 19):
+        alone = te.rollout(fleet[model], history, 6)
+        assert_same_bits(ensemble[:, model], alone)
+        assert_same_bits(each[model], alone[model])
+
+
+@settings(max_examples=25)
+@given(networks(), dtypes, seeds, st.data())
+def test_gradients_do_not_depend_on_the_threads(network, dtype, seed, data):
+    fleet, model_index = data.draw(fleets(network, 700))
+    x = values(seed, 700, network.window, network.channels).to(dtype)
+    dy = values(seed, *fleet.architecture.chain.output_size(700)).to(dtype)
+    results = []
+    for count in (1, 2, 5):
+        with threads(count):
+            weights = fleet.weights.to(dtype)
+            results.append(torch.ops.tsengine.backward(dy, x, weights, fleet.spec, model_index))
+    for dx, dweights in results[1:]:
+        assert_same_bits(dx, results[0][0])
+        assert_same_bits(dweights, results[0][1])

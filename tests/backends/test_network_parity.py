@@ -1,0 +1,122 @@
+"""Random architectures and shapes against the float64 reference, on every instruction set."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tsengine as te
+from tests.parity import assert_parity, by_reference, each_instruction_set, largest, summed_terms
+from tests.strategies import batches, fleet_of, fleets, networks, seeds, values
+from tsengine import layers
+
+pytestmark = pytest.mark.usefixtures("poisoned")
+ROWS = 390
+
+
+def test_one_build_has_sixteen_lanes():
+    assert {"avx512", "emulated-avx512"} & set(te.instruction_sets()), "build with `make test`"
+
+
+def in_batches(fleet, x, model_index, batch):
+    """The first two batches at the drawn size, and the rest as one."""
+    rows = torch.arange(len(x)).tensor_split([batch, 2 * batch])
+    if model_index is None and len(fleet) > 1:
+        return torch.cat([fleet[part](x[part]) for part in rows if len(part)])
+    return torch.cat([fleet(x[i], None if model_index is None else model_index[i]) for i in rows])
+
+
+@settings(max_examples=150)
+@given(networks(), batches, st.sampled_from([1, 1, 50]), seeds, st.data())
+def test_forward(network, batch, scale, seed, data):
+    fleet, model_index = data.draw(fleets(network, ROWS))
+    x = values(seed, ROWS, network.window, network.channels, scale=scale)
+    single = fleet[:].float()
+    exact = by_reference(fleet, x, model_index)
+    by_torch = by_reference(single, x.float(), model_index)
+    terms = summed_terms(fleet, x, model_index)
+    for instruction_set in each_instruction_set():
+        with instruction_set:
+            assert_parity(in_batches(fleet, x, model_index, batch), exact, terms)
+            assert_parity(in_batches(single, x.float(), model_index, batch), exact, terms, by_torch)
+
+
+def gradients(fleet, x, model_index, dy):
+    return torch.ops.tsengine.backward(dy, x, fleet.weights.detach(), fleet.spec, model_index)
+
+
+def check_backward(fleet, x, model_index, seed, dtype):
+    dy = values(seed + 1, *fleet.architecture.chain.output_size(len(x)))
+    exact = by_reference(gradients, fleet, x, model_index, dy)
+    # A weight's gradient sums a term from each row, so find those with a model for each row.
+    rows = torch.arange(len(x)) % len(fleet) if model_index is None else model_index
+    dx, by_row = by_reference(gradients, fleet[rows], x, None, dy)
+    inside = largest(dy) * summed_terms(fleet, x, model_index)
+    terms = (max(largest(dx), inside), max(largest(by_row.abs().sum(0)), inside))
+
+    arguments = (fleet[:].to(dtype), x.to(dtype), model_index, dy.to(dtype))
+    by_torch = by_reference(gradients, *arguments)
+    for instruction_set in each_instruction_set():
+        with instruction_set:
+            for results in zip(gradients(*arguments), exact, terms, by_torch, strict=True):
+                assert_parity(*results)
+
+
+@settings(max_examples=150)
+@given(networks(), batches, st.sampled_from([1, 1, 50]), seeds, st.data())
+def test_backward_in_float64(network, batch, scale, seed, data):
+    fleet, model_index = data.draw(fleets(network, batch))
+    x = values(seed, batch, network.window, network.channels, scale=scale)
+    check_backward(fleet, x, model_index, seed, torch.float64)
+
+
+@settings(max_examples=60)
+@given(networks(smooth=True), batches, seeds, st.data())
+def test_backward_in_float32(network, batch, seed, data):
+    fleet, model_index = data.draw(fleets(network, batch))
+    x = values(seed, batch, network.window, network.channels)
+    check_backward(fleet, x, model_index, seed, torch.float32)
+
+
+@settings(max_examples=60)
+@given(networks(), seeds)
+def test_the_reference_is_what_torch_modules_give(network, seed):
+    network = fleet_of(network, 1)
+    x = values(seed, 9, network.window, network.channels)
+    assert_parity(by_reference(network, x), network.to_torch()(x), summed_terms(network, x))
+
+
+@settings(max_examples=60)
+@given(networks(), st.sampled_from([torch.nan, torch.inf]), seeds)
+def test_nan_and_infinity_spread_as_in_torch_and_stay_in_their_series(network, poison, seed):
+    network = fleet_of(network, 1).float()
+    x = values(seed, 20, network.window, network.channels).float()
+    spoilt = x.clone()
+    spoilt[7].view(-1)[seed % x[7].numel()] = poison
+    others = torch.arange(20) != 7
+    for instruction_set in each_instruction_set():
+        with instruction_set:
+            y = network(spoilt)
+            assert torch.equal(y.isnan(), by_reference(network, spoilt).isnan())
+            assert torch.equal(y[others], network(x)[others])
+
+
+AT_THE_LIMITS = {
+    "window": (8192, [layers.Normalize(), layers.Flatten(), layers.Dense(2), layers.Denormalize()]),
+    "long mean": (8192, [layers.Dense(2, "sigmoid"), layers.Mean()]),
+    "long recurrence": (2000, [layers.LSTM(3), layers.Last()]),
+    "width": (3, [layers.GRU(300), layers.Last(), layers.Dense(4096, "tanh"), layers.Dense(1)]),
+    "depth": (3, [layers.Dense(9, "tanh")] * 64),
+}
+
+
+@pytest.mark.parametrize("batch", [1, 3, 30])
+@pytest.mark.parametrize("case", AT_THE_LIMITS)
+def test_large_networks(case, batch):
+    network = fleet_of(te.Network(*AT_THE_LIMITS[case], dtype=torch.float64), 1)
+    x = 100 + values(0, batch, network.window, 1)
+    x = x.float().double()
+    exact, by_torch = by_reference(network, x), by_reference(network[0].float(), x.float())
+    assert_parity(network[0].float()(x.float()), exact, summed_terms(network, x), by_torch)
+    if batch == 3:
+        check_backward(network, x, None, 0, torch.float64)

@@ -1,0 +1,90 @@
+import os
+from pathlib import Path
+
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tsengine as te
+from tests.strategies import fleet_of, networks
+
+VERSION_1 = Path(__file__).with_name("version_1.safetensors")
+
+
+@pytest.fixture
+def path(tmp_path):
+    te.Network(3, [te.layers.Dense(2)]).save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+@settings(max_examples=30)
+@given(networks(), st.sampled_from([torch.float32, torch.float64]), st.integers(1, 3))
+def test_a_network_comes_back_whole(path, network, dtype, models):
+    fleet = fleet_of(network, models).to(dtype)
+    fleet.save(path)
+    loaded = te.load(str(path))
+    assert (loaded.layers, loaded.roles, loaded.window) == (fleet.layers, fleet.roles, fleet.window)
+    assert loaded.weights.dtype == dtype
+    assert torch.equal(loaded.weights, fleet.weights)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_version_1_file_still_gives_its_forecasts():
+    history = torch.arange(24, dtype=torch.float64).sin().view(1, 12, 2)
+    forecast = te.rollout(te.load(VERSION_1), history, 2).flatten()
+    assert forecast.tolist() == pytest.approx([0.059713289478027676, 0.7208576813100989], rel=1e-12)
+
+
+def test_any_damage_is_noticed(path):
+    whole = path.read_bytes()
+    expected = te.load(path)
+    flipped = (whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(len(whole)))
+    for damaged in (*flipped, *(whole[:size] for size in range(len(whole))), whole + b"\n"):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"cannot load .*model\.safetensors"):
+            te.load(path)
+    assert expected.weights.isfinite().all()  # it did not go on reading the file
+
+
+def test_other_files_are_named_for_what_they_are(path):
+    with safetensors.safe_open(path, "pt") as file:
+        metadata, tensors = file.metadata(), {"weights": file.get_tensor("weights").clone()}
+    safetensors.torch.save_file(tensors, path, metadata | {"version": "2"})
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        te.load(path)
+    safetensors.torch.save_file(tensors, path)
+    with pytest.raises(ValueError, match="not a tsengine network"):
+        te.load(path)
+    torch.save(tensors, path)
+    with pytest.raises(ValueError, match="not a safetensors file"):
+        te.load(path)
+    with pytest.raises(FileNotFoundError):
+        te.load(path.with_name("absent"))
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def disk_is_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", disk_is_full)
+    with pytest.raises(OSError, match=r"No space.*model\.safetensors"):
+        te.Network(9, [te.layers.Dense(5)]).save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_over_a_private_file_keeps_it_private(path):
+    path.chmod(0o600)
+    te.load(path).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_weights_that_could_not_be_loaded_are_not_saved(path):
+    before = path.read_bytes()
+    with pytest.raises(TypeError, match="float16"):
+        te.load(path).half().save(path)
+    assert path.read_bytes() == before

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.strategies import networks
+from tsengine import layers
+from tsengine.layers import Architecture, Conv1d, Dense, Last, Normalize, Scale, Skip, Unscale
+from tsengine.layers.architecture import parse
+
+
+def test_shapes_and_the_weight_layout():
+    convolutions = [Conv1d(32, 3, "relu", 1, 3), Conv1d(64, 2, "relu", 1, 3)]
+    chain = Architecture(6, [*convolutions, layers.Flatten(), Dense(32), Dense(1)]).chain
+    assert [stage.output[:2] for stage in chain.stages] == [
+        (2, 32),
+        (1, 64),
+        (1, 64),
+        (1, 32),
+        (1, 1),
+    ]
+    assert chain.stages[1].offsets == {"weight": 128, "bias": 128 + 4096}
+    assert chain.parameter_count == 6401
+
+
+def test_causal_padding_keeps_the_length():
+    layer = Conv1d(2, 3, padding="causal", dilation=4)
+    assert layer == Conv1d(2, 3, padding=(8, 0), dilation=4)
+    assert Architecture(5, [layer]).chain.output.steps == 5
+
+
+@given(networks())
+def test_the_json_form_says_everything(network):
+    again = Architecture(network.window, network.layers, roles=network.roles)
+    assert again.spec == network.spec
+
+
+@given(networks(), st.data())
+def test_a_description_with_any_value_spoilt_is_refused_or_sound(network, data):
+    fields = json.loads(network.spec)
+    place = data.draw(st.sampled_from([fields, *fields["layers"]]))
+    junk = st.sampled_from([None, -1, 0, 10**30, 1.5, "x", [], [[]], {}, True, float("nan")])
+    place[data.draw(st.sampled_from([*place, "extra"]))] = data.draw(junk)
+    try:
+        outcome = parse(json.dumps(fields)).spec
+    except ValueError as error:
+        outcome = str(error)
+    assert outcome.startswith("not a network description") or parse(outcome).spec == outcome
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda: Architecture(8193, [Last()]), ValueError, "window is limited to 8,192"),
+        (lambda: Architecture(0, [Last()]), ValueError, "window must be at least 1"),
+        (lambda: Architecture(3, []), ValueError, "number of layers must be at least 1"),
+        (lambda: Architecture(3, [Dense(1)] * 65), ValueError, "limited to 64"),
+        (lambda: Architecture(3, [Dense]), TypeError, "layers must come from tsengine.layers"),
+        (lambda: Architecture(3, [layers.Layer()]), TypeError, "must come from tsengine.layers"),
+        (lambda: Dense(4097), ValueError, "units is limited to 4,096"),
+        (lambda: Dense(2.5), TypeError, "units must be an integer"),
+        (lambda: Dense(2, "swish"), ValueError, "activation must be one of"),
+        (lambda: layers.RNN(2, "sigmoid"), ValueError, "activation must be one of"),
+        (lambda: layers.MaxPool(2, padding=2), ValueError, "padding is limited to 1"),
+        (lambda: Normalize(epsilon=0), ValueError, "epsilon"),
+        (lambda: Architecture(3, [Last(), layers.GRU(2)]), ValueError, "needs a time axis"),
+        (lambda: Architecture(3, [Conv1d(1, 3, pool=2)]), ValueError, "at least 4 steps, got 3"),
+        (lambda: Architecture(3, [Dense(1), Scale()]), ValueError, "before other layers"),
+        (lambda: Architecture(3, [Normalize(), Unscale()]), ValueError, "innermost open scaling"),
+        (lambda: Architecture(3, [Scale(scale=0)]), ValueError, "has a zero"),
+        (lambda: Architecture(3, [Scale([1, 2])]), ValueError, "2 values for 1 channels"),
+        (lambda: Architecture(3, [Normalize(4)]), ValueError, "past the window"),
+        (lambda: Architecture(3, [Last(), Skip(4)]), ValueError, "past the window"),
+        (lambda: Architecture(3, [Skip()]), ValueError, "put Flatten, Last or Mean before it"),
+        (lambda: Architecture(3, [Last(), Dense(1), Skip()], 2), ValueError, "what each channel"),
+        (lambda: Architecture(3, [Last()], 2, ["target"]), ValueError, "1 entries for 2 channels"),
+        (lambda: Architecture(3, [Last()], 1, ["past"]), ValueError, "at least one 'target'"),
+        (lambda: Architecture(3, [Last()], 1, ["y"]), ValueError, "each of roles must be one of"),
+    ],
+)
+def test_refusals(build, error, message):
+    with pytest.raises(error, match=message):
+        build()

@@ -1,0 +1,79 @@
+"""The parity promise, as a check."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+import tsengine as te
+from tsengine import layers
+from tsengine.backends.reference.layers import Run, affine, apply
+from tsengine.layers.recurrent import Recurrent
+from tsengine.layers.scaling import Scaling
+
+SHARE_OF_TERMS = {torch.float32: 1e-6, torch.float64: 1e-12}
+
+
+def assert_parity(got, exact, terms, by_torch=None):
+    """The error is at most 4 times torch's own in float32, or a share of the summed terms."""
+    assert got.shape == exact.shape
+    allowed = SHARE_OF_TERMS[got.dtype] * float(terms)
+    if by_torch is not None and got.dtype == torch.float32:
+        allowed = max(allowed, 4 * largest(by_torch - exact))
+    assert largest(got - exact) <= allowed
+
+
+def largest(tensor):
+    return float(tensor.detach().abs().max()) if tensor.numel() else 0.0
+
+
+def summed_terms(network, x, model_index=None):
+    """The largest sum of absolute terms that any layer forms on `x`."""
+    chain, weights = network.architecture.chain, network.weights.detach()
+    weights = weights if model_index is None else weights[model_index]
+    states = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
+    run = Run(list(chain.targets), [x], [x.new_zeros(len(x), size) for size in states])
+    terms = [largest(x)]
+    for stage in chain.stages:
+        layer, w = stage.layer, stage.weights(weights)
+        y = apply(layer, x, w, run)
+        sizes = {name: value.abs() for name, value in w.items()}
+        if isinstance(layer, layers.Dense | layers.Conv1d):
+            terms.append(largest(apply(replace(layer, activation=None), x.abs(), sizes, run)))
+        elif isinstance(layer, Recurrent):
+            from_input = affine(x.abs(), sizes["weight_ih"], sizes.get("bias_ih"))
+            terms.append(
+                largest(from_input + affine(y.abs(), sizes["weight_hh"], sizes.get("bias_hh")))
+            )
+        elif isinstance(layer, Scaling):
+            center, scale = run.scalings[-1]
+            terms.append(largest((x.abs() + center.abs()) / scale))
+        terms.append(largest(y))
+        x = y
+    return max(terms)
+
+
+def by_reference(function, *arguments, **options):
+    with te.backend("reference"):
+        return function(*arguments, **options)
+
+
+def each_instruction_set():
+    """A context that forces each in turn."""
+    return [te.backend("cpu", isa=isa) for isa in te.instruction_sets()]
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def assert_same_bits(got, expected):
+    assert got.shape == expected.shape
+    integers = torch.int32 if got.dtype == torch.float32 else torch.int64
+    assert torch.equal(got.detach().view(integers), expected.detach().view(integers))
