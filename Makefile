@@ -23,7 +23,8 @@ format: .venv/lint.installed
 	$(BIN)/clang-format -i $(CXX_SOURCES)
 
 bench: .venv/bench.installed .venv/built
-	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json $(ARGS)
+	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json --benchmark-quiet \
+		--benchmark-min-rounds=3 --benchmark-max-time=0.4 $(ARGS)
 
 clean:
 	rm -rf .venv build *.egg-info tsengine/backends/cpu/*.so

@@ -1,6 +1,7 @@
 """Ends a run with each workload's ratio to its fastest peer, as a Markdown table."""
 
 from collections import defaultdict
+from statistics import geometric_mean, median
 
 import pytest
 import torch
@@ -10,23 +11,29 @@ import tsengine as te
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
-    times, targets = defaultdict(dict), {}
-    for result in config._benchmarksession.benchmarks:
-        if result:
-            times[result.group][result.extra_info["runner"]] = 1e3 * result.stats.median
-            targets[result.group] = result.extra_info["target"]
+    samples, notes = defaultdict(lambda: defaultdict(list)), {}
+    for result in filter(None, config._benchmarksession.benchmarks):
+        samples[result.group][result.extra_info["runner"]] += result.stats.data
+        notes[result.group] = result.extra_info
 
     write = terminalreporter.write_line
     write(f"\nMedians, on {te.instruction_set()} with {torch.get_num_threads()} threads:\n")
     write("| Workload | tsengine ms | torch ms | Fastest peer ms | Ratio | Target |")
     write("|---|--:|--:|--:|--:|--:|")
-    for label, peers in times.items():
+    families = defaultdict(list)
+    for label, runners in samples.items():
+        peers = {runner: 1e3 * median(times) for runner, times in runners.items()}
         ours = peers.pop("tsengine", None)
         if ours and "torch" in peers:
             fastest = min(peers, key=peers.get)
             ratio = peers[fastest] / ours
-            verdict = "" if ratio >= targets[label] else ", missed"
-            write(
-                f"| {label} | {ours:.3g} | {peers['torch']:.4g} | {fastest} {peers[fastest]:.3g} "
-                f"| {ratio:.1f} | {targets[label]}{verdict} |"
-            )
+            families[notes[label].get("family"), notes[label].get("mean_target")].append(ratio)
+            times = f"{ours:.3g} | {peers['torch']:.4g} | {fastest} {peers[fastest]:.3g}"
+            write(f"| {label} | {times} | {verdict(ratio, notes[label]['target'])} |")
+    for (family, target), ratios in families.items():
+        if family:
+            write(f"| {family}, geometric mean | | | | {verdict(geometric_mean(ratios), target)} |")
+
+
+def verdict(ratio, target):
+    return f"{ratio:.2f} | {target}{'' if ratio >= target else ', missed'}"

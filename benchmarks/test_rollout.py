@@ -1,11 +1,14 @@
 """Each rollout through the public call, beside its peers. Nothing is timed until it agrees."""
 
+from functools import lru_cache
+
 import numpy as np
 import pytest
 import torch
 
 import tsengine as te
 from benchmarks import jax_peers, torch_peers
+from benchmarks.turns import in_turns
 from benchmarks.workloads import WORKLOADS
 
 CHECKED_ROWS = 256
@@ -38,14 +41,19 @@ def check_parity(workload, forecasts):
     assert error <= (1e-6 if workload.dtype == torch.float32 else 1e-12) * history.abs().max()
 
 
-@pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.label)
-def test_rollout(benchmark, workload, runner):
+@lru_cache(maxsize=len(RUNNERS))
+def prepared(workload, runner):
+    run = RUNNERS[runner](workload)
+    check_parity(workload, run())
+    return run
+
+
+@in_turns(RUNNERS)
+@pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.label, scope="module")
+def test_rollout(benchmark, workload, turn, runner):
     if runner == "ONNX Runtime" and workload.dtype == torch.float64:
         pytest.skip("ONNX Runtime has no float64 convolution")
     benchmark.group = workload.label
     benchmark.extra_info.update(runner=runner, target=workload.target)
     with torch.no_grad():
-        run = RUNNERS[runner](workload)
-        check_parity(workload, run())
-        benchmark(run)
+        benchmark(prepared(workload, runner))

@@ -1,9 +1,12 @@
 """The rollout as a loop around a step: in eager torch, compiled, and in ONNX Runtime."""
 
+import io
 from collections.abc import Callable
 
 import numpy as np
+import onnxruntime
 import torch
+import torch._inductor.config
 from torch import Tensor, nn
 
 from benchmarks.workloads import Workload
@@ -80,16 +83,13 @@ def eager(workload: Workload) -> Callable:
 
 def compiled(workload: Workload) -> Callable:
     torch.compiler.reset()
+    torch._inductor.config.compile_threads = 1  # a pool of compilers would outlive its work
     torch._dynamo.config.allow_rnn = True  # or it leaves recurrent modules to eager torch
     step, carried = _step(workload)
     return _loop(torch.compile(step, dynamic=False), carried, workload.steps, torch.cat)
 
 
 def onnx_runtime(workload: Workload) -> Callable:
-    import io
-
-    import onnxruntime
-
     step, carried = _step(workload)
     names = [f"input{position}" for position in range(len(carried))]
     model = io.BytesIO()
