@@ -151,7 +151,7 @@ def cases():
         "pools out of the usual order": Case(
             chain(nn.AvgPool1d(2), conv(1, 2, 3), nn.AvgPool1d(2), nn.ReLU(), conv(2, 1, 2)),
             (4, 1, 12),
-            "Conv1d Conv1d Dense Conv1d Last",
+            "AvgPool Conv1d Activate Conv1d Last",
             found="BCT",
         ),
         "functional CNN": Case(
@@ -189,7 +189,7 @@ def cases():
         "ReLU on the final state, and a bare squeeze": Case(
             Custom(relu_on_final_state, rnn=lstm(), fc=linear(4, 1)),
             (1, 6),
-            "LSTM Last Dense Dense",
+            "LSTM Last Activate Dense",
         ),
         "steps folded into the batch, and a returned state": Case(
             Custom(steps_folded_into_the_batch, rnn=gru(), fc=linear(4, 2)),

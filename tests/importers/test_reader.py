@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.importers import stepwise
 from tests.importers.forecasters import Custom, cases, gru
 from tsengine.importers import from_torch
 from tsengine.importers.layout import OutputLayout
@@ -13,7 +14,7 @@ from tsengine.importers.reading import Stored
 
 
 def read_case(name):
-    case = cases()[name]
+    case = (cases() | stepwise.cases())[name]
     return case.module, read(case.module, torch.randn(case.shape), case.layout)
 
 
@@ -34,9 +35,32 @@ def test_folded_blocks_are_derived():
     assert reading.mode_dependent
 
 
-def test_an_identity_layer_is_constant():
+def test_a_cell_in_a_loop_names_its_tensors_once():
+    _, reading = read_case("a cell on projected steps")
+    names = [block.source.name for block in reading.blocks]
+    assert names[:4] == ["embed.weight", "embed.bias", "cell.weight_ih", "cell.weight_hh"]
+    assert not reading.assumed
+
+
+@pytest.mark.parametrize("state", [0, 1])
+def test_notes_a_state_detached_in_a_loop(state):
+    def forward(m, x):
+        states = None
+        for value in x.split(1, dim=1):
+            states = list(m.cell(value, states))
+            h, states[state] = states[0], states[state].detach()
+        return h
+
+    assert read(Custom(forward, cell=nn.LSTMCell(1, 2)), torch.randn(2, 3)).detached
+
+
+def test_notes_a_detached_final_state():
+    module = Custom(lambda m, x: m.rnn(x)[1].detach()[-1], rnn=gru())
+    assert read(module, torch.randn(2, 3, 1)).detached
+
+
+def test_a_squeezed_result():
     _, reading = read_case("ReLU on the final state, and a bare squeeze")
-    assert reading.blocks[4].source == "constant"
     assert reading.output == OutputLayout((0, 1), (-1,))
 
 

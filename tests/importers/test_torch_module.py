@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import tsengine as te
+from tests.importers import convolutional, stepwise
 from tests.importers.forecasters import Case, Custom, cases
 from tsengine import layers
 from tsengine.importers import UnsupportedModel
@@ -10,7 +11,8 @@ from tsengine.models import MarkovMLP, SalesRNN, SunspotCNN, SymbolRNN, Temperat
 
 with torch.random.fork_rng([]):
     torch.manual_seed(0)
-    CASES = cases() | {
+    CASES = cases() | convolutional.cases() | stepwise.cases()
+    CASES |= {
         "sunspot": Case(SunspotCNN(), (4, 1, 6), "Conv1d Conv1d Last Dense Dense", found="BCT"),
         "temperature": Case(TemperatureMLP(), (4, 14), "Last Dense Dense", layout="BC"),
         "markov": Case(MarkovMLP(), (4, 4), "Flatten Dense Dense"),
@@ -54,6 +56,7 @@ def loop(case, network, history, steps):
     return series[:, history.shape[1] :][:, :steps, targets]
 
 
+@pytest.mark.filterwarnings("ignore:Using padding=.same.")
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_in_one_step_and_in_rollout(name):
     case = CASES[name]
@@ -70,6 +73,29 @@ def test_agrees_in_one_step_and_in_rollout(name):
             history = torch.randn(5, network.window + 2, network.channels, dtype=dtype)
             forecasts = te.rollout(network, history, 4, state="window")
             torch.testing.assert_close(forecasts, loop(case, network, history, 4))
+
+
+@pytest.mark.filterwarnings("ignore:pooling discards", "ignore:Using padding=.same.")
+@pytest.mark.parametrize("steps", [9, 10])
+@pytest.mark.parametrize(
+    "part",
+    [
+        nn.MaxPool1d(3, 2, 1),
+        nn.MaxPool1d(3, ceil_mode=True),
+        nn.MaxPool1d(2, 3, 1, ceil_mode=True),
+        nn.AvgPool1d(4, 3, 2),
+        nn.AvgPool1d(3, 1, count_include_pad=False, ceil_mode=True),
+        nn.Sequential(nn.ZeroPad1d((2, 0)), nn.AvgPool1d(3, 1)),
+        nn.Conv1d(2, 3, 4, padding="same", dilation=3),
+        nn.Conv1d(2, 3, 2, stride=3, padding=4, dilation=2),
+        nn.Sequential(nn.Conv1d(2, 3, 3, stride=2, padding=4), convolutional.chomp(2)),
+    ],
+    ids=repr,
+)
+def test_sliding_layers_agree_with_torch(part, steps):
+    module, x = Custom(lambda m, x: m.part(x).mT, part=part), torch.randn(5, 2, steps)
+    network = te.from_torch(module, x, layout="BCT")
+    torch.testing.assert_close(network(x.mT), module(x))
 
 
 def test_sales_rnn_has_one_bias():

@@ -1,6 +1,7 @@
-"""Comparisons with the running module, which show what one traced call cannot."""
+"""Comparisons with the running model, which show what one traced call cannot."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +26,15 @@ def require(reading: Reading, module: nn.Module, example: Tensor) -> None:
         raise UnsupportedModel(
             "two calls on the same input differ, so it keeps a state or draws random numbers"
         )
+    compare(reading, partial(call, twin), example, reading.dtype)
+
+
+def compare(
+    reading: Reading, model: Callable[[Tensor], Tensor], example: Tensor, precision: torch.dtype
+) -> None:
+    """Refuses a reading that differs from `model`, which computes in `precision`."""
     for x in _inputs(reading, example):
-        _compare(reading, x, call(twin, x))
+        _compare_once(reading, x, model(x), _MARGIN[precision])
 
 
 def training_differs(module: nn.Module, x: Tensor) -> bool:
@@ -53,7 +61,7 @@ def _inputs(reading: Reading, example: Tensor) -> Iterator[Tensor]:
         yield from_engine(x.to(example), reading.layout).contiguous()
 
 
-def _compare(reading: Reading, x: Tensor, theirs: Tensor) -> None:
+def _compare_once(reading: Reading, x: Tensor, theirs: Tensor, margin: float) -> None:
     windows = to_engine(x, reading.layout).to(reading.dtype)
     exact, single = _run(reading, windows.double()), _run(reading, windows.float())
     if len(windows) == 1 and theirs.numel() == exact.numel():  # a bare squeeze() drops the batch
@@ -61,7 +69,7 @@ def _compare(reading: Reading, x: Tensor, theirs: Tensor) -> None:
     trial = f"on a batch of {len(windows)}"
     if theirs.shape != exact.shape:
         raise UnsupportedModel(
-            f"{trial} it gives shape {list(theirs.shape)}, where its traced graph gives "
+            f"{trial} it gives shape {list(theirs.shape)}, where the layers read give "
             f"{list(exact.shape)}: it depends on the batch size"
         )
     finite = single.isfinite()
@@ -69,10 +77,10 @@ def _compare(reading: Reading, x: Tensor, theirs: Tensor) -> None:
     # Terms can cancel and a recurrence can amplify. What float32 loses measures both.
     terms = exact.abs().max() + (single - exact).abs().max() / torch.finfo(torch.float32).eps
     difference = (theirs - exact).abs().max()
-    if not difference <= _MARGIN[reading.dtype] * terms:
+    if not difference <= margin * terms:
         raise UnsupportedModel(
-            f"{trial} it differs from its traced graph by {difference:.3g}: it depends on the "
-            "batch size, or on something else that torch.export does not see"
+            f"{trial} it differs from the layers read by {difference:.3g}: it depends on the "
+            "batch size, or on something else that its graph does not show"
         )
 
 

@@ -6,16 +6,15 @@ tensor's shape, and holds each element's position in that output, counted throug
 it to see what it was given. So no axis is ever told from another by its size.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from tsengine.importers.refusal import UnsupportedModel
-from tsengine.layers import Chain, Flatten, Last, Layer
+from tsengine.layers import Chain, Conv1d, Flatten, Last, Layer
 from tsengine.layers.base import Shape
 
 #: The batch size at which modules are traced. At 1, mixing of sequences would not show.
@@ -26,13 +25,20 @@ BATCH = 3
 class Filled:
     """A layer with its weights, in the engine's shapes.
 
-    An "identity" only carries an activation or a pool, and a "diagonal" scales each channel. The
-    module has no such layers: they stand for operations that no neighbour could take in.
+    A `diagonal` layer is none of the model's: it scales each channel, where no neighbour could.
     """
 
     layer: Layer
     weights: dict[str, Tensor] = field(default_factory=dict)
-    stand_in: Literal["identity", "diagonal"] | None = None
+    diagonal: bool = False
+
+    def __eq__(self, other: object) -> bool:
+        """The same layer on the same memory: weights that are merely equal can be trained apart."""
+        return (
+            isinstance(other, Filled)
+            and self.layer == other.layer
+            and all(weight.is_set_to(other.weights[name]) for name, weight in self.weights.items())
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,17 @@ class Flow:
     def with_layer(self, position: int, filled: Filled) -> Self:
         return replace(self, layers=(*self.layers[:position], filled, *self.layers[position + 1 :]))
 
+    def detach(self) -> Self:
+        return replace(self, detached=True)
+
+    def noting(self, *others: "Flow") -> Self:
+        """With what matters in training about other flows that went into it."""
+        return replace(
+            self,
+            mode_dependent=self.mode_dependent or any(other.mode_dependent for other in others),
+            detached=self.detached or any(other.detached for other in others),
+        )
+
     def last_besides(self, *kinds: type[Layer]) -> int | None:
         """The position of the last layer that is of none of these kinds."""
         others = [i for i, filled in enumerate(self.layers) if not isinstance(filled.layer, kinds)]
@@ -80,9 +97,7 @@ class Flow:
         size, width = self.shape.size, self.shape.width
         if self.shape.flat or (self.index % size < size - width).any():
             return self
-        head = len(self.layers)
-        while head and self.layers[head - 1].layer.per_step:  # these need not run on older steps
-            head -= 1
+        head = self._head()  # which need not run on older steps
         layers = (*self.layers[:head], Filled(Last()), *self.layers[head:])
         return replace(self, layers=layers, index=self.index // size * width + self.index % width)
 
@@ -95,23 +110,25 @@ class Flow:
                     return flat.at(flat.grid.view(self.index.shape))
         return self
 
+    def chomped(self) -> Self:
+        """With less padding after a convolution, if it leaves out the steps which that adds."""
+        size, width = self.shape.size, self.shape.width
+        position = self._head() - 1
+        conv = self.layers[position].layer if position >= 0 else None
+        steps = (self.index % size // width).unique()
+        if not isinstance(conv, Conv1d) or not steps.equal(self.count(len(steps))):
+            return self
+        before, after = conv.margins
+        surplus = (self.shape.steps - len(steps)) * conv.hop
+        if not 0 < surplus <= after:
+            return self
+        shorter = replace(conv, padding=(before, after - surplus))
+        y = self.with_layer(position, replace(self.layers[position], layer=shorter))
+        return y.at(self.index // size * y.shape.size + self.index % size)
 
-@dataclass(frozen=True)
-class FinalState:
-    """A recurrent module's `h_n` or `c_n`, indexed through [layers, batch, units].
-
-    `outputs` has each layer's output, whose newest step is `h_n`. `c_n` is no layer's output.
-    """
-
-    outputs: Sequence[Flow] | None
-    index: Tensor
-
-    def flow(self) -> Flow:
-        if self.outputs is None:
-            raise UnsupportedModel("it reads an LSTM's cell state, which the engine keeps inside")
-        per_layer = BATCH * self.outputs[0].shape.width
-        layers = (self.index // per_layer).unique().tolist()
-        if len(layers) != 1:
-            raise UnsupportedModel("it reads the final states of several layers: take h_n[-1]")
-        output: Flow = self.outputs[layers[0]]
-        return output.at(output.grid[:, -1].flatten()[self.index % per_layer])
+    def _head(self) -> int:
+        """Where the last layers start that treat each step by itself."""
+        head = len(self.layers)
+        while head and self.layers[head - 1].layer.per_step:
+            head -= 1
+        return head

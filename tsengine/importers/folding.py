@@ -21,7 +21,7 @@ def rescale(x: Flow, gain: Tensor | float = 1.0, shift: Tensor | float = 0.0) ->
     for flow in (x.at(index), x.at(index).flattened()):
         gains, shifts = (_by_channel(flow, term) for term in terms)
         if gains is not None and shifts is not None:
-            return _fold_back(flow, gains, shifts)
+            return replace(flow, layers=fold_back(flow.layers, gains, shifts))
     raise UnsupportedModel("its constant differs between sequences or steps, not only by channel")
 
 
@@ -31,18 +31,20 @@ def _by_channel(x: Flow, values: Tensor) -> Tensor | None:
     return table if table[channels].equal(values) else None
 
 
-def _fold_back(x: Flow, gain: Tensor, shift: Tensor) -> Flow:
-    position = x.last_besides(Last, Mean)
-    if position is not None:
-        before = x.layers[position]
+def fold_back(layers: tuple[Filled, ...], gain: Tensor, shift: Tensor) -> tuple[Filled, ...]:
+    """The layers, followed by a gain and a shift for each channel."""
+    end = len(layers)
+    while end and isinstance(layers[end - 1].layer, Last | Mean):
+        end -= 1
+    if end:
+        before = layers[end - 1]
         if isinstance(before.layer, Dense | Conv1d) and before.layer.activation is None:
             weight = (before.weights["weight"].movedim(0, -1) * gain).movedim(-1, 0)
             weights = {"weight": weight, "bias": before.weights.get("bias", 0) * gain + shift}
-            stand_in = before.stand_in if before.stand_in == "diagonal" else None
-            return x.with_layer(
-                position, Filled(replace(before.layer, bias=True), weights, stand_in)
-            )
-    return x.then(Filled(Dense(len(gain)), {"weight": gain.diag(), "bias": shift}, "diagonal"))
+            folded = replace(before, layer=replace(before.layer, bias=True), weights=weights)
+            return (*layers[: end - 1], folded, *layers[end:])
+    diagonal = Filled(Dense(len(gain)), {"weight": gain.diag(), "bias": shift}, diagonal=True)
+    return (*layers, diagonal)
 
 
 def fold_forward(layers: tuple[Filled, ...]) -> tuple[Filled, ...]:
@@ -60,7 +62,7 @@ def fold_forward(layers: tuple[Filled, ...]) -> tuple[Filled, ...]:
 
 def _is_pure_diagonal(filled: Filled) -> bool:
     layer = filled.layer
-    return filled.stand_in == "diagonal" and isinstance(layer, Dense) and layer.activation is None
+    return filled.diagonal and isinstance(layer, Dense) and layer.activation is None
 
 
 def _takes_a_shift(filled: Filled) -> bool:

@@ -13,23 +13,26 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tsengine.importers.flow import Filled, FinalState, Flow
+from tsengine.importers.flow import Filled, Flow
 from tsengine.importers.handlers import HANDLERS
+from tsengine.importers.indirect import Indirect
 from tsengine.importers.refusal import UnsupportedModel
 
-Traced = Flow | FinalState
+Traced = Flow | Indirect
 
 #: These only pick and move elements, so they run on the index as they would on the values.
 _MOVES = {
     *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"),
     *("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "mT", "numpy_T"),
     *("select", "slice", "narrow", "index", "index_select", "split", "split_with_sizes", "chunk"),
-    *("unbind", "flip", "expand", "repeat"),
+    *("unbind", "flip", "expand", "repeat", "view_as", "reshape_as", "expand_as"),
 }
 #: These change no value, given that each result's dtype is checked.
 _COPIES = {"alias", "clone", "contiguous", "detach", "to", "_to_copy", "type_as"}
 #: These read no more of a tensor than its shape and dtype.
 _SHAPE_READERS = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
+#: These do the same with their second argument.
+_IMITATORS = {"type_as", "view_as", "reshape_as", "expand_as"}
 
 
 class Walk:
@@ -76,8 +79,10 @@ class Walk:
         name = _name(op)
         if name == "_assert_tensor_metadata":
             return None
-        if name in _SHAPE_READERS or (name == "type_as" and not _is_traced(args[0])):
+        if name in _SHAPE_READERS:
             args = map_arg(node.args, self._constant_or_blank)
+        if name in _IMITATORS:
+            args = (args[0], map_arg(node.args[1], self._constant_or_blank))
         if not _is_traced((args, kwargs)):
             return _compute(op, args, kwargs)
         self._require_intact(args)
@@ -89,15 +94,18 @@ class Walk:
     def _read(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         name, x = _name(op), args[0]
         if name in _COPIES:
-            return replace(x, detached=True) if name == "detach" and isinstance(x, Flow) else x
+            return x.detach() if name == "detach" else x
         if name in _MOVES:
             _require_constants(op, args, kwargs, after=1)
             moved = op(x.index.clone(memory_format=torch.contiguous_format), *args[1:], **kwargs)
-            return tree_map_only(Tensor, lambda index: replace(x, index=index), moved)
+            y = tree_map_only(Tensor, lambda index: replace(x, index=index), moved)
+            return y.chomped() if name in ("slice", "narrow") and isinstance(y, Flow) else y
         if name not in HANDLERS:
             raise UnsupportedModel("the engine has no such operation")
-        _require_constants(op, args, kwargs, after=HANDLERS[name].operands)
-        result = HANDLERS[name].read(*tree_map_only(FinalState, FinalState.flow, args), **kwargs)
+        read, operands, takes = HANDLERS[name]
+        _require_constants(op, args, kwargs, after=operands)
+        args = tree_map_only(Indirect, lambda a: a if isinstance(a, takes) else a.flow(), args)
+        result = read(*args, **kwargs)
         if op._schema.is_mutable and isinstance(x, Flow) and result.layers is not x.layers:
             self._overwritten.append(x.layers)
         return result

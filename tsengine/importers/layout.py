@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Literal, get_args
 
+import torch
 from torch import Tensor
 
 from tsengine.importers.flow import BATCH, Flow
 from tsengine.importers.refusal import UnsupportedModel
+from tsengine.layers.base import Shape
 from tsengine.layers.limits import one_of
 
 Layout = Literal["BTC", "BCT", "TBC", "BT", "BC"]
@@ -47,6 +49,13 @@ def to_engine(x: Tensor, layout: Layout) -> Tensor:
 def from_engine(x: Tensor, layout: Layout) -> Tensor:
     """[batch, window, channels] as a view of the module's input."""
     return x.flatten(1) if len(layout) == 2 else to_engine(x, layout)
+
+
+def window_flow(probe: Tensor, layout: Layout) -> Flow:
+    """An input of the shape of `probe`, before any layer."""
+    x = to_engine(probe, layout)
+    index = torch.arange(x.numel(), device=x.device).view(x.shape)
+    return Flow(Shape(x.shape[1], x.shape[2]), (), from_engine(index, layout))
 
 
 @dataclass(frozen=True)

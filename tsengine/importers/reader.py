@@ -7,14 +7,13 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from tsengine.importers import agreement, tracing
-from tsengine.importers.flow import BATCH, FinalState, Flow
-from tsengine.importers.folding import fold_forward
+from tsengine.importers.flow import BATCH, Flow
 from tsengine.importers.graph import Walk
-from tsengine.importers.layout import Layout, candidates, from_engine, settle, to_engine
-from tsengine.importers.reading import Reading, Stored, list_blocks
+from tsengine.importers.indirect import CellState, FinalState, Indirect
+from tsengine.importers.layout import Layout, candidates, from_engine, to_engine, window_flow
+from tsengine.importers.reading import Reading, conclude
 from tsengine.importers.refusal import UnsupportedModel
-from tsengine.layers import Chain, Conv1d
-from tsengine.layers.base import Shape
+from tsengine.layers import Conv1d
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 
@@ -54,7 +53,7 @@ def _read_in_any(
     """The reading in the first layout that fits, or the refusal that came latest in the graph."""
     refusals = []
     for layout in layouts:
-        walk = Walk(program, _window(probe, layout), dtype)
+        walk = Walk(program, window_flow(probe, layout), dtype)
         try:
             reading = _finish(walk, layout)
         except UnsupportedModel as error:
@@ -67,34 +66,14 @@ def _read_in_any(
     raise max(refusals, key=lambda refusal: refusal[0])[1]
 
 
-def _window(probe: Tensor, layout: Layout) -> Flow:
-    x = to_engine(probe, layout)
-    index = torch.arange(x.numel(), device=x.device).view(x.shape)
-    return Flow(Shape(x.shape[1], x.shape[2]), (), from_engine(index, layout))
-
-
 def _finish(walk: Walk, layout: Layout) -> Reading:
     result, *others = walk.results()
-    if not isinstance(result, Flow | FinalState):
+    if not isinstance(result, Flow | Indirect):
         raise UnsupportedModel("its result does not depend on its input")
-    if not all(isinstance(other, FinalState) for other in others):
+    if not all(isinstance(other, FinalState | CellState) for other in others):
         raise UnsupportedModel(
             f"it returns {1 + len(others)} results, and a network gives one: "
             "wrap it in a module that returns the forecast alone"
         )
-    y, output = settle(result if isinstance(result, Flow) else result.flow())
-    layers = fold_forward(y.layers)
-    chain = Chain(y.window.steps, y.window.width, [filled.layer for filled in layers], y.targets)
-    blocks = list_blocks(chain, layers, walk.stored)
-    sources = {block.source.name for block in blocks if isinstance(block.source, Stored)}
-    return Reading(
-        chain,
-        blocks,
-        walk.dtype,
-        layout,
-        output,
-        assumed=frozenset(walk.stored.keys() - sources),
-        mode_dependent=y.mode_dependent,
-        detached=y.detached,
-        returns_state=bool(others),
-    )
+    y = result if isinstance(result, Flow) else result.flow()
+    return replace(conclude(y, layout, walk.dtype, walk.stored), returns_state=bool(others))

@@ -1,4 +1,4 @@
-"""What a torch module computes, in the engine's layers and the module's own tensors."""
+"""What a model computes, in the engine's layers and, where it can be, its own tensors."""
 
 from dataclasses import dataclass
 from itertools import permutations
@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from tsengine.importers.flow import Filled
-from tsengine.importers.layout import Layout, OutputLayout
+from tsengine.importers.flow import Flow
+from tsengine.importers.folding import fold_forward
+from tsengine.importers.layout import Layout, OutputLayout, settle
 from tsengine.layers import Chain
 
 
@@ -19,8 +20,8 @@ class Stored(NamedTuple):
     axes: tuple[int, ...]
 
 
-#: "derived" is computed from the module's tensors, as by folding. "constant" never changes.
-Source = Stored | Literal["derived", "constant"]
+#: "derived" is computed from the module's tensors, as by folding.
+Source = Stored | Literal["derived"]
 
 
 class Block(NamedTuple):
@@ -48,7 +49,7 @@ class Reading:
     #: It cuts the gradient somewhere between its input and its result.
     detached: bool
     #: It returns final recurrent states after its result.
-    returns_state: bool
+    returns_state: bool = False
 
     def weights(self, like: Tensor) -> Tensor:
         """The blocks as one model's weights, [1, parameters], on the dtype and device of `like`."""
@@ -56,13 +57,26 @@ class Reading:
         return torch.cat([like.new_empty(0), *values])[None]
 
 
-def list_blocks(
-    chain: Chain, layers: tuple[Filled, ...], stored: dict[str, Tensor]
-) -> tuple[Block, ...]:
-    return tuple(
-        Block(value, "constant" if filled.stand_in == "identity" else _source(value, stored))
+def conclude(y: Flow, layout: Layout, dtype: torch.dtype, stored: dict[str, Tensor]) -> Reading:
+    """The reading of a model whose result is `y`, and which has used the tensors in `stored`."""
+    y, output = settle(y)
+    layers = fold_forward(y.layers)
+    chain = Chain(y.window.steps, y.window.width, [filled.layer for filled in layers], y.targets)
+    blocks = tuple(
+        Block(value, _source(value, stored))
         for stage, filled in zip(chain.stages, layers, strict=True)
         for value in map(filled.weights.__getitem__, stage.parameters)
+    )
+    sources = {block.source.name for block in blocks if isinstance(block.source, Stored)}
+    return Reading(
+        chain,
+        blocks,
+        dtype,
+        layout,
+        output,
+        assumed=frozenset(stored.keys() - sources),
+        mode_dependent=y.mode_dependent,
+        detached=y.detached,
     )
 
 

@@ -1,4 +1,4 @@
-"""Sums and products: with constants, and the skips from the window."""
+"""Sums and products: with constants, the skips from the window, and SiLU written out."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tsengine.importers.flow import BATCH, Filled, Flow
 from tsengine.importers.folding import rescale
+from tsengine.importers.handlers.activations import activate
 from tsengine.importers.handlers.table import reads
 from tsengine.importers.refusal import UnsupportedModel
 from tsengine.layers import Dense, Flatten, LinearSkip, Skip
@@ -36,6 +37,10 @@ def rsub(x: Flow | Constant, other: Flow | Constant, alpha: float = 1) -> Flow:
 
 @reads("mul", operands=2)
 def mul(x: Flow | Constant, other: Flow | Constant) -> Flow:
+    if isinstance(x, Flow) and isinstance(other, Flow):
+        for value, gate in ((x, other), (other, x)):
+            if gate.layers == activate("sigmoid", value).layers and gate.index.equal(value.index):
+                return activate("silu", value).noting(gate)
     flow, constant = _flow_and_constant(x, other)
     return rescale(flow, gain=constant)
 
@@ -67,11 +72,7 @@ def _join(a: Flow, b: Flow) -> Flow:
         for forecast, branch in ((a.newest(), b), (b.newest(), a)):
             whole = forecast.shape.flat and forecast.index.flatten().equal(forecast.grid.flatten())
             if whole and (y := skip(forecast, branch)):
-                return replace(
-                    y,
-                    mode_dependent=a.mode_dependent or b.mode_dependent,
-                    detached=a.detached or b.detached,
-                )
+                return y.noting(a, b)
     raise UnsupportedModel(
         "it joins two branches, and all that the engine can add to a forecast is each target's "
         "lagged value, as in `+ x[:, -1]`, or a linear map of the whole window"

@@ -11,8 +11,8 @@ def linear(x: Flow, weight: Tensor, bias: Tensor | None = None) -> Flow:
     if weight.dim() != 2:
         raise UnsupportedModel(f"its weight must be a matrix, got shape {list(weight.shape)}")
     units, inputs = weight.shape
-    if x.shape.steps > 1:
-        x = x.newest() if inputs == x.shape.width else x.flattened()
+    if inputs != x.shape.width:
+        x = x.flattened()
     row = x.index[..., :1] // inputs
     if inputs != x.shape.width or not x.index.equal(row * inputs + x.count(inputs)):
         raise UnsupportedModel(

@@ -4,13 +4,14 @@ from functools import partial
 
 from torch import Tensor
 
-from tsengine.importers.flow import Filled, FinalState, Flow
+from tsengine.importers.flow import Filled, Flow
 from tsengine.importers.handlers.table import reads
+from tsengine.importers.indirect import CellState, FinalState, Indirect
 from tsengine.importers.refusal import UnsupportedModel
 from tsengine.layers import GRU, LSTM, RNN
 from tsengine.layers.recurrent import Recurrent
 
-_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 def recur(
@@ -24,7 +25,7 @@ def recur(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
-) -> tuple[Flow | FinalState, ...]:
+) -> tuple[Flow | Indirect, ...]:
     states = [hx] if isinstance(hx, Tensor) else hx
     per_layer = 4 if has_biases else 2
     drops = dropout > 0 and num_layers > 1
@@ -34,28 +35,33 @@ def recur(
         raise UnsupportedModel("it has a proj_size, and the engine has no projections")
     if drops and train:
         raise UnsupportedModel("its dropout stays on in evaluation mode")
-    if any(state.any() for state in states):
-        raise UnsupportedModel("its initial state is not zero, and a network starts from zero")
-    _require_sequences(x, x.index if batch_first else x.index.transpose(0, 1))
+    require_zero(states)
+    require_sequences(x, x.index if batch_first else x.index.transpose(0, 1))
 
-    outputs = []
+    outputs: tuple[Flow, ...] = ()
     x = replace(x, mode_dependent=x.mode_dependent or drops)
     for start in range(0, len(params), per_layer):
-        x = x.then(_layer(kind, dict(zip(_NAMES, params[start : start + per_layer], strict=False))))
-        outputs.append(x)
+        x = x.then(fill(kind, params[start : start + per_layer]))
+        outputs += (x,)
     index = x.count(states[0].numel()).view(states[0].shape)
     y = x.at(x.grid if batch_first else x.grid.transpose(0, 1))
-    return (y, FinalState(outputs, index), FinalState(None, index))[: 1 + len(states)]
+    return (y, FinalState(index, outputs), CellState(index, outputs))[: 1 + len(states)]
 
 
-def _layer(kind: Callable[..., Recurrent], weights: dict[str, Tensor]) -> Filled:
+def fill(kind: Callable[..., Recurrent], params: list[Tensor]) -> Filled:
+    weights = dict(zip(WEIGHT_NAMES, params, strict=False))
     second = weights.get("bias_hh")
     if second is not None and not second.requires_grad and not second.any():
         del weights["bias_hh"]  # held at zero, which is how torch spells a single bias
     return Filled(kind(weights["weight_hh"].shape[1], biases=len(weights) - 2), weights)
 
 
-def _require_sequences(x: Flow, index: Tensor) -> None:
+def require_zero(states: list[Tensor]) -> None:
+    if any(state.any() for state in states):
+        raise UnsupportedModel("its initial state is not zero, and a network starts from zero")
+
+
+def require_sequences(x: Flow, index: Tensor) -> None:
     """`index` is what the recurrence takes for [batch, steps, channels]."""
     sequence = index // x.shape.size
     if (sequence != sequence[:, :1]).any():

@@ -1,18 +1,23 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from tsengine.importers.indirect import Indirect
+
 Read = TypeVar("Read", bound=Callable[..., Any])
 
 
 class Handler(NamedTuple):
     read: Callable[..., Any]
     operands: int  # how many of its leading arguments may depend on the input
+    takes: tuple[type[Indirect], ...]  # what it gets as it is, and not as a flow
 
 
 HANDLERS: dict[str, Handler] = {}
 
 
-def reads(*ops: str, operands: int = 1) -> Callable[[Read], Read]:
+def reads(
+    *ops: str, operands: int = 1, takes: tuple[type[Indirect], ...] = ()
+) -> Callable[[Read], Read]:
     """Enters a function as the handler of these ATen ops, and of their in-place forms.
 
     It takes the op's own arguments, with a `Flow` for each that depends on the input, and raises
@@ -20,7 +25,7 @@ def reads(*ops: str, operands: int = 1) -> Callable[[Read], Read]:
     """
 
     def enter(read: Read) -> Read:
-        HANDLERS.update(dict.fromkeys(ops, Handler(read, operands)))
+        HANDLERS.update(dict.fromkeys(ops, Handler(read, operands, takes)))
         return read
 
     return enter
