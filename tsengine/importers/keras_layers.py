@@ -1,0 +1,196 @@
+"""How each Keras layer changes a flow, whose index has the shape of Keras's tensor."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import torch
+from keras import activations, layers
+from torch import Tensor
+
+from tsengine.importers.flow import BATCH, Filled, Flow
+from tsengine.importers.folding import rescale
+from tsengine.importers.handlers.activations import activate, leaky_relu
+from tsengine.importers.handlers.conv import conv1d, pad
+from tsengine.importers.handlers.dense import linear
+from tsengine.importers.handlers.pooling import pool
+from tsengine.importers.handlers.recurrent import WEIGHT_NAMES, require_sequences
+from tsengine.importers.handlers.reductions import amax, mean
+from tsengine.importers.refusal import UnsupportedModel, require
+from tsengine.layers import GRU, LSTM, RNN, AvgPool, MaxPool
+from tsengine.layers.recurrent import Recurrent
+
+
+def read_layer(layer: keras.Operation, x: Flow) -> Flow:
+    if type(layer) not in _READERS:
+        if isinstance(layer, tuple(_READERS)):
+            raise UnsupportedModel("it is a subclass, whose call cannot be read")
+        raise UnsupportedModel("the engine has no such layer")
+    require(data_format=(getattr(layer, "data_format", "channels_last"), "channels_last"))
+    return _READERS[type(layer)](layer, x)
+
+
+def describe(layer: keras.Operation) -> str:
+    return f"{type(layer).__name__} {layer.name!r}"
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A copy of a variable or a tensor of any backend, in float64."""
+    return torch.tensor(keras.ops.convert_to_numpy(value), dtype=torch.float64, device="cpu")
+
+
+def _bias(layer: keras.Layer) -> Tensor | None:
+    return as_tensor(layer.bias) if layer.use_bias else None
+
+
+def _activate(layer: keras.Layer, x: Flow) -> Flow:
+    function = layer.activation
+    if isinstance(function, keras.Layer):
+        return read_layer(function, x)
+    if function not in _ACTIVATIONS:
+        raise UnsupportedModel(f"the engine has no activation {_name(function)!r}")
+    return _ACTIVATIONS[function](x)
+
+
+def _name(activation: Any) -> str:
+    """With its module unless it is Keras's own, so that a user's `tanh` does not pass for that."""
+    named = activation if hasattr(activation, "__name__") else type(activation)
+    name: str = named.__name__
+    return name if str(named.__module__).startswith("keras.") else f"{named.__module__}.{name}"
+
+
+def _relu(layer: keras.Layer, x: Flow) -> Flow:
+    require(max_value=(layer.max_value, None), threshold=(layer.threshold, 0))
+    return leaky_relu(x, layer.negative_slope) if layer.negative_slope else activate("relu", x)
+
+
+def _dense(layer: keras.Layer, x: Flow) -> Flow:
+    return _activate(layer, linear(x, as_tensor(layer.kernel).T, _bias(layer)))
+
+
+def _time_distributed(layer: keras.Layer, x: Flow) -> Flow:
+    require(layer=(type(layer.layer).__name__, "Dense"))
+    return read_layer(layer.layer, x)
+
+
+def _conv(layer: keras.Layer, x: Flow) -> Flow:
+    reach = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
+    padded = pad(_transposed(x), list(_margins(layer, x, reach)))
+    weight = as_tensor(layer.kernel).permute(2, 1, 0)
+    y = conv1d(padded, weight, _bias(layer), layer.strides, (0,), layer.dilation_rate, layer.groups)
+    return _activate(layer, _transposed(y))
+
+
+def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: Flow) -> Flow:
+    margins = _margins(layer, x, layer.pool_size[0])
+    if kind is AvgPool and any(margins):
+        raise UnsupportedModel(
+            "with padding='same' it averages fewer steps at the ends, and the engine's pool cannot"
+        )
+    return _transposed(pool(_transposed(x), kind(layer.pool_size[0], layer.strides[0], margins)))
+
+
+def _margins(layer: keras.Layer, x: Flow, reach: int) -> tuple[int, int]:
+    if layer.padding != "same":
+        return (reach - 1 if layer.padding == "causal" else 0, 0)
+    # Just enough for a result at each stride that starts in the input, with the odd one after.
+    total = max(0, reach - 1 - (x.index.shape[1] - 1) % layer.strides[0])
+    return total // 2, total - total // 2
+
+
+def _transposed(x: Flow) -> Flow:
+    return x.at(x.index.mT)
+
+
+def _simple_rnn(layer: keras.Layer, x: Flow) -> Flow:
+    if _name(layer.activation) == "relu":
+        return _recur(partial(RNN, activation="relu"), [0], layer, x)
+    if _name(layer.activation) == "tanh":
+        return _recur(RNN, [0], layer, x)
+    raise UnsupportedModel(
+        f"it has activation={_name(layer.activation)!r}, and the engine only 'tanh' or 'relu'"
+    )
+
+
+def _gated(kind: type[Recurrent], gates: list[int], layer: keras.Layer, x: Flow) -> Flow:
+    require(
+        activation=(_name(layer.activation), "tanh"),
+        recurrent_activation=(_name(layer.recurrent_activation), "sigmoid"),
+    )
+    if kind is GRU:
+        require(reset_after=(layer.reset_after, True))
+    return _recur(kind, gates, layer, x)
+
+
+def _recur(kind: Callable[..., Recurrent], gates: list[int], layer: keras.Layer, x: Flow) -> Flow:
+    """`gates` has Keras's position for each of the engine's gates."""
+    require(
+        go_backwards=(layer.go_backwards, False),
+        stateful=(layer.stateful, False),
+        return_state=(layer.return_state, False),
+    )
+    require_sequences(x, x.index)
+    bias = _bias(layer.cell)
+    biases = () if bias is None else torch.atleast_2d(bias).unbind()  # only a GRU has two
+    blocks = (as_tensor(layer.cell.kernel).T, as_tensor(layer.cell.recurrent_kernel).T, *biases)
+    weights = {
+        name: block.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)
+        for name, block in zip(WEIGHT_NAMES, blocks, strict=False)
+    }
+    y = x.then(Filled(kind(layer.units, biases=len(biases)), weights))
+    return y.at(y.grid if layer.return_sequences else y.grid[:, -1])
+
+
+def _normalization(layer: keras.Layer, x: Flow) -> Flow:
+    center = as_tensor(layer.mean)
+    scale = as_tensor(layer.variance).sqrt().clamp(min=keras.config.epsilon())
+    return rescale(x, scale, center) if layer.invert else rescale(x, 1 / scale, -center / scale)
+
+
+def _batch_normalization(layer: keras.Layer, x: Flow) -> Flow:
+    gain = (as_tensor(layer.moving_variance) + layer.epsilon).rsqrt()
+    gain = gain * as_tensor(layer.gamma) if layer.scale else gain
+    shift = (as_tensor(layer.beta) if layer.center else 0) - as_tensor(layer.moving_mean) * gain
+    along_axis = [1] * x.index.dim()
+    along_axis[layer.axis] = -1
+    return rescale(x, gain.view(along_axis), shift.view(along_axis))
+
+
+def _only_in_training(layer: keras.Layer, x: Flow) -> Flow:
+    return x
+
+
+_ACTIVATIONS: dict[Any, Callable[[Flow], Flow]] = {
+    activations.linear: lambda x: x,
+    activations.relu: partial(activate, "relu"),
+    activations.tanh: partial(activate, "tanh"),
+    activations.sigmoid: partial(activate, "sigmoid"),
+    activations.gelu: partial(activate, "gelu"),
+    activations.silu: partial(activate, "silu"),
+    activations.leaky_relu: partial(leaky_relu, negative_slope=0.2),
+}
+
+_READERS: dict[type, Callable[[keras.Layer, Flow], Flow]] = {
+    layers.Dense: _dense,
+    layers.TimeDistributed: _time_distributed,
+    layers.Conv1D: _conv,
+    layers.AveragePooling1D: partial(_pool, AvgPool),
+    layers.MaxPooling1D: partial(_pool, MaxPool),
+    layers.GlobalAveragePooling1D: lambda layer, x: mean(x, [1], layer.keepdims),
+    layers.GlobalMaxPooling1D: lambda layer, x: amax(x, [1], layer.keepdims),
+    layers.Flatten: lambda layer, x: x.at(x.index.reshape(BATCH, -1)),
+    layers.Reshape: lambda layer, x: x.at(x.index.reshape(BATCH, *layer.target_shape)),
+    layers.SimpleRNN: _simple_rnn,
+    layers.GRU: partial(_gated, GRU, [1, 0, 2]),  # Keras has the update gate before the reset
+    layers.LSTM: partial(_gated, LSTM, [0, 1, 2, 3]),
+    layers.Activation: _activate,
+    layers.ReLU: _relu,
+    layers.LeakyReLU: lambda layer, x: leaky_relu(x, layer.negative_slope),
+    layers.Normalization: _normalization,
+    layers.BatchNormalization: _batch_normalization,
+    layers.Rescaling: lambda layer, x: rescale(x, as_tensor(layer.scale), as_tensor(layer.offset)),
+    layers.Dropout: _only_in_training,
+    layers.SpatialDropout1D: _only_in_training,
+    layers.GaussianNoise: _only_in_training,
+}

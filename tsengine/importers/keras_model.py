@@ -1,0 +1,38 @@
+"""A Keras model as a `Network`."""
+
+import sys
+from collections.abc import Sequence
+
+from tsengine.engine import Network
+from tsengine.importers.assembly import assemble
+from tsengine.importers.scalers import Scaler
+from tsengine.layers.architecture import Role
+
+
+def from_keras(
+    model: object,
+    *,
+    window: int | None = None,
+    scaler: Scaler | None = None,
+    target_scaler: Scaler | None = None,
+    roles: Sequence[Role] | None = None,
+) -> Network:
+    """A network with a copy of the model's weights, which computes what it predicts.
+
+    Args:
+        model: A Keras 3 model: Sequential, or functional with a single path.
+        window: The number of steps, for a model whose input leaves it open.
+        scaler, target_scaler: As in `from_torch`.
+        roles: For each channel "target", "future" or "past", where not all are targets. A 2-D
+            input is a window of one channel, unless `roles` has an entry for each of its columns.
+
+    Raises:
+        UnsupportedModel: The engine's layers cannot compute what the model does.
+    """
+    keras = sys.modules.get("keras")  # whoever has a Keras model has imported Keras
+    if keras is None or not isinstance(model, keras.Model):
+        raise TypeError(f"model must be a Keras 3 model, got {type(model).__name__}")
+    from tsengine.importers.keras_reader import read
+
+    reading = read(model, window, channels=None if roles is None else len(roles))
+    return assemble(reading, scaler, target_scaler, roles)
