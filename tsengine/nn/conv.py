@@ -1,0 +1,78 @@
+"""Convolution, ReLU and average pooling as one module."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW, whole_number
+from tsengine.nn import crossover
+from tsengine.nn.eligibility import kernels_take, weights_fit
+from tsengine.ops import conv_relu_pool
+
+
+class ConvReLUPool(nn.Conv1d):
+    """`AvgPool1d(pool)` of `ReLU` of `Conv1d`, with the start and `state_dict` of that `Conv1d`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        *,
+        padding: int = 0,
+        pool: int = 1,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            padding=whole_number("padding", padding, 0),
+            bias=bias,
+            device=device,
+            dtype=dtype,
+        )
+        self.pool = whole_number("pool", pool, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        y = fused(self, self.pool, input)
+        return functional.avg_pool1d(super().forward(input).relu(), self.pool) if y is None else y
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, pool={self.pool}"
+
+
+def padding_of(conv: nn.Conv1d) -> int | None:
+    """The zeros at each end, if the kernel offers this convolution."""
+    plain = conv.stride == conv.dilation == (1,) and conv.groups == 1
+    if not plain or conv.padding_mode != "zeros":
+        return None
+    before, after = conv._reversed_padding_repeated_twice
+    if isinstance(conv.padding, str):
+        return before if before == after else None
+    return conv.padding[0]
+
+
+def fused(conv: nn.Conv1d, pool: int, x: Tensor) -> Tensor | None:
+    """The pooled ReLU of the convolution by the kernel, or None where the call is for torch."""
+    padding = padding_of(conv)
+    if padding is None or not kernels_take(x) or x.dim() not in (2, 3):
+        return None
+    *batch, channels, length = x.shape
+    filters, kernel = conv.out_channels, conv.kernel_size[0]
+    least = crossover.for_convolution(filters * channels * kernel, length, torch.is_grad_enabled())
+    if not (
+        crossover.kernels_win(batch[0] if batch else 1, least)
+        and channels == conv.in_channels
+        and length >= max(1, kernel + pool - 1 - 2 * padding)
+        and min(channels, filters, kernel, pool) > 0
+        and max(channels, filters) <= MAX_WIDTH
+        and max(kernel, pool, padding) <= MAX_WINDOW
+    ):
+        return None
+    weight, bias = conv.weight, conv.bias
+    if not weights_fit((weight,) if bias is None else (weight, bias), x):
+        return None
+    return conv_relu_pool(x, weight, bias, padding, pool)

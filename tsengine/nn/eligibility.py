@@ -1,0 +1,37 @@
+"""Which calls the kernels can answer exactly as torch would."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+FLOATS = (torch.float32, torch.float64)
+
+
+def kernels_take(x: object) -> bool:
+    """`x` is an ordinary float tensor on the CPU, and nothing is on that changes torch's ops."""
+    return (
+        type(x) is Tensor
+        and x.is_cpu
+        and x.dtype in FLOATS
+        and x.layout is torch.strided
+        and not x.is_nested
+        and not torch.is_autocast_enabled("cpu")
+        # An exported or traced graph must hold torch's own ops, for whoever reads it next.
+        and not torch.compiler.is_exporting()
+        and not torch._C._is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+    )
+
+
+def weights_fit(weights: Iterable[object], x: Tensor) -> bool:
+    """They are ordinary tensors of the dtype of `x`, on the CPU."""
+    dtype = x.dtype
+    for weight in weights:
+        if type(weight) is not nn.Parameter and type(weight) is not Tensor:
+            return False
+        if weight.dtype != dtype or not weight.is_cpu:
+            return False
+    return True

@@ -1,0 +1,27 @@
+"""Where torch keeps the hooks that run around a module's call."""
+
+from typing import Any
+
+from torch import nn
+from torch.nn.modules import module as torch_module
+
+_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+#: The hooks that apply to every module.
+GLOBAL_HOOKS: list[dict[int, Any]] = [getattr(torch_module, f"_global{kind}") for kind in _KINDS]
+
+
+def hooks_of(module: nn.Module) -> list[dict[int, Any]]:
+    """The module's own tables, in which later hooks will show too."""
+    return [getattr(module, kind) for kind in _KINDS]
+
+
+def is_customised(module: nn.Module) -> bool:
+    """Calling it does more than run its class's `forward`."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or "forward" in module.__dict__
+    )

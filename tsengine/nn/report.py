@@ -1,0 +1,101 @@
+"""Says in words which path runs, and why."""
+
+import torch
+from torch import Tensor, nn
+
+from tsengine.backends import forced, instruction_set
+from tsengine.engine import Network
+from tsengine.layers import Chain
+from tsengine.nn import conv, crossover, parts, recurrent
+from tsengine.nn.accelerated import Accelerated
+from tsengine.nn.eligibility import FLOATS
+from tsengine.nn.paths import Paths
+from tsengine.nn.whole import Whole
+
+_LONG = 1024  # a number of steps at which only a layer's width decides
+
+
+def explain(module: nn.Module, example: Tensor | None = None) -> str:
+    """What runs on the engine, as the module stands now.
+
+    For the result of `accelerate` it is about a call on `example`, by default the one given there.
+    """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
+    if isinstance(module, Accelerated):
+        lines = _paths(module._paths, example)
+    elif isinstance(module, Network):
+        lines = ["The whole network runs in one op:", *_layers(module.architecture.chain)]
+    else:
+        lines = _own_parts(module) or ["All of it runs in torch: pass it to te.accelerate."]
+    backend = f"the forced backend {forced()!r}" if forced() else f"the CPU, {instruction_set()}"
+    return "\n".join([f"{type(module).__name__} (kernels: {backend})", *lines])
+
+
+def _paths(paths: Paths, example: Tensor | None) -> list[str]:
+    whole = paths.whole()
+    x = paths.current_example() if example is None else example
+    lines, falls_back = [], False
+    for label, gradients in (("Without gradients", False), ("With gradients", True)):
+        with torch.set_grad_enabled(gradients):
+            obstacle = whole.obstacle(x) if isinstance(whole, Whole) else whole
+        falls_back |= obstacle is not None
+        path = f"its own forward ({obstacle})" if obstacle else "the whole network in one op"
+        lines.append(f"{label}, on {list(x.shape)}: {path}")
+    if isinstance(whole, Whole):
+        lines += ["Read as:", *_layers(whole.reading.chain)]
+    if falls_back:
+        fused = _fused_parts(paths.module) + _own_parts(paths.module)
+        lines += ["In its own forward:", *fused, f"  {'the rest' if fused else 'all'}: torch"]
+    return lines
+
+
+def _layers(chain: Chain) -> list[str]:
+    return [f"  {stage.layer}" for stage in chain.stages]
+
+
+def _fused_parts(module: nn.Module) -> list[str]:
+    """torch's modules that a stand-in runs on the kernels."""
+    lines = []
+    for name, part in parts.reachable(module):
+        if isinstance(part, nn.RNNBase) and type(part) in parts.RECURRENT:
+            lines.append(_line(name, type(part).__name__, part))
+        for start in parts.runs_in(part):
+            first = list(part._modules.values())[start]
+            assert isinstance(first, nn.Conv1d)
+            lines.append(_line(f"{name}[{start}:{start + 3}]", "Conv1d, ReLU, AvgPool1d", first))
+    return lines
+
+
+def _own_parts(module: nn.Module) -> list[str]:
+    return [
+        _line(name, type(part).__name__, part)
+        for name, part in module.named_modules()
+        if isinstance(part, recurrent.KernelRecurrence | conv.ConvReLUPool)
+    ]
+
+
+def _line(name: str, kind: str, part: nn.RNNBase | nn.Conv1d) -> str:
+    return f"  {name or 'self'} ({kind}): {_verdict(part)}"
+
+
+def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
+    weight = next(part.parameters())
+    if not weight.is_cpu or weight.dtype not in FLOATS:
+        return f"torch, as there is no kernel for {weight.dtype} on {weight.device}"
+    if isinstance(part, nn.RNNBase):
+        if lack := recurrent.lacks_kernel(part):
+            return f"torch, as {lack}"
+        least = [recurrent.least_batch(part, _LONG, weight.dtype, on) for on in (False, True)]
+    else:
+        least = [crossover.for_convolution(part.weight.numel(), 1, on) for on in (False, True)]
+    if forced():
+        return "fused"
+    without, with_ = map(_from_batch, least)
+    return without if without == with_ else f"{without} without gradients; {with_} with them"
+
+
+def _from_batch(least: int) -> str:
+    if least == crossover.NEVER:
+        return "torch (faster at this width)"
+    return "fused" if least == 1 else f"fused from a batch of {least}"
