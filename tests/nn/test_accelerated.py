@@ -6,6 +6,7 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import tsengine as te
 from tests.nn.witness import assert_same, kernels, outcome
@@ -133,6 +134,14 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(sales, duplicate):
     with torch.inference_mode():
         twin(x)
     assert assert_same(twin, before, x) == ["whole"]
+
+
+def test_a_copy_may_be_first_called_in_a_checkpoint(sales):
+    module, fast, x = sales
+    twin = copy.deepcopy(fast)
+    checkpoint(twin, x, use_reentrant=False).sum().backward()
+    module(x).sum().backward()
+    torch.testing.assert_close(twin.head.weight.grad, module.head.weight.grad)
 
 
 def test_conversions(sales):

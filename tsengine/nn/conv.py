@@ -37,7 +37,7 @@ class ConvReLUPool(nn.Conv1d):
         self.pool = whole_number("pool", pool, 1)
 
     def forward(self, input: Tensor) -> Tensor:
-        y = fused(self, self.pool, input)
+        y = fused(self, self.pool, input) if is_large_enough(self, input) else None
         return functional.avg_pool1d(super().forward(input).relu(), self.pool) if y is None else y
 
     def extra_repr(self) -> str:
@@ -55,16 +55,22 @@ def padding_of(conv: nn.Conv1d) -> int | None:
     return conv.padding[0]
 
 
+def is_large_enough(conv: nn.Conv1d, x: object) -> bool:
+    """By the rule on sizes. It is asked first, as a small call notices every other check."""
+    if type(x) is not Tensor or x.is_nested or x.dim() not in (2, 3):
+        return False
+    *batch, channels, length = x.shape
+    weights = conv.out_channels * channels * conv.kernel_size[0]
+    least = crossover.for_convolution(weights, length, torch.is_grad_enabled())
+    return crossover.kernels_win(batch[0] if batch else 1, least)
+
+
 def fused(conv: nn.Conv1d, pool: int, x: Tensor) -> Tensor | None:
     """The pooled ReLU of the convolution by the kernel, or None where the call is for torch."""
-    padding = padding_of(conv)
-    if padding is None or not kernels_take(x) or x.dim() not in (2, 3):
-        return None
-    *batch, channels, length = x.shape
+    padding, (channels, length) = padding_of(conv), x.shape[-2:]
     filters, kernel = conv.out_channels, conv.kernel_size[0]
-    least = crossover.for_convolution(filters * channels * kernel, length, torch.is_grad_enabled())
-    if not (
-        crossover.kernels_win(batch[0] if batch else 1, least)
+    if padding is None or not (
+        kernels_take(x)
         and channels == conv.in_channels
         and length >= max(1, kernel + pool - 1 - 2 * padding)
         and min(channels, filters, kernel, pool) > 0

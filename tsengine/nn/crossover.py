@@ -5,6 +5,7 @@ in one that does not. The limits were measured on AVX2. Below them a call's fixe
 work; above them the weights leave the cache, and torch's blocked matrix products win.
 """
 
+import math
 import sys
 
 import torch
@@ -14,6 +15,8 @@ from tsengine.layers import LSTM, Chain, Conv1d, Dense
 from tsengine.layers.recurrent import Recurrent
 
 NEVER = sys.maxsize
+#: The calls that one op saves around a recurrence cost torch about as much as this many steps.
+_STEPS_SAVED_BY_A_HEAD = 6
 
 
 def kernels_win(batch: int, least_batch: int) -> bool:
@@ -23,35 +26,41 @@ def kernels_win(batch: int, least_batch: int) -> bool:
     )
 
 
-def for_recurrence(lstm: bool, width: int, steps: int, dtype: torch.dtype, gradients: bool) -> int:
+def for_recurrence(gates: int, width: int, steps: int, dtype: torch.dtype, gradients: bool) -> int:
     """`width` is the larger of the numbers of units and of inputs."""
     if width > (128 if gradients else 256):
         return NEVER
-    if lstm and dtype == torch.float32:  # the one case for which torch has a fused kernel, oneDNN's
-        if gradients:
-            return 1 if width <= 16 else 8 if width <= 32 else 32 if width <= 64 else NEVER
-        return 1 if width <= 64 else 8
-    return 1 if steps >= (4 if width <= 64 else 8) else NEVER
+    if gates == LSTM.gates and dtype == torch.float32:  # torch has oneDNN's fused kernel for this
+        if not gradients:
+            return 1 if width <= 64 else 8
+        if width <= 32:
+            return 1 if width <= 16 else 8
+        return 32 if width <= 64 and steps >= 8 else NEVER
+    # Otherwise torch pays for a few calls at every step, and the fewest in an Elman layer.
+    least_steps = (8 if gates == 1 else 4) * math.ceil(width / 64)
+    return 1 if steps >= least_steps else NEVER
 
 
 def for_convolution(weights: int, length: int, gradients: bool) -> int:
-    """`weights` is filters x channels x kernel."""
+    """`weights` is filters x channels x kernel. torch has a short cut for one short signal."""
     if weights > (4096 if gradients else 32768):
         return NEVER
-    return 16 if gradients or length < 512 else 1
+    return 16 if gradients else 2 if length < 512 else 1
 
 
 def for_network(chain: Chain, dtype: torch.dtype, gradients: bool) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
-    least, only_dense, most_weights = 1, True, 8192 if gradients else 32768
+    most_weights = 4096 if gradients else 16384
+    least = []
     for stage in chain.stages:
         layer, (steps, inputs, _) = stage.layer, stage.input
-        if isinstance(layer, Recurrent):
-            lstm, width = isinstance(layer, LSTM), max(layer.units, inputs)
-            least = max(least, for_recurrence(lstm, width, steps, dtype, gradients))
-        elif isinstance(layer, Dense | Conv1d) and stage.parameters["weight"].size > most_weights:
+        if isinstance(layer, Dense | Conv1d) and stage.parameters["weight"].size > most_weights:
             return NEVER
-        only_dense &= not isinstance(layer, Recurrent | Conv1d)
-    if only_dense:  # torch needs few calls too, and loses only once its temporaries leave the cache
-        return 8192 if gradients else 2048
-    return least
+        if isinstance(layer, Conv1d):
+            work = stage.parameters["weight"].size * steps
+            least.append(1 if layer.pool > 1 and work <= 8192 and not gradients else 2)
+        elif isinstance(layer, Recurrent):
+            width, steps = max(layer.units, inputs), steps + _STEPS_SAVED_BY_A_HEAD
+            least.append(for_recurrence(layer.gates, width, steps, dtype, gradients))
+    # Dense layers alone take torch few calls too. It loses once its temporaries leave the cache.
+    return max(least, default=8192 if gradients else 2048)

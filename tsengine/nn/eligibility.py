@@ -20,7 +20,7 @@ def kernels_take(x: object) -> bool:
         and not torch.is_autocast_enabled("cpu")
         # An exported or traced graph must hold torch's own ops, for whoever reads it next.
         and not torch.compiler.is_exporting()
-        and not torch._C._is_tracing()
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
     )

@@ -77,7 +77,8 @@ def _run_in_sequence(self: nn.Sequential, input: Any) -> Any:
     position = 0
     while position < len(layers):
         layer = layers[position]
-        pool = type(layer) is nn.Conv1d and pool_of_run(layers[position : position + 3])
+        starts_run = type(layer) is nn.Conv1d and conv.is_large_enough(layer, input)
+        pool = starts_run and pool_of_run(layers[position : position + 3])
         if pool and (y := conv.fused(layer, pool, input)) is not None:
             input, position = y, position + 3
         else:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from tsengine.backends import forced
 from tsengine.engine import Network
@@ -65,7 +66,8 @@ class Paths:
         if example.dtype not in FLOATS or example.dim() not in (2, 3):
             return "one op takes an input of float32 or float64, with 2 or 3 axes"
         try:
-            with torch.inference_mode(False):
+            # This may be inside a checkpointed call, which would count the tensors saved here.
+            with torch.inference_mode(False), saved_tensors_hooks(Tensor.detach, Tensor.detach):
                 return Whole(self.module, example, self.layout)
         except UnsupportedModel as error:
             return str(error)

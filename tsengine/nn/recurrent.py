@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from operator import is_
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from tsengine.nn.eligibility import kernels_take, weights_fit
 from tsengine.ops import recurrent as _registers_the_op  # noqa: F401
 
 _CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 _recurrence = torch.ops.tsengine.recurrence.default
 
 
@@ -38,19 +40,26 @@ class KernelRecurrence(nn.RNNBase):
     _forward_uncompiled = _disable_dynamo(_forward)
 
     def _takes(self, x: Any, hx: Any) -> bool:
-        if not kernels_take(x) or x.dim() not in (2, 3) or lacks_kernel(self):
+        if type(x) is not Tensor or x.is_nested or x.dim() not in (2, 3):
             return False
         *axes, channels = x.shape
         steps = axes.pop(-1 if self.batch_first else 0)  # what remains is the batch, if any
-        if channels != self.input_size or steps == 0:
-            return False
-        if hx is not None:
-            shape = (self.num_layers * (1 + self.bidirectional), *axes, self.hidden_size)
-            states = self._states(hx)
-            if not states or not weights_fit(states, x) or any(s.shape != shape for s in states):
-                return False
+        # The size comes first, as a call that is too small for the kernels notices every check.
         least = least_batch(self, steps, x.dtype, torch.is_grad_enabled())
-        return crossover.kernels_win(axes[0] if axes else 1, least)
+        if not crossover.kernels_win(axes[0] if axes else 1, least):
+            return False
+        if not kernels_take(x) or lacks_kernel(self) or channels != self.input_size or steps == 0:
+            return False
+        if hx is None:
+            return True
+        shape = (self.num_layers * (1 + self.bidirectional), *axes, self.hidden_size)
+        states = self._states(hx)
+        return bool(states) and weights_fit(states, x) and all(s.shape == shape for s in states)
+
+    def _weights_have_changed(self) -> bool:
+        """torch asks at each call. A quicker answer pays for the choice of torch in a small one."""
+        present = map(self._parameters.get, self._flat_weights_names)
+        return not all(map(is_, present, self._flat_weights)) and super()._weights_have_changed()
 
     def _states(self, hx: Any) -> Sequence[Tensor]:
         """h, and c in an LSTM. Nothing, if `hx` is None or of the wrong form."""
@@ -127,7 +136,7 @@ def lacks_kernel(module: nn.RNNBase) -> str | None:
 
 
 def least_batch(module: nn.RNNBase, steps: int, dtype: torch.dtype, gradients: bool) -> int:
-    return crossover.for_recurrence(module.mode == "LSTM", _width(module), steps, dtype, gradients)
+    return crossover.for_recurrence(_GATES[module.mode], _width(module), steps, dtype, gradients)
 
 
 def _width(module: nn.RNNBase) -> int:

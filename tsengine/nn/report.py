@@ -71,12 +71,13 @@ def _own_parts(module: nn.Module) -> list[str]:
     return [
         _line(name, type(part).__name__, part)
         for name, part in module.named_modules()
-        if isinstance(part, recurrent.KernelRecurrence | conv.ConvReLUPool)
+        if isinstance(part, recurrent.KernelRecurrence | conv.ConvReLUPool | Network)
     ]
 
 
-def _line(name: str, kind: str, part: nn.RNNBase | nn.Conv1d) -> str:
-    return f"  {name or 'self'} ({kind}): {_verdict(part)}"
+def _line(name: str, kind: str, part: nn.RNNBase | nn.Conv1d | Network) -> str:
+    verdict = "one op" if isinstance(part, Network) else _verdict(part)
+    return f"  {name or 'self'} ({kind}): {verdict}"
 
 
 def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
@@ -92,7 +93,16 @@ def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
     if forced():
         return "fused"
     without, with_ = map(_from_batch, least)
-    return without if without == with_ else f"{without} without gradients; {with_} with them"
+    verdict = without if without == with_ else f"{without} without gradients; {with_} with them"
+    if isinstance(part, nn.RNNBase):
+        enough = (
+            n
+            for n in range(1, _LONG)
+            if recurrent.least_batch(part, n, weight.dtype, False) == least[0]
+        )
+        if (steps := next(enough)) > 1:
+            verdict += f"; torch under {steps} steps"
+    return verdict
 
 
 def _from_batch(least: int) -> str:
