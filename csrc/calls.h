@@ -55,6 +55,8 @@ struct WindowsCall {
   Array inputs, targets;  // results, contiguous: [N, windows, size] and [N, windows, horizon]
 };
 
+// Checking every index in Python would take longer than the copy, so this kernel checks the indices
+// and offsets that it uses, and throws std::out_of_range.
 struct GatherCall {
   Panel series;
   Array index;            // [B, 2]: series and start
@@ -83,7 +85,7 @@ struct ForwardCall {
 template <class Data>
 struct BackwardCall {
   Models models;
-  Data data;       // only x and initial are read
+  Data data;       // only x and initial are read, and the shape of a signal's y
   Data gradients;  // x and initial are results; the x of signals is added to
   Array dweights;  // added to; contiguous
 };

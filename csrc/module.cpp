@@ -153,7 +153,7 @@ void bind_kernels(py::module_& module) {
               Index stride, Index padding, Array x, Array dy, Array dx, Array dweights) {
              self.run(&Kernels::slide_backward, threads, dx,
                       {{plan, weights, index, order},
-                       {stride, padding, x, {}},
+                       {stride, padding, x, dy},
                        {stride, padding, dx, dy},
                        dweights});
            })

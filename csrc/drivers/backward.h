@@ -4,7 +4,8 @@
 // added in order. So the result does not depend on the threads.
 #pragma once
 
-#include "drivers/transport.h"
+#include "drivers/batch.h"
+#include "drivers/signals.h"
 
 namespace tsengine { namespace {
 
@@ -47,7 +48,7 @@ void backward(int threads, const BackwardCall<Data>& call) {
   for (Index done = 0; done < count; done += wave) {
     const auto task = [&](Tile<T>& tile, Index number) {
       const Piece& piece = pieces[done + number];
-      tile.dweights().clear();
+      tile.dweights().start(partial.data() + number * parameters);
       schedule.for_each_tile(tile, piece.first, piece.last, [&](const Sequence* sequences, Index) {
         const TileView<T> view{chain, tile, sequences};
         read_inputs(data, view);
@@ -57,7 +58,7 @@ void backward(int threads, const BackwardCall<Data>& call) {
         chain.backward(tile);
         write_input_gradients(call.gradients, view);
       });
-      tile.dweights().write(partial.data() + number * parameters);
+      tile.dweights().finish();
     };
     const Index tasks = std::min(wave, count - done);
     workers.run(tasks, task, chain.layout, call.models.weights, schedule.capacity());

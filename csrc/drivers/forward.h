@@ -1,7 +1,8 @@
 // One pass through any chain.
 #pragma once
 
-#include "drivers/transport.h"
+#include "drivers/batch.h"
+#include "drivers/signals.h"
 
 namespace tsengine { namespace {
 

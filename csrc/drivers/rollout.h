@@ -121,7 +121,7 @@ class Roller {
       }
       roll_block(feedback, done, count);
       transfer(destinations_, tile_.count(), tile_.value(block),
-               Run{done * block.width, 1, count * block.width, tile_.lanes()});
+               {done * block.width, 1, count * block.width}, EveryRow{tile_.lanes()});
     }
   }
 

@@ -105,19 +105,23 @@ class Schedule {
     const bool backward = layout.mode.backward;
     const double values = double(layout.rows) * kVectorBytes * (backward ? 2 : 1);
     const double weights = double(layout.plan.parameter_count) * kVectorBytes;
+    // Layers wide enough to fill vectors run a few sequences faster one by one.
+    most_alone_ = weights > kL1Bytes ? W / 2 : 1;
     Index shared = 3 * values > kLargeBytes ? W : lanes_in_cache(values);
     if (backward) {  // nothing here may depend on the threads, as the order of summing would too
+      // Twice the lanes halve the passes over the weights' gradients.
+      if (shared == 3 * W && 6 * values <= kL2Bytes && total_ >= 48 * W) shared *= 2;
+      if (total_ <= most_alone_ || values > kHugeBytes) shared = 1;
       capacity_ = {std::min(shared, round_up(total_, W)), 0};
       return;
     }
     // A small job is cut into equal tiles, the same number for each thread.
     const Index tiles = round_up(divide_up(total_, shared), threads_);
-    shared = total_ == 1 || values > kHugeBytes ? 1 : round_up(divide_up(total_, tiles), W);
+    shared =
+        total_ <= most_alone_ || values > kHugeBytes ? 1 : round_up(divide_up(total_, tiles), W);
     Index mixed = 3 * weights <= kL2Bytes ? lanes_in_cache(values + weights) : W;
     if (models_.weights.size[0] == 1 || weights > kL2Bytes || shared == 1) mixed = 0;
     capacity_ = {shared, std::min(shared, mixed)};
-    // Layers wide enough to fill vectors run a few sequences faster one by one.
-    most_alone_ = weights > kL1Bytes ? W / 2 : 1;
   }
 
   const Models& models_;
@@ -125,7 +129,7 @@ class Schedule {
   Index total_;
   int threads_;
   Capacity capacity_{};
-  Index most_alone_ = 0;
+  Index most_alone_ = 1;
 };
 
 }}

@@ -51,19 +51,28 @@ class Conv1d : public Layer<T> {
   }
 
   void backward(Tile<T>& tile) const override {
-    for (Index position = 0; position < unpooled_.steps; ++position) {
+    for (Index position = 0, run = 0; position < unpooled_.steps; ++position) {
       const Slot out = unpooled_.step(position);
       if (pool_ > 1) {
+        const T share = T(1) / pool_;
         const T* dy = tile.gradient(y.step(position / pool_));
-        add_scaled(dy, T(1) / pool_, tile.gradient(out), tile.size(out));
+        map(dy, tile.gradient(out), tile.size(out),
+            [=](auto gradient) { return share * gradient; });
       }
       pull_back(activation_, tile.value(out), tile.gradient(out), tile.size(out));
       const Patch patch = patch_at(tile, position);
-      backward_linear(tile, tile.matrix(weight_).from(0, patch.column), patch.x, out);
+      backward_input(tile, weight_, patch.x, out, patch.column);
       each_gathered(position, [&](const Slot& in, const Slot& copied) {
         add(tile.gradient(copied), tile.gradient(in), tile.size(in));
         std::fill_n(tile.gradient(copied), tile.size(copied), T(0));
       });
+      // Positions that use the whole filter share one pass over its gradient.
+      if (++run; is_whole(position) && is_whole(position + 1)) continue;
+      const Index hop = sliding_.stride * x_.width * tile.lanes();
+      const Rows<T> under{tile.value(patch.x) - (run - 1) * hop, patch.x.width, hop};
+      const Rows<T> dy = gradient_rows(tile, unpooled_.step(position + 1 - run));
+      tile.dweights().add_matrix(weight_, patch.column, dy, under, std::exchange(run, 0),
+                                 tile.lanes());
     }
     backward_bias(tile, bias_, unpooled_);
   }
@@ -82,6 +91,11 @@ class Conv1d : public Layer<T> {
       copy(tile.value(in), tile.value(copied), tile.size(in));
     });
     return {under.flat(), taps.first * x_.width};
+  }
+
+  bool is_whole(Index position) const {
+    return position < unpooled_.steps && sliding_.dilation == 1 &&
+           sliding_.at(position).count == sliding_.size;
   }
 
   // The steps under a dilated filter are not neighbours, so they are first copied side by side.

@@ -30,7 +30,7 @@ class Dense : public Layer<T> {
   void backward(Tile<T>& tile) const override {
     pull_back(activation_, tile.value(y), tile.gradient(y), tile.size(y));
     backward_bias(tile, bias_, y);
-    backward_linear(tile, tile.matrix(weight_), x_, y);
+    backward_linear(tile, weight_, x_, y);
   }
 
  private:

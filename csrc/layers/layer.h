@@ -34,21 +34,27 @@ Rows<T> gradient_rows(const Tile<T>& tile, const Slot& slot) {
   return {tile.gradient(slot), slot.width, slot.width * tile.lanes()};
 }
 
-// The backward pass of y = matrix x, on each step of both.
+// Adds to the gradient of x what that of y = weight[:, column:] x passes back, for one step.
 template <class T>
-void backward_linear(Tile<T>& tile, Matrix matrix, const Slot& x, const Slot& y) {
-  for (Index step = 0; step < y.steps; ++step) {
-    tile.compute(Product<T>(tile.gradient(x.step(step)), x.width)
-                     .plus(matrix.transposed(), tile.gradient(y.step(step)), y.width)
-                     .added_to_y());
-  }
-  tile.dweights().add_matrix(matrix, gradient_rows(tile, y), value_rows(tile, x), y.steps,
+void backward_input(const Tile<T>& tile, const Parameter& weight, const Slot& x, const Slot& y,
+                    Index column = 0) {
+  tile.compute(Product<T>(tile.gradient(x), x.width)
+                   .plus(tile.transposed(weight, column), tile.gradient(y), y.width)
+                   .added_to_y());
+}
+
+// The backward pass of y = weight x, on each step of both.
+template <class T>
+void backward_linear(Tile<T>& tile, const Parameter& weight, const Slot& x, const Slot& y) {
+  for (Index step = 0; step < y.steps; ++step)
+    backward_input(tile, weight, x.step(step), y.step(step));
+  tile.dweights().add_matrix(weight, 0, gradient_rows(tile, y), value_rows(tile, x), y.steps,
                              tile.lanes());
 }
 
 template <class T>
 void backward_bias(Tile<T>& tile, const Parameter& bias, const Slot& y) {
-  tile.dweights().add_bias(bias, 0, gradient_rows(tile, y), y.steps, tile.lanes());
+  tile.dweights().add_bias(bias, gradient_rows(tile, y), y.steps, tile.lanes());
 }
 
 }}

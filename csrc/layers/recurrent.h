@@ -70,21 +70,17 @@ class Recurrent : public Layer<T> {
 
   // Passes one step's gradient of weight_hh times h on to the step before.
   void backward_state(const Tile<T>& tile, Index step, const Slot& from_state) const {
-    if (!previous(tile, step)) return;
-    const T* gradient = tile.gradient(from_state.step(step));
-    tile.compute(Product<T>(tile.gradient(h_.before(step)), units_)
-                     .plus(tile.matrix(weight_hh_).transposed(), gradient, from_state.width)
-                     .added_to_y());
+    if (previous(tile, step))
+      backward_input(tile, weight_hh_, h_.before(step), from_state.step(step));
   }
 
   // What can wait until the time loop is over: the input's gradient, and all the weights'.
   void backward_weights(Tile<T>& tile, const Slot& from_input, const Slot& from_state) const {
     backward_bias(tile, bias_ih_, from_input);
     backward_bias(tile, bias_hh_, from_state);
-    backward_linear(tile, tile.matrix(weight_ih_), x_, from_input);
+    backward_linear(tile, weight_ih_, x_, from_input);
     const auto add_steps = [&](Index first, Index count) {
-      tile.dweights().add_matrix(tile.matrix(weight_hh_),
-                                 gradient_rows(tile, from_state.step(first)),
+      tile.dweights().add_matrix(weight_hh_, 0, gradient_rows(tile, from_state.step(first)),
                                  value_rows(tile, h_.before(first)), count, tile.lanes());
     };
     if (mode_.stateful) add_steps(0, 1);

@@ -61,7 +61,7 @@ class LinearSkip : public Layer<T> {
 
   void backward(Tile<T>& tile) const override {
     add(tile.gradient(y), tile.gradient(x_), tile.size(y));
-    backward_linear(tile, tile.matrix(weight_), window_, y);
+    backward_linear(tile, weight_, window_, y);
   }
 
  private:

@@ -5,23 +5,44 @@
 
 namespace tsengine { namespace {
 
-// For short arrays, where a call to memcpy would cost more than the copy.
+// Covers `count` values, at least one vector's worth, with a last vector that overlaps.
+template <class V, class T, class F>
+TSENGINE_INLINE void map_vectors(const T* from, T* to, Index count, F f) {
+  constexpr Index W = sizeof(V) / sizeof(T);
+  for (Index i = 0; i + W < count; i += W) store(to + i, f(load<V>(from + i)));
+  store(to + count - W, f(load<V>(from + count - W)));
+}
+
+// to[i] = f(from[i]), for arrays so short that a scalar remainder or a call would count.
+template <class T, class F>
+TSENGINE_INLINE void map(const T* from, T* to, Index count, F f) {
+  if (count >= kWidth<T>) return map_vectors<Vec<T>>(from, to, count, f);
+  if (count >= Index(sizeof(Short<T>) / sizeof(T)))
+    return map_vectors<Short<T>>(from, to, count, f);
+  if (count > 0) to[0] = f(from[0]);
+  if (count > 1) to[1] = f(from[1]);
+  if (count > 2) to[2] = f(from[2]);
+}
+
 template <class T>
 TSENGINE_INLINE void copy(const T* from, T* to, Index count) {
-  constexpr Index W = kWidth<T>;
-  if (count < W) {
-    using Narrow = typename VectorOf<T, 16>::type;
-    constexpr Index N = sizeof(Narrow) / sizeof(T);
-    if (count >= N) {
-      for (Index i = 0; i + N < count; i += N) store(to + i, load<Narrow>(from + i));
-      store(to + count - N, load<Narrow>(from + count - N));
-    } else if (count > 0) {  // at most three
-      to[0] = from[0], to[count / 2] = from[count / 2], to[count - 1] = from[count - 1];
-    }
-    return;
-  }
-  for (Index i = 0; i + W < count; i += W) store(to + i, load<Vec<T>>(from + i));
-  store(to + count - W, load<Vec<T>>(from + count - W));
+  map(from, to, count, [](auto value) { return value; });
+}
+
+template <class T>
+TSENGINE_INLINE void copy_strided(const T* from, Index stride, T* to, Index count) {
+  if (stride == 1) return copy(from, to, count);
+  for (Index i = 0; i < count; ++i) to[i] = from[i * stride];
+}
+
+// Calls f(stride), with a constant for the small ones, whose loops then compile to shuffles.
+template <class F>
+TSENGINE_INLINE void with_stride(Index stride, F f) {
+  if (stride == 1) return f(std::integral_constant<Index, 1>{});
+  if (stride == 2) return f(std::integral_constant<Index, 2>{});
+  if (stride == 3) return f(std::integral_constant<Index, 3>{});
+  if (stride == 4) return f(std::integral_constant<Index, 4>{});
+  f(stride);
 }
 
 template <class T>

@@ -1,13 +1,10 @@
 // Moves values between sequences, each somewhere in memory, and a tile of [row][lane].
+// Blocks are 16 bytes square on every instruction set: wider ones would seldom fit a short window.
 #pragma once
 
 #include "simd/vec.h"
 
 namespace tsengine { namespace {
-
-// Blocks are 16 bytes square on every instruction set: wider ones would seldom fit a short window.
-template <class T>
-using Short = typename VectorOf<T, 16>::type;
 
 template <int... Picks, class V>
 TSENGINE_INLINE V shuffle(V a, V b) {
@@ -30,33 +27,32 @@ TSENGINE_INLINE void transpose(Short<double> (&m)[2]) {
   m[1] = shuffle<1, 3>(m[0], m[1]), m[0] = first;
 }
 
-// A run of values in each sequence, and the rows that hold it in the tile.
+// A run of values in each sequence.
 struct Run {
-  Index start, stride;  // in a sequence
-  Index count, row_stride;
+  Index start, stride, count;
 };
 
-// Sequences of const T are copied into the tile, and others out of it.
-template <class T, class Item>
-void transfer(Item* const* sequences, Index lanes, T* tile, Run run) {
+// Sequences of const T are copied into the tile, and others out of it. Value i of the run lies
+// `place(i)` past `tile`.
+template <class T, class Item, class Place>
+void transfer(Item* const* sequences, Index lanes, T* tile, Run run, Place place) {
   constexpr bool kIntoTile = std::is_const_v<Item>;
-  using Number = std::remove_const_t<T>;
-  constexpr int B = sizeof(Short<Number>) / sizeof(T);
+  using Block = Short<std::remove_const_t<T>>;
+  constexpr int B = sizeof(Block) / sizeof(T);
   Index lane = 0;
   for (; run.stride == 1 && run.count >= B && lane + B <= lanes; lane += B) {
     Item* items[B];
     for (int k = 0; k < B; ++k) items[k] = sequences[lane + k] + run.start;
     for (Index next = 0; next < run.count; next += B) {
       const Index i = std::min(next, run.count - B);  // the last block overlaps the one before
-      T* rows = tile + i * run.row_stride + lane;
-      Short<Number> block[B];
+      Block block[B];
       for (int k = 0; k < B; ++k) {
-        block[k] = load<Short<Number>>(kIntoTile ? items[k] + i : rows + k * run.row_stride);
+        block[k] = load<Block>(kIntoTile ? items[k] + i : tile + place(i + k) + lane);
       }
       transpose(block);
       for (int k = 0; k < B; ++k) {
         if constexpr (kIntoTile) {
-          store(rows + k * run.row_stride, block[k]);
+          store(tile + place(i + k) + lane, block[k]);
         } else {
           store(items[k] + i, block[k]);
         }
@@ -67,13 +63,19 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run) {
     Item* items = sequences[lane] + run.start;
     for (Index i = 0; i < run.count; ++i) {
       if constexpr (kIntoTile) {
-        tile[i * run.row_stride + lane] = items[i * run.stride];
+        tile[place(i) + lane] = items[i * run.stride];
       } else {
-        items[i * run.stride] = tile[i * run.row_stride + lane];
+        items[i * run.stride] = tile[place(i) + lane];
       }
     }
   }
 }
+
+struct EveryRow {
+  Index stride;
+
+  Index operator()(Index i) const { return i * stride; }
+};
 
 // How [steps, width] values lie in a sequence.
 struct Strides {
@@ -83,19 +85,25 @@ struct Strides {
 // Moves all of them for `count` sequences, in the longest contiguous runs there are.
 template <class T, class Item>
 void transfer(Item* const* sequences, Index count, T* tile, Index lanes, Strides in) {
+  constexpr Index kTable = 256;
   if (in.width == 1) {
-    transfer(sequences, count, tile, Run{0, in.step_stride, in.steps, lanes});
+    transfer(sequences, count, tile, {0, in.step_stride, in.steps}, EveryRow{lanes});
   } else if (in.steps == 1 || in.step_stride == in.width * in.width_stride) {
-    transfer(sequences, count, tile, Run{0, in.width_stride, in.steps * in.width, lanes});
-  } else if (in.step_stride == 1) {
-    for (Index k = 0; k < in.width; ++k) {
-      const Run run{k * in.width_stride, 1, in.steps, in.width * lanes};
-      transfer(sequences, count, tile + k * lanes, run);
+    transfer(sequences, count, tile, {0, in.width_stride, in.steps * in.width}, EveryRow{lanes});
+  } else if (in.step_stride == 1 && in.width_stride == in.steps) {  // channels first
+    Index places[kTable];
+    for (Index first = 0, step = 0, k = 0; k < in.width; first += kTable) {
+      Index n = 0;
+      for (; n < kTable && k < in.width; ++n) {
+        places[n] = (step * in.width + k) * lanes;
+        if (++step == in.steps) step = 0, ++k;
+      }
+      transfer(sequences, count, tile, {first, 1, n}, [&](Index i) { return places[i]; });
     }
   } else {
     for (Index step = 0; step < in.steps; ++step) {
-      const Run run{step * in.step_stride, in.width_stride, in.width, lanes};
-      transfer(sequences, count, tile + step * in.width * lanes, run);
+      const Run run{step * in.step_stride, in.width_stride, in.width};
+      transfer(sequences, count, tile + step * in.width * lanes, run, EveryRow{lanes});
     }
   }
 }

@@ -22,6 +22,9 @@ struct VectorOf {
 template <class T>
 using Vec = typename VectorOf<T, kVectorBytes>::type;
 
+template <class T>
+using Short = typename VectorOf<T, 16>::type;
+
 // Lanes in a vector.
 template <class T>
 constexpr Index kWidth = kVectorBytes / sizeof(T);

@@ -15,7 +15,6 @@ struct Matrix {
   Matrix from(Index row, Index column = 0) const {
     return {offset + row * row_stride + column * column_stride, row_stride, column_stride};
   }
-  Matrix transposed() const { return {offset, column_stride, row_stride}; }
 };
 
 // y = biases + matrices times inputs, where y and the inputs are rows of a tile.

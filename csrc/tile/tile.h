@@ -25,11 +25,11 @@ class Tile {
         models_(weights),
         values_(layout.rows * capacity.shared),
         gradients_(layout.mode.backward ? layout.rows * capacity.shared : 0),
-        arranged_(layout.plan.parameter_count * std::max<Index>(1, capacity.mixed)),
+        arranged_(layout.plan.parameter_count * std::max<Index>(2, capacity.mixed)),
         dweights_(layout.mode.backward ? layout.plan.parameter_count : 0) {}
 
   static double bytes(const Layout& layout, Capacity capacity) {
-    const double copies = 1 + capacity.mixed + (layout.mode.backward ? kWidth<T> : 0);
+    const double copies = 2 + capacity.mixed + (layout.mode.backward ? kWidth<T> + 1 : 0);
     const double rows = double(layout.rows) * (layout.mode.backward ? 2 : 1);
     return sizeof(T) * (rows * capacity.shared + copies * layout.plan.parameter_count);
   }
@@ -42,7 +42,7 @@ class Tile {
     bool shared = true;
     for (Index i = 1; i < count; ++i) shared &= model_of(i) == model;
     count_ = count, lanes_ = round_up(count, kWidth<T>), slid_ = 0;
-    if (count == 1 && !layout_.mode.backward) {
+    if (count == 1) {
       assign_units(model);
     } else if (shared) {
       assignment_ = Assignment::sequences, weights_ = models_.at<T>(model);
@@ -90,6 +90,12 @@ class Tile {
     return {parameter.offset, parameter.columns, 1};
   }
 
+  // The same from `column` on, as the backward pass reads it: its rows are the layer's inputs.
+  Matrix transposed(const Parameter& parameter, Index column = 0) const {
+    const Index copy = assignment_ == Assignment::units ? layout_.plan.parameter_count : 0;
+    return {copy + parameter.offset + column, 1, parameter.columns};
+  }
+
   TSENGINE_INLINE void compute(const Product<T>& product) const {
     if (assignment_ == Assignment::sequences) {
       multiply_lanes(product, SharedWeights<T>{weights_}, lanes_);
@@ -103,9 +109,13 @@ class Tile {
  private:
   enum class Assignment { sequences, models, units };
 
+  // Weights are laid out transposed, and for a backward pass again as they are stored.
   void assign_units(Index model) {
     assignment_ = Assignment::units, weights_ = arranged_.data(), lanes_ = 1;
     if (std::exchange(transposed_model_, model) == model) return;
+    const Index parameters = layout_.plan.parameter_count;
+    if (layout_.mode.backward)
+      std::copy_n(models_.at<T>(model), parameters, arranged_.data() + parameters);
     for (const LayerPlan& layer : layout_.plan.layers) {
       for (const auto& [name, block] : layer.parameters) {
         const T* rows[kMaxLanes<T>];
@@ -115,7 +125,7 @@ class Tile {
             rows[i] = models_.at<T>(model) + block.offset + (first + i) * block.columns;
           }
           T* transposed = arranged_.data() + block.offset + first;
-          transfer(rows, count, transposed, Run{0, 1, block.columns, block.rows});
+          transfer(rows, count, transposed, {0, 1, block.columns}, EveryRow{block.rows});
         }
       }
     }

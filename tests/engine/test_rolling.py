@@ -94,9 +94,9 @@ def test_bounds_apply_before_feedback():
 
 
 def test_argmax_feeds_back_the_class():
-    network, history = forecaster(3, every_step=True), torch.randint(3, (20, 7)).float()
+    network, history = forecaster(3, every_step=True), torch.randint(3, (20, 4)).float()
     network.weights *= 6
-    network.layer_weights(1)["bias"].sub_(network(history[:, :4]).mean((0, 1)))  # none is favoured
+    network.layer_weights(1)["bias"].sub_(network(history)[:, -1].mean(0))  # favour none
     expected = loop(network, history, 9, None, lambda y: y.argmax(1, keepdim=True).float())
     assert len(expected.unique()) > 1
     assert torch.equal(te.rollout(network, history, 9, state="carry", feedback="argmax"), expected)

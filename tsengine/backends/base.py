@@ -53,6 +53,7 @@ class Backend(Protocol):
         """Rows (series, start) of `index` -> [B, size, C] and [B, horizon, C].
 
         `series` is [N, T, C], or [T, C] with offsets; `center` and `scale` are both [N, C] or None.
+        The rows and offsets have not been checked: one out of range raises IndexError.
         """
 
     def forward(

@@ -130,14 +130,18 @@ def check_offsets(offsets: Tensor, like: Tensor) -> None:
     check_at_least("the number of offsets", offsets.shape[0], 1)
 
 
-def ragged_lengths(offsets: Tensor, total: int | None = None) -> Tensor:
-    """Reads values: the length of each series, if the offsets run from 0 up to `total`."""
+def check_ends(offsets: Tensor, total: int) -> None:
+    """Reads values: the offsets run from 0 to `total`."""
     first, last = int(offsets[0]), int(offsets[-1])
-    if first != 0 or (total is not None and last != total):
+    if (first, last) != (0, total):
         raise ValueError(
             f"offsets must start at 0 and end at the number of values ({total}), so that they "
             f"hold one entry more than there are series; they run from {first} to {last}"
         )
+
+
+def ragged_lengths(offsets: Tensor) -> Tensor:
+    """Reads values: the length of each series."""
     if (place := first_true(offsets[1:] < offsets[:-1])) is not None:
         (i,) = place
         raise ValueError(f"offsets fall from {offsets[i]} to {offsets[i + 1]} at series {i}")

@@ -164,7 +164,8 @@ def _check_reach(job: Rollout) -> None:
     if job.offsets is None:
         lengths = torch.tensor([[job.history.shape[1]]], device=job.history.device)
     else:
-        lengths = checks.ragged_lengths(job.offsets, len(job.history))[:, None]
+        checks.check_ends(job.offsets, len(job.history))
+        lengths = checks.ragged_lengths(job.offsets)[:, None]
     origins = lengths if job.origins is None else job.origins
     if origins.numel() == 0:
         return

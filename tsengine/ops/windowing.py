@@ -65,7 +65,7 @@ def gather_windows(
     def by_channel(name: str, values: Tensor | None, neutral: float) -> Tensor | None:
         if center is None and scale is None:
             return None
-        values = series.new_full((count,), neutral) if values is None else values
+        values = series.new_full((), neutral).expand(count) if values is None else values
         checks.check_shape(name, values, *(count, channels or 1)[: max(1, values.dim())])
         return (values if values.dim() == 2 else values[:, None]).expand(count, channels or 1)
 
@@ -122,6 +122,7 @@ def _windows_gradient(inputs: list[Any], dinputs: Tensor, dtargets: Tensor) -> t
 def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Tensor:
     checks.check_offsets(offsets, offsets)
     _check_span(size, step, horizon)
+    checks.check_ends(offsets, int(offsets[-1]))
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)
     require_room("the index", (int(counts.sum()), 2), offsets)
@@ -156,19 +157,33 @@ def _run_gather(
             checks.check_shape(name, values, count, channels)
     checks.check_indices("index", index, series)
     checks.check_shape("index", index, "windows", 2)
-    require_room("the windows", (len(index), size + horizon, max(1, channels)), series)
+    checks.check_at_least("the number of channels", channels, 1)
+    require_room("the windows", (len(index), size + horizon, channels), series)
 
-    which, start = index.unbind(1)
-    checks.check_range("index", which, count, "series")
-    ends = (
-        series.shape[1] if offsets is None else checks.ragged_lengths(offsets, len(series))[which]
+    if offsets is not None:
+        checks.check_ends(offsets, len(series))
+    try:
+        return backend_for(series).gather_windows(
+            series, offsets, index, size, horizon, center, scale
+        )
+    except IndexError:
+        _name_the_fault(series, offsets, index, size + horizon)
+        raise
+
+
+def _name_the_fault(series: Tensor, offsets: Tensor | None, index: Tensor, span: int) -> None:
+    lengths = (
+        checks.ragged_lengths(offsets)
+        if offsets is not None
+        else torch.full(series.shape[:1], series.shape[1], device=index.device)
     )
-    if (place := checks.first_true((start < 0) | (start > ends - (size + horizon)))) is not None:
+    which, start = index.unbind(1)
+    checks.check_range("index", which, len(lengths), "series")
+    if (place := checks.first_true((start < 0) | (start > lengths[which] - span))) is not None:
         raise IndexError(
-            f"index[{place[0]}] starts at {start[place]}, so its {size} + {horizon} values "
+            f"index[{place[0]}] starts at {start[place]}, so its {span} values "
             f"do not lie within series {which[place]}"
         )
-    return backend_for(series).gather_windows(series, offsets, index, size, horizon, center, scale)
 
 
 def _fake_gather(series: Tensor, *arguments: Any) -> Pair:

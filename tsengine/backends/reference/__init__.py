@@ -27,8 +27,11 @@ class ReferenceBackend:
     ) -> tuple[Tensor, Tensor]:
         values, offsets = flatten_series(series, offsets)
         which, start = index.unbind(1)
+        first, end = offsets[:-1][which], offsets[1:][which]
+        if ((which < 0) | (first < 0) | (start < 0) | (start > end - first - size - horizon)).any():
+            raise IndexError("a window lies outside its series")
         span = torch.arange(size + horizon, device=series.device)
-        spans = values[(offsets[which] + start)[:, None] + span]
+        spans = values[(first + start)[:, None] + span]
         if center is not None and scale is not None:
             spans = (spans - center[which, None]) / scale[which, None]
         return _copy(spans[:, :size]), _copy(spans[:, size:])
