@@ -4,6 +4,8 @@
 // full unless they are said to be added to. N counts series, C channels and K targets.
 #pragma once
 
+#include <array>
+
 #include "plan.h"
 
 namespace tsengine {
@@ -64,10 +66,14 @@ struct GatherCall {
   Array inputs, targets;  // results, contiguous: [B, size, C] and [B, horizon, C]
 };
 
+// The state of a stack of like recurrent layers: h, and c if they are LSTMs. Each part is
+// [layers, N, units], or none: zeros on the way in, and not wanted on the way out.
+using State = std::array<Array, 2>;
+
 // What goes into a chain and what comes out, or the gradients of the same.
 struct Batch {
-  Array x, y;            // [N, steps, width]
-  Array initial, final;  // [N, state size], or both none
+  Array x, y;  // [N, steps, width]; with no gradient for y, it is zero
+  State initial, final;
 };
 
 // A chain that slides along signals, and gives one position at each stop.

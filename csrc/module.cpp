@@ -34,6 +34,11 @@ struct py::detail::type_caster<Array> {
   }
 };
 
+void tsengine::check_interrupt() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals()) throw py::error_already_set();
+}
+
 void tsengine::require_scratch(double bytes) {
   if (bytes < (64 << 20)) return;  // not worth taking the GIL to ask
   const py::gil_scoped_acquire gil;
@@ -128,14 +133,14 @@ void bind_kernels(py::module_& module) {
            })
       .def("forward",
            [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Array x, Array y, Array initial, Array final) {
+              Array x, Array y, State initial, State final) {
              self.run(&Kernels::forward, threads, y,
                       {{plan, weights, index, order}, {x, y, initial, final}});
            })
       .def("backward",
            [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Array x, Array dy, Array initial, Array dfinal, Array dx, Array dweights,
-              Array dinitial) {
+              Array x, Array dy, State initial, State dfinal, Array dx, Array dweights,
+              State dinitial) {
              self.run(&Kernels::backward, threads, dx,
                       {{plan, weights, index, order},
                        {x, {}, initial, {}},

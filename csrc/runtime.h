@@ -14,6 +14,9 @@ namespace tsengine {
 // Rethrows the first exception. One thread never enters OpenMP, which is unsafe after a fork.
 void run_tasks(int threads, Index count, const std::function<void(int, Index)>& task);
 
+// Throws if the user has asked to stop. Only the thread that made the call may ask.
+void check_interrupt();
+
 // Throws if there is no room for this much scratch. Call it before starting threads.
 void require_scratch(double bytes);
 

@@ -1,7 +1,7 @@
 // The gradients of any chain. Each tile runs forward again, so no activation outlives the cache.
 //
 // A model's sequences are cut into pieces by their number alone, and the pieces' gradients are
-// added in order. So the result does not depend on the threads.
+// added in order. So the result depends neither on the threads nor on other models.
 #pragma once
 
 #include "drivers/batch.h"
@@ -13,19 +13,19 @@ namespace tsengine { namespace {
 constexpr Index kMaxPieces = 32;
 
 struct Piece {
-  Index first, last, model;
+  Index first, last, model, lanes;
 };
 
 // Pieces hold whole series, because the positions of a signal add to the same input gradients.
 template <class T>
 std::vector<Piece> cut_into_pieces(const Schedule<T>& schedule, Index branches) {
-  const Index unit = branches * divide_up(schedule.capacity().shared, branches);
   std::vector<Piece> pieces;
   for (Index first = 0; first < schedule.total();) {
     const Index count = schedule.same_model(first, schedule.total() - first), end = first + count;
-    const Index size = round_up(divide_up(count, kMaxPieces), unit);
+    const Index lanes = schedule.lanes_for(count, 2);  // even, for any even number of threads
+    const Index size = round_up(divide_up(count, kMaxPieces), round_up(lanes, branches));
     for (const Index model = schedule.model_at(first); first < end; first = pieces.back().last) {
-      pieces.push_back({first, std::min(first + size, end), model});
+      pieces.push_back({first, std::min(first + size, end), model, lanes});
     }
   }
   return pieces;
@@ -35,7 +35,7 @@ template <class T, class Data>
 void backward(int threads, const BackwardCall<Data>& call) {
   const Data& data = call.data;
   if (data.x.size[0] == 0) return;
-  const Chain<T> chain(call.models.plan, {true, has_state(data)});
+  const Chain<T> chain(call.models.plan, {true, has_state(call.gradients)});
   const Index fan = branches(call.gradients), parameters = call.models.plan.parameter_count;
   const Schedule<T> schedule(call.models, chain.layout, {data.x.size[0], fan, false, 4}, threads);
   const std::vector<Piece> pieces = cut_into_pieces(schedule, fan);
@@ -49,15 +49,18 @@ void backward(int threads, const BackwardCall<Data>& call) {
     const auto task = [&](Tile<T>& tile, Index number) {
       const Piece& piece = pieces[done + number];
       tile.dweights().start(partial.data() + number * parameters);
-      schedule.for_each_tile(tile, piece.first, piece.last, [&](const Sequence* sequences, Index) {
-        const TileView<T> view{chain, tile, sequences};
-        read_inputs(data, view);
-        chain.forward(tile);
-        tile.clear_gradients();
-        read_output_gradients(call.gradients, view);
-        chain.backward(tile);
-        write_input_gradients(call.gradients, view);
-      });
+      schedule.for_each_tile(
+          tile, piece.first, piece.last,
+          [&](const Sequence* sequences, Index) {
+            const TileView<T> view{chain, tile, sequences};
+            read_inputs(data, view);
+            chain.forward(tile);
+            tile.clear_gradients();
+            read_output_gradients(call.gradients, view);
+            chain.backward(tile);
+            write_input_gradients(call.gradients, view);
+          },
+          piece.lanes);
       tile.dweights().finish();
     };
     const Index tasks = std::min(wave, count - done);

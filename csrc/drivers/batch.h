@@ -13,46 +13,66 @@ struct TileView {
   const Tile<T>& tile;
   const Sequence* sequences;
 
-  // `array` is [series, steps, width], or [series, width] for a state.
-  void read(const Array& array, const Slot& slot, T* rows, bool is_state = false) const {
-    if (array) tile.read(rows, strides(array, slot, is_state), address(array));
+  // `array` is [series, steps, width].
+  void read(const Array& array, T* rows) const {
+    tile.read(rows, strides(array), [&](Index i) { return array.at<T>(sequences[i].series); });
   }
-  void write(const T* rows, const Slot& slot, const Array& array, bool is_state = false) const {
-    if (array) tile.write(rows, strides(array, slot, is_state), address(array));
+  void write(const T* rows, const Array& array) const {
+    tile.write(rows, strides(array), [&](Index i) { return array.at<T>(sequences[i].series); });
+  }
+
+  void read(const State& state, T* rows) const {
+    each_part(state, [&](const Array& part, Index place) { read(part, rows + place); });
+  }
+  void write(const T* rows, const State& state) const {
+    each_part(state, [&](const Array& part, Index place) { write(rows + place, part); });
   }
 
  private:
-  auto address(const Array& array) const {
-    return [&](Index i) { return array.at<T>(sequences[i].series); };
+  static Strides strides(const Array& array) {
+    return {array.size[1], array.size[2], array.stride[1], array.stride[2]};
   }
-  static Strides strides(const Array& array, const Slot& slot, bool is_state) {
-    return {slot.steps, slot.width, array.stride[1], array.stride[is_state ? 1 : 2]};
+
+  // Calls visit(one layer's h or c as [series, 1, units], its place among the tile's state).
+  template <class Visit>
+  void each_part(const State& state, Visit visit) const {
+    for (Index part = 0; part < 2; ++part) {
+      const Array& all = state[part];
+      for (Index layer = 0; all && layer < all.size[0]; ++layer) {
+        const Index units = all.size[2], per_layer = chain.layout.initial.width / all.size[0];
+        const Array one{all.at<T>(layer),
+                        all.item_size,
+                        {all.size[1], 1, units},
+                        {all.stride[1], 0, all.stride[2]}};
+        visit(one, (layer * per_layer + part * units) * tile.lanes());
+      }
+    }
   }
 };
 
 inline Index branches(const Batch&) { return 1; }
-inline bool has_state(const Batch& batch) { return bool(batch.initial); }
+inline bool has_state(const Batch& batch) {
+  return batch.initial[0] || batch.final[0] || batch.final[1];
+}
 
 template <class T>
 void read_inputs(const Batch& batch, TileView<T> view) {
-  const Layout& layout = view.chain.layout;
-  view.read(batch.x, layout.input, view.tile.value(layout.input));
-  view.read(batch.initial, layout.initial, view.tile.value(layout.initial), true);
+  view.read(batch.x, view.tile.value(view.chain.layout.input));
+  view.read(batch.initial, view.tile.value(view.chain.layout.initial));
 }
 
 template <class T>
 void write_outputs(const Batch& batch, TileView<T> view) {
-  const Slot &output = view.chain.output, &final = view.chain.layout.final;
-  view.write(view.tile.value(output), output, batch.y);
-  view.write(view.tile.value(final), final, batch.final, true);
+  view.write(view.tile.value(view.chain.output), batch.y);
+  view.write(view.tile.value(view.chain.layout.final), batch.final);
 }
 
 template <class T>
 void read_output_gradients(const Batch& gradients, TileView<T> view) {
   const Tile<T>& tile = view.tile;
   const Slot &output = view.chain.output, &final = view.chain.layout.final;
-  view.read(gradients.y, output, tile.gradient(output));
-  view.read(gradients.final, final, tile.gradient(final), true);
+  if (gradients.y) view.read(gradients.y, tile.gradient(output));
+  view.read(gradients.final, tile.gradient(final));
   // Spare lanes repeat a sequence, which must not count twice.
   for (const Slot& slot : {output, final}) {
     for (Index row = 0; tile.count() < tile.lanes() && row < slot.size(); ++row) {
@@ -64,9 +84,8 @@ void read_output_gradients(const Batch& gradients, TileView<T> view) {
 
 template <class T>
 void write_input_gradients(const Batch& gradients, TileView<T> view) {
-  const Layout& layout = view.chain.layout;
-  view.write(view.tile.gradient(layout.input), layout.input, gradients.x);
-  view.write(view.tile.gradient(layout.initial), layout.initial, gradients.initial, true);
+  view.write(view.tile.gradient(view.chain.layout.input), gradients.x);
+  view.write(view.tile.gradient(view.chain.layout.initial), gradients.initial);
 }
 
 }}

@@ -20,7 +20,18 @@ class HistoryReader {
 
   // Gives each lane of `target` the state before its newest value, which is its first window.
   void warm(const Forecast* forecasts, const Tile<T>& target) {
-    const Index count = target.count();
+    // Lanes wait for the longest history beside them, so a much longer one starts another round.
+    for (Index first = 0, end = 0; first < target.count(); first = end) {
+      const Index limit = 2 * history_.length(forecasts[first].series) + kShortHistory;
+      while (end < target.count() && history_.length(forecasts[end].series) <= limit) ++end;
+      warm_lanes(forecasts + first, end - first, target.value(state_) + first, target.lanes());
+    }
+  }
+
+ private:
+  static constexpr Index kShortHistory = 64;
+
+  void warm_lanes(const Forecast* forecasts, Index count, T* states, Index lanes) {
     const bool resumes = plan_stops(forecasts, count);
     tile_.start(streams_.size(), [&](Index i) { return streams_[i].model; });
     if (resumes) copy_lane(latest_state_.data(), 1, tile_.value(state_), tile_.lanes());
@@ -28,16 +39,13 @@ class HistoryReader {
     const Stream& longest = streams_[stops_.back().stream];
     Index done = 0;
     for (const Stop& stop : stops_) {
-      for (; done < stop.after; done += advance(done, stop.after - done, longest)) {
-      }
-      copy_lane(tile_.value(state_) + stop.stream, tile_.lanes(), target.value(state_) + stop.lane,
-                target.lanes());
+      while (done < stop.after) done += advance(done, stop.after - done, longest);
+      copy_lane(tile_.value(state_) + stop.stream, tile_.lanes(), states + stop.lane, lanes);
     }
     latest_ = forecasts[count - 1];
-    copy_lane(target.value(state_) + count - 1, target.lanes(), latest_state_.data(), 1);
+    copy_lane(states + count - 1, lanes, latest_state_.data(), 1);
   }
 
- private:
   struct Stream {
     Index series, model, start, steps;
   };

@@ -31,7 +31,8 @@ class Schedule {
       : models_(models),
         shape_(shape),
         total_(shape.series * shape.branches * (shape.ensemble ? models.weights.size[0] : 1)),
-        threads_(threads_for(total_ * shape.passes * layout.work, available_threads)) {
+        work_(shape.passes * layout.work),
+        threads_(threads_for(total_ * work_, available_threads)) {
     choose_capacity(layout);
   }
 
@@ -46,7 +47,14 @@ class Schedule {
 
   // Sequences to a task: whole multiples of `unit`.
   Index task_size(Index unit) const {
-    return unit * std::max<Index>(1, total_ / unit / (threads_ * kTasksPerThread));
+    const Index even = total_ / unit / (threads_ * kTasksPerThread);
+    return unit * std::max<Index>(1, std::min<double>(even, kWorkPerTask / (unit * work_)));
+  }
+
+  // The lanes with which `count` sequences make equal tiles, a multiple of `multiple` in number.
+  Index lanes_for(Index count, Index multiple) const {
+    if (count <= most_alone_ || widest_ == 1) return 1;
+    return round_up(divide_up(count, round_up(divide_up(count, widest_), multiple)), W);
   }
 
   Index model_at(Index number) const { return owner(number / shape_.branches).model; }
@@ -63,10 +71,11 @@ class Schedule {
   // Starts `tile` on each stretch of [first, last) in turn, and calls visit(sequences, number of
   // the first of them).
   template <class Visit>
-  void for_each_tile(Tile<T>& tile, Index first, Index last, Visit visit) const {
+  void for_each_tile(Tile<T>& tile, Index first, Index last, Visit visit,
+                     Index lanes = kMaxLanes<T>) const {
     Sequence sequences[kMaxLanes<T>];
     for (Index count; first < last; first += count) {
-      count = next_count(first, last - first);
+      count = next_count(first, std::min(lanes, last - first));
       Index number = first / shape_.branches, branch = first % shape_.branches;
       for (Index i = 0; i < count; ++number, branch = 0) {
         const Sequence next = owner(number);
@@ -107,29 +116,26 @@ class Schedule {
     const double weights = double(layout.plan.parameter_count) * kVectorBytes;
     // Layers wide enough to fill vectors run a few sequences faster one by one.
     most_alone_ = weights > kL1Bytes ? W / 2 : 1;
-    Index shared = 3 * values > kLargeBytes ? W : lanes_in_cache(values);
-    if (backward) {  // nothing here may depend on the threads, as the order of summing would too
+    widest_ = values > kHugeBytes ? 1 : 3 * values > kLargeBytes ? W : lanes_in_cache(values);
+    if (backward) {
       // Twice the lanes halve the passes over the weights' gradients.
-      if (shared == 3 * W && 6 * values <= kL2Bytes && total_ >= 48 * W) shared *= 2;
-      if (total_ <= most_alone_ || values > kHugeBytes) shared = 1;
-      capacity_ = {std::min(shared, round_up(total_, W)), 0};
+      if (widest_ == 3 * W && 6 * values <= kL2Bytes) widest_ *= 2;
+      capacity_ = {total_ <= most_alone_ ? 1 : std::min(widest_, round_up(total_, W)), 0};
       return;
     }
-    // A small job is cut into equal tiles, the same number for each thread.
-    const Index tiles = round_up(divide_up(total_, shared), threads_);
-    shared =
-        total_ <= most_alone_ || values > kHugeBytes ? 1 : round_up(divide_up(total_, tiles), W);
-    Index mixed = 3 * weights <= kL2Bytes ? lanes_in_cache(values + weights) : W;
-    if (models_.weights.size[0] == 1 || weights > kL2Bytes || shared == 1) mixed = 0;
-    capacity_ = {shared, std::min(shared, mixed)};
+    const Index shared = lanes_for(total_, threads_);
+    const Index mixed = 3 * weights <= kL2Bytes ? lanes_in_cache(values + weights) : W;
+    const bool mixes = models_.weights.size[0] > 1 && weights <= kL2Bytes && shared > 1;
+    capacity_ = {shared, mixes ? std::min(shared, mixed) : 0};
   }
 
   const Models& models_;
   Shape shape_;
   Index total_;
+  double work_;  // of one sequence
   int threads_;
   Capacity capacity_{};
-  Index most_alone_ = 1;
+  Index widest_ = 1, most_alone_ = 1;
 };
 
 }}

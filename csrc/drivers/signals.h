@@ -53,11 +53,25 @@ void for_each_output_run(const Signals& signals, TileView<T> view, Visit visit) 
   });
 }
 
+// A tile takes a short piece of each channel, which is no pattern that the processor would follow.
+template <class T>
+void prefetch_next_stretch(const Signals& signals, TileView<T> view) {
+  const Sequence& last = view.sequences[view.tile.count() - 1];
+  const bool ends = last.branch + 1 == branches(signals);
+  const Index series = last.series + ends, start = ends ? 0 : (last.branch + 1) * signals.stride;
+  const Index end = std::min(signals.x.size[2], start + view.tile.count() * signals.stride);
+  for (Index k = 0; series < signals.x.size[0] && k < signals.x.size[1]; ++k) {
+    for (Index i = start; i < end; i += 64 / sizeof(T))
+      __builtin_prefetch(signals.x.at<T>(series, k, i));
+  }
+}
+
 template <class T>
 void read_inputs(const Signals& signals, TileView<T> view) {
   const Slot& input = view.chain.layout.input;
   T* const rows = view.tile.value(input);
   std::fill_n(rows, view.tile.size(input), T(0));
+  prefetch_next_stretch(signals, view);
   for_each_input_run(signals, view, [=](Index at, const T* values, auto stride, Index count) {
     TSENGINE_SIMD
     for (Index i = 0; i < count; ++i) rows[at + i] = values[i * stride];

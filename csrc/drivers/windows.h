@@ -37,24 +37,6 @@ void windows(int threads, const WindowsCall& call) {
   });
 }
 
-// Copies `steps` steps of a series, and scales them if the call says so.
-template <class T>
-TSENGINE_INLINE void gather_steps(const GatherCall& call, Index series, const T* from, Index steps,
-                                  T* to) {
-  const Index channels = call.inputs.size[2];
-  const Index down = call.series.time_stride(), across = call.series.channel_stride();
-  if (!call.center && down == channels && (channels == 1 || across == 1)) {
-    return copy(from, to, steps * channels);
-  }
-  for (Index k = 0; k < channels; ++k) {
-    const T center = call.center ? *call.center.at<T>(series, k) : 0;
-    const T scale = call.scale ? *call.scale.at<T>(series, k) : 1;
-    const auto scaled = [=](auto value) { return (value - center) / scale; };
-    if (channels == 1 && down == 1) return map(from, to, steps, scaled);
-    for (Index i = 0; i < steps; ++i) to[i * channels + k] = scaled(from[i * down + k * across]);
-  }
-}
-
 // Where a window starts, or null if any of it would lie outside its series or the values.
 template <class T>
 TSENGINE_INLINE const T* locate(const Panel& panel, Index series, Index start, Index span) {
@@ -67,30 +49,63 @@ TSENGINE_INLINE const T* locate(const Panel& panel, Index series, Index start, I
   return start <= panel.length(series) - span ? panel.at<T>(series, start) : nullptr;
 }
 
-template <class T>
-void gather_windows(int threads, const GatherCall& shared) {
+// Calls copy_window(row, series, its first value) for rows [first, last) of the index.
+template <class T, class F>
+TSENGINE_INLINE void for_each_window(const GatherCall& call, Index first, Index last,
+                                     F copy_window) {
   // So many windows are found and asked for before the first is copied, to overlap their misses.
-  constexpr Index kAhead = 16;
-  const Index size = shared.inputs.size[1], horizon = shared.targets.size[1];
-  const Index values = (size + horizon) * shared.inputs.size[2];
-  for_each_stretch(threads, shared.index.size[0], values, [&](Index first, Index last) {
-    const GatherCall call = shared;  // a local copy, which no store can be thought to change
-    const Index down = call.series.time_stride();
-    const T* found[kAhead];
-    for (Index next = first, row = first; row < last; ++row) {
-      for (; next < std::min(last, row + kAhead); ++next) {
-        const T* from = locate<T>(call.series, *call.index.at<Index>(next, 0),
-                                  *call.index.at<Index>(next, 1), size + horizon);
-        if (!from) throw std::out_of_range("a window lies outside its series");
-        __builtin_prefetch(from), __builtin_prefetch(from + (size + horizon - 1) * down);
-        found[next % kAhead] = from;
-      }
-      const Index series = *call.index.at<Index>(row, 0);
-      const T* from = found[row % kAhead];
-      gather_steps(call, series, from, size, call.inputs.at<T>(row));
-      gather_steps(call, series, from + size * down, horizon, call.targets.at<T>(row));
+  constexpr Index kAhead = 32;
+  const Panel panel = call.series;  // a copy, which the compiler knows that no store changes
+  const Array index = call.index;
+  const Index span = call.inputs.size[1] + call.targets.size[1];
+  for (const T* found[kAhead]; first < last; first += kAhead) {
+    const Index count = std::min(kAhead, last - first);
+    for (Index i = 0; i < count; ++i) {
+      found[i] =
+          locate<T>(panel, *index.at<Index>(first + i, 0), *index.at<Index>(first + i, 1), span);
+      if (!found[i]) throw std::out_of_range("a window lies outside its series");
+      __builtin_prefetch(found[i]), __builtin_prefetch(found[i] + (span - 1) * panel.time_stride());
     }
-  });
+    for (Index i = 0; i < count; ++i)
+      copy_window(first + i, *index.at<Index>(first + i, 0), found[i]);
+  }
+}
+
+template <class T>
+void gather_windows(int threads, const GatherCall& call) {
+  const Index size = call.inputs.size[1], horizon = call.targets.size[1],
+              channels = call.inputs.size[2];
+  const Index down = call.series.time_stride(), across = call.series.channel_stride();
+  const bool dense = down == channels && (channels == 1 || across == 1);
+  T *const inputs = call.inputs.at<T>(), *const targets = call.targets.at<T>();
+  const Array center = call.center, scale = call.scale;
+
+  const auto gather = [&](auto copy_steps) {
+    for_each_stretch(
+        threads, call.index.size[0], (size + horizon) * channels, [&](Index first, Index last) {
+          for_each_window<T>(call, first, last, [=](Index row, Index series, const T* from) {
+            copy_steps(series, from, inputs + row * size * channels, size);
+            copy_steps(series, from + size * down, targets + row * horizon * channels, horizon);
+          });
+        });
+  };
+  if (dense && !center) {
+    gather([=](Index, const T* from, T* to, Index steps) { copy(from, to, steps * channels); });
+  } else if (dense && channels == 1) {
+    gather([=](Index series, const T* from, T* to, Index steps) {
+      const T less = *center.at<T>(series), over = *scale.at<T>(series);
+      map(from, to, steps, [=](auto value) { return (value - less) / over; });
+    });
+  } else {
+    gather([=](Index series, const T* from, T* to, Index steps) {
+      for (Index k = 0; k < channels; ++k) {
+        const T less = center ? *center.at<T>(series, k) : 0,
+                over = scale ? *scale.at<T>(series, k) : 1;
+        for (Index i = 0; i < steps; ++i)
+          to[i * channels + k] = (from[i * down + k * across] - less) / over;
+      }
+    });
+  }
 }
 
 }}

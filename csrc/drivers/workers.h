@@ -9,6 +9,8 @@ namespace tsengine { namespace {
 constexpr double kWorkWorthSharing = 200e3;
 // With this many tasks each, threads finish close together even if one is held up.
 constexpr Index kTasksPerThread = 32;
+// A task is kept below some tens of milliseconds, since an interrupt waits for its end.
+constexpr double kWorkPerTask = 1e9;
 
 inline int threads_for(double work, int threads) { return work < kWorkWorthSharing ? 1 : threads; }
 

@@ -27,7 +27,7 @@ struct Product {
   };
 
   T* y;
-  Index rows;
+  Index rows, columns = 0;
   Index biases[2];
   Term terms[2];
   int bias_count = 0, term_count = 0;
@@ -41,8 +41,8 @@ struct Product {
     return *this;
   }
   // A null x stands for zeros.
-  Product& plus(Matrix matrix, const T* x, Index columns) {
-    if (x && columns > 0) terms[term_count++] = {matrix, x, columns};
+  Product& plus(Matrix matrix, const T* x, Index count) {
+    if (x && count > 0) terms[term_count++] = {matrix, x, count}, columns += count;
     return *this;
   }
   Product& rectified(bool wanted) {
@@ -150,7 +150,12 @@ TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index
     if constexpr (R == 8) {
       block(std::integral_constant<int, 1>{}, 0);
     } else if constexpr (R == 4) {
-      in_blocks<3, 2, 1>(lanes / kWidth<T>, block);
+      // A lone vector would leave the FMA units half idle, so four go as two and two.
+      const Index vectors = lanes / kWidth<T>,
+                  threes = vectors % 3 == 1 && vectors > 1 ? vectors - 4 : vectors;
+      Index done = 0;
+      blocks_of<3>(done, threes, block), blocks_of<2>(done, vectors, block),
+          blocks_of<1>(done, vectors, block);
     } else {
       in_blocks<6, 3, 1>(lanes / kWidth<T>, block);
     }

@@ -97,6 +97,44 @@ class Tile {
   }
 
   TSENGINE_INLINE void compute(const Product<T>& product) const {
+    if (product.columns > kLongSum) return compute_in_chunks(product);
+    multiply(product);
+  }
+
+ private:
+  enum class Assignment { sequences, models, units };
+
+  // Rounding adds up along a sum. Past this length, terms of one sign would break parity.
+  static constexpr Index kLongSum = 192, kChunk = 128;
+
+  // Sums each chunk of columns from zero, and then the chunks in order.
+  TSENGINE_NOINLINE void compute_in_chunks(const Product<T>& whole) const {
+    alignas(64) T sums[8 * kMaxLanes<T>];
+    const Index group = std::size(sums) / lanes_ / 4 * 4;
+    for (Index row = 0; row < whole.rows; row += group) {
+      const Index rows = std::min(group, whole.rows - row);
+      Product<T> biases(sums, rows);
+      for (int i = 0; i < whole.bias_count; ++i)
+        biases.biases[biases.bias_count++] = whole.biases[i] + row;
+      multiply(biases);
+      for (int t = 0; t < whole.term_count; ++t) {
+        const auto [matrix, x, columns] = whole.terms[t];
+        for (Index first = 0; first < columns; first += kChunk) {
+          const Index count = std::min(kChunk, columns - first);
+          multiply(Product<T>(sums, rows)
+                       .plus(matrix.from(row, first), x + first * lanes_, count)
+                       .added_to_y());
+        }
+      }
+      T* y = whole.y + row * lanes_;
+      const T floor = whole.relu ? 0 : -std::numeric_limits<T>::infinity();
+      if (!whole.accumulate) std::fill_n(y, rows * lanes_, T(0));
+      TSENGINE_SIMD
+      for (Index i = 0; i < rows * lanes_; ++i) y[i] += whole.gain * at_least(floor, sums[i]);
+    }
+  }
+
+  TSENGINE_INLINE void multiply(const Product<T>& product) const {
     if (assignment_ == Assignment::sequences) {
       multiply_lanes(product, SharedWeights<T>{weights_}, lanes_);
     } else if (assignment_ == Assignment::models) {
@@ -105,9 +143,6 @@ class Tile {
       multiply_units(product, weights_);
     }
   }
-
- private:
-  enum class Assignment { sequences, models, units };
 
   // Weights are laid out transposed, and for a backward pass again as they are stored.
   void assign_units(Index model) {

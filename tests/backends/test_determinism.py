@@ -49,7 +49,7 @@ def test_rollouts(carry, dtype, seed, data):
                 assert_same_bits(roll(shuffled), whole[shuffled])
 
 
-@pytest.mark.parametrize("units", [5, 40, 150])  # so that models lie in lanes, or run one by one
+@pytest.mark.parametrize("units", [5, 40, 200])  # so that models lie in lanes, or run one by one
 def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, units):
     network = te.Network(5, [layers.LSTM(units), layers.Last(), layers.Dense(1)])
     fleet, history = fleet_of(network, 20), torch.randn(20, 5)
@@ -75,3 +75,14 @@ def test_gradients_do_not_depend_on_the_threads(network, dtype, seed, data):
     for dx, dweights in results[1:]:
         assert_same_bits(dx, results[0][0])
         assert_same_bits(dweights, results[0][1])
+
+
+@pytest.mark.parametrize("own", [1, 3, 100])
+def test_a_models_gradient_does_not_depend_on_other_models(isa, own):
+    fleet = fleet_of(te.Network(7, [layers.GRU(20), layers.Last(), layers.Dense(1)]), 2)
+    x, dy, index = torch.randn(1000, 7, 1), torch.randn(1000, 1), (torch.arange(1000) >= own).long()
+    beside, alone = (
+        torch.ops.tsengine.backward(dy[rows], x[rows], fleet.weights, fleet.spec, index[rows])[1]
+        for rows in (slice(None), slice(own))
+    )
+    assert_same_bits(beside[0], alone[0])

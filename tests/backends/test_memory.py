@@ -63,3 +63,13 @@ def test_working_space_too_large_for_memory_is_refused(monkeypatch):
     network = te.Network(2, [layers.Flatten(), layers.Dense(1)])
     with pytest.raises(MemoryError, match="working space"):
         te.rollout(network, torch.zeros(1, 2), 100, paths=10**6, noise=1.0, quantiles=[0.5])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_containers_limit_counts_what_is_already_used(monkeypatch, tmp_path):
+    limit = tmp_path / "memory.max"
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [limit])
+    limit.write_text(f"{100 << 20}\n")  # less than torch alone takes
+    assert memory.available_memory() == 0
+    limit.write_text("max\n")
+    assert memory.available_memory() > 0

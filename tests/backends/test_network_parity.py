@@ -120,3 +120,14 @@ def test_large_networks(case, batch):
     assert_parity(network[0].float()(x.float()), exact, summed_terms(network, x), by_torch)
     if batch == 3:
         check_backward(network, x, None, 0, torch.float64)
+
+
+@pytest.mark.parametrize("window", [100, 192, 336, 1024, 8192])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_sum_of_terms_of_one_sign(isa, window, seed):
+    torch.manual_seed(seed)
+    network = te.Network(window, [layers.Flatten(), layers.Dense(1, bias=False)])
+    network.weights.detach().uniform_(0, 2 / window)
+    x = 100 + torch.randn(300, window, 1)
+    exact = by_reference(network[0].double(), x.double())
+    assert_parity(network(x), exact, largest(exact), by_reference(network, x))

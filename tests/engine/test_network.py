@@ -40,6 +40,12 @@ def test_a_stack_keeps_each_models_weights_and_scaler():
     assert torch.equal(fleet[0].weights, networks[0].weights)
 
 
+def test_a_network_rebuilt_from_its_layers_keeps_the_scaler():
+    assert torch.equal(te.Network(7, small(50.0).repeat(3).layers).weights, small(50.0).weights)
+    with pytest.raises(ValueError, match="2 values for 1 channels"):
+        te.Network(7, te.stack([small(2.0), small(50.0)]).layers)
+
+
 def test_stacking_unlike_networks_is_refused():
     with pytest.raises(ValueError, match="another architecture"):
         te.stack([small(), te.Network(7, [layers.Dense(1)])])

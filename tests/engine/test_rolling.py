@@ -1,7 +1,9 @@
 """What each option means, against loops written out by hand."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -53,8 +55,8 @@ def test_origin_t_sees_the_history_before_t(state):
 
 @pytest.mark.parametrize("state", ["window", "carry"])
 def test_ragged_series_each_go_on_from_their_own_end(state):
-    network, series = forecaster(), [torch.randn(length) for length in (9, 4, 30)]
-    got = te.rollout(network, torch.cat(series), 5, offsets=[0, 9, 13, 43], state=state)
+    network, series = forecaster(), [torch.randn(length) for length in (9, 4, 300)]
+    got = te.rollout(network, torch.cat(series), 5, offsets=[0, 9, 13, 313], state=state)
     assert_close(got, torch.cat([te.rollout(network, s[None], 5, state=state) for s in series]))
 
 
@@ -134,6 +136,8 @@ def test_seeds():
 
     assert torch.equal(roll(7), roll(7))
     assert not torch.isin(roll(7), roll(8)).any()
+    assert torch.equal(roll(2**64 - 1), roll(np.int64(-1)))
+    assert torch.equal(roll([np.uint64(2**64 - 1), 5]), roll(torch.tensor([-1, 5])))
     assert torch.equal(roll([5, 6]).flip(0), roll([6, 5]))
 
 
@@ -180,6 +184,16 @@ def test_calls_from_several_threads():
     assert_close(torch.cat(results), te.rollout(network, histories.flatten(0, 1), 5))
 
 
+def test_an_interrupt_stops_a_rollout_that_would_run_for_hours():
+    network = te.Network(500, [layers.LSTM(128), layers.Last(), layers.Dense(1)])
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    with pytest.raises(KeyboardInterrupt), te.backend("cpu"):
+        te.rollout(network, torch.zeros(1, 500).expand(10**7, 500), 1)
+    signal.signal(signal.SIGALRM, before)
+
+
+UNCLOSED = te.Network(4, [layers.Normalize(), layers.Flatten(), layers.Dense(1)])
 KNOWN = {"network": forecaster(roles=["target", "future"]), "history": torch.zeros(2, 6, 2)}
 WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
 
@@ -198,6 +212,11 @@ WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
         ({"history": torch.zeros(2, 0), "state": "carry"}, ValueError, "0 values"),
         ({"steps": -1}, ValueError, "steps must be at least 0, got -1"),
         ({"steps": 2.0}, TypeError, "steps must be an integer"),
+        ({"steps": np.float32(3.7)}, TypeError, "steps must be an integer"),
+        ({"paths": 1e3, "noise": 1.0}, TypeError, "paths must be an integer"),
+        ({"paths": 5, "noise": 1.0, "quantiles": 0.5}, TypeError, "a sequence of levels"),
+        (KNOWN | {"future": np.zeros((2, 3))}, TypeError, "future must be a torch.Tensor"),
+        ({"network": UNCLOSED}, ValueError, "end it with Denormalize"),
         ({"state": "keep"}, ValueError, "state must be one of"),
         ({"network": forecaster(every_step=True)}, ValueError, "head on every step"),
         ({"network": WINDOWED, "state": "carry"}, ValueError, "Flatten.* needs a window"),

@@ -13,17 +13,17 @@ from tsengine.backends.cpu import CpuBackend
 def kernels():
     """Gives a list that gains "whole", "recurrence" or "conv" for each forward kernel call."""
     seen = []
-    forward, convolve = CpuBackend.forward, CpuBackend.convolve
 
-    def noted_forward(self, chain, x, weights, model_index, state=None):
-        seen.append("whole" if state is None else "recurrence")
-        return forward(self, chain, x, weights, model_index, state)
+    def noted(method, name):
+        def call(*arguments):
+            seen.append(name)
+            return method(*arguments)
 
-    def noted_convolve(self, *arguments):
-        seen.append("conv")
-        return convolve(self, *arguments)
+        return call
 
-    with mock.patch.multiple(CpuBackend, forward=noted_forward, convolve=noted_convolve):
+    names = {"forward": "whole", "recur": "recurrence", "convolve": "conv"}
+    spies = {method: noted(getattr(CpuBackend, method), name) for method, name in names.items()}
+    with mock.patch.multiple(CpuBackend, **spies):
         yield seen
 
 

@@ -21,11 +21,14 @@ def arguments(name, dtype=torch.float64, batch=3):
     def rand(*size):
         return (torch.rand(size, dtype=dtype) + 0.1).requires_grad_()
 
+    def states():
+        return rand(2, batch, 2), rand(2, batch, 2)
+
     index = torch.arange(batch) % 2
     weights = (rand(2, NETWORK.weights.numel()) - 0.5).detach().requires_grad_()
     network = (rand(batch, 5, 1), weights, NETWORK.spec, index)
     conv = (rand(batch, 2, 30), rand(2, 3, 2, 3), rand(2, 3), 1, 3, index)
-    recurrence = (rand(batch, 4, 2), rand(2, 96), rand(batch, 8), "lstm", 2, 2, 2, index)
+    recurrence = (rand(4, batch, 2), rand(2, 96), *states(), "lstm", 2, 2, 2, index)
     windows = torch.stack([index, index + 1], dim=1)
     rollout = (rand(batch, 7), weights, NETWORK.spec, 4, False, False, False, None)
     sampling = (None, rand(), None, 3, rand(), index, [0.5, 0.9])
@@ -36,7 +39,7 @@ def arguments(name, dtype=torch.float64, batch=3):
         "conv_relu_pool": conv,
         "conv_relu_pool_backward": (rand(batch, 3, 10), *conv),
         "recurrence": recurrence,
-        "recurrence_backward": (rand(batch, 4, 2), rand(batch, 8), *recurrence),
+        "recurrence_backward": (rand(4, batch, 2), *states(), *recurrence),
         "forward": network,
         "backward": (rand(batch, 1), *network),
         "rollout": (*rollout, torch.tensor([5, -1]), index, *sampling),

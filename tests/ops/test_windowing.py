@@ -78,6 +78,12 @@ def test_threads_share_a_large_copy():
     assert torch.equal(gathered, spans.flatten(0, 1))
 
 
+def test_windows_may_be_changed_in_place_under_autograd():
+    series = torch.ones(2, 4, requires_grad=True)
+    te.ops.windows(series, 2)[0].mul_(2).sum().backward()
+    assert series.grad.tolist() == [[2, 4, 2, 0]] * 2
+
+
 def test_a_scale_alone_leaves_the_centre():
     series, index = torch.arange(8.0).view(2, 4), torch.tensor([[1, 0]])
     inputs, targets = te.ops.gather_windows(series, index, 3, scale=torch.tensor([1.0, 2.0]))

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from tsengine.layers import Chain, Conv1d
 
+#: h and c, each [layers, N, units]. None is zeros on the way in, and not wanted on the way out.
+State = tuple[Tensor | None, Tensor | None]
+
 
 @dataclass(slots=True)
 class Rollout:
@@ -57,26 +60,39 @@ class Backend(Protocol):
         """
 
     def forward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        state: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """[N, steps, C] -> the output, and if `state` [N, state size] is given the final state."""
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
+    ) -> Tensor:
+        """[N, steps, C] -> the chain's output."""
 
     def backward(
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of `x` and `weights`."""
+
+    def recur(
         self,
         chain: Chain,
         x: Tensor,
         weights: Tensor,
         model_index: Tensor | None,
-        dy: Tensor,
-        state: Tensor | None = None,
-        dfinal: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The gradients of `x`, `weights` and `state`, from those of `forward`'s results."""
+        initial: State,
+        y: Tensor,
+        final: State,
+    ) -> None:
+        """Runs a stack of like recurrent layers, and fills `y` and `final`."""
+
+    def recur_backward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        initial: State,
+        dy: Tensor | None,
+        dfinal: State,
+        dinitial: State,
+    ) -> tuple[Tensor, Tensor]:
+        """Fills `dinitial`, and returns the gradients of `x` and `weights`."""
 
     def convolve(
         self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None

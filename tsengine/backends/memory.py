@@ -10,6 +10,7 @@ from torch import Tensor
 
 _ALWAYS_FITS = 64 << 20  # below this, asking the system would cost more than the work
 _MEMINFO = Path("/proc/meminfo")
+_STATM = Path("/proc/self/statm")
 _CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
@@ -22,7 +23,9 @@ def available_memory() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _MEMINFO.read_text())
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    return min([1024 * sum(map(int, free)), *(int(limit) for limit in limits if limit.isdigit())])
+    used = int(_STATM.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    left = [max(0, int(limit) - used) for limit in limits if limit.isdigit()]
+    return min([1024 * sum(map(int, free)), *left])
 
 
 def require_memory(what: str, size: float) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from tsengine.backends.memory import require_room
 from tsengine.engine import files
 from tsengine.engine.plain_torch import to_torch
+from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
 from tsengine.layers.base import Layer, Parameter
 from tsengine.layers.limits import whole_number
@@ -78,7 +79,15 @@ class Network(nn.Module):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return self.architecture.layers
+        """A `Scale` comes with its present values, [models, channels] if the models differ."""
+        layers = list(self.architecture.layers)
+        for position, layer in enumerate(layers):
+            if isinstance(layer, Scale):
+                blocks = self.layer_weights(position).values()
+                layers[position] = Scale(
+                    *((v[0] if (v == v[0]).all() else v).tolist() for v in blocks)
+                )
+        return tuple(layers)
 
     @property
     def spec(self) -> str:
@@ -141,11 +150,12 @@ class Network(nn.Module):
     def extra_repr(self) -> str:
         models, parameters = self.weights.shape
         summary = f"window={self.window}, roles={self.roles}, {models=}, {parameters=}"
-        return "\n".join([summary, *map(repr, self.layers)])
+        return "\n".join([summary, *map(repr, self.architecture.layers)])
 
 
 def _start(architecture: Architecture, models: int, seed: int, like: Tensor) -> Tensor:
     """Fresh weights. A model's row does not depend on how many follow it, or on the dtype."""
+    checks.check_float("the network", like)
     size = (models, architecture.chain.parameter_count)
     require_room("the weights", size, like)
     generator = torch.Generator().manual_seed(whole_number("seed", seed, -(2**63), 2**64 - 1))

@@ -1,14 +1,15 @@
 """The public rollout, which puts its options into the form that the op takes."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from numbers import Integral, Real
+from typing import Literal, Protocol, SupportsInt
 
 import torch
 from torch import Tensor
 
 from tsengine.engine.network import Network
 from tsengine.layers.limits import one_of
-from tsengine.ops.checks import Indices, as_indices, check_tensor
+from tsengine.ops.checks import Indices, as_indices, check_integers, check_tensor
 from tsengine.ops.rollout import rollout as rollout_op
 
 Values = Tensor | float | Sequence[float]
@@ -68,8 +69,7 @@ def rollout(
             )
         network = network.to_network()
     check_tensor("history", history)
-    if isinstance(steps, (bool, float)):
-        raise TypeError(f"steps must be an integer, got {steps!r}")
+    check_integers(steps=steps)
     one_of("state", state, ("window", "carry", None))
     one_of("feedback", feedback, ("value", "argmax"))
     architecture = network.architecture
@@ -83,8 +83,7 @@ def rollout(
     arguments += state == "carry", ensemble, feedback == "argmax"
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
     if [option for option in options if option is not None]:  # even None costs time to dispatch
-        if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
-            raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+        _check_options(future, bounds, paths, quantiles)
         low, high = bounds or (None, None)
         starts = as_indices(offsets, history)
         arguments += starts, as_indices(origins, history), as_indices(model_index, history), future
@@ -94,6 +93,17 @@ def rollout(
         arguments.append(None if quantiles is None else [float(level) for level in quantiles])
     forecasts: Tensor = rollout_op(*arguments)
     return forecasts
+
+
+def _check_options(future: object, bounds: object, paths: object, quantiles: object) -> None:
+    if future is not None:
+        check_tensor("future", future)
+    if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
+        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+    if paths is not None:
+        check_integers(paths=paths)
+    if isinstance(quantiles, Real):
+        raise TypeError(f"quantiles must be a sequence of levels, such as [{quantiles}]")
 
 
 def _as_values(values: Values | None, like: Tensor) -> Tensor | None:
@@ -106,8 +116,20 @@ def _as_values(values: Values | None, like: Tensor) -> Tensor | None:
 def _seeds(seed: int | Indices, history: Tensor, offsets: Tensor | None) -> Tensor | None:
     """A seed for each series. From one number, rows count on from a start that is far from that
     of any nearby number."""
-    seeds = as_indices([seed] if isinstance(seed, int) else seed, history)
-    if seeds is None or not (isinstance(seed, int) or seeds.dim() == 0):
-        return seeds
-    count = history.shape[0] if offsets is None else max(0, offsets.numel() - 1)
-    return seeds * 0x2545F4914F6CDD1D + torch.arange(count, device=history.device)
+    if isinstance(seed, Integral):
+        seeds = torch.tensor(_signed(seed), device=history.device)
+    elif isinstance(seed, (list, tuple)) and all(isinstance(one, Integral) for one in seed):
+        seeds = torch.tensor(
+            [_signed(one) for one in seed], dtype=torch.int64, device=history.device
+        )
+    else:
+        seeds = torch.as_tensor(seed, device=history.device)
+    if seeds.dim() == 0:
+        count = history.shape[0] if offsets is None else max(0, offsets.numel() - 1)
+        seeds = seeds * 0x2545F4914F6CDD1D + torch.arange(count, device=history.device)
+    return as_indices(seeds, history)
+
+
+def _signed(seed: SupportsInt) -> int:
+    """Its low 64 bits, so that an unsigned hash of an id will do."""
+    return (int(seed) + 2**63) % 2**64 - 2**63

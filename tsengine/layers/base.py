@@ -82,6 +82,7 @@ class Layer:
 
     def _one_of(self, name: str, choices: tuple[object, ...]) -> None:
         one_of(f"{self.kind}'s {name}", getattr(self, name), choices)
+        object.__setattr__(self, name, choices[choices.index(getattr(self, name))])
 
 
 def weight_and_bias(shape: tuple[int, ...], bias: bool) -> dict[str, Parameter]:

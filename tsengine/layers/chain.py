@@ -47,7 +47,7 @@ class Chain:
         for layer in layers:
             self._append(layer)
         self.state_size = sum(layer.state_size for layer in layers)
-        _check_brackets(layers)
+        self.open_scalings = _open_scalings(layers)
 
     def _append(self, layer: Layer) -> None:
         x = self.output
@@ -74,7 +74,8 @@ class Chain:
         return self.input.steps - wanted
 
 
-def _check_brackets(layers: Sequence[Layer]) -> None:
+def _open_scalings(layers: Sequence[Layer]) -> list[Layer]:
+    """Those that no inverse has closed by the end."""
     opened: list[Layer] = []
     for position, layer in enumerate(layers):
         if isinstance(layer, Scaling):
@@ -85,3 +86,4 @@ def _check_brackets(layers: Sequence[Layer]) -> None:
             raise ValueError(
                 f"{layer} undoes {layer.undoes.__name__}, which must be the innermost open scaling"
             )
+    return opened

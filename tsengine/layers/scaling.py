@@ -36,7 +36,7 @@ class Scale(Scaling):
                 raise ValueError(f"Scale's {name} has {values.size} values for {x.width} channels")
             if not np.isfinite(values).all():
                 raise ValueError(f"Scale's {name} must be finite, got {values}")
-            if name == "scale" and not values.all():
+            if name == "scale" and (abs(values) < 1e-37).any():
                 raise ValueError(
                     f"Scale's scale has a zero: {values}; use 1 for a constant channel"
                 )

@@ -4,6 +4,7 @@ Those on shapes and types run on fake tensors too. Those that read values say so
 """
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -16,6 +17,15 @@ Indices = Tensor | Sequence[int]
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+
+
+def check_integers(**values: object) -> None:
+    """torch would cut the fraction off some kinds of number, and refuse others obscurely."""
+    for name, value in values.items():
+        if type(value) is not int and (
+            type(value) is bool or not isinstance(value, (Integral, torch.SymInt))
+        ):
+            raise TypeError(f"{name} must be an integer, got {value!r}")
 
 
 def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:

@@ -29,6 +29,7 @@ def conv_relu_pool(
     that `model_index` names.
     """
     checks.check_tensor("x", x)
+    checks.check_integers(padding=padding, pool=pool)
     if x.dim() == 2:
         return conv_relu_pool(x[None], weight, bias, padding, pool, model_index=model_index)[0]
     y: Tensor = _conv(x, weight, bias, padding, pool, checks.as_indices(model_index, x))

@@ -1,10 +1,11 @@
 """Registers an op with everything that torch asks of one."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("tsengine", "DEF")
@@ -13,17 +14,27 @@ _ONLY_CPU = (
     torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr()
 )
 Op = Callable[..., Any]
+Function = TypeVar("Function", bound=Op)
+
+
+def never_compiled(function: Function) -> Function:
+    """Keeps torch.compile from starting on this function, or on what it calls, when they run
+    between its graphs. Unlike `torch.compiler.disable`, it costs a call nothing."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
 
 
 def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:
     """`backward(inputs, *output gradients)` returns gradients for the leading inputs.
 
-    Without it, the op raises when a gradient is asked of it.
+    The gradient of an unused output is None. Without `backward`, the op raises when a gradient is
+    asked of it.
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op: torch._ops.OpOverload = getattr(torch.ops.tsengine, name).default
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, never_compiled(run), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, _autograd_kernel(op, run, backward), "Autograd", with_keyset=True)
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     for device in ("cpu", "cuda"):
@@ -43,16 +54,21 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
             return op.redispatch(keys & _BELOW_AUTOGRAD, *inputs)
 
     def forward(ctx: Any, keys: torch.DispatchKeySet, *inputs: Any) -> Any:
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in inputs])
         ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
         return below(keys, *inputs)
 
-    def pull_back(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    @never_compiled
+    def pull_back(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
         inputs = [other if tensor is None else tensor for tensor, other in pairs]
-        if backward is None:
+        given = [gradient for gradient in gradients if gradient is not None]
+        if not given:
+            results = []
+        elif backward is None:
             results = [
-                _no_gradient(gradients[0], value, op.name()) if wanted else None
+                _no_gradient(given[0], value, op.name()) if wanted else None
                 for value, wanted in zip(inputs, ctx.needs_input_grad[1:], strict=True)
             ]
         else:
@@ -62,6 +78,7 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
     methods = {"forward": staticmethod(forward), "backward": staticmethod(pull_back)}
     function: Any = type(op.name(), (torch.autograd.Function,), methods)
 
+    @never_compiled
     def kernel(keys: torch.DispatchKeySet, *inputs: Any) -> Any:
         tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
         if tracked or forward_ad._current_level >= 0:  # a tangent is refused, and never dropped
@@ -72,7 +89,9 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
 
 
 def _refuse(gradient: Tensor, like: Tensor, name: str) -> Tensor:
-    raise NotImplementedError(f"{name} has no gradient: detach its result")
+    raise NotImplementedError(
+        f"{name} has no gradient: where one is needed, use plain torch for that part"
+    )
 
 
 # The refusal is an op itself, because torch.compile traces a backward that may never be run.

@@ -22,7 +22,7 @@ def _forward(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None =
     chain = _check(x, weights, spec, model_index)
     checks.check_model_values(model_index, weights)
     require_room("the output", chain.output_size(x.shape[0]), x)
-    return backend_for(x).forward(chain, x, weights, model_index)[0]
+    return backend_for(x).forward(chain, x, weights, model_index)
 
 
 def _fake_forward(
@@ -37,7 +37,7 @@ def _backward(
     chain = _check(x, weights, spec, model_index)
     checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x, weights)
     checks.check_model_values(model_index, weights)
-    return backend_for(x).backward(chain, x, weights, model_index, dy)[:2]
+    return backend_for(x).backward(chain, x, weights, model_index, dy)
 
 
 def _fake_backward(

@@ -1,29 +1,30 @@
-"""Stacked recurrent layers over sequences of any length."""
+"""Stacked recurrent layers over sequences of any length. The ops take time first."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
 from tsengine.backends.memory import require_room
-from tsengine.layers import GRU, LSTM, RNN, Chain, Layer
+from tsengine.layers import GRU, LSTM, RNN, Chain
 from tsengine.layers.limits import MAX_LAYERS, one_of, whole_number
+from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 from tsengine.ops.library import define
 
 Cell = Literal["tanh", "relu", "gru", "lstm"]
 State = Tensor | tuple[Tensor, Tensor]
 
-_CELLS: dict[str, Callable[..., Layer]] = {
+_CELLS: dict[str, Callable[..., Recurrent]] = {
     "tanh": partial(RNN, activation="tanh"),
     "relu": partial(RNN, activation="relu"),
     "gru": GRU,
     "lstm": LSTM,
 }
-_GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
+_GATES = {name: cell(1).gates for name, cell in _CELLS.items()}
 
 
 def recurrence(
@@ -36,31 +37,25 @@ def recurrence(
 ) -> tuple[Tensor, State]:
     """The output and final state of a `torch.nn` recurrent module with `batch_first=True`.
 
-    `x` is [batch, steps, channels]. `weights` is as the module's `all_weights`: for each layer
-    `weight_ih`, `weight_hh`, and up to two biases. With a leading axis on all of them, there is a
-    model for each sequence, or the one that `model_index` names. A state is [layers, batch, units];
-    an LSTM has a pair.
+    `x` is [batch, steps, channels]. `weights` is as a one-way module's `all_weights`: for each
+    layer `weight_ih`, `weight_hh`, and up to two biases. With a leading axis on all of them, there
+    is a model for each sequence, or the one that `model_index` names. A state is
+    [layers, batch, units]; an LSTM has a pair.
     """
     checks.check_tensor("x", x)
     checks.check_shape("x", x, "batch", "steps", "channels")
     one_of("cell", cell, _CELLS)
     rows, units = _flatten_weights(weights, _GATES[cell], x.shape[2])
-    layers, batch, parts = len(weights), x.shape[0], 2 if cell == "lstm" else 1
-
-    if state is None:
-        initial = x.new_zeros(batch, layers * parts * units)
-    else:
-        given = (state,) if isinstance(state, Tensor) else state
-        if len(given) != parts:
-            raise ValueError(f"the state of {cell!r} is {parts} tensor(s), got {len(given)}")
-        for part in given:
-            checks.check_shape("state", part, layers, batch, units)
-        initial = torch.stack(given, dim=2).transpose(0, 1).flatten(1)
-
-    index = checks.as_indices(model_index, x)
-    y, final = _recurrence(x, rows, initial, cell, units, layers, len(weights[0]) - 2, index)
-    final = final.view(batch, layers, parts, units).permute(2, 1, 0, 3).contiguous()
-    return y, (final[0], final[1]) if cell == "lstm" else final[0]
+    parts = 2 if cell == "lstm" else 1
+    given = () if state is None else (state,) if isinstance(state, Tensor) else tuple(state)
+    if state is not None and len(given) != parts:
+        raise ValueError(f"the state of {cell!r} is {parts} tensor(s), got {len(given)}")
+    h, c = (*given, None, None)[:2]
+    stack = (cell, units, len(weights), len(weights[0]) - 2)
+    y, h, c = recurrence_op(
+        x.transpose(0, 1), rows, h, c, *stack, checks.as_indices(model_index, x)
+    )
+    return y.transpose(0, 1), (h, c) if cell == "lstm" else h
 
 
 def _flatten_weights(
@@ -96,81 +91,127 @@ def _chain(steps: int, channels: int, cell: str, units: int, layers: int, biases
 def _check(
     x: Tensor,
     weights: Tensor,
-    state: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
     cell: str,
     units: int,
     layers: int,
     biases: int,
     model_index: Tensor | None,
 ) -> Chain:
-    checks.check_shape("x", x, "batch", "steps", "channels")
-    batch, steps, channels = x.shape
+    checks.check_shape("x", x, "steps", "batch", "channels")
+    steps, batch, channels = x.shape
     chain = _chain(steps, channels, cell, units, layers, biases)
     checks.check_weights(weights, chain.parameter_count, "x", x)
-    checks.check_alike("state", state, "x", x)
-    checks.check_shape("state", state, batch, chain.state_size)
+    if (c is not None) != (h is not None and cell == "lstm"):
+        raise ValueError("a state is h and c for an LSTM, and h alone for other cells")
+    _check_state("state", (h, c), x, layers, units)
     checks.check_model_index(model_index, weights, batch)
     checks.check_model_values(model_index, weights)
     return chain
 
 
-def _forward(
+def _check_state(
+    name: str, state: Sequence[Tensor | None], x: Tensor, layers: int, units: int
+) -> None:
+    for part in state:
+        if part is not None:
+            checks.check_alike(name, part, "x", x)
+            checks.check_shape(name, part, layers, x.shape[1], units)
+
+
+def _results(
     x: Tensor,
     weights: Tensor,
-    state: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
     cell: str,
     units: int,
     layers: int,
     biases: int,
     model_index: Tensor | None = None,
-) -> tuple[Tensor, Tensor | None]:
-    chain = _check(x, weights, state, cell, units, layers, biases, model_index)
-    require_room("the output", chain.output_size(x.shape[0]), x)
-    return backend_for(x).forward(chain, x, weights, model_index, state)
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Room for y, h and c. Only an LSTM's c has any layers."""
+    steps, batch, _ = x.shape
+    return (
+        x.new_empty(steps, batch, units),
+        x.new_empty(layers, batch, units),
+        x.new_empty(layers if cell == "lstm" else 0, batch, units),
+    )
 
 
-def _fake_forward(
-    x: Tensor, weights: Tensor, state: Tensor, cell: str, units: int, *options: object
-) -> tuple[Tensor, Tensor]:
-    return x.new_empty(*x.shape[:2], units), state.new_empty(state.shape)
+def _forward(
+    x: Tensor,
+    weights: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
+    cell: str,
+    units: int,
+    layers: int,
+    biases: int,
+    model_index: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
+    require_room("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
+    y, last_h, last_c = _results(x, weights, h, c, cell, units, layers, biases)
+    final = (last_h, last_c if cell == "lstm" else None)
+    backend_for(x).recur(
+        chain, x.transpose(0, 1), weights, model_index, (h, c), y.transpose(0, 1), final
+    )
+    return y, last_h, last_c
 
 
 def _backward(
-    dy: Tensor,
-    dfinal: Tensor,
+    dy: Tensor | None,
+    dh: Tensor | None,
+    dc: Tensor | None,
     x: Tensor,
     weights: Tensor,
-    state: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
     cell: str,
     units: int,
     layers: int,
     biases: int,
     model_index: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    chain = _check(x, weights, state, cell, units, layers, biases, model_index)
-    checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x, weights)
-    checks.check_gradient("dfinal", dfinal, state.shape, state)
-    return backend_for(x).backward(chain, x, weights, model_index, dy, state, dfinal)
-
-
-def _fake_backward(
-    dy: Tensor, dfinal: Tensor, x: Tensor, weights: Tensor, state: Tensor, *options: object
 ) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in (x, weights, state))
+    """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
+    chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
+    if dy is not None:
+        checks.check_gradient("dy", dy, (*x.shape[:2], units), x, weights)
+        dy = dy.transpose(0, 1)
+    dfinal = (dh, dc if cell == "lstm" else None)
+    _check_state("the state's gradient", dfinal, x, layers, units)
+    dh, dc = (None if part is None else part.new_empty(part.shape) for part in (h, c))
+    dx, dweights = backend_for(x).recur_backward(
+        chain, x.transpose(0, 1), weights, model_index, (h, c), dy, dfinal, (dh, dc)
+    )
+    dx = dx.transpose(0, 1).contiguous()
+    return dx, dweights, *[x.new_empty(0) if part is None else part for part in (dh, dc)]
 
 
-_ARGUMENTS = (
-    "Tensor x, Tensor weights, Tensor state, str cell, SymInt units, int layers, int biases, "
-    "Tensor? model_index"
+def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
+    inputs = arguments[3:7]
+    return tuple(inputs[0].new_empty(0 if tensor is None else tensor.shape) for tensor in inputs)
+
+
+def _gradients(inputs: list[Any], *gradients: Tensor | None) -> list[Tensor | None]:
+    results = _recurrence_backward(*gradients, *inputs)
+    return [None if inputs[place] is None else result for place, result in enumerate(results)]
+
+
+_STACK = (
+    "Tensor x, Tensor weights, Tensor? h, Tensor? c, str cell, SymInt units, int layers, int biases"
 )
 _recurrence_backward = define(
-    f"recurrence_backward(Tensor dy, Tensor dfinal, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    f"recurrence_backward(Tensor? dy, Tensor? dh, Tensor? dc, {_STACK}, "
+    "Tensor? model_index) -> (Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )
-_recurrence = define(
-    f"recurrence({_ARGUMENTS}=None) -> (Tensor, Tensor)",
+recurrence_op = define(
+    f"recurrence({_STACK}, Tensor? model_index=None) -> (Tensor, Tensor, Tensor)",
     _forward,
-    _fake_forward,
-    lambda inputs, dy, dfinal: _recurrence_backward(dy, dfinal, *inputs),
+    _results,
+    _gradients,
 )

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from tsengine.backends import Rollout, backend_for
 from tsengine.backends.memory import require_room
+from tsengine.layers import Normalize
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
 from tsengine.ops.library import define
 
 MAX_PATHS = 1 << 24
+_ORIGINS_AT_ONCE = 1 << 18  # are checked, which keeps the temporaries small
 
 
 def _describe(
@@ -83,6 +85,12 @@ def _check_head(job: Rollout) -> None:
             "feedback='argmax' needs two or more class scores, and one target channel or one for "
             f"each class; the network has {outputs} output(s) and {targets} target(s)"
         )
+    for layer in job.chain.open_scalings:
+        if isinstance(layer, Normalize) and not job.argmax:
+            raise ValueError(
+                "the network's forecasts are still normalised, so they cannot be fed back into "
+                "its window: end it with Denormalize()"
+            )
     if not job.argmax and outputs % targets:
         raise ValueError(
             f"the network's {outputs} outputs are not whole steps of {targets} targets"
@@ -169,33 +177,33 @@ def _check_reach(job: Rollout) -> None:
     origins = lengths if job.origins is None else job.origins
     if origins.numel() == 0:
         return
-    origins, lengths = torch.broadcast_tensors(_extremes(origins), lengths)
+    if job.offsets is None and origins.stride(0) == 0:  # all series are alike
+        origins = origins[:1]
+    lengths = lengths.expand(len(origins), 1)
+    rows = max(1, _ORIGINS_AT_ONCE // origins.shape[1])
+    latest = max(
+        _check_origins(origins[first : first + rows], lengths[first : first + rows], first, window)
+        for first in range(0, len(origins), rows)
+    )
+    given = 0 if job.future is None else job.future.shape[1]
+    if job.known and given < latest + job.steps:
+        raise ValueError(
+            f"future must give the known inputs for {latest + job.steps} steps past the history, "
+            f"got {given}"
+        )
+
+
+def _check_origins(origins: Tensor, lengths: Tensor, first_series: int, window: int) -> int:
+    """Returns the latest of them, counted from its series' end."""
     seen = torch.where(origins < 0, origins + lengths, origins)
     if (place := checks.first_true((seen < window) | (seen > lengths))) is not None:
-        fault = "past its end" if seen[place] > lengths[place] else "with a history"
-        if seen[place] < window:
-            fault += f" of {max(0, int(seen[place]))} values, shorter than the window of {window}"
+        length, history = int(lengths[place[0]]), max(0, int(seen[place]))
+        short = f"with a history of {history} values, shorter than the window of {window}"
         raise ValueError(
-            f"series {place[0]} has {lengths[place]} values, and would be forecast from "
-            f"origin {origins[place]}, {fault}"
+            f"series {first_series + place[0]} has {length} values, and would be forecast from "
+            f"origin {origins[place]}, {'past its end' if history > length else short}"
         )
-    needed = int((seen - lengths).max()) + job.steps
-    given = 0 if job.future is None else job.future.shape[1]
-    if job.known and given < needed:
-        raise ValueError(
-            f"future must give the known inputs for {needed} steps past the history, got {given}"
-        )
-
-
-def _extremes(origins: Tensor) -> Tensor:
-    """Each series' first and last origin of either sign: if any is at fault, one of these is."""
-    rows = origins[:1] if origins.stride(0) == 0 else origins
-    lowest, highest = rows.aminmax(dim=1, keepdim=True)
-    extremes = [lowest, highest]
-    if ((lowest < 0) & (highest >= 0)).any():
-        extremes.append(rows.where(rows < 0, lowest).amax(dim=1, keepdim=True))
-        extremes.append(rows.where(rows >= 0, highest).amin(dim=1, keepdim=True))
-    return torch.cat(extremes, dim=1)
+    return int((seen - lengths).max())
 
 
 def _run(*arguments: Any) -> Tensor:

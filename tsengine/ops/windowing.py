@@ -1,6 +1,7 @@
 """Cutting series into windows of inputs, each with the targets that follow it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ def windows(
     in the order of `window_index`.
     """
     checks.check_tensor("series", series)
+    checks.check_integers(size=size, step=step, horizon=horizon)
     if offsets is None:
         pair: Pair = _windows(series, size, step, horizon)
         return pair
@@ -38,6 +40,7 @@ def windows(
 
 def window_index(offsets: checks.Indices, size: int, step: int = 1, horizon: int = 1) -> Tensor:
     """[windows, 2]: the series of each window, and its start there. A short series has none."""
+    checks.check_integers(size=size, step=step, horizon=horizon)
     bounds = torch.as_tensor(offsets)
     index: Tensor = _window_index(checks.as_indices(bounds, bounds), size, step, horizon)
     return index
@@ -59,6 +62,7 @@ def gather_windows(
     value for each series, [N], or for each series and channel, [N, C].
     """
     checks.check_tensor("series", series)
+    checks.check_integers(size=size, horizon=horizon)
     bounds = checks.as_indices(offsets, series)
     count, channels = checks.count_series("series", series, bounds)
 
@@ -66,6 +70,7 @@ def gather_windows(
         if center is None and scale is None:
             return None
         values = series.new_full((), neutral).expand(count) if values is None else values
+        checks.check_tensor(name, values)
         checks.check_shape(name, values, *(count, channels or 1)[: max(1, values.dim())])
         return (values if values.dim() == 2 else values[:, None]).expand(count, channels or 1)
 
@@ -104,7 +109,8 @@ def _run_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
     require_room("the windows", (*leading, size + horizon), series)
     rows = series.reshape(math.prod(leading[:-1]), series.shape[-1])
     inputs, targets = backend_for(series).windows(rows, size, step, horizon)
-    return inputs.view(*leading, size), targets.view(*leading, horizon)
+    reshape = torch.ops.aten._unsafe_view  # autograd forbids changing a result that is a view
+    return reshape(inputs, (*leading, size)), reshape(targets, (*leading, horizon))
 
 
 def _fake_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
@@ -112,9 +118,21 @@ def _fake_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
     return series.new_empty(*leading, size), series.new_empty(*leading, horizon)
 
 
-def _windows_gradient(inputs: list[Any], dinputs: Tensor, dtargets: Tensor) -> tuple[Tensor]:
+def _join(gradients: Sequence[Tensor | None], axis: int, sizes: tuple[int, int]) -> Tensor:
+    """The gradients of inputs and targets side by side, with zeros for one that is absent."""
+    given = next(gradient for gradient in gradients if gradient is not None)
+    parts = [
+        given.new_zeros(*given.shape[:axis], size, *given.shape[axis + 1 :])
+        if part is None
+        else part
+        for part, size in zip(gradients, sizes, strict=True)
+    ]
+    return torch.cat(parts, axis)
+
+
+def _windows_gradient(inputs: list[Any], *gradients: Tensor | None) -> tuple[Tensor]:
     series, size, step, horizon = inputs
-    spans = torch.cat([dinputs, dtargets], dim=-1)
+    spans = _join(gradients, series.dim(), (size, horizon))
     axis = series.dim() - 1
     return (torch.ops.aten.unfold_backward(spans, series.shape, axis, size + horizon, step),)
 
@@ -125,7 +143,7 @@ def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Te
     checks.check_ends(offsets, int(offsets[-1]))
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)
-    require_room("the index", (int(counts.sum()), 2), offsets)
+    require_room("the index and its temporaries", (int(counts.sum()), 5), offsets)
     series = torch.repeat_interleave(counts)
     number = torch.arange(len(series), device=series.device) - (counts.cumsum(0) - counts)[series]
     return torch.stack([series, number * step], dim=1)
@@ -192,13 +210,13 @@ def _fake_gather(series: Tensor, *arguments: Any) -> Pair:
     return series.new_empty(batch, size, channels), series.new_empty(batch, horizon, channels)
 
 
-def _gather_gradients(inputs: list[Any], dinputs: Tensor, dtargets: Tensor) -> list[Tensor]:
+def _gather_gradients(inputs: list[Any], *gradients: Tensor | None) -> list[Tensor]:
     series, center, scale, offsets, index, size, horizon = inputs
     which, start = index.unbind(1)
     first = start + (which * series.shape[1] if offsets is None else offsets[which])
     rows = first[:, None] + torch.arange(size + horizon, device=first.device)
     values = series.flatten(0, -2)
-    dspans = torch.cat([dinputs, dtargets], dim=1)
+    dspans = _join(gradients, 1, (size, horizon))
     of_scaling = []
     if center is not None:
         dspans = dspans / scale[which, None]

@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch  # before the extension, so that the two share one OpenMP runtime
 from torch import Tensor
 
-from tsengine.backends.base import Rollout
+from tsengine.backends.base import Rollout, State
 from tsengine.backends.cpu import _kernels
 from tsengine.backends.cpu.plans import plan
 from tsengine.layers import Chain, Conv1d
@@ -14,6 +14,7 @@ from tsengine.layers import Chain, Conv1d
 # From this many pooled positions on, a signal's own positions fill vectors well enough, and
 # need no transposing. Below it, lanes are signals and padded taps are skipped.
 _LONG_SIGNAL = 8
+_NO_STATE: State = (None, None)
 
 
 def instruction_sets() -> list[str]:
@@ -51,34 +52,48 @@ class CpuBackend:
         return inputs, targets
 
     def forward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        state: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        y = x.new_empty(chain.output_size(x.shape[0]))
-        final = None if state is None else state.new_empty(state.shape)
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
+    ) -> Tensor:
+        y = x.new_empty(*chain.output_size(x.shape[0]))
         models = _models(chain, weights, model_index)
-        self._kernels.forward(*models, x, _with_steps(y), state, final)
-        return y, final
+        self._kernels.forward(*models, x, _with_steps(y), _NO_STATE, _NO_STATE)
+        return y
 
     def backward(
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        none = _NO_STATE
+        return self.recur_backward(
+            chain, x, weights, model_index, none, _with_steps(dy), none, none
+        )
+
+    def recur(
         self,
         chain: Chain,
         x: Tensor,
         weights: Tensor,
         model_index: Tensor | None,
-        dy: Tensor,
-        state: Tensor | None = None,
-        dfinal: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        dx, dweights = x.new_empty(x.shape), weights.new_zeros(weights.shape)
-        dstate = None if state is None else state.new_empty(state.shape)
+        initial: State,
+        y: Tensor,
+        final: State,
+    ) -> None:
+        self._kernels.forward(*_models(chain, weights, model_index), x, y, initial, final)
+
+    def recur_backward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        initial: State,
+        dy: Tensor | None,
+        dfinal: State,
+        dinitial: State,
+    ) -> tuple[Tensor, Tensor]:
+        dx, dweights = x.new_empty(*x.shape), weights.new_zeros(*weights.shape)
         models = _models(chain, weights, model_index)
-        self._kernels.backward(*models, x, _with_steps(dy), state, dfinal, dx, dweights, dstate)
-        return dx, dweights, dstate
+        self._kernels.backward(*models, x, dy, initial, dfinal, dx, dweights, dinitial)
+        return dx, dweights
 
     def convolve(
         self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
@@ -86,7 +101,8 @@ class CpuBackend:
         whole, position = _conv_chains(layer, x.shape[1], x.shape[2])
         y = x.new_empty(x.shape[0], layer.filters, whole.output.steps)
         if whole.output.steps < _LONG_SIGNAL:
-            self._kernels.forward(*_models(whole, weights, model_index), x.mT, y.mT, None, None)
+            models = _models(whole, weights, model_index)
+            self._kernels.forward(*models, x.mT, y.mT, _NO_STATE, _NO_STATE)
         else:
             models = _models(position, weights, model_index)
             self._kernels.slide(*models, layer.hop, layer.margins[0], x, y)
@@ -99,7 +115,9 @@ class CpuBackend:
         dx, dweights = x.new_zeros(x.shape), weights.new_zeros(weights.shape)
         if whole.output.steps < _LONG_SIGNAL:
             models = _models(whole, weights, model_index)
-            self._kernels.backward(*models, x.mT, dy.mT, None, None, dx.mT, dweights, None)
+            self._kernels.backward(
+                *models, x.mT, dy.mT, _NO_STATE, _NO_STATE, dx.mT, dweights, _NO_STATE
+            )
         else:
             models = _models(position, weights, model_index)
             self._kernels.slide_backward(*models, layer.hop, layer.margins[0], x, dy, dx, dweights)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import Rollout
+from tsengine.backends.base import Rollout, State
 from tsengine.backends.reference.layers import run_chain
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.backends.reference.series import flatten_series
@@ -37,55 +37,103 @@ class ReferenceBackend:
         return _copy(spans[:, :size]), _copy(spans[:, size:])
 
     def forward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        state: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        y, final = run_chain(chain, x, _rows(weights, model_index), state)
-        return _copy(y.reshape(chain.output_size(len(x)))), None if state is None else final
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
+    ) -> Tensor:
+        y = run_chain(chain, x, _rows(weights, model_index))[0]
+        return _copy(y.reshape(chain.output_size(len(x))))
 
     def backward(
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        zeros = x.new_zeros(len(x), chain.state_size)
+        return _gradients(chain, (x, weights, zeros), model_index, dy, zeros)[:2]
+
+    def recur(
         self,
         chain: Chain,
         x: Tensor,
         weights: Tensor,
         model_index: Tensor | None,
-        dy: Tensor,
-        state: Tensor | None = None,
-        dfinal: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        # An op runs with autograd switched off beneath it; leaving inference mode switches it on.
-        with torch.inference_mode(False), torch.enable_grad():
-            zeros = x.new_zeros(len(x), chain.state_size)
-            leaves = [
-                tensor.detach().clone().requires_grad_()
-                for tensor in (x, weights, zeros if state is None else state)
-            ]
-            index = None if model_index is None else model_index.clone()
-            y, final = run_chain(chain, leaves[0], _rows(leaves[1], index), leaves[2])
-            pulls = (dy.reshape(y.shape), zeros if dfinal is None else dfinal)
-            gradients = torch.autograd.grad((y, final), leaves, pulls, materialize_grads=True)
-        dx, dweights, dstate = map(_copy, gradients)
-        return dx, dweights, None if state is None else dstate
+        initial: State,
+        y: Tensor,
+        final: State,
+    ) -> None:
+        result, state = run_chain(chain, x, _rows(weights, model_index), _join(chain, initial, x))
+        y.copy_(result)
+        _fill(chain, final, state)
+
+    def recur_backward(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        initial: State,
+        dy: Tensor | None,
+        dfinal: State,
+        dinitial: State,
+    ) -> tuple[Tensor, Tensor]:
+        inputs = (x, weights, _join(chain, initial, x))
+        dy = x.new_zeros(chain.output_size(len(x))) if dy is None else dy
+        dx, dweights, dstate = _gradients(chain, inputs, model_index, dy, _join(chain, dfinal, x))
+        _fill(chain, dinitial, dstate)
+        return dx, dweights
 
     def convolve(
         self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
     ) -> Tensor:
         chain = Chain(x.shape[2], x.shape[1], [layer])
-        return _copy(self.forward(chain, x.mT, weights, model_index)[0].mT)
+        return _copy(self.forward(chain, x.mT, weights, model_index).mT)
 
     def convolve_backward(
         self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
     ) -> tuple[Tensor, Tensor]:
         chain = Chain(x.shape[2], x.shape[1], [layer])
-        dx, dweights, _ = self.backward(chain, x.mT, weights, model_index, dy.mT)
+        dx, dweights = self.backward(chain, x.mT, weights, model_index, dy.mT)
         return _copy(dx.mT), dweights
 
     def rollout(self, job: Rollout) -> Tensor:
         return _copy(roll_out(job).reshape(job.size))
+
+
+def _gradients(
+    chain: Chain,
+    inputs: tuple[Tensor, Tensor, Tensor],
+    model_index: Tensor | None,
+    dy: Tensor,
+    dfinal: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Those of `inputs`: x, the weights and the initial state."""
+    # An op runs with autograd switched off beneath it; leaving inference mode switches it on.
+    with torch.inference_mode(False), torch.enable_grad():
+        x, weights, state = leaves = [tensor.detach().clone().requires_grad_() for tensor in inputs]
+        index = None if model_index is None else model_index.clone()
+        y, final = run_chain(chain, x, _rows(weights, index), state)
+        pulls = (dy.reshape(y.shape), dfinal)
+        dx, dweights, dstate = torch.autograd.grad(
+            (y, final), leaves, pulls, materialize_grads=True
+        )
+    return _copy(dx), _copy(dweights), dstate
+
+
+def _parts(chain: Chain, joined: Tensor) -> tuple[Tensor, ...]:
+    """[N, state size] as views of [layers, N, units]: h, and in an LSTM c."""
+    by_layer: Tensor = joined.unflatten(1, (len(chain.stages), -1, chain.output.width))
+    return by_layer.transpose(0, 1).unbind(2)
+
+
+def _join(chain: Chain, state: State, x: Tensor) -> Tensor:
+    joined = x.new_zeros(len(x), chain.state_size)
+    for view, part in zip(_parts(chain, joined), state, strict=False):
+        if part is not None:
+            view.copy_(part)
+    return joined
+
+
+def _fill(chain: Chain, state: State, joined: Tensor) -> None:
+    for view, part in zip(_parts(chain, joined), state, strict=False):
+        if part is not None:
+            part.copy_(view)
 
 
 def _rows(weights: Tensor, model_index: Tensor | None) -> Tensor:
