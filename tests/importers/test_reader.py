@@ -77,7 +77,6 @@ def test_a_learned_state_that_is_still_zero_is_an_assumption():
     )
     reading = read(module, torch.randn(2, 6, 1))
     assert reading.assumed == {"start"}
-    assert reading.returns_state
 
 
 @pytest.mark.parametrize(

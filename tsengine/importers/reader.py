@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from tsengine.importers import agreement, tracing
+from tsengine.importers import agreement, branches, tracing
 from tsengine.importers.flow import BATCH, Flow
 from tsengine.importers.graph import Walk
 from tsengine.importers.indirect import CellState, FinalState, Indirect
@@ -18,7 +18,7 @@ from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 
 #: An example may be a whole data set, and a check learns nothing from more rows than this.
-_EXAMPLE_ROWS = 256
+EXAMPLE_ROWS = 256
 
 
 def read(module: nn.Module, example: Tensor, layout: Layout | None = None) -> Reading:
@@ -32,15 +32,18 @@ def read(module: nn.Module, example: Tensor, layout: Layout | None = None) -> Re
         raise ValueError(f"example must not be empty, got shape {list(example.shape)}")
 
     with tracing.isolated(example.device):
-        rows = to_engine(example.detach(), layouts[0])[:_EXAMPLE_ROWS]
+        rows = to_engine(example.detach(), layouts[0])[:EXAMPLE_ROWS]
         example = from_engine(rows, layouts[0]).contiguous()
         probe = from_engine(rows[torch.arange(BATCH) % len(rows)], layouts[0]).contiguous()
         try:
             dtype = tracing.call(tracing.private_copy(module), probe).dtype
             if dtype not in (torch.float32, torch.float64):
                 raise UnsupportedModel(f"it returns {dtype}, and a network float32 or float64")
-            reading = _read_in_any(tracing.export(module, probe), probe, layouts, dtype)
+            with torch.enable_grad():
+                program = tracing.export(module, probe.clone())
+            reading = _read_in_any(program, probe, layouts, dtype)
             agreement.require(reading, module, example)
+            branches.require_none(module, program, probe, reading.layout.index("B"))
             mode_dependent = reading.mode_dependent or agreement.training_differs(module, probe)
         except UnsupportedModel as error:
             raise UnsupportedModel(f"cannot import {type(module).__name__}: {error}") from error
@@ -76,4 +79,4 @@ def _finish(walk: Walk, layout: Layout) -> Reading:
             "wrap it in a module that returns the forecast alone"
         )
     y = result if isinstance(result, Flow) else result.flow()
-    return replace(conclude(y, layout, walk.dtype, walk.stored), returns_state=bool(others))
+    return conclude(y, layout, walk.dtype, walk.stored)

@@ -48,8 +48,6 @@ class Reading:
     mode_dependent: bool
     #: It cuts the gradient somewhere between its input and its result.
     detached: bool
-    #: It returns final recurrent states after its result.
-    returns_state: bool = False
 
     def weights(self, like: Tensor) -> Tensor:
         """The blocks as one model's weights, [1, parameters], on the dtype and device of `like`."""

@@ -1,10 +1,12 @@
 """Running and exporting a module without leaving a mark on it, or on the process."""
 
 import copy
+import io
+import logging
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
+from tsengine.importers.closures import rebind
 from tsengine.importers.refusal import UnsupportedModel
 
 
@@ -46,6 +49,7 @@ def private_copy(module: nn.Module) -> nn.Module:
     }
     try:
         twin = copy.deepcopy(module, memo)
+        rebind(twin, memo)
     except Exception as error:
         raise UnsupportedModel(f"it is read from a copy, and deepcopy fails: {error}") from error
     twin.eval()
@@ -69,12 +73,24 @@ def call(module: nn.Module, x: Tensor) -> Tensor:
 def export(module: nn.Module, x: Tensor) -> ExportedProgram:
     twin = private_copy(module)
     try:
-        with warnings.catch_warnings(), torch.enable_grad():
-            # torch's own recurrent modules set this off.
-            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
-            return torch.export.export(twin, (x.clone(),), strict=False)
+        with _quiet():
+            return torch.export.export(twin, (x,), strict=False)
     except GuardOnDataDependentSymNode as error:
         raise UnsupportedModel("it branches on the values in a tensor") from error
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise UnsupportedModel(f"torch.export cannot trace it: {reason}") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """torch.export prints and logs the graph of a trace that fails, where a refusal says enough."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.ERROR))
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+            # torch's own recurrent modules set this off.
+            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,45 @@
+"""`deepcopy` shares functions, so a copy's `lambda h: self.head(h)` still calls the original."""
+
+import copy
+from contextlib import suppress
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map
+
+
+def rebind(twin: nn.Module, memo: dict[int, Any]) -> None:
+    """Turns the functions on `twin` to the copies in `memo`, with which `deepcopy` made it."""
+    for part in twin.modules():
+        for name, value in vars(part).items():
+            if any(map(_captures, tree_leaves(value))):
+                vars(part)[name] = tree_map(partial(_rebound, memo=memo), value)
+
+
+def _captures(value: object) -> bool:
+    return isinstance(value, FunctionType) and bool(value.__closure__ or value.__defaults__)
+
+
+def _rebound(function: Any, memo: dict[int, Any]) -> Any:
+    if not _captures(function):
+        return function
+    if id(function) not in memo:
+        cells = tuple(CellType() for _ in function.__closure__ or ())
+        clone = memo[id(function)] = FunctionType(
+            function.__code__, function.__globals__, function.__name__, None, cells
+        )
+        clone.__defaults__ = tuple(_copied(value, memo) for value in function.__defaults__ or ())
+        clone.__kwdefaults__ = function.__kwdefaults__
+        for cell, original in zip(cells, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the variable has no value yet
+                cell.cell_contents = _copied(original.cell_contents, memo)
+    return memo[id(function)]
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    """What is no module, and no part of one, stays shared."""
+    if isinstance(value.__self__ if isinstance(value, MethodType) else value, nn.Module):
+        return copy.deepcopy(value, memo)
+    return memo.get(id(value), _rebound(value, memo))
