@@ -211,8 +211,6 @@ def test_a_rollout_names_what_cannot_be_read():
 def test_bad_arguments():
     with pytest.raises(TypeError, match=r"module must be a torch\.nn\.Module"):
         te.accelerate(len, torch.ones(2, 4))
-    with pytest.raises(TypeError, match=r"example must be a torch\.Tensor"):
-        te.accelerate(nn.Linear(4, 1), [1.0])
     with pytest.raises(ValueError, match="layout"):
         te.accelerate(nn.Linear(4, 1), torch.ones(2, 4), layout="TBC")
 

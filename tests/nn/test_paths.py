@@ -70,6 +70,7 @@ def test_time_major(forced):
 IN_TRAINING = {
     "dropout": lambda self, h: self.head(self.dropout(h)),
     "branch": lambda self, h: self.head(h + 1 if self.training else h),
+    "a child's mode": lambda self, h: self.head(h.detach() if self.rnn.training else h),
     "hidden branch": lambda self, h: self.head(h.detach() if self.training else h),
 }
 

@@ -1,5 +1,6 @@
 """What a module does besides computing its result, which a traced graph does not show."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +12,17 @@ from torch.overrides import TorchFunctionMode
 from tsengine.importers import UnsupportedModel, tracing
 from tsengine.importers.layout import from_engine
 from tsengine.importers.reading import Reading
-from tsengine.nn.watch import Watch
+from tsengine.nn.classes import subclass, users_class
+from tsengine.nn.watch import Uses, Watch
+
+#: torch's bookkeeping. The mode and the hooks come and go, and are for the caller to look at.
+_BOOKKEEPING = {*vars(nn.Module()), *vars(nn.Module)} - {"forward"}
+_BOOKKEEPING |= {"_flat_weights", "_flat_weight_refs", "_flat_weights_names", "_all_weights"}
+_BOOKKEEPING |= {"_wrapped_call"}  # of a traced graph
 
 
 class Habits(NamedTuple):
+    uses: Uses
     reads_mode: bool  # even a branch that is seldom taken starts by reading `self.training`
     shapes_gradients: bool  # by a tensor hook, no_grad, or an autograd function of its own
     keeps_lone_batch: bool  # a batch of one has the usual axes, which a bare squeeze() would drop
@@ -28,11 +36,12 @@ def observe(module: nn.Module, reading: Reading, example: Tensor) -> Habits:
         from_engine(example.new_ones(batch, steps, channels), reading.layout).contiguous()
         for batch in (1, 3)
     )
-    mode_readers = _note_mode_readers(twin)
+    with tracing.isolated(example.device):
+        spy = _Spy(tracing.private_copy(module), several)
     for parameter in twin.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
     with tracing.isolated(example.device):
-        watch = Watch(twin)
+        watch = Watch(twin, spy.uses)
         with torch.enable_grad(), _HookSpotter() as spotter:
             x = several.requires_grad_().clone()
             result = twin(x)
@@ -42,23 +51,36 @@ def observe(module: nn.Module, reading: Reading, example: Tensor) -> Habits:
     if changed := "its input" if x._version else watch.change():
         raise UnsupportedModel(f"calling it changes {changed}")
     shapes_gradients = spotter.spotted or not result.requires_grad or _has_own_backward(result)
-    return Habits(bool(mode_readers), shapes_gradients, keeps_lone_batch)
+    return Habits(spy.uses, spy.reads_mode, shapes_gradients, keeps_lone_batch)
 
 
-def _note_mode_readers(twin: nn.Module) -> list[nn.Module]:
-    """From now on, the list gains each of the user's own modules that reads `self.training`."""
-    readers: list[nn.Module] = []
+class _Spy:
+    """Calls `twin`, and notes the attributes used and whether the user's code reads a mode."""
 
-    def training(self: nn.Module) -> bool:
-        readers.append(self)
-        return False
+    def __init__(self, twin: nn.Module, x: Tensor) -> None:
+        self.uses: dict[str, list[str]] = {}
+        self.reads_mode = False
+        for path, part in twin.named_modules():
+            part.__class__ = self._spying(users_class(part), self.uses.setdefault(path, []))
+        tracing.call(twin, x)
 
-    for part in twin.modules():
-        kind = type(part)
-        if not kind.__module__.startswith(("torch.nn.", "tsengine.nn.")):
-            spy = property(training, lambda self, mode: None)
-            part.__class__ = type(kind.__name__, (kind,), {"training": spy})
-    return readers
+    def _spying(self, kind: Any, names: list[str]) -> Any:
+        def note(name: str) -> None:
+            if not (name in names or name in _BOOKKEEPING or name.startswith("__")):
+                names.append(name)
+
+        def read(part: nn.Module, name: str) -> Any:
+            note(name)
+            if name == "training":
+                reader = sys._getframe(1).f_globals.get("__name__", "")
+                self.reads_mode |= not reader.startswith(("torch.nn.", "tsengine.nn."))
+            return kind.__getattribute__(part, name)
+
+        def write(part: nn.Module, name: str, value: Any) -> None:
+            note(name)
+            kind.__setattr__(part, name, value)
+
+        return subclass(kind, {"__getattribute__": read, "__setattr__": write})
 
 
 class _HookSpotter(TorchFunctionMode):

@@ -16,6 +16,17 @@ def hooks_of(module: nn.Module) -> list[dict[int, Any]]:
     return [getattr(module, kind) for kind in _KINDS]
 
 
+def forward_hooks(module: nn.Module) -> dict[str, list[Any]]:
+    """The hooks that can change a result, by the name of what they are on."""
+    tables = {"all modules": GLOBAL_HOOKS}
+    tables |= {name: hooks_of(part) for name, part in module.named_modules(prefix="self")}
+    return {name: [*pre.values(), *post.values()] for name, (pre, post, *_) in tables.items()}
+
+
+def overrides_call(module: nn.Module) -> bool:
+    return type(module).__call__ is not nn.Module.__call__
+
+
 def is_customised(module: nn.Module) -> bool:
     """Calling it does more than run its class's `forward`."""
     return bool(

@@ -7,24 +7,16 @@ the module is never changed and they are never out of date.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
 from tsengine.nn import conv, recurrent
+from tsengine.nn.classes import alias, subclass
 from tsengine.nn.hooks import is_customised
-
-Module = TypeVar("Module", bound=nn.Module)
 
 RECURRENT = {nn.RNN: recurrent.RNN, nn.GRU: recurrent.GRU, nn.LSTM: recurrent.LSTM}
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-
-
-def alias(module: nn.Module, kind: type[Module]) -> Module:
-    """The same parameters, children, hooks, mode and attributes, under another class."""
-    other = object.__new__(kind)
-    object.__setattr__(other, "__dict__", module.__dict__)
-    return other
 
 
 def stand_in(module: nn.Module) -> nn.Module:
@@ -101,7 +93,8 @@ def _make_stand_in_class(kind: Any) -> type[nn.Module] | None:
         methods["__iter__"] = lambda self: map(_hand_out, kind.__iter__(self))
     if _is_plain_sequence(kind):
         methods["forward"] = _run_in_sequence
-    return type(kind.__name__, (kind,), {"__module__": __name__, **methods})
+    stand_in_class: type[nn.Module] = subclass(kind, methods)
+    return stand_in_class
 
 
 _stand_in_class: Callable[[type], type[nn.Module] | None] = cache(_make_stand_in_class)

@@ -1,5 +1,7 @@
 """Chooses, call by call, between one op for the whole module and the module's own `forward`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any
 
@@ -7,43 +9,52 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from tsengine.backends import forced
 from tsengine.engine import Network
 from tsengine.importers import UnsupportedModel, from_torch
 from tsengine.importers.layout import Layout
+from tsengine.layers.architecture import Role
 from tsengine.nn import parts
 from tsengine.nn.eligibility import FLOATS, kernels_take
-from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of
+from tsengine.nn.hooks import GLOBAL_HOOKS, forward_hooks, overrides_call
 from tsengine.nn.whole import Whole
 
+_NOT_ONE_TENSOR = "the example is not one tensor"
 
+
+@dataclass(eq=False)
 class Paths:
-    """The ways to run one module. A copy holds only the three arguments, and reads anew."""
+    """The ways to run one module. A copy holds only the fields, and reads anew."""
 
-    def __init__(self, module: nn.Module, example: Tensor, layout: Layout | None) -> None:
-        self.module, self.example, self.layout = module, example, layout
+    module: nn.Module
+    example: Tensor | None  # None where the module takes anything but one tensor
+    layout: Layout | None
+    roles: Sequence[Role] | None
+    recurs: bool
+    has_parts: bool
+
+    def __post_init__(self) -> None:
+        # The module may be half copied here, when something in it refers back to these paths.
         self._readings: dict[torch.dtype, Whole | str] = {}
-        self.recurs = any(isinstance(part, nn.RNNBase) for part in module.modules())
-        self._has_parts = self.recurs or any(map(parts.runs_in, module.modules()))
+        #: On an input of fewer values than this, all of the module is left to torch.
+        self.least_values = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Paths, (self.module, self.example, self.layout)
+        return Paths, tuple(getattr(self, field.name) for field in fields(self))
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and not kwargs and type(x := args[0]) is Tensor:
             whole = self._readings.get(x.dtype) or (kernels_take(x) and self.whole())
-            # The size comes first, as a module that is too small for the op notices every check.
-            if (
-                isinstance(whole, Whole)
-                and (x.numel() >= whole.least_values or forced())
-                and not whole.obstacle(x)
-            ):
-                return whole(x)
-        fuses = self._has_parts and not any(GLOBAL_HOOKS)
-        return (parts.stand_in(self.module) if fuses else self.module).forward(*args, **kwargs)
+            if isinstance(whole, Whole) and not isinstance(weights := whole.weights_for(x), str):
+                return whole.run(x, weights)
+        fuses = self.has_parts and not any(GLOBAL_HOOKS)
+        module = parts.stand_in(self.module) if fuses else self.module
+        # The class's, since a `forward` on the instance may be a wrapper that has led here.
+        return type(module).forward(module, *args, **kwargs)
 
-    def current_example(self) -> Tensor:
+    def current_example(self) -> Tensor | None:
         """The example, on the dtype and device to which the module has been moved."""
+        if self.example is None:
+            return None
         tensors = chain(self.module.parameters(), self.module.buffers())
         like = next((tensor for tensor in tensors if tensor.is_floating_point()), self.example)
         dtype = like.dtype if self.example.is_floating_point() else self.example.dtype
@@ -52,6 +63,10 @@ class Paths:
     def whole(self) -> Whole | str:
         """The module as one op in its present dtype, or why it is none."""
         example = self.current_example()
+        if example is None:
+            return _NOT_ONE_TENSOR
+        if "forward" in vars(self.module):
+            return "its forward has been replaced"
         if not example.is_cpu:
             return f"the module is on {example.device}"
         if any(GLOBAL_HOOKS):  # they would be read as a part of it
@@ -59,7 +74,10 @@ class Paths:
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             return "its lazy parameters have no shape yet"
         if example.dtype not in self._readings:
-            self._readings = {example.dtype: self._read(example)}
+            whole = self._read(example)
+            self._readings = {example.dtype: whole}
+            if isinstance(whole, Whole) and not self.has_parts:
+                self.least_values = whole.least_values
         return self._readings[example.dtype]
 
     def _read(self, example: Tensor) -> Whole | str:
@@ -75,13 +93,28 @@ class Paths:
     def to_network(self) -> Network:
         """The first call imports the module with all of `from_torch`'s checks, which takes far
         longer than a rollout. Later ones only gather its weights, while nothing else changes."""
-        whole, example = self.whole(), self.current_example()
-        if (
-            not isinstance(whole, Whole)
-            or any(whole.inner_hooks + hooks_of(self.module))
-            or whole.staleness(example)
-        ):
-            return from_torch(self.module, example, layout=self.layout)
-        if whole.network_spec is None:
-            whole.network_spec = from_torch(self.module, example, layout=self.layout).spec
-        return Network.from_weights(whole.network_spec, whole.weights().detach().clone())
+        example, hooks = self.current_example(), forward_hooks(self.module)
+        if example is None:
+            raise UnsupportedModel(f"cannot import {type(self.module).__name__}: {_NOT_ONE_TENSOR}")
+        _refuse_users_hooks(hooks)
+        whole = self.whole()
+        if isinstance(whole, Whole) and not (any(hooks.values()) or overrides_call(self.module)):
+            with torch.no_grad():
+                weights = whole.weights(example)
+            if not isinstance(weights, str):
+                whole.network_spec = whole.network_spec or self._import(example).spec
+                return Network.from_weights(whole.network_spec, weights.detach().clone())
+        return self._import(example)
+
+    def _import(self, example: Tensor) -> Network:
+        return from_torch(self.module, example, layout=self.layout, roles=self.roles)
+
+
+def _refuse_users_hooks(hooks: dict[str, list[Any]]) -> None:
+    """torch's own, as for pruning, only compute weights and are safe to run on trial inputs."""
+    for name, functions in hooks.items():
+        if not all(type(hook).__module__.startswith("torch.nn.utils.") for hook in functions):
+            raise UnsupportedModel(
+                f"a forward hook on {name} could change the result, and a network runs no hooks: "
+                "remove it first, or use from_torch, which runs it on trial inputs to read it"
+            )

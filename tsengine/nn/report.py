@@ -1,5 +1,7 @@
 """Says in words which path runs, and why."""
 
+import inspect
+
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +25,7 @@ def explain(module: nn.Module, example: Tensor | None = None) -> str:
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
     if isinstance(module, Accelerated):
-        lines = _paths(module._paths, example)
+        lines = _paths(module._tsengine_paths, example)
     elif isinstance(module, Network):
         lines = ["The whole network runs in one op:", *_layers(module.architecture.chain)]
     else:
@@ -33,21 +35,33 @@ def explain(module: nn.Module, example: Tensor | None = None) -> str:
 
 
 def _paths(paths: Paths, example: Tensor | None) -> list[str]:
+    if _is_compiled(paths):
+        return ["It is compiled from its own forward, without the kernels."]
     whole = paths.whole()
-    x = paths.current_example() if example is None else example
+    x = example if isinstance(example, Tensor) else paths.current_example()
     lines, falls_back = [], False
     for label, gradients in (("Without gradients", False), ("With gradients", True)):
         with torch.set_grad_enabled(gradients):
-            obstacle = whole.obstacle(x) if isinstance(whole, Whole) else whole
+            answer = whole.weights_for(x) if isinstance(whole, Whole) and x is not None else whole
+        obstacle = answer if isinstance(answer, str) else None
         falls_back |= obstacle is not None
         path = f"its own forward ({obstacle})" if obstacle else "the whole network in one op"
-        lines.append(f"{label}, on {list(x.shape)}: {path}")
+        lines.append(f"{label}: {path}" if x is None else f"{label}, on {list(x.shape)}: {path}")
     if isinstance(whole, Whole):
         lines += ["Read as:", *_layers(whole.reading.chain)]
     if falls_back:
         fused = _fused_parts(paths.module) + _own_parts(paths.module)
         lines += ["In its own forward:", *fused, f"  {'the rest' if fused else 'all'}: torch"]
     return lines
+
+
+def _is_compiled(paths: Paths) -> bool:
+    """After `compile()` on the original, every call goes to that. A recurrence in the accelerated
+    module leaves the graph."""
+    if (call := paths.module._compiled_call_impl) is None:
+        return False
+    owner = getattr(inspect.unwrap(call), "__self__", None)
+    return not (paths.recurs and isinstance(owner, Accelerated))
 
 
 def _layers(chain: Chain) -> list[str]:

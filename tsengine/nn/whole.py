@@ -1,21 +1,24 @@
 """A whole module as one op on the module's own parameters, for as long as that is exact."""
 
-from collections.abc import Sequence
-from itertools import pairwise, repeat
+from itertools import repeat
 from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
 
+from tsengine.backends import backend_for, forced
+from tsengine.backends.memory import require_room
 from tsengine.importers import UnsupportedModel, tracing
 from tsengine.importers.layout import Layout, to_engine
 from tsengine.importers.reader import read
-from tsengine.importers.reading import Block, Reading, Stored
+from tsengine.importers.reading import Reading
 from tsengine.layers.architecture import Architecture, Role
 from tsengine.nn import crossover
-from tsengine.nn.eligibility import kernels_take, weights_fit
+from tsengine.nn.classes import subclass
+from tsengine.nn.eligibility import kernels_take
+from tsengine.nn.gather import Gather, ascends
 from tsengine.nn.habits import observe
-from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of
+from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of, overrides_call
 from tsengine.nn.watch import Watch
 from tsengine.ops.network import forward
 
@@ -26,25 +29,25 @@ class Whole:
     """Raises `UnsupportedModel` if the module is not a network of the engine's layers."""
 
     def __init__(self, module: nn.Module, example: Tensor, layout: Layout | None) -> None:
-        bare = _without_hooks(module)
+        bare = _forward_alone(module)
         self.reading = reading = read(bare, example, layout)
-        self._spec = _architecture(reading).spec
+        architecture = _architecture(reading)
+        self._spec, self._chain = architecture.spec, architecture.chain
         self.network_spec: str | None = None  # with a rollout's roles, once those are checked
         self._habits = observe(bare, reading, example)
 
         stored = dict(module.named_buffers(remove_duplicate=False))
         stored.update(module.named_parameters(remove_duplicate=False))
-        self._pieces = [_piece(block, stored, reading.dtype) for block in reading.blocks]
-        self._sources = [tensor for tensor, _ in self._pieces]
+        self._gather = Gather(reading, stored)
         # A folded weight may have come from any tensor, even one that is also used as it is.
         folded = any(block.source == "derived" for block in reading.blocks)
         assumed = {id(stored[name]) for name in reading.assumed}
         free = [] if folded else [tensor for tensor in stored.values() if id(tensor) not in assumed]
-        self._watch = Watch(module, free)
+        self._watch = Watch(module, self._habits.uses, free)
         self._fixed = self._watch.tensors
 
         parts = list(module.modules())
-        self.inner_hooks = GLOBAL_HOOKS + [table for part in parts[1:] for table in hooks_of(part)]
+        self._hooks = GLOBAL_HOOKS + [table for part in parts[1:] for table in hooks_of(part)]
         depends_on_mode = reading.mode_dependent or self._habits.reads_mode
         self._modes = list(map(vars, parts)) if depends_on_mode else []
         self._cuts_gradients = reading.detached or self._habits.shapes_gradients
@@ -62,13 +65,13 @@ class Whole:
         # Most modules give just what the op gives, and each view of that would cost a microsecond.
         usual = torch.empty(reading.chain.output_size(2))
         shaped = reading.output.apply(usual)
-        self._rearranges = shaped.shape != usual.shape or not _ascends(reading.output.axes)
+        self._rearranges = shaped.shape != usual.shape or not ascends(reading.output.axes)
 
-    def obstacle(self, x: Tensor) -> str | None:
-        """Why the op cannot, or should not, stand for the module in this call."""
+    def weights_for(self, x: Tensor) -> Tensor | str:
+        """The op's weights, or why it cannot, or should not, stand for the module in this call."""
         shape, gradients = list(x.shape), torch.is_grad_enabled()
         batch = shape.pop(self._batch_axis) if len(shape) > 1 else 0
-        if not crossover.kernels_win(batch, self._least_batch[gradients]):
+        if batch < self._least_batch[gradients] and not forced():
             return "torch is faster at this size"
         if shape != self._shape:
             return "the input's shape is not the example's"
@@ -76,41 +79,46 @@ class Whole:
             return "the module treats so small a batch in its own way"
         if not kernels_take(x) or x.dtype != self.reading.dtype:
             return f"the input is not a plain {self.reading.dtype} tensor on the CPU"
-        if any(self.inner_hooks):
+        if any(self._hooks):
             return "a submodule has hooks, or all modules have"
-        if any(map(dict.get, self._modes, repeat("training"))):
+        if self._modes and any(map(dict.get, self._modes, repeat("training"))):
             return "the module does something else in training mode"
         if gradients and self._cuts_gradients:
             return "the module detaches or reshapes its gradients"
         if gradients and any(map(_needs_gradient, self._fixed)):
             return "a tensor that was folded, or taken to be zero, needs a gradient"
-        return self.staleness(x)
+        return self.weights(x)
 
-    def staleness(self, like: Tensor) -> str | None:
-        """Why `weights` would no longer describe the module."""
+    def weights(self, like: Tensor) -> Tensor | str:
+        """[1, parameters], or why no weights describe the module any longer."""
         if name := self._watch.change():
             return f"{name} has changed since the module was read: accelerate it again"
-        if not weights_fit(self._sources, like):
-            return f"its weights are not plain {like.dtype} tensors on the CPU"
-        return None
+        row = self._gather(like)
+        return f"its weights are not plain {like.dtype} tensors on the CPU" if row is None else row
 
-    def weights(self) -> Tensor:
-        """[1, parameters], through which gradients reach the module's parameters."""
-        blocks = [tensor if axes is None else tensor.permute(axes) for tensor, axes in self._pieces]
-        row: Tensor = torch._C._nn.flatten_dense_tensors(blocks)
-        return row.unsqueeze(0)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = forward(to_engine(x, self.reading.layout), self.weights(), self._spec)
+    def run(self, x: Tensor, weights: Tensor) -> Tensor:
+        windows = to_engine(x, self.reading.layout)
+        if torch.is_grad_enabled() or _is_observed() or x.is_neg():
+            y: Tensor = forward(windows, weights, self._spec)
+        else:  # the op's checks are made, and its dispatch costs as much as a small kernel
+            require_room("the output", self._chain.output_size(windows.shape[0]), x)
+            y = backend_for(x).forward(self._chain, windows, weights, None)
         return self.reading.output.apply(y).contiguous() if self._rearranges else y
 
 
-def _without_hooks(module: nn.Module) -> nn.Module:
-    """The top module's hooks run around the op, and any others keep the op from running."""
+def _is_observed() -> bool:
+    """A profiler or a dispatch mode must see the op."""
+    return bool(torch._C._len_torch_dispatch_stack()) or torch._C._autograd._profiler_enabled()
+
+
+def _forward_alone(module: nn.Module) -> nn.Module:
+    """The top module's hooks and `__call__` run around the op. Other hooks keep it from running."""
     twin = tracing.private_copy(module)
     for part in twin.modules():
         for table in hooks_of(part):
             table.clear()
+    if overrides_call(twin):
+        twin.__class__ = subclass(type(twin), {"__call__": nn.Module.__call__})
     return twin
 
 
@@ -121,24 +129,9 @@ def _architecture(reading: Reading) -> Architecture:
     layers = [stage.layer for stage in chain.stages]
     if not reading.blocks:
         raise UnsupportedModel("it has no weights")
-    if not _ascends(chain.targets):
+    if not ascends(chain.targets):
         raise UnsupportedModel("it adds channels of its input in another order than they have")
     try:
         return Architecture(window, layers, channels, roles if chain.targets else None)
     except ValueError as error:
         raise UnsupportedModel(error) from error
-
-
-def _piece(
-    block: Block, stored: dict[str, Tensor], dtype: torch.dtype
-) -> tuple[Tensor, tuple[int, ...] | None]:
-    """The tensor that a block is gathered from, and its permutation if it needs one."""
-    if not isinstance(block.source, Stored):
-        return block.value.detach().to(dtype), None
-    name, axes = block.source
-    tensor = stored[name]
-    return tensor, None if _ascends([axis for axis in axes if tensor.shape[axis] > 1]) else axes
-
-
-def _ascends(numbers: Sequence[int]) -> bool:
-    return all(a < b for a, b in pairwise(numbers))
