@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import tsengine as te
+from benchmarks.turns import in_turns
 from benchmarks.workloads import cnn
 from tsengine.models import MarkovMLP, SalesRNN, SymbolRNN, TemperatureMLP
 
@@ -49,8 +50,10 @@ RECIPES = [
     Recipe("Sales RNN", SalesRNN, (128, 7, 1)),
 ]
 
-each_runner = pytest.mark.parametrize("runner", ["tsengine", "torch"])
-each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
+each_runner = in_turns(["tsengine", "torch"])
+each_recipe = pytest.mark.parametrize(
+    "recipe", RECIPES, ids=lambda recipe: recipe.name, scope="module"
+)
 
 
 def checked(recipe, runner):
@@ -75,7 +78,7 @@ def checked(recipe, runner):
 
 @each_runner
 @each_recipe
-def test_training_step(benchmark, recipe, runner):
+def test_training_step(benchmark, recipe, turn, runner):
     benchmark.group = f"{recipe.name}, training step"
     benchmark.extra_info.update(runner=runner, target=1 if recipe.mlp else 2)
     module, x, y = checked(recipe, runner)
@@ -94,7 +97,7 @@ def test_training_step(benchmark, recipe, runner):
 
 @each_runner
 @each_recipe
-def test_inference(benchmark, recipe, runner):
+def test_inference(benchmark, recipe, turn, runner):
     benchmark.group = f"{recipe.name}, inference"
     benchmark.extra_info.update(runner=runner, target=1 if recipe.mlp else 3)
     module, x, _ = checked(recipe, runner)

@@ -1,6 +1,7 @@
 """Windowing is bound by memory, so its peer is a plain copy of what it returns."""
 
 from functools import lru_cache
+from itertools import product
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import tsengine as te
 from benchmarks.turns import in_turns
 
 SERIES, LENGTH = 1000, 1000
+CASES = list(product(["every window", "a shuffled, scaled batch"], [7, 24, 168]))
 
 
 @lru_cache(maxsize=1)
@@ -33,12 +35,17 @@ def prepared(kind, size):
     return gather
 
 
-@in_turns(["tsengine", "torch"])
-@pytest.mark.parametrize("size", [7, 24, 168], scope="module")
-@pytest.mark.parametrize("kind", ["every window", "a shuffled, scaled batch"], scope="module")
+# NumPy asks for huge pages for a large result, as the kernels do and torch does not.
+COPIES = {"torch": torch.clone, "NumPy": lambda result: result.numpy().copy()}
+
+
+@in_turns(["tsengine", *COPIES])
+@pytest.mark.parametrize(("kind", "size"), CASES, scope="module")
 def test_windowing(benchmark, kind, size, turn, runner):
     benchmark.group = f"{kind}, size {size}"
     benchmark.extra_info.update(runner=runner, target=0.7)
     run = prepared(kind, size)
     results = run()
-    benchmark(run if runner == "tsengine" else lambda: [result.clone() for result in results])
+    benchmark(
+        run if runner == "tsengine" else lambda: [COPIES[runner](result) for result in results]
+    )

@@ -194,3 +194,18 @@ def test_explain_knows_which_module_was_compiled(x):
 def test_a_traced_call_shows_the_op(x):
     graph = make_fx(accelerated(x)[0])(x)
     assert "tsengine.forward" in graph.code
+
+
+def test_a_closure_inside_a_setting_does_not_reach_the_original():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.hidden, self.norm = nn.Linear(4, 4), nn.BatchNorm1d(4)
+            self.settings = SimpleNamespace(finish=lambda h: self.norm(h))
+
+        def forward(self, x):
+            return self.settings.finish(self.hidden(x))
+
+    module = Model()
+    te.accelerate(module, torch.randn(32, 4))
+    assert module.norm.num_batches_tracked == 0

@@ -10,10 +10,10 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 
-def rebind(twin: nn.Module, memo: dict[int, Any]) -> None:
-    """Turns the functions on `twin` to the copies in `memo`, with which `deepcopy` made it."""
-    for part in twin.modules():
-        for name, value in vars(part).items():
+def rebind(memo: dict[int, Any]) -> None:
+    """Turns the functions on each copy in `deepcopy`'s `memo` to the copies there."""
+    for part in list(memo.values()):
+        for name, value in getattr(part, "__dict__", {}).items():
             if any(map(_captures, tree_leaves(value))):
                 vars(part)[name] = tree_map(partial(_rebound, memo=memo), value)
 

@@ -49,7 +49,7 @@ def private_copy(module: nn.Module) -> nn.Module:
     }
     try:
         twin = copy.deepcopy(module, memo)
-        rebind(twin, memo)
+        rebind(memo)
     except Exception as error:
         raise UnsupportedModel(f"it is read from a copy, and deepcopy fails: {error}") from error
     twin.eval()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import torch
 from torch import Tensor, nn
 from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
 from tsengine.backends import forced
 from tsengine.engine import Network
@@ -15,6 +15,7 @@ from tsengine.importers.layout import Layout, candidates
 from tsengine.importers.reader import EXAMPLE_ROWS
 from tsengine.layers.architecture import Role
 from tsengine.nn.classes import alias, subclass
+from tsengine.nn.eligibility import is_exporting
 from tsengine.nn.parts import runs_in
 from tsengine.nn.paths import Paths
 

@@ -31,26 +31,22 @@ def for_recurrence(gates: int, width: int, steps: int, dtype: torch.dtype, gradi
     if width > (128 if gradients else 256):
         return NEVER
     if gates == LSTM.gates and dtype == torch.float32:  # torch has oneDNN's fused kernel for this
-        if not gradients:
-            return 1 if width <= 64 else 8
-        if width <= 32:
-            return 1 if width <= 16 else 8
-        return 32 if width <= 64 and steps >= 8 else NEVER
+        return 1 if width <= 64 else NEVER if gradients else 8 if width <= 128 else 128
     # Otherwise torch pays for a few calls at every step, and the fewest in an Elman layer.
-    least_steps = (8 if gates == 1 else 4) * math.ceil(width / 64)
+    least_steps = (6 if gates == 1 else 3) * math.ceil(width / 64)
     return 1 if steps >= least_steps else NEVER
 
 
 def for_convolution(weights: int, length: int, gradients: bool) -> int:
     """`weights` is filters x channels x kernel. torch has a short cut for one short signal."""
-    if weights > (4096 if gradients else 32768):
+    if weights > (8192 if gradients else 32768):
         return NEVER
     return 16 if gradients else 2 if length < 512 else 1
 
 
 def for_network(chain: Chain, dtype: torch.dtype, gradients: bool) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
-    most_weights = 4096 if gradients else 16384
+    most_weights = 8192 if gradients else 16384
     least = []
     for stage in chain.stages:
         layer, (steps, inputs, _) = stage.layer, stage.input

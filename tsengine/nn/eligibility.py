@@ -9,6 +9,11 @@ from torch.autograd import forward_ad
 FLOATS = (torch.float32, torch.float64)
 
 
+def is_exporting() -> bool:
+    """torch 2.11's function of this name also says yes under torch.compile."""
+    return torch.compiler._is_exporting_flag
+
+
 def kernels_take(x: object) -> bool:
     """`x` is an ordinary float tensor on the CPU, and nothing is on that changes torch's ops."""
     return (
@@ -19,7 +24,7 @@ def kernels_take(x: object) -> bool:
         and not x.is_nested
         and not torch.is_autocast_enabled("cpu")
         # An exported or traced graph must hold torch's own ops, for whoever reads it next.
-        and not torch.compiler.is_exporting()
+        and not is_exporting()
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0

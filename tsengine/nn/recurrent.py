@@ -38,8 +38,8 @@ class KernelRecurrence(nn.RNNBase):
     def _takes(self, x: Any, hx: Any) -> bool:
         if type(x) is not Tensor or x.is_nested or x.dim() not in (2, 3):
             return False
-        *axes, channels = x.shape
-        steps = axes.pop(-1 if self.batch_first else 0)  # what remains is the batch, if any
+        axes = list(x.shape)
+        channels, steps = axes.pop(), axes.pop(-1 if self.batch_first else 0)  # the batch remains
         # The size comes first, as a call that is too small for the kernels notices every check.
         least = least_batch(self, steps, x.dtype, torch.is_grad_enabled())
         if not crossover.kernels_win(axes[0] if axes else 1, least):
