@@ -201,7 +201,7 @@ def test_a_closure_inside_a_setting_does_not_reach_the_original():
         def __init__(self):
             super().__init__()
             self.hidden, self.norm = nn.Linear(4, 4), nn.BatchNorm1d(4)
-            self.settings = SimpleNamespace(finish=lambda h: self.norm(h))
+            self.settings = types.SimpleNamespace(finish=lambda h: self.norm(h))
 
         def forward(self, x):
             return self.settings.finish(self.hidden(x))
