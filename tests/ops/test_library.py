@@ -1,12 +1,15 @@
 """Every op as a citizen of torch."""
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 import tsengine as te
 from tsengine import layers
+from tsengine.ops.library import only_runs
 
 CHAIN = [
     *(layers.Normalize(), layers.Conv1d(3, 2, "tanh", 1, 2), layers.LSTM(2), layers.Last()),
@@ -132,6 +135,23 @@ def test_direct_calls_refuse_each_tensor_of_a_wrong_shape_or_type(name):
             for tensor in wrong:
                 with pytest.raises((TypeError, ValueError)):
                     getattr(OPS, name)(*inputs[:place], tensor, *inputs[place + 1 :])
+
+
+def test_a_rollout_skips_the_dispatcher_only_when_nothing_waits_there():
+    history = torch.rand(3, 5)
+    expected = te.rollout(NETWORK, history, 4)
+    with torch.no_grad():
+        assert only_runs(history, NETWORK.weights)
+        assert torch.equal(te.rollout(NETWORK, history, np.int64(4)), expected)
+        assert torch.equal(te.rollout(NETWORK, torch._neg_view(-history), 4), expected)
+        with torch.profiler.profile() as profile:
+            te.rollout(NETWORK, history, 4)
+        assert "tsengine::rollout" in {event.name for event in profile.events()}
+        assert "tsengine.rollout" in make_fx(lambda x: te.rollout(NETWORK, x, 4))(history).code
+        with torch.autocast("cpu"):
+            assert te.rollout(NETWORK, history.bfloat16(), 4).dtype == torch.float32
+        with pytest.raises(MemoryError):
+            te.rollout(NETWORK, history, np.int64(2**62))
 
 
 def everything(series, gru, weight):

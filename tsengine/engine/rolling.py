@@ -1,7 +1,9 @@
 """The public rollout, which puts its options into the form that the op takes."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from numbers import Integral, Real
+from operator import is_
 from typing import Literal, Protocol, SupportsInt
 
 import torch
@@ -9,8 +11,9 @@ from torch import Tensor
 
 from tsengine.engine.network import Network
 from tsengine.layers.limits import one_of
+from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_indices, check_integers, check_tensor
-from tsengine.ops.rollout import rollout as rollout_op
+from tsengine.ops.library import only_runs
 
 Values = Tensor | float | Sequence[float]
 
@@ -79,19 +82,36 @@ def rollout(
             "reads the whole history, and state='window' starts afresh on each window"
         )
 
-    arguments: list[object] = [history, network.weights, architecture.spec, steps]
-    arguments += state == "carry", ensemble, feedback == "argmax"
+    weights = network.weights
+    job = (
+        history,
+        weights,
+        architecture.spec,
+        steps,
+        state == "carry",
+        bool(ensemble),
+        feedback == "argmax",
+    )
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    if [option for option in options if option is not None]:  # even None costs time to dispatch
-        _check_options(future, bounds, paths, quantiles)
-        low, high = bounds or (None, None)
-        starts = as_indices(offsets, history)
-        arguments += starts, as_indices(origins, history), as_indices(model_index, history), future
-        arguments += _as_values(low, history), _as_values(high, history)
-        arguments += paths, _as_values(noise, history)
-        arguments.append(None if paths is None else _seeds(seed, history, starts))
-        arguments.append(None if quantiles is None else [float(level) for level in quantiles])
-    forecasts: Tensor = rollout_op(*arguments)
+    if type(steps) is int and only_runs(history, weights) and all(map(is_, options, repeat(None))):
+        return op.run(*job)
+
+    _check_options(future, bounds, paths, quantiles)
+    low, high = bounds or (None, None)
+    starts = as_indices(offsets, history)
+    forecasts: Tensor = op.rollout(
+        *job,
+        starts,
+        as_indices(origins, history),
+        as_indices(model_index, history),
+        future,
+        _as_values(low, history),
+        _as_values(high, history),
+        paths,
+        _as_values(noise, history),
+        None if paths is None else _seeds(seed, history, starts),
+        None if quantiles is None else [float(level) for level in quantiles],
+    )
     return forecasts
 
 

@@ -20,6 +20,7 @@ from tsengine.nn.gather import Gather, ascends
 from tsengine.nn.habits import observe
 from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of, overrides_call
 from tsengine.nn.watch import Watch
+from tsengine.ops.library import only_runs
 from tsengine.ops.network import forward
 
 _needs_gradient = attrgetter("requires_grad")
@@ -98,17 +99,12 @@ class Whole:
 
     def run(self, x: Tensor, weights: Tensor) -> Tensor:
         windows = to_engine(x, self.reading.layout)
-        if torch.is_grad_enabled() or _is_observed() or x.is_neg():
-            y: Tensor = forward(windows, weights, self._spec)
-        else:  # the op's checks are made, and its dispatch costs as much as a small kernel
+        if only_runs(x):  # the op's checks have been made
             require_room("the output", self._chain.output_size(windows.shape[0]), x)
             y = backend_for(x).forward(self._chain, windows, weights, None)
+        else:
+            y = forward(windows, weights, self._spec)
         return self.reading.output.apply(y).contiguous() if self._rearranges else y
-
-
-def _is_observed() -> bool:
-    """A profiler or a dispatch mode must see the op."""
-    return bool(torch._C._len_torch_dispatch_stack()) or torch._C._autograd._profiler_enabled()
 
 
 def _forward_alone(module: nn.Module) -> nn.Module:

@@ -1,6 +1,8 @@
 """Registers an op with everything that torch asks of one."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 from typing import Any, TypeVar
 
 import torch
@@ -10,9 +12,15 @@ from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("tsengine", "DEF")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
-_ONLY_CPU = (
-    torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr()
-)
+
+
+def _mask(*names: str) -> int:
+    keys = [torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in names]
+    return reduce(or_, keys)
+
+
+_ONLY_CPU = _mask("CPU", "AutogradCPU")
+_ORDINARY = _ONLY_CPU | _mask("BackendSelect", "ADInplaceOrView", "AutocastCPU")
 Op = Callable[..., Any]
 Function = TypeVar("Function", bound=Op)
 
@@ -23,6 +31,23 @@ def never_compiled(function: Function) -> Function:
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function
+
+
+def only_runs(*tensors: Tensor) -> bool:
+    """Whether the dispatcher would do nothing with an op on these tensors but run it: no autograd,
+    compiler, autocast, profiler, mode or tensor subclass is waiting. A caller whose kernel takes
+    mere microseconds may then save the trip."""
+    if torch.compiler.is_compiling() or torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        return False
+    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
+    for tensor in tensors:
+        keys |= torch._C._dispatch_keys(tensor).raw_repr()
+    return not (
+        keys & ~_ORDINARY
+        or torch.is_autocast_enabled("cpu")
+        or torch._C._autograd._profiler_enabled()
+        or torch.overrides.has_torch_function(tensors)
+    )
 
 
 def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:

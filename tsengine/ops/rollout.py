@@ -206,7 +206,7 @@ def _check_origins(origins: Tensor, lengths: Tensor, first_series: int, window: 
     return int((seen - lengths).max())
 
 
-def _run(*arguments: Any) -> Tensor:
+def run(*arguments: Any) -> Tensor:
     job = _describe(*arguments)
     require_room("the forecasts", job.size, job.history)
     _check_values(job)
@@ -225,6 +225,6 @@ rollout = define(
     "Tensor? model_index=None, Tensor? future=None, Tensor? low=None, Tensor? high=None, "
     "SymInt? paths=None, Tensor? noise=None, Tensor? seeds=None, float[]? quantiles=None) "
     "-> Tensor",
-    _run,
+    run,
     _fake,
 )
