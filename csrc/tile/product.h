@@ -147,8 +147,8 @@ TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index
     const auto block = [&](auto n, Index vector) __attribute__((always_inline)) {
       multiply_block<R, n>(p, weights, lanes, row, vector * kWidth<T>);
     };
-    if constexpr (R == 8) {
-      block(std::integral_constant<int, 1>{}, 0);
+    if constexpr (R > 4) {  // for a tile of one or two vectors
+      block(std::integral_constant<int, 12 / R>{}, 0);
     } else if constexpr (R == 4) {
       // A lone vector would leave the FMA units half idle, so four go as two and two.
       const Index vectors = lanes / kWidth<T>,
@@ -208,10 +208,12 @@ TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index 
       return multiply_narrow<4>(p, weights.data, lanes);
     }
   }
-  const Index eights = lanes == kWidth<T> ? p.rows & ~7 : 0;
+  Index tall = 0;
+  if (lanes == kWidth<T> && p.rows >= 8) multiply_rows<8>(p, weights, lanes, 0, tall = p.rows & ~7);
+  if (lanes == 2 * kWidth<T> && p.rows >= 12)
+    multiply_rows<6>(p, weights, lanes, 0, tall = p.rows / 12 * 12);
   const Index fours = p.rows & ~3, twos = p.rows & ~1;
-  if (eights > 0) multiply_rows<8>(p, weights, lanes, 0, eights);
-  if (fours > eights) multiply_rows<4>(p, weights, lanes, eights, fours);
+  if (fours > tall) multiply_rows<4>(p, weights, lanes, tall, fours);
   if (twos > fours) multiply_rows<2>(p, weights, lanes, fours, twos);
   if (p.rows > twos) multiply_rows<1>(p, weights, lanes, twos, p.rows);
 }
