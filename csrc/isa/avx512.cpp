@@ -11,10 +11,11 @@ constexpr bool kHasFma = true;
 
 inline __m512 native_fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
 inline __m512d native_fma(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
-inline __m512 native_max(__m512 a, __m512 b) { return _mm512_max_ps(a, b); }
-inline __m512d native_max(__m512d a, __m512d b) { return _mm512_max_pd(a, b); }
-inline __m512 native_min(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }
-inline __m512d native_min(__m512d a, __m512d b) { return _mm512_min_pd(a, b); }
+// With every lane in the mask, because the unmasked forms raise a false warning in GCC 12.
+inline __m512 native_max(__m512 a, __m512 b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }
+inline __m512d native_max(__m512d a, __m512d b) { return _mm512_maskz_max_pd(0xFF, a, b); }
+inline __m512 native_min(__m512 a, __m512 b) { return _mm512_maskz_min_ps(0xFFFF, a, b); }
+inline __m512d native_min(__m512d a, __m512d b) { return _mm512_maskz_min_pd(0xFF, a, b); }
 
 }}
 
