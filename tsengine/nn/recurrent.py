@@ -11,10 +11,9 @@ from tsengine.layers.limits import MAX_LAYERS, MAX_WIDTH
 from tsengine.nn import crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
 from tsengine.ops.library import never_compiled
-from tsengine.ops.recurrent import recurrence_op
+from tsengine.ops.recurrent import GATES, recurrence_op
 
 _CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
-_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
 
 class KernelRecurrence(nn.RNNBase):
@@ -120,7 +119,8 @@ def lacks_kernel(module: nn.RNNBase) -> str | None:
 
 
 def least_batch(module: nn.RNNBase, steps: int, dtype: torch.dtype, gradients: bool) -> int:
-    return crossover.for_recurrence(_GATES[module.mode], _width(module), steps, dtype, gradients)
+    gates = GATES[_CELLS[module.mode]]
+    return crossover.for_recurrence(gates, _width(module), steps, dtype, gradients)
 
 
 def _width(module: nn.RNNBase) -> int:

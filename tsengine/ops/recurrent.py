@@ -24,7 +24,7 @@ _CELLS: dict[str, Callable[..., Recurrent]] = {
     "gru": GRU,
     "lstm": LSTM,
 }
-_GATES = {name: cell(1).gates for name, cell in _CELLS.items()}
+GATES = {name: cell(1).gates for name, cell in _CELLS.items()}
 
 
 def recurrence(
@@ -45,7 +45,7 @@ def recurrence(
     checks.check_tensor("x", x)
     checks.check_shape("x", x, "batch", "steps", "channels")
     one_of("cell", cell, _CELLS)
-    rows, units = _flatten_weights(weights, _GATES[cell], x.shape[2])
+    rows, units = _flatten_weights(weights, GATES[cell], x.shape[2])
     parts = 2 if cell == "lstm" else 1
     given = () if state is None else (state,) if isinstance(state, Tensor) else tuple(state)
     if state is not None and len(given) != parts:
