@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tsengine import layers, models, nn, ops
     from tsengine.backends import backend, instruction_set, instruction_sets
-    from tsengine.engine import Network, load, rollout, stack
+    from tsengine.engine import Fit, Network, load, rollout, stack, train
     from tsengine.importers import UnsupportedModel, from_keras, from_torch
     from tsengine.nn import accelerate, explain
 
 __all__ = [
+    "Fit",
     "Network",
     "UnsupportedModel",
     "accelerate",
@@ -30,16 +31,19 @@ __all__ = [
     "ops",
     "rollout",
     "stack",
+    "train",
 ]
 
 _PACKAGE_OF = {
     "backend": "backends",
     "instruction_set": "backends",
     "instruction_sets": "backends",
+    "Fit": "engine",
     "Network": "engine",
     "load": "engine",
     "rollout": "engine",
     "stack": "engine",
+    "train": "engine",
     "UnsupportedModel": "importers",
     "from_keras": "importers",
     "from_torch": "importers",

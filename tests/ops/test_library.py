@@ -17,6 +17,7 @@ CHAIN = [
 ]
 NETWORK = te.Network(5, CHAIN)
 DIFFERENTIABLE = ["windows", "gather_windows", "conv_relu_pool", "recurrence", "forward"]
+DIFFERENTIABLE += ["rollout"]
 OPS = torch.ops.tsengine
 
 
@@ -34,7 +35,12 @@ def arguments(name, dtype=torch.float64, batch=3):
     recurrence = (rand(4, batch, 2), rand(2, 96), *states(), "lstm", 2, 2, 2, index)
     windows = torch.stack([index, index + 1], dim=1)
     rollout = (rand(batch, 7), weights, NETWORK.spec, 4, False, False, False, None)
-    sampling = (None, rand(), None, 3, rand(), index, [0.5, 0.9])
+    rollout += (torch.tensor([5, -1]), index, None, rand(), None, 3, rand(), index, [0.5, 0.9])
+    examples = (rand(batch + 2, 7, 1), rand(batch + 2, 1, 3))
+    spans = map(
+        torch.tensor, ([0, batch + 1], [0, batch + 1, batch + 2], [[0, 1]] * 2, [[1, 2]] * 2)
+    )
+    recipe = '{"epochs": 2, "batch_size": 8, "unroll": 3}'
     return {
         "windows": (rand(batch, 12), 4, 2, 2),
         "window_index": (torch.arange(batch + 1) * 9, 4, 2, 2),
@@ -45,7 +51,9 @@ def arguments(name, dtype=torch.float64, batch=3):
         "recurrence_backward": (rand(4, batch, 2), *states(), *recurrence),
         "forward": network,
         "backward": (rand(batch, 1), *network),
-        "rollout": (*rollout, torch.tensor([5, -1]), index, *sampling),
+        "rollout": rollout,
+        "rollout_backward": (rand(batch, 2, 2, 4), [True] * 6, *rollout),
+        "train": (*examples, weights, NETWORK.spec, recipe, *spans, torch.tensor([1, 2])),
     }[name]
 
 
@@ -53,8 +61,8 @@ def each_tensor(change, values):
     return tuple(change(value) if isinstance(value, torch.Tensor) else value for value in values)
 
 
-BACKWARDS = ["conv_relu_pool_backward", "recurrence_backward", "backward"]
-EVERY_OP = [*DIFFERENTIABLE, *BACKWARDS, "rollout", "window_index"]
+BACKWARDS = ["conv_relu_pool_backward", "recurrence_backward", "backward", "rollout_backward"]
+EVERY_OP = [*DIFFERENTIABLE, *BACKWARDS, "train", "window_index"]
 each_op = pytest.mark.parametrize("name", EVERY_OP)
 
 
@@ -76,7 +84,7 @@ def test_gradcheck(backend, name):
     assert torch.autograd.gradcheck(getattr(OPS, name), arguments(name))
 
 
-@pytest.mark.parametrize("name", ["rollout", *BACKWARDS])
+@pytest.mark.parametrize("name", ["train", *BACKWARDS])
 def test_an_op_without_a_gradient_raises_when_asked_for_one(name):
     result = tree_leaves(getattr(OPS, name)(*arguments(name)))[0]
     with pytest.raises(NotImplementedError, match=f"tsengine::{name} has no gradient"):
@@ -182,10 +190,9 @@ def test_the_public_calls_compile_into_one_graph():
     torch.testing.assert_close(torch.autograd.grad(compiled(series), leaves), expected)
 
 
-def test_a_compiled_rollout_runs_with_autograd_on_and_refuses_only_the_backward():
+def test_a_compiled_rollout_has_the_same_gradients():
     compiled = torch.compile(te.rollout, fullgraph=True, backend="aot_eager")
-    history = torch.rand(3, 5)
-    forecast = compiled(NETWORK, history, 4)
-    assert torch.equal(forecast, te.rollout(NETWORK, history, 4))
-    with pytest.raises(NotImplementedError, match="no gradient"):
-        forecast.sum().backward()
+    leaves = [torch.rand(3, 5, requires_grad=True), NETWORK.weights]
+    got, expected = (roll(NETWORK, leaves[0], 4).sum() for roll in (compiled, te.rollout))
+    assert torch.equal(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(total, leaves) for total in (got, expected)))

@@ -1,15 +1,21 @@
 """What every backend offers. The ops have checked each argument before it arrives here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
 
+from tsengine.backends.training import Trained, Training
 from tsengine.layers import Chain, Conv1d
 
 #: h and c, each [layers, N, units]. None is zeros on the way in, and not wanted on the way out.
+#: The whole state of any chain can stand as h alone, [1, N, state size].
 State = tuple[Tensor | None, Tensor | None]
+
+#: (chain, x, weights, model_index, state) -> y [N, steps, width] and the state [N, state size].
+#: With None for the state, it starts from zero and the final one is not wanted.
+Pass = Callable[[Chain, Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]]
 
 
 @dataclass(slots=True)
@@ -79,7 +85,7 @@ class Backend(Protocol):
         y: Tensor,
         final: State,
     ) -> None:
-        """Runs a stack of like recurrent layers, and fills `y` and `final`."""
+        """Runs a chain that needs no window, and fills `y` [N, steps, width] and `final`."""
 
     def recur_backward(
         self,
@@ -106,3 +112,6 @@ class Backend(Protocol):
 
     def rollout(self, job: Rollout) -> Tensor:
         """[N, members, origins, paths or quantiles, steps, K], in the shape `job.size`."""
+
+    def train(self, job: Training) -> Trained:
+        """The whole loop. It calls `progress.report` several times a second."""

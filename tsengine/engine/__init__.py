@@ -2,5 +2,6 @@
 
 from tsengine.engine.network import Network, load, stack
 from tsengine.engine.rolling import rollout
+from tsengine.engine.training import Fit, train
 
-__all__ = ["Network", "load", "rollout", "stack"]
+__all__ = ["Fit", "Network", "load", "rollout", "stack", "train"]

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
-from typing import Self
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from tsengine.backends.memory import require_room
 from tsengine.engine import files
 from tsengine.engine.plain_torch import to_torch
+from tsengine.engine.seeds import seeds_for
+from tsengine.engine.starts import Start, fresh_weights
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
-from tsengine.layers.base import Layer, Parameter
+from tsengine.layers.base import Layer
 from tsengine.layers.limits import whole_number
 from tsengine.ops import checks
 from tsengine.ops.network import forward
@@ -26,10 +28,14 @@ class Network(nn.Module):
     One row of weights serves all series; many rows are a model for each series or ensemble member.
     `roles` says of each channel whether it is a "target", known in the "future", or known only in
     the "past". Without it, all channels are targets if the output has room for them.
+
+    `start` is how weights are drawn: as in "torch" or "keras", as torch's but with "xavier"-uniform
+    matrices, or all from a normal distribution with the given standard deviation.
     """
 
     architecture: Architecture
     weights: nn.Parameter
+    start: Start
 
     def __init__(
         self,
@@ -38,6 +44,7 @@ class Network(nn.Module):
         *,
         channels: int | None = None,
         roles: Sequence[Role] | None = None,
+        start: Start = "torch",
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
     ) -> None:
@@ -48,17 +55,19 @@ class Network(nn.Module):
                 "never get past it: change the window, the padding or the pool",
                 stacklevel=2,
             )
-        self._adopt(architecture.spec, _start(architecture, 1, seed, torch.empty(0, dtype=dtype)))
+        weights = _fresh(architecture, start, 1, seed, torch.empty(0, dtype=dtype))
+        self._adopt(architecture.spec, weights, start)
 
     @classmethod
-    def from_weights(cls, spec: str, weights: Tensor) -> Self:
+    def from_weights(cls, spec: str, weights: Tensor, start: Start = "torch") -> Self:
         """The network that `spec` describes, on the memory of `weights` [models, parameters]."""
         network = cls.__new__(cls)
-        network._adopt(spec, weights)
+        network._adopt(spec, weights, start)
         return network
 
-    def _adopt(self, spec: str, weights: Tensor) -> None:
+    def _adopt(self, spec: str, weights: Tensor, start: Start) -> None:
         super().__init__()
+        self.start = start
         self.architecture = parse(spec)
         checks.check_float("weights", weights)
         checks.check_shape("weights", weights, "models", self.architecture.chain.parameter_count)
@@ -95,33 +104,39 @@ class Network(nn.Module):
         return self.architecture.spec
 
     def forward(self, x: Tensor, model_index: checks.Indices | None = None) -> Tensor:
-        """One step: [batch, window, channels] -> [batch, outputs], or [batch, steps, outputs].
+        """One step: [batch, window, channels] -> [batch, outputs], or [batch, steps, outputs]."""
+        x = self.as_windows(x)
+        y: Tensor = forward(x, self.weights, self.spec, checks.as_indices(model_index, x))
+        return y
 
-        Where the window or the channels number one, that axis may be left out or stand anywhere.
-        """
+    def as_windows(self, x: Tensor) -> Tensor:
+        """Where the window or the channels number one, that axis may be absent or anywhere."""
         checks.check_tensor("x", x)
         window, channels = self.architecture.window, self.architecture.channels
         if 1 in (window, channels) and x.shape[1:] in ((window * channels,), (channels, window)):
-            x = x.reshape(x.shape[0], window, channels)
-        y: Tensor = forward(x, self.weights, self.spec, checks.as_indices(model_index, x))
-        return y
+            return x.reshape(x.shape[0], window, channels)
+        return x
 
     def layer_weights(self, position: int) -> dict[str, Tensor]:
         """The weights of one layer by name, each a writable view of shape [models, ...]."""
         return self.architecture.chain.stages[position].weights(self.weights.detach())
 
-    def repeat(self, models: int, *, seed: int = 0) -> Self:
-        """Independently started models of this architecture, which keep its fixed scaling."""
+    def repeat(
+        self, models: int, *, seed: int | checks.Indices = 0, start: Start | None = None
+    ) -> Self:
+        """Independently started models of this architecture, which keep its fixed scaling.
+
+        With a seed for each, such as its id, a model does not depend on its row.
+        """
         if len(self) != 1:
             raise ValueError(
                 f"repeat needs a single model, got {len(self)}: pick one, as in net[0]"
             )
-        weights = _start(self.architecture, whole_number("models", models, 1), seed, self.weights)
-        for position, stage in enumerate(self.architecture.chain.stages):
-            for name, block in stage.weights(weights).items():
-                if stage.parameters[name].fixed:
-                    block.copy_(self.layer_weights(position)[name])
-        return self.from_weights(self.spec, weights)
+        start, own = self.start if start is None else start, self.weights.detach()
+        weights = _fresh(self.architecture, start, whole_number("models", models, 1), seed, own)
+        fixed = self.architecture.chain.fixed_count
+        weights[:, :fixed] = own[:, :fixed]
+        return self.from_weights(self.spec, weights, start)
 
     def to_torch(self) -> nn.Module:
         """A copy in plain torch modules, which gives what `self(x)` gives."""
@@ -142,7 +157,7 @@ class Network(nn.Module):
     def __getitem__(self, models: int | slice | checks.Indices) -> Self:
         """A copy of one model, or of several."""
         rows = self.weights.detach()[int(models) if isinstance(models, Integral) else models]
-        return self.from_weights(self.spec, torch.atleast_2d(rows).clone())
+        return self.from_weights(self.spec, torch.atleast_2d(rows).clone(), self.start)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[model] for model in range(len(self)))
@@ -153,18 +168,32 @@ class Network(nn.Module):
         return "\n".join([summary, *map(repr, self.architecture.layers)])
 
 
-def _start(architecture: Architecture, models: int, seed: int, like: Tensor) -> Tensor:
-    """Fresh weights. A model's row does not depend on how many follow it, or on the dtype."""
+class HoldsNetwork(Protocol):
+    """Such as the module that `accelerate` returns."""
+
+    def to_network(self) -> Network: ...
+
+
+def as_network(network: Network | HoldsNetwork) -> Network:
+    if isinstance(network, Network):
+        return network
+    if not hasattr(network, "to_network"):
+        raise TypeError(
+            f"network must be a tsengine Network, got {type(network).__name__}: "
+            "tsengine.from_torch makes one from a torch module"
+        )
+    return network.to_network()
+
+
+def _fresh(
+    architecture: Architecture, start: Start, models: int, seed: int | checks.Indices, like: Tensor
+) -> Tensor:
     checks.check_float("the network", like)
-    size = (models, architecture.chain.parameter_count)
-    require_room("the weights", size, like)
-    generator = torch.Generator().manual_seed(whole_number("seed", seed, -(2**63), 2**64 - 1))
-    weights = torch.empty(size, dtype=torch.float32).uniform_(-1, 1, generator=generator).to(like)
-    for stage in architecture.chain.stages:
-        for name, block in stage.weights(weights).items():
-            parameter: Parameter = stage.parameters[name]
-            block.mul_(parameter.spread).add_(block.new_tensor(parameter.start))
-    return weights
+    require_room("the weights", (models, architecture.chain.parameter_count + 2), like)
+    seeds = seeds_for(seed, models, like)
+    checks.check_indices("seed", seeds, like)
+    checks.check_shape("seed", seeds, models)
+    return fresh_weights(architecture.chain, start, seeds, like)
 
 
 def stack(networks: Iterable[Network]) -> Network:

@@ -2,26 +2,21 @@
 
 from collections.abc import Sequence
 from itertools import repeat
-from numbers import Integral, Real
+from numbers import Real
 from operator import is_
-from typing import Literal, Protocol, SupportsInt
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from tsengine.engine.network import Network
+from tsengine.engine.network import HoldsNetwork, Network, as_network
+from tsengine.engine.seeds import seeds_for
 from tsengine.layers.limits import one_of
 from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_indices, check_integers, check_tensor
 from tsengine.ops.library import only_runs
 
 Values = Tensor | float | Sequence[float]
-
-
-class HoldsNetwork(Protocol):
-    """Such as the module that `accelerate` returns."""
-
-    def to_network(self) -> Network: ...
 
 
 def rollout(
@@ -64,13 +59,7 @@ def rollout(
         bounds: (lower, upper), applied before feedback; either may be None.
         feedback: "argmax" takes the output as class scores, and feeds back the best class.
     """
-    if not isinstance(network, Network):
-        if not hasattr(network, "to_network"):
-            raise TypeError(
-                f"network must be a tsengine Network, got {type(network).__name__}: "
-                "tsengine.from_torch makes one from a torch module"
-            )
-        network = network.to_network()
+    network = as_network(network)
     check_tensor("history", history)
     check_integers(steps=steps)
     one_of("state", state, ("window", "carry", None))
@@ -99,6 +88,7 @@ def rollout(
     _check_options(future, bounds, paths, quantiles)
     low, high = bounds or (None, None)
     starts = as_indices(offsets, history)
+    count = sum(history.shape[:1]) if starts is None else max(0, starts.numel() - 1)
     forecasts: Tensor = op.rollout(
         *job,
         starts,
@@ -109,7 +99,7 @@ def rollout(
         _as_values(high, history),
         paths,
         _as_values(noise, history),
-        None if paths is None else _seeds(seed, history, starts),
+        None if paths is None else seeds_for(seed, count, history),
         None if quantiles is None else [float(level) for level in quantiles],
     )
     return forecasts
@@ -131,25 +121,3 @@ def _as_values(values: Values | None, like: Tensor) -> Tensor | None:
         return None
     dtype = torch.promote_types(like.dtype, torch.float32)
     return torch.as_tensor(values, dtype=dtype, device=like.device)
-
-
-def _seeds(seed: int | Indices, history: Tensor, offsets: Tensor | None) -> Tensor | None:
-    """A seed for each series. From one number, rows count on from a start that is far from that
-    of any nearby number."""
-    if isinstance(seed, Integral):
-        seeds = torch.tensor(_signed(seed), device=history.device)
-    elif isinstance(seed, (list, tuple)) and all(isinstance(one, Integral) for one in seed):
-        seeds = torch.tensor(
-            [_signed(one) for one in seed], dtype=torch.int64, device=history.device
-        )
-    else:
-        seeds = torch.as_tensor(seed, device=history.device)
-    if seeds.dim() == 0:
-        count = history.shape[0] if offsets is None else max(0, offsets.numel() - 1)
-        seeds = seeds * 0x2545F4914F6CDD1D + torch.arange(count, device=history.device)
-    return as_indices(seeds, history)
-
-
-def _signed(seed: SupportsInt) -> int:
-    """Its low 64 bits, so that an unsigned hash of an id will do."""
-    return (int(seed) + 2**63) % 2**64 - 2**63

@@ -47,6 +47,9 @@ class Chain:
         for layer in layers:
             self._append(layer)
         self.state_size = sum(layer.state_size for layer in layers)
+        blocks = [block for stage in self.stages for block in stage.parameters.values()]
+        #: These lead the row of weights, as only scalings have any.
+        self.fixed_count = sum(block.size for block in blocks if block.fixed)
         self.open_scalings = _open_scalings(layers)
 
     def _append(self, layer: Layer) -> None:

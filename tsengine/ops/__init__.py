@@ -1,6 +1,6 @@
 """The kernels as torch custom ops under `torch.ops.tsengine`, and a function to call each."""
 
-from tsengine.ops import network, rollout
+from tsengine.ops import network, rollout, train
 from tsengine.ops.conv import conv_relu_pool
 from tsengine.ops.recurrent import recurrence
 from tsengine.ops.windowing import gather_windows, window_index, windows
@@ -11,6 +11,7 @@ __all__ = [
     "network",
     "recurrence",
     "rollout",
+    "train",
     "window_index",
     "windows",
 ]

@@ -5,6 +5,7 @@ Those on shapes and types run on fake tensors too. Those that read values say so
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import overload
 
 import torch
 from torch import Tensor
@@ -28,6 +29,10 @@ def check_integers(**values: object) -> None:
             raise TypeError(f"{name} must be an integer, got {value!r}")
 
 
+@overload
+def as_indices(values: Indices, like: Tensor) -> Tensor: ...
+@overload
+def as_indices(values: None, like: Tensor) -> None: ...
 def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:
     """Integers of any kind as int64 beside `like`. Other numbers stay, for the op to refuse."""
     if values is None:

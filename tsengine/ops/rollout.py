@@ -1,230 +1,93 @@
 """The k-step recursive rollout. `tsengine.rollout` gives the meaning of each argument."""
 
+import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tsengine.backends import Rollout, backend_for
+from tsengine.backends import backend_for
 from tsengine.backends.memory import require_room
-from tsengine.layers import Normalize
-from tsengine.layers.architecture import parse
+from tsengine.backends.passes import autograd_on, passes_on
+from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
 from tsengine.ops.library import define
+from tsengine.ops.rollout_checks import check_values, describe
 
-MAX_PATHS = 1 << 24
-_ORIGINS_AT_ONCE = 1 << 18  # are checked, which keeps the temporaries small
-
-
-def _describe(
-    history: Tensor,
-    weights: Tensor,
-    spec: str,
-    steps: int,
-    carry: bool = False,
-    ensemble: bool = False,
-    argmax: bool = False,
-    offsets: Tensor | None = None,
-    origins: Tensor | None = None,
-    model_index: Tensor | None = None,
-    future: Tensor | None = None,
-    low: Tensor | None = None,
-    high: Tensor | None = None,
-    paths: int | None = None,
-    noise: Tensor | None = None,
-    seeds: Tensor | None = None,
-    quantiles: Sequence[float] | None = None,
-) -> Rollout:
-    """The job, with every shape and type checked."""
-    architecture = parse(spec)
-    architecture.require_roles()
-    chain = architecture.carry_chain if carry else architecture.window_chain
-    checks.check_weights(weights, chain.parameter_count, "history", history)
-    checks.check_at_least("steps", steps, 0)
-    count, channels = checks.count_series("history", history, offsets)
-    if (1 if channels is None else channels) != architecture.channels:
-        raise ValueError(
-            f"the network reads {architecture.channels} channel(s), which come last in history; "
-            f"got shape {list(history.shape)}"
-        )
-    job = Rollout(chain, carry, architecture.known, weights, history, steps, (), ensemble, argmax)
-    job.offsets, job.model_index = offsets, model_index
-    _check_head(job)
-
-    size = [count]
-    if not ensemble:
-        checks.check_model_index(model_index, weights, count)
-    elif model_index is None:
-        size.append(weights.shape[0])
-    else:
-        raise ValueError("ensemble=True runs every model on every series: leave out model_index")
-    if origins is not None:
-        checks.check_indices("origins", origins, history)
-        checks.check_shape("origins", origins, *(count,) * (origins.dim() > 1), "origins")
-        job.origins = origins.expand(count, origins.shape[-1])
-        size.append(origins.shape[-1])
-    if future is not None:
-        job.future = _future_rows(job, future, count)
-    if low is not None:
-        job.low = _per_forecast(job, "the lower bound", low, count)
-    if high is not None:
-        job.high = _per_forecast(job, "the upper bound", high, count)
-    if paths is not None:
-        size.append(_add_sampling(job, count, paths, noise, seeds, quantiles))
-    elif noise is not None or seeds is not None or quantiles is not None:
-        raise ValueError("noise and quantiles apply to sample paths: give paths= too")
-    job.size = (*size, steps) if channels is None else (*size, steps, len(chain.targets))
-    return job
-
-
-def _check_head(job: Rollout) -> None:
-    outputs, targets = job.chain.output.width, len(job.chain.targets)
-    if job.argmax and (outputs < 2 or targets not in (1, outputs)):
-        raise ValueError(
-            "feedback='argmax' needs two or more class scores, and one target channel or one for "
-            f"each class; the network has {outputs} output(s) and {targets} target(s)"
-        )
-    for layer in job.chain.open_scalings:
-        if isinstance(layer, Normalize) and not job.argmax:
-            raise ValueError(
-                "the network's forecasts are still normalised, so they cannot be fed back into "
-                "its window: end it with Denormalize()"
-            )
-    if not job.argmax and outputs % targets:
-        raise ValueError(
-            f"the network's {outputs} outputs are not whole steps of {targets} targets"
-        )
-
-
-def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
-    if not job.known:
-        raise ValueError("future was given, but no channel of the network has the role 'future'")
-    checks.check_alike("future", future, "history", job.history)
-    rows = future[..., None] if future.dim() == 2 and len(job.known) == 1 else future
-    checks.check_shape("future", rows, count, "steps", len(job.known))
-    return rows
-
-
-def _per_forecast(job: Rollout, name: str, values: Tensor, count: int) -> Tensor:
-    """`values` as [series, targets]. With one target, a vector has a value for each series."""
-    checks.check_alike(name, values, "history", job.history)
-    size = (count, len(job.chain.targets))
-    shaped = values[:, None] if values.dim() == 1 and size[1] == 1 else values
-    pairs = zip(reversed(shaped.shape), reversed(size), strict=False)
-    if shaped.dim() > 2 or any(given != 1 and given != wanted for given, wanted in pairs):
-        raise ValueError(
-            f"{name} must broadcast to [series, targets] = {list(size)}, got {list(values.shape)}"
-        )
-    return shaped.expand(size)
-
-
-def _add_sampling(
-    job: Rollout,
-    count: int,
-    paths: int,
-    noise: Tensor | None,
-    seeds: Tensor | None,
-    quantiles: Sequence[float] | None,
-) -> int:
-    """Returns the size of the axis that sampling adds."""
-    if not 1 <= paths <= MAX_PATHS:
-        raise ValueError(f"paths must lie between 1 and {MAX_PATHS:,}, got {paths}")
-    if noise is None or seeds is None:
-        raise ValueError(
-            "paths needs noise=, the standard deviation of a one-step error, and seeds"
-        )
-    if job.argmax:
-        raise ValueError("noise cannot be added to a class: leave out paths or feedback='argmax'")
-    checks.check_indices("seed", seeds, job.history)
-    checks.check_shape("seed", seeds, count)
-    job.paths, job.noise, job.seeds = paths, _per_forecast(job, "noise", noise, count), seeds
-    if quantiles is None:
-        return paths
-    if not quantiles or not all(0 <= level <= 1 for level in quantiles):
-        raise ValueError(f"quantiles must be one or more levels in [0, 1], got {list(quantiles)}")
-    job.quantiles = quantiles
-    return len(quantiles)
-
-
-def _check_values(job: Rollout) -> None:
-    checks.check_model_values(job.model_index, job.weights)
-    _check_reach(job)
-    if job.noise is not None and not ((job.noise >= 0) & job.noise.isfinite()).all():
-        raise ValueError("noise is a standard deviation: it must be finite and not negative")
-    if job.low is not None or job.high is not None:
-        low = -torch.inf if job.low is None else job.low
-        high = torch.inf if job.high is None else job.high
-        if (place := checks.first_true(~torch.as_tensor(low <= high))) is not None:
-            raise ValueError(f"the bounds of series {place[0]} are NaN, or lower is above upper")
-
-
-def _check_reach(job: Rollout) -> None:
-    """Every window lies inside its series, and the known inputs last to the final step."""
-    window = job.chain.input.steps
-    if job.offsets is None and job.origins is None and not job.known:
-        if job.history.shape[1] < window:
-            raise ValueError(
-                f"history has {job.history.shape[1]} values, shorter than the window of {window}"
-            )
-        return
-
-    if job.offsets is None:
-        lengths = torch.tensor([[job.history.shape[1]]], device=job.history.device)
-    else:
-        checks.check_ends(job.offsets, len(job.history))
-        lengths = checks.ragged_lengths(job.offsets)[:, None]
-    origins = lengths if job.origins is None else job.origins
-    if origins.numel() == 0:
-        return
-    if job.offsets is None and origins.stride(0) == 0:  # all series are alike
-        origins = origins[:1]
-    lengths = lengths.expand(len(origins), 1)
-    rows = max(1, _ORIGINS_AT_ONCE // origins.shape[1])
-    latest = max(
-        _check_origins(origins[first : first + rows], lengths[first : first + rows], first, window)
-        for first in range(0, len(origins), rows)
-    )
-    given = 0 if job.future is None else job.future.shape[1]
-    if job.known and given < latest + job.steps:
-        raise ValueError(
-            f"future must give the known inputs for {latest + job.steps} steps past the history, "
-            f"got {given}"
-        )
-
-
-def _check_origins(origins: Tensor, lengths: Tensor, first_series: int, window: int) -> int:
-    """Returns the latest of them, counted from its series' end."""
-    seen = torch.where(origins < 0, origins + lengths, origins)
-    if (place := checks.first_true((seen < window) | (seen > lengths))) is not None:
-        length, history = int(lengths[place[0]]), max(0, int(seen[place]))
-        short = f"with a history of {history} values, shorter than the window of {window}"
-        raise ValueError(
-            f"series {first_series + place[0]} has {length} values, and would be forecast from "
-            f"origin {origins[place]}, {'past its end' if history > length else short}"
-        )
-    return int((seen - lengths).max())
+_DIFFERENTIABLE = (0, 1, 10, 11, 12, 14)  # history, weights, future, low, high and noise
 
 
 def run(*arguments: Any) -> Tensor:
-    job = _describe(*arguments)
+    job = describe(*arguments)
     require_room("the forecasts", job.size, job.history)
-    _check_values(job)
+    check_values(job)
     backend = backend_for(job.history)
     return job.history.new_empty(job.size) if 0 in job.size else backend.rollout(job)
 
 
 def _fake(*arguments: Any) -> Tensor:
-    job = _describe(*arguments)
+    job = describe(*arguments)
     return job.history.new_empty(job.size)
 
 
-rollout = define(
-    "rollout(Tensor history, Tensor weights, str spec, SymInt steps, bool carry=False, "
+def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
+    """A gradient for each of `_DIFFERENTIABLE`, which is empty unless it is `wanted`."""
+    with autograd_on():
+        given = [_plain(argument) for argument in arguments]
+        job, places = describe(*given), _places(wanted, arguments)
+        checks.check_gradient("dforecasts", dforecasts, job.size, job.history, job.weights)
+        check_values(job)
+        values = math.prod(job.size) // max(1, len(job.quantiles)) * job.chain.input.size
+        require_room("the windows", (values, job.paths if job.quantiles else 1), job.history)
+
+        leaves = [given[place].requires_grad_() for place in places]
+        run = passes_on(backend_for(job.history))
+        forecasts = None if 0 in job.size else roll_out(describe(*given), run)
+        if forecasts is not None and forecasts.requires_grad:  # a class has no gradient
+            torch.autograd.backward(forecasts, dforecasts)
+    found = {
+        place: leaf.new_zeros(leaf.shape) if leaf.grad is None else leaf.grad.contiguous()
+        for place, leaf in zip(places, leaves, strict=True)
+    }
+    return tuple(found.get(place, dforecasts.new_empty(0)) for place in _DIFFERENTIABLE)
+
+
+def _plain(argument: Any) -> Any:
+    """A tensor that autograd may save, with no history of its own."""
+    if not isinstance(argument, Tensor):
+        return argument
+    return argument.clone() if argument.is_inference() else argument.detach()
+
+
+def _places(wanted: list[bool], arguments: Sequence[Any]) -> list[int]:
+    given = {place for place, argument in enumerate(arguments) if argument is not None}
+    return [place for place in compress(_DIFFERENTIABLE, wanted) if place in given]
+
+
+def _fake_backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
+    sizes = {place: arguments[place].shape for place in _places(wanted, arguments)}
+    return tuple(dforecasts.new_empty(sizes.get(place, 0)) for place in _DIFFERENTIABLE)
+
+
+def _gradients(inputs: list[Any], dforecasts: Tensor) -> list[Tensor | None]:
+    wanted = [getattr(inputs[place], "requires_grad", False) for place in _DIFFERENTIABLE]
+    results = zip(_DIFFERENTIABLE, _rollout_backward(dforecasts, wanted, *inputs), strict=True)
+    found = dict(compress(results, wanted))
+    return [found.get(place) for place in range(max(found) + 1)]
+
+
+_ARGUMENTS = (
+    "Tensor history, Tensor weights, str spec, SymInt steps, bool carry=False, "
     "bool ensemble=False, bool argmax=False, Tensor? offsets=None, Tensor? origins=None, "
     "Tensor? model_index=None, Tensor? future=None, Tensor? low=None, Tensor? high=None, "
-    "SymInt? paths=None, Tensor? noise=None, Tensor? seeds=None, float[]? quantiles=None) "
-    "-> Tensor",
-    run,
-    _fake,
+    "SymInt? paths=None, Tensor? noise=None, Tensor? seeds=None, float[]? quantiles=None"
 )
+_rollout_backward = define(
+    f"rollout_backward(Tensor dforecasts, bool[] wanted, {_ARGUMENTS}) "
+    "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _backward,
+    _fake_backward,
+)
+rollout = define(f"rollout({_ARGUMENTS}) -> Tensor", run, _fake, _gradients)

@@ -9,6 +9,9 @@ from torch import Tensor
 from tsengine.backends.base import Rollout, State
 from tsengine.backends.cpu import _kernels
 from tsengine.backends.cpu.plans import plan
+from tsengine.backends.passes import passes_on
+from tsengine.backends.reference.training import train
+from tsengine.backends.training import Trained, Training
 from tsengine.layers import Chain, Conv1d
 
 # From this many pooled positions on, a signal's own positions fill vectors well enough, and
@@ -146,6 +149,9 @@ class CpuBackend:
             out,
         )
         return out
+
+    def train(self, job: Training) -> Trained:
+        return train(job, passes_on(self))
 
 
 def _models(

@@ -1,12 +1,17 @@
 """Every op in plain torch: the definition of each, and the oracle for the other backends."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from tsengine.backends.base import Rollout, State
+from tsengine.backends.passes import autograd_on
 from tsengine.backends.reference.layers import run_chain
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.backends.reference.series import flatten_series
+from tsengine.backends.reference.training import train
+from tsengine.backends.training import Trained, Training
 from tsengine.layers import Chain, Conv1d
 
 
@@ -60,7 +65,7 @@ class ReferenceBackend:
     ) -> None:
         result, state = run_chain(chain, x, _rows(weights, model_index), _join(chain, initial, x))
         y.copy_(result)
-        _fill(chain, final, state)
+        _fill(final, state)
 
     def recur_backward(
         self,
@@ -76,7 +81,7 @@ class ReferenceBackend:
         inputs = (x, weights, _join(chain, initial, x))
         dy = x.new_zeros(chain.output_size(len(x))) if dy is None else dy
         dx, dweights, dstate = _gradients(chain, inputs, model_index, dy, _join(chain, dfinal, x))
-        _fill(chain, dinitial, dstate)
+        _fill(dinitial, dstate)
         return dx, dweights
 
     def convolve(
@@ -93,7 +98,17 @@ class ReferenceBackend:
         return _copy(dx.mT), dweights
 
     def rollout(self, job: Rollout) -> Tensor:
-        return _copy(roll_out(job).reshape(job.size))
+        return _copy(roll_out(job, _pass))
+
+    def train(self, job: Training) -> Trained:
+        return train(job, _pass)
+
+
+def _pass(
+    chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, state: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    y, final = run_chain(chain, x, _rows(weights, model_index), state)
+    return y, None if state is None else final
 
 
 def _gradients(
@@ -104,8 +119,7 @@ def _gradients(
     dfinal: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Those of `inputs`: x, the weights and the initial state."""
-    # An op runs with autograd switched off beneath it; leaving inference mode switches it on.
-    with torch.inference_mode(False), torch.enable_grad():
+    with autograd_on():
         x, weights, state = leaves = [tensor.detach().clone().requires_grad_() for tensor in inputs]
         index = None if model_index is None else model_index.clone()
         y, final = run_chain(chain, x, _rows(weights, index), state)
@@ -116,24 +130,24 @@ def _gradients(
     return _copy(dx), _copy(dweights), dstate
 
 
-def _parts(chain: Chain, joined: Tensor) -> tuple[Tensor, ...]:
-    """[N, state size] as views of [layers, N, units]: h, and in an LSTM c."""
-    by_layer: Tensor = joined.unflatten(1, (len(chain.stages), -1, chain.output.width))
-    return by_layer.transpose(0, 1).unbind(2)
+def _parts(state: State, joined: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each part that `state` has, with the view of [N, state size] that it stands for."""
+    for position, part in enumerate(state):
+        if part is not None:
+            layers, _, units = part.shape
+            yield part, joined.unflatten(1, (layers, -1, units))[:, :, position].transpose(0, 1)
 
 
 def _join(chain: Chain, state: State, x: Tensor) -> Tensor:
     joined = x.new_zeros(len(x), chain.state_size)
-    for view, part in zip(_parts(chain, joined), state, strict=False):
-        if part is not None:
-            view.copy_(part)
+    for part, view in _parts(state, joined):
+        view.copy_(part)
     return joined
 
 
-def _fill(chain: Chain, state: State, joined: Tensor) -> None:
-    for view, part in zip(_parts(chain, joined), state, strict=False):
-        if part is not None:
-            part.copy_(view)
+def _fill(state: State, joined: Tensor) -> None:
+    for part, view in _parts(state, joined):
+        part.copy_(view)
 
 
 def _rows(weights: Tensor, model_index: Tensor | None) -> Tensor:

@@ -1,12 +1,19 @@
-"""The definition of a rollout, with every sequence as one row of a batch."""
+"""The definition of a rollout, with every sequence as one row of a batch.
+
+It is differentiable, and takes the pass through the chain as an argument.
+"""
+
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import Rollout
+from tsengine.backends.base import Pass, Rollout
 from tsengine.backends.reference import noise
-from tsengine.backends.reference.layers import run_chain
 from tsengine.backends.reference.series import flatten_series
+from tsengine.layers import Chain
+
+_LONGEST_STRETCH = 256  # of a history, in one pass
 
 
 class Sequences:
@@ -25,31 +32,35 @@ class Sequences:
         origin = origins[self.series, slot]
         self.origin = torch.where(origin < 0, origin + self.length, origin)
 
-        if len(job.weights) == 1:
-            self.weights = job.weights
-        elif job.ensemble:
-            self.weights = job.weights[member]
-        else:
-            model = self.series if job.model_index is None else job.model_index[self.series]
-            self.weights = job.weights[model]
+        self.model: Tensor | None = None
+        if job.ensemble:
+            self.model = member
+        elif len(job.weights) > 1:
+            self.model = self.series if job.model_index is None else job.model_index[self.series]
 
     def at(self, time: Tensor) -> Tensor:
         """Each sequence's history at `time`, or at its end if that comes first."""
         return self.values[self.start + torch.minimum(time, self.length - 1)]
 
+    def stretch(self, time: Tensor, steps: int, rows: Tensor | slice = slice(None)) -> Tensor:
+        """The `steps` values from `time` on."""
+        ahead = torch.arange(steps, device=time.device)
+        return self.values[(self.start + time)[rows, None] + ahead]
 
-def roll_out(job: Rollout) -> Tensor:
+
+def roll_out(job: Rollout, run: Pass) -> Tensor:
     sequences = Sequences(job)
     chain, targets = job.chain, list(job.chain.targets)
-    lags = range(chain.input.steps, 0, -1)
-    window = torch.stack([sequences.at(sequences.origin - lag) for lag in lags], dim=1)
-    state = _read_history(job, sequences) if job.carry else None
+    window = sequences.stretch(sequences.origin - chain.input.steps, chain.input.steps)
+    state = _read_history(job, sequences, run) if job.carry and chain.state_size else None
 
     forecasts: list[Tensor] = []
     while len(forecasts) < job.steps:
-        y, final = run_chain(chain, window, sequences.weights, state)
+        y, state = run(chain, window, job.weights, sequences.model, state)
         ahead = _choose(y, len(targets)) if job.argmax else y.reshape(len(y), -1, len(targets))
-        for forecast in ahead.unbind(1)[: job.steps - len(forecasts)]:
+        for lead, forecast in enumerate(ahead.unbind(1)[: job.steps - len(forecasts)]):
+            if lead and state is not None:  # a carried state sees every step
+                state = run(chain, window, job.weights, sequences.model, state)[1]
             step = len(forecasts)
             forecasts.append(_disturb(job, sequences, forecast, step))
             newest = window[:, -1].clone()  # past-only channels keep their value
@@ -57,24 +68,36 @@ def roll_out(job: Rollout) -> Tensor:
             if job.known:
                 newest[:, list(job.known)] = _known_inputs(job, sequences, step)
             window = torch.cat([window[:, 1:], newest[:, None]], dim=1)
-            if job.carry and step + 1 < job.steps:
-                state = final
-                final = run_chain(chain, window, sequences.weights, state)[1]
 
     result = torch.stack(forecasts, dim=1)
     if job.quantiles:
         by_path = result.unflatten(0, (-1, job.paths))
         result = by_path.quantile(result.new_tensor(job.quantiles), dim=1).transpose(0, 1)
-    return result
+    return result.reshape(job.size)
 
 
-def _read_history(job: Rollout, sequences: Sequences) -> Tensor:
-    """The state just before the newest value, which is the first window."""
+def _read_history(job: Rollout, sequences: Sequences, run: Pass) -> Tensor:
+    """The state just before the newest value, which is the first window.
+
+    Stretches are powers of two, so that a few passes serve histories of many lengths.
+    """
     state = sequences.values.new_zeros(len(sequences.origin), job.chain.state_size)
-    for time in torch.arange(int(sequences.origin.max()) - 1, device=state.device):
-        moved = run_chain(job.chain, sequences.at(time)[:, None], sequences.weights, state)[1]
-        state = torch.where((time < sequences.origin - 1)[:, None], moved, state)
+    done = torch.zeros_like(sequences.origin)
+    while longest := int((left := sequences.origin - 1 - done).max()):
+        steps = min(1 << (longest.bit_length() - 1), _LONGEST_STRETCH)
+        rows = (left >= steps).nonzero()[:, 0]
+        x = sequences.stretch(done, steps, rows)
+        model = None if sequences.model is None else sequences.model[rows]
+        moved = run(_lengthened(job.chain, steps), x, job.weights, model, state[rows])[1]
+        assert moved is not None
+        state = state.index_copy(0, rows, moved)
+        done[rows] += steps
     return state
+
+
+@lru_cache(maxsize=256)
+def _lengthened(chain: Chain, steps: int) -> Chain:
+    return Chain(steps, chain.input.width, [stage.layer for stage in chain.stages], chain.targets)
 
 
 def _choose(scores: Tensor, targets: int) -> Tensor:

@@ -1,0 +1,151 @@
+"""Series or rows as training examples, which are views and not copies."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tsengine.backends.training import Recipe
+from tsengine.engine.network import Network
+from tsengine.ops import checks
+from tsengine.ops.train import steps_fed_back
+
+
+@dataclass
+class Examples:
+    """Group g is the `counts[g]` examples from `first_rows[g]` on: a series', or a model's rows."""
+
+    inputs: Tensor  # [examples, steps, channels]
+    targets: Tensor  # [examples, output steps, values]
+    first_rows: Tensor
+    counts: Tensor
+    overlap: int = 0  # how many later examples share a target with each
+
+
+def from_series(
+    network: Network, series: Tensor, offsets: Tensor | None, recipe: Recipe
+) -> Examples:
+    """Every window that is followed by all its targets."""
+    architecture, window = network.architecture, network.window
+    values, offsets = _flat_series(network, series, offsets)
+    later, steps, horizon = _targets(network, values, recipe)
+    width = later.shape[1]
+
+    inputs, first_rows = _filled(values, offsets)
+    counts = (offsets[1:] - first_rows - window - horizon + 1).clamp(min=0)
+    if not counts.any():
+        raise ValueError(
+            f"no series has the {window + horizon} values that one example needs: "
+            f"a window of {window} and {horizon} to forecast"
+        )
+    rows, reach = len(values) - window - horizon + 1, steps_fed_back(architecture, recipe.unroll)
+    return Examples(
+        inputs.unfold(0, window + reach, 1).mT[:rows],
+        later[window - steps + 1 :].as_strided((rows, steps, horizon * width), (width, width, 1)),
+        first_rows,
+        counts,
+        overlap=steps + horizon - 2,
+    )
+
+
+def _flat_series(network: Network, series: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Contiguous values [time, channels], and offsets."""
+    count, channels = checks.count_series("series", series, offsets)
+    if (1 if channels is None else channels) != network.channels:
+        raise ValueError(
+            f"the network reads {network.channels} channel(s), which come last in series; "
+            f"got shape {list(series.shape)}"
+        )
+    if offsets is None:
+        offsets = torch.arange(count + 1, device=series.device) * series.shape[1]
+    else:
+        checks.check_ends(offsets, len(series))
+        checks.ragged_lengths(offsets)
+    return series.detach().contiguous().view(-1, network.channels), offsets
+
+
+def _targets(network: Network, values: Tensor, recipe: Recipe) -> tuple[Tensor, int, int]:
+    """The values to forecast, from how many of the window's steps, and how far from each."""
+    architecture = network.architecture
+    architecture.require_roles()
+    chain, channels = architecture.chain, list(architecture.chain.targets)
+    later = values if len(channels) == values.shape[1] else values[:, channels].contiguous()
+    # A layer that reads the whole window would show earlier steps their own targets.
+    causal = not chain.output.flat and not any(layer.needs_window for layer in architecture.layers)
+    steps = network.window if causal and recipe.unroll is None else 1
+
+    if recipe.loss != "cross_entropy":
+        if architecture.outputs % len(channels):
+            raise ValueError(
+                f"the network's {architecture.outputs} outputs are not whole steps of "
+                f"{len(channels)} targets"
+            )
+        return later, steps, recipe.unroll or architecture.outputs // len(channels)
+    if len(channels) == architecture.outputs > 1:  # one-hot
+        missing = later.isnan().any(1, keepdim=True)
+        later = later.argmax(1, keepdim=True).to(later).masked_fill(missing, torch.nan)
+    elif len(channels) != 1:
+        raise ValueError(
+            "loss='cross_entropy' needs one target channel of class numbers, or one for each "
+            f"class; the network has {architecture.outputs} outputs and {len(channels)} targets"
+        )
+    _check_classes(later, architecture.outputs)
+    return later, steps, 1
+
+
+def _filled(values: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Each gap takes the value before it. Also returns where each series has had all channels."""
+    first_rows = offsets[:-1]
+    if not values.sum().isnan():
+        return values, first_rows
+    values, times = values.clone(), torch.arange(len(values), device=values.device)
+    for channel in values.unbind(1):
+        latest = times.masked_fill(channel.isnan(), -1).cummax(0).values
+        first_rows = first_rows.maximum(torch.searchsorted(latest, offsets[:-1].contiguous()))
+        channel.copy_(channel[latest.clamp_(min=0)])
+    return values, first_rows
+
+
+def from_rows(
+    network: Network, x: Tensor, y: Tensor, model_index: Tensor | None, recipe: Recipe
+) -> Examples:
+    """One group, or with `model_index` one for each model."""
+    if recipe.unroll is not None:
+        raise ValueError("unroll= needs series: the rows of (X, y) have no steps to feed back")
+    x = network.as_windows(x.detach())
+    checks.check_shape("X", x, "rows", network.window, network.channels)
+    checks.check_at_least("the number of rows in X", len(x), 1)
+    if (place := checks.first_true(x.isnan())) is not None:
+        raise ValueError(f"row {place[0]} of X has a missing value: fill it, or drop the row")
+    y = _row_targets(network, y.detach(), x, recipe)
+    if model_index is None:
+        counts = torch.full((1,), len(x), device=x.device)
+    else:
+        order = model_index.argsort(stable=True)
+        x, y, counts = x[order], y[order], model_index.bincount(minlength=len(network))
+    return Examples(x, y, counts.cumsum(0) - counts, counts)
+
+
+def _row_targets(network: Network, y: Tensor, x: Tensor, recipe: Recipe) -> Tensor:
+    """`y` as [rows, steps, values]. Axes of size one may be left out, but nothing broadcasts."""
+    steps, width, _ = network.architecture.chain.output
+    if recipe.loss == "cross_entropy":
+        y = y.to(x.dtype)
+        _check_classes(y, width)
+        width = 1
+    checks.check_alike("y", y, "X", x)
+    given = [size for size in y.shape[1:] if size != 1]
+    for size in ((steps, width), (1, width)):
+        if y.shape[:1] == x.shape[:1] and given == [axis for axis in size if axis != 1]:
+            return y.reshape(len(x), *size)
+    wanted = [len(x), width] if steps == 1 else [len(x), steps, width]
+    raise ValueError(f"y must have shape {wanted} for this network and loss, got {list(y.shape)}")
+
+
+def _check_classes(targets: Tensor, classes: int) -> None:
+    valid = targets.isnan() | ((targets >= 0) & (targets < classes) & (targets == targets.round()))
+    if (place := checks.first_true(~valid)) is not None:
+        raise ValueError(
+            f"loss='cross_entropy' needs class numbers from 0 to {classes - 1}, "
+            f"got {float(targets[place]):g}"
+        )

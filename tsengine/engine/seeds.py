@@ -1,0 +1,29 @@
+"""From a user's seed to one for each series or model."""
+
+from numbers import Integral
+from typing import SupportsInt
+
+import torch
+from torch import Tensor
+
+from tsengine.ops.checks import Indices, as_indices
+
+
+def seeds_for(seed: int | Indices, count: int, like: Tensor, *, by_row: bool = True) -> Tensor:
+    """From one number, rows count on from a start that is far from that of any nearby number.
+    Without `by_row`, they all get that number."""
+    if isinstance(seed, Integral):
+        seeds = torch.full((), _signed(seed), device=like.device)
+    elif isinstance(seed, (list, tuple)) and all(isinstance(one, Integral) for one in seed):
+        seeds = torch.tensor([_signed(one) for one in seed], dtype=torch.int64, device=like.device)
+    else:
+        seeds = torch.as_tensor(seed, device=like.device)
+    if seeds.dim() == 0:
+        rows = torch.arange(count, device=like.device)
+        seeds = seeds * 0x2545F4914F6CDD1D + rows if by_row else seeds.expand(count)
+    return as_indices(seeds, like)
+
+
+def _signed(seed: SupportsInt) -> int:
+    """Its low 64 bits, so that an unsigned hash of an id will do."""
+    return (int(seed) + 2**63) % 2**64 - 2**63

@@ -1,0 +1,48 @@
+"""Which examples each model trains on, and which it is validated on."""
+
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from tsengine.engine.examples import Examples
+
+
+def share_out(
+    examples: Examples, models: int, owners: Tensor | None, validation: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The four tables of a training job. Without `owners`, every model gets every group."""
+    first_rows, counts, groups = examples.first_rows, examples.counts, len(examples.counts)
+    if owners is None:
+        spans = counts.new_tensor([0, groups]).expand(models, 2)
+    else:
+        order, owned = owners.argsort(stable=True), owners.bincount(minlength=models)
+        first_rows, counts, ends = first_rows[order], counts[order], owned.cumsum(0)
+        spans = torch.stack([ends - owned, ends], dim=1)
+
+    held = _held_out(counts, examples.overlap, validation)
+    trained = torch.where(held > 0, counts - held - examples.overlap, counts)
+    first_rows = torch.cat([first_rows, first_rows + counts - held])
+    counts_before = torch.cat([counts.new_zeros(1), trained, held]).cumsum(0)
+    return first_rows, counts_before, spans, spans + groups
+
+
+def _held_out(counts: Tensor, overlap: int, validation: float) -> Tensor:
+    """The size of each group's tail. A group that would be left nothing to train on has none."""
+    if isinstance(validation, bool) or not isinstance(validation, Real):
+        raise TypeError(f"validation must be a number, got {validation!r}")
+    if isinstance(validation, Integral) and 0 <= validation < 2**62:
+        held = torch.full_like(counts, int(validation))
+    elif 0 <= validation < 1:
+        held = (counts.double() * float(validation)).round().long()
+    else:
+        raise ValueError(
+            f"validation must be a whole number of examples or a share below 1, got {validation}"
+        )
+    held = held.masked_fill(held + overlap >= counts, 0)
+    if validation and not held.any():
+        raise ValueError(
+            f"validation={validation} leaves nothing to train on, or nothing to validate on: "
+            f"the longest series or set of rows has {int(counts.max())} example(s)"
+        )
+    return held

@@ -1,0 +1,204 @@
+"""From a rollout's arguments to a job that a backend can trust."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tsengine.backends import Rollout
+from tsengine.layers import Chain, Normalize
+from tsengine.layers.architecture import parse
+from tsengine.ops import checks
+
+MAX_PATHS = 1 << 24
+_ORIGINS_AT_ONCE = 1 << 18  # are checked, which keeps the temporaries small
+
+
+def describe(
+    history: Tensor,
+    weights: Tensor,
+    spec: str,
+    steps: int,
+    carry: bool = False,
+    ensemble: bool = False,
+    argmax: bool = False,
+    offsets: Tensor | None = None,
+    origins: Tensor | None = None,
+    model_index: Tensor | None = None,
+    future: Tensor | None = None,
+    low: Tensor | None = None,
+    high: Tensor | None = None,
+    paths: int | None = None,
+    noise: Tensor | None = None,
+    seeds: Tensor | None = None,
+    quantiles: Sequence[float] | None = None,
+) -> Rollout:
+    """The job, with every shape and type checked."""
+    architecture = parse(spec)
+    architecture.require_roles()
+    chain = architecture.carry_chain if carry else architecture.window_chain
+    checks.check_weights(weights, chain.parameter_count, "history", history)
+    checks.check_at_least("steps", steps, 0)
+    count, channels = checks.count_series("history", history, offsets)
+    if (1 if channels is None else channels) != architecture.channels:
+        raise ValueError(
+            f"the network reads {architecture.channels} channel(s), which come last in history; "
+            f"got shape {list(history.shape)}"
+        )
+    job = Rollout(chain, carry, architecture.known, weights, history, steps, (), ensemble, argmax)
+    job.offsets, job.model_index = offsets, model_index
+    check_head(chain, argmax)
+
+    size = [count]
+    if not ensemble:
+        checks.check_model_index(model_index, weights, count)
+    elif model_index is None:
+        size.append(weights.shape[0])
+    else:
+        raise ValueError("ensemble=True runs every model on every series: leave out model_index")
+    if origins is not None:
+        checks.check_indices("origins", origins, history)
+        checks.check_shape("origins", origins, *(count,) * (origins.dim() > 1), "origins")
+        job.origins = origins.expand(count, origins.shape[-1])
+        size.append(origins.shape[-1])
+    if future is not None:
+        job.future = _future_rows(job, future, count)
+    if low is not None:
+        job.low = _per_forecast(job, "the lower bound", low, count)
+    if high is not None:
+        job.high = _per_forecast(job, "the upper bound", high, count)
+    if paths is not None:
+        size.append(_add_sampling(job, count, paths, noise, seeds, quantiles))
+    elif noise is not None or seeds is not None or quantiles is not None:
+        raise ValueError("noise and quantiles apply to sample paths: give paths= too")
+    job.size = (*size, steps) if channels is None else (*size, steps, len(chain.targets))
+    return job
+
+
+def check_head(chain: Chain, argmax: bool) -> None:
+    """The chain's output can be fed back."""
+    outputs, targets = chain.output.width, len(chain.targets)
+    if argmax and (outputs < 2 or targets not in (1, outputs)):
+        raise ValueError(
+            "feedback='argmax' needs two or more class scores, and one target channel or one for "
+            f"each class; the network has {outputs} output(s) and {targets} target(s)"
+        )
+    for layer in chain.open_scalings:
+        if isinstance(layer, Normalize) and not argmax:
+            raise ValueError(
+                "the network's forecasts are still normalised, so they cannot be fed back into "
+                "its window: end it with Denormalize()"
+            )
+    if not argmax and outputs % targets:
+        raise ValueError(
+            f"the network's {outputs} outputs are not whole steps of {targets} targets"
+        )
+
+
+def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
+    if not job.known:
+        raise ValueError("future was given, but no channel of the network has the role 'future'")
+    checks.check_alike("future", future, "history", job.history)
+    rows = future[..., None] if future.dim() == 2 and len(job.known) == 1 else future
+    checks.check_shape("future", rows, count, "steps", len(job.known))
+    return rows
+
+
+def _per_forecast(job: Rollout, name: str, values: Tensor, count: int) -> Tensor:
+    """`values` as [series, targets]. With one target, a vector has a value for each series."""
+    checks.check_alike(name, values, "history", job.history)
+    size = (count, len(job.chain.targets))
+    shaped = values[:, None] if values.dim() == 1 and size[1] == 1 else values
+    pairs = zip(reversed(shaped.shape), reversed(size), strict=False)
+    if shaped.dim() > 2 or any(given != 1 and given != wanted for given, wanted in pairs):
+        raise ValueError(
+            f"{name} must broadcast to [series, targets] = {list(size)}, got {list(values.shape)}"
+        )
+    return shaped.expand(size)
+
+
+def _add_sampling(
+    job: Rollout,
+    count: int,
+    paths: int,
+    noise: Tensor | None,
+    seeds: Tensor | None,
+    quantiles: Sequence[float] | None,
+) -> int:
+    """Returns the size of the axis that sampling adds."""
+    if not 1 <= paths <= MAX_PATHS:
+        raise ValueError(f"paths must lie between 1 and {MAX_PATHS:,}, got {paths}")
+    if noise is None or seeds is None:
+        raise ValueError(
+            "paths needs noise=, the standard deviation of a one-step error, and seeds"
+        )
+    if job.argmax:
+        raise ValueError("noise cannot be added to a class: leave out paths or feedback='argmax'")
+    checks.check_indices("seed", seeds, job.history)
+    checks.check_shape("seed", seeds, count)
+    job.paths, job.noise, job.seeds = paths, _per_forecast(job, "noise", noise, count), seeds
+    if quantiles is None:
+        return paths
+    if not quantiles or not all(0 <= level <= 1 for level in quantiles):
+        raise ValueError(f"quantiles must be one or more levels in [0, 1], got {list(quantiles)}")
+    job.quantiles = quantiles
+    return len(quantiles)
+
+
+def check_values(job: Rollout) -> None:
+    checks.check_model_values(job.model_index, job.weights)
+    _check_reach(job)
+    if job.noise is not None and not ((job.noise >= 0) & job.noise.isfinite()).all():
+        raise ValueError("noise is a standard deviation: it must be finite and not negative")
+    if job.low is not None or job.high is not None:
+        low = -torch.inf if job.low is None else job.low
+        high = torch.inf if job.high is None else job.high
+        if (place := checks.first_true(~torch.as_tensor(low <= high))) is not None:
+            raise ValueError(f"the bounds of series {place[0]} are NaN, or lower is above upper")
+
+
+def _check_reach(job: Rollout) -> None:
+    """Every window lies inside its series, and the known inputs last to the final step."""
+    window = job.chain.input.steps
+    if job.offsets is None and job.origins is None and not job.known:
+        if job.history.shape[1] < window:
+            raise ValueError(
+                f"history has {job.history.shape[1]} values, shorter than the window of {window}"
+            )
+        return
+
+    if job.offsets is None:
+        lengths = torch.tensor([[job.history.shape[1]]], device=job.history.device)
+    else:
+        checks.check_ends(job.offsets, len(job.history))
+        lengths = checks.ragged_lengths(job.offsets)[:, None]
+    origins = lengths if job.origins is None else job.origins
+    if origins.numel() == 0:
+        return
+    if job.offsets is None and origins.stride(0) == 0:  # all series are alike
+        origins = origins[:1]
+    lengths = lengths.expand(len(origins), 1)
+    rows = max(1, _ORIGINS_AT_ONCE // origins.shape[1])
+    latest = max(
+        _check_origins(origins[first : first + rows], lengths[first : first + rows], first, window)
+        for first in range(0, len(origins), rows)
+    )
+    given = 0 if job.future is None else job.future.shape[1]
+    if job.known and given < latest + job.steps:
+        raise ValueError(
+            f"future must give the known inputs for {latest + job.steps} steps past the history, "
+            f"got {given}"
+        )
+
+
+def _check_origins(origins: Tensor, lengths: Tensor, first_series: int, window: int) -> int:
+    """Returns the latest of them, counted from its series' end."""
+    seen = torch.where(origins < 0, origins + lengths, origins)
+    if (place := checks.first_true((seen < window) | (seen > lengths))) is not None:
+        length, history = int(lengths[place[0]]), max(0, int(seen[place]))
+        short = f"with a history of {history} values, shorter than the window of {window}"
+        raise ValueError(
+            f"series {first_series + place[0]} has {length} values, and would be forecast from "
+            f"origin {origins[place]}, {'past its end' if history > length else short}"
+        )
+    return int((seen - lengths).max())
