@@ -1,0 +1,205 @@
+"""Which column holds what: named by the caller, or inferred where only one choice is possible."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data.arrays import Ints
+from tsengine.data.dates import looks_dated
+from tsengine.data.frames import Column, Source, decoded, is_text
+from tsengine.data.numerals import is_numeric, looks_numeric, written
+from tsengine.data.table import Table
+from tsengine.data.times import PARTS
+from tsengine.data.wording import listing
+
+Content = Literal["dates", "clock", "whole", "numbers", "text", "nothing"]
+
+SAMPLE = 1000  # cells from which a column's content is judged
+_TIME_NAME = re.compile(
+    r"t|(time|date) ?(stamp|time|step|id|idx|index|key)?|step|period|year|quarter|month|week|day"
+    r"|hour|datum|jahr|fecha|日期|时间"
+)
+_ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
+
+
+def settle(source: Source, table: Table) -> Table:
+    """The table with every column named as the frame spells it."""
+    names = source.names
+    inputs, static = (
+        [find(names, name, option) for name in getattr(table, option)]
+        for option in ("inputs", "static")
+    )
+    ids = _named(names, table.id_col, table.id_cols, "id_col")
+    times = _named(names, table.time_col, table.time_cols, "time_col")
+    target = None if table.target_col is None else [find(names, table.target_col, "target_col")]
+    _check_roles(id_col=ids, time_col=times, target_col=target, inputs=inputs)
+
+    def free() -> list[str]:
+        taken = {*inputs, *static, *(ids or ()), *(times or ()), *(target or ())}
+        return [name for name in names if name not in taken]
+
+    if ids is None and (ids := _called(free(), "unique_id")) and len(source.key) > 1:
+        ids += source.key if set(source.key) <= set(names) else ()
+    times = _called(free(), "ds") if times is None else times
+    target = target or _called(free(), "y")
+    if times is None:
+        times = _infer_times(source, free())
+    if ids is None:
+        ids = _infer_ids(source, free(), times, spare=target is not None)
+    target = target or [_infer_target(source, free())]
+    return dataclasses.replace(
+        table, id_col=ids, time_col=times, target_col=target[0], inputs=inputs, static=static
+    )
+
+
+def find(names: Sequence[str], name: str, option: str) -> str:
+    """The column of that name, whatever its case or padding."""
+    if name in names:
+        return name
+    matches = [other for other in names if folded(other) == folded(name)]
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"could be {listing(matches)}" if matches else f"is not among {listing(names)}"
+    raise ValueError(f"{option}= names the column {name!r}, which {problem}")
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def content(column: Column) -> Content:
+    """What a column holds, going by most of a sample."""
+    if len(column) > SAMPLE:
+        column = column.drop_null()
+        column = column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE)))
+    cells = decoded(column)
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return "dates"
+    if pa.types.is_time(cells.type):
+        return "clock"
+    if is_numeric(cells):
+        return "whole" if pa.types.is_integer(cells.type) else "numbers"
+    if not is_text(cells) or not len(cells := written(cells).drop_null()):
+        return "nothing"
+    if pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py():
+        return "whole"
+    if pc.all(pc.match_substring_regex(cells, r"^\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?$")).as_py():
+        return "clock"
+    if pc.mean(looks_numeric(cells)).as_py() > 0.5:
+        return "numbers"
+    return "dates" if looks_dated(pd.Index(cells.unique().to_pandas())) else "text"
+
+
+def _named(names: list[str], given: object, wanted: Sequence[str], option: str) -> list[str] | None:
+    return None if given is None else [find(names, name, option) for name in wanted]
+
+
+def _called(names: list[str], name: str) -> list[str] | None:
+    matches = (
+        [name] if name in names else [other for other in names if folded(other) == folded(name)]
+    )
+    return matches if len(matches) == 1 else None
+
+
+def _check_roles(**roles: list[str] | None) -> None:
+    role_of: dict[str, str] = {}
+    for option, names in roles.items():
+        for name in names or ():
+            if name in role_of:
+                raise ValueError(f"{role_of[name]}= and {option}= both name the column {name!r}")
+            role_of[name] = option
+
+
+def _infer_times(source: Source, free: list[str]) -> list[str]:
+    contents = {name: content(source[name]) for name in free}
+    candidates = [name for name in free if contents[name] == "dates"]
+    clocks = [name for name in free if contents[name] == "clock"]
+    if len(candidates) == 1 and len(clocks) == 1:
+        return candidates + clocks
+    if not candidates:
+        called = {folded(name): name for name in free}
+        for parts in (*(PARTS[:n] for n in (5, 4, 3, 2)), ("year", "quarter"), ("year", "week")):
+            if all(part in called for part in parts):
+                return [called[part] for part in parts]
+        candidates = [name for name in free if _TIME_NAME.fullmatch(folded(name))]
+    if len(candidates) > 1:
+        raise ValueError(f"the time could be in {listing(candidates)}: choose with time_col=")
+    return candidates
+
+
+def _infer_ids(source: Source, free: list[str], times: list[str], spare: bool) -> list[str]:
+    """`spare` says that the target is known, so that the last column of numbers may be an id."""
+    contents = {name: content(source[name]) for name in free}
+    numeric = [name for name in free if contents[name] in ("whole", "numbers")]
+    possible = [name for name in free if contents[name] in ("text", "whole")]
+    codes = {name: _codes(source[name]) for name in possible if spare or [name] != numeric}
+    repeating = [name for name in codes if codes[name].max() + 1 < source.rows]
+    named = [name for name in repeating if _ID_NAME.fullmatch(folded(name))]
+    varying = [name for name in repeating if codes[name].any()]
+    texts = [name for name in varying if contents[name] == "text"]
+    if not times:
+        candidates = list(dict.fromkeys(texts + named))
+    elif (
+        moments := _combined([_codes(source[name]) for name in times])
+    ).max() >= 0.9 * source.rows - 1:
+        candidates = named  # hardly a time repeats
+    else:
+        telling = [
+            name for name in varying if _combined([moments, codes[name]]).max() + 1 == source.rows
+        ]
+        candidates = [
+            name for name in telling if name in texts + named or _fills(codes[name], moments)
+        ]
+        if not candidates and varying and not (varying == texts and len(texts) == 1):
+            raise ValueError(
+                f"times repeat, and no one column tells the series apart: name one or more of "
+                f'{listing(varying)} with id_col=, or pass id_col="" for a single series'
+            )
+        candidates = candidates or varying
+    if len(candidates) > 1:
+        raise ValueError(f"the id could be in {listing(candidates)}: choose with id_col=")
+    return candidates
+
+
+def _fills(series: Ints, moments: Ints) -> bool:
+    """Whether the rows fill much of series by times, as ids do and counts or prices do not."""
+    return bool(2 * len(series) > (series.max() + 1) * (moments.max() + 1))
+
+
+def _infer_target(source: Source, free: list[str]) -> str:
+    candidates = [name for name in free if content(source[name]) in ("whole", "numbers")]
+    if len(candidates) > 1:
+        candidates = [name for name in candidates if not is_row_number(name, source[name])]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not candidates:
+        raise ValueError(
+            f"no column of numbers is left to forecast among {listing(source.names)}: "
+            f"name it with target_col="
+        )
+    raise ValueError(f"the values could be in {listing(candidates)}: choose with target_col=")
+
+
+def is_row_number(name: str, column: Column) -> bool:
+    """Whether a column is the unnamed index that pandas and R write."""
+    unnamed = re.fullmatch(r"|Unnamed: \d+", name) is not None
+    return unnamed and content(column) == "whole" and len(column.unique()) == len(column)
+
+
+def _codes(column: Column) -> Ints:
+    encoded = decoded(column).dictionary_encode(null_encoding="encode").combine_chunks()
+    return np.asarray(encoded.indices, np.int64)
+
+
+def _combined(codes: list[Ints]) -> Ints:
+    combined = codes[0]
+    for other in codes[1:]:
+        combined = pd.factorize(combined * (other.max() + 1) + other)[0].astype(np.int64)
+    return combined

@@ -1,0 +1,151 @@
+"""pandas, polars and Arrow frames: their columns in as Arrow, and results out in the same kind."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tsengine.data.arrays import Indices
+
+Kind: TypeAlias = Literal["pandas", "polars", "arrow"]
+Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
+
+ATTRS = "tsengine"  # where in `DataFrame.attrs` `read` notes the file's own column names
+
+
+class Source:
+    """The caller's frame. A column is converted when it is first asked for."""
+
+    def __init__(self, frame: Any) -> None:
+        self.kind: Kind
+        self.key: tuple[str, ...] = ()  # the columns from which `read` made `unique_id`
+        if isinstance(frame, pd.Series):
+            frame = frame.to_frame("y" if frame.name is None else frame.name)
+        if isinstance(frame, pd.DataFrame):
+            self.kind = "pandas"
+            columns = [(str(name), column) for name, column in frame.items()]
+            columns += _index_columns(frame.index, {name for name, _ in columns})
+            self.key = tuple(frame.attrs.get(ATTRS, {}).get("id_col", ()))
+        elif nw.dependencies.is_polars_dataframe(frame):
+            self.kind, columns = "polars", list(frame.to_dict().items())
+        elif isinstance(frame, pa.Table):
+            self.kind, columns = "arrow", list(zip(frame.column_names, frame.columns, strict=True))
+        else:
+            raise TypeError(
+                f"expected a pandas or polars DataFrame or a pyarrow Table, "
+                f"not {type(frame).__name__}"
+            )
+        self.rows = len(frame)
+        self._native: dict[str, Any] = dict(columns)
+        self._arrow: dict[str, Column] = {}
+        self.names = list(self._native)
+        if len(self.names) < len(columns):
+            names = [name for name, _ in columns]
+            raise ValueError(f"two columns are called {max(names, key=names.count)!r}: rename one")
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._arrow:
+            column = self._native[name]
+            if self.kind == "pandas":
+                column = _from_pandas(column)
+            elif self.kind == "polars":
+                column = column.to_arrow()
+            if pa.types.is_string_view(column.type):
+                column = column.cast(pa.large_string())
+            self._arrow[name] = column if hasattr(column, "chunks") else pa.chunked_array([column])
+        return self._arrow[name]
+
+    def dtype(self, name: str) -> Any:
+        """The column's type in the frame's own library."""
+        column = self._native[name]
+        return column.type if self.kind == "arrow" else column.dtype
+
+
+def _index_columns(index: "pd.Index[Any]", taken: set[str]) -> list[tuple[str, Any]]:
+    """The levels of an index that have a name, or hold dates."""
+    columns = []
+    for number, name in enumerate(index.names):
+        level = index.get_level_values(number)
+        if name is None and isinstance(level, pd.DatetimeIndex | pd.PeriodIndex):
+            name = "ds"
+        if name is not None and str(name) not in taken:
+            columns.append((str(name), pd.Series(level)))
+    return columns
+
+
+def _from_pandas(column: "pd.Series[Any]") -> Column:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if column.dtype == np.float64:
+        return pa.array(column.to_numpy())  # NaN stays NaN, which saves a pass
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # objects of several types
+        return pa.array(column.astype("string"))
+
+
+def decoded(column: Column) -> Column:
+    """A categorical column's plain values."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    return column
+
+
+def is_text(column: Column) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """How the caller's frame looked, so that results can look the same."""
+
+    kind: Kind = "pandas"
+    id_dtypes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    time_type: Any = None  # in Arrow; None where the times were text, or in several columns
+    time_dtype: Any = None
+
+    def column(self, values: Column, dtype: Any, rows: Indices) -> Any:
+        """`values[rows]` in the caller's library. Converts first: the rows are the many."""
+        if self.kind == "arrow":
+            if dtype is not None and pa.types.is_dictionary(dtype):
+                values = values.dictionary_encode()
+            return (values if dtype is None else values.cast(dtype)).take(rows)
+        if self.kind == "polars":
+            series = nw.dependencies.get_polars().Series(values)
+            return (series if dtype is None else series.cast(dtype)).gather(rows)
+        series = values.to_pandas()
+        if isinstance(dtype, pd.PeriodDtype):
+            series = series.dt.to_period(dtype.freq)
+        elif dtype is not None:
+            series = series.astype(dtype)
+        return pd.Series(series.array.take(rows), dtype=series.dtype, copy=False)
+
+    def times(self, stamps: "pd.Index[Any]", rows: Indices) -> Any:
+        values = pa.array(stamps)
+        if self.time_type is None:
+            return self.column(values, None, rows)
+        try:
+            narrowed = values.cast(self.time_type)
+        except pa.ArrowInvalid:  # past the end of a narrow type: int8, or nanoseconds after 2262
+            return self.column(values, None, rows)
+        return self.column(narrowed, self.time_dtype, rows)
+
+    def frame(self, columns: Mapping[str, Any]) -> Any:
+        if self.kind == "pandas":
+            return pd.DataFrame(dict(columns))
+        if self.kind == "arrow":
+            return pa.table(dict(columns))
+        return nw.dependencies.get_polars().DataFrame(
+            {
+                name: column.tolist()
+                if getattr(column, "dtype", None) is np.dtype(object)
+                else column
+                for name, column in columns.items()
+            }
+        )

@@ -1,0 +1,65 @@
+"""Known inputs for the steps ahead, joined by id and time."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tsengine.data import duplicates, wording
+from tsengine.data.arrays import Floats
+from tsengine.data.columns import find
+from tsengine.data.frames import Source
+from tsengine.data.ids import labels_of
+from tsengine.data.numerals import to_numbers
+from tsengine.data.rows import Rows
+
+if TYPE_CHECKING:
+    from tsengine.data.panel import Panel
+
+
+def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
+    table = panel.table
+    if not table.inputs:
+        return np.empty((len(panel), h, 0))
+    source = Source(frame)
+    if not source.rows:
+        raise ValueError("the future inputs have no rows")
+    try:
+        table = dataclasses.replace(
+            table,
+            id_col=[find(source.names, name, "id_col") for name in table.id_cols],
+            time_col=[find(source.names, name, "time_col") for name in table.time_cols],
+            inputs=[find(source.names, name, "inputs") for name in table.inputs],
+        )
+        rows = Rows.of(source, table)
+        positions = rows.positions(panel.grid)[rows.times.codes]
+        columns = [to_numbers(source[name], name, rows.where) for name in table.inputs]
+    except ValueError as error:
+        raise ValueError(f"in the future inputs, {error}") from None
+
+    known = pc.index_in(labels_of(rows.keys), labels_of(panel.keys)).fill_null(-1).to_numpy()
+    series = known.astype(np.int64)[rows.series]
+    steps = positions - panel.ends[series] if table.time_cols else positions
+    used = np.flatnonzero((series >= 0) & (steps >= 0) & (steps < h))
+    slots = series[used] * h + steps[used]
+    repeated = duplicates.repeated_rows(slots)
+    if len(repeated) and table.duplicates == "error":
+        first, second = used[slots == slots[repeated[0]]][:2]
+        refusal = duplicates.refusal(rows, table, int(first), int(second))
+        raise ValueError(f"in the future inputs, {refusal}")
+
+    future = np.full((len(panel) * h, len(columns)), np.nan)
+    for channel, values in enumerate(columns):
+        future[slots, channel] = values[used]
+        how = "last" if table.duplicates == "last" else "mean"
+        duplicates.merge(future[:, channel], slots[repeated], values[used[repeated]], how)
+    if (lacking := np.isnan(future)).any():
+        slot, channel = divmod(int(lacking.argmax()), len(columns))
+        stamp = wording.stamp(panel.grid.stamps(panel.ends[slot // h] + slot % h)[0])
+        what = f"value of {table.inputs[channel]!r}" if slot in slots else "row"
+        raise ValueError(
+            f"the future inputs have no {what} for series {panel.labels[slot // h]!r} at {stamp}: "
+            f"each series needs the {h} steps after its end"
+        )
+    return future.reshape(len(panel), h, len(columns))

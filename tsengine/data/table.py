@@ -1,0 +1,127 @@
+"""The settings that say how a frame is read."""
+
+import dataclasses
+import datetime
+import json
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import pandas as pd
+
+from tsengine.data.frequency import Frequency
+
+Names: TypeAlias = str | Sequence[str]
+
+GAPS = ("missing", "zero")
+DUPLICATES = ("error", "sum", "mean", "last")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Which columns hold what, and what to make of absent and repeated rows.
+
+    A column left as None is inferred. An empty `id_col` says that the table is one series, and an
+    empty `time_col` that its rows are in time order. Several time columns are the year, month,
+    day, hour and minute, or a date and a time of day.
+    """
+
+    id_col: Names | None = None
+    time_col: Names | None = None
+    target_col: str | None = None
+    inputs: Names = ()
+    static: Names = ()
+    freq: str | int | None = None
+    gaps: Literal["missing", "zero"] = "missing"
+    duplicates: Literal["error", "sum", "mean", "last"] = "error"
+    timezone: str | None = None
+    date_format: str | None = None
+    as_of: str | int | datetime.date | None = None
+
+    def __post_init__(self) -> None:
+        for option in ("id_col", "time_col"):
+            if getattr(self, option) is not None:
+                names = _names(option, getattr(self, option))
+                self._set(option, names[0] if len(names) == 1 else names)
+        if self.target_col is not None:
+            names = _names("target_col", self.target_col)
+            if len(names) != 1:
+                raise ValueError(f"target_col= names one column, not {self.target_col!r}")
+            self._set("target_col", names[0])
+        for option in ("inputs", "static"):
+            self._set(option, _names(option, getattr(self, option)))
+        for option, choices in (("gaps", GAPS), ("duplicates", DUPLICATES)):
+            if getattr(self, option) not in choices:
+                raise ValueError(
+                    f"{option}= is one of {', '.join(choices)}, not {getattr(self, option)!r}"
+                )
+        if self.freq is not None:
+            self._set("freq", str(getattr(self.freq, "freqstr", self.freq)))
+            Frequency.parse(str(self.freq))
+        if self.timezone is not None:
+            self._set("timezone", _zone(self.timezone))
+        if self.date_format is not None and "%" not in str(self.date_format):
+            raise ValueError(
+                f'date_format= takes strptime codes, as in date_format="%d/%m/%Y", '
+                f"not {self.date_format!r}"
+            )
+        if self.as_of is not None:
+            self._set("as_of", _moment(self.as_of))
+
+    def _set(self, option: str, value: object) -> None:
+        object.__setattr__(self, option, value)
+
+    @property
+    def id_cols(self) -> tuple[str, ...]:
+        return _names("id_col", self.id_col)
+
+    @property
+    def time_cols(self) -> tuple[str, ...]:
+        return _names("time_col", self.time_col)
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Table":
+        return cls(**json.loads(text))
+
+
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if isinstance(value, str | numbers.Integral):
+        value = [value] if value != "" else []
+    if not isinstance(value, Sequence | pd.Index) or not all(
+        isinstance(name, str | numbers.Integral) for name in value
+    ):
+        raise TypeError(f"{option}= takes column names, not {type(value).__name__}")
+    names = tuple(str(name) for name in value if name != "")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{option}= names a column twice: {', '.join(names)}")
+    return names
+
+
+def _zone(zone: object) -> str:
+    try:
+        pd.Timestamp(0, tz=str(zone))
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f'timezone= takes a name, as in timezone="Europe/Berlin", not {zone!r}'
+        ) from None
+    return str(zone)
+
+
+def _moment(value: Any) -> str | int:
+    """A whole number, or a date as ISO text."""
+    if isinstance(value, numbers.Integral) or str(value).lstrip("-").isdecimal():
+        return int(value)
+    try:
+        moment = pd.to_datetime(str(value), format="ISO8601")
+    except ValueError:
+        moment = None
+    if pd.isna(moment):
+        raise ValueError(
+            f'as_of= takes a whole number or a date, as in as_of="2024-01-31", not {value!r}'
+        )
+    return str(value)

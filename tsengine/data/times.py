@@ -1,0 +1,172 @@
+"""From a table's time columns to stamps."""
+
+import dataclasses
+import datetime
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data import wording
+from tsengine.data.arrays import Indices
+from tsengine.data.dates import parse_dates
+from tsengine.data.frames import Column, Source, is_text
+from tsengine.data.grid import Stamps
+from tsengine.data.ids import encode, identify
+from tsengine.data.numerals import is_numeric, to_numbers
+from tsengine.data.table import Table
+from tsengine.data.zones import localize
+
+PARTS = ("year", "month", "day", "hour", "minute")
+
+
+@dataclasses.dataclass(frozen=True)
+class Times:
+    """Row r has the time `stamps[codes[r]]`. The stamps are distinct and sorted."""
+
+    codes: Indices
+    stamps: Stamps
+    date_format: str | None = None
+    arrow_type: Any = None  # the column's, if results can have it too
+
+    def first_row(self, stamp: int) -> int:
+        return int((self.codes == stamp).argmax())
+
+
+def read_times(source: Source, table: Table, series: Indices) -> Times:
+    names = table.time_cols
+    if not names:
+        codes = pd.Series(series).groupby(series).cumcount().to_numpy()
+        return Times(codes, pd.Index(np.arange(codes.max() + 1)))
+    for name in names:
+        _check_present(source[name], name)
+    if len(names) == 1:
+        codes, distinct = encode(source[names[0]])
+    else:
+        codes, keys = identify({name: source[name] for name in names})
+        distinct = _joined(keys, lambda code: wording.row((codes == code).argmax()))
+    stamps, date_format = to_stamps(
+        distinct, table.date_format, lambda code: wording.row((codes == code).argmax())
+    )
+    dated = isinstance(stamps, pd.DatetimeIndex)
+    kept = len(names) == 1 and (
+        pa.types.is_temporal(distinct.type) if dated else is_numeric(distinct)
+    )
+    kept = kept and not pa.types.is_dictionary(source[names[0]].type)
+    if table.timezone is not None:
+        if not isinstance(stamps, pd.DatetimeIndex):
+            raise ValueError("timezone= applies to dates, and the times are numbers")
+        codes, stamps = localize(codes, stamps, table.timezone, series)
+        kept = False
+    if not (stamps.is_monotonic_increasing and stamps.is_unique):
+        ranks, stamps = stamps.factorize(sort=True)
+        codes = ranks[codes]
+    return Times(codes, _portable(stamps), date_format, distinct.type if kept else None)
+
+
+def to_stamps(
+    distinct: Column, date_format: str | None, where: Callable[[int], str]
+) -> tuple[Stamps, str | None]:
+    """Dates or whole numbers for distinct cells, and the format of dates that were text."""
+    if pa.types.is_date(distinct.type):
+        distinct = distinct.cast(pa.timestamp("us"))
+    if pa.types.is_timestamp(distinct.type):
+        stamps = pd.DatetimeIndex(distinct.to_pandas())
+        if stamps.unit == "ns" and stamps.nanosecond.to_numpy().any():
+            fine = int(stamps.nanosecond.to_numpy().argmax())
+            raise ValueError(f"{where(fine)} has the time {stamps[fine]}: round it to microseconds")
+        return stamps.as_unit("us"), date_format
+    if is_text(distinct):
+        distinct = pc.utf8_trim_whitespace(distinct)
+        whole = pc.all(pc.match_substring_regex(distinct, r"^-?\d{1,18}(\.0)?$")).as_py()
+        if date_format or not whole:
+            return parse_dates(pd.Index(distinct.to_pandas()), date_format, where)
+        distinct = pc.replace_substring(distinct, ".0", "").cast(pa.int64())
+    if not is_numeric(distinct):
+        raise ValueError(f"the times are {distinct.type}, not dates or whole numbers")
+    numbers = _whole(distinct, where)
+    date_format = date_format or _compact_format(numbers)
+    if date_format:
+        return parse_dates(pd.Index(numbers).astype(str), date_format, where)
+    return pd.Index(numbers), None
+
+
+def _whole(distinct: Column, where: Callable[[int], str]) -> Indices:
+    try:
+        numbers: Indices = distinct.cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        values = distinct.cast(pa.float64(), safe=False).to_numpy()
+        bad = int(((values != np.floor(values)) | (np.abs(values) >= 2**63)).argmax())
+        raise ValueError(
+            f"{where(bad)} has the time {values[bad]}, which is neither a date nor a whole number: "
+            f'choose another time_col=, or pass time_col="" to take the rows in order'
+        ) from None
+    return numbers
+
+
+def _compact_format(numbers: Indices) -> str | None:
+    """The format of numbers such as 20240131, which as a count would jump at each month's end."""
+    for form, digits in (("%Y%m", 6), ("%Y%m%d", 8), ("%Y%m%d%H", 10), ("%Y%m%d%H%M", 12)):
+        years = numbers // 10 ** (digits - 4)
+        if years.min() < 1700 or years.max() > 2200:
+            continue
+        if not pd.to_datetime(numbers.astype(str), format=form, errors="coerce").hasnans:
+            return form
+        weeks = numbers % 100
+        if digits == 6 and np.ptp(years) and weeks.min() >= 1 and weeks.max() <= 53:
+            return "%G%V"
+    return None
+
+
+def _check_present(column: Column, name: str) -> None:
+    if column.null_count or pa.types.is_floating(column.type):
+        absent = pc.is_null(column, nan_is_null=True).to_numpy()
+        if absent.any():
+            raise ValueError(f"{wording.row(absent.argmax())} has no time in column {name!r}")
+
+
+def _joined(keys: pa.Table, where: Callable[[int], str]) -> Column:
+    """One column from a date and a time of day, or from year, month, day, hour and minute."""
+    texts = [pc.utf8_trim_whitespace(column.cast(pa.string())) for column in keys.columns]
+    if len(texts) == 2 and pc.all(pc.match_substring(texts[1], ":")).as_py():
+        dates = pc.replace_substring_regex(texts[0], r" 00:00:00(\.0+)?$", "")
+        return pc.binary_join_element_wise(dates, texts[1], " ").combine_chunks()
+    if len(texts) > len(PARTS):
+        raise ValueError(f"time_col= takes at most the columns of {', '.join(PARTS)}")
+    numbers = {"day": np.ones(len(keys))}
+    for part, name, text in zip(PARTS, keys.column_names, texts, strict=False):
+        if part == "month":
+            text = _month_numbers(text)
+        if name.strip().casefold() == "quarter":
+            quarters = pc.utf8_ltrim(text, "Qq")
+            numbers[part] = 3 * to_numbers(quarters, name, where) - 2
+        elif name.strip().casefold() == "week":
+            weeks = pc.binary_join_element_wise(texts[0], pc.utf8_lpad(text, 2, "0"), "-W")
+            return weeks.combine_chunks()
+        else:
+            numbers[part] = to_numbers(text, name, where)
+    stamps = pd.to_datetime(pd.DataFrame(numbers), errors="coerce")
+    wrong = stamps.isna().to_numpy() | (np.stack(list(numbers.values())) % 1 != 0).any(axis=0)
+    if wrong.any():
+        bad = int(wrong.argmax())
+        raise ValueError(
+            f"{where(bad)} has no date in {keys.slice(bad, 1).to_pylist()[0]}: "
+            f"time_col= takes the columns of {', '.join(PARTS)}, in that order"
+        )
+    return pa.array(stamps)
+
+
+def _month_numbers(text: Column) -> Column:
+    names = pa.array([datetime.date(2000, month, 1).strftime("%b") for month in range(1, 13)])
+    found = pc.index_in(pc.utf8_capitalize(pc.utf8_slice_codeunits(text, 0, 3)), names)
+    return pc.coalesce(pc.add(found, 1).cast(pa.string()), text)
+
+
+def _portable(stamps: Stamps) -> Stamps:
+    """In a zone whose name pandas reads back, as Arrow spells it."""
+    if isinstance(stamps, pd.DatetimeIndex) and stamps.tz is not None:
+        return stamps.tz_convert(pa.array(stamps[:1]).type.tz)
+    return stamps
