@@ -3,6 +3,7 @@
 from tsengine.data.assembly import to_panel
 from tsengine.data.grid import Grid
 from tsengine.data.panel import Panel
+from tsengine.data.reading import read
 from tsengine.data.table import Table
 
-__all__ = ["Grid", "Panel", "Table", "to_panel"]
+__all__ = ["Grid", "Panel", "Table", "read", "to_panel"]

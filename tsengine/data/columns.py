@@ -4,29 +4,33 @@ import dataclasses
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tsengine.data.arrays import Ints
-from tsengine.data.dates import looks_dated
-from tsengine.data.frames import Column, Source, decoded, is_text
-from tsengine.data.numerals import is_numeric, looks_numeric, written
+from tsengine.data.contents import content
+from tsengine.data.frames import Column, Source, decoded
 from tsengine.data.table import Table
 from tsengine.data.times import PARTS
 from tsengine.data.wording import listing
 
-Content = Literal["dates", "clock", "whole", "numbers", "text", "nothing"]
-
-SAMPLE = 1000  # cells from which a column's content is judged
 _TIME_NAME = re.compile(
     r"t|(time|date) ?(stamp|time|step|id|idx|index|key)?|step|period|year|quarter|month|week|day"
     r"|hour|datum|jahr|fecha|日期|时间"
 )
 _ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
+
+
+class SeveralTargets(ValueError):
+    """More than one column could hold the values."""
+
+    def __init__(self, candidates: list[str], has_ids: bool) -> None:
+        super().__init__(candidates, has_ids)
+        self.candidates, self.has_ids = candidates, has_ids
+
+    def __str__(self) -> str:
+        return f"the values could be in {listing(self.candidates)}: choose with target_col="
 
 
 def settle(source: Source, table: Table) -> Table:
@@ -50,10 +54,10 @@ def settle(source: Source, table: Table) -> Table:
     times = _called(free(), "ds") if times is None else times
     target = target or _called(free(), "y")
     if times is None:
-        times = _infer_times(source, free())
+        times = infer_times(source, free())
     if ids is None:
         ids = _infer_ids(source, free(), times, spare=target is not None)
-    target = target or [_infer_target(source, free())]
+    target = target or [_infer_target(source, free(), bool(ids))]
     return dataclasses.replace(
         table, id_col=ids, time_col=times, target_col=target[0], inputs=inputs, static=static
     )
@@ -72,29 +76,6 @@ def find(names: Sequence[str], name: str, option: str) -> str:
 
 def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def content(column: Column) -> Content:
-    """What a column holds, going by most of a sample."""
-    if len(column) > SAMPLE:
-        column = column.drop_null()
-        column = column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE)))
-    cells = decoded(column)
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        return "dates"
-    if pa.types.is_time(cells.type):
-        return "clock"
-    if is_numeric(cells):
-        return "whole" if pa.types.is_integer(cells.type) else "numbers"
-    if not is_text(cells) or not len(cells := written(cells).drop_null()):
-        return "nothing"
-    if pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py():
-        return "whole"
-    if pc.all(pc.match_substring_regex(cells, r"^\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?$")).as_py():
-        return "clock"
-    if pc.mean(looks_numeric(cells)).as_py() > 0.5:
-        return "numbers"
-    return "dates" if looks_dated(pd.Index(cells.unique().to_pandas())) else "text"
 
 
 def _named(names: list[str], given: object, wanted: Sequence[str], option: str) -> list[str] | None:
@@ -117,7 +98,7 @@ def _check_roles(**roles: list[str] | None) -> None:
             role_of[name] = option
 
 
-def _infer_times(source: Source, free: list[str]) -> list[str]:
+def infer_times(source: Source, free: list[str]) -> list[str]:
     contents = {name: content(source[name]) for name in free}
     candidates = [name for name in free if contents[name] == "dates"]
     clocks = [name for name in free if contents[name] == "clock"]
@@ -173,7 +154,7 @@ def _fills(series: Ints, moments: Ints) -> bool:
     return bool(2 * len(series) > (series.max() + 1) * (moments.max() + 1))
 
 
-def _infer_target(source: Source, free: list[str]) -> str:
+def _infer_target(source: Source, free: list[str], has_ids: bool) -> str:
     candidates = [name for name in free if content(source[name]) in ("whole", "numbers")]
     if len(candidates) > 1:
         candidates = [name for name in candidates if not is_row_number(name, source[name])]
@@ -184,7 +165,7 @@ def _infer_target(source: Source, free: list[str]) -> str:
             f"no column of numbers is left to forecast among {listing(source.names)}: "
             f"name it with target_col="
         )
-    raise ValueError(f"the values could be in {listing(candidates)}: choose with target_col=")
+    raise SeveralTargets(candidates, has_ids)
 
 
 def is_row_number(name: str, column: Column) -> bool:

@@ -1,14 +1,16 @@
 """Dates as people write them. Callers pass each distinct text once."""
 
 import datetime
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from tsengine.data import wording
+from tsengine.data.arrays import Bools
 from tsengine.data.inference import coarsest_grid
 
 Texts: TypeAlias = "pd.Index[str]"
@@ -48,10 +50,9 @@ _SPELLINGS: list[tuple[str, Any]] = [
 ]
 
 
-def looks_dated(texts: Texts) -> bool:
-    """Whether most of a sample are dates in some reading."""
-    texts = _respelled(texts[:: max(1, len(texts) // 20)])
-    return 2 * sum(bool(_formats_of(text)) for text in texts) > len(texts)
+def are_dates(texts: Sequence[str]) -> Bools:
+    """Whether each text has the shape of a date, in some reading."""
+    return np.array([bool(_formats_of(text)) for text in _respelled(pd.Index(texts))], bool)
 
 
 def parse_dates(
@@ -124,16 +125,17 @@ def _formats_of(text: str) -> list[str]:
     if week := re.fullmatch(r"\d{4}(-?)W\d\d", text):
         return [f"%G{week[1]}W%V"]
     date = re.sub(r" \d\d?:\d\d.*", "", text)
-    return [form for form in _FORMATS if _matches(date, form)] if re.search(r"\d\d", date) else []
+    return [form for form in _FORMATS if _shape(form).fullmatch(date)]
 
 
-def _matches(text: str, form: str) -> bool:
-    # Not strptime: it compiles a pattern for each format, and keeps only a few.
-    fields = {"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"(0?[1-9]|1[0-2])", "%d": r"[0-3]?\d"}
+@functools.cache
+def _shape(form: str) -> re.Pattern[str]:
+    """strptime would tell too, but it caches too few formats to try many on each text."""
     months = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    fields |= {"%b": months, "%B": months + "[a-z]*"}
+    fields = {"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"(0?[1-9]|1[0-2])", "%d": r"[0-3]?\d"}
+    fields |= {"%b": months, "%B": months + "(uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"}
     pattern = re.sub("%.", lambda code: fields[code[0]], form.replace(".", r"\."))
-    return re.fullmatch(pattern, text, re.IGNORECASE) is not None
+    return re.compile(pattern, re.IGNORECASE)
 
 
 def _parse(texts: Texts, form: str) -> pd.DatetimeIndex:

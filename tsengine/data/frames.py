@@ -22,6 +22,7 @@ class Source:
 
     def __init__(self, frame: Any) -> None:
         self.kind: Kind
+        columns: list[tuple[str, Any]]
         self.key: tuple[str, ...] = ()  # the columns from which `read` made `unique_id`
         if isinstance(frame, pd.Series):
             frame = frame.to_frame("y" if frame.name is None else frame.name)
@@ -81,7 +82,7 @@ def _from_pandas(column: "pd.Series[Any]") -> Column:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if isinstance(column.dtype, pd.SparseDtype):
-        column = column.sparse.to_dense()
+        column = pd.Series(column.to_numpy())
     if column.dtype == np.float64:
         return pa.array(column.to_numpy())  # NaN stays NaN, which saves a pass
     try:

@@ -10,8 +10,8 @@ from tsengine.data import wording
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import Column, decoded, is_text
 
-ABSENT = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "na", "n/a", "#n/a", "nan", "null")
-ABSENT += ("none", "<na>", "n.a.", "\\n")
+ABSENT = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n"]
+ABSENT += ["na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none"]
 
 _CURRENCY = r"\p{Sc}"
 _SPACES = r" \x{a0}\x{202f}\x{2009}"
@@ -27,7 +27,7 @@ def to_numbers(
         column = _parsed(column, name, where, decimal)
     elif not (is_numeric(column) or pa.types.is_null(column.type)):
         raise ValueError(f"column {name!r} holds {column.type}, not numbers")
-    values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
+    values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     if (infinite := np.isinf(values)).any():
         raise ValueError(
             f"{where(int(infinite.argmax()))} has an infinite value in column {name!r}: "

@@ -41,15 +41,15 @@ class Table:
     def __post_init__(self) -> None:
         for option in ("id_col", "time_col"):
             if getattr(self, option) is not None:
-                names = _names(option, getattr(self, option))
+                names = column_names(option, getattr(self, option))
                 self._set(option, names[0] if len(names) == 1 else names)
         if self.target_col is not None:
-            names = _names("target_col", self.target_col)
+            names = column_names("target_col", self.target_col)
             if len(names) != 1:
                 raise ValueError(f"target_col= names one column, not {self.target_col!r}")
             self._set("target_col", names[0])
         for option in ("inputs", "static"):
-            self._set(option, _names(option, getattr(self, option)))
+            self._set(option, column_names(option, getattr(self, option)))
         for option, choices in (("gaps", GAPS), ("duplicates", DUPLICATES)):
             if getattr(self, option) not in choices:
                 raise ValueError(
@@ -73,11 +73,11 @@ class Table:
 
     @property
     def id_cols(self) -> tuple[str, ...]:
-        return _names("id_col", self.id_col)
+        return column_names("id_col", self.id_col)
 
     @property
     def time_cols(self) -> tuple[str, ...]:
-        return _names("time_col", self.time_col)
+        return column_names("time_col", self.time_col)
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -87,7 +87,7 @@ class Table:
         return cls(**json.loads(text))
 
 
-def _names(option: str, value: Any) -> tuple[str, ...]:
+def column_names(option: str, value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
     if isinstance(value, str | numbers.Integral):

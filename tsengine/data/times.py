@@ -39,7 +39,7 @@ class Times:
 def read_times(source: Source, table: Table, series: Indices) -> Times:
     names = table.time_cols
     if not names:
-        codes = pd.Series(series).groupby(series).cumcount().to_numpy()
+        codes: Indices = pd.Series(series).groupby(series).cumcount().to_numpy(np.int64)
         return Times(codes, pd.Index(np.arange(codes.max() + 1)))
     for name in names:
         _check_present(source[name], name)
@@ -62,8 +62,8 @@ def read_times(source: Source, table: Table, series: Indices) -> Times:
         codes, stamps = localize(codes, stamps, table.timezone, series)
         kept = False
     if not (stamps.is_monotonic_increasing and stamps.is_unique):
-        ranks, stamps = stamps.factorize(sort=True)
-        codes = ranks[codes]
+        ordered = stamps.unique().sort_values()
+        codes, stamps = ordered.get_indexer(stamps)[codes], ordered
     return Times(codes, _portable(stamps), date_format, distinct.type if kept else None)
 
 
@@ -88,7 +88,7 @@ def to_stamps(
     if not is_numeric(distinct):
         raise ValueError(f"the times are {distinct.type}, not dates or whole numbers")
     numbers = _whole(distinct, where)
-    date_format = date_format or _compact_format(numbers)
+    date_format = date_format or compact_format(numbers)
     if date_format:
         return parse_dates(pd.Index(numbers).astype(str), date_format, where)
     return pd.Index(numbers), None
@@ -107,7 +107,7 @@ def _whole(distinct: Column, where: Callable[[int], str]) -> Indices:
     return numbers
 
 
-def _compact_format(numbers: Indices) -> str | None:
+def compact_format(numbers: Indices) -> str | None:
     """The format of numbers such as 20240131, which as a count would jump at each month's end."""
     for form, digits in (("%Y%m", 6), ("%Y%m%d", 8), ("%Y%m%d%H", 10), ("%Y%m%d%H%M", 12)):
         years = numbers // 10 ** (digits - 4)

@@ -1,0 +1,168 @@
+"""From a file to a pandas frame in the long format."""
+
+import contextlib
+import os
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data.columns import SeveralTargets, folded, infer_times, is_row_number, settle
+from tsengine.data.contents import content
+from tsengine.data.files import load
+from tsengine.data.frames import ATTRS, Column, Source, is_text
+from tsengine.data.ids import labels_of
+from tsengine.data.marks import Marks
+from tsengine.data.rows import Rows
+from tsengine.data.table import Table, column_names
+from tsengine.data.wide import Long, from_columns, from_rows, period_columns
+
+Columns: TypeAlias = str | int | Sequence[str | int]
+Layout: TypeAlias = Literal["long", "columns", "rows"]
+
+LAYOUTS = ("long", "columns", "rows")
+_OURS = ("unique_id", "ds", "y")
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    id_col: Columns | None = None,
+    time_col: Columns | None = None,
+    target_col: Columns | None = None,
+    inputs: Columns = (),
+    static: Columns = (),
+    layout: Layout | None = None,
+    date_format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """A CSV, Parquet or xlsx file as `unique_id`, `ds`, `y`, and its other columns.
+
+    Columns are given by name or by number, from 1. `layout` says whether the file is `"long"`, or
+    has a series in each of its `"columns"` or `"rows"`; several `target_col` are a series each.
+    """
+    if layout not in (None, *LAYOUTS):
+        raise ValueError(f"layout= is one of {', '.join(LAYOUTS)}, not {layout!r}")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'decimal= is "." or ",", not {decimal!r}')
+    try:
+        columns, typed, separator = load(
+            Path(path).expanduser(), encoding, separator, header, sheet
+        )
+        if not len(columns):
+            raise ValueError("it has no rows under its header")
+        source = Source(columns)
+        targets = _by_number(source, "target_col", target_col) or ()
+        table = Table(
+            id_col=_by_number(source, "id_col", id_col),
+            time_col=_by_number(source, "time_col", time_col),
+            target_col=targets[0] if len(targets) == 1 else None,
+            inputs=_by_number(source, "inputs", inputs) or (),
+            static=_by_number(source, "static", static) or (),
+            date_format=date_format,
+        )
+        marks = Marks.of(columns, decimal, separator)
+        if layout == "columns" or (layout is None and len(targets) > 1):
+            long = from_columns(source, table, targets, marks)
+        elif len(targets) > 1:
+            raise ValueError(f'target_col= names one column with layout="{layout}"')
+        elif layout == "rows" or (layout is None and _has_series_in_rows(source, table)):
+            long = from_rows(source, table, marks)
+        else:
+            long = _from_long(source, table, marks)
+        return _frame(long, None if typed else marks)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
+def _by_number(source: Source, option: str, columns: Columns | None) -> list[str] | None:
+    """The names, with a number that is no column's name taken as a position."""
+    if columns is None:
+        return None
+    positions = {str(number + 1): name for number, name in enumerate(source.names)}
+    return [
+        name if name in source.names else positions.get(name, name)
+        for name in column_names(option, columns)
+    ]
+
+
+def _has_series_in_rows(source: Source, table: Table) -> bool:
+    if table.time_col is not None or table.target_col or table.inputs:
+        return False
+    periods = set(period_columns(source, table))
+    rest = [name for name in source.names if name not in periods]
+    if not periods or "y" in map(folded, rest) or infer_times(source, rest):
+        return False
+    if any(content(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
+        return False
+    if content(pa.array(sorted(periods))) == "dates":
+        return True
+    # Numbered columns could as well be a series each, unless every row has a name of its own.
+    return bool(table.id_cols) or any(
+        content(source[name]) == "text" and len(source[name].unique()) == source.rows
+        for name in rest
+    )
+
+
+def _from_long(source: Source, table: Table, marks: Marks) -> Long:
+    try:
+        table = settle(source, table)
+    except SeveralTargets as error:
+        if error.has_ids:
+            raise
+        raise ValueError(f'{error}, or pass layout="columns" for a series in each') from None
+    rows = Rows.of(source, table)
+    target = str(table.target_col)
+    taken = (*table.id_cols, *table.time_cols, target)
+    others = {name: source[name] for name in source.names if name not in taken}
+    for name in table.inputs:
+        others[name] = pa.array(marks.numbers(source[name], name, rows.where))
+    stamps = rows.times.stamps[rows.times.codes]
+    values = marks.numbers(source[target], target, rows.where)
+    return Long(rows.keys, rows.series, stamps, values, others, table)
+
+
+def _frame(long: Long, marks: Marks | None) -> pd.DataFrame:
+    keys, table = long.keys, long.table
+    ids = keys[0] if keys.num_columns == 1 else labels_of(keys)
+    columns = {"unique_id": ids.take(long.series).to_pandas(), "ds": long.stamps, "y": long.values}
+    parts = keys.column_names if keys.num_columns > 1 else []
+    for name in parts:
+        columns[_free(name, columns)] = keys[name].take(long.series).to_pandas()
+    key = list(columns)[len(_OURS) :] or list(table.id_cols)
+    for name, column in long.others.items():
+        if not is_row_number(name, column):
+            columns[_free(name, columns)] = _typed(column, name, marks).to_pandas()
+    frame = pd.DataFrame(columns)
+    frame.attrs[ATTRS] = {
+        "id_col": key,
+        "time_col": list(table.time_cols),
+        "target_col": table.target_col,
+    }
+    return frame
+
+
+def _free(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _typed(column: Column, name: str, marks: Marks | None) -> Column:
+    """Numbers where every cell is one, and text otherwise. Codes such as 007 are text."""
+    if marks is None or not is_text(column) or content(column) not in ("whole", "numbers"):
+        return column
+    if pc.any(pc.match_substring_regex(column, r"^(0\d+|\d{16,})$")).as_py():
+        return column
+    with contextlib.suppress(pa.ArrowInvalid):
+        return column.cast(pa.int64())
+    with contextlib.suppress(ValueError):
+        return pa.array(marks.numbers(column, name))
+    return column
