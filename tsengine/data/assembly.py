@@ -13,7 +13,7 @@ from tsengine.data.columns import settle
 from tsengine.data.extents import check_spacing, extents
 from tsengine.data.frames import Form, Source, decoded
 from tsengine.data.grid import Grid
-from tsengine.data.inference import infer_grid
+from tsengine.data.inference import infer_grid, zone_name
 from tsengine.data.numerals import to_numbers
 from tsengine.data.panel import Panel
 from tsengine.data.rows import Rows
@@ -29,7 +29,9 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
     rows = Rows.of(source, table)
     table = dataclasses.replace(table, date_format=rows.times.date_format)
     inferred = grid is None and table.freq is None
-    advice = "" if grid else ": correct or drop it, or pass the freq= that holds it"
+    advice = "" if grid else ": correct or drop it, or pass another freq="
+    if advice and table.timezone is None and zone_name(rows.times.stamps):
+        advice += ", or the timezone= whose clock the times follow"
     grid = grid or infer_grid(rows.times.stamps, table.freq)
     positions = rows.positions(grid, advice)
     starts, ends = extents(rows, positions, grid, table)
@@ -51,7 +53,7 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
         numbers = np.arange(source.rows)[kept][repeated]
         if table.duplicates == "error":
             first, second = numbers[slots[repeated] == slots[repeated[0]]][:2]
-            raise duplicates.refusal(rows, table, int(first), int(second))
+            raise duplicates.refusal(rows, int(first), int(second))
         surplus = np.delete(numbers, np.unique(slots[repeated], return_index=True)[1])
         merged = np.bincount(rows.series[surplus], minlength=len(starts))
 
@@ -107,9 +109,10 @@ def _static(source: Source, table: Table, rows: Rows) -> pa.Table:
 
 def _form(source: Source, table: Table, rows: Rows) -> Form:
     time_type = rows.times.arrow_type
+    same_type = time_type is not None and time_type == source[table.time_cols[0]].type
     return Form(
         source.kind,
         {name: source.dtype(name) for name in table.id_cols},
         time_type,
-        None if time_type is None else source.dtype(table.time_cols[0]),
+        source.dtype(table.time_cols[0]) if same_type else None,
     )

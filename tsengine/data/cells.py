@@ -13,7 +13,7 @@ from tsengine.data import wording
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.contents import cell_contents, content
 from tsengine.data.frames import Column
-from tsengine.data.times import compact_format
+from tsengine.data.times import SERIAL_DAYS, YEARS, compact_format
 
 Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row
 
@@ -34,16 +34,20 @@ class Heading:
             raise ValueError("it is empty")
         top = np.array([column[:TOP].to_pylist() for column in cells.columns], object).T
         filled = top.astype(bool)
-        misfits, dated = _misfits(cells)
+        fits, misfits, dated = _compare(cells)
         titles = ~filled[:, 1:].any(axis=1) & (2 * filled[:, 1:].any(axis=1).sum() > len(top))
         titles &= ~dated
         first = int(titles.argmin())
         row = None if header is False else _header_row(top, filled, misfits * ~dated * ~titles)
+        if row is None and header is None and not fits.any():
+            row = first  # nothing but text
         if row is None and (header or (header is None and _counts_periods(top[first], cells))):
             row = first
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
-        return cls(_distinct([cell for cell in top[row] if cell is not None]), row + 1)
+        names = _distinct([cell for cell in top[row] if cell is not None])
+        units = row + 2 < len(top) and dated[row + 2] and misfits[row + 1] and not fits[row + 1]
+        return cls(names, row + 1 + bool(units))
 
     def name(self, body: pa.Table, rows_before: int = 0) -> pa.Table:
         """The rows under the header, with its names and with null for empty cells."""
@@ -101,18 +105,19 @@ def _filled(column: Column) -> Bools:
     return np.asarray(pc.not_equal(column, "").fill_null(False))
 
 
-def _misfits(cells: pa.Table) -> tuple[Ints, Bools]:
-    """For each top row: its cells unlike their column's numbers or dates, and if it has a date."""
-    misfits = np.zeros(min(len(cells), TOP), np.int64)
-    dated = misfits.astype(bool)
+def _compare(cells: pa.Table) -> tuple[Ints, Ints, Bools]:
+    """Each top row's cells like and unlike their column's numbers or dates; has it a date?"""
+    fits, misfits = np.zeros((2, min(len(cells), TOP)), np.int64)
+    dated = fits.astype(bool)
     lower = cells.slice(min(len(cells) // 2, TOP), 10 * TOP)
     for number, column in enumerate(lower.columns[:JUDGED]):
         kind = {"whole": "numbers"}.get(found := content(column), found)
         if kind in ("numbers", "dates"):
             own = cell_contents(cells[number][:TOP])
+            fits += own == kind
             misfits += (own != kind) & (own != "nothing")
             dated |= (own == kind) & (kind == "dates")
-    return misfits, dated
+    return fits, misfits, dated
 
 
 def _header_row(top: Cells, filled: Bools, misfits: Ints) -> int | None:
@@ -138,9 +143,9 @@ def _counts_periods(row: Cells, cells: pa.Table) -> bool:
     steps = np.diff(numbers)
     if min(numbers) >= 1700_01:  # 202401 or 20240131
         return bool((steps > 0).all() and compact_format(np.array(numbers)))
-    years = min(numbers) >= 1700 and max(numbers) <= 2200
+    dates = any(low <= min(numbers) <= max(numbers) <= high for low, high in (YEARS, SERIAL_DAYS))
     return bool(
-        (steps == steps[0]).all() and steps[0] and (years or numbers[:2] in ([0, 1], [1, 2]))
+        (steps == steps[0]).all() and steps[0] and (dates or numbers[:2] in ([0, 1], [1, 2]))
     )
 
 

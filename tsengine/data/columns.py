@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tsengine.data.arrays import Ints
-from tsengine.data.contents import content
+from tsengine.data.contents import SAMPLE, content
 from tsengine.data.frames import Column, Source, decoded
 from tsengine.data.table import Table
 from tsengine.data.times import PARTS
@@ -55,6 +57,8 @@ def settle(source: Source, table: Table) -> Table:
     target = target or _called(free(), "y")
     if times is None:
         times = infer_times(source, free())
+        if not times:
+            _refuse_unread_dates(source, free())
     if ids is None:
         ids = _infer_ids(source, free(), times, spare=target is not None)
     target = target or [_infer_target(source, free(), bool(ids))]
@@ -115,38 +119,57 @@ def infer_times(source: Source, free: list[str]) -> list[str]:
     return candidates
 
 
+def _refuse_unread_dates(source: Source, free: list[str]) -> None:
+    """Refuses to go by the order of the rows beside what may be dates in an unknown spelling."""
+    for name in free:
+        column = decoded(source[name][:SAMPLE])
+        if content(column) in ("text", "clock") and len(column.unique()) > 1:
+            digits = pc.match_substring_regex(column.cast(pa.string()), r"\d\d+\D+\d\d|\W\d{4}")
+            if pc.all(digits).as_py():
+                raise ValueError(
+                    f"column {name!r} may hold times, such as {column[0].as_py()!r}: name it with "
+                    f'time_col= and date_format=, or pass time_col="" to take the rows in order'
+                )
+
+
 def _infer_ids(source: Source, free: list[str], times: list[str], spare: bool) -> list[str]:
     """`spare` says that the target is known, so that the last column of numbers may be an id."""
     contents = {name: content(source[name]) for name in free}
     numeric = [name for name in free if contents[name] in ("whole", "numbers")]
     possible = [name for name in free if contents[name] in ("text", "whole")]
     codes = {name: _codes(source[name]) for name in possible if spare or [name] != numeric}
-    repeating = [name for name in codes if codes[name].max() + 1 < source.rows]
+    repeating = [name for name in codes if not _distinct(codes[name])]
     named = [name for name in repeating if _ID_NAME.fullmatch(folded(name))]
     varying = [name for name in repeating if codes[name].any()]
     texts = [name for name in varying if contents[name] == "text"]
     if not times:
-        candidates = list(dict.fromkeys(texts + named))
-    elif (
-        moments := _combined([_codes(source[name]) for name in times])
-    ).max() >= 0.9 * source.rows - 1:
-        candidates = named  # hardly a time repeats
-    else:
-        telling = [
-            name for name in varying if _combined([moments, codes[name]]).max() + 1 == source.rows
-        ]
-        candidates = [
-            name for name in telling if name in texts + named or _fills(codes[name], moments)
-        ]
-        if not candidates and varying and not (varying == texts and len(texts) == 1):
+        return _only_id(list(dict.fromkeys(texts + named)))
+    moments = _combined([_codes(source[name]) for name in times])
+    if moments.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
+        if doubtful := [name for name in named if name in varying]:
             raise ValueError(
-                f"times repeat, and no one column tells the series apart: name one or more of "
-                f'{listing(varying)} with id_col=, or pass id_col="" for a single series'
+                f"no time repeats from series to series, so {listing(doubtful)} may be an id or "
+                f'not: name it with id_col=, or pass id_col="" for a single series'
             )
-        candidates = candidates or varying
+        return _only_id(named)
+    telling = [name for name in varying if _distinct(_combined([moments, codes[name]]))]
+    likely = [name for name in telling if name in texts + named or _fills(codes[name], moments)]
+    if not likely and varying and not (varying == texts and len(texts) == 1):
+        raise ValueError(
+            f"times repeat, and no one column tells the series apart: name one or more of "
+            f'{listing(varying)} with id_col=, or pass id_col="" for a single series'
+        )
+    return _only_id(likely or varying)
+
+
+def _only_id(candidates: list[str]) -> list[str]:
     if len(candidates) > 1:
         raise ValueError(f"the id could be in {listing(candidates)}: choose with id_col=")
     return candidates
+
+
+def _distinct(codes: Ints) -> bool:
+    return bool(codes.max() + 1 == len(codes))
 
 
 def _fills(series: Ints, moments: Ints) -> bool:

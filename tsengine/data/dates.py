@@ -145,9 +145,10 @@ def _parse(texts: Texts, form: str) -> pd.DatetimeIndex:
     offsets = texts.str.contains(r"\d:\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$")
     zoned = "%z" in form or bool(offsets.any())
     clocks = [""] if form == ISO or re.search("%[HIXc]", form) else _CLOCKS
+    readable = (offsets == zoned) & texts.str.contains(r"\d")  # pandas would read "today"
     dates = np.full(len(texts), np.datetime64("NaT", "us"))
     for clock in clocks:
-        if (open_ := np.isnat(dates) & (offsets == zoned)).any():
+        if (open_ := np.isnat(dates) & readable).any():
             full = form + clock + ("%z" if zoned and clock else "")
             try:
                 found = pd.to_datetime(texts[open_], format=full, errors="coerce", utc=True)

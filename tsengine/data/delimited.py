@@ -20,6 +20,7 @@ SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal m
 SAMPLE = 2**18  # characters
 BATCH = 2**26
 LONGEST_LINE = 2**23
+_END = "\x02"  # a last row of ours: DuckDB drops what follows an open quote, without an error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +146,7 @@ class _Splitter(contextlib.ExitStack):
 
     def load(self, text: str) -> None:
         self._text = text
-        self._path.write_text(text, "utf-8", newline="\n")
+        self._path.write_text(f"{text}\n{_END}\n", "utf-8", newline="\n")
 
     def sniff(self, separator: str) -> tuple[str, pa.Table]:
         """The character that escapes a quote, and the cells."""
@@ -171,7 +172,7 @@ class _Splitter(contextlib.ExitStack):
         columns = {f"c{number}": "VARCHAR" for number in range(width)}
         arguments = [str(self._path), separator, escape, columns, LONGEST_LINE]
         try:
-            return trimmed(pa.table(self._connection.sql(query, params=arguments)))
+            cells = pa.table(self._connection.sql(query, params=arguments))
         except (self._error, OSError, pa.ArrowException) as error:
             line = re.search(r"Line: (\d+)", str(error))
             place = f"line {int(line[1]) + lines_before}" if line else "a line"
@@ -181,3 +182,9 @@ class _Splitter(contextlib.ExitStack):
             elif "Maximum line size" in str(error):
                 problem = f"is longer than {LONGEST_LINE:,} bytes"
             raise ValueError(f"{place} {problem}: correct it, or pass separator=") from None
+        if not len(cells) or cells[0][-1].as_py() != _END:
+            raise ValueError(
+                f"a quote on line {lines_before + len(cells) + 1} or later is never closed: "
+                f"correct it, or pass separator="
+            )
+        return trimmed(cells.slice(0, len(cells) - 1))

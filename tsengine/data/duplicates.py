@@ -5,7 +5,6 @@ import pandas as pd
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.data.rows import Rows
-from tsengine.data.table import Table
 
 
 def repeated_rows(slots: Ints) -> Ints:
@@ -23,7 +22,7 @@ def merge(into: Floats, slots: Ints, values: Floats, how: str) -> None:
     into[merged.index.to_numpy()] = merged.to_numpy()
 
 
-def refusal(rows: Rows, table: Table, first: int, second: int) -> ValueError:
+def refusal(rows: Rows, first: int, second: int) -> ValueError:
     message = (
         f"rows {first + 1} and {second + 1} are both for {rows.place(first)}: "
         f'pass duplicates="sum", duplicates="mean" or duplicates="last"'
@@ -31,7 +30,7 @@ def refusal(rows: Rows, table: Table, first: int, second: int) -> ValueError:
     stamp = rows.times.stamps[int(rows.times.codes[first])]
     if _may_be_a_clock_change(stamp):
         message += ", or timezone= if the clocks went back then"
-    if not table.id_cols:
+    if len(rows.keys) == 1:
         message += ", or id_col= if there are several series"
     return ValueError(message)
 

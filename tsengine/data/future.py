@@ -46,7 +46,7 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
     repeated = duplicates.repeated_rows(slots)
     if len(repeated) and table.duplicates == "error":
         first, second = used[slots == slots[repeated[0]]][:2]
-        refusal = duplicates.refusal(rows, table, int(first), int(second))
+        refusal = duplicates.refusal(rows, int(first), int(second))
         raise ValueError(f"in the future inputs, {refusal}")
 
     future = np.full((len(panel) * h, len(columns)), np.nan)

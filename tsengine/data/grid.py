@@ -15,7 +15,8 @@ from tsengine.data.frequency import DAY, HOUR, MINUTE, WEEK, Unit
 Stamps: TypeAlias = "pd.Index[Any]"  # whole numbers, or dates
 
 _MONDAY = np.datetime64("1970-01-05")
-_LAST_DATE = pd.Timestamp("9999-12-30 23:59:59")  # a day early, to be a date in every zone
+# A day inside the calendar, so that they are dates in every zone.
+FIRST_DATE, LAST_DATE = np.datetime64("0001-01-02"), np.datetime64("9999-12-30T23:59:59")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Grid:
             last = (2**63 - 1 - self.phase) // self.step
         else:
             unzoned = dataclasses.replace(self, timezone=None)
-            last = int(unzoned.locate(pd.Index([_LAST_DATE]))[0][0])
+            last = int(unzoned.locate(pd.Index([LAST_DATE]))[0][0])
         if np.size(ends) and h > (room := last + 1 - int(np.asarray(ends).max())):
             raise ValueError(
                 f"h={h} runs past the last possible date: there is room for {max(room, 0):,} steps"

@@ -12,26 +12,26 @@ from tsengine.data.arrays import Indices, Ints
 from tsengine.data.frames import Column, decoded
 
 
-def identify(columns: Mapping[str, Column]) -> tuple[Indices, pa.Table]:
+def identify(columns: Mapping[str, Column], role: str = "id") -> tuple[Indices, pa.Table]:
     """Each row's series, and the series' keys in sorted order."""
     (name, column), *others = columns.items()
-    series, distinct = _id_codes(name, column)
+    series, distinct = _checked_codes(name, column, role)
     keys = pa.table({name: distinct})
     for name, column in others:
-        codes, distinct = _id_codes(name, column)
+        codes, distinct = _checked_codes(name, column, role)
         series, pairs = encode(pa.chunked_array([series.astype(np.int64) * len(distinct) + codes]))
         earlier, own = np.divmod(pairs.to_numpy(), len(distinct))
         keys = keys.take(earlier).append_column(name, distinct.take(own))
     return series, keys
 
 
-def _id_codes(name: str, column: Column) -> tuple[Indices, Column]:
+def _checked_codes(name: str, column: Column, role: str) -> tuple[Indices, Column]:
     if pa.types.is_nested(column.type):
-        raise ValueError(f"column {name!r} holds {column.type}, which cannot be an id")
+        raise ValueError(f"column {name!r} holds {column.type}, which is no {role}")
     if column.null_count or pa.types.is_floating(column.type):
         absent = pc.is_null(column, nan_is_null=True).to_numpy()
         if absent.any():
-            raise ValueError(f"{wording.row(absent.argmax())} has no id in column {name!r}")
+            raise ValueError(f"{wording.row(absent.argmax())} has no {role} in column {name!r}")
     return encode(column)
 
 

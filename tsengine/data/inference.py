@@ -35,7 +35,7 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
         raise ValueError(
             f"the times are not evenly spaced ({', '.join(map(wording.stamp, stamps[:4]))}): round "
             f'them to a step and pass duplicates="sum" or duplicates="mean", or name the step '
-            f"with freq="
+            f"with freq=" + (", or the local clock with timezone=" if grid.timezone else "")
         )
     return grid
 

@@ -76,16 +76,18 @@ class Panel:
 
     def take(self, rows: ArrayLike | slice) -> "Panel":
         """The series at these indices, or under this mask."""
-        index = rows if isinstance(rows, slice) else np.asarray(rows)
-        chosen = np.arange(len(self))[index if np.size(index) else slice(0)].ravel()  # type: ignore[arg-type]
-        static = self.static.take(chosen) if self.static.num_columns else None
+        every = np.arange(len(self))
+        if isinstance(rows, slice):
+            chosen = every[rows]
+        else:
+            chosen = every[np.ravel(rows)] if np.size(rows) else every[:0]
         keys = self.keys.take(chosen)
         return dataclasses.replace(
             self._cut(self.offsets[chosen], self.lengths[chosen]),
             starts=self.starts[chosen],
             merged=self.merged[chosen],
             keys=keys,
-            static=keys.select([]) if static is None else static,
+            static=self.static.take(chosen) if self.static.num_columns else keys.select([]),
         )
 
     def until(self, ends: ArrayLike) -> "Panel":

@@ -18,6 +18,7 @@ from tsengine.data.ids import labels_of
 from tsengine.data.marks import Marks
 from tsengine.data.rows import Rows
 from tsengine.data.table import Table, column_names
+from tsengine.data.times import YEARS
 from tsengine.data.wide import Long, from_columns, from_rows, period_columns
 
 Columns: TypeAlias = str | int | Sequence[str | int]
@@ -102,7 +103,8 @@ def _has_series_in_rows(source: Source, table: Table) -> bool:
         return False
     if any(content(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
         return False
-    if content(pa.array(sorted(periods))) == "dates":
+    years = all(name.isdecimal() and YEARS[0] <= int(name) <= YEARS[1] for name in periods)
+    if years or content(pa.array(sorted(periods))) == "dates":
         return True
     # Numbered columns could as well be a series each, unless every row has a name of its own.
     return bool(table.id_cols) or any(

@@ -15,6 +15,8 @@ Names: TypeAlias = str | Sequence[str]
 
 GAPS = ("missing", "zero")
 DUPLICATES = ("error", "sum", "mean", "last")
+# Date formats that are a count: the seconds in its unit, and its value at the start of 1970.
+COUNTED = {"excel": (86_400, 25_569), "unix": (1, 0)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +62,9 @@ class Table:
             Frequency.parse(str(self.freq))
         if self.timezone is not None:
             self._set("timezone", _zone(self.timezone))
-        if self.date_format is not None and "%" not in str(self.date_format):
+        if self.date_format not in (None, *COUNTED) and "%" not in str(self.date_format):
             raise ValueError(
-                f'date_format= takes strptime codes, as in date_format="%d/%m/%Y", '
+                f'date_format= takes "excel", "unix" or strptime codes, as in date_format="%d/%m/%Y", '
                 f"not {self.date_format!r}"
             )
         if self.as_of is not None:

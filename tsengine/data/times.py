@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data import wording
-from tsengine.data.arrays import Indices
+from tsengine.data.arrays import Floats, Indices
 from tsengine.data.dates import parse_dates
 from tsengine.data.frames import Column, Source, is_text
-from tsengine.data.grid import Stamps
-from tsengine.data.ids import encode, identify
+from tsengine.data.grid import FIRST_DATE, LAST_DATE, Stamps
+from tsengine.data.ids import identify
 from tsengine.data.numerals import is_numeric, to_numbers
-from tsengine.data.table import Table
+from tsengine.data.table import COUNTED, Table
 from tsengine.data.zones import localize
 
 PARTS = ("year", "month", "day", "hour", "minute")
+YEARS = (1700, 2200)
+SERIAL_DAYS = (25_569, 62_093)  # 1970 to 2069, as spreadsheets count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,30 +44,53 @@ def read_times(source: Source, table: Table, series: Indices) -> Times:
     if not names:
         codes: Indices = pd.Series(series).groupby(series).cumcount().to_numpy(np.int64)
         return Times(codes, pd.Index(np.arange(codes.max() + 1)))
-    for name in names:
-        _check_present(source[name], name)
-    if len(names) == 1:
-        codes, distinct = encode(source[names[0]])
-    else:
-        codes, keys = identify({name: source[name] for name in names})
-        distinct = _joined(keys, lambda code: wording.row((codes == code).argmax()))
-    stamps, date_format = to_stamps(
-        distinct, table.date_format, lambda code: wording.row((codes == code).argmax())
-    )
-    dated = isinstance(stamps, pd.DatetimeIndex)
-    kept = len(names) == 1 and (
-        pa.types.is_temporal(distinct.type) if dated else is_numeric(distinct)
-    )
-    kept = kept and not pa.types.is_dictionary(source[names[0]].type)
+    codes, keys = identify({name: source[name] for name in names}, "time")
+
+    def where(code: int) -> str:
+        return wording.row((codes == code).argmax())
+
+    distinct = keys[0].combine_chunks() if len(names) == 1 else _joined(keys, where)
+    stamps, date_format = to_stamps(distinct, table.date_format, where)
+    _refuse_serial_days(stamps, names[0])
+    _refuse_end_of_time(stamps, where)
     if table.timezone is not None:
         if not isinstance(stamps, pd.DatetimeIndex):
             raise ValueError("timezone= applies to dates, and the times are numbers")
         codes, stamps = localize(codes, stamps, table.timezone, series)
-        kept = False
     if not (stamps.is_monotonic_increasing and stamps.is_unique):
         ordered = stamps.unique().sort_values()
         codes, stamps = ordered.get_indexer(stamps)[codes], ordered
-    return Times(codes, _portable(stamps), date_format, distinct.type if kept else None)
+    arrow_type = _result_type(source[names[0]], stamps) if len(names) == 1 else None
+    return Times(codes, _portable(stamps), date_format, arrow_type)
+
+
+def _result_type(column: Column, stamps: Stamps) -> Any:
+    if not isinstance(stamps, pd.DatetimeIndex):
+        return column.type if is_numeric(column) else None
+    if pa.types.is_timestamp(column.type):
+        return pa.timestamp(column.type.unit, pa.array(stamps[:1]).type.tz)
+    return column.type if pa.types.is_date(column.type) and stamps.tz is None else None
+
+
+def _refuse_serial_days(stamps: Stamps, name: str) -> None:
+    if isinstance(stamps, pd.DatetimeIndex) or not re.search("date|datum", name, re.IGNORECASE):
+        return
+    if SERIAL_DAYS[0] <= stamps.min() <= stamps.max() <= SERIAL_DAYS[1]:
+        raise ValueError(
+            f"column {name!r} holds numbers such as {stamps[0]}, which is how spreadsheets store "
+            f'dates: pass date_format="excel", or rename the column if they only count steps'
+        )
+
+
+def _refuse_end_of_time(stamps: Stamps, where: Callable[[int], str]) -> None:
+    if isinstance(stamps, pd.DatetimeIndex):
+        moments = stamps.to_numpy("M8[us]")
+        if (beyond := (moments < FIRST_DATE) | (moments > LAST_DATE)).any():
+            bad = int(beyond.argmax())
+            raise ValueError(
+                f"{where(bad)} has the time {moments[bad].astype('M8[s]')}, at the very end of the "
+                f"calendar: correct or drop it"
+            )
 
 
 def to_stamps(
@@ -79,6 +105,8 @@ def to_stamps(
             fine = int(stamps.nanosecond.to_numpy().argmax())
             raise ValueError(f"{where(fine)} has the time {stamps[fine]}: round it to microseconds")
         return stamps.as_unit("us"), date_format
+    if date_format in COUNTED:
+        return _counted(to_numbers(distinct, "time", where), date_format, where), date_format
     if is_text(distinct):
         distinct = pc.utf8_trim_whitespace(distinct)
         whole = pc.all(pc.match_substring_regex(distinct, r"^-?\d{1,18}(\.0)?$")).as_py()
@@ -92,6 +120,20 @@ def to_stamps(
     if date_format:
         return parse_dates(pd.Index(numbers).astype(str), date_format, where)
     return pd.Index(numbers), None
+
+
+def _counted(numbers: Floats, date_format: str, where: Callable[[int], str]) -> Stamps:
+    """Dates, to the second, from a count since an origin."""
+    unit, at_1970 = COUNTED[date_format]
+    seconds = np.round((numbers - at_1970) * unit)
+    possible = (seconds >= -62_135_596_800) & (seconds < 253_402_300_800)  # years 1 to 9999
+    if not possible.all():
+        bad = int(possible.argmin())
+        raise ValueError(
+            f"{where(bad)} has the time {numbers[bad]}, "
+            f'which is no date in date_format="{date_format}"'
+        )
+    return pd.DatetimeIndex(seconds.astype("M8[s]")).as_unit("us")
 
 
 def _whole(distinct: Column, where: Callable[[int], str]) -> Indices:
@@ -111,7 +153,7 @@ def compact_format(numbers: Indices) -> str | None:
     """The format of numbers such as 20240131, which as a count would jump at each month's end."""
     for form, digits in (("%Y%m", 6), ("%Y%m%d", 8), ("%Y%m%d%H", 10), ("%Y%m%d%H%M", 12)):
         years = numbers // 10 ** (digits - 4)
-        if years.min() < 1700 or years.max() > 2200:
+        if years.min() < YEARS[0] or years.max() > YEARS[1]:
             continue
         if not pd.to_datetime(numbers.astype(str), format=form, errors="coerce").hasnans:
             return form
@@ -119,13 +161,6 @@ def compact_format(numbers: Indices) -> str | None:
         if digits == 6 and np.ptp(years) and weeks.min() >= 1 and weeks.max() <= 53:
             return "%G%V"
     return None
-
-
-def _check_present(column: Column, name: str) -> None:
-    if column.null_count or pa.types.is_floating(column.type):
-        absent = pc.is_null(column, nan_is_null=True).to_numpy()
-        if absent.any():
-            raise ValueError(f"{wording.row(absent.argmax())} has no time in column {name!r}")
 
 
 def _joined(keys: pa.Table, where: Callable[[int], str]) -> Column:
