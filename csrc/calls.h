@@ -110,6 +110,35 @@ struct RolloutCall {
   Array out;  // result, contiguous: [N, members, origins, paths or quantiles, steps, K]
 };
 
+// backends/training.py has the same, in the form that users give it. Zero is "none".
+struct Recipe {
+  Index periods, steps, steps_per_period;  // without steps, a period is an epoch
+  Index batch_size, patience;
+  bool shuffle, reshuffle;  // at the start, and for each later epoch
+  bool sums;                // a batch's losses, and does not average them
+  std::string loss, optimizer, schedule;
+  double delta, quantile, lr, eps, momentum, weight_decay, clip;
+  std::array<double, 2> betas;
+};
+
+enum class Status { trained, stopped, diverged, no_data };
+
+// M counts models, R examples, and S spans: runs of consecutive examples.
+struct TrainCall {
+  Models models;  // without an index or an order
+  Recipe recipe;
+  Index fixed;              // how many of the first weights do not move
+  std::vector<Index> held;  // the past-only channels
+  Array inputs;             // [R, steps, C]: the window, then the steps that it slides over
+  Array targets;            // [R, output steps, values], or a class for each step; NaN is missing
+  Array first_rows;         // [S], contiguous: the example at which each span starts
+  Array counts_before;      // [S + 1], contiguous: the examples in all the spans before each
+  Array training_spans, validation_spans;  // [M, 2]: a model's first, and one past its last
+  Array seeds;                             // [M]
+  // Results, contiguous: [M, parameters], [M, periods] twice, and [M].
+  Array trained, losses, validation_losses, status;
+};
+
 // One instruction set's kernels, for one floating-point type.
 struct Kernels {
   void (*windows)(int threads, const WindowsCall&);
@@ -119,6 +148,7 @@ struct Kernels {
   void (*slide)(int threads, const ForwardCall<Signals>&);
   void (*slide_backward)(int threads, const BackwardCall<Signals>&);
   void (*rollout)(int threads, const RolloutCall&);
+  void (*train)(int threads, const TrainCall&);
 };
 
 }

@@ -4,6 +4,7 @@
 #include "drivers/backward.h"
 #include "drivers/forward.h"
 #include "drivers/rollout.h"
+#include "drivers/train.h"
 #include "drivers/windows.h"
 
 namespace tsengine { namespace {
@@ -11,7 +12,7 @@ namespace tsengine { namespace {
 template <class T>
 constexpr Kernels kKernels = {
     windows<T>,          gather_windows<T>,    forward<T, Batch>, backward<T, Batch>,
-    forward<T, Signals>, backward<T, Signals>, rollout<T>,
+    forward<T, Signals>, backward<T, Signals>, rollout<T>,        train<T>,
 };
 
 }}

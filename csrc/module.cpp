@@ -39,6 +39,11 @@ void tsengine::check_interrupt() {
   if (PyErr_CheckSignals()) throw py::error_already_set();
 }
 
+void tsengine::report_progress(double share) {
+  const py::gil_scoped_acquire gil;
+  py::module_::import("tsengine.backends.progress").attr("report")(share);
+}
+
 void tsengine::require_scratch(double bytes) {
   if (bytes < (64 << 20)) return;  // not worth taking the GIL to ask
   const py::gil_scoped_acquire gil;
@@ -114,6 +119,10 @@ void bind_plans(py::module_& module) {
   py::class_<Plan>(module, "Plan")
       .def(py::init<Index, Index, std::vector<Index>, Index, Index, Index,
                     std::vector<LayerPlan>>());
+  py::class_<Recipe>(module, "Recipe")
+      .def(py::init<Index, Index, Index, Index, Index, bool, bool, bool, std::string, std::string,
+                    std::string, double, double, double, double, double, double, double,
+                    std::array<double, 2>>());
 }
 
 // The arguments come in the order of their fields in calls.h.
@@ -172,7 +181,18 @@ void bind_kernels(py::module_& module) {
              self.run(&Kernels::rollout, threads, out,
                       {models, panel, origins, future, known, low, high, noise, seeds, quantiles,
                        steps, paths, carry, ensemble, argmax, out});
-           });
+           })
+      .def("train", [](Self self, int threads, const Plan& plan, Array weights, Array index,
+                       Array order, const Recipe& recipe, Index fixed, std::vector<Index> held,
+                       Array inputs, Array targets, Array first_rows, Array counts_before,
+                       Array training_spans, Array validation_spans, Array seeds, Array trained,
+                       Array losses, Array validation_losses, Array status) {
+        const Models models{plan, weights, index, order};
+        self.run(
+            &Kernels::train, threads, trained,
+            {models, recipe, fixed, held, inputs, targets, first_rows, counts_before,
+             training_spans, validation_spans, seeds, trained, losses, validation_losses, status});
+      });
 }
 
 }

@@ -61,10 +61,9 @@ void backward(int threads, const BackwardCall<Data>& call) {
             write_input_gradients(call.gradients, view);
           },
           piece.lanes);
-      tile.dweights().finish();
     };
     const Index tasks = std::min(wave, count - done);
-    workers.run(tasks, task, chain.layout, call.models.weights, schedule.capacity());
+    workers.run(tasks, nullptr, task, chain.layout, call.models.weights, schedule.capacity());
     for (Index number = 0; number < tasks; ++number) {
       T* gradient = call.dweights.template at<T>(pieces[done + number].model);
       add(partial.data() + number * parameters, gradient, parameters);

@@ -75,10 +75,7 @@ void read_output_gradients(const Batch& gradients, TileView<T> view) {
   view.read(gradients.final, tile.gradient(final));
   // Spare lanes repeat a sequence, which must not count twice.
   for (const Slot& slot : {output, final}) {
-    for (Index row = 0; tile.count() < tile.lanes() && row < slot.size(); ++row) {
-      T* lanes = tile.gradient(slot) + row * tile.lanes();
-      std::fill(lanes + tile.count(), lanes + tile.lanes(), T(0));
-    }
+    tile.fill_spare_lanes(tile.gradient(slot), slot.size(), 0);
   }
 }
 

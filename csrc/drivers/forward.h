@@ -25,7 +25,7 @@ void forward(int threads, const ForwardCall<Data>& call) {
     });
   };
   Workers<Tile<T>>(schedule.threads())
-      .run(divide_up(schedule.total(), size), task, chain.layout, call.models.weights,
+      .run(divide_up(schedule.total(), size), nullptr, task, chain.layout, call.models.weights,
            schedule.capacity());
 }
 

@@ -168,7 +168,8 @@ void rollout(int threads, const RolloutCall& call) {
   const auto task = [&](Roller<T>& roller, Index number) {
     roller.run(number * size, std::min((number + 1) * size, schedule.total()));
   };
-  Workers<Roller<T>>(schedule.threads()).run(divide_up(schedule.total(), size), task, setup);
+  Workers<Roller<T>>(schedule.threads())
+      .run(divide_up(schedule.total(), size), nullptr, task, setup);
 }
 
 }}

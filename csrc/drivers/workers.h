@@ -20,13 +20,17 @@ class Workers {
  public:
   explicit Workers(int threads) : workers_(threads) {}
 
+  template <class... Arguments>
+  Worker& of(int thread, Arguments&... arguments) {
+    if (!workers_[thread]) workers_[thread].reset(new Worker(arguments...));
+    return *workers_[thread];
+  }
+
   // Calls task(worker, number) for each number below `count`.
   template <class Task, class... Arguments>
-  void run(Index count, Task task, const Arguments&... arguments) {
-    run_tasks(workers_.size(), count, [&](int thread, Index number) {
-      if (!workers_[thread]) workers_[thread].reset(new Worker(arguments...));
-      task(*workers_[thread], number);
-    });
+  void run(Index count, Progress* progress, Task task, Arguments&&... arguments) {
+    const auto one = [&](int thread, Index number) { task(of(thread, arguments...), number); };
+    run_tasks(workers_.size(), count, std::ref(one), progress);
   }
 
  private:

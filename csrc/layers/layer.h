@@ -38,6 +38,7 @@ Rows<T> gradient_rows(const Tile<T>& tile, const Slot& slot) {
 template <class T>
 void backward_input(const Tile<T>& tile, const Parameter& weight, const Slot& x, const Slot& y,
                     Index column = 0) {
+  if (!tile.wants_gradient(x)) return;
   tile.compute(Product<T>(tile.gradient(x), x.width)
                    .plus(tile.transposed(weight, column), tile.gradient(y), y.width)
                    .added_to_y());

@@ -17,6 +17,7 @@ class Scaling : public Layer<T> {
         scale_(layout.allocate(1, x.width)),
         inverse_(layout.allocate(1, x.width)) {
     y = layout.allocate(x.steps, x.width);
+    y.given = true;
     layout.scalings.push_back({y, center_, scale_});
     layout.work += 4 * x.size();
   }
@@ -63,7 +64,9 @@ class Scale : public Scaling<T> {
     this->scale_window(tile);
   }
 
-  void backward(Tile<T>& tile) const override { this->backward_window(tile); }
+  void backward(Tile<T>& tile) const override {
+    if (tile.wants_gradient(this->y)) this->backward_window(tile);
+  }
 
  private:
   Parameter centers_, scales_;
@@ -99,6 +102,7 @@ class Normalize : public Scaling<T> {
   }
 
   void backward(Tile<T>& tile) const override {
+    if (!tile.wants_gradient(this->y)) return;
     Base::backward_window(tile);
     const Index lanes = tile.lanes();
     for (const Index channel : targets_) {

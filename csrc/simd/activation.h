@@ -16,8 +16,6 @@ inline Activation activation_named(const std::string& name) {
   throw std::invalid_argument("the C++ kernels have no activation " + name);
 }
 
-constexpr double kLn2 = 0.693147180559945309417;
-
 // The coefficients of (exp(Rate * r) - 1) / r for |Rate * r| <= ln(2) / 2. For float they are a
 // minimax fit with a relative error of 1.3e-8; for double, the Taylor series.
 template <class T, int Rate>
@@ -97,6 +95,19 @@ struct Sigmoid {
     for (int i = 0; i < N; ++i) {
       const V denominator = fma(fma(e.rest[i], e.slope[i], one), e.power[i], one);
       store(y + i * sizeof(V) / sizeof(T), one / denominator);
+    }
+  }
+};
+
+// exp(-x) for x >= 0, down to exactly zero.
+struct Decay {
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    constexpr T kUnderflow = T((std::numeric_limits<T>::max_exponent - 1) * kLn2);
+    const Exponential<T, -1, V, N> e(x, 0, kUnderflow);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      store(y + i * sizeof(V) / sizeof(T), fma(e.rest[i] * e.slope[i], e.power[i], e.power[i]));
     }
   }
 };

@@ -50,13 +50,14 @@ TSENGINE_INLINE T sine(T x) {
 template <class T>
 void add_noise(const std::uint64_t* keys, Index draw, const T* deviation, T* values, Index count) {
   constexpr int kBits = 23;  // with a half added, the most that float holds exactly
-  constexpr T kUnit = T(1) / (1 << kBits), kPi = T(3.14159265358979323846);
+  constexpr T kUnit = T(1) / (1 << kBits);
   TSENGINE_SIMD
   for (Index i = 0; i < count; ++i) {
     const std::uint64_t bits = split(keys[i], draw);
     const T radius = (T(std::int32_t(bits >> (64 - kBits))) + T(0.5)) * kUnit;
     const T angle = (T(std::int32_t(bits & ((1 << kBits) - 1))) + T(0.5)) * kUnit;
-    values[i] += deviation[i] * (std::sqrt(-2 * logarithm(radius)) * sine(kPi * (angle - T(0.5))));
+    values[i] +=
+        deviation[i] * (std::sqrt(-2 * logarithm(radius)) * sine(T(kPi) * (angle - T(0.5))));
   }
 }
 

@@ -7,19 +7,6 @@ namespace tsengine { namespace {
 
 constexpr double kNormalPeak = 0.398942280401432677940;  // 1 / sqrt(2 pi)
 
-// exp(-x) for x >= 0, down to exactly zero.
-struct Decay {
-  template <class V, int N, class T>
-  static TSENGINE_INLINE void apply(const T* x, T* y) {
-    constexpr T kUnderflow = T((std::numeric_limits<T>::max_exponent - 1) * kLn2);
-    const Exponential<T, -1, V, N> e(x, 0, kUnderflow);
-    TSENGINE_UNROLL
-    for (int i = 0; i < N; ++i) {
-      store(y + i * sizeof(V) / sizeof(T), fma(e.rest[i] * e.slope[i], e.power[i], e.power[i]));
-    }
-  }
-};
-
 template <class T>
 void normal_density(const T* x, T* y, Index count) {
   TSENGINE_SIMD

@@ -27,6 +27,29 @@ TSENGINE_INLINE void transpose(Short<double> (&m)[2]) {
   m[1] = shuffle<1, 3>(m[0], m[1]), m[0] = first;
 }
 
+// Within each 16 bytes: the sums of neighbouring pairs in a, and then in b.
+template <class T, int... Lanes>
+TSENGINE_INLINE Vec<T> sum_pairs(Vec<T> a, Vec<T> b, std::integer_sequence<int, Lanes...>) {
+  constexpr int B = sizeof(Short<T>) / sizeof(T), W = kWidth<T>;
+  constexpr auto first = [](int lane) {
+    return lane / B * B + lane % (B / 2) * 2 + (lane % B < B / 2 ? 0 : W);
+  };
+  return shuffle<first(Lanes)...>(a, b) + shuffle<(first(Lanes) + 1)...>(a, b);
+}
+
+// The sum of the lanes of each of as many vectors as a Short has lanes.
+template <class T>
+TSENGINE_INLINE Short<T> sum_lanes_of_each(const Vec<T>* vectors) {
+  constexpr auto lanes = std::make_integer_sequence<int, kWidth<T>>{};
+  Vec<T> sums = sum_pairs<T>(vectors[0], vectors[1], lanes);
+  if constexpr (sizeof(T) == 4)
+    sums = sum_pairs<T>(sums, sum_pairs<T>(vectors[2], vectors[3], lanes), lanes);
+  const auto parts = bit_cast<std::array<Short<T>, kVectorBytes / 16>>(sums);
+  Short<T> total = parts[0];
+  for (std::size_t part = 1; part < parts.size(); ++part) total += parts[part];
+  return total;
+}
+
 // A run of values in each sequence.
 struct Run {
   Index start, stride, count;

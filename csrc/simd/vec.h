@@ -29,6 +29,8 @@ using Short = typename VectorOf<T, 16>::type;
 template <class T>
 constexpr Index kWidth = kVectorBytes / sizeof(T);
 
+constexpr double kLn2 = 0.693147180559945309417, kPi = 3.14159265358979323846;
+
 // The unsigned integer as wide as T.
 template <class T>
 using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;

@@ -9,10 +9,12 @@ namespace tsengine { namespace {
 struct Slot {
   Index row = 0, steps = 0, width = 0;
   bool slides = false;  // it is part of the input window, which moves on during a rollout
+  bool given = false;   // it is the input window, or that scaled: no weight lies before it
 
   Index size() const { return steps * width; }
-  Slot step(Index number) const { return {row + number * width, 1, width, slides}; }
-  Slot flat() const { return {row, 1, size(), slides}; }
+  Slot part(Index first, Index count) const { return {row + first, 1, count, slides, given}; }
+  Slot step(Index number) const { return part(number * width, width); }
+  Slot flat() const { return part(0, size()); }
 };
 
 // The window as a scaling has left it, and what will undo that: one row for each channel.
@@ -37,7 +39,7 @@ struct Layout {
 
   Layout(const Plan& plan, Mode mode) : plan(plan), mode(mode) {
     input = allocate(plan.steps + mode.lookahead, plan.channels);
-    input.steps = plan.steps, input.slides = true;
+    input.steps = plan.steps, input.slides = input.given = true;
     initial = allocate(1, plan.state_size);
     final = mode.backward ? allocate(1, plan.state_size) : initial;
     scalings.push_back({input, {}, {}});

@@ -26,10 +26,10 @@ class Tile {
         values_(layout.rows * capacity.shared),
         gradients_(layout.mode.backward ? layout.rows * capacity.shared : 0),
         arranged_(layout.plan.parameter_count * std::max<Index>(2, capacity.mixed)),
-        dweights_(layout.mode.backward ? layout.plan.parameter_count : 0) {}
+        dweights_(layout.plan.parameter_count) {}
 
   static double bytes(const Layout& layout, Capacity capacity) {
-    const double copies = 2 + capacity.mixed + (layout.mode.backward ? kWidth<T> + 1 : 0);
+    const double copies = 2 + capacity.mixed;
     const double rows = double(layout.rows) * (layout.mode.backward ? 2 : 1);
     return sizeof(T) * (rows * capacity.shared + copies * layout.plan.parameter_count);
   }
@@ -59,11 +59,22 @@ class Tile {
   Index lanes() const { return lanes_; }
   Index size(const Slot& slot) const { return slot.size() * lanes_; }
 
-  T* value(const Slot& slot) const {
-    return values_.data() + (slot.row + (slot.slides ? slid_ : 0)) * lanes_;
+  T* value(const Slot& slot) const { return values_.data() + place(slot); }
+  T* gradient(const Slot& slot) const { return gradients_.data() + place(slot); }
+  void clear_gradients(Index first_row = 0) const {
+    std::fill(gradients_.data() + first_row * lanes_, gradients_.data() + layout_.rows * lanes_,
+              T(0));
   }
-  T* gradient(const Slot& slot) const { return gradients_.data() + slot.row * lanes_; }
-  void clear_gradients() const { std::fill_n(gradients_.data(), layout_.rows * lanes_, T(0)); }
+  void fill_spare_lanes(T* rows, Index count, T value) const {
+    for (Index row = 0; count_ < lanes_ && row < count; ++row, rows += lanes_) {
+      std::fill(rows + count_, rows + lanes_, value);
+    }
+  }
+
+  // Training needs no gradient for what it is given, unless that holds its own forecasts.
+  void want_input_gradients(bool wanted) { input_gradients_ = wanted; }
+  bool wants_gradient(const Slot& slot) const { return input_gradients_ || !slot.given; }
+  void weights_changed() { transposed_model_ = -1; }
   WeightGradients<T>& dweights() { return dweights_; }
 
   // Puts the input window `steps` past its first place.
@@ -103,6 +114,8 @@ class Tile {
 
  private:
   enum class Assignment { sequences, models, units };
+
+  Index place(const Slot& slot) const { return (slot.row + (slot.slides ? slid_ : 0)) * lanes_; }
 
   // Rounding adds up along a sum. Past this length, terms of one sign would break parity.
   static constexpr Index kLongSum = 192, kChunk = 128;
@@ -175,6 +188,7 @@ class Tile {
   const T* weights_ = nullptr;
   Index transposed_model_ = -1;
   Index count_ = 0, lanes_ = 0, slid_ = 0;
+  bool input_gradients_ = true;
 };
 
 }}

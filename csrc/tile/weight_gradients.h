@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/rows.h"
+#include "simd/transpose.h"
 #include "tile/product.h"
 
 namespace tsengine { namespace {
@@ -17,8 +18,8 @@ struct Rows {
   }
 };
 
-// Each weight keeps a whole vector of sums, so that lanes are added up once, at the end. A tile of
-// one lane adds to plain sums instead, and fills its vectors with neighbouring weights.
+// A block of weights sums over lanes and steps in registers, and then adds its lanes up. A tile of
+// one lane fills its vectors with neighbouring weights instead.
 template <class T>
 class WeightGradients {
   static constexpr Index W = kWidth<T>;
@@ -26,55 +27,50 @@ class WeightGradients {
   static constexpr Index kStretchBytes = 128 << 10;
 
  public:
-  explicit WeightGradients(Index parameters) : parameters_(parameters), by_lane_(parameters * W) {}
+  explicit WeightGradients(Index parameters) : parameters_(parameters) {}
 
-  // Sums go to `gradient`, where `finish` completes them.
-  void start(T* gradient) {
-    std::fill_n(plain_ = gradient, parameters_, T(0));
-    lanes_used_ = false;
-  }
-
-  void finish() const {
-    for (Index i = 0; lanes_used_ && i < parameters_; ++i) {
-      plain_[i] += sum_lanes<T>(load<Vec<T>>(by_lane_.data() + i * W));
-    }
-  }
+  void start(T* gradient) { std::fill_n(sums_ = gradient, parameters_, T(0)); }
 
   void add_bias(const Parameter& bias, Rows<T> dy, Index steps, Index lanes) {
     if (!bias) return;
     if (lanes == 1) {
       for (Index step = 0; step < steps; ++step)
-        add(dy.from(step, 0, 1).data, plain_ + bias.offset, dy.count);
+        add(dy.from(step, 0, 1).data, sums_ + bias.offset, dy.count);
       return;
     }
-    use_lanes();
-    for (Index step = 0; step < steps; ++step) {
-      for (Index row = 0; row < dy.count; ++row) {
-        const T* values = dy.from(step, row, lanes).data;
-        Vec<T> total = load<Vec<T>>(values);
-        for (Index lane = W; lane < lanes; lane += W) total += load<Vec<T>>(values + lane);
-        add_to(by_lane_.data() + (bias.offset + row) * W, total);
-      }
-    }
+    in_blocks<8, 4, 1>(dy.count, [&](auto r, Index row) {
+      add_lanes<r, 0>({bias.offset + row, 1, dy.from(0, row, lanes), dy, steps}, 0, lanes);
+    });
   }
 
   // weight[r][column + c] += dy[r] * x[c], over lanes and steps.
   TSENGINE_NOINLINE void add_matrix(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x,
                                     Index steps, Index lanes) {
-    if (lanes > 1) use_lanes();
-    const Index stretch =
-        std::max<Index>(1, kStretchBytes / ((dy.count + x.count) * lanes * sizeof(T)));
+    const Index step_bytes = (dy.count + x.count) * lanes * sizeof(T);
+    const Index stretch = steps * step_bytes <= kStretchBytes
+                              ? steps
+                              : std::max<Index>(1, kStretchBytes / step_bytes);
     for (Index first = 0; first < steps; first += stretch) {
-      in_blocks<4, 2, 1>(dy.count, [&](auto r, Index row) {
-        const Block block{weight.offset + row * weight.columns + column, weight.columns,
-                          dy.from(first, row, lanes), x.from(first, 0, lanes),
-                          std::min(stretch, steps - first)};
-        if (lanes > 1) {
-          in_blocks<3, 2, 1>(x.count, [&](auto c, Index at) { add_lanes<r, c>(block, at, lanes); });
-        } else {
-          in_blocks<2 * W, W, 1>(x.count, [&](auto c, Index at) { add_units<r, c>(block, at); });
-        }
+      const auto block_at = [&](Index row) {
+        return Block{weight.offset + row * weight.columns + column, weight.columns,
+                     dy.from(first, row, lanes), x.from(first, 0, lanes),
+                     std::min(stretch, steps - first)};
+      };
+      if (lanes == 1) {
+        in_blocks<4, 2, 1>(dy.count, [&](auto r, Index row) {
+          in_blocks<2 * W, W, 1>(x.count,
+                                 [&](auto c, Index at) { add_units<r, c>(block_at(row), at); });
+        });
+        continue;
+      }
+      const Index fours = x.count & ~3;
+      in_blocks<3, 2, 1>(fours ? dy.count : 0, [&](auto r, Index row) {
+        for (Index at = 0; at < fours; at += 4) add_lanes<r, 4>(block_at(row), at, lanes);
       });
+      for (Index at = fours; at < x.count; ++at) {
+        in_blocks<8, 4, 1>(dy.count,
+                           [&](auto r, Index row) { add_lanes<r, 1>(block_at(row), at, lanes); });
+      }
     }
   }
 
@@ -91,27 +87,32 @@ class WeightGradients {
     store(sum, load<V>(sum) + terms);
   }
 
-  void use_lanes() {
-    if (!std::exchange(lanes_used_, true)) std::fill_n(by_lane_.data(), parameters_ * W, T(0));
-  }
-
-  template <int R, int C>
+  // R rows by `Columns` columns, or with none, by a column of ones.
+  template <int R, int Columns>
   TSENGINE_INLINE void add_lanes(const Block& block, Index column, Index lanes) {
-    Vec<T> sums[R * C] = {};
+    constexpr int C = std::max(1, Columns), B = sizeof(Short<T>) / sizeof(T);
+    Vec<T> sums[round_up(R * C, B)] = {};
     for (Index step = 0; step < block.steps; ++step) {
       const T *dy = block.dy.from(step, 0, lanes).data, *x = block.x.from(step, column, lanes).data;
       for (const T* end = x + lanes; x < end; x = opaque(x + W), dy = opaque(dy + W)) {
         TSENGINE_UNROLL
         for (int i = 0; i < R * C; ++i) {
-          sums[i] = fma(load<Vec<T>>(dy + i / C * lanes), load<Vec<T>>(x + i % C * lanes), sums[i]);
+          const int r = i % R, c = i / R;  // the rows stay in registers while the columns pass by
+          const Vec<T> term = load<Vec<T>>(dy + r * lanes);
+          Vec<T>& sum = sums[r * C + c];
+          sum = Columns ? fma(term, load<Vec<T>>(x + c * lanes), sum) : sum + term;
         }
       }
     }
-    T* row = by_lane_.data() + (block.offset + column) * W;
+    T* const corner = sums_ + block.offset + column;
     TSENGINE_UNROLL
-    for (int r = 0; r < R; ++r, row = opaque(row + block.row_stride * W)) {
-      TSENGINE_UNROLL
-      for (int c = 0; c < C; ++c) add_to(row + c * W, sums[r * C + c]);
+    for (int i = 0; i < R * C; i += B) {
+      const Short<T> totals = sum_lanes_of_each<T>(sums + i);
+      if constexpr (C > 1) {
+        add_to(corner + i / C * block.row_stride + i % C, totals);
+      } else {
+        for (int k = 0; k < std::min(B, R); ++k) corner[(i + k) * block.row_stride] += totals[k];
+      }
     }
   }
 
@@ -128,14 +129,12 @@ class WeightGradients {
     }
     TSENGINE_UNROLL
     for (int i = 0; i < R * C; ++i) {
-      add_to(plain_ + block.offset + i / C * block.row_stride + column + i % C * W, sums[i]);
+      add_to(sums_ + block.offset + i / C * block.row_stride + column + i % C * W, sums[i]);
     }
   }
 
   Index parameters_;
-  Buffer<T> by_lane_;
-  T* plain_ = nullptr;
-  bool lanes_used_ = false;
+  T* sums_ = nullptr;
 };
 
 }}

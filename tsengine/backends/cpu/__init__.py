@@ -8,9 +8,7 @@ from torch import Tensor
 
 from tsengine.backends.base import Rollout, State
 from tsengine.backends.cpu import _kernels
-from tsengine.backends.cpu.plans import plan
-from tsengine.backends.passes import passes_on
-from tsengine.backends.reference.training import train
+from tsengine.backends.cpu.plans import plan, recipe
 from tsengine.backends.training import Trained, Training
 from tsengine.layers import Chain, Conv1d
 
@@ -151,7 +149,28 @@ class CpuBackend:
         return out
 
     def train(self, job: Training) -> Trained:
-        return train(job, passes_on(self))
+        chain, models = job.chain, len(job.weights)
+        result = Trained(
+            job.weights.new_empty(job.weights.shape),
+            job.weights.new_empty(models, job.recipe.periods),
+            job.weights.new_empty(models, job.recipe.periods),
+            job.seeds.new_empty(models),
+        )
+        self._kernels.train(
+            *_models(chain, job.weights, None),
+            recipe(job.recipe),
+            chain.fixed_count,
+            sorted(set(range(chain.input.width)) - {*chain.targets, *job.known}),
+            job.inputs,
+            job.targets,
+            job.first_rows,
+            job.counts_before,
+            job.training_spans,
+            job.validation_spans,
+            job.seeds,
+            *result,
+        )
+        return result
 
 
 def _models(

@@ -1,9 +1,11 @@
-"""Describes a chain to the C++ kernels."""
+"""Describes a chain and a recipe to the C++ kernels."""
 
+import sys
 from dataclasses import replace
 from functools import lru_cache
 
-from tsengine.backends.cpu._kernels import LayerPlan, Plan
+from tsengine.backends import training
+from tsengine.backends.cpu._kernels import LayerPlan, Plan, Recipe
 from tsengine.layers import Activate, AvgPool, Chain, Conv1d, Dense, Layer
 from tsengine.layers.chain import Stage
 from tsengine.layers.sliding import Sliding
@@ -41,3 +43,27 @@ def _describe(stage: Stage) -> LayerPlan:
         for name, block in stage.parameters.items()
     }
     return LayerPlan(layer.kind, layer.options.get("activation") or "none", numbers, blocks)
+
+
+def recipe(given: training.Recipe) -> Recipe:
+    return Recipe(
+        given.periods,
+        given.steps or 0,
+        given.steps_per_period or 0,
+        given.batch_size or sys.maxsize,
+        given.patience or 0,
+        bool(given.shuffle),
+        given.shuffle is True,
+        given.reduction == "sum",
+        given.loss,
+        given.optimizer,
+        given.schedule,
+        given.delta,
+        given.quantile,
+        given.lr,
+        given.eps,
+        given.momentum,
+        given.weight_decay,
+        given.clip or 0.0,
+        given.betas,
+    )

@@ -6,7 +6,7 @@ from torch import Tensor
 from tsengine.backends.reference.noise import split
 
 _LOW = 2**32 - 1
-_ROUNDS = 2  # each changes both halves
+_ROUNDS = 3  # each changes both halves; after two, neighbours would still tend to stay together
 
 
 def epoch_key(seed: Tensor, epoch: Tensor | int) -> Tensor:

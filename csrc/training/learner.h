@@ -1,0 +1,154 @@
+// The loss of some examples, and its gradient, on one thread.
+#pragma once
+
+#include "drivers/schedule.h"
+#include "layers/chain.h"
+#include "training/losses.h"
+#include "training/order.h"
+
+namespace tsengine { namespace {
+
+// What all threads share.
+template <class T>
+struct TrainSetup {
+  const TrainCall& call;
+  Chain<T> chain;
+  const Slot targets;
+  const Index advance;  // the steps that one pass of an unrolled chain gives
+  const Index passes;
+  const double work;  // of learning from one example
+  const Loss<T> loss;
+  const Schedule<T> schedule;
+
+  TrainSetup(const TrainCall& call, Index batch)
+      : call(call),
+        chain(call.models.plan, {true, false, call.inputs.size[1] - call.models.plan.steps}),
+        targets(chain.layout.allocate(call.targets.size[1], call.targets.size[2])),
+        advance(chain.output.width / std::max<Index>(1, call.models.plan.targets.size())),
+        passes(chain.layout.mode.lookahead > 0 ? 1 + chain.layout.mode.lookahead / advance : 1),
+        work((4 * passes - 1) * chain.layout.work),
+        loss(call.recipe),
+        schedule(call.models, chain.layout, {batch}, 1) {}
+};
+
+// An unrolled example's window slides over its forecasts, as in a rollout, and their gradients
+// gather in the same rows. Going back, each pass runs forward again, so one tile serves them all.
+template <class T>
+class Learner {
+ public:
+  Learner(const TrainSetup<T>& setup, Progress& progress)
+      : setup_(setup),
+        chain_(setup.chain),
+        tile_(chain_.layout, weights_, setup.schedule.capacity()),
+        progress_(progress) {}
+
+  // Scores the examples at [first, last). With `gradient`, writes there that of their summed loss.
+  Score run(T* weights, const Examples& examples, Index first, Index last, T* gradient) {
+    const FlushDenormals flushed;
+    weights_.data = weights, tile_.weights_changed();
+    if (gradient) tile_.dweights().start(gradient);
+    const Index lanes = setup_.schedule.lanes_for(last - first, 1);
+    Score total;
+    for (; first < last; first += lanes) {
+      read(examples, first, std::min(lanes, last - first));
+      total += gradient ? learn() : evaluate();
+      progress_.add(tile_.count() * setup_.work);
+    }
+    return total;
+  }
+
+ private:
+  void read(const Examples& examples, Index first, Index count) {
+    Index rows[kMaxLanes<T>];
+    examples.find<kMaxLanes<T>>(first, count, rows);
+    tile_.start(count, [](Index) { return 0; });
+    const auto read_rows = [&](const Array& array, const Slot& slot) {
+      const Strides strides{array.size[1], array.size[2], array.stride[1], array.stride[2]};
+      tile_.read(tile_.value(slot), strides, [&](Index i) { return array.at<T>(rows[i]); });
+    };
+    read_rows(setup_.call.inputs, chain_.layout.input);
+    read_rows(setup_.call.targets, setup_.targets);
+    tile_.fill_spare_lanes(tile_.value(setup_.targets), setup_.targets.size(),
+                           std::numeric_limits<T>::quiet_NaN());
+  }
+
+  Score evaluate() {
+    Score total;
+    for (Index pass = 0; pass < setup_.passes; ++pass) {
+      forward(pass);
+      total += score(pass);
+      if (pass + 1 < setup_.passes) feed_back(pass);
+    }
+    return total;
+  }
+
+  Score learn() {
+    const Index last = setup_.passes - 1;
+    for (Index pass = 0; pass < last; ++pass) forward(pass), feed_back(pass);
+    Score total;
+    for (Index pass = last; pass >= 0; --pass) {
+      forward(pass);
+      tile_.clear_gradients(pass == last ? 0 : chain_.layout.initial.row);  // after the input's
+      total += score(pass);
+      if (pass < last) {
+        each_forecast(pass, [&](const Slot& output, const Slot& input) {
+          add(tile_.gradient(input), tile_.gradient(output), tile_.lanes());
+        });
+      }
+      tile_.want_input_gradients(pass > 0);
+      chain_.backward(tile_);
+    }
+    return total;
+  }
+
+  void forward(Index pass) {
+    tile_.slide_to(pass * setup_.advance);
+    chain_.forward(tile_);
+  }
+
+  Score score(Index pass) const {
+    Slot targets = setup_.targets;
+    if (setup_.passes > 1) {
+      const Index done = pass * chain_.output.width;
+      targets = targets.part(done, std::min(chain_.output.width, targets.width - done));
+    }
+    return setup_.loss.score(tile_, chain_.output, targets);
+  }
+
+  // Known inputs are in their place already.
+  void feed_back(Index pass) const {
+    each_forecast(pass, [&](const Slot& output, const Slot& input) {
+      copy(tile_.value(output), tile_.value(input), tile_.lanes());
+    });
+    for (Index ahead = 0; ahead < setup_.advance; ++ahead) {
+      for (const Index channel : setup_.call.held) {
+        const T* before = tile_.value(after_window(pass, ahead - 1, channel));
+        copy(before, tile_.value(after_window(pass, ahead, channel)), tile_.lanes());
+      }
+    }
+  }
+
+  // Calls visit(a row of the pass's output, the row of the input that it becomes).
+  template <class Visit>
+  void each_forecast(Index pass, Visit visit) const {
+    for (Index ahead = 0, row = 0; ahead < setup_.advance; ++ahead) {
+      for (const Index channel : chain_.layout.plan.targets) {
+        visit(chain_.output.part(row++, 1), after_window(pass, ahead, channel));
+      }
+    }
+  }
+
+  Slot after_window(Index pass, Index ahead, Index channel) const {
+    const Slot& input = chain_.layout.input;
+    return {input.row + (input.steps + pass * setup_.advance + ahead) * input.width + channel, 1,
+            1};
+  }
+
+  const TrainSetup<T>& setup_;
+  const Chain<T>& chain_;
+  Array weights_;  // of the one model that the tile sees
+  Tile<T> tile_;
+  Progress::Tally progress_;
+};
+
+}}

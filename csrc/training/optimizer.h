@@ -1,0 +1,109 @@
+// Clipping, Adam and SGD with torch's arithmetic, and the schedules of their rate.
+#pragma once
+
+#include "simd/vec.h"
+
+namespace tsengine { namespace {
+
+// The share of the rate at each step, as in torch's CosineAnnealingLR and OneCycleLR.
+class RateSchedule {
+ public:
+  explicit RateSchedule(const std::string& name)
+      : constant_(name == "constant"), cycles_(name == "one_cycle") {}
+
+  double share(Index step, Index total) const {
+    if (constant_) return 1;
+    if (!cycles_) return anneal(1, 0, double(step) / total);
+    const double peak = 0.3 * total - 1;
+    if (step <= peak) return anneal(1 / 25.0, 1, step / peak);
+    return anneal(1, 1 / 25e4, (step - peak) / (total - 1 - peak));
+  }
+
+ private:
+  static double anneal(double start, double end, double share) {
+    return end + (start - end) / 2 * (std::cos(kPi * share) + 1);
+  }
+
+  bool constant_, cycles_;
+};
+
+template <class T>
+class Optimizer {
+ public:
+  Optimizer(const Recipe& recipe, Index count)
+      : recipe_(recipe),
+        adam_(recipe.optimizer != "sgd"),
+        decoupled_(recipe.optimizer == "adamw"),
+        count_(count),
+        mean_(count),
+        square_(count) {}
+
+  void start() {
+    std::fill_n(mean_.data(), count_, T(0));
+    std::fill_n(square_.data(), count_, T(0));
+    faded_[0] = faded_[1] = 1;
+  }
+
+  // Steps along `gain` times the gradient. If that is not finite, returns false instead.
+  bool step(T* weights, const T* gradient, double gain, double rate) {
+    const double squares = sum_of_squares(gradient);
+    if (!std::isfinite(squares)) return false;
+    if (recipe_.clip > 0) gain *= std::min(1.0, recipe_.clip / (gain * std::sqrt(squares) + 1e-6));
+    if (adam_) {
+      adam(weights, gradient, gain, rate);
+    } else {
+      descend(weights, gradient, gain, rate);
+    }
+    return true;
+  }
+
+ private:
+  double sum_of_squares(const T* x) const {
+    constexpr Index W = kWidth<T>;
+    Vec<T> sums[4] = {};
+    in_blocks<4, 1>(count_ / W, [&](auto vectors, Index at) {
+      for (int i = 0; i < vectors; ++i) {
+        const Vec<T> values = load<Vec<T>>(x + (at + i) * W);
+        sums[i] = fma(values, values, sums[i]);
+      }
+    });
+    T total = sum_lanes<T>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (Index i = count_ / W * W; i < count_; ++i) total += x[i] * x[i];
+    return total;
+  }
+
+  void adam(T* weights, const T* gradient, T gain, double rate) {
+    const auto [first, second] = recipe_.betas;
+    faded_[0] *= first, faded_[1] *= second;
+    const T size = rate / (1 - faded_[0]), correction = 1 / std::sqrt(1 - faded_[1]);
+    const T decay = decoupled_ ? 0 : recipe_.weight_decay, eps = recipe_.eps;
+    const T kept = decoupled_ ? 1 - rate * recipe_.weight_decay : 1;
+    const T mean_rate = 1 - first, square_rate = 1 - second, square_kept = second;
+    T *mean = mean_.data(), *square = square_.data();
+    TSENGINE_SIMD
+    for (Index i = 0; i < count_; ++i) {
+      const T g = gain * gradient[i] + decay * weights[i];
+      mean[i] += mean_rate * (g - mean[i]);
+      square[i] = square_kept * square[i] + square_rate * g * g;
+      weights[i] = kept * weights[i] - size * mean[i] / (std::sqrt(square[i]) * correction + eps);
+    }
+  }
+
+  void descend(T* weights, const T* gradient, T gain, T rate) {
+    const T decay = recipe_.weight_decay, momentum = recipe_.momentum;
+    T* mean = mean_.data();
+    TSENGINE_SIMD
+    for (Index i = 0; i < count_; ++i) {
+      mean[i] = momentum * mean[i] + (gain * gradient[i] + decay * weights[i]);
+      weights[i] -= rate * mean[i];
+    }
+  }
+
+  const Recipe& recipe_;
+  bool adam_, decoupled_;
+  Index count_;
+  Buffer<T> mean_, square_;
+  double faded_[2] = {1, 1};  // each beta to the power of the steps taken
+};
+
+}}
