@@ -112,7 +112,7 @@ def test_a_distant_series_is_refused_only_where_others_would_be_filled_up_to_it(
     with pytest.raises(ValueError, match="row 4"):
         panel_of(times, ids=ids, gaps="zero")
     with pytest.raises(ValueError, match="as_of="):
-        panel_of(pd.date_range("2024", periods=3, freq="min"), as_of="9999-01-01")
+        panel_of(pd.date_range("2024", periods=3, freq="min"), as_of="9000-01-01")
 
 
 def test_a_horizon_past_the_last_date_is_refused():

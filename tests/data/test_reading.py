@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.data.tables import next_times, series_of
-from tsengine.data import Dialect, read, to_panel
+from tsengine.data import Dialect, Table, read, to_panel
 from tsengine.data.numerals import to_numbers
 
 PLAIN = "shop,day,kg\na,2024-01-13,1.5\na,2024-01-14,2000.25\nb,2024-01-13,3\nb,2024-01-14,-4\n"
@@ -69,7 +69,7 @@ def test_any_id_survives(saved, ids, separator):
     text = io.StringIO()
     rows = [(name, f"2024-01-1{day}", day) for name in sorted(ids) for day in (3, 4)]
     csv.writer(text, delimiter=separator).writerows([("unique_id", "ds", "y"), *rows])
-    assert series_of(to_panel(read(saved(text.getvalue())))) == dict.fromkeys(ids, [3, 4])  # noqa: RUF024
+    assert series_of(to_panel(read(saved(text.getvalue())))) == {name: [3, 4] for name in ids}
 
 
 @pytest.mark.parametrize("name", ["*.csv", "[t]able.csv", 'it\'s "x".csv', "kg=1.csv", "a.csv.gz"])
@@ -124,6 +124,8 @@ def test_another_column_shows_the_decimal_mark(saved):
         (PLAIN.replace("2000", "2,000"), "row 2 has more cells"),
         (PLAIN.replace("b,2024-01-13", '"b,2024-01-13'), "quote"),
         (GERMAN.replace("1,5", "1.5").replace(";3", ";3,5"), r"row 1 .*decimal mark"),
+        ("t,y\n1,1\nt,y\n2,1\n3,1\n4,1\n5,1\n", "row 2"),
+        ("day kg\n2024-01-01 1\n2024-01-02 2\n", "separator="),
         (PLAIN + "Total,,2000.75\n", "row 5 has no time"),
         ("," * 20_001 + "\n1\n", "at most 20,000"),
         (b"PAR1\0\0", "damaged"),
@@ -134,6 +136,12 @@ def test_another_column_shows_the_decimal_mark(saved):
 def test_a_broken_file_is_refused(text, message, saved):
     with pytest.raises(ValueError, match=f"table.csv: .*{message}"):
         read(saved(text))
+
+
+@pytest.mark.parametrize("blank", ["", '""'])
+def test_a_blank_in_a_lone_column_is_a_missing_value(blank, saved):
+    frame = read(saved(f"kg\n1\n2\n{blank}\n4\n5\n6\n"))
+    assert series_of(to_panel(frame)) == {"kg": [1, 2, None, 4, 5, 6]}
 
 
 def test_columns_by_number(saved):
@@ -221,3 +229,15 @@ def test_a_dialect_reads_a_file_in_batches():
     batches = list(dialect.batches(io.BytesIO(contents), size=2))
     assert len(batches) > 4
     assert series_of(to_panel(pa.concat_tables(batches))) == {"a": SERIES["a"], "b\nc": SERIES["b"]}
+
+
+@pytest.mark.parametrize("ids", ["", "a,"])
+def test_a_file_of_future_inputs(ids, saved):
+    shop = "shop," if ids else ""
+    past = read(
+        saved(f"{shop}t,kg,price\n{ids}1,5,9\n{ids}2,6,9\n"), id_col=shop[:-1], inputs="price"
+    )
+    path = saved(f"{shop}t,Price\n{ids}4,2.5\n{ids}3,1.5\n")
+    future = read(path, id_col=shop[:-1], target_col="", inputs="price")
+    panel = to_panel(past, Table(inputs="price"))
+    assert panel.future_inputs(future, 2).tolist() == [[[1.5], [2.5]]]

@@ -13,6 +13,7 @@ from tsengine.data import wording
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.contents import cell_contents, content
 from tsengine.data.frames import Column
+from tsengine.data.numerals import looks_numeric
 from tsengine.data.times import SERIAL_DAYS, YEARS, compact_format
 
 Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row
@@ -46,7 +47,7 @@ class Heading:
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
         names = _distinct([cell for cell in top[row] if cell is not None])
-        units = row + 2 < len(top) and dated[row + 2] and misfits[row + 1] and not fits[row + 1]
+        units = row + 2 < len(top) and dated[row + 2] and not fits[row + 1]
         return cls(names, row + 1 + bool(units))
 
     def name(self, body: pa.Table, rows_before: int = 0) -> pa.Table:
@@ -71,11 +72,15 @@ def check_width(columns: int) -> None:
 
 
 def trimmed(cells: pa.Table) -> pa.Table:
-    """Without padding around cells, and without blank rows."""
+    """Without padding and blank rows. Among a lone column's numbers, a blank is a missing one."""
     columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
     used = np.zeros(len(cells), bool)
     for column in columns:
         used |= _filled(column)
+    if len(columns) == 1 and not used.all() and used.mean() > 0.6:  # not double-spaced
+        numbers = np.flatnonzero(looks_numeric(columns[0]).fill_null(False))
+        if len(numbers):
+            used[numbers[0] : numbers[-1]] = True
     cells = pa.table(columns, names=cells.column_names)
     return cells if used.all() else cells.filter(used)
 
@@ -129,6 +134,7 @@ def _header_row(top: Cells, filled: Bools, misfits: Ints) -> int | None:
     if not scores.any():
         return None
     rows = np.flatnonzero(scores == scores.max())
+    rows = rows[rows < rows[0] + data[rows[0] :].argmax()]  # a header may be repeated lower down
     for row in rows[::-1]:  # of equals, the lowest, unless it starts as the next row does
         if row + 1 == len(top) or not filled[row, 0] or top[row, 0] != top[row + 1, 0]:
             return int(row)

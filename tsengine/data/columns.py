@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from tsengine.data.arrays import Ints
 from tsengine.data.contents import SAMPLE, content
 from tsengine.data.frames import Column, Source, decoded
+from tsengine.data.ids import encode
 from tsengine.data.table import Table
 from tsengine.data.times import PARTS
 from tsengine.data.wording import listing
 
 _TIME_NAME = re.compile(
     r"t|(time|date) ?(stamp|time|step|id|idx|index|key)?|step|period|year|quarter|month|week|day"
-    r"|hour|datum|jahr|fecha|日期|时间"
+    r"|hour|datum|jahr|monat|fecha|mes|mois|日期|时间"
 )
 _ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
 
@@ -27,12 +28,13 @@ _ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
 class SeveralTargets(ValueError):
     """More than one column could hold the values."""
 
-    def __init__(self, candidates: list[str], has_ids: bool) -> None:
-        super().__init__(candidates, has_ids)
-        self.candidates, self.has_ids = candidates, has_ids
+    def __init__(self, candidates: list[str], has_ids: bool, has_times: bool) -> None:
+        super().__init__(candidates, has_ids, has_times)
+        self.candidates, self.has_ids, self.has_times = candidates, has_ids, has_times
 
     def __str__(self) -> str:
-        return f"the values could be in {listing(self.candidates)}: choose with target_col="
+        times = "" if self.has_times else " (and time_col= if some hold the time)"
+        return f"the values could be in {listing(self.candidates)}: choose with target_col={times}"
 
 
 def settle(source: Source, table: Table) -> Table:
@@ -61,7 +63,7 @@ def settle(source: Source, table: Table) -> Table:
             _refuse_unread_dates(source, free())
     if ids is None:
         ids = _infer_ids(source, free(), times, spare=target is not None)
-    target = target or [_infer_target(source, free(), bool(ids))]
+    target = target or [_infer_target(source, free(), bool(ids), bool(times))]
     return dataclasses.replace(
         table, id_col=ids, time_col=times, target_col=target[0], inputs=inputs, static=static
     )
@@ -152,14 +154,16 @@ def _infer_ids(source: Source, free: list[str], times: list[str], spare: bool) -
                 f'not: name it with id_col=, or pass id_col="" for a single series'
             )
         return _only_id(named)
-    telling = [name for name in varying if _distinct(_combined([moments, codes[name]]))]
+    if len(varying) == 1 and texts:
+        return texts
+    telling = [name for name in varying if _tells_apart(codes[name], moments)]
     likely = [name for name in telling if name in texts + named or _fills(codes[name], moments)]
-    if not likely and varying and not (varying == texts and len(texts) == 1):
+    if varying and not likely:
         raise ValueError(
             f"times repeat, and no one column tells the series apart: name one or more of "
             f'{listing(varying)} with id_col=, or pass id_col="" for a single series'
         )
-    return _only_id(likely or varying)
+    return _only_id(likely)
 
 
 def _only_id(candidates: list[str]) -> list[str]:
@@ -172,12 +176,17 @@ def _distinct(codes: Ints) -> bool:
     return bool(codes.max() + 1 == len(codes))
 
 
+def _tells_apart(series: Ints, moments: Ints) -> bool:
+    pairs = series * (moments.max() + 1) + moments
+    return bool((np.diff(pairs) > 0).all() or pd.Index(pairs).is_unique)
+
+
 def _fills(series: Ints, moments: Ints) -> bool:
     """Whether the rows fill much of series by times, as ids do and counts or prices do not."""
     return bool(2 * len(series) > (series.max() + 1) * (moments.max() + 1))
 
 
-def _infer_target(source: Source, free: list[str], has_ids: bool) -> str:
+def _infer_target(source: Source, free: list[str], has_ids: bool, has_times: bool) -> str:
     candidates = [name for name in free if content(source[name]) in ("whole", "numbers")]
     if len(candidates) > 1:
         candidates = [name for name in candidates if not is_row_number(name, source[name])]
@@ -188,7 +197,7 @@ def _infer_target(source: Source, free: list[str], has_ids: bool) -> str:
             f"no column of numbers is left to forecast among {listing(source.names)}: "
             f"name it with target_col="
         )
-    raise SeveralTargets(candidates, has_ids)
+    raise SeveralTargets(candidates, has_ids, has_times)
 
 
 def is_row_number(name: str, column: Column) -> bool:
@@ -198,6 +207,8 @@ def is_row_number(name: str, column: Column) -> bool:
 
 
 def _codes(column: Column) -> Ints:
+    if not column.null_count:
+        return encode(column)[0].astype(np.int64)
     encoded = decoded(column).dictionary_encode(null_encoding="encode").combine_chunks()
     return np.asarray(encoded.indices, np.int64)
 

@@ -34,7 +34,7 @@ _FORMATS = [
     *(f"%m{mark}%Y" for mark in "/.-"),
     "%d%b%Y",
 ]
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _OFFSET = r"(?<=\d:\d\d)(?:\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
 _SPELLINGS: list[tuple[str, Any]] = [
     (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", ""),
@@ -59,31 +59,36 @@ def parse_dates(
     texts: Texts, date_format: str | None, where: Callable[[int], str]
 ) -> tuple[pd.DatetimeIndex, str | None]:
     """The dates, and the format if it had to be found out. `where` names the row of a text."""
-    plain = _parse(texts, date_format or ISO)
-    if not plain.hasnans and (date_format or texts.str.match(r"\d{4}").all()):
-        return plain, date_format
+    if date_format or texts.str.match(r"\d{4}").all():
+        plain = _parse(texts, date_format or ISO)
+        if not plain.hasnans:
+            return plain, date_format
     tidy = _respelled(texts)
     if date_format:
         formats = [date_format, *([ISO] if tidy.str.match(r"\d{4}-\d\d-\d\d").all() else [])]
     else:
-        samples = tidy[:: max(1, len(tidy) // 5)]
-        formats = list(dict.fromkeys(form for text in samples for form in _formats_of(text)))
-    readings = {form: _parse(tidy, form) for form in formats}
+        formats = list(dict.fromkeys(form for text in _few(tidy, 5) for form in _formats_of(text)))
+    likely = [form for form in formats if not _parse(_few(tidy, 200), form).hasnans]
+    readings = {form: _parse(tidy, form) for form in likely or formats or [ISO]}
     whole = {form: dates for form, dates in readings.items() if not dates.hasnans}
     if not whole:
-        best = min(
-            (np.asarray(d.isna()) for d in (*readings.values(), plain)), key=np.count_nonzero
-        )
-        bad = int(best.argmax())
+        unread = min((np.asarray(dates.isna()) for dates in readings.values()), key=np.sum)
+        bad = int(unread.argmax())
         if date_format:
             why = f'does not match date_format="{date_format}"'
-        elif best.all():
+        elif unread.all():
             why = 'is not a date: pass date_format=, or time_col="" to take the rows in order'
         else:
             why = "is not a date like the others: correct it, or pass date_format="
         raise ValueError(f"{where(bad)} has the time {texts[bad]!r}, which {why}")
-    form = date_format or _choose(whole, texts)
-    return whole.get(form, whole.get(ISO, plain)), None if form == ISO else form
+    if date_format:
+        return next(iter(whole.values())), date_format
+    form = _choose(whole, texts)
+    return whole[form], None if form == ISO else form
+
+
+def _few(texts: Texts, about: int) -> Texts:
+    return texts[:: max(1, len(texts) // about)]
 
 
 def _choose(readings: dict[str, pd.DatetimeIndex], texts: Texts) -> str:
@@ -113,6 +118,8 @@ def _regular(dates: pd.DatetimeIndex) -> bool:
 
 
 def _respelled(texts: Texts) -> Texts:
+    if len(texts) and texts.str.fullmatch(r"[\d/.-]+( [\d:]+)?").all():
+        return texts
     texts = pd.Index(texts, dtype=object).str.replace(r"\s+", " ", regex=True).str.strip()
     for pattern, replacement in _SPELLINGS:
         texts = texts.str.replace(re.compile(pattern, re.IGNORECASE), replacement, regex=True)
@@ -145,6 +152,8 @@ def _parse(texts: Texts, form: str) -> pd.DatetimeIndex:
     offsets = texts.str.contains(r"\d:\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$")
     zoned = "%z" in form or bool(offsets.any())
     clocks = [""] if form == ISO or re.search("%[HIXc]", form) else _CLOCKS
+    colons = str(texts[-1]).count(":")
+    clocks = sorted(clocks, key=lambda clock: clock.count(":") != colons)  # a misfit is slow
     readable = (offsets == zoned) & texts.str.contains(r"\d")  # pandas would read "today"
     dates = np.full(len(texts), np.datetime64("NaT", "us"))
     for clock in clocks:

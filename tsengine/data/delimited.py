@@ -71,7 +71,8 @@ class Dialect:
         skip, rows, lines = self.heading.skip, 0, 0
         with _Splitter() as splitter:
             for block in _blocks(file, self.encoding, size):
-                splitter.load(block)
+                # DuckDB passes over blank lines, which in a lone column are missing values.
+                splitter.load(re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block)
                 cells = splitter.split(self.separator, self.escape, self.width, lines)
                 body, skip = cells.slice(min(skip, len(cells))), max(0, skip - len(cells))
                 yield self.heading.name(body, rows)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tsengine.data import duplicates, wording
 from tsengine.data.arrays import Floats
-from tsengine.data.columns import find
+from tsengine.data.columns import find, folded
 from tsengine.data.frames import Source
 from tsengine.data.ids import labels_of
 from tsengine.data.numerals import to_numbers
@@ -25,10 +25,13 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
     source = Source(frame)
     if not source.rows:
         raise ValueError("the future inputs have no rows")
+    # A lone series needs no id.
+    lone = len(panel) == 1 and not {*map(folded, table.id_cols)} & {*map(folded, source.names)}
+    ids = () if lone else table.id_cols
     try:
         table = dataclasses.replace(
             table,
-            id_col=[find(source.names, name, "id_col") for name in table.id_cols],
+            id_col=[find(source.names, name, "id_col") for name in ids],
             time_col=[find(source.names, name, "time_col") for name in table.time_cols],
             inputs=[find(source.names, name, "inputs") for name in table.inputs],
         )
@@ -39,7 +42,7 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
         raise ValueError(f"in the future inputs, {error}") from None
 
     known = pc.index_in(labels_of(rows.keys), labels_of(panel.keys)).fill_null(-1).to_numpy()
-    series = known.astype(np.int64)[rows.series]
+    series = (rows.series if lone else known[rows.series]).astype(np.int64)
     steps = positions - panel.ends[series] if table.time_cols else positions
     used = np.flatnonzero((series >= 0) & (steps >= 0) & (steps < h))
     slots = series[used] * h + steps[used]

@@ -1,6 +1,7 @@
 """From a file to a pandas frame in the long format."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -59,6 +60,10 @@ def read(
         )
         if not len(columns):
             raise ValueError("it has no rows under its header")
+        if separator and columns.num_columns == 1 and content(columns[0]) in ("text", "dates"):
+            raise ValueError(
+                "it has one column, and no numbers: name its separator with separator="
+            )
         source = Source(columns)
         targets = _by_number(source, "target_col", target_col) or ()
         table = Table(
@@ -70,6 +75,8 @@ def read(
             date_format=date_format,
         )
         marks = Marks.of(columns, decimal, separator)
+        if target_col == "":
+            return _inputs_alone(source, table, marks, typed)
         if layout == "columns" or (layout is None and len(targets) > 1):
             long = from_columns(source, table, targets, marks)
         elif len(targets) > 1:
@@ -119,7 +126,9 @@ def _from_long(source: Source, table: Table, marks: Marks) -> Long:
     except SeveralTargets as error:
         if error.has_ids:
             raise
-        raise ValueError(f'{error}, or pass layout="columns" for a series in each') from None
+        wide = 'layout="columns" for a series in each'
+        wide += "" if error.has_times else ', or layout="rows" for one in each row'
+        raise ValueError(f"{error}, or pass {wide}") from None
     rows = Rows.of(source, table)
     target = str(table.target_col)
     taken = (*table.id_cols, *table.time_cols, target)
@@ -129,6 +138,16 @@ def _from_long(source: Source, table: Table, marks: Marks) -> Long:
     stamps = rows.times.stamps[rows.times.codes]
     values = marks.numbers(source[target], target, rows.where)
     return Long(rows.keys, rows.series, stamps, values, others, table)
+
+
+def _inputs_alone(source: Source, table: Table, marks: Marks, typed: bool) -> pd.DataFrame:
+    """A table of future inputs, which has no `y`, and no `unique_id` if the file has no ids."""
+    if not table.inputs:
+        raise ValueError('with target_col="", name the columns to read with inputs=')
+    first, *rest = table.inputs
+    long = _from_long(source, dataclasses.replace(table, target_col=first, inputs=rest), marks)
+    frame = _frame(long, None if typed else marks).rename(columns={"y": long.table.target_col})
+    return frame if long.table.id_cols else frame.drop(columns="unique_id")
 
 
 def _frame(long: Long, marks: Marks | None) -> pd.DataFrame:

@@ -64,8 +64,8 @@ class Table:
             self._set("timezone", _zone(self.timezone))
         if self.date_format not in (None, *COUNTED) and "%" not in str(self.date_format):
             raise ValueError(
-                f'date_format= takes "excel", "unix" or strptime codes, as in date_format="%d/%m/%Y", '
-                f"not {self.date_format!r}"
+                f'date_format= takes "excel", "unix" or strptime codes, as in '
+                f'date_format="%d/%m/%Y", not {self.date_format!r}'
             )
         if self.as_of is not None:
             self._set("as_of", _moment(self.as_of))
@@ -117,13 +117,17 @@ def _zone(zone: object) -> str:
 def _moment(value: Any) -> str | int:
     """A whole number, or a date as ISO text."""
     if isinstance(value, numbers.Integral) or str(value).lstrip("-").isdecimal():
+        if abs(int(value)) >= 2**62:
+            raise ValueError(f"as_of= is too large to be a time: {value}")
         return int(value)
     try:
         moment = pd.to_datetime(str(value), format="ISO8601")
     except ValueError:
         moment = None
-    if pd.isna(moment):
+    if moment is None or pd.isna(moment):
         raise ValueError(
             f'as_of= takes a whole number or a date, as in as_of="2024-01-31", not {value!r}'
         )
+    if not 1 < moment.year < 9999:
+        raise ValueError(f"as_of= is at the very end of the calendar: {value}")
     return str(value)

@@ -42,8 +42,8 @@ class Times:
 def read_times(source: Source, table: Table, series: Indices) -> Times:
     names = table.time_cols
     if not names:
-        codes: Indices = pd.Series(series).groupby(series).cumcount().to_numpy(np.int64)
-        return Times(codes, pd.Index(np.arange(codes.max() + 1)))
+        order = np.asarray(pd.Series(series).groupby(series).cumcount(), np.int64)
+        return Times(order, pd.Index(np.arange(order.max() + 1)))
     codes, keys = identify({name: source[name] for name in names}, "time")
 
     def where(code: int) -> str:
@@ -109,9 +109,15 @@ def to_stamps(
         return _counted(to_numbers(distinct, "time", where), date_format, where), date_format
     if is_text(distinct):
         distinct = pc.utf8_trim_whitespace(distinct)
-        whole = pc.all(pc.match_substring_regex(distinct, r"^-?\d{1,18}(\.0)?$")).as_py()
-        if date_format or not whole:
+        whole = np.asarray(pc.match_substring_regex(distinct, r"^-?\d{1,18}(\.0)?$"))
+        if date_format or whole.mean() <= 0.5:
             return parse_dates(pd.Index(distinct.to_pandas()), date_format, where)
+        if not whole.all():
+            bad = int(whole.argmin())
+            raise ValueError(
+                f"{where(bad)} has the time {distinct[bad].as_py()!r}, which is not a whole "
+                f"number like the others: correct or drop it"
+            )
         distinct = pc.replace_substring(distinct, ".0", "").cast(pa.int64())
     if not is_numeric(distinct):
         raise ValueError(f"the times are {distinct.type}, not dates or whole numbers")
