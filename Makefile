@@ -3,13 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format bench gpu-report clean
 
 demo: .venv/demo.installed .venv/built
 	$(BIN)/python examples/m3_rollout.py build/demo.png
 
-test: .venv/demo.installed .venv/test.installed .venv/built
-	$(BIN)/python -m pytest $(ARGS)
+test: .venv/demo.installed .venv/test.installed .venv/oldest-triton .venv/built
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/demo.installed .venv/lint.installed
 	$(BIN)/ruff check
@@ -26,6 +26,10 @@ bench: .venv/bench.installed .venv/built
 	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json --benchmark-quiet \
 		--benchmark-min-rounds=3 --benchmark-max-time=0.4 $(ARGS)
 
+# For a GPU host, which may have no package index: it uses that host's own Python and packages.
+gpu-report:
+	$(PYTHON) -m benchmarks.gpu_report $(ARGS)
+
 clean:
 	rm -rf .venv build *.egg-info tsengine/backends/cpu/*.so
 
@@ -39,6 +43,11 @@ clean:
 	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(*p['dependencies'], *p['optional-dependencies']['$*'], sep='\n')" > .venv/$*.txt
 	$(BIN)/pip install --quiet -r .venv/$*.txt
+	touch $@
+
+# The kernels must also compile under the oldest Triton that the package accepts.
+.venv/oldest-triton: .venv/created
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ triton==3.6.0
 	touch $@
 
 .venv/built: .venv/created setup.py pyproject.toml $(CXX_SOURCES)

@@ -1,6 +1,7 @@
 """The code that does the arithmetic, and the choice of which does it."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ from functools import cache
 
 from torch import Tensor
 
+from tsengine.backends import triton
 from tsengine.backends.base import Backend, Rollout
 from tsengine.backends.cpu import CpuBackend, instruction_sets
 from tsengine.backends.reference import ReferenceBackend
@@ -70,6 +72,12 @@ def backend_for(tensor: Tensor) -> Backend:
     name, cpu = _choice()
     if tensor.is_cpu and name in (None, "cpu"):
         return cpu
+    if name == "triton" or (name is None and tensor.is_cuda):
+        if triton.takes(tensor):
+            return triton.load()
+        if name is None:
+            warnings.warn(f"{triton.NEEDS}. Plain torch runs instead", RuntimeWarning, stacklevel=1)
     if name in (None, "reference"):
         return _REFERENCE
-    raise RuntimeError(f"the forced backend {name!r} has no kernels for tensors on {tensor.device}")
+    refusal = f"the forced backend {name!r} has no kernels for tensors on {tensor.device}"
+    raise RuntimeError(f"{refusal}: {triton.NEEDS}" if name == "triton" else refusal)

@@ -16,6 +16,17 @@ from tsengine.layers import Chain, Conv1d
 
 
 class ReferenceBackend:
+    def run(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        state: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The output and the final state. Forward and backward ops all go through it."""
+        return run_chain(chain, x, _rows(weights, model_index), state)
+
     def windows(self, series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
         spans = series.unfold(1, size + horizon, step)
         return _copy(spans[..., :size]), _copy(spans[..., size:])
@@ -44,14 +55,14 @@ class ReferenceBackend:
     def forward(
         self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
     ) -> Tensor:
-        y = run_chain(chain, x, _rows(weights, model_index))[0]
+        y = self.run(chain, x, weights, model_index)[0]
         return _copy(y.reshape(chain.output_size(len(x))))
 
     def backward(
         self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
     ) -> tuple[Tensor, Tensor]:
         zeros = x.new_zeros(len(x), chain.state_size)
-        return _gradients(chain, (x, weights, zeros), model_index, dy, zeros)[:2]
+        return _gradients(self, chain, (x, weights, zeros), model_index, dy, zeros)[:2]
 
     def recur(
         self,
@@ -63,7 +74,7 @@ class ReferenceBackend:
         y: Tensor,
         final: State,
     ) -> None:
-        result, state = run_chain(chain, x, _rows(weights, model_index), _join(chain, initial, x))
+        result, state = self.run(chain, x, weights, model_index, _join(chain, initial, x))
         y.copy_(result)
         _fill(final, state)
 
@@ -80,7 +91,8 @@ class ReferenceBackend:
     ) -> tuple[Tensor, Tensor]:
         inputs = (x, weights, _join(chain, initial, x))
         dy = x.new_zeros(chain.output_size(len(x))) if dy is None else dy
-        dx, dweights, dstate = _gradients(chain, inputs, model_index, dy, _join(chain, dfinal, x))
+        pull = _join(chain, dfinal, x)
+        dx, dweights, dstate = _gradients(self, chain, inputs, model_index, dy, pull)
         _fill(dinitial, dstate)
         return dx, dweights
 
@@ -112,6 +124,7 @@ def _pass(
 
 
 def _gradients(
+    backend: ReferenceBackend,
     chain: Chain,
     inputs: tuple[Tensor, Tensor, Tensor],
     model_index: Tensor | None,
@@ -122,7 +135,7 @@ def _gradients(
     with autograd_on():
         x, weights, state = leaves = [tensor.detach().clone().requires_grad_() for tensor in inputs]
         index = None if model_index is None else model_index.clone()
-        y, final = run_chain(chain, x, _rows(weights, index), state)
+        y, final = backend.run(chain, x, weights, index, state)
         pulls = (dy.reshape(y.shape), dfinal)
         dx, dweights, dstate = torch.autograd.grad(
             (y, final), leaves, pulls, materialize_grads=True

@@ -1,0 +1,92 @@
+"""The caller's tensors, and copies between them and a tile."""
+
+from typing import NamedTuple, overload
+
+import triton.language as tl
+from torch import Tensor
+
+from tsengine.backends.triton.language import along_last, device
+from tsengine.backends.triton.tile.slot import Slot
+from tsengine.backends.triton.tile.tiling import Tile
+
+
+class View(NamedTuple):
+    """A tensor [rows, copies, steps, width] and its strides. A sequence is a copy of a row."""
+
+    data: tl.tensor
+    row: tl.tensor
+    copy: tl.tensor
+    step: tl.tensor
+    column: tl.tensor
+
+
+@overload
+def view_of(tensor: Tensor) -> View: ...
+@overload
+def view_of(tensor: None) -> None: ...
+def view_of(tensor: Tensor | None) -> View | None:
+    """With fewer axes, it lacks the copies and then the steps."""
+    if tensor is None:
+        return None
+    row, *others = tensor.stride()
+    return View(tensor, row, *[0] * (3 - len(others)), *others)
+
+
+@device
+def load_step(view: View, starts: tl.tensor, rows: tl.constexpr, width: tl.constexpr) -> tl.tensor:
+    """[rows, lanes], from where each lane starts."""
+    columns = tl.arange(0, rows)[:, None]
+    pointers = along_last(view.data, starts[None, :] + columns * view.column)
+    return tl.load(pointers, columns < width, 0.0)
+
+
+@device
+def load_steps(
+    view: View, starts: tl.tensor, steps: tl.tensor, slot: Slot, wanted: tl.tensor
+) -> tl.tensor:
+    """[steps, rows, lanes], with zeros where they are not `wanted`."""
+    columns = tl.arange(0, slot.rows)[None, :, None]
+    places = starts[None, None, :] + (steps[:, None, None] * view.step + columns * view.column)
+    return tl.load(along_last(view.data, places), wanted & (columns < slot.width), 0.0)
+
+
+@device
+def copy_in(tile: Tile, slot: Slot, view: View, starts: tl.tensor) -> None:
+    for first in range(0, slot.length(tile), slot.block):
+        steps = first + tl.arange(0, slot.block)
+        wanted = (steps < slot.length(tile))[:, None, None]
+        slot.write_block(tile, steps, load_steps(view, starts, steps, slot, wanted))
+
+
+@device
+def store_steps(
+    tile: Tile,
+    view: View,
+    starts: tl.tensor,
+    steps: tl.tensor,
+    values: tl.tensor,
+    wanted: tl.tensor,
+    along_lanes: tl.constexpr,
+) -> None:
+    """Stores the `wanted` of [steps, rows, lanes]. Neighbouring threads take neighbouring lanes
+    if the view lies `along_lanes`, and else one lane's values, so that they fill whole sectors."""
+    columns = tl.arange(0, values.shape[1])
+    places = steps[:, None, None] * view.step + columns[None, :, None] * view.column
+    if along_lanes:
+        wanted &= tile.live[None, None, :]
+        tl.store(along_last(view.data, starts[None, None, :] + places), values, wanted)
+    else:
+        size: tl.constexpr = places.shape[0] * places.shape[1]
+        pointers = along_last(view.data, starts[:, None] + tl.reshape(places, 1, size))
+        values = tl.trans(tl.reshape(values, size, values.shape[2]))
+        tl.store(pointers, values, tl.reshape(wanted, 1, size) & tile.live[:, None])
+
+
+@device
+def copy_out(
+    tile: Tile, slot: Slot, view: View, starts: tl.tensor, along_lanes: tl.constexpr
+) -> None:
+    for first in range(0, slot.length(tile), slot.block):
+        steps = first + tl.arange(0, slot.block)
+        pointers, inside = slot.block_at(tile, steps, tl.arange(0, slot.rows))
+        store_steps(tile, view, starts, steps, tl.load(pointers, inside), inside, along_lanes)

@@ -1,0 +1,127 @@
+"""Copies windows out of series. A thread takes a value, so the stores are contiguous."""
+
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from tsengine.backends.triton.activations import divide
+from tsengine.backends.triton.drivers.views import View, view_of
+from tsengine.backends.triton.language import device, kernel
+from tsengine.backends.triton.launch import launch, resident_programs
+
+_WARPS = 4
+_BLOCK = tl.constexpr(512)  # values: four for each thread
+
+
+class Source(NamedTuple):
+    series: View  # [N, T, C], in which every row is all the values if there are offsets
+    rows: tl.tensor  # N
+    length: tl.tensor  # T
+    channels: tl.tensor
+    offsets: tl.tensor
+    center: View | None
+    scale: View | None
+
+
+class Choice(NamedTuple):
+    """The windows that are `listed`, or else `per_series` of each, `step` apart."""
+
+    listed: View | None
+    per_series: tl.tensor
+    step: tl.tensor
+    span: tl.tensor  # inputs and targets together
+    faults: tl.tensor  # set to 1 if a listed window lies outside its series
+
+
+def windows(series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
+    count = (series.shape[1] - size - horizon) // step + 1
+    source = Source(view_of(series[..., None]), len(series), series.shape[1], 1, None, None, None)
+    inputs, targets = (series.new_empty(len(series), count, steps) for steps in (size, horizon))
+    choice = Choice(None, count, step, size + horizon, None)
+    _copy(source, choice, inputs, 0, size)
+    _copy(source, choice, targets, size, horizon)
+    return inputs, targets
+
+
+def gather_windows(
+    series: Tensor,
+    offsets: Tensor | None,
+    index: Tensor,
+    size: int,
+    horizon: int,
+    center: Tensor | None,
+    scale: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    if offsets is not None:
+        series, offsets = series.expand(len(offsets) - 1, -1, -1), offsets.contiguous()
+    count, length, channels = series.shape
+    scaling = view_of(center), view_of(scale)
+    source = Source(view_of(series), count, length, channels, offsets, *scaling)
+    inputs, targets = (series.new_empty(len(index), steps, channels) for steps in (size, horizon))
+    faults = series.new_zeros((), dtype=torch.int64)
+    choice = Choice(view_of(index), 1, 1, size + horizon, faults)
+    _copy(source, choice, inputs, 0, size)
+    _copy(source, choice, targets, size, horizon)
+    if faults.item():
+        raise IndexError("a window lies outside its series")
+    return inputs, targets
+
+
+def _copy(source: Source, choice: Choice, out: Tensor, skipped: int, steps: int) -> None:
+    if total := out.numel():
+        programs = min(-(-total // _BLOCK.value), 2 * resident_programs(out.device, _WARPS))
+        arguments = (source, choice, out, total, skipped, steps)
+        launch(windows_kernel, programs, _WARPS, out.device, *arguments)
+
+
+@kernel
+def windows_kernel(
+    source: Source,
+    choice: Choice,
+    out: tl.tensor,
+    total: tl.tensor,
+    skipped: tl.tensor,
+    steps: tl.tensor,
+) -> None:
+    """Fills `out` [windows, steps, channels] with each window from step `skipped` on."""
+    hop = tl.num_programs(0).to(tl.int64) * _BLOCK
+    for first in range(tl.program_id(0).to(tl.int64) * _BLOCK, total, hop):
+        places = first + tl.arange(0, _BLOCK).to(tl.int64)
+        moments = places // source.channels
+        window, channel = moments // steps, places - moments * source.channels
+        which, start, inside = _locate(source, choice, window, places < total)
+        time = start + skipped + moments - window * steps
+        values = tl.load(_at(source.series, which, channel) + time * source.series.step, inside)
+        if source.center is not None and source.scale is not None:
+            center = tl.load(_at(source.center, which, channel), inside)
+            values = divide(values - center, tl.load(_at(source.scale, which, channel), inside))
+        tl.store(out + places, values, inside)
+
+
+@device
+def _at(view: View, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return view.data + (row * view.row + column * view.column)
+
+
+@device
+def _locate(source: Source, choice: Choice, window: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+    """Each window's series and first step, and whether it is safe to read."""
+    if choice.listed is None:
+        which = window // choice.per_series
+        start, inside = (window - which * choice.per_series) * choice.step, wanted
+    else:
+        which = tl.load(_at(choice.listed, window, 0), wanted, 0)
+        start = tl.load(_at(choice.listed, window, 1), wanted, 0)
+        inside = wanted & (which >= 0) & (which < source.rows) & (start >= 0)
+        if source.offsets is None:
+            inside &= start <= source.length - choice.span
+        else:
+            first = tl.load(source.offsets + which, inside, 0)
+            end = tl.load(source.offsets + which + 1, inside, 0)
+            inside &= (first >= 0) & (first <= end) & (end <= source.length)
+            inside &= start <= end - first - choice.span
+            start += first
+        tl.store(choice.faults + 0 * window, 1, wanted & ~inside)
+    return which, start, inside

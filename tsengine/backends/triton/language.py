@@ -1,0 +1,141 @@
+"""What lets the kernels be written as classes.
+
+A `Constant` is a description that the host builds and the compiler folds away. Its `device`
+methods run on the GPU, so a driver calls `layer.forward(...)` on any layer without knowing it.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar, cast, dataclass_transform
+
+import triton
+import triton.language as tl
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class")
+
+
+def device(function: Function) -> Function:
+    """`triton.jit` for a function or a method that kernels call."""
+    jitted = triton.jit(function)
+    if not INTERPRETED:
+        return cast(Function, jitted)
+    # The interpreter's own wrapper does not bind `self`, as a plain function does.
+    return cast(Function, lambda *arguments, **options: jitted.rewrite()(*arguments, **options))
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """`triton.jit` for what `launch` runs."""
+    return triton.jit(function)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def constant(kind: type[Class]) -> type[Class]:
+    """Makes a subclass of `Constant` from its fields."""
+    return dataclass(frozen=True, eq=False, repr=False)(kind)
+
+
+@constant
+class Constant(tl.core.base_value):  # type: ignore[misc]
+    """A value with no part in the compiled code. Two with the same fields are equal."""
+
+    __triton_builtin__ = True  # so that a kernel's annotations may name it
+
+    @cached_property
+    def _name(self) -> str:
+        """Triton names functions by it, and finds compiled kernels by it on disk."""
+        values = [getattr(self, part.name) for part in fields(self)]
+        digest = hashlib.sha256(f"{_sources()}{values}".encode()).hexdigest()
+        return f"{type(self).__name__}_{digest[:20]}"
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._name == other._name
+
+    @property
+    def type(self) -> Any:
+        return tl.core.constexpr_type(self)
+
+    def _flatten_ir(self, handles: object) -> None:
+        pass
+
+    def _set_name(self, builder: object, name: str) -> None:
+        pass
+
+
+@cache
+def _sources() -> str:
+    """Triton does not see the methods that a kernel calls, and would miss a change to them."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+@constant
+class Table(Constant):
+    """A few distinct integers, such as the target channels."""
+
+    entries: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.entries)
+
+    @property
+    def padded(self) -> int:
+        return padded(self.size)
+
+    @device
+    def at(self, places: tl.tensor) -> tl.tensor:
+        found = places
+        for place in tl.static_range(len(self.entries)):
+            if self.entries[place] != place:
+                found = tl.where(places == place, self.entries[place], found)
+        return found
+
+    @device
+    def holds(self, values: tl.tensor) -> tl.tensor:
+        found = values == self.entries[0]
+        for place in tl.static_range(1, len(self.entries)):
+            found = found | (values == self.entries[place])
+        return found
+
+
+def padded(size: int) -> int:
+    """Each axis of a Triton tensor is a power of two."""
+    return 1 << (size - 1).bit_length()
+
+
+@device
+def along_last(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
+    """Pointers at which neighbouring threads take neighbours on the last axis. Triton does that
+    if it thinks them contiguous; and as no pointer is known to be aligned, no access widens."""
+    pointers = start + offsets
+    if len(pointers.shape) == 2:
+        pointers = tl.max_contiguous(pointers, [1, 2])
+    else:
+        pointers = tl.max_contiguous(pointers, [1, 1, 2])
+    return pointers
+
+
+@device
+def publish(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    """A store that the program reads back. Any thread may be the reader, so one barrier waits for
+    those still reading the old values, and another for the new ones to be written."""
+    tl.debug_barrier()
+    tl.store(pointers, values, mask)
+    tl.debug_barrier()
+
+
+@device
+def accumulate(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    """Adds to memory that this program alone writes."""
+    publish(pointers, tl.load(pointers, mask, 0.0) + values, mask)

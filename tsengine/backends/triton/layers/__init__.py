@@ -1,0 +1,1 @@
+"""Each layer on a tile, forward beside backward."""

@@ -1,0 +1,79 @@
+from typing import Self
+
+import triton.language as tl
+
+from tsengine.backends.triton.language import constant, device
+from tsengine.backends.triton.layers.base import Layer
+from tsengine.backends.triton.tile.layout import Layout
+from tsengine.backends.triton.tile.slot import Slot
+from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.layers.chain import Stage
+from tsengine.layers.sliding import Sliding
+
+
+@constant
+class Pool(Layer):
+    size: int
+    hop: int
+    before: int
+
+    @classmethod
+    def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
+        layer = stage.layer
+        assert isinstance(layer, Sliding)
+        y = layout.output(stage.output.steps, x.width)
+        return cls(x, y, layer.reach, layer.hop, layer.margins[0])
+
+    @device
+    def under(self, step: tl.tensor) -> tl.tuple:
+        """The first step of `x` under a step of `y`, and one past the last."""
+        first = step * self.hop - self.before
+        return tl.maximum(first, 0), tl.minimum(first + self.size, self.x.steps)
+
+
+@constant
+class AvgPool(Pool):
+    @device
+    def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
+        y = self.y.zeros()
+        for step in range(self.y.steps):
+            first, end = self.under(step)
+            total = self.y.zeros().to(tl.float64)  # a long float32 sum would break parity
+            for time in range(first, end):
+                total += self.x.read(tile, time, x).to(tl.float64)
+            y = (total * (1 / self.size)).to(y.dtype)
+            self.y.write(tile, step, y)
+        return y
+
+    @device
+    def backward(self, tile: Tile) -> None:
+        for step in range(self.y.steps):
+            first, end = self.under(step)
+            share = self.y.gradient.load(tile, step) * (1 / self.size)
+            for time in range(first, end):
+                self.x.add_gradient(tile, time, share)
+
+
+@constant
+class MaxPool(Pool):
+    @device
+    def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
+        y = self.y.zeros()
+        for step in range(self.y.steps):
+            first, end = self.under(step)
+            y = self.x.read(tile, first, x)
+            for time in range(first + 1, end):
+                y = tl.maximum(y, self.x.read(tile, time, x), propagate_nan=tl.PropagateNan.ALL)
+            self.y.write(tile, step, y)
+        return y
+
+    @device
+    def backward(self, tile: Tile) -> None:
+        for step in range(self.y.steps):
+            first, end = self.under(step)
+            y, dy = self.y.load(tile, step), self.y.gradient.load(tile, step)
+            for time in range(first, end):
+                x = self.x.load(tile, time)
+                won = (x == y) | (x != x)
+                self.x.add_gradient(tile, time, tl.where(won, dy, 0.0))
+                dy = tl.where(won, 0.0, dy)  # of equals, the first takes it all

@@ -1,0 +1,140 @@
+"""The loop over time that all cells share. The state stays in registers."""
+
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import triton.language as tl
+
+from tsengine.backends.triton.activations import Activation
+from tsengine.backends.triton.language import Constant, constant, device
+from tsengine.backends.triton.layers.base import Layer
+from tsengine.backends.triton.tile.layout import Layout
+from tsengine.backends.triton.tile.product import Affine
+from tsengine.backends.triton.tile.slot import Slot
+from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.layers.chain import Stage
+
+
+@constant
+class Gate(Constant):
+    """A sum of affine maps of the input and of h."""
+
+    from_input: Affine | None
+    from_state: Affine | None
+    sums: Slot  # the backward pass leaves their gradient there
+
+    @device
+    def forward(self, tile: Tile, step: tl.tensor, x: tl.tensor, h: tl.tensor) -> tl.tensor:
+        sums = self.sums.zeros()
+        if self.from_input is not None:
+            sums = self.from_input.add_to(tile, sums, step, x)
+        if self.from_state is not None:
+            sums = self.from_state.add_to(tile, sums, step, h)
+        self.sums.write(tile, step, sums)
+        return sums
+
+    @device
+    def pull_state(self, tile: Tile, step: tl.tensor, dsums: tl.tensor, dh: tl.tensor) -> tl.tensor:
+        if self.from_state is not None:
+            dh = self.from_state.weight.transposed.times(tile, dh, self.sums, step, dsums)
+        return dh
+
+    @device
+    def backward(self, tile: Tile) -> None:
+        if self.from_input is not None:
+            self.from_input.backward(tile, self.sums)
+        if self.from_state is not None:
+            self.from_state.backward(tile, self.sums)
+
+
+@constant
+class Recurrent(Layer):
+    gates: tuple[Gate, ...]
+    before: tuple[Slot, ...]  # h, and an LSTM's c, as each step finds them
+    activation: Activation
+    last_only: bool  # `y` holds only the newest step
+
+    #: For each of the cell's sums, the block of weights that it takes from the input and from h.
+    blocks: ClassVar[tuple[tuple[int | None, int | None], ...]]
+
+    @classmethod
+    def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
+        units = stage.output.width
+        size, count = (x.steps, units, x.stretches), stage.parameters["weight_hh"].shape[0] // units
+        before = [layout.kept(*size) for _ in range(stage.layer.state_size // units)]
+        if not (layout.backward or layout.tiling.narrow):  # a wide product loads h: one step's room
+            before[0] = replace(layout.stored(1, units), step_stride=0)
+
+        def affine(source: Slot, suffix: str, block: int | None) -> Affine | None:
+            return None if block is None else layout.affine(stage, source, suffix, block, count)
+
+        gates = [
+            Gate(affine(x, "_ih", ih), affine(before[0], "_hh", hh), layout.kept(*size))
+            for ih, hh in cls.blocks
+        ]
+        y = layout.output(1, units) if layout.last_only else layout.output(*size)
+        activation = Activation(stage.layer.options.get("activation"))
+        return cls(x, y, tuple(gates), tuple(before), activation, layout.last_only)
+
+    @property
+    def state(self) -> tuple[Slot, ...]:
+        return self.before
+
+    def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
+        """The next state."""
+        raise NotImplementedError
+
+    def pull_cell(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        """The gradients of the sums, and of `state` other than through them."""
+        raise NotImplementedError
+
+    @device
+    def recur(self, tile: Tile, x: tl.tensor, state: tl.tuple) -> tl.tuple:
+        """Returns the final state, whose h is also what `forward` would return."""
+        for step in range(self.x.length(tile)):
+            for part in tl.static_range(len(self.before)):
+                self.before[part].write(tile, step, state[part])
+            sums: tl.tuple = ()
+            operand = self.x.operand(tile, step, x)
+            for gate in tl.static_range(len(self.gates)):
+                sums += (self.gates[gate].forward(tile, step, operand, state[0]),)
+            state = self.cell(sums, state)
+            if not self.last_only:
+                self.y.write(tile, step, state[0])
+        if self.last_only:
+            self.y.write(tile, 0, state[0])
+        return state
+
+    @device
+    def recur_backward(self, tile: Tile, dstate: tl.tuple) -> tl.tuple:
+        """From the gradient of the final state to that of the initial one."""
+        if self.last_only:
+            dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, 0))
+        for step in range(self.x.length(tile) - 1, -1, -1):
+            if not self.last_only:
+                dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, step))
+            dstate = self.step_back(tile, step, dstate)
+        for gate in tl.static_range(len(self.gates)):
+            self.gates[gate].backward(tile)
+        return dstate
+
+    @device
+    def step_back(self, tile: Tile, step: tl.tensor, dnext: tl.tuple) -> tl.tuple:
+        sums: tl.tuple = ()
+        state: tl.tuple = ()
+        for gate in tl.static_range(len(self.gates)):
+            sums += (self.gates[gate].sums.load(tile, step),)
+        for part in tl.static_range(len(self.before)):
+            state += (self.before[part].load(tile, step),)
+        dsums, dstate = self.pull_cell(sums, state, dnext)
+        for gate in tl.static_range(len(self.gates)):
+            self.gates[gate].sums.write(tile, step, dsums[gate])
+        dh = dstate[0]
+        for gate in tl.static_range(len(self.gates)):
+            dh = self.gates[gate].pull_state(tile, step, dsums[gate], dh)
+        return _with_h(dstate, dh)
+
+
+@device
+def _with_h(state: tl.tuple, h: tl.tensor) -> tl.tuple:
+    return (h, state[1]) if len(state) == 2 else (h,)

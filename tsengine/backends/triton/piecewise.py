@@ -1,0 +1,67 @@
+"""A chain past the envelope, layer by layer: the kernels run each convolution or recurrent layer
+that fits them, and torch the rest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from tsengine.backends.base import Backend
+from tsengine.backends.passes import passes_on
+from tsengine.backends.reference import ReferenceBackend
+from tsengine.backends.reference.layers import Run, apply
+from tsengine.backends.triton.envelope import MAX_WIDTH, why_not_one_launch
+from tsengine.layers import Chain, Conv1d, Layer
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """TF32 would break parity. The reference's layers use cuBLAS, and never cuDNN."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    if before == "tf32":
+        torch.backends.cuda.matmul.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        if before == "tf32":
+            torch.backends.cuda.matmul.fp32_precision = before
+
+
+class Piecewise(ReferenceBackend):
+    def __init__(self, kernels: Backend) -> None:
+        self._pass = passes_on(kernels)
+
+    def run(
+        self,
+        chain: Chain,
+        x: Tensor,
+        weights: Tensor,
+        model_index: Tensor | None,
+        state: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        state = x.new_zeros(len(x), chain.state_size) if state is None else state
+        sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
+        run = Run(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
+        for stage in chain.stages:
+            alone = _alone(stage.layer, *stage.input[:2])
+            if alone is None:
+                own = stage.weights(weights).items()
+                rows = {name: w if model_index is None else w[model_index] for name, w in own}
+                x = apply(stage.layer, x, rows, run)
+                continue
+            row = weights.narrow(1, min(stage.offsets.values()), alone.parameter_count)
+            initial = run.initial.pop(0) if alone.state_size else None
+            x, final = self._pass(alone, x, row, model_index, initial)
+            run.final += [] if final is None else [final]
+        return x, torch.cat(run.final, dim=1) if sizes else state
+
+
+@lru_cache(maxsize=256)
+def _alone(layer: Layer, steps: int, width: int) -> Chain | None:
+    """The layer as a chain of its own, if the kernels should run it."""
+    if not (layer.state_size or isinstance(layer, Conv1d)) or width > MAX_WIDTH:
+        return None
+    chain = Chain(steps, width, [layer])
+    return None if why_not_one_launch(chain) else chain

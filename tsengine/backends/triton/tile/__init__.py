@@ -1,0 +1,1 @@
+"""A program's working memory, and the one matrix product."""

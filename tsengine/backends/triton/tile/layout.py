@@ -1,0 +1,75 @@
+"""Hands out scratch and weights to the layers of a chain, as they are built."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tsengine.backends.triton.language import Table
+from tsengine.backends.triton.tile.product import Affine, Matrix
+from tsengine.backends.triton.tile.slot import Slot
+from tsengine.backends.triton.tile.tiling import Tiling
+from tsengine.layers.chain import Stage
+
+
+class Scaled(NamedTuple):
+    """The window as an open scaling left it."""
+
+    window: Slot
+    center: Slot
+    scale: Slot
+
+
+class Layout:
+    input: Slot  # the chain's own
+
+    def __init__(self, tiling: Tiling, targets: tuple[int, ...], backward: bool) -> None:
+        self.tiling, self.targets, self.backward = tiling, Table(targets), backward
+        self.value_rows = self.gradient_rows = 0
+        self.held: list[Matrix] = []
+        self.scalings: list[Scaled] = []
+        self.last_only = False  # only the newest step of this layer's output will be read
+
+    @property
+    def window(self) -> Slot:
+        return self.scalings[-1].window if self.scalings else self.input
+
+    def stored(self, steps: int, width: int, stretches: bool = False, pulled: bool = False) -> Slot:
+        """Room in scratch, and if it is `pulled` for its gradient."""
+        slot = Slot(self.tiling, steps, width, self.value_rows, width, stretches=stretches)
+        self.value_rows += steps * width
+        if not pulled:
+            return slot
+        self.gradient_rows += steps * width
+        return replace(slot, gradient=replace(slot, offset=-self.gradient_rows))
+
+    def output(self, steps: int, width: int, stretches: bool = False) -> Slot:
+        """For a layer's result, which stays in registers unless something must load it."""
+        if self.backward or steps > 1 or not self.tiling.narrow:
+            return self.stored(steps, width, stretches, pulled=self.backward)
+        return Slot(self.tiling, steps, width, None, width)
+
+    def kept(self, steps: int, width: int, stretches: bool = False) -> Slot:
+        """For what only the backward pass reads."""
+        if self.backward:
+            return self.stored(steps, width, stretches)
+        return Slot(self.tiling, steps, width, None, width, stretches=stretches)
+
+    def matrix(self, stage: Stage, name: str, gate: int = 0, gates: int = 1) -> Matrix:
+        """A parameter, or one gate's rows of it. Of a kernel, the first tap."""
+        block = stage.parameters[name]
+        height, stride = block.shape[0] // gates, block.size // block.shape[0]
+        columns = block.shape[-1] if len(block.shape) > 1 else 1
+        offset = stage.offsets[name] + gate * height * stride
+        matrix = Matrix(self.tiling, offset, height, columns, stride)
+        if self.tiling.narrow:
+            self.held.append(matrix := replace(matrix, place=len(self.held)))
+        return matrix
+
+    def affine(
+        self, stage: Stage, x: Slot, suffix: str = "", gate: int = 0, gates: int = 1
+    ) -> Affine:
+        weight, bias = (
+            self.matrix(stage, name, gate, gates) if name in stage.parameters else None
+            for name in (f"weight{suffix}", f"bias{suffix}")
+        )
+        assert weight is not None
+        return Affine(x, weight, bias)

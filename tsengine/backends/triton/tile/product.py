@@ -1,0 +1,226 @@
+"""Weights: their products with a tile's values, and their gradients."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import triton.language as tl
+
+from tsengine.backends.triton.language import (
+    Constant,
+    accumulate,
+    along_last,
+    constant,
+    device,
+    padded,
+)
+from tsengine.backends.triton.tile.slot import Slot
+from tsengine.backends.triton.tile.tiling import Tile, Tiling
+
+_DOT = 16  # the least inner size of `tl.dot`, which unrolls it: more would take long to compile
+_FEW_COLUMNS = 4  # padding these to a dot's size would waste three quarters of it
+_LONG_SUM = 192  # terms, past which float32 rounding would add up beyond the parity bound
+
+
+@constant
+class Matrix(Constant):
+    """[rows, columns] of a model's weights. A bias has one column."""
+
+    tiling: Tiling
+    offset: int
+    height: int
+    columns: int
+    row_stride: int
+    column_stride: int = 1
+    place: int | None = None  # in `tile.held`
+    flipped: bool = False  # it is the transpose of what is held
+
+    @cached_property
+    def transposed(self) -> "Matrix":
+        size, strides = (self.columns, self.height), (self.column_stride, self.row_stride)
+        return Matrix(self.tiling, self.offset, *size, *strides, self.place, flipped=True)
+
+    @property
+    def rows(self) -> int:
+        return padded(self.height)
+
+    @property
+    def padded_columns(self) -> int:
+        return padded(self.columns)
+
+    @property
+    def few_columns(self) -> bool:
+        return self.columns <= _FEW_COLUMNS
+
+    @property
+    def chunk(self) -> int:
+        """How many columns a wide product, or any gradient, takes at once."""
+        return _DOT if self.dots else min(self.padded_columns, self._fit(32))
+
+    @property
+    def dots(self) -> bool:
+        return not self.tiling.narrow and self.rows >= _DOT and not self.few_columns
+
+    @property
+    def sum_type(self) -> tl.dtype:
+        return tl.float64 if self.columns > _LONG_SUM else self.tiling.dtype
+
+    @cached_property
+    def band(self) -> "Matrix":
+        """Its first rows, as many as a program can work on at once."""
+        most = self.height if self.tiling.narrow else max(_DOT, self.tiling.rows_for(16))
+        return replace(self, height=min(self.height, most))
+
+    def _fit(self, words: int) -> int:
+        return max(1, self.tiling.rows_for(words) // self.rows)
+
+    @device
+    def hold(self, models: tl.tensor) -> tl.tensor:
+        """[rows, columns, lanes]: each thread has its lane's, so no sum crosses threads."""
+        rows = tl.arange(0, self.rows)[:, None, None]
+        columns = tl.arange(0, self.padded_columns)[None, :, None]
+        places = self.offset + rows * self.row_stride + columns
+        inside = (rows < self.height) & (columns < self.columns)
+        return tl.where(inside, tl.load(along_last(models[None, None, :], places), inside), 0.0)
+
+    @device
+    def column(self, tile: Tile) -> tl.tensor:
+        """A bias, which broadcasts to [rows, lanes]."""
+        if self.tiling.narrow:
+            values = tl.sum(tile.held[self.place], 1)
+        else:
+            rows = tl.arange(0, self.rows)[:, None]
+            values = tl.load(tile.weights + self.offset + rows, rows < self.height, 0.0)
+        return values
+
+    @device
+    def times(
+        self, tile: Tile, total: tl.tensor, x: Slot, step: tl.tensor, operand: tl.tensor
+    ) -> tl.tensor:
+        """`total` plus its product with a step of `x`, which a narrow tile has in `operand`."""
+        if self.tiling.narrow:
+            # Zero weights would not do: they turn an infinity in the padding into NaN.
+            operand = tl.where((tl.arange(0, x.rows) < x.width)[:, None], operand, 0.0)
+            if self.flipped:
+                total += tl.sum(tile.held[self.place] * operand[:, None, :], 0)
+            else:
+                total += tl.sum(tile.held[self.place] * operand[None, :, :], 1)
+        else:
+            total = self.stream(tile, total, x, step, 0, self.height)
+        return total
+
+    @device
+    def stream(
+        self,
+        tile: Tile,
+        total: tl.tensor,
+        x: Slot,
+        step: tl.tensor,
+        shift: tl.tensor,
+        height: tl.tensor,
+    ) -> tl.tensor:
+        """The wide product, with the `height` rows of weights that lie `shift` further on."""
+        rows = tl.arange(0, self.rows)[:, None]
+        weights = tile.weights + self.offset + shift + rows * self.row_stride
+        if self.few_columns:
+            for column in tl.static_range(tl.constexpr(self.columns)):
+                w = tl.load(weights + column * self.column_stride, rows < height, 0.0)
+                total += w * tl.load(x.at(tile, step, column + tl.arange(0, 1)))
+        else:
+            total = total.to(self.sum_type)
+            for first in range(0, self.columns, self.chunk):
+                columns = first + tl.arange(0, self.chunk)
+                inside = (rows < height) & (columns < self.columns)[None, :]
+                w = tl.load(weights + columns[None, :] * self.column_stride, inside, 0.0)
+                total += self.multiply(w, x.load_rows(tile, step, columns)).to(self.sum_type)
+        return total.to(self.tiling.dtype)
+
+    @device
+    def multiply(self, left: tl.tensor, right: tl.tensor) -> tl.tensor:
+        if self.dots:  # by default it would round to TF32
+            product = tl.dot(left, right, input_precision="ieee", out_dtype=self.tiling.dtype)
+        else:
+            product = tl.sum(left[:, :, None] * right[None, :, :], 1)
+        return product
+
+    @device
+    def pass_back(
+        self, tile: Tile, dy: Slot, step: tl.tensor, x: Slot, x_step: tl.tensor, shift: tl.tensor
+    ) -> None:
+        """Adds to the gradient of a step of `x` what its product passes back from one of `dy`."""
+        if x.gradient is not None:
+            band: tl.constexpr = self.transposed.band
+            for first in range(0, self.columns, band.rows):
+                dx = self.tiling.zeros(band.rows)
+                if self.tiling.narrow:
+                    dx = band.times(tile, dx, dy, step, dy.load(tile, step))
+                else:
+                    dx = band.stream(tile, dx, dy, step, shift + first, self.columns - first)
+                rows = first + tl.arange(0, band.rows)
+                accumulate(x.gradient.at(tile, x_step, rows), dx, (rows < x.width)[:, None])
+
+    @device
+    def learn(
+        self,
+        tile: Tile,
+        dy: Slot,
+        x: Slot,
+        start: tl.tensor,
+        stride: tl.constexpr,
+        shift: tl.tensor,
+    ) -> None:
+        """Adds its gradient, where step s of `dy` comes from step `start + s * stride` of `x`."""
+        rows, live = tl.arange(0, self.rows)[:, None], tile.live[None, :]
+        for first in range(0, self.columns, self.chunk):
+            columns = first + tl.arange(0, self.chunk)
+            # Without a dot, each lane keeps its own sum until the last step.
+            lanes: tl.constexpr = 1 if self.dots else self.tiling.lanes
+            by_dot = tl.full((self.rows, self.chunk), 0, self.tiling.dtype)
+            by_lane = tl.full((self.rows, self.chunk, lanes), 0, self.tiling.dtype)
+            for step in range(dy.length(tile)):
+                time = start + step * stride
+                if (time >= 0) & (time < x.length(tile)):
+                    pull = tl.where(live, dy.load(tile, step), 0.0)
+                    inputs = tl.where(live, x.load_rows(tile, time, columns), 0.0)
+                    if self.dots:
+                        by_dot += self.multiply(pull, tl.trans(inputs))
+                    else:
+                        by_lane += pull[:, None, :] * inputs[None, :, :]
+            places = self.offset + shift + rows * self.row_stride + columns[None, :]
+            inside = (rows < self.height) & (columns < self.columns)[None, :]
+            accumulate(tile.dweights + places, by_dot if self.dots else tl.sum(by_lane, 2), inside)
+
+    @device
+    def learn_bias(self, tile: Tile, dy: Slot) -> None:
+        total = dy.zeros()
+        for step in range(dy.length(tile)):
+            total += dy.load(tile, step)
+        rows = tl.arange(0, self.rows)
+        total = tl.sum(tl.where(tile.live[None, :], total, 0.0), 1)
+        accumulate(tile.dweights + self.offset + rows, total, rows < self.height)
+
+
+@constant
+class Affine(Constant):
+    """`weight @ x + bias`, on each step of `x`."""
+
+    x: Slot
+    weight: Matrix
+    bias: Matrix | None
+
+    @device
+    def add_to(
+        self, tile: Tile, total: tl.tensor, step: tl.tensor, operand: tl.tensor
+    ) -> tl.tensor:
+        if self.bias is not None:
+            total += self.bias.column(tile)
+        return self.weight.times(tile, total, self.x, step, operand)
+
+    @device
+    def backward(self, tile: Tile, dy: Slot) -> None:
+        """Adds to the gradients of its weights, and to that of `x` if it has one."""
+        self.weight.learn(tile, dy, self.x, 0, 1, 0)
+        if self.bias is not None:
+            self.bias.learn_bias(tile, dy)
+        if self.x.gradient is not None:
+            for step in range(dy.length(tile)):
+                self.weight.pass_back(tile, dy, step, self.x, step, 0)

@@ -1,0 +1,74 @@
+"""A tile is the sequences that a program works on at once. Values lie as [row, lane]."""
+
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+
+from tsengine.backends.triton.language import Constant, constant, device, padded
+from tsengine.layers import Chain, Flatten
+
+WARP = 32
+_HELD_WORDS = 128  # half of a thread's registers may hold weights
+_NARROW_ROWS = 32  # and a step of a layer's output may take a quarter of the rest
+_MOST_WARPS = 8  # beyond this a thread would have fewer than 255 registers
+
+
+class Tile(NamedTuple):
+    """What layers need at run time."""
+
+    scratch: tl.tensor  # values lie from here up, and gradients from here down
+    weights: tl.tensor  # the row of a wide tile's model
+    held: tl.tuple  # a narrow tile's weights, each [rows, columns, lanes]
+    dweights: tl.tensor  # the row to which gradients are added
+    live: tl.tensor  # [lanes]; the others repeat a live one
+    start: tl.tensor  # the step of the timeline at which the window starts
+    steps: tl.tensor  # in the input, for a chain that takes any number
+
+
+@device
+def moved(tile: Tile, start: tl.tensor, steps: tl.tensor) -> Tile:
+    start, steps = tl.cast(start, tl.int32), tl.cast(steps, tl.int32)
+    return Tile(tile.scratch, tile.weights, tile.held, tile.dweights, tile.live, start, steps)
+
+
+@constant
+class Tiling(Constant):
+    """In a narrow tile each thread has a lane, with its own weights in registers. In a wide one
+    the lanes share a model, and the threads split the rows too."""
+
+    dtype: tl.dtype
+    lanes: int
+    warps: int
+    narrow: bool
+
+    def rows_for(self, words: int) -> int:
+        """How many rows give each thread this many registers."""
+        return max(1, words * WARP * self.warps * 32 // self.dtype.primitive_bitwidth // self.lanes)
+
+    @device
+    def zeros(self, rows: tl.constexpr) -> tl.tensor:
+        return tl.full((rows, self.lanes), 0, self.dtype)
+
+
+def tiling_for(chain: Chain, dtype: torch.dtype, narrow_warps: int = 1) -> Tiling:
+    element, words = (tl.float32, 1) if dtype == torch.float32 else (tl.float64, 2)
+    widths = [stage.output.width for stage in chain.stages if not isinstance(stage.layer, Flatten)]
+    rows = words * padded(max([chain.input.width, *widths]))
+    if words * _held_weights(chain) <= _HELD_WORDS and rows <= _NARROW_ROWS:
+        return Tiling(element, WARP * narrow_warps, narrow_warps, narrow=True)
+    # A thread's share of a step: 4 x 4 values make a good product, but each gate needs its own.
+    gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in chain.stages)
+    warps = rows // (8 if gated else 16)
+    return Tiling(element, WARP, min(max(warps, 1), _MOST_WARPS), narrow=False)
+
+
+def _held_weights(chain: Chain) -> float:
+    """With their padding. Taps are chosen at run time, which registers cannot be."""
+    count = 0.0
+    for stage in chain.stages:
+        gates = getattr(stage.layer, "gates", 1)
+        for block in stage.parameters.values():
+            rows, columns = block.shape[0] // gates, block.size // block.shape[0]
+            count += gates * padded(rows) * padded(columns) if len(block.shape) < 3 else torch.inf
+    return count
