@@ -13,7 +13,9 @@ import tsengine as te
 def pytest_terminal_summary(terminalreporter, config):
     samples, notes = defaultdict(lambda: defaultdict(list)), {}
     for result in filter(None, config._benchmarksession.benchmarks):
-        samples[result.group][result.extra_info["runner"]] += result.stats.data
+        samples[result.group][result.extra_info["runner"]] += [
+            seconds / result.extra_info.get("per", 1) for seconds in result.stats.data
+        ]
         notes[result.group] = result.extra_info
 
     write = terminalreporter.write_line
@@ -25,11 +27,13 @@ def pytest_terminal_summary(terminalreporter, config):
         peers = {runner: 1e3 * median(times) for runner, times in runners.items()}
         ours = peers.pop("tsengine", None)
         if ours and "torch" in peers:
-            fastest = min(peers, key=peers.get)
+            fastest, note = min(peers, key=peers.get), notes[label]
             ratio = peers[fastest] / ours
-            families[notes[label].get("family"), notes[label].get("mean_target")].append(ratio)
+            if against := note.get("against"):
+                label, ratio = f"{label} (ratio to {against})", peers[against] / ours
+            families[note.get("family"), note.get("mean_target")].append(ratio)
             times = f"{ours:.3g} | {peers['torch']:.4g} | {fastest} {peers[fastest]:.3g}"
-            write(f"| {label} | {times} | {verdict(ratio, notes[label]['target'])} |")
+            write(f"| {label} | {times} | {verdict(ratio, note['target'])} |")
     for (family, target), ratios in families.items():
         if family:
             write(f"| {family}, geometric mean | | | | {verdict(geometric_mean(ratios), target)} |")

@@ -12,14 +12,14 @@ jax.config.update("jax_enable_x64", True)  # float32 arrays stay float32
 jax.config.update("jax_platforms", "cpu")
 
 Weights = dict[str, jax.Array]
-ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, None: lambda x: x}
+ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, None: lambda x: x}
 
 
 def cell(layer: te.layers.Layer, w: Weights, state: tuple, x: jax.Array) -> tuple:
     h, c = state
     from_input, from_state = (
         x @ w["weight_ih"].T + w["bias_ih"],
-        h @ w["weight_hh"].T + w["bias_hh"],
+        h @ w["weight_hh"].T + w.get("bias_hh", 0),
     )
     if isinstance(layer, te.layers.RNN):
         return ACTIVATIONS[layer.activation](from_input + from_state), c

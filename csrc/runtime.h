@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <new>
@@ -51,10 +52,46 @@ class Progress {
   std::atomic<bool> stopped_{false};
 };
 
+// The first exception that any thread meets.
+class Failure {
+ public:
+  // Calls `work`, and returns false if it throws.
+  bool attempt(const std::function<void()>& work, Progress* to_stop);
+  void rethrow() const;
+
+ private:
+  std::exception_ptr first_;
+};
+
 // Runs task(thread, 0) to task(thread, count - 1), each thread taking the next when it is free.
 // Rethrows the first exception. One thread never enters OpenMP, which is unsafe after a fork.
 void run_tasks(int threads, Index count, const std::function<void(int, Index)>& task,
                Progress* progress = nullptr);
+
+// Threads that stay together for many short rounds of tasks. Unlike a parallel region for each
+// round, a round never waits for a thread that has taken no task, as one on a busy core will not.
+class Team {
+ public:
+  using Task = std::function<void(int, Index)>;
+
+  // Calls lead(team) on this thread, while the others stand by.
+  static void gather(int threads, Progress& progress, const std::function<void(Team&)>& lead);
+
+  int threads() const { return threads_; }
+  // As run_tasks. Only the lead may call it.
+  void run(Index count, const Task& task);
+
+ private:
+  Team(int threads, Progress& progress) : threads_(threads), progress_(progress) {}
+  bool take_task(int thread);
+
+  int threads_;
+  Progress& progress_;
+  const Task* task_ = nullptr;
+  std::atomic<Index> untaken_{0}, unfinished_{0};
+  std::atomic<bool> dismissed_{false};
+  Failure failure_;
+};
 
 // While it lives, this thread takes denormals as zero. The gradients of dead units fade into them,
 // and some cores then run a hundred times slower. A thread started meanwhile would keep the mode.

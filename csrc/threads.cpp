@@ -1,7 +1,5 @@
 #include <omp.h>
 
-#include <exception>
-
 #include "runtime.h"
 
 namespace tsengine {
@@ -13,11 +11,12 @@ constexpr auto kPatience = std::chrono::milliseconds(100);
 
 struct Stopped : std::exception {};
 
-// Spins for the end of a short task, and sleeps through a long one.
-void wait_for(const std::atomic<Index>& unfinished, Progress& progress) {
+// Spins while `busy` may soon turn false, and then leaves the core to others.
+template <class Busy>
+void wait_while(Busy busy) {
   constexpr auto kMoment = std::chrono::microseconds(500);
-  for (const auto start = Clock::now(); unfinished > 0; progress.add(0)) {
-    if (Clock::now() - start > kMoment) std::this_thread::sleep_for(kMoment);
+  for (const auto start = Clock::now(); busy();) {
+    if (Clock::now() - start > kMoment) std::this_thread::sleep_for(kMoment / 10);
   }
 }
 
@@ -36,6 +35,22 @@ void Progress::add(double work) {
   reported_ = Clock::now();
 }
 
+bool Failure::attempt(const std::function<void()>& work, Progress* to_stop) {
+  try {
+    work();
+    return true;
+  } catch (...) {
+#pragma omp critical
+    if (!first_) first_ = std::current_exception();
+    if (to_stop) to_stop->stop();
+    return false;
+  }
+}
+
+void Failure::rethrow() const {
+  if (first_) std::rethrow_exception(first_);
+}
+
 void run_tasks(int threads, Index count, const std::function<void(int, Index)>& task,
                Progress* progress) {
   auto checked = Clock::now();
@@ -51,19 +66,48 @@ void run_tasks(int threads, Index count, const std::function<void(int, Index)>& 
     return;
   }
   std::atomic<Index> next{0}, unfinished{count};
-  std::exception_ptr failure;
+  Failure failure;
 #pragma omp parallel num_threads(threads)
-  try {
+  {
     const int thread = omp_get_thread_num();
-    for (Index number = next++; number < count; number = next++) run(thread, number), --unfinished;
-    if (progress && thread == 0) wait_for(unfinished, *progress);
-  } catch (...) {
-    next = count;
-#pragma omp critical
-    if (!failure) failure = std::current_exception();
-    if (progress) progress->stop();
+    const auto work = [&] {
+      for (Index number = next++; number < count; number = next++)
+        run(thread, number), --unfinished;
+      if (progress && thread == 0) wait_while([&] { return progress->add(0), unfinished > 0; });
+    };
+    if (!failure.attempt(std::ref(work), progress)) next = count;
   }
-  if (failure) std::rethrow_exception(failure);
+  failure.rethrow();
+}
+
+void Team::gather(int threads, Progress& progress, const std::function<void(Team&)>& lead) {
+  Team team(threads, progress);
+#pragma omp parallel num_threads(threads)
+  if (const int thread = omp_get_thread_num(); thread == 0) {
+    team.failure_.attempt([&] { lead(team); }, &progress);
+    team.dismissed_ = true;
+  } else {
+    while (!team.dismissed_)
+      wait_while([&] { return !team.take_task(thread) && !team.dismissed_; });
+  }
+  team.failure_.rethrow();
+}
+
+void Team::run(Index count, const Task& task) {
+  task_ = &task, unfinished_ = count, untaken_ = count;
+  while (untaken_ > 0) take_task(0);
+  // Whatever fails, the others must be done with `task` before it goes.
+  wait_while(
+      [&] { return failure_.attempt([&] { progress_.add(0); }, &progress_), unfinished_ > 0; });
+  progress_.add(0);
+}
+
+bool Team::take_task(int thread) {
+  Index left = untaken_;
+  if (left == 0 || !untaken_.compare_exchange_strong(left, left - 1)) return false;
+  failure_.attempt([=] { (*task_)(thread, left - 1); }, &progress_);
+  --unfinished_;
+  return true;
 }
 
 #if defined(__x86_64__)

@@ -118,8 +118,8 @@ class Schedule {
     most_alone_ = weights > kL1Bytes ? W / 2 : 1;
     widest_ = values > kHugeBytes ? 1 : 3 * values > kLargeBytes ? W : lanes_in_cache(values);
     if (backward) {
-      // Twice the lanes halve the passes over the weights' gradients.
-      if (widest_ == 3 * W && 6 * values <= kL2Bytes) widest_ *= 2;
+      // Each tile ends with a pass over the weights' gradients, which outweighs leaving L1.
+      widest_ = std::max(widest_, std::min(kMaxLanes<T>, Index(kL2Bytes / values) * W));
       capacity_ = {total_ <= most_alone_ ? 1 : std::min(widest_, round_up(total_, W)), 0};
       return;
     }

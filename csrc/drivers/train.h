@@ -28,15 +28,19 @@ void train(int threads, const TrainCall& call) {
                    [&](Index a, Index b) { return visits[a] > visits[b]; });
   const double total = std::accumulate(visits.begin(), visits.end(), 0.0);
   const double by_models = std::max(visits[order[0]], total / models * divide_up(models, threads));
-  const Index sharers = std::min<Index>(threads, Trainer<T>::pieces_for(batch, setup.work));
-  const bool shares_batches = total / sharers < (1 - kCostOfMeeting) * by_models;
-  const int inner = shares_batches ? threads : 1;
-  const int outer = shares_batches ? 1 : threads_for(total * setup.work, threads);
-  require_scratch(Trainer<T>::bytes(setup, inner) * std::min<Index>(outer, models));
-
+  const int sharers = std::min<Index>(threads, Trainer<T>::pieces_for(batch, setup.work));
   Progress progress(total * setup.work);
+  if (sharers > 1 && total / sharers < (1 - kCostOfMeeting) * by_models) {
+    require_scratch(Trainer<T>::bytes(setup, sharers));
+    return Team::gather(sharers, progress, [&](Team& team) {
+      Trainer<T> trainer(setup, progress, &team);
+      for (const Index model : order) trainer.train(model);
+    });
+  }
+  threads = threads_for(total * setup.work, threads);
+  require_scratch(Trainer<T>::bytes(setup, 1) * std::min<Index>(threads, models));
   const auto task = [&](Trainer<T>& trainer, Index rank) { trainer.train(order[rank]); };
-  Workers<Trainer<T>>(outer).run(models, &progress, task, setup, progress, inner);
+  Workers<Trainer<T>>(threads).run(models, &progress, task, setup, progress);
 }
 
 }}

@@ -12,7 +12,9 @@ class Elman : public Recurrent<T> {
 
  public:
   Elman(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
-      : Base(plan, x, layout, last_only), activation_(activation_named(plan.activation)) {}
+      : Base(plan, x, layout, last_only, last_only),
+        activation_(activation_named(plan.activation)),
+        last_only_(last_only) {}
 
   void forward(const Tile<T>& tile) const override {
     for (Index step = 0; step < x_.steps; ++step) {
@@ -25,16 +27,25 @@ class Elman : public Recurrent<T> {
 
   void backward(Tile<T>& tile) const override {
     Base::pull_from_final(tile, h_);
+    const bool fused = last_only_ && activation_ == Activation::relu;
     for (Index step = x_.steps - 1; step >= 0; --step) {
-      const Slot h = h_.after(step);
-      pull_back(activation_, tile.value(h), tile.gradient(h), tile.size(h));
-      Base::backward_state(tile, step, h_.steps);
+      const Slot h = h_.after(step), old = h_.before(step);
+      if (!fused || step == x_.steps - 1)
+        pull_back(activation_, tile.value(h), tile.gradient(h), tile.size(h));
+      if (last_only_ && step > 0) {  // all of the earlier step's gradient comes from this one
+        tile.compute(Product<T>(tile.gradient(old), units_)
+                         .plus(tile.transposed(this->weight_hh_), tile.gradient(h), units_)
+                         .before_relu(fused ? tile.value(old) : nullptr));
+      } else {
+        Base::backward_state(tile, step, h_.steps);
+      }
     }
     Base::backward_weights(tile, h_.steps, h_.steps);
   }
 
  private:
   Activation activation_;
+  bool last_only_;
 };
 
 template <class T>
@@ -110,7 +121,7 @@ class Lstm : public Recurrent<T> {
  public:
   Lstm(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
       : Base(plan, x, layout, last_only),
-        c_(Base::carried(layout, layout.mode.backward)),
+        c_(Base::carried(layout, layout.mode.backward, true)),
         gates_(Base::scratch(layout, 4 * units_)),
         squashed_(Base::scratch(layout, units_)) {}
 

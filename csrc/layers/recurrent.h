@@ -9,7 +9,8 @@ template <class T>
 class Recurrent : public Layer<T> {
  public:
   // With `last_only`, nothing reads the output's earlier steps, so they need not be kept.
-  Recurrent(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
+  // The cell `overwrites` their gradients, or else adds to them.
+  Recurrent(const LayerPlan& plan, Slot x, Layout& layout, bool last_only, bool overwrites = false)
       : x_(x),
         weight_ih_(plan.parameter("weight_ih")),
         weight_hh_(plan.parameter("weight_hh")),
@@ -17,7 +18,7 @@ class Recurrent : public Layer<T> {
         bias_hh_(plan.parameter("bias_hh")),
         units_(weight_hh_.columns),
         mode_(layout.mode) {
-    h_ = carried(layout, mode_.backward || !last_only);
+    h_ = carried(layout, mode_.backward || !last_only, overwrites);
     this->y = last_only ? h_.after(x.steps - 1) : h_.steps;
     layout.work += double(x.steps) * weight_hh_.rows * (x.width + units_ + kActivationWork);
   }
@@ -32,14 +33,18 @@ class Recurrent : public Layer<T> {
     Slot before(Index step) const { return step > 0 ? after(step - 1) : initial; }
   };
 
-  Carried carried(Layout& layout, bool keep) const {
+  Carried carried(Layout& layout, bool keep, bool overwritten) const {
     const auto [initial, final] = layout.take_state(units_);
-    return {initial, final, layout.allocate(keep ? x_.steps : 2, units_), keep ? ~Index(0) : 1};
+    const Index steps = keep ? x_.steps : 2;
+    return {initial, final, layout.allocate(steps, units_, overwritten ? steps - 1 : 0),
+            keep ? ~Index(0) : 1};
   }
 
-  // Working rows of a step. They are kept for every step if there is a backward pass.
+  // Working rows of a step. They are kept for every step if there is a backward pass, which
+  // overwrites their gradients.
   Slot scratch(Layout& layout, Index width) const {
-    return layout.allocate(mode_.backward ? x_.steps : 1, width);
+    const Index steps = mode_.backward ? x_.steps : 1;
+    return layout.allocate(steps, width, steps);
   }
   Slot at(const Slot& scratch, Index step) const { return scratch.step(mode_.backward ? step : 0); }
 

@@ -35,7 +35,8 @@ struct Layout {
   Index rows = 0;
   double work = 0;  // about the multiply-adds in one forward pass of one sequence
   Slot input, initial, final;
-  std::vector<Scaled> scalings;  // the input, then each scaling that is still open
+  std::vector<std::pair<Index, Index>> zeroed;  // runs of rows; the first is the input alone
+  std::vector<Scaled> scalings;                 // the input, then each scaling that is still open
 
   Layout(const Plan& plan, Mode mode) : plan(plan), mode(mode) {
     input = allocate(plan.steps + mode.lookahead, plan.channels);
@@ -45,9 +46,13 @@ struct Layout {
     scalings.push_back({input, {}, {}});
   }
 
-  Slot allocate(Index steps, Index width) {
-    rows += steps * width;
-    return {rows - steps * width, steps, width};
+  // Gradients are added to, so they start from zero. The first `overwritten` steps need not.
+  Slot allocate(Index steps, Index width, Index overwritten = 0) {
+    const Slot slot{rows, steps, width};
+    rows += slot.size();
+    if (overwritten > 0 || zeroed.size() < 2) zeroed.push_back({slot.row + overwritten * width, 0});
+    zeroed.back().second = rows;
+    return slot;
   }
 
   // The next `width` values of the state: where they start, and where they end up.

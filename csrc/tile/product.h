@@ -33,6 +33,7 @@ struct Product {
   int bias_count = 0, term_count = 0;
   bool relu = false, scaled = false, accumulate = false;
   T gain = 1;
+  const T* gate = nullptr;
 
   Product(T* y, Index rows) : y(y), rows(rows) {}
 
@@ -55,6 +56,11 @@ struct Product {
     return *this;
   }
   Product& added_to_y() { return times(1, true); }
+  // Stores the gradient before a ReLU that gave `output`, which lies as y does.
+  Product& before_relu(const T* output) {
+    gate = output;
+    return *this;
+  }
 };
 
 template <class V, int R, int N, class T>
@@ -71,6 +77,14 @@ TSENGINE_INLINE void finish(const Product<T>& p, V (&sums)[R][N], T* y, Index ro
   if (p.relu) {
     TSENGINE_UNROLL
     for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = at_least(V{}, sums[i / N][i % N]);
+  }
+  if (p.gate) {
+    const T* gate = p.gate + (y - p.y);
+    TSENGINE_UNROLL
+    for (int r = 0; r < R; ++r, gate = opaque(gate + row_stride)) {
+      TSENGINE_UNROLL
+      for (int n = 0; n < N; ++n) sums[r][n] = load<V>(gate + n * W) <= 0 ? V{} : sums[r][n];
+    }
   }
   if (!p.scaled) return store_each([](V sum, const T*) { return sum; });
   const V gain = broadcast<V>(p.gain);

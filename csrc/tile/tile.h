@@ -1,6 +1,7 @@
 // One thread's working memory: the values of a few sequences, laid out as [row][lane].
 #pragma once
 
+#include "simd/activation.h"
 #include "simd/transpose.h"
 #include "tile/layout.h"
 #include "tile/weight_gradients.h"
@@ -61,9 +62,11 @@ class Tile {
 
   T* value(const Slot& slot) const { return values_.data() + place(slot); }
   T* gradient(const Slot& slot) const { return gradients_.data() + place(slot); }
-  void clear_gradients(Index first_row = 0) const {
-    std::fill(gradients_.data() + first_row * lanes_, gradients_.data() + layout_.rows * lanes_,
-              T(0));
+  void clear_gradients(bool of_input = true) const {
+    for (auto run = layout_.zeroed.begin() + !of_input; run != layout_.zeroed.end(); ++run) {
+      std::fill(gradients_.data() + run->first * lanes_, gradients_.data() + run->second * lanes_,
+                T(0));
+    }
   }
   void fill_spare_lanes(T* rows, Index count, T value) const {
     for (Index row = 0; count_ < lanes_ && row < count; ++row, rows += lanes_) {
@@ -144,6 +147,7 @@ class Tile {
       if (!whole.accumulate) std::fill_n(y, rows * lanes_, T(0));
       TSENGINE_SIMD
       for (Index i = 0; i < rows * lanes_; ++i) y[i] += whole.gain * at_least(floor, sums[i]);
+      if (whole.gate) pull_back(Activation::relu, whole.gate + row * lanes_, y, rows * lanes_);
     }
   }
 

@@ -60,16 +60,28 @@ class Learner {
  private:
   void read(const Examples& examples, Index first, Index count) {
     Index rows[kMaxLanes<T>];
-    examples.find<kMaxLanes<T>>(first, count, rows);
+    const bool neighbours =
+        examples.find<kMaxLanes<T>>(first, count, rows) && count % kWidth<T> == 0;
     tile_.start(count, [](Index) { return 0; });
     const auto read_rows = [&](const Array& array, const Slot& slot) {
       const Strides strides{array.size[1], array.size[2], array.stride[1], array.stride[2]};
+      if (neighbours && array.stride[0] == 1)
+        return read_neighbours(array, rows[0], tile_.value(slot));
       tile_.read(tile_.value(slot), strides, [&](Index i) { return array.at<T>(rows[i]); });
     };
     read_rows(setup_.call.inputs, chain_.layout.input);
     read_rows(setup_.call.targets, setup_.targets);
     tile_.fill_spare_lanes(tile_.value(setup_.targets), setup_.targets.size(),
                            std::numeric_limits<T>::quiet_NaN());
+  }
+
+  // The windows of one series in order: each row of the tile is a stretch of that series.
+  void read_neighbours(const Array& array, Index first, T* to) const {
+    for (Index step = 0; step < array.size[1]; ++step) {
+      for (Index k = 0; k < array.size[2]; ++k, to += tile_.lanes()) {
+        copy(array.at<T>(first, step, k), to, tile_.lanes());
+      }
+    }
   }
 
   Score evaluate() {
@@ -88,7 +100,7 @@ class Learner {
     Score total;
     for (Index pass = last; pass >= 0; --pass) {
       forward(pass);
-      tile_.clear_gradients(pass == last ? 0 : chain_.layout.initial.row);  // after the input's
+      tile_.clear_gradients(pass == last);
       total += score(pass);
       if (pass < last) {
         each_forecast(pass, [&](const Slot& output, const Slot& input) {

@@ -73,8 +73,9 @@ class Examples {
   void shuffle(Index seed, Index epoch) { shuffle_.emplace(seed, epoch, count()); }
 
   // The rows of the inputs at `count` places from `first` on, where count <= Most.
+  // Returns true if they are sure to be consecutive.
   template <Index Most>
-  void find(Index first, Index count, Index* rows) const {
+  bool find(Index first, Index count, Index* rows) const {
     if (shuffle_) {
       shuffle_->fill<Most>(first, count, rows);
     } else {
@@ -83,7 +84,7 @@ class Examples {
     if (spans_ == 1) {
       const Index start = first_rows_[0];
       for (Index i = 0; i < count; ++i) rows[i] += start;
-      return;
+      return !shuffle_;
     }
     // The binary searches go in step, so that their cache misses overlap.
     Index spans[Most];
@@ -94,6 +95,7 @@ class Examples {
       }
     }
     for (Index i = 0; i < count; ++i) rows[i] += first_rows_[spans[i]] - before_[spans[i]];
+    return false;
   }
 
  private:

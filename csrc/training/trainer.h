@@ -28,18 +28,18 @@ class Trainer {
   static constexpr Index W = kWidth<T>, kMaxPieces = 16;
 
  public:
-  Trainer(const TrainSetup<T>& setup, Progress& progress, int threads)
+  Trainer(const TrainSetup<T>& setup, Progress& progress, Team* team = nullptr)
       : setup_(setup),
         call_(setup.call),
         parameters_(call_.models.plan.parameter_count),
         stride_(round_up(parameters_, 64 / sizeof(T))),
-        threads_(threads),
+        team_(team),
         progress_(progress),
-        learners_(threads),
+        learners_(team ? team->threads() : 1),
         schedule_(call_.recipe.schedule),
         optimizer_(call_.recipe, parameters_ - call_.fixed),
         weights_(parameters_),
-        gradients_(stride_ * (threads > 1 ? kMaxPieces : 2)) {}
+        gradients_(stride_ * (team ? kMaxPieces : 2)) {}
 
   static double bytes(const TrainSetup<T>& setup, int threads) {
     const double copies = 3 + (threads > 1 ? kMaxPieces : 2);
@@ -137,19 +137,20 @@ class Trainer {
   Score run_batch(const Examples& examples, Index first, Index count, bool learns) {
     const Index most = pieces_for(count, setup_.work), size = round_up(divide_up(count, most), W);
     const Index pieces = divide_up(count, size);
-    const bool together = threads_ > 1 && pieces > 1;
+    const bool together = team_ && pieces > 1;
     const auto gradient = [&](Index piece) {
       return gradients_.data() + (together ? piece : piece > 0) * stride_;
     };
     Score scores[kMaxPieces], total;
-    const auto task = [&](Learner<T>& learner, Index piece) {
+    const auto task = [&](int thread, Index piece) {
+      Learner<T>& learner = learners_.of(thread, setup_, progress_);
       const Index from = first + piece * size, to = std::min(from + size, first + count);
       scores[piece] =
           learner.run(weights_.data(), examples, from, to, learns ? gradient(piece) : nullptr);
     };
-    if (together) learners_.run(pieces, &progress_, task, setup_, progress_);
+    if (together) team_->run(pieces, std::ref(task));
     for (Index piece = 0; piece < pieces; ++piece) {
-      if (!together) task(learners_.of(0, setup_, progress_), piece);
+      if (!together) task(0, piece);
       total += scores[piece];
       if (learns && piece > 0) {
         const FlushDenormals flushed;
@@ -162,7 +163,7 @@ class Trainer {
   const TrainSetup<T>& setup_;
   const TrainCall& call_;
   Index parameters_, stride_;
-  int threads_;
+  Team* team_;
   Progress& progress_;
   Workers<Learner<T>> learners_;
   RateSchedule schedule_;

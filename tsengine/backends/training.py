@@ -2,10 +2,11 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from numbers import Real
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, get_args
 
 from torch import Tensor
 
@@ -94,14 +95,15 @@ class Recipe:
         return self.epochs or -(-(self.steps or 0) // (self.steps_per_period or 1))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self))
 
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        try:
-            return cls(**json.loads(text))
-        except (ValueError, TypeError, RecursionError) as error:
-            raise ValueError(f"not a training recipe: {error}") from error
+
+@lru_cache(maxsize=256)
+def parse_recipe(text: str) -> Recipe:
+    try:
+        return Recipe(**json.loads(text))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"not a training recipe: {error}") from error
 
 
 def _number(name: str, value: object, interval: str) -> float:

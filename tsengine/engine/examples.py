@@ -42,7 +42,7 @@ def from_series(
     return Examples(
         inputs.unfold(0, window + reach, 1).mT[:rows],
         later[window - steps + 1 :].as_strided((rows, steps, horizon * width), (width, width, 1)),
-        first_rows,
+        first_rows.clamp(max=rows),  # even where a series has no example
         counts,
         overlap=steps + horizon - 2,
     )

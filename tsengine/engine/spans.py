@@ -31,7 +31,9 @@ def _held_out(counts: Tensor, overlap: int, validation: float) -> Tensor:
     """The size of each group's tail. A group that would be left nothing to train on has none."""
     if isinstance(validation, bool) or not isinstance(validation, Real):
         raise TypeError(f"validation must be a number, got {validation!r}")
-    if isinstance(validation, Integral) and 0 <= validation < 2**62:
+    if validation == 0:
+        return torch.zeros_like(counts)
+    if isinstance(validation, Integral) and 0 < validation < 2**62:
         held = torch.full_like(counts, int(validation))
     elif 0 <= validation < 1:
         held = (counts.double() * float(validation)).round().long()
@@ -40,7 +42,7 @@ def _held_out(counts: Tensor, overlap: int, validation: float) -> Tensor:
             f"validation must be a whole number of examples or a share below 1, got {validation}"
         )
     held = held.masked_fill(held + overlap >= counts, 0)
-    if validation and not held.any():
+    if not held.any():
         raise ValueError(
             f"validation={validation} leaves nothing to train on, or nothing to validate on: "
             f"the longest series or set of rows has {int(counts.max())} example(s)"

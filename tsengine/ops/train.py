@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tsengine.backends import backend_for
 from tsengine.backends.memory import require_room
-from tsengine.backends.training import Recipe, Training
+from tsengine.backends.training import Recipe, Training, parse_recipe
 from tsengine.layers import Chain
 from tsengine.layers.architecture import Architecture, parse
 from tsengine.ops import checks
@@ -38,7 +38,7 @@ def _describe(
     seeds: Tensor,
 ) -> Training:
     """The job, with every shape and type checked. Targets of one step are for the newest."""
-    architecture, settings = parse(spec), Recipe.from_json(recipe)
+    architecture, settings = parse(spec), parse_recipe(recipe)
     checks.check_weights(weights, architecture.chain.parameter_count, "the data", inputs)
     steps = architecture.window + steps_fed_back(architecture, settings.unroll)
     checks.check_shape("inputs", inputs, "examples", steps, architecture.channels)
@@ -74,15 +74,18 @@ def _target_size(chain: Chain, recipe: Recipe) -> tuple[int, int]:
 
 def _check_spans(job: Training) -> None:
     """Reads values: every example lies among the inputs."""
-    checks.check_ends(job.counts_before, int(job.counts_before[-1]))
-    counts = checks.ragged_lengths(job.counts_before)
-    outside = (job.first_rows < 0) | (job.first_rows > len(job.inputs) - counts)
-    if (place := checks.first_true(outside & (counts > 0))) is not None:
-        raise IndexError(f"span {place[0]} does not lie within the {len(job.inputs)} examples")
-    for spans in (job.training_spans, job.validation_spans):
-        checks.check_range("a model's spans", spans, len(job.counts_before), "spans")
-        if (place := checks.first_true(spans[:, 0] > spans[:, 1])) is not None:
-            raise ValueError(f"the spans of model {place[0]} end before they start")
+    before, first_rows = job.counts_before, job.first_rows
+    counts = before.diff()
+    outside = (
+        (before[1:] < before[:-1]) | (first_rows < 0) | (first_rows > len(job.inputs) - counts)
+    )
+    if before[0] != 0 or outside.any():
+        raise IndexError(
+            f"the spans must be counted from 0, and lie within the {len(job.inputs)} examples"
+        )
+    first, end = torch.cat([job.training_spans, job.validation_spans]).unbind(1)
+    if ((first < 0) | (first > end) | (end > len(counts))).any():
+        raise IndexError(f"a model's spans must be a range within the {len(counts)} spans")
     if not job.examples_in(job.training_spans).any():
         raise ValueError("no model has an example to train on")
 
