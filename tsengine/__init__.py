@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tsengine import layers, models, nn, ops
+    from tsengine import layers, metrics, models, nn, ops
     from tsengine.backends import backend, instruction_set, instruction_sets
+    from tsengine.data import read
     from tsengine.engine import Fit, Network, load, rollout, stack, train
     from tsengine.importers import UnsupportedModel, from_keras, from_torch
     from tsengine.nn import accelerate, explain
@@ -26,9 +27,11 @@ __all__ = [
     "instruction_sets",
     "layers",
     "load",
+    "metrics",
     "models",
     "nn",
     "ops",
+    "read",
     "rollout",
     "stack",
     "train",
@@ -38,6 +41,7 @@ _PACKAGE_OF = {
     "backend": "backends",
     "instruction_set": "backends",
     "instruction_sets": "backends",
+    "read": "data",
     "Fit": "engine",
     "Network": "engine",
     "load": "engine",

@@ -1,0 +1,98 @@
+"""Forecast errors, in the data's own units or in per cent.
+
+Each takes arrays or tensors of one shape, and averages over `axis` or over everything. A missing
+actual value is left out, and a score of nothing is NaN. A missing forecast is never left out.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["coverage", "mae", "mape", "mase", "mse", "rmse", "rmspe", "rmsse", "smape", "wape"]
+
+Floats = NDArray[np.float64]
+Axis = int | tuple[int, ...] | None
+
+
+def mae(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    y, f = _alike(actual, forecast)
+    return _mean(abs(y - f), ~np.isnan(y), axis)
+
+
+def mse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    y, f = _alike(actual, forecast)
+    return _mean((y - f) ** 2, ~np.isnan(y), axis)
+
+
+def rmse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    return np.sqrt(mse(actual, forecast, axis))
+
+
+def mape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    """Actual values of zero are left out."""
+    y, f = _alike(actual, forecast)
+    return 100 * _mean(abs(_ratio(y - f, y)), abs(y) > 0, axis)
+
+
+def rmspe(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    """Actual values of zero are left out."""
+    y, f = _alike(actual, forecast)
+    return 100 * np.sqrt(_mean(_ratio(y - f, y) ** 2, abs(y) > 0, axis))
+
+
+def smape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    """From 0 to 200, as in the M4 competition. A zero forecast of zero has no error."""
+    y, f = _alike(actual, forecast)
+    terms = np.where(y == f, 0, _ratio(abs(y - f), abs(y) + abs(f)))
+    return 200 * _mean(terms, ~np.isnan(y), axis)
+
+
+def wape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    """The sum of absolute errors over that of absolute actual values."""
+    y, f = _alike(actual, forecast)
+    return 100 * _ratio(mae(y, f, axis), mae(y, np.zeros_like(y), axis))
+
+
+def mase(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
+    """Along the last axis: the MAE over that of seasonal naive on the `training` values."""
+    return _ratio(mae(actual, forecast, -1), mae(*_naive(training, season), -1))
+
+
+def rmsse(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
+    """As `mase`, with RMSE for MAE."""
+    return _ratio(rmse(actual, forecast, -1), rmse(*_naive(training, season), -1))
+
+
+def coverage(actual: ArrayLike, low: ArrayLike, high: ArrayLike, axis: Axis = None) -> Floats:
+    """The percentage of actual values that lie within their interval, ends included."""
+    y, lower, upper = _alike(actual, low, high)
+    return 100 * _mean((lower <= y) & (y <= upper), ~np.isnan(y), axis)
+
+
+def _alike(*given: Any) -> list[Floats]:
+    plain = [values.detach().cpu() if hasattr(values, "detach") else values for values in given]
+    arrays = [np.asarray(values).astype(np.float64, copy=False) for values in plain]
+    if len({array.shape for array in arrays}) > 1:
+        shapes = " and ".join(str(list(array.shape)) for array in arrays)
+        raise ValueError(f"a score compares values one to one, but got the shapes {shapes}")
+    return arrays
+
+
+def _naive(training: ArrayLike, season: int) -> tuple[Floats, Floats]:
+    """The values that have one a season before them, and those."""
+    if season < 1:
+        raise ValueError(f"season must be at least 1, got {season}")
+    (values,) = _alike(training)
+    earlier = values[..., :-season]
+    return np.where(np.isnan(earlier), np.nan, values[..., season:]), earlier
+
+
+def _mean(terms: NDArray[Any], counted: NDArray[np.bool_], axis: Axis) -> Floats:
+    return _ratio(np.sum(terms, axis, where=counted), np.sum(counted, axis))
+
+
+def _ratio(above: Any, below: Any) -> Floats:
+    """NaN where `below` is zero."""
+    ratio: Floats = above / np.where(below == 0, np.nan, below)
+    return ratio
