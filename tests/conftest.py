@@ -3,6 +3,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import tsengine as te
+from tests.gpu import stand_ins
+from tests.parity import Kernels
+
+stand_ins.install()
 
 settings.register_profile(
     "seeded",
@@ -38,3 +42,23 @@ def isa(request, poisoned):
 def backend(request, poisoned):
     with te.backend(request.param):
         yield request.param
+
+
+@pytest.fixture(params=["cpu", "triton"])
+def kernels(request, poisoned):
+    """Each compiled backend, for a test that forces it where it wants to."""
+    return Kernels(request.param)
+
+
+@pytest.fixture(params=[*te.instruction_sets(), "triton"])
+def compiled(request, poisoned):
+    """Forces the C++ kernels on each instruction set, and then Triton's."""
+    name, isa = ("triton", None) if request.param == "triton" else ("cpu", request.param)
+    with te.backend(name, isa=isa):
+        yield Kernels(name)
+
+
+@pytest.fixture(params=["reference", "cpu", "triton"])
+def any_backend(request, poisoned):
+    with te.backend(request.param):
+        yield Kernels(request.param)

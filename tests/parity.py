@@ -1,11 +1,14 @@
 """The parity promise, as a check."""
 
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from zlib import crc32
 
+import hypothesis
 import torch
 
 import tsengine as te
+from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
 from tsengine.backends.reference.layers import Run, affine, apply
 from tsengine.layers.recurrent import Recurrent
@@ -61,6 +64,40 @@ def by_reference(function, *arguments, **options):
 def each_instruction_set():
     """A context that forces each in turn."""
     return [te.backend("cpu", isa=isa) for isa in te.instruction_sets()]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The backend under test."""
+
+    name: str
+
+    def each(self):
+        """A context that forces each of its builds in turn."""
+        return each_instruction_set() if self.name == "cpu" else [te.backend(self.name)]
+
+    def size(self, usual, interpreted):
+        """Triton's interpreter takes a millisecond for every few operations on a tile."""
+        return min(usual, interpreted) if self.name == "triton" and INTERPRETED else usual
+
+
+def for_all(*strategies, examples, triton):
+    """`given`, for a test whose first argument is `kernels`. Triton gets fewer examples, as each
+    is interpreted, or else compiled."""
+
+    def decorate(test):
+        def run(kernels):
+            @hypothesis.seed(crc32(test.__name__.encode()))
+            @hypothesis.settings(max_examples=triton if kernels.name == "triton" else examples)
+            @hypothesis.given(hypothesis.strategies.tuples(*strategies))
+            def check(arguments):
+                test(kernels, *arguments)
+
+            check()
+
+        return run
+
+    return decorate
 
 
 @contextmanager

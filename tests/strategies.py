@@ -116,11 +116,15 @@ def values(seed, *size, scale=1.0):
 
 
 @st.composite
-def rollouts(draw, normalize=True):
-    """A network, a history, a number of steps, and any mix of options."""
+def rollouts(draw, normalize=True, most=40):
+    """A network, a history, a number of steps, and any mix of options. No count is above `most`."""
+
+    def one_of(*counts):
+        return min(draw(st.sampled_from(counts)), most)
+
     carry = draw(st.booleans())
     network = draw(networks(carry=carry, normalize=normalize))
-    count, steps = draw(st.sampled_from([1, 2, 5, 11, 40])), draw(st.sampled_from([1, 3, 7, 35]))
+    count, steps = one_of(1, 2, 5, 11, 40), one_of(1, 3, 7, 35)
     seed = draw(seeds)
     generator = torch.Generator().manual_seed(seed)
     options = {"state": "carry" if carry else "window"}
@@ -129,7 +133,7 @@ def rollouts(draw, normalize=True):
         network, options["ensemble"] = fleet_of(network, 3), True
     else:
         network, options["model_index"] = draw(fleets(network, count))
-    window, spare = network.window, draw(st.sampled_from([0, 5, 40]))
+    window, spare = network.window, one_of(0, 5, 40)
     if draw(st.booleans()):
         lengths = window + torch.randint(spare + 1, (count,), generator=generator)
         options["offsets"] = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
@@ -138,7 +142,7 @@ def rollouts(draw, normalize=True):
         lengths = torch.full((count,), window + spare)
         history = values(seed, count, window + spare, network.channels)
     if draw(st.booleans()):
-        shares = torch.rand(count, draw(st.sampled_from([1, 3, 9])), generator=generator)
+        shares = torch.rand(count, one_of(1, 3, 9), generator=generator)
         origins = window + (shares * (lengths[:, None] - window + 1)).long()
         from_end = (origins < lengths[:, None]) & (shares * 100 % 1 < 0.5)
         options["origins"] = origins.where(~from_end, origins - lengths[:, None])
@@ -149,7 +153,7 @@ def rollouts(draw, normalize=True):
     if draw(st.booleans()):
         options["bounds"] = draw(st.sampled_from([(0.0, None), (None, 0.25), (-per_forecast, 0.5)]))
     if draw(st.booleans()):
-        options["paths"], options["noise"] = draw(st.sampled_from([1, 4, 19])), per_forecast
+        options["paths"], options["noise"] = one_of(1, 4, 19), per_forecast
         options["seed"] = torch.randint(-(2**62), 2**62, (count,), generator=generator)
         options["quantiles"] = draw(st.sampled_from([None, [0.5], [1.0, 0.1, 0.0]]))
     return network, history, steps, options

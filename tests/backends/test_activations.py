@@ -9,7 +9,9 @@ DTYPES = [torch.float32, torch.float64]
 
 
 def activate(name, x):
-    return te.Network(1, [Activate(name)], dtype=x.dtype)(x[:, None]).detach().flatten()
+    rows = torch.nn.functional.pad(x, (0, -len(x) % 250)).view(-1, 1, 250)  # few tiles to interpret
+    network = te.Network(1, [Activate(name)], channels=250, dtype=x.dtype)
+    return network(rows).detach().flatten()[: len(x)]
 
 
 def sweep(dtype):
@@ -18,14 +20,14 @@ def sweep(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_tanh_is_within_three_units_in_the_last_place(isa, dtype):
+def test_tanh_is_within_three_units_in_the_last_place(compiled, dtype):
     x = sweep(dtype)
     exact = x.double().tanh()
     assert ((activate("tanh", x) - exact).abs() <= 3 * torch.finfo(dtype).eps * exact.abs()).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_sigmoid_keeps_its_precision_in_the_tail(isa, dtype):
+def test_sigmoid_keeps_its_precision_in_the_tail(compiled, dtype):
     x = sweep(dtype)
     exact, info = x.double().sigmoid(), torch.finfo(dtype)
     # Rounding x itself would move the lower tail by |x| / 2 units.
@@ -35,7 +37,7 @@ def test_sigmoid_keeps_its_precision_in_the_tail(isa, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "silu", "leaky_relu"])
-def test_a_gate_is_within_three_units_of_one(isa, dtype, name):
+def test_a_gate_is_within_three_units_of_one(compiled, dtype, name):
     x = sweep(dtype)
     exact = by_reference(activate, name, x.double())
     assert ((activate(name, x) - exact).abs() <= 3 * torch.finfo(dtype).eps * x.abs()).all()
@@ -45,7 +47,7 @@ def test_a_gate_is_within_three_units_of_one(isa, dtype, name):
 @pytest.mark.parametrize(
     ("name", "low", "high"), [("tanh", -1, 1), ("sigmoid", 0, 1), ("relu", 0, torch.inf)]
 )
-def test_limits_are_exact_and_nan_stays(isa, dtype, name, low, high):
+def test_limits_are_exact_and_nan_stays(compiled, dtype, name, low, high):
     x = torch.tensor([-torch.inf, -1e30, -800, torch.inf, torch.nan], dtype=dtype)
     expected = torch.tensor([low, low, low, high, torch.nan], dtype=dtype)
     torch.testing.assert_close(activate(name, x), expected, rtol=0, atol=0, equal_nan=True)

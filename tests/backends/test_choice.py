@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import tsengine as te
-from tsengine.backends import backend_for
+from tsengine.backends import backend_for, triton
 from tsengine.backends.cpu import CpuBackend
 from tsengine.backends.reference import ReferenceBackend
 
@@ -27,10 +28,29 @@ def test_a_block_forces_a_backend_and_then_restores_it():
 
 
 def test_a_forced_backend_that_cannot_do_the_work_raises():
-    with te.backend("triton"), pytest.raises(RuntimeError, match="'triton' has no kernels"):
-        te.ops.windows(torch.zeros(5), 2)
-    with te.backend("cpu"), pytest.raises(RuntimeError, match="'cpu' has no kernels"):
-        backend_for(torch.zeros(1, device="meta"))
+    for name in ("cpu", "triton"):
+        with te.backend(name), pytest.raises(RuntimeError, match=f"'{name}' has no kernels"):
+            backend_for(torch.zeros(1, device="meta"))
+    code = "import torch; te.ops.windows(torch.zeros(5), 2)"
+    refusal = python(code, TSENGINE_BACKEND="triton", TRITON_INTERPRET="0").stderr
+    assert "'triton' has no kernels for tensors on cpu" in refusal
+
+
+def test_the_cpu_engine_never_imports_triton():
+    code = """import torch
+from tsengine.backends.triton import describe_launches
+network = te.Network(3, [te.layers.GRU(2), te.layers.Last(), te.layers.Dense(1)])
+te.rollout(network, torch.zeros(1, 3), 2).sum().backward()
+print(describe_launches(network.architecture.chain), "triton" in sys.modules)"""
+    assert python(code).stdout.strip() == "one Triton launch False"
+
+
+def test_without_triton_a_gpu_gets_plain_torch_and_a_warning(monkeypatch):
+    on_gpu = SimpleNamespace(is_cpu=False, is_cuda=True, device="cuda:0")
+    assert backend_for(on_gpu) is triton.load()
+    monkeypatch.setattr(triton, "takes", lambda tensor: False)
+    with pytest.warns(RuntimeWarning, match="need Triton"):
+        assert isinstance(backend_for(on_gpu), ReferenceBackend)
 
 
 @pytest.mark.parametrize(("name", "isa"), [("fast", None), ("cpu", "mmx")])

@@ -11,11 +11,11 @@ from torch.testing import assert_close
 import tsengine as te
 from tsengine import layers
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("any_backend")
 
 
 def forecaster(outputs=1, every_step=False, **options):
-    chain = [layers.GRU(5), *([] if every_step else [layers.Last()]), layers.Dense(outputs)]
+    chain = [layers.RNN(5), *([] if every_step else [layers.Last()]), layers.Dense(outputs)]
     return te.Network(4, chain, **options).requires_grad_(False)
 
 
@@ -33,7 +33,7 @@ def loop(network, history, steps, keep=4, change=lambda y: y):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_a_head_that_gives_m_steps_advances_m(outputs):
     network, history = forecaster(outputs), torch.randn(3, 9)
-    assert_close(te.rollout(network, history, 20), loop(network, history, 20))
+    assert_close(te.rollout(network, history, 35), loop(network, history, 35))
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
@@ -54,9 +54,10 @@ def test_origin_t_sees_the_history_before_t(state):
 
 
 @pytest.mark.parametrize("state", ["window", "carry"])
-def test_ragged_series_each_go_on_from_their_own_end(state):
-    network, series = forecaster(), [torch.randn(length) for length in (9, 4, 300)]
-    got = te.rollout(network, torch.cat(series), 5, offsets=[0, 9, 13, 313], state=state)
+def test_ragged_series_each_go_on_from_their_own_end(any_backend, state):
+    longest = any_backend.size(300, 20)
+    network, series = forecaster(), [torch.randn(length) for length in (9, 4, longest)]
+    got = te.rollout(network, torch.cat(series), 5, offsets=[0, 9, 13, 13 + longest], state=state)
     assert_close(got, torch.cat([te.rollout(network, s[None], 5, state=state) for s in series]))
 
 
@@ -118,7 +119,9 @@ def random_walk():
     return network.requires_grad_(False)
 
 
-def test_noise_is_an_independent_normal_error_added_before_feedback():
+def test_noise_is_an_independent_normal_error_added_before_feedback(any_backend):
+    if any_backend.size(20_000, 0) == 0:
+        pytest.skip("too many paths to interpret; the parity tests compare each draw")
     noise = torch.tensor([1.0, 3.0])
     paths = te.rollout(
         random_walk(), torch.zeros(2, 2), 4, origins=[1, 2], paths=20_000, noise=noise
@@ -142,7 +145,8 @@ def test_seeds():
 
 
 @pytest.mark.parametrize("paths", [1, 2, 37, 1000])
-def test_quantiles_are_those_of_the_paths(paths):
+def test_quantiles_are_those_of_the_paths(any_backend, paths):
+    paths = any_backend.size(paths, 10)
     network, history, levels = forecaster(), torch.randn(3, 4), [0.0, 0.05, 0.5, 1.0]
     history[1, 2] = torch.nan
     options = {"paths": paths, "noise": 0.3}
@@ -177,7 +181,9 @@ def test_a_history_is_read_in_place_past_two_to_the_31():
     assert_close(te.rollout(network, flat, 3, offsets=[0, 2**32, 2**33]), expected)
 
 
-def test_calls_from_several_threads():
+def test_calls_from_several_threads(any_backend):
+    if any_backend.size(500, 0) == 0:
+        pytest.skip("Triton's interpreter serves one thread")
     network, histories = forecaster(), torch.randn(8, 500, 4)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda history: te.rollout(network, history, 5), histories))

@@ -1,11 +1,10 @@
 import pytest
 import torch
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
 import tsengine as te
-from tests.parity import assert_parity, each_instruction_set, largest
+from tests.parity import assert_parity, for_all, largest
 from tests.strategies import seeds, values, widths
 
 
@@ -22,14 +21,16 @@ def by_torch(x, weight, bias, padding, pool, model_index=None):
 
 
 @st.composite
-def cases(draw):
-    batch, channels, filters = draw(st.sampled_from([1, 2, 9, 30])), draw(widths), draw(widths)
+def cases(draw, kernels):
+    batch = kernels.size(draw(st.sampled_from([1, 2, 9, 30])), 2)
+    channels, filters = draw(widths), draw(widths)
     kernel, padding, pool = (
         draw(st.integers(1, 5)),
         draw(st.integers(0, 6)),
         draw(st.integers(1, 4)),
     )
-    length = max(draw(st.sampled_from([1, 2, 6, 23, 100, 700])), pool + kernel - 1 - 2 * padding)
+    length = kernels.size(draw(st.sampled_from([1, 2, 6, 23, 100, 700])), 23)
+    length = max(length, pool + kernel - 1 - 2 * padding)
     models = draw(st.sampled_from([(), (), (batch,), (3,)]))
     index = torch.arange(batch) * 2 % 3 if models == (3,) else None
     seed = draw(seeds)
@@ -48,14 +49,13 @@ def with_gradients(function, tensors, *options, **keywords):
     return y, *(leaf.grad for leaf in leaves if leaf is not None)
 
 
-@settings(max_examples=120)
-@given(cases())
-def test_forward_and_backward_against_torch(poisoned, case):
-    tensors, options, index = case
+@for_all(st.data(), examples=120, triton=8)
+def test_forward_and_backward_against_torch(kernels, data):
+    tensors, options, index = data.draw(cases(kernels))
     exact = with_gradients(by_torch, tensors, *options, index)
     terms = largest(by_torch(*(None if t is None else t.abs() for t in tensors), *options, index))
     single = [None if t is None else t.float() for t in tensors]
-    for context in (te.backend("reference"), *each_instruction_set()):
+    for context in (te.backend("reference"), *kernels.each()):
         with context:
             got = with_gradients(te.ops.conv_relu_pool, tensors, *options, model_index=index)
             for result, expected in zip(got, exact, strict=True):

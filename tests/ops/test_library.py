@@ -80,8 +80,10 @@ def test_opcheck(backend, name):
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_gradcheck(backend, name):
-    assert torch.autograd.gradcheck(getattr(OPS, name), arguments(name))
+def test_gradcheck(any_backend, name):
+    along_one_direction = any_backend.name == "triton"
+    inputs = arguments(name, batch=any_backend.size(3, 1))
+    assert torch.autograd.gradcheck(getattr(OPS, name), inputs, fast_mode=along_one_direction)
 
 
 @pytest.mark.parametrize("name", ["train", *BACKWARDS])
@@ -126,8 +128,10 @@ def spread(tensor):
 
 @each_op
 @pytest.mark.parametrize("batch", [0, 1, 20])
-def test_strided_empty_and_size_one_inputs(isa, name, batch):
-    inputs = arguments(name, batch=batch)
+def test_strided_empty_and_size_one_inputs(compiled, name, batch):
+    if compiled.size(batch, 0) < batch == 1:
+        pytest.skip("a size of one is not special to the kernels, and takes long to interpret")
+    inputs = arguments(name, batch=compiled.size(batch, 2))
     with te.backend("reference"):
         expected = getattr(OPS, name)(*inputs)
     torch.testing.assert_close(getattr(OPS, name)(*each_tensor(spread, inputs)), expected)

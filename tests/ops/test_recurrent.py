@@ -2,12 +2,11 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 import tsengine as te
-from tests.parity import assert_parity, each_instruction_set, largest
+from tests.parity import assert_parity, for_all, largest
 from tests.strategies import batches, seeds, values, widths
 
 CELLS = ["tanh", "relu", "gru", "lstm"]
@@ -28,15 +27,14 @@ def results(run, module, x, state):
     return outputs, torch.autograd.grad(outputs, [x, *state, *module.parameters()], pulls)
 
 
-@settings(max_examples=100)
-@given(st.sampled_from(CELLS), widths, widths, st.integers(1, 3), batches, seeds, st.data())
-def test_forward_and_backward_against_torch(
-    poisoned, cell, inputs, units, depth, batch, seed, data
-):
+@for_all(st.sampled_from(CELLS), widths, widths, batches, seeds, st.data(), examples=100, triton=7)
+def test_forward_and_backward_against_torch(kernels, cell, inputs, units, batch, seed, data):
+    depth, batch = kernels.size(data.draw(st.integers(1, 3)), 2), kernels.size(batch, 9)
     torch.manual_seed(seed)
     single = module_of(cell, inputs, units, depth, bias=data.draw(st.booleans()))
     double = copy.deepcopy(single).double()
-    steps, scale = data.draw(st.integers(1, 20)), data.draw(st.sampled_from([1, 50]))
+    steps = kernels.size(data.draw(st.integers(1, 20)), 3)
+    scale = data.draw(st.sampled_from([1, 50]))
     x = values(seed, steps, batch, inputs, scale=scale).transpose(0, 1)
     parts = data.draw(st.sampled_from([0, 2 if cell == "lstm" else 1]))
     state = [values(seed + part, depth, batch, units) for part in range(parts)]
@@ -47,7 +45,7 @@ def test_forward_and_backward_against_torch(
     outputs, gradients = results(double, double, x, state)
     by_torch = results(single, single, x, state)[0]
     terms = largest(x.abs() @ double.weight_ih_l0.abs().T) + largest(outputs[0]) + 1
-    for context in (te.backend("reference"), *each_instruction_set()):
+    for context in (te.backend("reference"), *kernels.each()):
         with context:
             got = results(through_op(double), double, x, state)
             for result, exact in zip([*got[0], *got[1]], [*outputs, *gradients], strict=True):
@@ -59,13 +57,13 @@ def test_forward_and_backward_against_torch(
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("model_index", [None, [2, 0, 0]])
-def test_a_model_for_each_sequence(backend, cell, model_index):
-    modules = [module_of(cell, 2, 5, 2) for _ in range(3)]
+def test_a_model_for_each_sequence(any_backend, cell, model_index):
+    modules = [module_of(cell, 2, 5, any_backend.size(2, 1)) for _ in range(3)]
     weights = [
         [torch.stack(tensors) for tensors in zip(*layer, strict=True)]
         for layer in zip(*(module.all_weights for module in modules), strict=True)
     ]
-    x = torch.randn(3, 6, 2)
+    x = torch.randn(3, any_backend.size(6, 2), 2)
     y, _ = te.ops.recurrence(x, weights, cell, model_index=model_index)
     expected = torch.stack([modules[m](x[i])[0] for i, m in enumerate(model_index or range(3))])
     torch.testing.assert_close(y, expected)

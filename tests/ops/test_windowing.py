@@ -2,20 +2,20 @@ from itertools import accumulate
 
 import pytest
 import torch
-from hypothesis import given
 from hypothesis import strategies as st
 
 import tsengine as te
-from tests.parity import each_instruction_set, threads
+from tests.parity import for_all, threads
 from tests.strategies import values
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 sizes, steps, horizons = st.integers(1, 40), st.integers(1, 5), st.integers(0, 20)
 dtypes = st.sampled_from([torch.float32, torch.float64])
+EXAMPLES = {"examples": 100, "triton": 12}
 
 
-def every_backend():
-    return [te.backend("reference"), *each_instruction_set()]
+def beside_the_reference(kernels):
+    return [te.backend("reference"), *kernels.each()]
 
 
 def by_slicing(series, size, step, horizon):
@@ -29,31 +29,39 @@ def assert_windows(got, expected):
     assert len(got[0]) == len(expected)
 
 
-@given(sizes, steps, horizons, st.integers(0, 30), st.integers(1, 2), dtypes)
-def test_series_of_one_length(size, step, horizon, spare, stride, dtype):
+@for_all(sizes, steps, horizons, st.integers(0, 30), st.integers(1, 2), dtypes, **EXAMPLES)
+def test_series_of_one_length(kernels, size, step, horizon, spare, stride, dtype):
     series = values(0, 2, 3, stride * (size + horizon + spare)).to(dtype)[..., ::stride]
     expected = [
         pair for row in series.flatten(0, 1) for pair in by_slicing(row, size, step, horizon)
     ]
-    for context in every_backend():
+    for context in beside_the_reference(kernels):
         with context:
             inputs, targets = te.ops.windows(series, size, step, horizon)
         assert inputs.shape[:2] == (2, 3)
         assert_windows((inputs.flatten(0, 2), targets.flatten(0, 2)), expected)
 
 
-@given(sizes, steps, horizons, st.lists(st.integers(0, 80), max_size=6))
-def test_ragged_series(size, step, horizon, lengths):
+@for_all(sizes, steps, horizons, st.lists(st.integers(0, 80), max_size=6), **EXAMPLES)
+def test_ragged_series(kernels, size, step, horizon, lengths):
     series, offsets = values(0, sum(lengths)), [0, *accumulate(lengths)]
     parts = series.split(lengths) if lengths else []
     expected = [pair for part in parts for pair in by_slicing(part, size, step, horizon)]
-    for context in every_backend():
+    for context in beside_the_reference(kernels):
         with context:
             assert_windows(te.ops.windows(series, size, step, horizon, offsets=offsets), expected)
 
 
-@given(sizes, horizons, st.sampled_from([(), (1,), (3,)]), st.booleans(), st.booleans(), dtypes)
-def test_a_shuffled_batch_with_scaling(size, horizon, channels, ragged, scaled, dtype):
+@for_all(
+    sizes,
+    horizons,
+    st.sampled_from([(), (1,), (3,)]),
+    st.booleans(),
+    st.booleans(),
+    dtypes,
+    **EXAMPLES,
+)
+def test_a_shuffled_batch_with_scaling(kernels, size, horizon, channels, ragged, scaled, dtype):
     series = values(0, 4, 70, *channels).to(dtype)
     center, scale = values(1, 2, 4, *channels).to(dtype)
     index = te.ops.window_index(range(0, 281, 70), size, 3, horizon)
@@ -63,7 +71,7 @@ def test_a_shuffled_batch_with_scaling(size, horizon, channels, ragged, scaled, 
     options = {"center": center, "scale": scale} if scaled else {}
     if ragged:
         series, options["offsets"] = series.flatten(0, 1), range(0, 281, 70)
-    for context in every_backend():
+    for context in beside_the_reference(kernels):
         with context:
             assert_windows(te.ops.gather_windows(series, index, size, horizon, **options), expected)
 
@@ -110,6 +118,9 @@ def test_refusals(change, error, message):
 
 
 @pytest.mark.parametrize("row", [[2, 0], [-1, 0], [0, -1], [0, 7], [0, 2**63 - 1]])
-def test_a_window_outside_its_series_is_refused(row):
+def test_a_window_outside_its_series_is_refused(any_backend, row):
+    index = torch.tensor([[0, 0], row])
     with pytest.raises(IndexError, match="index"):
-        te.ops.gather_windows(torch.zeros(2, 10), torch.tensor([[0, 0], row]), 3)
+        te.ops.gather_windows(torch.zeros(2, 10), index, 3)
+    with pytest.raises(IndexError, match="index"):
+        te.ops.gather_windows(torch.zeros(20), index, 3, offsets=[0, 10, 20])
