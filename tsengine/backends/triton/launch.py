@@ -19,6 +19,7 @@ from tsengine.backends.triton.language import INTERPRETED
 
 _POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64"}
 _WARPS_PER_PROCESSOR = 32  # what its 65,536 registers hold at 64 for each thread
+_REGISTERS = 255  # all that a thread can have; left to itself, ptxas spills to get by with fewer
 _INTERPRETED_PROGRAMS = 2  # few, so that small tests make a program take several tiles
 _compiled: dict[object, Any] = {}
 
@@ -68,6 +69,7 @@ def _compile(kernel: Any, warps: int, kinds: tuple[Any, ...]) -> Any:
     signature = dict(zip(kernel.arg_names, typed(kinds), strict=True))
     # One stage: no load may move ahead of the barrier that it waits behind.
     options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": True}
+    options |= {"sanitize_overflow": False, "maxnreg": _REGISTERS}
     return triton.compile(ASTSource(kernel, signature, constants), options=options)
 
 

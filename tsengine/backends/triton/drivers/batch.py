@@ -127,7 +127,7 @@ def _store_part(part: Slot, tile: Tile, lanes: Lanes, view: View, values: tl.ten
 
 @lru_cache(maxsize=256)
 def _plan(chain: layers.Chain, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
-    layout = Layout(tiling_for(chain, dtype), chain.targets, backward)
+    layout = Layout(tiling_for(chain, dtype, backward), chain.targets, backward)
     stretches = not any(stage.layer.needs_window for stage in chain.stages)
     steps = _STRETCH if stretches else chain.input.steps
     built = Chain.build(chain, layout.stored(steps, chain.input.width, stretches, backward), layout)

@@ -94,7 +94,7 @@ class RolloutPlan(Plan):
 def _plan(
     chain: layers.Chain, dtype: torch.dtype, known: tuple[int, ...], carry: bool, argmax: bool
 ) -> RolloutPlan:
-    layout = Layout(tiling_for(chain, dtype), chain.targets, backward=False)
+    layout = Layout(tiling_for(chain, dtype, backward=False), chain.targets, backward=False)
     (window, channels, _), targets = chain.input, len(chain.targets)
     timeline = layout.stored(window + _SLACK, channels)
     built = Chain.build(chain, timeline.view(steps=window, slides=True), layout)
@@ -170,7 +170,7 @@ def _roll(
         if done > 0:
             window.copy_from(tile, plan.last_window)
         count = tl.minimum(steps - done, plan.forecasts.steps).to(tl.int32)
-        for lead in range(count):
+        for lead in tl.range(count, disable_licm=True):
             forecast, state = plan.forecast(moved(tile, lead, window.steps), done + lead, state)
             forecast = plan.feedback.disturb(series, lanes, forecast, done + lead)
             known = forecast

@@ -61,7 +61,7 @@ class Chain(Constant):
             built.append(_KINDS[stage.layer.kind].build(stage, x, layout))
             x = built[-1].y
         gradients = Slot(layout.tiling, layout.gradient_rows - others, 1, -layout.gradient_rows, 1)
-        return cls(layout.tiling, tuple(built), tuple(layout.held), gradients)
+        return cls(layout.tiling, tuple(built), tuple(layout.held.values()), gradients)
 
     @property
     def x(self) -> Slot:

@@ -38,7 +38,7 @@ class Conv1d(Layer):
 
     @device
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
-        for step in range(self.y.steps):
+        for step in tl.range(self.y.steps, disable_licm=True):
             pooled = self.y.zeros()
             for position in range(step * self.pool, (step + 1) * self.pool):
                 sums = self.convolve(tile, position)
@@ -67,7 +67,7 @@ class Conv1d(Layer):
             self.sums.write(tile, position, dsums)
         if self.bias is not None:
             self.bias.learn_bias(tile, self.sums)
-        for tap in range(self.kernel):
+        for tap in tl.range(self.kernel, disable_licm=True):
             start, shift = tap * self.dilation - self.before, tap * self.x.width
             self.weight.learn(tile, self.sums, self.x, start, self.stride, shift)
             for position in range(self.sums.steps):

@@ -21,35 +21,36 @@ class Gate(Constant):
 
     from_input: Affine | None
     from_state: Affine | None
-    sums: Slot  # the backward pass leaves their gradient there
+    sums: tuple[Slot, ...]  # its rows of the layer's sums, where the backward pass needs them
 
     @device
     def forward(self, tile: Tile, step: tl.tensor, x: tl.tensor, h: tl.tensor) -> tl.tensor:
-        sums = self.sums.zeros()
+        sums = self.sums[0].zeros()
         if self.from_input is not None:
             sums = self.from_input.add_to(tile, sums, step, x)
         if self.from_state is not None:
             sums = self.from_state.add_to(tile, sums, step, h)
-        self.sums.write(tile, step, sums)
+        self.sums[0].write(tile, step, sums)
         return sums
 
     @device
-    def pull_state(self, tile: Tile, step: tl.tensor, dsums: tl.tensor, dh: tl.tensor) -> tl.tensor:
-        if self.from_state is not None:
-            dh = self.from_state.weight.transposed.times(tile, dh, self.sums, step, dsums)
-        return dh
+    def leave_gradient(self, tile: Tile, step: tl.tensor, dsums: tl.tensor) -> None:
+        for side in tl.static_range(len(self.sums)):
+            self.sums[side].write(tile, step, dsums)
 
-    @device
-    def backward(self, tile: Tile) -> None:
-        if self.from_input is not None:
-            self.from_input.backward(tile, self.sums)
-        if self.from_state is not None:
-            self.from_state.backward(tile, self.sums)
+
+@constant
+class Side(Constant):
+    """All the gates' maps of the input, or of h, as the backward pass takes them."""
+
+    affine: Affine
+    sums: Slot  # [steps, gates * units]; it holds their gradient in the end
 
 
 @constant
 class Recurrent(Layer):
     gates: tuple[Gate, ...]
+    sides: tuple[Side, ...]  # the input's and h's, in a backward pass
     before: tuple[Slot, ...]  # h, and an LSTM's c, as each step finds them
     activation: Activation
     last_only: bool  # `y` holds only the newest step
@@ -65,16 +66,30 @@ class Recurrent(Layer):
         if not (layout.backward or layout.tiling.narrow):  # a wide product loads h: one step's room
             before[0] = replace(layout.stored(1, units), step_stride=0)
 
-        def affine(source: Slot, suffix: str, block: int | None) -> Affine | None:
-            return None if block is None else layout.affine(stage, source, suffix, block, count)
+        sources, tall = {"_ih": x, "_hh": before[0]}, (x.steps, count * units, x.stretches)
+        sums = [layout.kept(*tall)]
+        # The sides share their sums, unless a gate takes from one alone.
+        sums.append(sums[0] if len(cls.blocks) == count else layout.kept(*tall))
 
-        gates = [
-            Gate(affine(x, "_ih", ih), affine(before[0], "_hh", hh), layout.kept(*size))
-            for ih, hh in cls.blocks
-        ]
+        def gate(*blocks: int | None) -> Gate:
+            maps, rows = [], {}
+            for (suffix, source), whole, block in zip(sources.items(), sums, blocks, strict=True):
+                maps.append(
+                    None if block is None else layout.affine(stage, source, suffix, block, count)
+                )
+                if block is not None:
+                    rows[whole] = whole.part(block * units, units)
+            return Gate(maps[0], maps[1], tuple(rows.values()))
+
+        gates = tuple(gate(*blocks) for blocks in cls.blocks)
+        sides = tuple(
+            Side(layout.affine(stage, source, suffix), whole)
+            for (suffix, source), whole in zip(sources.items(), sums, strict=True)
+            if layout.backward
+        )
         y = layout.output(1, units) if layout.last_only else layout.output(*size)
         activation = Activation(stage.layer.options.get("activation"))
-        return cls(x, y, tuple(gates), tuple(before), activation, layout.last_only)
+        return cls(x, y, gates, sides, tuple(before), activation, layout.last_only)
 
     @property
     def state(self) -> tuple[Slot, ...]:
@@ -91,7 +106,7 @@ class Recurrent(Layer):
     @device
     def recur(self, tile: Tile, x: tl.tensor, state: tl.tuple) -> tl.tuple:
         """Returns the final state, whose h is also what `forward` would return."""
-        for step in range(self.x.length(tile)):
+        for step in tl.range(self.x.length(tile), disable_licm=True):
             for part in tl.static_range(len(self.before)):
                 self.before[part].write(tile, step, state[part])
             sums: tl.tuple = ()
@@ -110,12 +125,12 @@ class Recurrent(Layer):
         """From the gradient of the final state to that of the initial one."""
         if self.last_only:
             dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, 0))
-        for step in range(self.x.length(tile) - 1, -1, -1):
+        for step in tl.range(self.x.length(tile) - 1, -1, -1, disable_licm=True):
             if not self.last_only:
                 dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, step))
             dstate = self.step_back(tile, step, dstate)
-        for gate in tl.static_range(len(self.gates)):
-            self.gates[gate].backward(tile)
+        for side in tl.static_range(2):
+            self.sides[side].affine.backward(tile, self.sides[side].sums)
         return dstate
 
     @device
@@ -123,15 +138,14 @@ class Recurrent(Layer):
         sums: tl.tuple = ()
         state: tl.tuple = ()
         for gate in tl.static_range(len(self.gates)):
-            sums += (self.gates[gate].sums.load(tile, step),)
+            sums += (self.gates[gate].sums[0].load(tile, step),)
         for part in tl.static_range(len(self.before)):
             state += (self.before[part].load(tile, step),)
         dsums, dstate = self.pull_cell(sums, state, dnext)
         for gate in tl.static_range(len(self.gates)):
-            self.gates[gate].sums.write(tile, step, dsums[gate])
-        dh = dstate[0]
-        for gate in tl.static_range(len(self.gates)):
-            dh = self.gates[gate].pull_state(tile, step, dsums[gate], dh)
+            self.gates[gate].leave_gradient(tile, step, dsums[gate])
+        side: tl.constexpr = self.sides[1]
+        dh = side.affine.weight.transposed.times(tile, dstate[0], side.sums, step, dsums[0])
         return _with_h(dstate, dh)
 
 

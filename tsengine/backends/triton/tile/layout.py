@@ -24,7 +24,7 @@ class Layout:
     def __init__(self, tiling: Tiling, targets: tuple[int, ...], backward: bool) -> None:
         self.tiling, self.targets, self.backward = tiling, Table(targets), backward
         self.value_rows = self.gradient_rows = 0
-        self.held: list[Matrix] = []
+        self.held: dict[Matrix, Matrix] = {}  # each with its place
         self.scalings: list[Scaled] = []
         self.last_only = False  # only the newest step of this layer's output will be read
 
@@ -61,7 +61,7 @@ class Layout:
         offset = stage.offsets[name] + gate * height * stride
         matrix = Matrix(self.tiling, offset, height, columns, stride)
         if self.tiling.narrow:
-            self.held.append(matrix := replace(matrix, place=len(self.held)))
+            return self.held.setdefault(matrix, replace(matrix, place=len(self.held)))
         return matrix
 
     def affine(

@@ -62,7 +62,9 @@ class Matrix(Constant):
 
     @property
     def sum_type(self) -> tl.dtype:
-        return tl.float64 if self.columns > _LONG_SUM else self.tiling.dtype
+        # A kernel's taps make one sum. Gradients have both signs, so their errors grow slower.
+        terms = self.columns // 2 if self.flipped else self.row_stride
+        return tl.float64 if terms > _LONG_SUM else self.tiling.dtype
 
     @cached_property
     def band(self) -> "Matrix":
@@ -169,34 +171,50 @@ class Matrix(Constant):
         shift: tl.tensor,
     ) -> None:
         """Adds its gradient, where step s of `dy` comes from step `start + s * stride` of `x`."""
-        rows, live = tl.arange(0, self.rows)[:, None], tile.live[None, :]
-        for first in range(0, self.columns, self.chunk):
-            columns = first + tl.arange(0, self.chunk)
-            # Without a dot, each lane keeps its own sum until the last step.
-            lanes: tl.constexpr = 1 if self.dots else self.tiling.lanes
-            by_dot = tl.full((self.rows, self.chunk), 0, self.tiling.dtype)
-            by_lane = tl.full((self.rows, self.chunk, lanes), 0, self.tiling.dtype)
-            for step in range(dy.length(tile)):
-                time = start + step * stride
-                if (time >= 0) & (time < x.length(tile)):
-                    pull = tl.where(live, dy.load(tile, step), 0.0)
-                    inputs = tl.where(live, x.load_rows(tile, time, columns), 0.0)
-                    if self.dots:
-                        by_dot += self.multiply(pull, tl.trans(inputs))
-                    else:
-                        by_lane += pull[:, None, :] * inputs[None, :, :]
-            places = self.offset + shift + rows * self.row_stride + columns[None, :]
-            inside = (rows < self.height) & (columns < self.columns)[None, :]
-            accumulate(tile.dweights + places, by_dot if self.dots else tl.sum(by_lane, 2), inside)
+        for top in tl.range(0, self.height, self.band.rows, disable_licm=True):
+            rows = top + tl.arange(0, self.band.rows)
+            for first in range(0, self.columns, self.band.chunk):
+                columns = first + tl.arange(0, self.band.chunk)
+                total = self.band.outer_sum(tile, dy, rows, x, columns, start, stride)
+                places = self.offset + shift + rows[:, None] * self.row_stride + columns[None, :]
+                inside = (rows < self.height)[:, None] & (columns < self.columns)[None, :]
+                accumulate(tile.dweights + places, total, inside)
+
+    @device
+    def outer_sum(
+        self,
+        tile: Tile,
+        dy: Slot,
+        rows: tl.tensor,
+        x: Slot,
+        columns: tl.tensor,
+        start: tl.tensor,
+        stride: tl.constexpr,
+    ) -> tl.tensor:
+        """[rows, columns], over all steps and lanes. Without a dot, lanes are summed last."""
+        if self.dots:
+            total = tl.full((self.rows, self.chunk), 0, self.tiling.dtype)
+        else:
+            total = tl.full((self.rows, self.chunk, self.tiling.lanes), 0, self.tiling.dtype)
+        for step in range(dy.length(tile)):
+            time = start + step * stride
+            if (time >= 0) & (time < x.length(tile)):
+                pull = tl.where(tile.live[None, :], dy.load_rows(tile, step, rows), 0.0)
+                inputs = tl.where(tile.live[None, :], x.load_rows(tile, time, columns), 0.0)
+                if self.dots:
+                    total += self.multiply(pull, tl.trans(inputs))
+                else:
+                    total += pull[:, None, :] * inputs[None, :, :]
+        return total if self.dots else tl.sum(total, 2)
 
     @device
     def learn_bias(self, tile: Tile, dy: Slot) -> None:
-        total = dy.zeros()
-        for step in range(dy.length(tile)):
-            total += dy.load(tile, step)
-        rows = tl.arange(0, self.rows)
-        total = tl.sum(tl.where(tile.live[None, :], total, 0.0), 1)
-        accumulate(tile.dweights + self.offset + rows, total, rows < self.height)
+        for top in range(0, self.height, self.band.rows):
+            rows, total = top + tl.arange(0, self.band.rows), self.tiling.zeros(self.band.rows)
+            for step in range(dy.length(tile)):
+                total += dy.load_rows(tile, step, rows)
+            sums = tl.sum(tl.where(tile.live[None, :], total, 0.0), 1)
+            accumulate(tile.dweights + self.offset + rows, sums, rows < self.height)
 
 
 @constant

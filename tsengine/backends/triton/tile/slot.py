@@ -62,6 +62,12 @@ class Slot(Constant):
         gradient = self.gradient and self.gradient.view(skipped, **changes)
         return replace(self, offset=offset, gradient=gradient, **changes)
 
+    def part(self, first: int, width: int) -> Self:
+        """Some rows of each step."""
+        return replace(
+            self, offset=None if self.offset is None else self.offset + first, width=width
+        )
+
     @device
     def length(self, tile: Tile) -> tl.tensor:
         return tile.steps if self.stretches else tl.full((), self.steps, tl.int32)

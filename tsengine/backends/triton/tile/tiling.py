@@ -51,14 +51,16 @@ class Tiling(Constant):
         return tl.full((rows, self.lanes), 0, self.dtype)
 
 
-def tiling_for(chain: Chain, dtype: torch.dtype, narrow_warps: int = 1) -> Tiling:
+def tiling_for(chain: Chain, dtype: torch.dtype, backward: bool, narrow_warps: int = 1) -> Tiling:
+    """A backward pass takes all the gates as one matrix, which a narrow tile does not hold."""
     element, words = (tl.float32, 1) if dtype == torch.float32 else (tl.float64, 2)
     widths = [stage.output.width for stage in chain.stages if not isinstance(stage.layer, Flatten)]
     rows = words * padded(max([chain.input.width, *widths]))
-    if words * _held_weights(chain) <= _HELD_WORDS and rows <= _NARROW_ROWS:
+    gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in chain.stages)
+    fits = words * _held_weights(chain) <= _HELD_WORDS and rows <= _NARROW_ROWS
+    if fits and not (gated and backward):
         return Tiling(element, WARP * narrow_warps, narrow_warps, narrow=True)
     # A thread's share of a step: 4 x 4 values make a good product, but each gate needs its own.
-    gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in chain.stages)
     warps = rows // (8 if gated else 16)
     return Tiling(element, WARP, min(max(warps, 1), _MOST_WARPS), narrow=False)
 
