@@ -15,8 +15,9 @@ from tsengine.backends.triton.drivers.forward import forward
 from tsengine.backends.triton.drivers.quantiles import quantiles
 from tsengine.backends.triton.drivers.rollout import sample
 from tsengine.backends.triton.drivers.windows import gather_windows, windows
-from tsengine.backends.triton.envelope import why_not_one_launch
+from tsengine.backends.triton.envelope import why_not_a_program_per_model, why_not_one_launch
 from tsengine.backends.triton.piecewise import Piecewise, without_tf32
+from tsengine.backends.triton.training.trainer import train
 from tsengine.layers import Chain, Conv1d
 
 _NO_STATE: State = (None, None)
@@ -105,7 +106,9 @@ class TritonBackend:
         return forecasts
 
     def train(self, job: Training) -> Trained:
-        return training.train(job, passes_on(self))
+        if why_not_a_program_per_model(job):
+            return training.train(job, passes_on(self))
+        return train(job)
 
 
 def _with_steps(y: Tensor) -> Tensor:

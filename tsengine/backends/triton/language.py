@@ -117,7 +117,10 @@ def padded(size: int) -> int:
 @device
 def along_last(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
     """Pointers at which neighbouring threads take neighbours on the last axis. Triton does that
-    if it thinks them contiguous; and as no pointer is known to be aligned, no access widens."""
+    if it thinks them contiguous; and as no pointer is known to be aligned, no access widens.
+
+    They must not be known to be all equal, or the hint would land on a scalar and fail to compile.
+    """
     pointers = start + offsets
     if len(pointers.shape) == 2:
         pointers = tl.max_contiguous(pointers, [1, 2])

@@ -1,7 +1,7 @@
 """Compiles and launches kernels.
 
 Triton's own launcher specialises an integer on being 1, a multiple of 16 or small, and a pointer on
-its alignment. Here every integer is an int64 and no pointer is assumed aligned, so a kernel
+its alignment. Here every number has 64 bits and no pointer is assumed aligned, so a kernel
 depends on its constants, its dtypes and which arguments are None, and on nothing else.
 """
 
@@ -17,6 +17,7 @@ from triton.compiler import ASTSource
 
 from tsengine.backends.triton.language import INTERPRETED
 
+_NUMBERS = {int: "i64", float: "fp64"}
 _POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64"}
 _WARPS_PER_PROCESSOR = 32  # what its 65,536 registers hold at 64 for each thread
 _REGISTERS = 255  # all that a thread can have; left to itself, ptxas spills to get by with fewer
@@ -48,8 +49,8 @@ def resident_programs(on: torch.device, warps: int) -> int:
 
 def _kind(argument: Any) -> Any:
     """The name of its type, or itself if it is a constant."""
-    if type(argument) is int:
-        return "i64"
+    if type(argument) in _NUMBERS:
+        return _NUMBERS[type(argument)]
     if isinstance(argument, torch.Tensor):
         return _POINTERS[argument.dtype]
     return _like(argument, map(_kind, argument)) if isinstance(argument, tuple) else argument
@@ -74,11 +75,12 @@ def _compile(kernel: Any, warps: int, kinds: tuple[Any, ...]) -> Any:
 
 
 def _interpretable(argument: Any) -> Any:
-    """The interpreter, too, would make a small integer an int32."""
+    """The interpreter, too, would narrow a number to 32 bits."""
     from triton.runtime.interpreter import TensorHandle
 
-    if type(argument) is int:
-        return tl.tensor(TensorHandle(np.array([argument], np.int64), tl.int64), tl.int64)
+    if type(argument) in _NUMBERS:
+        dtype = tl.int64 if type(argument) is int else tl.float64
+        return tl.tensor(TensorHandle(np.array([argument]), dtype), dtype)
     if isinstance(argument, tuple):
         return _like(argument, map(_interpretable, argument))
     return argument.detach() if isinstance(argument, torch.Tensor) else argument

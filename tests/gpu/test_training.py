@@ -1,0 +1,144 @@
+"""The training kernel follows a plain `torch.optim` loop, and the reference's whole loop."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import tsengine as te
+from tests.engine.test_training_parity import CHAINS, RECIPES, windows_of
+from tests.engine.torch_loop import assert_follows, torch_loop
+from tests.parity import Kernels, assert_same_bits, by_reference
+from tests.strategies import fleet_of, values
+from tsengine import layers
+from tsengine.backends.reference import training as reference
+from tsengine.backends.triton import envelope
+
+TRITON = Kernels("triton")
+
+
+@pytest.fixture(autouse=True)
+def in_the_kernel(poisoned, monkeypatch):
+    """Returns the loop that serves the jobs which the kernel does not."""
+    stepwise = reference.train
+    monkeypatch.setattr(reference, "train", lambda *job: pytest.fail("the kernel refused the job"))
+    with te.backend("triton"):
+        yield stepwise
+
+
+def network_of(*chain, window=3, **options):
+    return fleet_of(te.Network(window, chain, dtype=torch.float64, **options), 1)
+
+
+def linear(outputs=1):
+    return network_of(layers.Flatten(), layers.Dense(outputs))
+
+
+def check_rows(network, steps, rows=17, **options):
+    """Batches of 16 leave a last batch of one."""
+    options = {"steps": steps, "batch_size": 16, "lr": 0.01, "seed": 3} | options
+    x = values(0, rows, network.window, 1)
+    y = values(1, *network.architecture.chain.output_size(rows))
+    if options.get("loss") == "cross_entropy":
+        y = y.argmax(-1).double()
+    y[values(2, *y.shape) > 1] = torch.nan
+    assert_follows(te.train(network, (x, y), **options), torch_loop(network, x, y, **options))
+
+
+def test_a_hundred_steps():
+    check_rows(linear(), 100, rows=49)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_each_kind_of_layer(name):
+    window = 6 if name in ("conv", "pools", "scalings") else TRITON.size(6, 2)
+    check_rows(network_of(*CHAINS[name], window=window), TRITON.size(100, 2))
+
+
+@pytest.mark.parametrize("options", RECIPES, ids=str)
+def test_each_loss_optimizer_and_schedule(options):
+    check_rows(network_of(layers.Dense(3), window=2), TRITON.size(100, 5), **options)
+
+
+@pytest.mark.parametrize("units", [2, 40])  # a narrow tile and a wide one
+def test_a_batch_of_several_tiles(units):
+    network = network_of(layers.Flatten(), layers.Dense(units, "relu"), layers.Dense(1))
+    rows = 140 if units == 2 else 70
+    check_rows(network, 2, rows=rows, batch_size=rows - 3)
+
+
+@pytest.mark.parametrize(("outputs", "unroll"), [(2, 3), (4, 3), (4, 2)])
+def test_through_the_rollout(outputs, unroll):
+    chain = [layers.Normalize(), layers.Flatten(), layers.Dense(outputs), layers.Skip(2)]
+    network = network_of(*chain, layers.Denormalize(), roles=["target", "past", "future", "target"])
+    series = [values(n, 3 + unroll + n, 4) for n in (0, 6, 2)]
+    offsets = torch.tensor([0, *map(len, series)]).cumsum(0)
+    options = {"steps": 2, "batch_size": 7, "unroll": unroll, "clip": 1}
+    expected = torch_loop(network, *windows_of(network, series, unroll), **options)
+    assert_follows(te.train(network, torch.cat(series), offsets=offsets, **options), expected)
+
+
+def assert_as_the_reference(network, data, rtol=1e-9, **options):
+    fit, expected = (
+        te.train(network, data, **options),
+        by_reference(te.train, network, data, **options),
+    )
+    assert fit.status == expected.status
+    results = [
+        (each.network.weights, each.losses, each.validation_losses) for each in (fit, expected)
+    ]
+    assert_close(*results, rtol=rtol, atol=rtol, equal_nan=True)
+    return fit
+
+
+def test_float32():
+    network = fleet_of(te.Network(3, [layers.RNN(8), layers.Last(), layers.Dense(1)]), 1)
+    assert_as_the_reference(network, torch.randn(1, 20), rtol=1e-5, epochs=2)
+
+
+def test_validation_through_the_rollout():
+    assert_as_the_reference(linear(), values(0, 2, 14), epochs=2, unroll=2, validation=2)
+
+
+def test_each_model_stops_by_itself_and_keeps_its_best_weights():
+    x, y = torch.ones(8, 3).double(), torch.tensor([9, 9, 9, 0, 9, 9, 9, 9]).double()
+    options = {"model_index": [0] * 4 + [1] * 4, "lr": 0.3, "validation": 1, "patience": 2}
+    fit = assert_as_the_reference(linear().repeat(2), (x, y), epochs=5, **options)
+    assert fit.status == ["stopped", "trained"]
+
+
+@pytest.mark.filterwarnings("ignore:. of 5 models")
+def test_a_model_that_fails_is_reported_and_does_not_touch_the_rest():
+    fleet, series = linear().repeat(5), values(0, 5, 8)
+    series[1] *= 1e100
+    series[2, 3:] = torch.nan
+    data, offsets = torch.cat([series[:4].flatten(), series[4, :3]]), [0, 8, 16, 24, 32, 35]
+    options = {"epochs": 2, "batch_size": 4, "optimizer": "sgd"}
+    fit = assert_as_the_reference(fleet, data, offsets=offsets, **options)
+    assert fit.status == ["trained", "diverged", "no_data", "trained", "no_data"]
+    alone = te.train(fleet[3], series[3:4], **options)
+    assert_same_bits(fit.network.weights[3], alone.network.weights[0])
+
+
+def test_models_with_unlike_budgets_in_several_launches(monkeypatch):
+    monkeypatch.setattr("tsengine.backends.triton.training.trainer._MODELS_PER_PROGRAM", 1)
+    shares, options = [], {"offsets": [0, 4, 12, 17], "batch_size": 2, "schedule": "cosine"}
+    assert_as_the_reference(linear().repeat(3), values(0, 17), epochs=2, **options)
+    te.train(linear().repeat(3), values(0, 17), epochs=1, progress=shares.append, **options)
+    assert shares == sorted(shares)
+    assert shares[0] < shares[-1] == 1
+
+
+def test_a_listener_can_end_a_run_that_would_take_hours():
+    def listener(share):
+        raise TimeoutError(share)
+
+    with pytest.raises(TimeoutError, match="e-"):
+        te.train(linear(), values(0, 1, 10**4), epochs=10**6, progress=listener)
+
+
+def test_a_lone_model_with_a_large_batch_steps_on_the_kernels(in_the_kernel, monkeypatch):
+    jobs = []
+    monkeypatch.setattr(reference, "train", lambda *job: jobs.append(job) or in_the_kernel(*job))
+    monkeypatch.setattr(envelope, "MAX_LONE_BATCH", 15)
+    check_rows(linear(), 2)
+    assert len(jobs) == 1

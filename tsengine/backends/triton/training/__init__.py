@@ -1,0 +1,1 @@
+"""The trainer: one program takes one model through the whole loop."""
