@@ -52,7 +52,6 @@ class Learner {
     for (; first < last; first += lanes) {
       read(examples, first, std::min(lanes, last - first));
       total += gradient ? learn() : evaluate();
-      progress_.add(tile_.count() * setup_.work);
     }
     return total;
   }
@@ -87,7 +86,7 @@ class Learner {
   Score evaluate() {
     Score total;
     for (Index pass = 0; pass < setup_.passes; ++pass) {
-      forward(pass);
+      forward(pass, setup_.work / setup_.passes);
       total += score(pass);
       if (pass + 1 < setup_.passes) feed_back(pass);
     }
@@ -96,10 +95,10 @@ class Learner {
 
   Score learn() {
     const Index last = setup_.passes - 1;
-    for (Index pass = 0; pass < last; ++pass) forward(pass), feed_back(pass);
+    for (Index pass = 0; pass < last; ++pass) forward(pass, chain_.layout.work), feed_back(pass);
     Score total;
     for (Index pass = last; pass >= 0; --pass) {
-      forward(pass);
+      forward(pass, 3 * chain_.layout.work);
       tile_.clear_gradients(pass == last);
       total += score(pass);
       if (pass < last) {
@@ -113,9 +112,11 @@ class Learner {
     return total;
   }
 
-  void forward(Index pass) {
+  // Each pass counts for a `share` of an example's work.
+  void forward(Index pass, double share) {
     tile_.slide_to(pass * setup_.advance);
     chain_.forward(tile_);
+    progress_.add(tile_.count() * share);
   }
 
   Score score(Index pass) const {

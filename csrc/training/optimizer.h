@@ -58,6 +58,7 @@ class Optimizer {
   }
 
  private:
+  // In T, and again in double if that overflows.
   double sum_of_squares(const T* x) const {
     constexpr Index W = kWidth<T>;
     Vec<T> sums[4] = {};
@@ -69,7 +70,9 @@ class Optimizer {
     });
     T total = sum_lanes<T>((sums[0] + sums[1]) + (sums[2] + sums[3]));
     for (Index i = count_ / W * W; i < count_; ++i) total += x[i] * x[i];
-    return total;
+    return std::isfinite(total)
+               ? total
+               : std::inner_product(x, x + count_, x, 0.0, std::plus(), std::multiplies<double>());
   }
 
   void adam(T* weights, const T* gradient, T gain, double rate) {

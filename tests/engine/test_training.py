@@ -76,6 +76,22 @@ def test_a_missing_value_is_no_target_and_as_an_input_takes_the_one_before(train
     assert series.isnan().sum() == 10
 
 
+def test_missing_values_at_the_end_are_no_examples(trainer):
+    series, options = values(0, 1, 30), QUICK | {"validation": 0.2}
+    padded = torch.cat([series, torch.full_like(series, torch.nan)], dim=1)
+    assert_same_fit(te.train(linear(), padded, **options), te.train(linear(), series, **options))
+
+
+def test_a_model_that_cannot_be_validated_is_named():
+    with pytest.warns(RuntimeWarning, match="1 of 2 models had too few targets.* first is 1"):
+        te.train(linear().repeat(2), values(0, 40), offsets=[0, 32, 40], validation=9, **QUICK)
+
+
+def test_huge_float32_values_are_no_divergence(trainer):
+    series = 1e9 * (1 + torch.rand(1, 300))
+    assert te.train(linear().float(), series, steps=20, clip=1).status == ["trained"]
+
+
 def test_which_model_gets_which_data(trainer):
     fleet, series = linear().repeat(2), values(0, 3, 12)
     options = QUICK | {"seed": [5, 6]}
@@ -248,6 +264,7 @@ ROWS = values(0, 5, 3), values(1, 5)
         ({"patience": 3}, ValueError, "give validation="),
         ({"validation": 6}, ValueError, "leaves nothing to train on"),
         ({"validation": 1.5}, ValueError, "a share below 1"),
+        ({"seed": None}, TypeError, "seed must be an integer"),
         ({"seed": [1, 2]}, ValueError, r"seed must have shape \[1\]"),
     ],
 )

@@ -10,6 +10,8 @@ from tsengine.engine.network import Network
 from tsengine.ops import checks
 from tsengine.ops.train import steps_fed_back
 
+_VALUES_AT_ONCE = 1 << 20
+
 
 @dataclass
 class Examples:
@@ -25,14 +27,21 @@ class Examples:
 def from_series(
     network: Network, series: Tensor, offsets: Tensor | None, recipe: Recipe
 ) -> Examples:
-    """Every window that is followed by all its targets."""
+    """Every window that has room for its targets after it, up to the last that has any."""
     architecture, window = network.architecture, network.window
     values, offsets = _flat_series(network, series, offsets)
     later, steps, horizon = _targets(network, values, recipe)
     width = later.shape[1]
 
-    inputs, first_rows = _filled(values, offsets)
-    counts = (offsets[1:] - first_rows - window - horizon + 1).clamp(min=0)
+    inputs, first_rows, ends = values, offsets[:-1], offsets[1:]
+    if values.sum().isnan():  # examples start once each channel has had a value
+        inputs = _filled(values)
+        for channel in values.unbind(1):
+            first_rows = first_rows.maximum(_first_true(~channel.isnan(), offsets[:-1]))
+        has_target = ~later.isnan().all(1)
+        last = len(values) - 1 - _first_true(has_target.flip(0), len(values) - ends)
+        ends = ends.minimum(last + horizon + steps - 1)
+    counts = (ends - first_rows - window - horizon + 1).clamp(min=0)
     if not counts.any():
         raise ValueError(
             f"no series has the {window + horizon} values that one example needs: "
@@ -93,17 +102,23 @@ def _targets(network: Network, values: Tensor, recipe: Recipe) -> tuple[Tensor, 
     return later, steps, 1
 
 
-def _filled(values: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each gap takes the value before it. Also returns where each series has had all channels."""
-    first_rows = offsets[:-1]
-    if not values.sum().isnan():
-        return values, first_rows
-    values, times = values.clone(), torch.arange(len(values), device=values.device)
-    for channel in values.unbind(1):
-        latest = times.masked_fill(channel.isnan(), -1).cummax(0).values
-        first_rows = first_rows.maximum(torch.searchsorted(latest, offsets[:-1].contiguous()))
-        channel.copy_(channel[latest.clamp_(min=0)])
-    return values, first_rows
+def _filled(values: Tensor) -> Tensor:
+    """A copy in which each gap takes the value before it."""
+    filled, size = values.clone(), max(1, _VALUES_AT_ONCE // values.shape[1])
+    for first in range(0, len(values), size):
+        part = filled[max(0, first - 1) : first + size]
+        times = torch.arange(len(part), device=part.device)[:, None]
+        part.copy_(part.gather(0, torch.where(part.isnan(), 0, times).cummax(0).values))
+    return filled
+
+
+def _first_true(flags: Tensor, starts: Tensor) -> Tensor:
+    """The first place from each of `starts` on, or else the end."""
+    flags = torch.cat([flags, flags.new_ones(1)])
+    rises = torch.cat(
+        [(flags[1:] & ~flags[:-1]).nonzero()[:, 0] + 1, starts.new_tensor([len(flags)])]
+    )
+    return torch.where(flags[starts], starts, rises[torch.searchsorted(rises, starts.contiguous())])
 
 
 def from_rows(

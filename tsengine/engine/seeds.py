@@ -16,6 +16,8 @@ def seeds_for(seed: int | Indices, count: int, like: Tensor, *, by_row: bool = T
         seeds = torch.full((), _signed(seed), device=like.device)
     elif isinstance(seed, (list, tuple)) and all(isinstance(one, Integral) for one in seed):
         seeds = torch.tensor([_signed(one) for one in seed], dtype=torch.int64, device=like.device)
+    elif seed is None:
+        raise TypeError("seed must be an integer, or one for each row; got None")
     else:
         seeds = torch.as_tensor(seed, device=like.device)
     if seeds.dim() == 0:

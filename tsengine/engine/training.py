@@ -109,8 +109,10 @@ def train(
             weights, losses, validation_losses, codes = op.train(
                 found.inputs, found.targets, weights, network.spec, recipe.to_json(), *spans, seeds
             )
+    if callable(progress):
+        progress(1.0)
     status = [_STATUS_NAMES[code] for code in codes.tolist()]
-    _warn_of_failures(status)
+    _warn_of_failures(codes, validation_losses if validation else None)
     trained = Network.from_weights(network.spec, weights, network.start)
     return Fit(trained, losses, validation_losses if validation else None, status)
 
@@ -147,13 +149,15 @@ def _examples(
     return examples.from_series(network, first, starts, recipe), own if index is None else index
 
 
-def _warn_of_failures(status: list[str]) -> None:
-    for name, outcome in (
-        ("diverged", "diverged: try a lower lr=, clip= or scaled data"),
-        ("no_data", "had no target to train on"),
-    ):
-        if count := status.count(name):
-            message = (
-                f"{count:,} of {len(status):,} models {outcome}. The first is {status.index(name)}"
-            )
-            warnings.warn(f"{message}; see fit.status", RuntimeWarning, stacklevel=3)
+def _warn_of_failures(codes: Tensor, validation_losses: Tensor | None) -> None:
+    failures = {
+        "diverged: look for infinities, or try a lower lr= or clip=": codes == Status.DIVERGED,
+        "had no target to train on": codes == Status.NO_DATA,
+    }
+    if validation_losses is not None:
+        unchecked = (codes == Status.TRAINED) & validation_losses[:, 0].isnan()
+        failures["had too few targets for validation=, and keep their last weights"] = unchecked
+    for outcome, failed in failures.items():
+        if (first := checks.first_true(failed)) is not None:
+            message = f"{int(failed.sum()):,} of {len(codes):,} models {outcome}"
+            warnings.warn(f"{message}. The first is {first[0]}", RuntimeWarning, stacklevel=3)
