@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from tsengine.backends import backend, instruction_set, instruction_sets
     from tsengine.data import read
     from tsengine.engine import Fit, Network, load, rollout, stack, train
+    from tsengine.forecast import Forecaster
     from tsengine.importers import UnsupportedModel, from_keras, from_torch
     from tsengine.nn import accelerate, explain
 
 __all__ = [
     "Fit",
+    "Forecaster",
     "Network",
     "UnsupportedModel",
     "accelerate",
@@ -41,6 +43,7 @@ _PACKAGE_OF = {
     "backend": "backends",
     "instruction_set": "backends",
     "instruction_sets": "backends",
+    "Forecaster": "forecast",
     "read": "data",
     "Fit": "engine",
     "Network": "engine",

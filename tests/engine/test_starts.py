@@ -63,3 +63,12 @@ def test_a_model_depends_on_its_seed_alone(start):
 def test_an_unknown_start_is_refused(start):
     with pytest.raises(ValueError, match="start, unless it is a standard deviation, must be"):
         te.Network(4, CHAIN, start=start)
+
+
+def test_a_network_knows_whether_it_is_as_it_was_drawn():
+    network = te.Network(4, CHAIN)
+    assert network.double().untrained
+    assert network.repeat(2).untrained
+    assert not te.train(network, torch.rand(1, 9).double(), steps=1).network.untrained
+    network.weights.data[0, 3] += 1e-3
+    assert not network.untrained

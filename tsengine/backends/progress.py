@@ -21,3 +21,8 @@ def report(share: float) -> None:
     """Call it on the thread that called the op, with the share of the work that is done."""
     if (listener := _listener.get()) is not None:
         listener(share)
+
+
+def part_of(listener: Listener, before: float, size: float, whole: float) -> Listener:
+    """For `size` units of work that come after `before` others, of `whole` in all."""
+    return lambda share: listener((before + share * size) / whole)

@@ -36,6 +36,7 @@ class Network(nn.Module):
     architecture: Architecture
     weights: nn.Parameter
     start: Start
+    _fresh: int | None = None  # the fingerprint of the weights as they were drawn
 
     def __init__(
         self,
@@ -55,8 +56,9 @@ class Network(nn.Module):
                 "never get past it: change the window, the padding or the pool",
                 stacklevel=2,
             )
-        weights = _fresh(architecture, start, 1, seed, torch.empty(0, dtype=dtype))
+        weights = _drawn(architecture, start, 1, seed, torch.empty(0, dtype=dtype))
         self._adopt(architecture.spec, weights, start)
+        self._as_fresh()
 
     @classmethod
     def from_weights(cls, spec: str, weights: Tensor, start: Start = "torch") -> Self:
@@ -133,10 +135,22 @@ class Network(nn.Module):
                 f"repeat needs a single model, got {len(self)}: pick one, as in net[0]"
             )
         start, own = self.start if start is None else start, self.weights.detach()
-        weights = _fresh(self.architecture, start, whole_number("models", models, 1), seed, own)
+        weights = _drawn(self.architecture, start, whole_number("models", models, 1), seed, own)
         fixed = self.architecture.chain.fixed_count
         weights[:, :fixed] = own[:, :fixed]
-        return self.from_weights(self.spec, weights, start)
+        return self.from_weights(self.spec, weights, start)._as_fresh()
+
+    @property
+    def untrained(self) -> bool:
+        """Whether the weights are as the constructor or `repeat` drew them."""
+        return self._fresh is not None and self._fresh == self._fingerprint()
+
+    def _as_fresh(self) -> Self:
+        self._fresh = self._fingerprint()
+        return self
+
+    def _fingerprint(self) -> int:
+        return int(self.weights.detach().float().view(torch.int32).sum())
 
     def to_torch(self) -> nn.Module:
         """A copy in plain torch modules, which gives what `self(x)` gives."""
@@ -149,7 +163,7 @@ class Network(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which replaces `path` only once it is complete."""
         checks.check_float("weights", self.weights)
-        files.write(path, self.spec, self.weights.detach())
+        files.write(path, "network", self.spec, {"weights": self.weights.detach()})
 
     def __len__(self) -> int:
         return self.weights.shape[0]
@@ -185,7 +199,7 @@ def as_network(network: Network | HoldsNetwork) -> Network:
     return network.to_network()
 
 
-def _fresh(
+def _drawn(
     architecture: Architecture, start: Start, models: int, seed: int | checks.Indices, like: Tensor
 ) -> Tensor:
     checks.check_float("the network", like)
@@ -217,6 +231,9 @@ def stack(networks: Iterable[Network]) -> Network:
 def load(path: str | os.PathLike[str]) -> Network:
     """The network that `Network.save` wrote to `path`."""
     try:
-        return Network.from_weights(*files.read(path))
+        spec, tensors = files.read(path, "network")
+        if set(tensors) != {"weights"}:
+            raise ValueError(f"it is damaged: it holds the tensors {sorted(tensors)}")
+        return Network.from_weights(spec, tensors["weights"])
     except (ValueError, TypeError) as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error

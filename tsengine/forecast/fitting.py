@@ -1,0 +1,133 @@
+"""From a panel to a model: members are tried on each series' tail, then trained on all of it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tsengine.backends.progress import Listener, part_of
+from tsengine.data import Panel
+from tsengine.data.arrays import Ints
+from tsengine.engine import Network, stack
+from tsengine.forecast import recipes, seasons, tails
+from tsengine.forecast.calibration import Calibration
+from tsengine.forecast.ensemble import Ensemble
+from tsengine.forecast.features import Features
+from tsengine.forecast.history import History
+from tsengine.forecast.lessons import recent_values, train_members
+from tsengine.forecast.members import Member, Neural, Scope
+from tsengine.forecast.model import Model
+from tsengine.forecast.settings import Settings
+from tsengine.forecast.weighting import choose_weights
+
+# More series or values than these would teach a small shared network nothing more.
+_MOST_SERIES = 10_000
+_MOST_VALUES = 4_000_000
+_MOST_TRIED_ALONE = 2000  # series whose own models are tried on their tails
+
+
+def fit(panel: Panel, settings: Settings, given: Network | None, progress: Listener) -> Model:
+    history = History(panel)
+    usable = np.flatnonzero(history.lengths(np.arange(len(panel)), panel.ends) > 0)
+    sample = _sample(panel, usable, _MOST_SERIES)
+    season, lag = seasons.settle(history, sample, settings.season_length, settings.h)
+    length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
+    window = given.window if given else recipes.usual_window(settings, season, length)
+    scope = Scope(settings.h, season, lag, recipes.reach_for(settings, season, window))
+    as_given = given is not None and not given.untrained
+    features = Features.of(panel, settings.calendar, raw=as_given)
+    model = Model(settings, scope, features, window * as_given, [])
+
+    history, series = History(panel, lag), usable if settings.per_series else sample
+    sound, sparse = model.learnable(history, series, panel.ends[series])
+    case = recipes.Circumstances(settings, scope, window, False, 0, features.count, given)
+    if not sound.any() and (as_given or not settings.learns):
+        return replace(model, ensembles=[_without_data(case)])
+    kinds = np.unique(sparse[sound]).tolist()
+    ensembles = [
+        _ensemble(
+            model,
+            history,
+            series[sound & (sparse == kind)],
+            replace(case, sparse=kind),
+            part_of(progress, turn, 1, len(kinds)),
+        )
+        for turn, kind in enumerate(kinds)
+    ]
+    return replace(model, ensembles=ensembles)
+
+
+def extend(model: Model, panel: Panel, progress: Listener) -> Model:
+    """A per-series model with networks for the panel's series that have none yet.
+
+    All that is pooled stays, so a series gets the same networks whatever panel it comes in.
+    """
+    history, new = History(panel, model.scope.lag), np.ones(len(panel), bool)
+    for ensemble in model.ensembles:
+        new &= ensemble.places_of(panel) < 0
+    series = np.flatnonzero(new)
+    sound, sparse = model.learnable(history, series, panel.ends[series])
+    ensembles = []
+    for turn, old in enumerate(model.ensembles):
+        chosen = series[sound & model.suits(old, sparse)]
+        if len(chosen):
+            listener = part_of(progress, turn, 1, len(model.ensembles))
+            members = train_members(
+                old.members, model, history, chosen, panel.ends[chosen], listener
+            )
+            if old.labels:
+                members = [_joined(*pair) for pair in zip(old.members, members, strict=True)]
+            old = replace(old, members=members, labels=[*(old.labels or []), *panel.labels[chosen]])
+        ensembles.append(old)
+    return replace(model, ensembles=ensembles)
+
+
+def _joined(old: Member, new: Member) -> Member:
+    if isinstance(old, Neural) and isinstance(new, Neural) and old.network and new.network:
+        return replace(old, network=stack([old.network, new.network]))
+    return old
+
+
+def _sample(panel: Panel, series: Ints, most: int) -> Ints:
+    """By a hash of their ids, so that the order of the ids does not bias it."""
+    if len(series) <= most:
+        return series
+    return np.sort(series[np.argsort(panel.seeds[series], kind="stable")[:most]])
+
+
+def _without_data(case: recipes.Circumstances) -> Ensemble:
+    """A baseline, or a trained network, serves even where there is nothing to learn from."""
+    member = recipes.candidates(case)[0][0]
+    member = replace(member, effort=None) if isinstance(member, Neural) else member
+    return Ensemble([member], [1.0], False, case.point, Calibration.none(case.scope.h))
+
+
+def _ensemble(
+    model: Model, history: History, series: Ints, case: recipes.Circumstances, progress: Listener
+) -> Ensemble:
+    panel, h, per_series = history.panel, model.scope.h, model.settings.per_series
+    affordable = max(1, _MOST_VALUES // ((2 * case.window + 10 * h) * (1 + case.inputs)))
+    sample = _sample(
+        panel, series, min(affordable, _MOST_TRIED_ALONE if per_series else len(series))
+    )
+    recent = np.minimum(
+        history.lengths(sample, panel.ends[sample]), recent_values(model, len(sample))
+    )
+    case = replace(case, examples=int(np.median(recent) if per_series else recent.sum()))
+    members, prior = zip(*recipes.candidates(case), strict=True)
+
+    chosen = series if per_series else sample
+    work = len(sample), 2 * len(chosen)
+    trial = tails.try_out(
+        list(members), model, history, sample, part_of(progress, 0, work[0], sum(work))
+    )
+    weights = choose_weights(trial.errors, np.array(prior), case.point, trial.horizons.sum())
+    calibration = trial.calibration(weights, panel.labels[sample], symmetric=not case.sparse)
+
+    kept = [member for member, weight in zip(members, weights, strict=True) if weight]
+    kept = train_members(
+        kept, model, history, chosen, panel.ends[chosen], part_of(progress, *work, sum(work))
+    )
+    labels = panel.labels[chosen].tolist() if per_series else None
+    return Ensemble(
+        kept, weights[weights > 0].tolist(), case.sparse, case.point, calibration, labels
+    )

@@ -1,0 +1,266 @@
+"""From a table to forecasts, intervals and backtests."""
+
+import copy
+import datetime
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import fields, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from tsengine.backends.progress import Listener
+from tsengine.data import Panel, Table, to_panel
+from tsengine.data.table import Names
+from tsengine.engine import Network
+from tsengine.engine.meter import Meter
+from tsengine.engine.network import HoldsNetwork, as_network
+from tsengine.forecast import backtests, fitting, storage
+from tsengine.forecast.given import check_given
+from tsengine.forecast.model import Model
+from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels
+from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
+from tsengine.layers.limits import whole_number
+
+Frame = Any  # of pandas or polars, or an Arrow table
+Moment = str | int | datetime.date
+
+
+class Forecaster:
+    """Forecasts `h` steps of every series in a long frame. Results are frames of the same kind.
+
+    Args:
+        model: "auto" is an ensemble, weighted on the newest values. A network of your own is
+            trained if it is as it was started, and otherwise used as it is.
+        per_series: Each series gets networks of its own, joined to it by id.
+        members: How many independently started copies of each network are averaged.
+        season_length: Without it, the frequency's usual season, or one found in the values.
+        window, steps: Of each network, and of its training. They follow the data unless given.
+        calendar: Gives the networks the time of day, week and year.
+        point: Without it, intermittent series get their mean and others their median.
+        allow_negative: Even where a history has no negative value.
+        retrain: Goes on training a trained network, in the data's own units.
+        progress: Whether a long fit shows it; or a function of the share that is done.
+
+    The options from `id_col` on say how the frame is read: see `tsengine.data.Table`.
+    """
+
+    def __init__(
+        self,
+        h: int,
+        *,
+        model: ModelName | Network | HoldsNetwork = "auto",
+        per_series: bool = False,
+        members: int | None = None,
+        season_length: int | None = None,
+        window: int | None = None,
+        steps: int | None = None,
+        calendar: bool = False,
+        point: Point | None = None,
+        allow_negative: bool = False,
+        retrain: bool = False,
+        seed: int = 0,
+        progress: bool | Listener = True,
+        id_col: Names | None = None,
+        time_col: Names | None = None,
+        target_col: str | None = None,
+        inputs: Names = (),
+        static: Names = (),
+        freq: str | int | None = None,
+        gaps: Literal["missing", "zero"] = "missing",
+        duplicates: Literal["error", "sum", "mean", "last"] = "error",
+        timezone: str | None = None,
+        date_format: str | None = None,
+        as_of: Moment | None = None,
+    ) -> None:
+        given: dict[str, Any] = locals().copy()
+        given["model"] = model if isinstance(model, str) else GIVEN
+        self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+        self.table = Table(**{field.name: given[field.name] for field in fields(Table)})
+        self.progress = progress
+        self._network = None
+        if model == GIVEN or not isinstance(model, str):
+            network = as_network(model)  # type: ignore[arg-type]
+            self._network = copy.deepcopy(network).cpu().requires_grad_(False)
+            check_given(self._network, self.settings, self.table)
+        elif not self.settings.learns and (inputs or static):
+            raise ValueError(f'inputs= and static= do not apply to model="{model}"')
+        self._fitted: storage.Fitted | None = None
+        self._panel: Panel | None = None  # the one that was fitted
+        self._latest: tuple[Panel, Forecasts | None] | None = None  # what `report` is about
+
+    def fit(self, df: Frame) -> Self:
+        panel = to_panel(df, self.table)
+        panel.grid.check_horizon(panel.ends, self.settings.h)
+        with self._meter("Fitting") as progress:
+            model = self._fit(panel, progress)
+        self._fitted = storage.Fitted(model, replace(panel.table, as_of=None), panel.grid)
+        self._panel, self._latest = panel, (panel, None)
+        return self
+
+    def predict(
+        self,
+        df: Frame = None,
+        *,
+        level: Levels = None,
+        future: Frame = None,
+        as_of: Moment | None = None,
+    ) -> Frame:
+        """The ids, the time, `forecast`, and `forecast-lo-95` to `forecast-hi-95` for each level.
+
+        Args:
+            df: Other or newer history, without a refit. By default, the fitted one.
+            future: The `inputs` of the steps to forecast, joined by id and time.
+            as_of: Where `df` ends.
+        """
+        levels, h = as_levels(level), self.settings.h
+        panel, forecasts = self._forecast(df, future, as_of)
+        _warn_of_guesses(forecasts.uncalibrated(levels[-1]) if levels else 0, levels)
+        series, positions = np.repeat(np.arange(len(panel)), h), panel.ends[:, None] + np.arange(h)
+        return panel.frame(series, positions, forecasts.columns(levels))
+
+    def simulate(
+        self,
+        df: Frame = None,
+        *,
+        paths: int = 100,
+        seed: int = 0,
+        future: Frame = None,
+        as_of: Moment | None = None,
+    ) -> Frame:
+        """The ids, the time, `path` and `forecast`, to which a path of past errors is added."""
+        paths, h = whole_number("paths=", paths, 1), self.settings.h
+        seed = whole_number("seed=", seed, -(2**63), 2**63 - 1)
+        panel, forecasts = self._forecast(df, future, as_of)
+        values = forecasts.paths(paths, panel.seeds * 31 + seed)
+        series, path, step = np.indices((len(panel), paths, h))
+        return panel.frame(series, panel.ends[series] + step, {"path": path, "forecast": values})
+
+    def backtest(
+        self,
+        df: Frame,
+        n_windows: int = 1,
+        *,
+        step_size: int | None = None,
+        refit: bool = False,
+        level: Levels = None,
+    ) -> backtests.Backtest:
+        """Forecasts from `n_windows` cutoffs, `step_size` apart, the last h before a series' end.
+
+        The model is fitted before the first cutoff, or with `refit` before each. This forecaster
+        is left as it was.
+        """
+        h, levels = self.settings.h, as_levels(level)
+        windows = whole_number("n_windows=", n_windows, 1)
+        step = h if step_size is None else whole_number("step_size=", step_size, 1, 2**40)
+        panel = to_panel(df, self.table)
+        first, longest = h + (windows - 1) * step, int(panel.lengths.max(initial=0))
+        if first >= longest:
+            raise ValueError(
+                f"the first cutoff would lie {first:,} steps before the end, and the longest "
+                f"series has {longest:,}: lower n_windows=, step_size= or h="
+            )
+        back = h + step * np.arange(windows)[::-1]
+        with self._meter("Backtesting") as progress:
+            result = backtests.backtest(panel, self._fit, back, bool(refit), levels, progress)
+        _warn_of_guesses(result.uncalibrated, levels)
+        return result
+
+    def cross_validation(
+        self,
+        df: Frame,
+        n_windows: int = 1,
+        *,
+        step_size: int | None = None,
+        refit: bool = False,
+        level: Levels = None,
+    ) -> Frame:
+        """A `backtest` as a frame: the ids, the time, `cutoff`, `forecast` and the actual value."""
+        return self.backtest(df, n_windows, step_size=step_size, refit=refit, level=level).frame()
+
+    def report(self) -> Frame:
+        """A row for each series of the latest fit or forecast."""
+        model = self.fitted.model
+        if self._latest is None:
+            raise RuntimeError("a loaded forecaster has no series to report on: call predict(df)")
+        panel, forecasts = self._latest
+        forecasts = forecasts or model.forecast(panel, np.arange(len(panel)), panel.ends)
+        points = np.array([*(ensemble.point for ensemble in model.ensembles), "baseline"], object)
+        columns = {
+            "status": STATUS_NAMES[forecasts.status],
+            "point": points[forecasts.source],
+            "calibrated_to": forecasts.highest_levels,
+            **{name: getattr(panel, name) for name in ("missing", "filled", "merged")},
+            "steps": panel.lengths,
+        }
+        return panel.series_frame(columns, {"last": panel.ends - 1})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a safetensors file, which replaces `path` only once it is complete."""
+        storage.save(self.fitted, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
+        try:
+            fitted = storage.load(path)
+        except ValueError as error:
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
+        forecaster = cls(fitted.model.settings.h)
+        forecaster.settings, forecaster.table = fitted.model.settings, fitted.table
+        forecaster._fitted = fitted
+        return forecaster
+
+    @property
+    def fitted(self) -> storage.Fitted:
+        if self._fitted is None:
+            raise RuntimeError("the forecaster is not fitted yet: call fit(df) first")
+        return self._fitted
+
+    def __repr__(self) -> str:
+        lines = [f"Forecaster(h={self.settings.h}, model={self.settings.model!r})"]
+        if self._fitted:
+            model = self._fitted.model
+            lines.append(f"  {self._fitted.grid.description}, season {model.scope.season}")
+            lines += [f"  {ensemble}" for ensemble in model.ensembles]
+        return "\n".join(lines)
+
+    def _fit(self, panel: Panel, progress: Listener) -> Model:
+        if self.settings.model == GIVEN and self._network is None:
+            raise RuntimeError("to fit a network of your own again, give it to a new Forecaster")
+        return fitting.fit(panel, self.settings, self._network, progress)
+
+    def _forecast(self, df: Frame, future: Frame, as_of: Moment | None) -> tuple[Panel, Forecasts]:
+        fitted, panel = self.fitted, self._panel
+        if df is not None:
+            panel = to_panel(df, replace(fitted.table, as_of=as_of), fitted.grid)
+        elif panel is None or as_of is not None:
+            cause = "a loaded forecaster has no history" if panel is None else "as_of= cuts a frame"
+            raise ValueError(f"{cause}: pass the frame, as in predict(df)")
+        panel.grid.check_horizon(panel.ends, self.settings.h)
+        if fitted.table.inputs and future is None:
+            names = ", ".join(fitted.table.inputs)
+            raise ValueError(f"future= must give the inputs ({names}) of the steps to forecast")
+        if future is not None and not fitted.table.inputs:
+            raise ValueError("future= was given, but the forecaster has no inputs=")
+        known = None if future is None else panel.future_inputs(future, self.settings.h)
+        forecasts = fitted.model.forecast(panel, np.arange(len(panel)), panel.ends, known)
+        self._latest = panel, forecasts
+        return panel, forecasts
+
+    @contextmanager
+    def _meter(self, label: str) -> Iterator[Listener]:
+        with closing(Meter(label)) as meter:
+            chosen = self.progress
+            yield chosen if callable(chosen) else meter if chosen else lambda share: None
+
+
+def _warn_of_guesses(count: int, levels: list[float]) -> None:
+    if count:
+        warnings.warn(
+            f"{count:,} forecast(s) had too few past errors to calibrate the {levels[-1]:g}% "
+            "interval, which is a guess there: see calibrated_to in the report",
+            stacklevel=3,
+        )
