@@ -1,0 +1,4 @@
+from tsengine.cli import main
+
+if __name__ == "__main__":
+    main()
