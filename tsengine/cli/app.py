@@ -2,17 +2,21 @@
 
 import typer
 
+from tsengine.cli.backtest import backtest
+from tsengine.cli.check import check
+from tsengine.cli.fit import fit
+from tsengine.cli.forecast import forecast
+from tsengine.cli.groups import command
+from tsengine.cli.info import info
+
 app = typer.Typer(
     help="Forecasts the time series in a table with small neural networks.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # Python's own traceback shows no variable's value
 )
-
-
-@app.callback()
-def _program() -> None:
-    pass
+for function in (forecast, backtest, fit, check, info):
+    app.command()(command(function))
 
 
 def main() -> None:

@@ -15,7 +15,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _EXTRAS = {"matplotlib": "plot", "openpyxl": "excel", "triton": "gpu"}
 # Quoted text comes from the user's table, and is matched only to be passed over.
 _KEYWORD = re.compile(
-    r"""(?<!\w)'[^']*'|(?<![\w/"-])(?P<name>[a-z_]+)=(?P<value>"[^"]*"|-?\w+(?![\w/]))?"""
+    r"""(?<!\w)'[^']*'"""
+    r"""|(?<![\w/"-])(?P<name>[a-z_]+)=(?P<value>"[^"]*"|-?\w+)?(?![\w/-]|\.\w)"""
 )
 
 

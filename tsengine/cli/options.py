@@ -15,9 +15,11 @@ _column = partial(Option, rich_help_panel="Columns, by name or number", metavar=
 _file = partial(Option, rich_help_panel="The file")
 _grid = partial(Option, rich_help_panel="The time grid")
 _model = partial(Option, rich_help_panel="The model")
+_horizon = Option("--h", metavar="STEPS", help="How far ahead to forecast.")
 
 TableFile = Annotated[Path, Argument(metavar="FILE", help="A CSV, Parquet or xlsx table.")]
-Horizon = Annotated[int | None, Option("--h", metavar="STEPS", help="How far ahead to forecast.")]
+Horizon = Annotated[int | None, _horizon]
+RequiredHorizon = Annotated[int, _horizon]
 Levels = Annotated[
     list[float] | None,
     Option(metavar="PERCENT", help="Adds an interval, such as 95. Repeat it for several."),
@@ -25,6 +27,16 @@ Levels = Annotated[
 Plot = Annotated[
     Path | None,
     Option(metavar="FILE", help="Draws history, forecast and bands to a .png, .svg or .pdf."),
+]
+PlotSeries = Annotated[
+    list[str] | None, Option(metavar="ID", help="A series to draw. Repeat it for several.")
+]
+Report = Annotated[
+    Path | None, Option(metavar="FILE", help="Writes a table with the status of each series.")
+]
+Out = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A .csv, .parquet or .xlsx file. Else CSV on standard output."),
 ]
 
 
@@ -132,3 +144,13 @@ class Learning(Group):
         bool | None, _model("--retrain", help="Goes on training a saved network.")
     ] = None
     seed: Annotated[int | None, _model(metavar="N", help="Default: 0.")] = None
+
+    def model_file(self) -> Path | None:
+        """A name goes before a file of that name."""
+        if self.model is None or self.model in MODEL_NAMES:
+            return None
+        if not (path := Path(self.model).expanduser()).is_file():
+            raise ValueError(
+                f"model= is a file or one of {', '.join(MODEL_NAMES)}, not {self.model!r}"
+            )
+        return path

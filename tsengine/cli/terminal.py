@@ -1,9 +1,11 @@
 """What the commands say to people. Nothing here reads markup, since ids may look like it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -35,3 +37,17 @@ def show(facts: Mapping[str, str], console: Console = stderr) -> None:
     for label, text in facts.items():
         table.add_row(plain(label), plain(text))
     console.print(table)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function of the share that is done: a bar, or in a log a line now and then."""
+    if stderr.is_terminal:
+        with Progress(console=stderr, transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(label, total=1)
+            yield lambda share: bar.update(task, completed=share)
+    else:
+        from tsengine.engine.meter import Meter
+
+        with closing(Meter(label)) as meter:
+            yield meter

@@ -158,14 +158,19 @@ def _frame(long: Long, marks: Marks | None) -> pd.DataFrame:
     for name in parts:
         columns[_free(name, columns)] = keys[name].take(long.series).to_pandas()
     key = list(columns)[len(_OURS) :] or list(table.id_cols)
+    renamed = {}
     for name, column in long.others.items():
         if not is_row_number(name, column):
-            columns[_free(name, columns)] = _typed(column, name, marks).to_pandas()
+            renamed[name] = _free(name, columns)
+            columns[renamed[name]] = _typed(column, name, marks).to_pandas()
     frame = pd.DataFrame(columns)
     frame.attrs[ATTRS] = {
+        "layout": long.layout,
         "id_col": key,
         "time_col": list(table.time_cols),
         "target_col": table.target_col,
+        "inputs": [renamed.get(name, name) for name in table.inputs],
+        "static": [renamed.get(name, name) for name in table.static],
     }
     return frame
 

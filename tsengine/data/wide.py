@@ -32,6 +32,7 @@ class Long:
     values: Floats  # [rows]
     others: dict[str, Column]
     table: Table  # in the file's own names
+    layout: str = "long"
 
 
 def from_columns(source: Source, table: Table, targets: Sequence[str], marks: Marks) -> Long:
@@ -53,13 +54,14 @@ def from_columns(source: Source, table: Table, targets: Sequence[str], marks: Ma
     ]
     if not names:
         raise ValueError(f"none of the columns {wording.listing(source.names)} holds numbers")
-    table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y")
+    table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
     found = Rows.of(source, table).times
     values = _numbers(source, names, marks)
     series, rows = _given(values)
     others = {name: pa.array(marks.numbers(source[name], name)[rows]) for name in shared}
     stamps = found.stamps[found.codes[rows]]
-    return Long(pa.table({"unique_id": names}), series, stamps, values[series, rows], others, table)
+    keys = pa.table({"unique_id": names})
+    return Long(keys, series, stamps, values[series, rows], others, table, "columns")
 
 
 def period_columns(source: Source, table: Table) -> list[str]:
@@ -97,7 +99,7 @@ def from_rows(source: Source, table: Table, marks: Marks) -> Long:
     rows, columns = _given(values)
     others = {name: source[name].take(rows) for name in rest if name not in ids}
     stamps = _header_stamps(periods, source.names, table.date_format)[columns]
-    return Long(keys, series[rows], stamps, values[rows, columns], others, table)
+    return Long(keys, series[rows], stamps, values[rows, columns], others, table, "rows")
 
 
 def _all_numbers(source: Source, table: Table) -> list[str]:

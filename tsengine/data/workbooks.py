@@ -16,7 +16,8 @@ def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa
     try:
         import openpyxl
     except ImportError:
-        raise ImportError('reading xlsx needs openpyxl: pip install "tsengine[excel]"') from None
+        advice = 'reading xlsx needs openpyxl: pip install "tsengine[excel]"'
+        raise ModuleNotFoundError(advice, name="openpyxl") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles that it does not keep
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)

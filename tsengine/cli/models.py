@@ -1,0 +1,72 @@
+"""What `--model` stands for: a name, a saved network or a saved forecaster."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from tsengine.backends import backend_for
+from tsengine.cli.dataset import Dataset
+from tsengine.cli.errors import flag
+from tsengine.cli.options import Columns, Learning, Timing
+from tsengine.engine import files, load
+from tsengine.forecast import Forecaster
+from tsengine.forecast.storage import Fitted
+
+
+class Saved(Forecaster):
+    """A loaded forecaster that reads frames as its `table` says now, and not as it did then."""
+
+    @property
+    def fitted(self) -> Fitted:
+        return replace(super().fitted, table=self.table)
+
+    @classmethod
+    def open(
+        cls, path: Path, h: int | None, columns: Columns, timing: Timing, learning: Learning
+    ) -> Self:
+        """Refuses the options that only a fit could follow."""
+        _check_backend()
+        saved = cls.load(path)
+        given = columns.given | timing.given | learning.given
+        fixed = ("inputs", "static", "freq", *vars(learning))
+        if refused := [flag(name) for name in fixed if name in given and name != "model"]:
+            raise ValueError(
+                f"{path} is fitted already, so {', '.join(refused)} cannot apply: "
+                "leave that out, or fit a new forecaster"
+            )
+        if h not in (None, saved.settings.h):
+            raise ValueError(
+                f"{path} was fitted for h={saved.settings.h}: leave out h={h}, "
+                "or fit a new forecaster"
+            )
+        return saved
+
+
+def kind_of(path: Path) -> files.Kind:
+    try:
+        return files.kind_of(path)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def unfitted(h: int, learning: Learning, data: Dataset) -> Forecaster:
+    _check_backend()
+    options = learning.given
+    if path := learning.model_file():
+        if kind_of(path) == "forecaster":
+            raise ValueError(
+                f"{path} is fitted already, and serves only tsengine forecast: "
+                "give model= a name or a saved network"
+            )
+        options["model"] = load(path)
+    return Forecaster(h, **options, **asdict(data.panel.table))
+
+
+def _check_backend() -> None:
+    """The environment may force one that cannot run here."""
+    try:
+        backend_for(torch.empty(0))
+    except RuntimeError as error:
+        raise ValueError(f"TSENGINE_BACKEND is set, and {error}") from None

@@ -1,0 +1,144 @@
+"""History, forecasts and their bands, for a few series. It needs matplotlib only to draw."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tsengine.atomic import replacing
+from tsengine.data import Panel
+from tsengine.data.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_SERIES = 12
+_MOST_ORIGINS = 50  # of a series, the newest
+_STYLE: Any = {
+    "text.parse_math": False,  # an id may hold dollar signs
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "date.converter": "concise",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+}
+
+
+@dataclass(frozen=True)
+class Lines:
+    """R forecasts of h steps."""
+
+    series: Ints  # [R]
+    origins: Ints  # [R]
+    columns: dict[str, Floats]  # the forecast and its intervals, each [R, h]
+
+
+def save(path: Path, panel: Panel, lines: Lines, season: int, series: Ints | None = None) -> None:
+    """Draws `series`, or else a spread from large to small, in the format of the path's suffix."""
+    import matplotlib
+
+    series = _spread(panel, lines) if series is None else series
+    titles = [_title(label) for label in panel.labels[series]]
+    fonts, lacking = _fonts_for("".join(titles))
+    if lacking and path.suffix.lower() != ".svg":
+        warnings.warn(
+            f"no installed font has {min(lacking)!r}, so the plot shows boxes for some letters: "
+            "install one that has, or draw to .svg",
+            stacklevel=2,
+        )
+    with matplotlib.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = _figure(panel, lines, season, series, titles)
+        with replacing(path) as staged:
+            figure.savefig(staged, format=path.suffix[1:].lower(), dpi=110)
+
+
+def _spread(panel: Panel, lines: Lines) -> Ints:
+    """Evenly by the size of their forecasts. Those of nothing are left out if others remain."""
+    if len(panel) <= MOST_SERIES:
+        return np.arange(len(panel))
+    sizes = np.zeros(len(panel))
+    sizes[lines.series] = np.nan_to_num(abs(lines.columns["forecast"]).mean(axis=1))
+    ranked = np.argsort(-sizes, kind="stable")[: max(MOST_SERIES, np.count_nonzero(sizes))]
+    return ranked[np.linspace(0, len(ranked) - 1, MOST_SERIES).round().astype(int)]
+
+
+def _figure(panel: Panel, lines: Lines, season: int, series: Ints, titles: list[str]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    across = 1 if len(series) <= 3 else 2 if len(series) <= 8 else 3
+    down = math.ceil(len(series) / across)
+    figure = Figure(figsize=(8 + 2 * across, 2 + 2 * down), layout="constrained")
+    legend = {}
+    for place, (one, title) in enumerate(zip(series, titles, strict=True), 1):
+        axes = figure.add_subplot(down, across, place)
+        axes.set_title(title, loc="left")
+        _draw(axes, panel, lines, int(one), season)
+        handles, labels = axes.get_legend_handles_labels()
+        legend |= dict(zip(labels, handles, strict=True))
+    some = f"{len(series)} of {len(panel):,} series" if len(series) < len(panel) else None
+    figure.legend(
+        legend.values(), legend, loc="outside upper center", ncols=6, frameon=False, title=some
+    )
+    return figure
+
+
+def _draw(axes: "Axes", panel: Panel, lines: Lines, series: int, season: int) -> None:
+    rows, h = np.flatnonzero(lines.series == series)[-_MOST_ORIGINS:], _horizon(lines)
+    start, end = panel.starts[series], panel.ends[series]
+    first = max(start, lines.origins[rows].min(initial=end) - max(3 * h, 3 * season, 40))
+    values = panel.values[panel.offsets[series] + first - start : panel.offsets[series + 1]]
+    known = np.pad(~np.isnan(values), 1)
+    alone = np.flatnonzero(~known[:-2] & ~known[2:]).tolist()  # no line would show these
+    times = _times(panel, np.arange(first, end))
+    axes.plot(times, values, ".-", markevery=alone, color="0.2", lw=1, ms=3, label="history")
+    for row in rows:
+        times = _times(panel, lines.origins[row] + np.arange(h))
+        for name, low in lines.columns.items():
+            if (level := name.removeprefix("forecast-lo-")) != name:
+                high = lines.columns[f"forecast-hi-{level}"]
+                shade = 0.1 + 0.6 * (1 - float(level) / 100)
+                edge = 6 if h == 1 else 0  # a band of one step has no width of its own
+                axes.fill_between(
+                    times, low[row], high[row], color="C0", alpha=shade, lw=edge, label=f"{level}%"
+                )
+        marker = "." if h <= 3 else None
+        axes.plot(times, lines.columns["forecast"][row], "C0", marker=marker, label="forecast")
+
+
+def _horizon(lines: Lines) -> int:
+    return int(lines.columns["forecast"].shape[1])
+
+
+def _times(panel: Panel, positions: Ints) -> Any:
+    """On the local clock."""
+    stamps = panel.grid.stamps(positions)
+    return (stamps.tz_localize(None) if isinstance(stamps, pd.DatetimeIndex) else stamps).to_numpy()
+
+
+def _title(label: str) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in label)
+    return text if len(text) <= 50 else text[:49] + "…"
+
+
+def _fonts_for(text: str) -> tuple[list[str], set[str]]:
+    """The usual font, then installed ones that have more of the letters; and the letters left."""
+    from matplotlib import font_manager
+
+    usual = font_manager.findfont(font_manager.FontProperties())
+    installed = {font.name: font.fname for font in font_manager.fontManager.ttflist}
+    names, lacking = [], set(text)
+    for name, file in {"sans-serif": usual, **installed}.items():
+        if (lacking or not names) and "Last Resort" not in name and Path(file).exists():
+            font = font_manager.get_font(file)
+            found = {letter for letter in lacking if font.get_char_index(ord(letter))}
+            names += [name] if found or not names else []
+            lacking -= found
+    return names, lacking
