@@ -14,12 +14,17 @@ _FEWEST_PATHS = 20
 _SPREAD_OF_A_CHANGE = 1.25  # a normal's deviation, over its mean absolute value
 
 
-def error_scale(context: Context, h: int) -> Floats:
-    """How large a row's errors should be, judged by its recent changes."""
-    recent = context.last(max(2 * h, 3 * context.lag, 24))
-    scale = typical_change(recent.values, recent.lengths, context.lag)
-    if (still := scale == 0).any():
-        scale[still] = typical_change(context.values[still], context.lengths[still], 1)
+def error_scale(context: Context) -> Floats:
+    """How large a row's errors should be, judged by its changes.
+
+    Those of a positive row may grow with its level or not, so it gets the geometric mean of both.
+    """
+    scale = typical_change(context.values, context.lengths, context.lag)
+    if (positive := context.lowest > 0).any():
+        values, lengths = context.values[positive], context.lengths[positive]
+        level = values[:, -context.lag :].mean(axis=1)
+        relative = typical_change(np.log(values), lengths, context.lag)
+        scale[positive] = np.sqrt(scale[positive]) * np.sqrt(relative * level)
     return scale
 
 
@@ -87,9 +92,9 @@ class Calibration:
         return np.asarray(seen[latest] * np.sqrt(steps / np.maximum(latest, 1)))
 
     def _steadied(self, widths: Floats) -> Floats:
+        """A moving average, which early on reaches no further ahead than back."""
         radius = min(int(_STEADY_COUNT / (self.counts.mean() + 1)), 1 + len(widths) // 8)
-        steps = np.arange(len(widths))
-        first = steps - np.minimum(radius, steps)  # as far each way, so that growth is kept
-        end = np.minimum(2 * steps - first + 1, len(widths))
-        sums = np.append(0, widths.cumsum())
-        return np.asarray((sums[end] - sums[first]) / (end - first)) if radius else widths
+        steps = np.arange(len(widths))[:, None]
+        near = steps + np.arange(-radius, radius + 1)
+        near = np.where((near >= 0) & (near < len(widths)) & (near <= 2 * steps), near, steps)
+        return np.asarray(widths[near].mean(axis=1))

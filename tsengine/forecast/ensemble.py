@@ -13,7 +13,7 @@ from tsengine.forecast.history import Context
 from tsengine.forecast.members import Member, Neural, Scope
 from tsengine.forecast.settings import Point
 
-_MOST_RANGES = 5  # that a forecast may lie outside the range of its history
+_MOST_RANGES = 3  # that a forecast may lie outside the range of its history
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,7 +111,7 @@ class Model:
         self, result: Forecasts, rows: Ints, context: Context, owners: list[Ints | None]
     ) -> None:
         status, sparse = self.triage(context)
-        waiting, scale = status == Status.OK, error_scale(context, self.scope.h)
+        waiting, scale = status == Status.OK, error_scale(context)
         for number, (ensemble, places) in enumerate(zip(self.ensembles, owners, strict=True)):
             chosen = waiting & (self.suits(ensemble, sparse) if places is None else places >= 0)
             if chosen.any():

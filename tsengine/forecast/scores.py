@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tsengine import metrics
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.history import History
 from tsengine.layers.limits import one_of
 
@@ -47,7 +48,9 @@ def table(panel: Panel, series: Ints, compared: Comparison, by: str | None) -> A
         "series": (series[:, None], len(panel)),
         "horizon": (np.arange(h), h),
     }[by]
-    groups = Groups(np.broadcast_to(keys, (rows, h)), size, ~np.isnan(compared.actual))
+    groups = Groups(
+        np.broadcast_to(keys, (rows, h)), size, ~np.isnan(compared.actual), by != "horizon"
+    )
     ours = _scores(groups, compared, compared.columns["forecast"], series)
     naive = _scores(groups, compared, compared.seasonal_naive, series)
     for name, low in reversed(compared.columns.items()):
@@ -70,7 +73,8 @@ def table(panel: Panel, series: Ints, compared: Comparison, by: str | None) -> A
 class Groups:
     keys: Ints  # [R, h]
     size: int
-    counted: np.ndarray  # [R, h]
+    counted: Bools  # [R, h]
+    whole_rows: bool
 
     def total(self, terms: Any, where: Any = True) -> Floats:
         chosen = self.counted & where
@@ -85,6 +89,10 @@ def _scores(groups: Groups, compared: Comparison, forecast: Floats, series: Ints
     size, error = abs(compared.actual), abs(forecast - compared.actual)
     absolute, squared = (scale[:, None] for scale in compared.naive_errors)
     relative, scaled = error / _or_nan(size), ~np.isnan(absolute)
+    # As in the M5 competition, each forecast has an RMSSE, and those are averaged.
+    typical = (
+        metrics.rmse(compared.actual, forecast, axis=1)[:, None] if groups.whole_rows else error
+    )
     unscaled = (groups.keys + groups.size * series[:, None])[groups.counted & ~scaled]
     return {
         "mae": groups.mean(error),
@@ -94,7 +102,7 @@ def _scores(groups: Groups, compared: Comparison, forecast: Floats, series: Ints
         "rmspe": 100 * np.sqrt(groups.mean(relative**2, size > 0)),
         "wape": 100 * groups.total(error) / _or_nan(groups.total(size)),
         "mase": groups.mean(error / absolute, scaled),
-        "rmsse": np.sqrt(groups.mean(error**2 / squared, scaled)),
+        "rmsse": groups.mean(typical / np.sqrt(squared), scaled),
         "mase_undefined": np.bincount(np.unique(unscaled) % groups.size, minlength=groups.size),
     }
 

@@ -65,7 +65,7 @@ def try_out(
     places = (np.cumsum(learnable) - 1)[owners]
     for rows, context in model.contexts(history, series[owners], origins, model.scope.reach):
         at = series[owners[rows]], origins[rows]
-        actual, scale = history.actuals(*at, h), error_scale(context, h)
+        actual, scale = history.actuals(*at, h), error_scale(context)
         floor = np.where(model.keeps_positive(history, *at), 0, -np.inf)[:, None]
         for number, member in enumerate(members):
             forecasts = guarded(member, context, model.scope, places[rows] if per_series else None)[

@@ -8,6 +8,7 @@ from tsengine.forecast.history import Context, typical_change
 from tsengine.forecast.seasons import Seasonality
 
 _USUAL_CHANGE = 0.05  # of a series' level
+_LEAST_SHARE = 1e-3  # of its range, for a row that its season explains in full
 _MOST_REWEIGHTING = 4.0
 
 
@@ -44,7 +45,10 @@ class Units:
             unit = np.sqrt(squares / recent.lengths)
         else:
             center, unit = values[:, -1], typical_change(values, recent.lengths, design.lag)
-        unit = np.where(unit > 0, unit, np.where(center == 0, 1, abs(center)))
+        swing = (recent.highest - recent.lowest) / np.where(self._logged, recent.highest, 1).clip(
+            1e-300
+        )
+        unit = np.where(swing > 0, np.maximum(unit, _LEAST_SHARE * swing), 1)
         if design.by_level:
             level = np.where(self._logged, 1, abs(values).mean(axis=1))
             ratio = (_USUAL_CHANGE * level / unit) ** design.by_level

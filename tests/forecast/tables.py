@@ -1,0 +1,40 @@
+"""Generated tables, and forecasters that fit them quickly."""
+
+import numpy as np
+import pandas as pd
+
+import tsengine as te
+
+
+def long(series, freq="D", start="2023-01-01"):
+    """A frame from {id: values}."""
+    parts = [
+        pd.DataFrame(
+            {"unique_id": name, "ds": pd.date_range(start, periods=len(y), freq=freq), "y": y}
+        )
+        for name, y in series.items()
+    ]
+    return pd.concat(parts, ignore_index=True).astype({"y": float})
+
+
+def weekly_pattern(length, seed=0, level=50.0, noise=1.0):
+    generator = np.random.default_rng(seed)
+    pattern = np.resize(generator.uniform(-10, 10, 7), length)
+    return level + pattern + noise * generator.standard_normal(length)
+
+
+def shops(count=6, length=90):
+    return long({f"s{n}": weekly_pattern(length, n, 50 + 30 * n) for n in range(count)})
+
+
+def quick(h=7, **options):
+    learns = options.get("model") not in ("naive", "seasonal_naive")
+    return te.Forecaster(h, progress=False, **{"steps": 20 if learns else None} | options)
+
+
+def of(frame, name, column="forecast"):
+    return frame.loc[frame["unique_id"] == name, column].to_numpy()
+
+
+def statuses(forecaster):
+    return dict(forecaster.report()[["unique_id", "status"]].to_numpy())

@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import tsengine as te
+from tests.forecast.tables import long, of, quick, shops, weekly_pattern
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
+
+
+def test_cutoffs_count_back_from_each_series_end():
+    table = long({"a": np.arange(12), "b": np.arange(8), "c": [1, 2]})
+    backtest = quick(2, model="naive").backtest(table, 3, step_size=3)
+    frame = backtest.frame()
+    assert of(frame, "a").tolist() == [3, 3, 6, 6, 9, 9]
+    assert of(frame, "b", "y").tolist() == [3, 4, 6, 7]
+    assert ((frame["ds"] - frame["cutoff"]).dt.days == [1, 2] * 5).all()
+    assert backtest.report()["cutoffs"].tolist() == [3, 2, 0]
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_a_backtest_is_what_a_user_would_have_got_then(refit):
+    table, forecaster = shops(3), quick()
+    frame = forecaster.cross_validation(table, 2, refit=refit, level=80)
+    for number, (cutoff, got) in enumerate(frame.groupby("cutoff")):
+        past = table[table["ds"] <= cutoff]
+        if refit or number == 0:
+            forecaster.fit(past)
+        expected = forecaster.predict(past, level=80)
+        assert_frame_equal(got[expected.columns].reset_index(drop=True), expected, check_exact=True)
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(st.sampled_from([20, 60, 61, 70, 75, 90]), min_size=2, max_size=6),
+    st.sampled_from([{}, {"model": "mlp", "per_series": True}, {"model": "seasonal_naive"}]),
+    st.booleans(),
+    st.integers(0, 2**31),
+)
+def test_nothing_after_a_cutoff_reaches_its_forecasts(lengths, options, refit, seed):
+    generator = np.random.default_rng(seed)
+    table = long({n: weekly_pattern(length, n) for n, length in enumerate(lengths)})
+    table.loc[generator.random(len(table)) < 0.1, "y"] = np.nan
+    table["ds"] = (table["ds"] - table["ds"].min()).dt.days  # so that the season must be found
+    forecaster = quick(4, **options | ({} if options else {"steps": 3}))
+    before = forecaster.cross_validation(table, 2, refit=refit, level=80).drop(columns="y")
+
+    cutoff = generator.choice(before["cutoff"])
+    later = table["ds"] > cutoff
+    table.loc[later, "y"] = generator.choice([0, 0, -1e6, np.nan], later.sum())
+    after = forecaster.cross_validation(table, 2, refit=refit, level=80).drop(columns="y")
+    kept = before["cutoff"] <= cutoff
+    assert_frame_equal(after[kept], before[kept], check_exact=True)
+
+
+def test_scores_are_the_metrics_beside_seasonal_naives():
+    series = {"a": weekly_pattern(60), "b": weekly_pattern(60, 1, 500, 9), "zeros": np.zeros(60)}
+    series["b"][[20, 57]] = np.nan
+    backtest = quick(model="linear").backtest(long(series), level=80)
+    frame, values = backtest.frame(), np.stack(list(series.values()))
+    actual, training = values[:, -7:], values[:, :-7]
+    forecasts = {
+        "forecast": frame["forecast"].to_numpy().reshape(3, 7),
+        "seasonal_naive": training[:, -7:],
+    }
+
+    for model, forecast in forecasts.items():
+        overall, by_series, by_horizon = (
+            backtest.scores(by).set_index("model").loc[[model]]
+            for by in (None, "series", "horizon")
+        )
+        for name in ("mae", "rmse", "mape", "smape", "rmspe", "wape"):
+            score = getattr(te.metrics, name)
+            for table, axis in ((overall, None), (by_series, 1), (by_horizon, 0)):
+                np.testing.assert_allclose(table[name], score(actual, forecast, axis))
+        for name in ("mase", "rmsse"):
+            np.testing.assert_allclose(
+                by_series[name], getattr(te.metrics, name)(actual, forecast, training, 7)
+            )
+        assert overall["mase_undefined"].tolist() == [1]
+        assert by_horizon["horizon"].tolist() == list(range(1, 8))
+    covered = te.metrics.coverage(frame["y"], frame["forecast-lo-80"], frame["forecast-hi-80"])
+    assert backtest.scores()["coverage-80"][0] == pytest.approx(covered)
+
+
+def test_items_that_stopped_selling_share_the_tables_cutoffs():
+    table = long({"stopped": [1, 0, 2] * 5, "selling": [3, 1] * 20})
+    frame = quick(2, model="naive", gaps="zero").cross_validation(table)
+    assert set(frame["cutoff"]) == {pd.Timestamp("2023-02-07")}
+
+
+def test_more_windows_than_there_is_history_are_refused():
+    with pytest.raises(ValueError, match="lower n_windows="):
+        quick().cross_validation(shops(1), 10**15)

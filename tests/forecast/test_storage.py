@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+
+import tsengine as te
+from tests.forecast.tables import long, quick, shops, weekly_pattern
+from tsengine import layers
+from tsengine.engine import files
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
+OWN = te.Network(3, [layers.Flatten(), layers.Dense(1)])
+VERSION_1 = Path(__file__).with_name("version_1.safetensors")
+
+
+def mixed(length):
+    sparse = np.resize([0, 0, 3, 0, 1], length)
+    table = long({"=a": weekly_pattern(length), "b": weekly_pattern(length, 1), "c": sparse})
+    return table.assign(size=table["unique_id"].str.len(), kind=table["unique_id"] > "a")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"static": ["size", "kind"], "calendar": True},
+        {"model": "lstm", "per_series": True},
+        {"model": "naive", "as_of": "2023-03-01"},
+        {"model": OWN},
+        {"model": OWN[:], "steps": None},
+    ],
+    ids=["auto", "per series", "naive", "untrained", "trained"],
+)
+def test_a_loaded_forecaster_forecasts_newer_history_alike(tmp_path, options):
+    forecaster = quick(**options).fit(mixed(90))
+    forecaster.save(tmp_path / "model")
+    loaded = te.Forecaster.load(tmp_path / "model")
+    forecast = loaded.predict(mixed(100), level=80)
+    assert str(forecast["ds"].min().date()) == "2023-04-11"
+    assert_frame_equal(forecast, forecaster.predict(mixed(100), level=80), check_exact=True)
+    assert_frame_equal(loaded.simulate(mixed(100)), forecaster.simulate(mixed(100)))
+    assert_frame_equal(loaded.report(), forecaster.report())
+    assert repr(loaded) == repr(forecaster)
+    with pytest.raises(ValueError, match="has no history"):
+        loaded.predict()
+
+
+def test_format_version_1_opens_and_forecasts_as_it_did():
+    forecast = te.Forecaster.load(VERSION_1).predict(mixed(50), level=80)
+    expected = [
+        [45.29488, 43.65893, 46.93082],
+        [53.1426, 51.61321, 54.67198],
+        [56.42553, 55.07774, 57.77333],
+        [0.85968, 0.06638, 3.06247],
+    ]
+    np.testing.assert_allclose(forecast.iloc[::6, 2:], expected, atol=1e-3)
+
+
+def test_other_files_are_named(tmp_path):
+    path = tmp_path / "model"
+    OWN.save(path)
+    with pytest.raises(ValueError, match=r"holds a network, which tsengine\.load opens"):
+        te.Forecaster.load(path)
+    quick(model="mlp").fit(shops(2)).save(path)
+    with pytest.raises(ValueError, match=r"holds a forecaster, which tsengine\.Forecaster\.load"):
+        te.load(path)
+    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    with pytest.raises(ValueError, match="damaged"):
+        te.Forecaster.load(path)
+    files.write(path, "forecaster", '{"settings": 1}', {})
+    with pytest.raises(ValueError, match="does not describe a forecaster"):
+        te.Forecaster.load(path)
