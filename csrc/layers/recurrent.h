@@ -70,6 +70,7 @@ class Recurrent : public Layer<T> {
   }
 
   void pull_from_final(const Tile<T>& tile, const Carried& part) const {
+    if (!mode_.stateful) return;
     add(tile.gradient(part.final), tile.gradient(part.after(x_.steps - 1)), tile.size(part.final));
   }
 

@@ -44,9 +44,11 @@ TSENGINE_INLINE Short<T> sum_lanes_of_each(const Vec<T>* vectors) {
   Vec<T> sums = sum_pairs<T>(vectors[0], vectors[1], lanes);
   if constexpr (sizeof(T) == 4)
     sums = sum_pairs<T>(sums, sum_pairs<T>(vectors[2], vectors[3], lanes), lanes);
-  const auto parts = bit_cast<std::array<Short<T>, kVectorBytes / 16>>(sums);
-  Short<T> total = parts[0];
-  for (std::size_t part = 1; part < parts.size(); ++part) total += parts[part];
+  T parts[kWidth<T>];
+  store(parts, sums);
+  Short<T> total = load<Short<T>>(parts);
+  for (Index at = 16 / sizeof(T); at < kWidth<T>; at += 16 / sizeof(T))
+    total += load<Short<T>>(parts + at);
   return total;
 }
 

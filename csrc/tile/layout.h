@@ -41,16 +41,17 @@ struct Layout {
   Layout(const Plan& plan, Mode mode) : plan(plan), mode(mode) {
     input = allocate(plan.steps + mode.lookahead, plan.channels);
     input.steps = plan.steps, input.slides = input.given = true;
-    initial = allocate(1, plan.state_size);
-    final = mode.backward ? allocate(1, plan.state_size) : initial;
+    initial = allocate(1, plan.state_size, !mode.stateful);
+    final = mode.backward && mode.stateful ? allocate(1, plan.state_size) : initial;
     scalings.push_back({input, {}, {}});
   }
 
-  // Gradients are added to, so they start from zero. The first `overwritten` steps need not.
-  Slot allocate(Index steps, Index width, Index overwritten = 0) {
+  // Gradients are added to, so they start from zero. The first `unzeroed` steps need not, as
+  // theirs are overwritten or never read.
+  Slot allocate(Index steps, Index width, Index unzeroed = 0) {
     const Slot slot{rows, steps, width};
     rows += slot.size();
-    if (overwritten > 0 || zeroed.size() < 2) zeroed.push_back({slot.row + overwritten * width, 0});
+    if (unzeroed > 0 || zeroed.size() < 2) zeroed.push_back({slot.row + unzeroed * width, 0});
     zeroed.back().second = rows;
     return slot;
   }

@@ -99,7 +99,7 @@ class Learner {
     Score total;
     for (Index pass = last; pass >= 0; --pass) {
       forward(pass, 3 * chain_.layout.work);
-      tile_.clear_gradients(pass == last);
+      tile_.clear_gradients(pass == last && last > 0);
       total += score(pass);
       if (pass < last) {
         each_forecast(pass, [&](const Slot& output, const Slot& input) {
