@@ -1,0 +1,106 @@
+"""The forecasts of a panel's series. None depends on the series beside it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tsengine.data import Panel
+from tsengine.data.arrays import Floats, Ints
+from tsengine.forecast import fitting
+from tsengine.forecast.history import History
+from tsengine.forecast.model import Model
+from tsengine.forecast.results import Forecasts, Status
+from tsengine.jobs import direct
+from tsengine.jobs.pooling import origins_of
+from tsengine.jobs.request import Request
+
+_PATH_VALUES = 1 << 20  # held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """R forecasts of h steps, by series and then by origin."""
+
+    series: Ints  # [R]
+    origins: Ints  # [R]
+    columns: dict[str, Floats]  # each [R, h]
+    status: Ints  # [R]
+
+    @classmethod
+    def empty(cls, series: Ints, origins: Ints, h: int, request: Request) -> "Rows":
+        columns = {name: np.empty((len(series), h)) for name in column_names(request)}
+        return cls(series, origins, columns, np.full(len(series), Status.OK, np.int64))
+
+    def fill(self, rows: Ints, columns: dict[str, Floats]) -> None:
+        for name, column in columns.items():
+            self.columns[name][rows] = column
+
+    def worst(self, count: int) -> Ints:
+        """The status of each of `count` series."""
+        worst = np.full(count, Status.EMPTY, np.int64)
+        worst[self.series] = Status.OK
+        np.maximum.at(worst, self.series, self.status)
+        return worst
+
+
+def column_names(request: Request) -> list[str]:
+    return [*Forecasts.empty(0, 1, []).columns(request.levels), *request.quantile_names]
+
+
+def forecast(model: Model, panel: Panel, future: Floats | None, request: Request) -> Rows:
+    result = Rows.empty(np.arange(len(panel)), panel.ends, model.scope.h, request)
+    _fill(result, result.series, model, panel, future, request)
+    return result
+
+
+def backtest(
+    models: list[Model], times: list[int], panel: Panel, fits_new: bool, request: Request
+) -> Rows:
+    """A series gets the latest of the models whose time is not after its first origin."""
+    h = models[0].scope.h
+    back = request.steps_back(h)
+    series, origins = origins_of(panel, back)
+    result = Rows.empty(series, origins, h, request)
+    turns = np.searchsorted(times, origins[np.searchsorted(series, series)], side="right") - 1
+    for turn in np.unique(turns):
+        rows, model = np.flatnonzero(turns == turn), models[turn]
+        if fits_new and model.ensembles:
+            own = panel.take(np.unique(series[rows]))
+            seen = own.until(np.minimum(own.ends - back[0], times[turn]))
+            model = fitting.extend(model, seen, lambda share: None)
+        _fill(result, rows, model, panel, None, request)
+    result.columns[str(panel.table.target_col)] = History(panel).actuals(series, origins, h)
+    return result
+
+
+def _fill(
+    result: Rows, rows: Ints, model: Model, panel: Panel, future: Floats | None, request: Request
+) -> None:
+    series, origins, waiting = result.series[rows], result.origins[rows], np.ones(len(rows), bool)
+    served = []
+    if direct.own_network(model) and (request.noise is not None or not request.is_calibrated):
+        served = list(direct.forecasts(model, panel, series, origins, future, request))
+    for some, _ in served:
+        waiting[some] = request.is_calibrated
+    if waiting.any():
+        forecasts = model.forecast(panel, series[waiting], origins[waiting], future)
+        result.fill(rows[waiting], forecasts.columns(request.levels))
+        result.status[rows[waiting]] = forecasts.status
+        if request.quantiles:
+            seeds = panel.seeds[series[waiting]] * 31 + request.seed
+            result.fill(rows[waiting], _quantiles(forecasts, seeds, request))
+    for some, columns in served:
+        result.fill(rows[some], columns)
+
+
+def _quantiles(forecasts: Forecasts, seeds: Ints, request: Request) -> dict[str, Floats]:
+    """Over the paths that `Forecaster.simulate` draws, of a few rows at a time."""
+    shares = np.empty((len(request.quantiles), *forecasts.point.shape))
+    size = max(1, _PATH_VALUES // (request.path_count * shares.shape[2]))
+    arrays = {name: rows for name, rows in vars(forecasts).items() if isinstance(rows, np.ndarray)}
+    for first in range(0, len(seeds), size):
+        part = slice(first, first + size)
+        some = replace(forecasts, **{name: rows[part] for name, rows in arrays.items()})
+        paths = np.sort(some.paths(request.path_count, seeds[part]).swapaxes(1, 2))
+        shares[:, part] = np.quantile(paths, request.quantiles, axis=2, overwrite_input=True)
+    return dict(zip(request.quantile_names, shares, strict=True))

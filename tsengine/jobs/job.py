@@ -1,0 +1,161 @@
+"""A job from start to end: pin it, plan it, run the shards that are missing, and publish."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import asdict, fields
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+from tsengine.data import Table
+from tsengine.engine import Network
+from tsengine.forecast import Forecaster
+from tsengine.forecast.results import Levels, as_levels
+from tsengine.forecast.settings import Settings
+from tsengine.jobs import executors, manifest
+from tsengine.jobs.budget import Budget
+from tsengine.jobs.choice import ModelIds, choose
+from tsengine.jobs.files import FilePath, find_files
+from tsengine.jobs.folder import Folder
+from tsengine.jobs.intake import Text
+from tsengine.jobs.output import Output
+from tsengine.jobs.plan import Order, Plan, make_plan
+from tsengine.jobs.progress import Display, Listener
+from tsengine.jobs.request import Request, as_quantiles
+from tsengine.jobs.result import Result, published, tally
+from tsengine.jobs.shard import Shards
+from tsengine.jobs.workshop import Workshop
+from tsengine.layers.limits import one_of, whole_number
+
+Files = FilePath | Sequence[FilePath]
+Pools = Callable[[int], AbstractContextManager[executors.Pool]]  # for shards of so many rows
+
+
+def rollout(
+    source: Files,
+    *,
+    model: FilePath | Network | Forecaster,
+    out: FilePath,
+    h: int | None = None,
+    level: Levels = None,
+    quantiles: float | Sequence[float] | None = None,
+    paths: int | None = None,
+    noise: float | None = None,
+    n_windows: int | None = None,
+    step_size: int | None = None,
+    future: Files | None = None,
+    model_ids: ModelIds | None = None,
+    save_models: bool = False,
+    memory: int | str | None = None,
+    shard_rows: int | None = None,
+    executor: Literal["local", "dask"] = "local",
+    address: str | None = None,
+    retries: int = 2,
+    resources: Mapping[str, float] | None = None,
+    filesystem: Any = None,
+    progress: bool | Listener = True,
+    **options: Any,
+) -> Result:
+    """Forecasts every series in Parquet or CSV files into the folder `out`, or resumes doing so.
+
+    Args:
+        source: A file, folder, glob or URI, or several; on `filesystem` if that is given.
+        model: A recipe such as "rnn"; a network or a forecaster, or its file; an earlier `out`.
+        quantiles: Shares from 0 to 1, over `paths` paths (100) of the model's past errors.
+        noise: For a trained network, the deviation of a normal error that is fed back instead.
+        n_windows: Makes the job a backtest from so many cutoffs, `step_size` (h) apart.
+        future: Files with the `inputs` of the steps to forecast.
+        model_ids: The id for each model of a network that has many, or a table of them.
+        save_models: Keeps each series' networks in `out`, for a later job to reuse.
+        memory: Bounds this process' resident memory, as in "2GB".
+        shard_rows: Input rows in a shard. It changes no result, and a resumed job keeps its own.
+        address, retries, resources: Dask's scheduler; how often a failed task is run again; and
+            what a task needs of a worker, such as {"GPU": 1}.
+        progress: Whether a long job shows it; or a function of a `Progress`.
+        options: Those of `Forecaster` for the model and the table, and those of `read` for CSV:
+            `encoding`, `separator`, `decimal` and `header`.
+    """
+    settings, table, text = _sorted(options, Settings, Table, Text)
+    seed = settings.get("seed", 0)
+    shares = as_quantiles(quantiles)
+    request = Request(
+        as_levels(level), shares, paths, noise, n_windows, step_size, seed, bool(save_models)
+    )
+    folder = Folder(Path(out).expanduser().resolve())
+    listed = partial(find_files, filesystem=filesystem, ours=[folder.out, folder.work])
+    files, future_files = listed(source), [] if future is None else listed(future)
+    choice = choose(model, h, model_ids, settings, Budget.of(memory))
+    order = Order(files, future_files, table, Text(**text), choice, request)
+
+    budget = Budget.of(memory)  # less what the model holds
+    size = budget.shard_rows if shard_rows is None else whole_number("shard_rows=", shard_rows, 1)
+    pools = _pools(executor, address, retries, resources or {}, budget)
+    with ExitStack() as stack:
+        if not callable(progress):
+            progress = stack.enter_context(closing(Display())) if progress else lambda _: None
+        stack.enter_context(folder.locked())
+        return _run(order, folder, pools, partial(Workshop, folder, budget, size, progress), size)
+
+
+def _sorted(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
+    """The options that belong to each dataclass. None stands for one that is not given."""
+    groups = [{field.name for field in fields(kind)} - {"retrain"} for kind in kinds]
+    if unknown := set(options).difference(*groups):
+        raise TypeError(f"rollout() got an unexpected keyword argument {min(unknown)!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    return [{name: given[name] for name in given if name in group} for group in groups]
+
+
+def _pools(
+    executor: str, address: str | None, retries: int, resources: Mapping[str, float], budget: Budget
+) -> Pools:
+    one_of("executor=", executor, ("local", "dask"))
+    if executor == "local":
+        if address or resources:
+            raise ValueError('address= and resources= apply to executor="dask"')
+        return lambda rows: executors.in_process(budget.lanes(rows))
+    if not address:
+        raise ValueError('executor="dask" needs the address= of its scheduler')
+    return lambda _: executors.on_dask(address, whole_number("retries=", retries, 0), resources)
+
+
+def _run(
+    order: Order,
+    folder: Folder,
+    pools: Pools,
+    workshop: Callable[[executors.Pool], Workshop],
+    shard_rows: int,
+) -> Result:
+    record, recorded = manifest.pins(order), folder.manifest()
+    if recorded is not None and (folder.is_published or folder.has_progress()):
+        manifest.check_same(recorded, record, folder.out if folder.is_published else folder.work)
+        record = recorded
+    if "result" in record:
+        return published(folder, record["result"], computed=0)
+
+    folder.prepare(afresh=record is not recorded)
+    folder.record(record)
+    if "plan" not in record:
+        with pools(shard_rows) as pool:
+            record["plan"] = asdict(make_plan(order, workshop(pool)))
+        folder.record(record)
+    plan = Plan.from_dict(record["plan"])
+    with pools(max(stop - start for start, stop in pairwise(plan.cuts))) as pool:
+        computed = _run_shards(order, plan, workshop(pool))
+    record["result"] = tally(folder, plan.series)
+    folder.publish(record)
+    return published(folder, record["result"], computed)
+
+
+def _run_shards(order: Order, plan: Plan, shop: Workshop) -> int:
+    dataset, request = plan.dataset(order, shop), order.request
+    output = Output.of(dataset.schema, plan.reading, request)
+    shards = Shards(shop.folder, plan.reading, request, output, plan.models, order.choice.fits_new)
+    missing = [number for number in range(len(plan.series)) if not shards.is_done(number)]
+    total, left = sum(plan.series), sum(plan.series[number] for number in missing)
+    advance = shop.stage("Forecasting", "series", total, total - left)
+    tasks = ((number, dataset.span(*plan.cuts[number : number + 2])) for number in missing)
+    for count in shop.pool.map(shards.run, tasks):
+        advance(count)
+    return len(missing)

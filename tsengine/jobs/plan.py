@@ -1,0 +1,153 @@
+"""All that is settled once for a job, and kept in its manifest."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+from tsengine.data import Table
+from tsengine.forecast import storage
+from tsengine.forecast.given import check_given
+from tsengine.forecast.model import Model
+from tsengine.jobs import direct, intake, joins, sample, weights
+from tsengine.jobs.choice import Choice
+from tsengine.jobs.dataset import Dataset
+from tsengine.jobs.files import File
+from tsengine.jobs.output import Output
+from tsengine.jobs.pooling import ALWAYS, pooled_models
+from tsengine.jobs.reading import Columns, Reading
+from tsengine.jobs.request import Request
+from tsengine.jobs.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the caller asked for, checked as far as it can be without reading rows."""
+
+    files: list[File]
+    future: list[File]
+    table: dict[str, Any]  # the options of `Table` that were given
+    text: intake.Text
+    choice: Choice
+    request: Request
+
+    def __post_init__(self) -> None:
+        Table(**self.table)
+        if self.choice.fitted and self.request.n_windows:
+            raise ValueError(
+                "a fitted model may have seen past the cutoffs: backtest a recipe or a network"
+            )
+        if self.choice.fitted and (fixed := {"inputs", "static", "freq"} & set(self.table)):
+            raise ValueError(f"the model is fitted already, so {min(fixed)}= cannot apply")
+        if self.choice.model_ids is not None and self.request.is_calibrated:
+            raise ValueError(
+                "with model_ids= there are no past errors for level=, and quantiles= need noise="
+            )
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A model file that all shards share."""
+
+    serves_from: int
+    sha256: str
+    season: int
+    description: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    reading: Reading
+    models: list[Pooled]
+    copies: list[str]  # the scratch files that stand in for the input
+    cuts: list[int]  # the row at which each shard starts, and then the total
+    series: list[int]  # in each shard
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        reading, models = Reading.from_dict(fields["reading"]), fields["models"]
+        parts: dict[str, Any] = {"reading": reading, "models": [Pooled(**one) for one in models]}
+        return cls(**fields | parts)
+
+    def dataset(self, order: Order, shop: Workshop) -> Dataset:
+        copies = [File.local(shop.folder.scratch / name) for name in self.copies]
+        return Dataset.open(copies or order.files, self.reading.names, shop.pool)
+
+
+def make_plan(order: Order, shop: Workshop) -> Plan:
+    choice, h = order.choice, order.choice.settings.h
+    columns = _columns(order)
+    dataset, found = intake.grouped(order.files, columns, order.text, shop)
+    shop.budget.require(max(stop - start for start, stop in pairwise(found.cuts)))
+
+    rows = sample.read_sample(dataset, found, columns, shop)
+    reading = sample.settle_reading(rows, columns, choice.fitted.grid if choice.fitted else None)
+    Output.of(dataset.schema, reading, order.request)  # which refuses a clash of names
+    spans = [dataset.span(*edges) for edges in pairwise(found.cuts)]
+    reading = sample.with_common_end(reading, spans, rows, h, shop)
+
+    if choice.fitted:
+        models = [(ALWAYS, choice.fitted.model)]
+    else:
+        panel, rows = sample.sample_panel(rows, reading, h), None
+        stage = shop.stage("Fitting", "%", 100)
+        models = list(pooled_models(choice, panel, order.request, stage.at_share))
+    latest = models[-1][1]
+    if order.request.noise is not None and not direct.own_network(latest):
+        raise ValueError("noise= applies to one trained network; other models draw past errors")
+    if choice.saved_weights or choice.model_ids is not None:
+        saved = choice.saved_weights() if choice.saved_weights else weights.weight_rows(latest)
+        size = weights.bytes_of_a_series(latest)
+        joins.join_weights(saved, size, shop, keep_absent=order.request.save_models)
+    if order.future:
+        table = reading.table
+        names = [*table.id_cols, *table.time_cols, *table.inputs]
+        future = intake.as_dataset(order.future, names, order.text, shop, len(order.files))
+        joins.join_future(future, table.id_cols, shop)
+
+    pooled = [_saved(*one, reading, shop.folder.model(n)) for n, one in enumerate(models)]
+    copies = [Path(file.path).name for file in dataset.files if dataset.files != order.files]
+    return Plan(reading, pooled, copies, found.cuts, found.series)
+
+
+def _columns(order: Order) -> Columns:
+    choice, (rows, marks) = order.choice, intake.head(order.files, order.text)
+    saved = _remembered(choice.fitted.table, rows.column_names) if choice.fitted else Table()
+    columns = intake.settle_columns(rows, marks, replace(saved, **order.table))
+    table = columns.table
+    if table.id_cols != saved.id_cols and sorted(table.id_cols) == sorted(saved.id_cols):
+        raise ValueError(
+            f"the model knows its series by id_col={list(saved.id_cols)}, in that order"
+        )
+    if choice.network:
+        alone = choice.network if choice.model_ids is None else choice.network[0]
+        check_given(alone, choice.settings, table)
+    elif not choice.settings.learns and (table.inputs or table.static):
+        raise ValueError(f'inputs= and static= do not apply to model="{choice.settings.model}"')
+    if bool(order.future) != bool(table.inputs and not order.request.n_windows):
+        raise ValueError(
+            "future= gives the inputs= of the steps to forecast: a forecast with inputs needs it, "
+            "and nothing else takes it"
+        )
+    return columns
+
+
+def _remembered(table: Table, names: list[str]) -> Table:
+    """A saved table, less the columns that the input lacks: `read` may have renamed them."""
+    key = table.id_cols[1:] if table.id_cols[:1] == ("unique_id",) else ()
+    roles = {"id_col": key or table.id_cols, "time_col": table.time_cols}
+    kept: dict[str, Any] = {
+        role: own if {*own} <= {*names} else None for role, own in roles.items()
+    }
+    return replace(
+        table, **kept, target_col=table.target_col if table.target_col in names else None
+    )
+
+
+def _saved(serves_from: int, model: Model, reading: Reading, path: Path) -> Pooled:
+    table = replace(reading.table, as_of=None)
+    storage.save(storage.Fitted(weights.without_weights(model), table, reading.grid), path)
+    description = "; ".join(map(str, model.ensembles)) or "baselines"
+    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+    return Pooled(serves_from, checksum, model.scope.season, description)

@@ -1,0 +1,69 @@
+"""The models that all shards share, fitted once on the sample."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tsengine.backends.progress import Listener, part_of
+from tsengine.data import Panel
+from tsengine.data.arrays import Ints
+from tsengine.engine import Network
+from tsengine.forecast import fitting
+from tsengine.forecast.backtests import _cohorts
+from tsengine.forecast.calibration import Calibration
+from tsengine.forecast.history import History
+from tsengine.forecast.members import Effort, Neural
+from tsengine.forecast.model import Model
+from tsengine.jobs.choice import Choice
+from tsengine.jobs.request import Request
+
+ALWAYS = -(2**62)  # the position from which a model that has seen nothing may serve
+
+
+def pooled_models(
+    choice: Choice, sample: Panel, request: Request, progress: Listener
+) -> Iterator[tuple[int, Model]]:
+    """Each with the first origin that it may serve. A backtest's models saw nothing from there."""
+    views = [(ALWAYS, sample)]
+    if request.n_windows:
+        back = request.steps_back(choice.settings.h)
+        firsts = sample.ends - back[0]
+        views = [(ALWAYS, sample.until(sample.starts))]  # for an earlier cutoff than the sample's
+        views += [(time, sample.until(np.minimum(firsts, time))) for time in _times(sample, back)]
+    for number, (time, seen) in enumerate(views):
+        listener = part_of(progress, number, 1, len(views))
+        if choice.network is None or choice.model_ids is None:
+            yield time, fitting.fit(seen, choice.settings, choice.network, listener)
+        else:
+            model = fitting.fit(seen, choice.settings, choice.network[0], listener)
+            yield time, _keyed(model, choice.network, choice.model_labels(sample.table.id_cols))
+
+
+def origins_of(panel: Panel, back: Ints) -> tuple[Ints, Ints]:
+    """The series and origin of each of a backtest's forecasts, by series and then by origin."""
+    origins = panel.ends[:, None] - back
+    series = np.broadcast_to(np.arange(len(panel))[:, None], origins.shape)
+    usable = History(panel).lengths(series, origins) > 0
+    return series[usable], origins[usable]
+
+
+def _times(sample: Panel, back: Ints) -> list[int]:
+    series, origins = origins_of(sample, back)
+    if not len(series) or back[0] >= sample.lengths.max():
+        raise ValueError(
+            f"the first cutoff would lie {back[0]:,} steps before the end, and the longest sampled "
+            f"series has {sample.lengths.max():,}: lower n_windows=, step_size= or h="
+        )
+    return [int(origins[rows].min()) for rows in _cohorts(np.arange(len(series)), series, origins)]
+
+
+def _keyed(model: Model, fleet: Network, labels: list[str]) -> Model:
+    """With each of the fleet's models serving its own series, in place of the first for all."""
+    [ensemble] = model.ensembles
+    [member] = ensemble.members
+    assert isinstance(member, Neural)
+    member = replace(member, effort=Effort(copies=1, steps=0, batch_size=0, lr=0), network=fleet)
+    calibration = Calibration.none(model.scope.h)
+    keyed = replace(ensemble, members=[member], calibration=calibration, labels=labels)
+    return replace(model, ensembles=[keyed])

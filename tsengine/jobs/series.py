@@ -1,0 +1,160 @@
+"""The series in some grouped rows: which are bad, and panels of the others.
+
+It gives what `to_panel` gives. But no series can fail another, and tidy values are not copied.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data import Panel, duplicates, wording
+from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.frames import decoded
+from tsengine.jobs.cells import Faults, halving, numbers, one_each
+from tsengine.jobs.reading import Reading
+from tsengine.jobs.runs import ranges, runs
+from tsengine.jobs.timeline import Stretches, stretches
+
+
+class Series:
+    def __init__(self, rows: pa.Table, reading: Reading, h: int) -> None:
+        table = reading.table
+        self.reading = reading
+        self.bounds, self.keys = runs(rows, table.id_cols)
+        self.faults = faults = Faults(self.bounds)
+        for column in self.keys.columns:
+            absent = np.flatnonzero(pc.is_null(column, nan_is_null=True))
+            faults.note(absent, lambda _: "its rows have no id")
+
+        self._stretches = stretches(rows, reading, faults)
+        self._in_order = self._check_order()
+        self.starts, self.ends = self._extents()
+        self._check_horizon(h)
+        self._values, *self._inputs = (
+            numbers(rows[name], name, reading.decimal, faults)
+            for name in (str(table.target_col), *table.inputs)
+        )
+        self._static = self.keys.select([])
+        for name in table.static:
+            column = decoded(rows[name])
+            if name in reading.numeric_static:
+                column = pa.array(numbers(column, name, reading.decimal, faults))
+            self._static = self._static.append_column(name, one_each(column, name, faults))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def chunks(self, costs: Floats, most: int) -> Iterator[Ints]:
+        """The sound series, in groups that cost about `most`."""
+        sound = np.flatnonzero(self.faults.sound())
+        groups = np.cumsum(costs[sound]) // most
+        return filter(len, np.split(sound, np.flatnonzero(np.diff(groups)) + 1))
+
+    def panel(self, chosen: Ints) -> Panel:
+        """Of sound series, given in rising order."""
+        starts, lengths = self.starts[chosen], (self.ends - self.starts)[chosen]
+        offsets = np.append(0, np.cumsum(lengths))
+        first, last = (self.bounds[chosen[0]], self.bounds[chosen[-1] + 1])
+        merged = np.zeros(len(chosen), np.int64)
+        counts = np.diff(self.bounds)[chosen]
+        tidy = self._in_order[chosen].all() and (counts == lengths).all()
+        if tidy and last - first == offsets[-1] and not self._inputs:
+            values, inputs = self._values[first:last], np.empty((offsets[-1], 0))
+            present = np.broadcast_to(True, values.shape)
+        else:
+            rows, slots = self._slots(chosen, offsets)
+            present = np.zeros(offsets[-1], bool)
+            present[slots] = True
+            repeated = slots[:0]
+            if np.count_nonzero(present) < len(slots):
+                repeated = duplicates.repeated_rows(slots)
+                surplus = np.delete(repeated, np.unique(slots[repeated], return_index=True)[1])
+                owners = np.searchsorted(offsets, slots[surplus], side="right") - 1
+                merged = np.bincount(owners, minlength=len(chosen))
+            values, inputs = self._spread(rows, slots, repeated, len(present))
+        static = self._static.take(chosen) if self._static.num_columns else None
+        keys = self.keys.take(chosen)
+        return Panel(
+            values=values,
+            offsets=offsets,
+            starts=starts,
+            inputs=inputs,
+            present=present,
+            merged=merged,
+            keys=keys,
+            static=keys.select([]) if static is None else static,
+            grid=self.reading.grid,
+            table=self.reading.table,
+        )
+
+    def _check_order(self) -> Bools:
+        """Notes repeated and far-off times, and gives whether each series runs step by step."""
+        parts, longest = self._stretches, self.reading.longest_gap
+        in_order = np.ones(len(self), bool)
+        later, gaps = _gaps(parts)
+        in_order[parts.series[later[gaps != 0]]] = False
+        if (gaps < 0).any():
+            parts = parts.take(np.lexsort((parts.positions, parts.series)))
+            later, gaps = _gaps(parts)
+
+        def time(stretch: int) -> str:
+            return wording.stamp(self.reading.grid.stamps(parts.positions[stretch])[0])
+
+        if self.reading.table.duplicates == "error":
+            again = later[gaps < 0]
+            self.faults.note(
+                parts.series[again],
+                lambda n: f"it has several rows for {time(again[n])}: pass duplicates=",
+            )
+        far, sizes = later[gaps > longest], gaps[gaps > longest]
+        self.faults.note(
+            parts.series[far],
+            lambda n: f"its time {time(far[n])} follows a gap of {sizes[n]:,} steps",
+        )
+        return in_order
+
+    def _extents(self) -> tuple[Ints, Ints]:
+        parts, end = self._stretches, self.reading.end
+        firsts = np.searchsorted(parts.rows, self.bounds[:-1])
+        starts = np.minimum.reduceat(parts.positions, firsts)
+        ends = np.maximum.reduceat(parts.positions + parts.lengths, firsts)
+        if end is None:
+            return starts, ends
+        self._in_order &= ends == end
+        return np.minimum(starts, end), np.full_like(ends, end)
+
+    def _check_horizon(self, h: int) -> None:
+        grid, ends = self.reading.grid, np.unique(self.ends[self.faults.sound()])
+        checked = halving(lambda some: grid.check_horizon(some, h), ends)
+        late = np.isin(self.ends, [some[0] for some, error in checked if error])
+        self.faults.note(np.flatnonzero(late), lambda _: f"h={h} runs past the last possible time")
+
+    def _slots(self, chosen: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+        """The rows that lie before their series' end, and the place of each in the panel."""
+        edges = np.searchsorted(self._stretches.rows, self.bounds)
+        counts = np.diff(edges)[chosen]
+        parts = self._stretches.take(ranges(edges[chosen], counts))
+        lengths = (self.ends[parts.series] - parts.positions).clip(0, parts.lengths)
+        shifts = np.repeat(offsets[:-1] - self.starts[chosen], counts)
+        return ranges(parts.rows, lengths), ranges(parts.positions + shifts, lengths)
+
+    def _spread(self, rows: Ints, slots: Ints, repeated: Ints, size: int) -> tuple[Floats, Floats]:
+        table = self.reading.table
+        values = np.full(size, 0.0 if table.gaps == "zero" else np.nan)
+        inputs = np.full((size, len(self._inputs)), np.nan)
+        rule = "last" if table.duplicates == "last" else "mean"
+        columns = [(self._values, values, str(table.duplicates))]
+        columns += [(column, inputs[:, n], rule) for n, column in enumerate(self._inputs)]
+        for column, into, how in columns:
+            into[slots] = column[rows]
+            if len(repeated):
+                duplicates.merge(into, slots[repeated], column[rows[repeated]], how)
+        return values, inputs
+
+
+def _gaps(parts: Stretches) -> tuple[Ints, Ints]:
+    """The stretches that follow another of their series, and the steps that lie between."""
+    later = np.flatnonzero(parts.series[1:] == parts.series[:-1]) + 1
+    return later, parts.positions[later] - (parts.positions + parts.lengths)[later - 1]

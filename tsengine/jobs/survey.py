@@ -1,0 +1,94 @@
+"""One pass over the ids, which proves that rows are grouped by series and cuts them into shards."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tsengine.data.ids import labels_of, seeds_of
+from tsengine.jobs.dataset import Dataset, Span, stream, writing
+from tsengine.jobs.runs import runs
+from tsengine.jobs.workshop import Workshop
+
+# A forecaster fits on the 10,000 usable series of lowest seed, which these include.
+SAMPLE_SERIES = 11_000
+SAMPLE_ROWS = 1 << 22
+
+_INDEX = pa.schema(
+    {"row": pa.int64(), "length": pa.int64(), "seed": pa.int64(), "label": pa.large_string()}
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    cuts: list[int]  # the row at which each shard starts, and then the total
+    series: list[int]  # in each shard
+    sample: pa.Table  # the `row` and `length` of some series, chosen by a hash of their ids
+    index: Path  # those of every series, with its `label`
+
+
+def survey(
+    dataset: Dataset, id_cols: Sequence[str], shop: Workshop, *, known_grouped: bool = False
+) -> Survey | None:
+    """None if some series has rows in two places."""
+    spans = (dataset.span(*edges) for edges in pairwise(dataset.cuts(shop.shard_rows)))
+    advance = shop.stage("Surveying", "rows", len(dataset))
+    path, cuts, series, sample = shop.folder.index, [], [], _INDEX.empty_table()
+    with (
+        closing(shop.pool.map(partial(_runs_in, id_cols), spans)) as pieces,
+        writing(path, _INDEX, use_dictionary=False, write_statistics=False) as index,
+    ):
+        for shard in _whole_series(pieces):
+            sample = _lowest(sample, shard)
+            if not known_grouped and (np.diff(sample["seed"]) == 0).any():
+                return None  # the sample gives away most disorder long before the end
+            index.write_table(shard)
+            cuts.append(shard["row"][0].as_py())
+            series.append(len(shard))
+            advance(int(shard["length"].to_numpy().sum()))
+    if not known_grouped and len(sample) < sum(series) and _repeats(path, shop):
+        return None
+    fitting = max(1, int(np.searchsorted(np.cumsum(sample["length"]), SAMPLE_ROWS, side="right")))
+    return Survey([*cuts, len(dataset)], series, sample[:fitting].sort_by("row"), path)
+
+
+def _runs_in(id_cols: Sequence[str], span: Span) -> pa.Table:
+    bounds, keys = runs(span.read(id_cols, id_cols), id_cols)
+    labels = labels_of(keys)
+    seeds = seeds_of(labels.fill_null("\0"))
+    return pa.table([span.start + bounds[:-1], np.diff(bounds), seeds, labels], schema=_INDEX)
+
+
+def _whole_series(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """A series that runs on into the next pieces goes to the one in which it starts."""
+    held = None
+    for piece in pieces:
+        if held is not None and held["label"][-1].as_py() == piece["label"][0].as_py():
+            lengths = held["length"].to_numpy().copy()
+            lengths[-1] += piece["length"][0].as_py()
+            held, piece = held.set_column(1, "length", pa.array(lengths)), piece[1:]
+        if len(piece):
+            if held is not None:
+                yield held
+            held = piece
+    if held is not None:
+        yield held
+
+
+def _lowest(sample: pa.Table, shard: pa.Table) -> pa.Table:
+    if len(sample) == SAMPLE_SERIES:
+        shard = shard.filter(shard["seed"].to_numpy() <= sample["seed"][-1].as_py())
+    both = pa.concat_tables([sample, shard])
+    return both.take(np.argsort(both["seed"].to_numpy(), kind="stable")[:SAMPLE_SERIES])
+
+
+def _repeats(index: Path, shop: Workshop) -> bool:
+    """Two ids with one seed cost a needless sort, and nothing else."""
+    query = "SELECT count(*) > count(DISTINCT seed) FROM series"
+    [answer] = shop.database.query(query, 1, series=stream([index], ["seed"]))
+    return bool(answer[0][0].as_py())
