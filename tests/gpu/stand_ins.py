@@ -19,6 +19,7 @@ def install():
         os.environ["TRITON_INTERPRET"] = "1"
         kernels.load = cache(lambda: prepare_interpreter() or load())
     else:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # torch's deterministic mode asks for it
         kernels.takes = lambda tensor: tensor.is_cpu or tensor.is_cuda
         kernels.load = cache(lambda: OnGpu(load()))
 
@@ -74,6 +75,7 @@ def prepare_interpreter():
         *args, **kwargs
     )
     interpreter._get_np_dtype = memoised_by_name(interpreter._get_np_dtype)
+    share_types(interpreter.tl)
     guard_memory(interpreter, builder)
 
 
@@ -86,6 +88,26 @@ def memoised_by_name(function):
         return known[name]
 
     return call
+
+
+def share_types(tl):
+    """Most of its time would go into building the same few types and shapes anew."""
+    types, shapes = {}, {}
+    build_type, build_tensor = tl.block_type.__init__, tl.tensor.__init__
+
+    def block_type(self, element, shape):
+        if (known := types.get(key := (element.name, *map(int, shape)))) is None:
+            build_type(self, element, shape)
+            known = types[key] = vars(self)
+        self.__dict__ = known
+
+    def tensor(self, handle, type):
+        if (known := shapes.get(type.name)) is None:
+            build_tensor(self, handle, type)
+            known = shapes[type.name] = vars(self) | {"handle": None}
+        self.__dict__ = known | {"handle": handle}
+
+    tl.block_type.__init__, tl.tensor.__init__ = block_type, tensor
 
 
 def guard_memory(interpreter, builder):

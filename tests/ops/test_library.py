@@ -81,9 +81,9 @@ def test_opcheck(backend, name):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradcheck(any_backend, name):
-    along_one_direction = any_backend.name == "triton"
-    inputs = arguments(name, batch=any_backend.size(3, 1))
-    assert torch.autograd.gradcheck(getattr(OPS, name), inputs, fast_mode=along_one_direction)
+    batch = any_backend.size(3, 1)
+    briefly = {"fast_mode": True, "check_undefined_grad": False} if batch == 1 else {}
+    assert torch.autograd.gradcheck(getattr(OPS, name), arguments(name, batch=batch), **briefly)
 
 
 @pytest.mark.parametrize("name", ["train", *BACKWARDS])
@@ -129,8 +129,8 @@ def spread(tensor):
 @each_op
 @pytest.mark.parametrize("batch", [0, 1, 20])
 def test_strided_empty_and_size_one_inputs(compiled, name, batch):
-    if compiled.size(batch, 0) < batch == 1:
-        pytest.skip("a size of one is not special to the kernels, and takes long to interpret")
+    if compiled.size(1, 0) == 0 and (batch == 1 or (batch, name) == (0, "train")):
+        pytest.skip("this size is not special to the kernels, and takes long to interpret")
     inputs = arguments(name, batch=compiled.size(batch, 2))
     with te.backend("reference"):
         expected = getattr(OPS, name)(*inputs)

@@ -115,6 +115,13 @@ def padded(size: int) -> int:
 
 
 @device
+def rolled(end: tl.constexpr, step: tl.constexpr = 1) -> tl.tensor:
+    """A loop's end, hidden from LLVM, which would unroll the loop and keep a pointer for each
+    turn in registers. Grids have one axis, so it adds zero."""
+    return end + tl.program_id(1) if end > step else tl.full((), end, tl.int32)
+
+
+@device
 def along_last(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
     """Pointers at which neighbouring threads take neighbours on the last axis. Triton does that
     if it thinks them contiguous; and as no pointer is known to be aligned, no access widens.

@@ -16,7 +16,7 @@ from tsengine.backends.triton.language import along_last, constant, device
 from tsengine.backends.triton.layers.chain import Chain
 from tsengine.backends.triton.tile.layout import Layout
 from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, moved, tiling_for
+from tsengine.backends.triton.tile.tiling import Tile, moved, pinned, tiling_for
 
 # A chain that needs no window takes this many steps at a time, so that neither its kernel nor its
 # scratch depends on the length.
@@ -80,7 +80,7 @@ class BatchPlan(Plan):
     def read(self, tile: Tile, lanes: Lanes, signal: Signal, start: tl.tensor) -> Tile:
         """Copies in the stretch from step `start`, and returns the tile with its length."""
         x: tl.constexpr = self.chain.x
-        tile = moved(tile, 0, tl.minimum(signal.length - start, x.steps))
+        tile = moved(pinned(tile, start), 0, tl.minimum(signal.length - start, x.steps))
         starts = lanes.copy * signal.hop - signal.before + start
         places = lanes.row * signal.x.row + starts * signal.x.step
         for first in range(0, x.length(tile), x.block):

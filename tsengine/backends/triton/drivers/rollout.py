@@ -20,7 +20,7 @@ from tsengine.backends.triton.launch import launch
 from tsengine.backends.triton.layers.chain import Chain
 from tsengine.backends.triton.tile.layout import Layout
 from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, moved, tiling_for
+from tsengine.backends.triton.tile.tiling import Tile, moved, pinned, tiling_for
 
 _SLACK = 32  # steps after the window: a cache line of float32 forecasts for each sequence
 
@@ -171,7 +171,8 @@ def _roll(
             window.copy_from(tile, plan.last_window)
         count = tl.minimum(steps - done, plan.forecasts.steps).to(tl.int32)
         for lead in tl.range(count, disable_licm=True):
-            forecast, state = plan.forecast(moved(tile, lead, window.steps), done + lead, state)
+            part = moved(tile if window.tiling.narrow else pinned(tile, lead), lead, window.steps)
+            forecast, state = plan.forecast(part, done + lead, state)
             forecast = plan.feedback.disturb(series, lanes, forecast, done + lead)
             known = forecast
             if plan.feedback.known.size > 0:

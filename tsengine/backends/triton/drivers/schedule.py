@@ -13,7 +13,7 @@ from torch import Tensor
 from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.launch import resident_programs
 from tsengine.backends.triton.layers.chain import Chain
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile.tiling import Tile, pinned
 
 _SCRATCH_BYTES = 1 << 29  # for all the programs of a launch, unless one alone needs more
 
@@ -128,7 +128,7 @@ class Plan(Constant):
             models = group + rows * work.own
         else:
             models = tl.load(work.model_index + rows)
-        return self.tile(memory, group, models, dweights, live), Lanes(rows, copies)
+        return pinned(self.tile(memory, group, models, dweights, live), place), Lanes(rows, copies)
 
     @device
     def tile(

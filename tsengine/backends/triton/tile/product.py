@@ -12,6 +12,7 @@ from tsengine.backends.triton.language import (
     constant,
     device,
     padded,
+    rolled,
 )
 from tsengine.backends.triton.tile.slot import Slot
 from tsengine.backends.triton.tile.tiling import Tile, Tiling
@@ -54,7 +55,7 @@ class Matrix(Constant):
     @property
     def chunk(self) -> int:
         """How many columns a wide product, or any gradient, takes at once."""
-        return _DOT if self.dots else min(self.padded_columns, self._fit(32))
+        return _DOT if self.dots else min(self.padded_columns, self._fit(16))
 
     @property
     def dots(self) -> bool:
@@ -69,7 +70,7 @@ class Matrix(Constant):
     @cached_property
     def band(self) -> "Matrix":
         """Its first rows, as many as a program can work on at once."""
-        most = self.height if self.tiling.narrow else max(_DOT, self.tiling.rows_for(16))
+        most = self.height if self.tiling.narrow else max(_DOT, self.tiling.rows_for(8))
         return replace(self, height=min(self.height, most))
 
     def _fit(self, words: int) -> int:
@@ -129,7 +130,7 @@ class Matrix(Constant):
                 total += w * tl.load(x.at(tile, step, column + tl.arange(0, 1)))
         else:
             total = total.to(self.sum_type)
-            for first in range(0, self.columns, self.chunk):
+            for first in range(0, rolled(self.columns, self.chunk), self.chunk):
                 columns = first + tl.arange(0, self.chunk)
                 inside = (rows < height) & (columns < self.columns)[None, :]
                 w = tl.load(weights + columns[None, :] * self.column_stride, inside, 0.0)
@@ -151,7 +152,7 @@ class Matrix(Constant):
         """Adds to the gradient of a step of `x` what its product passes back from one of `dy`."""
         if x.gradient is not None:
             band: tl.constexpr = self.transposed.band
-            for first in range(0, self.columns, band.rows):
+            for first in range(0, rolled(self.columns, band.rows), band.rows):
                 dx = self.tiling.zeros(band.rows)
                 if self.tiling.narrow:
                     dx = band.times(tile, dx, dy, step, dy.load(tile, step))
@@ -173,7 +174,7 @@ class Matrix(Constant):
         """Adds its gradient, where step s of `dy` comes from step `start + s * stride` of `x`."""
         for top in tl.range(0, self.height, self.band.rows, disable_licm=True):
             rows = top + tl.arange(0, self.band.rows)
-            for first in range(0, self.columns, self.band.chunk):
+            for first in range(0, rolled(self.columns, self.band.chunk), self.band.chunk):
                 columns = first + tl.arange(0, self.band.chunk)
                 total = self.band.outer_sum(tile, dy, rows, x, columns, start, stride)
                 places = self.offset + shift + rows[:, None] * self.row_stride + columns[None, :]
@@ -209,7 +210,7 @@ class Matrix(Constant):
 
     @device
     def learn_bias(self, tile: Tile, dy: Slot) -> None:
-        for top in range(0, self.height, self.band.rows):
+        for top in range(0, rolled(self.height, self.band.rows), self.band.rows):
             rows, total = top + tl.arange(0, self.band.rows), self.tiling.zeros(self.band.rows)
             for step in range(dy.length(tile)):
                 total += dy.load_rows(tile, step, rows)

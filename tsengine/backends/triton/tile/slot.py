@@ -12,6 +12,7 @@ from tsengine.backends.triton.language import (
     device,
     padded,
     publish,
+    rolled,
 )
 from tsengine.backends.triton.tile.tiling import Tile, Tiling
 
@@ -70,7 +71,7 @@ class Slot(Constant):
 
     @device
     def length(self, tile: Tile) -> tl.tensor:
-        return tile.steps if self.stretches else tl.full((), self.steps, tl.int32)
+        return tile.steps if self.stretches else rolled(self.steps)
 
     @device
     def zeros(self) -> tl.tensor:

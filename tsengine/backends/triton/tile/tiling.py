@@ -32,6 +32,15 @@ def moved(tile: Tile, start: tl.tensor, steps: tl.tensor) -> Tile:
     return Tile(tile.scratch, tile.weights, tile.held, tile.dweights, tile.live, start, steps)
 
 
+@device
+def pinned(tile: Tile, turn: tl.tensor) -> Tile:
+    """The same tile, seeming to depend on a loop's `turn`. Triton would else work out each address
+    that the loop uses ahead of it, and run out of registers; `disable_licm` stops only LLVM."""
+    zero = turn * tl.program_id(1)
+    scratch, weights, dweights = tile.scratch + zero, tile.weights + zero, tile.dweights + zero
+    return Tile(scratch, weights, tile.held, dweights, tile.live, tile.start, tile.steps)
+
+
 @constant
 class Tiling(Constant):
     """In a narrow tile each thread has a lane, with its own weights in registers. In a wide one
@@ -60,8 +69,9 @@ def tiling_for(chain: Chain, dtype: torch.dtype, backward: bool, narrow_warps: i
     fits = words * _held_weights(chain) <= _HELD_WORDS and rows <= _NARROW_ROWS
     if fits and not (gated and backward):
         return Tiling(element, WARP * narrow_warps, narrow_warps, narrow=True)
-    # A thread's share of a step: 4 x 4 values make a good product, but each gate needs its own.
-    warps = rows // (8 if gated else 16)
+    # A thread's share of a step: 4 x 4 values make a good product, but gates and gradients need
+    # room beside them.
+    warps = rows // (8 if gated or backward else 16)
     return Tiling(element, WARP, min(max(warps, 1), _MOST_WARPS), narrow=False)
 
 

@@ -9,7 +9,7 @@ from tsengine.backends.triton.drivers.views import View, copy_in
 from tsengine.backends.triton.language import Constant, along_last, constant, device
 from tsengine.backends.triton.layers.chain import Chain
 from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, moved
+from tsengine.backends.triton.tile.tiling import Tile, moved, pinned
 from tsengine.backends.triton.training.losses import Loss
 
 
@@ -82,7 +82,7 @@ class Learner(Constant):
             unrolling.feedback.timeline.gradient.clear(tile)
         for turn in tl.range(2 * last + 1 if learns else last + 1, disable_licm=True):
             number = tl.minimum(turn, 2 * last - turn)
-            part = moved(tile, number * unrolling.ahead.steps, tile.steps)
+            part = moved(pinned(tile, turn), number * unrolling.ahead.steps, tile.steps)
             self.chain.forward(part, self.chain.zero_state())
             if turn < last:
                 unrolling.feed_back(part, examples.inputs, rows * examples.inputs.row)

@@ -8,6 +8,7 @@ import triton.language as tl
 from tsengine.backends.training import Status
 from tsengine.backends.triton.drivers.schedule import Memory, Plan
 from tsengine.backends.triton.language import constant, device, kernel, publish
+from tsengine.backends.triton.tile.tiling import pinned
 from tsengine.backends.triton.training.learner import Examples, Learner
 from tsengine.backends.triton.training.optimizer import Moments, Optimizer, Settings, is_finite
 from tsengine.backends.triton.training.order import count_in, epoch_key, rows_at, shuffled
@@ -84,7 +85,7 @@ class TrainingPlan(Plan):
             rows = rows_at(course.first_rows, course.counts_before, spans, places)
             dweights = memory.scratch if gradients is None else gradients
             models = tl.where(rows >= 0, model, 0)  # all alike, which `along_last` must not see
-            tile = self.tile(memory, model, models, dweights, first + lanes < end)
+            tile = pinned(self.tile(memory, model, models, dweights, first + lanes < end), first)
             more, present = self.learner.run(tile, course.examples, rows, gradients is not None)
             loss, count = loss + more, count + present
         return tl.sum(loss, 0), tl.sum(count, 0)

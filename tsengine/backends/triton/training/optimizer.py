@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton.language as tl
 
 from tsengine.backends.triton.activations import divide, root
-from tsengine.backends.triton.language import Constant, constant, device, publish
+from tsengine.backends.triton.language import Constant, constant, device, publish, rolled
 
 
 class Settings(NamedTuple):
@@ -60,7 +60,7 @@ class Optimizer(Constant):
     def survey(self, row: tl.tensor) -> tl.tuple:
         """The norm of a row of parameters in float64, and whether they are all finite."""
         squares, faults = tl.full((self.block,), 0, tl.float64), tl.full((self.block,), 0, tl.int32)
-        for first in range(0, self.parameters, self.block):
+        for first in range(0, rolled(self.parameters, self.block), self.block):
             places = first + tl.arange(0, self.block)
             values = tl.load(row + places, places < self.parameters, 0.0).to(tl.float64)
             squares, faults = squares + values * values, tl.where(is_finite(values), faults, 1)
@@ -69,7 +69,7 @@ class Optimizer(Constant):
     @device
     def fill(self, row: tl.tensor, source: tl.tensor) -> None:
         """Copies a row of parameters, or without a `source` clears it."""
-        for first in range(0, self.parameters, self.block):
+        for first in range(0, rolled(self.parameters, self.block), self.block):
             places = first + tl.arange(0, self.block)
             inside = places < self.parameters
             if source is None:
@@ -100,7 +100,7 @@ class Optimizer(Constant):
             second_power = _raise(moments.powers + 2 * model + 1, settings.second_beta)
             rate, correction = rate / (1 - first_power), tl.sqrt(1 - second_power)
 
-        for first in range(self.fixed, self.parameters, self.block):
+        for first in range(self.fixed, rolled(self.parameters, self.block), self.block):
             places = first + tl.arange(0, self.block)
             inside, own = places < self.parameters, model * self.parameters + places
             weight = tl.load(weights + places, inside, 0.0)

@@ -1,0 +1,140 @@
+"""Public calls whose kernels are compiled. Their batches are small, which no kernel can tell."""
+
+import warnings
+from dataclasses import replace
+from functools import cache, partial
+
+import torch
+
+import tsengine as te
+from benchmarks.test_kernels import SHAPES, Recurrence
+from benchmarks.workloads import WORKLOADS
+from tsengine import layers
+
+MODELS = {
+    "Markov MLP": (te.models.MarkovMLP, (4,)),
+    "sales RNN": (te.models.SalesRNN, (7, 1)),
+    "sunspot CNN": (te.models.SunspotCNN, (1, 6)),
+    "symbol RNN": (te.models.SymbolRNN, (20, 1)),
+    "temperature MLP, relu": (te.models.TemperatureMLP, (14,)),
+    "temperature MLP, sigmoid": (partial(te.models.TemperatureMLP, "sigmoid"), (14,)),
+}
+STACKED = te.Network(24, [layers.GRU(32), layers.LSTM(16), layers.Last(), layers.Dense(1)])
+NORMALISED = te.Network(
+    168,
+    [
+        *(layers.Normalize(24), layers.Flatten(), layers.Dense(64, "relu")),
+        *(layers.Dense(64, "relu"), layers.Dense(1), layers.LinearSkip(), layers.Skip(24)),
+        layers.Denormalize(),
+    ],
+)
+THE_OTHER_LAYERS = te.Network(
+    9,
+    [
+        *(layers.Scale(), layers.Normalize(), layers.Conv1d(3, 2, "gelu"), layers.MaxPool(2)),
+        *(layers.AvgPool(2), layers.Activate("gelu_tanh"), layers.Dense(5, "silu"), layers.Mean()),
+        *(layers.Dense(4, "leaky_relu"), layers.Skip(), layers.Denormalize(), layers.Unscale()),
+    ],
+    roles=["target", "future", "past", "target"],
+)
+KNOWING = te.Network(3, [layers.Flatten(), layers.Dense(2)], roles=["target", "future", "past"])
+EVERY_SETTING = {"unroll": 3, "validation": 2, "patience": 2, "clip": 1, "schedule": "one_cycle"}
+EVERY_SETTING |= {"loss": "huber", "optimizer": "adamw", "shuffle": "once"}
+
+
+@cache
+def imported(name):
+    build, shape = MODELS[name]
+    module = build()
+    return te.from_torch(module, torch.zeros(2, *shape, dtype=next(module.parameters()).dtype))
+
+
+def zeros(network, count, length):
+    return network.weights.new_zeros(count, length, network.channels)
+
+
+def there_and_back(network, count=3):
+    network(zeros(network, count, network.window)).sum().backward()
+
+
+def roll(network, count=3, spare=0, steps=4, **options):
+    te.rollout(network, zeros(network, count, network.window + spare), steps, **options)
+
+
+def reference_model(name):
+    network = imported(name)
+    there_and_back(network)
+    if name == "symbol RNN":
+        roll(network, state="carry", feedback="argmax")
+    elif not name.startswith("temperature"):  # a regression on rows has no future to roll out
+        roll(network)
+
+
+def train(network, count=1, length=5, **options):
+    series = zeros(network, count, network.window + length)
+    with warnings.catch_warnings():  # as no kernel runs, no model sees a target
+        warnings.filterwarnings("ignore", ".* had no target")
+        te.train(network, series, **{"steps": 1, "progress": False} | options)
+
+
+def train_reference_model(name):
+    train(imported(name), loss="cross_entropy" if name == "symbol RNN" else "mse")
+
+
+def benchmark_rollout(workload):
+    small = replace(workload, sequences=3)
+    te.rollout(small.network, small.history, small.steps, state=small.state)
+
+
+def benchmark_kernel(shape, **changes):
+    x, _, ours = replace(shape, **{"batch": 2} | changes).parts
+    y = ours(x)
+    (y[0] if isinstance(shape, Recurrence) else y).sum().backward()
+
+
+def windowing(count=3, length=9):
+    series, index = torch.zeros(count, length), torch.zeros(count, 2, dtype=torch.int64)
+    te.ops.windows(series, length // 2, count)
+    offsets, scale = torch.arange(count + 1) * length, torch.ones(count)
+    te.ops.gather_windows(series.flatten(), index, length // 2, offsets=offsets, scale=scale)
+
+
+def every_option():
+    fleet, history = THE_OTHER_LAYERS.repeat(2), torch.zeros(20, 4)
+    options = {"offsets": [0, 10, 20], "origins": [-1], "model_index": [1, 0], "bounds": (0, 1)}
+    te.rollout(fleet, history, 3, future=torch.zeros(2, 3), paths=2, noise=1.0, **options)
+    arguments = (zeros(fleet, 2, 9), fleet.weights, fleet.spec, torch.tensor([1, 0]))
+    torch.ops.tsengine.backward(torch.zeros(2, 4), *arguments)
+
+
+def small_calls(count, length, steps):
+    """One for each kernel."""
+    network = te.Network(3, [layers.RNN(2, "relu"), layers.Last(), layers.Dense(1)]).repeat(count)
+    there_and_back(network, count)
+    roll(network, count, length, steps, state="carry")
+    history = torch.zeros(length + 3, 2 * count + 1)[:, 1::2].T  # strided, and not aligned
+    te.rollout(network, history, steps, state="carry")
+    windowing(count, length + 2)
+    train(network, count, length, batch_size=min(steps, 16), steps=steps, lr=1 / steps)
+    benchmark_kernel(Recurrence("RNN", 2, 2, 2), batch=count, steps=length)
+    benchmark_kernel(replace(SHAPES[0], filters=2), batch=count, length=length + 2)
+
+
+def other_sizes():
+    for sizes in [(1, 1, 1), (16, 32, 16), (70_000, 45, 3), (2, 5000, 100)]:
+        small_calls(*sizes)
+
+
+REFERENCE = {name: partial(reference_model, name) for name in MODELS}
+TRAINING = {f"training: {name}": partial(train_reference_model, name) for name in MODELS}
+ROLLOUTS = {f"rollout: {load.name}": partial(benchmark_rollout, load) for load in WORKLOADS}
+KERNELS = {str(shape): partial(benchmark_kernel, shape) for shape in SHAPES}
+OTHERS = {
+    "windowing": windowing,
+    "two stacked recurrent layers": partial(roll, STACKED),
+    "normalised MLP with skips": partial(roll, NORMALISED),
+    "every option": every_option,
+    "training with every option": partial(train, KNOWING, length=9, **EVERY_SETTING),
+}
+SIZES = {"some sizes": partial(small_calls, 3, 7, 5), "other sizes": other_sizes}
+CASES = REFERENCE | TRAINING | ROLLOUTS | KERNELS | OTHERS | SIZES

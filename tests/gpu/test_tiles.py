@@ -1,0 +1,174 @@
+"""What is the Triton backend's own: both tilings, many tiles, long inputs and the envelope."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import tsengine as te
+from tests.backends.test_network_parity import check_backward
+from tests.parity import Kernels, assert_parity, assert_same_bits, by_reference, summed_terms
+from tests.strategies import fleet_of, values
+from tsengine import layers
+from tsengine.backends.triton import describe_launches, why_not_one_launch
+from tsengine.layers.architecture import _KINDS
+
+TRITON = Kernels("triton")
+ROLES = ["past", "target", "future"]
+
+
+@pytest.fixture(autouse=True)
+def forced(poisoned):
+    with te.backend("triton"):
+        yield
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name of each kernel that is launched."""
+    from tsengine.backends.triton.drivers import backward, forward, rollout
+
+    names = []
+    for driver in (forward, backward, rollout):
+
+        def counted(kernel, *arguments, launch=driver.launch):
+            names.append(kernel.fn.__name__.removesuffix("_kernel"))
+            launch(kernel, *arguments)
+
+        monkeypatch.setattr(driver, "launch", counted)
+    return names
+
+
+def network_of(window, *chain, models=1, **options):
+    return fleet_of(te.Network(window, chain, dtype=torch.float64, **options), models)
+
+
+def assert_same_rollout(*arguments, **options):
+    expected = by_reference(te.rollout, *arguments, **options)
+    assert_close(te.rollout(*arguments, **options), expected, rtol=1e-12, atol=1e-12)
+
+
+def with_width(width):
+    """Chains whose tiles are narrow with a small `width`, and wide with a large one."""
+    scaled = [layers.Scale(0.5, 2), layers.Normalize(2), layers.MaxPool(2, 1, 1), layers.AvgPool(2)]
+    head = [layers.Dense(3), layers.Skip(2), layers.LinearSkip(), layers.Denormalize()]
+    return {
+        "scalings": [*scaled, layers.Dense(width, "gelu"), layers.Mean(), *head, layers.Unscale()],
+        "conv": [layers.Conv1d(width, 2, "silu", 1, 2), layers.Flatten(True), layers.Dense(1)],
+        "elman": [layers.RNN(width, biases=1), layers.Activate("leaky_relu"), layers.Dense(1)],
+        "gru": [layers.GRU(width), layers.Last(), layers.Dense(1)],
+        "lstm": [layers.LSTM(width, biases=0), layers.Last(), layers.Dense(1)],
+    }
+
+
+def test_every_kind_of_layer_is_covered():
+    assert {layer.kind for chain in with_width(1).values() for layer in chain} == set(_KINDS)
+
+
+@pytest.mark.parametrize("width", [1, 18])
+@pytest.mark.parametrize("name", with_width(1))
+def test_each_layer_in_each_tiling(name, width, launches):
+    network = network_of(3 if name == "scalings" else 2, *with_width(width)[name], roles=ROLES)
+    x = values(0, TRITON.size(300, 30), network.window, 3)
+    single, exact = network[:].float(), by_reference(network, x)
+    terms, by_torch = summed_terms(network, x), by_reference(single, x.float())
+    assert_parity(single(x.float()), exact, terms, by_torch)
+    check_backward(TRITON, network, x, None, 0, torch.float64)
+    assert_same_rollout(network, x, 2, state="window", future=values(1, len(x), 2))
+    assert launches == ["forward", "backward", "rollout"]
+
+
+@pytest.mark.parametrize("width", [3, 40])
+@pytest.mark.parametrize("models", ["one", "indexed"])
+def test_programs_take_several_tiles_and_repeat_their_bits(width, models):
+    count = TRITON.size(300_000, 100)
+    fleet = network_of(2, layers.Flatten(), layers.Dense(width, "tanh"), layers.Dense(1), models=3)
+    index = (torch.arange(count) % 4 > 0) * 2 if models == "indexed" else None  # none for model 1
+    fleet, x = fleet if models == "indexed" else fleet[0], values(0, count, 2, 1)
+    assert_same_rollout(fleet, x, 2, model_index=index)
+    arguments = (values(1, count, 1), x, fleet.weights, fleet.spec, index)
+    first, again = (torch.ops.tsengine.backward(*arguments) for _ in range(2))
+    assert_close(
+        first, by_reference(torch.ops.tsengine.backward, *arguments), rtol=1e-11, atol=1e-9
+    )
+    assert_same_bits(first[1], again[1])
+
+
+def test_a_series_keeps_its_bits_among_other_neighbours():
+    fleet = network_of(3, layers.RNN(4), layers.Last(), layers.Dense(1), models=40).float()
+    history, rows = torch.randn(40, 3), torch.tensor([39, 2, 17])
+    whole = te.rollout(fleet, history, 2, paths=2, noise=0.1, seed=torch.arange(40))
+    assert_same_bits(
+        te.rollout(fleet[rows], history[rows], 2, paths=2, noise=0.1, seed=rows), whole[rows]
+    )
+
+
+@pytest.mark.parametrize("head", [[], [layers.Last()]], ids=["every step", "last"])
+def test_an_input_of_several_stretches(head):
+    network = network_of(65, layers.RNN(2, "relu"), layers.Dense(1), *head)
+    x = values(0, 2, 65, 1)
+    assert_close(network(x), by_reference(network, x), rtol=1e-12, atol=1e-12)
+    check_backward(TRITON, network, x, None, 0, torch.float64)
+
+
+def test_a_window_longer_than_its_slack_moves_back_whole():
+    assert_same_rollout(network_of(40, layers.Flatten(), layers.Dense(5)), values(0, 2, 40), 70)
+
+
+def test_the_gradient_of_a_carried_rollout():
+    network = network_of(2, layers.LSTM(2), layers.RNN(3), layers.Last(), layers.Dense(1))
+    leaves = [values(0, 2, 3).requires_grad_(), network.weights.requires_grad_()]
+
+    def gradients():
+        return torch.autograd.grad(te.rollout(network, leaves[0], 1, state="carry").sum(), leaves)
+
+    assert_close(gradients(), by_reference(gradients), rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("forecasts", [1, 4])
+def test_quantiles_a_few_forecasts_at_a_time(forecasts, monkeypatch, launches):
+    monkeypatch.setattr(
+        "tsengine.backends.triton.drivers.quantiles._VALUES_AT_ONCE", forecasts * 10
+    )
+    fleet = network_of(2, layers.Flatten(), layers.Dense(1), models=3)
+    options = {"offsets": [0, 3, 7, 10], "origins": [2, -1], "bounds": (-values(2, 3).abs(), None)}
+    assert_same_rollout(fleet, values(0, 10), 2, paths=5, noise=0.5, quantiles=[0.3], **options)
+    assert len(launches) == -(-6 // forecasts)
+
+
+@pytest.mark.parametrize(
+    ("chain", "channels", "reason"),
+    [
+        ([layers.Dense(257)], 1, "is 257 wide, and a kernel holds 256"),
+        ([layers.GRU(129)], 1, "is 129 wide, and a kernel holds 128"),
+        ([layers.Dense(1)] * 17, 1, "17 layers"),
+        ([layers.Dense(1)], 257, "257 channels"),
+        ([layers.Flatten()], 1, "is 300 wide"),
+    ],
+)
+def test_the_envelope_says_which_limit_a_chain_passes(chain, channels, reason):
+    assert reason in describe_launches(layers.Chain(300, channels, chain))
+    assert why_not_one_launch(layers.Chain(300, 256, [layers.Flatten(), layers.Dense(256)])) is None
+
+
+def test_past_the_envelope_the_fused_ops_run_step_by_step(launches):
+    chain = [layers.Conv1d(2, 2), layers.RNN(2), layers.Last(), layers.Dense(300), layers.Dense(1)]
+    fleet, x, index = network_of(3, *chain, models=2), values(0, 3, 3, 1), torch.tensor([1, 0, 1])
+    assert_same_rollout(fleet, x, 3, model_index=index)
+    assert launches == ["forward"] * 6
+    check_backward(TRITON, fleet, x, index, 0, torch.float64)
+    assert_same_rollout(network_of(3, *chain[1:]), x, 2, state="carry")
+
+
+def test_past_the_envelope_tf32_is_off_and_then_restored(monkeypatch):
+    from tsengine.backends.triton import piecewise
+
+    seen, matmul, apply = [], torch.backends.cuda.matmul, piecewise.apply
+    monkeypatch.setattr(
+        piecewise, "apply", lambda *a: seen.append(matmul.fp32_precision) or apply(*a)
+    )
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        te.ops.conv_relu_pool(torch.zeros(1, 1, 3), torch.zeros(257, 1, 2))
+        assert (seen, matmul.fp32_precision) == (["ieee"], "tf32")
+    finally:
+        matmul.fp32_precision = before
