@@ -1,15 +1,27 @@
 """Builds the C++ kernels. Everything else about the package is in pyproject.toml."""
 
 import os
+import shlex
+import subprocess
+import sysconfig
 from glob import glob
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 
+
+def is_clang() -> bool:
+    compiler = shlex.split(os.environ.get("CXX") or sysconfig.get_config_var("CXX"))
+    return b"clang" in subprocess.run([*compiler, "--version"], capture_output=True).stdout
+
+
+# GCC's OpenMP is the one in torch's wheels, so the two share a pool of threads. Clang's is often
+# absent, and would be a second pool: there the kernels start plain threads.
+THREADS = ["-fopenmp-simd", "-pthread"] if is_clang() else ["-fopenmp"]
 FLAGS = [
+    *THREADS,
     "-O3",
     "-g0",
-    "-fopenmp",
     "-ffp-contract=off",  # only written-out fused multiply-adds, so every code path rounds alike
     "-fno-math-errno",  # these two change no result, and let sqrt and selections vectorise
     "-fno-trapping-math",
@@ -33,7 +45,7 @@ with ParallelCompile():
                 include_dirs=["csrc"],
                 cxx_std=17,
                 extra_compile_args=FLAGS,
-                extra_link_args=["-fopenmp"],
+                extra_link_args=THREADS,
             )
         ]
     )

@@ -60,6 +60,7 @@ class Failure {
   void rethrow() const;
 
  private:
+  std::atomic<bool> failed_{false};
   std::exception_ptr first_;
 };
 

@@ -1,4 +1,8 @@
+#if defined(_OPENMP)
 #include <omp.h>
+#endif
+
+#include <future>
 
 #include "runtime.h"
 
@@ -10,6 +14,21 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kPatience = std::chrono::milliseconds(100);
 
 struct Stopped : std::exception {};
+
+// Calls work(thread), which must not throw, on up to `threads` threads. The caller's is number 0.
+template <class Work>
+void on_threads(int threads, Work work) {
+#if defined(_OPENMP)
+#pragma omp parallel num_threads(threads)
+  work(omp_get_thread_num());
+#else
+  std::vector<std::future<void> > others;  // each waits for its thread when it goes
+  for (int thread = 1; thread < threads; ++thread) {
+    others.push_back(std::async(std::launch::async | std::launch::deferred, work, thread));
+  }
+  work(0);
+#endif
+}
 
 // Spins while `busy` may soon turn false, and then leaves the core to others.
 template <class Busy>
@@ -40,8 +59,7 @@ bool Failure::attempt(const std::function<void()>& work, Progress* to_stop) {
     work();
     return true;
   } catch (...) {
-#pragma omp critical
-    if (!first_) first_ = std::current_exception();
+    if (!failed_.exchange(true)) first_ = std::current_exception();
     if (to_stop) to_stop->stop();
     return false;
   }
@@ -67,29 +85,27 @@ void run_tasks(int threads, Index count, const std::function<void(int, Index)>& 
   }
   std::atomic<Index> next{0}, unfinished{count};
   Failure failure;
-#pragma omp parallel num_threads(threads)
-  {
-    const int thread = omp_get_thread_num();
+  on_threads(threads, [&](int thread) {
     const auto work = [&] {
       for (Index number = next++; number < count; number = next++)
         run(thread, number), --unfinished;
       if (progress && thread == 0) wait_while([&] { return progress->add(0), unfinished > 0; });
     };
     if (!failure.attempt(std::ref(work), progress)) next = count;
-  }
+  });
   failure.rethrow();
 }
 
 void Team::gather(int threads, Progress& progress, const std::function<void(Team&)>& lead) {
   Team team(threads, progress);
-#pragma omp parallel num_threads(threads)
-  if (const int thread = omp_get_thread_num(); thread == 0) {
-    team.failure_.attempt([&] { lead(team); }, &progress);
-    team.dismissed_ = true;
-  } else {
+  on_threads(threads, [&](int thread) {
+    if (thread == 0) {
+      team.failure_.attempt([&] { lead(team); }, &progress);
+      team.dismissed_ = true;
+    }
     while (!team.dismissed_)
       wait_while([&] { return !team.take_task(thread) && !team.dismissed_; });
-  }
+  });
   team.failure_.rethrow();
 }
 
@@ -109,16 +125,5 @@ bool Team::take_task(int thread) {
   --unfinished_;
   return true;
 }
-
-#if defined(__x86_64__)
-FlushDenormals::FlushDenormals(bool flush) : before_(__builtin_ia32_stmxcsr()) {
-  constexpr unsigned kInputsAndResults = 0x8040;
-  __builtin_ia32_ldmxcsr(flush ? before_ | kInputsAndResults : before_ & ~kInputsAndResults);
-}
-FlushDenormals::~FlushDenormals() { __builtin_ia32_ldmxcsr(before_); }
-#else  // Arm cores take denormals at full speed
-FlushDenormals::FlushDenormals(bool) : before_(0) {}
-FlushDenormals::~FlushDenormals() {}
-#endif
 
 }

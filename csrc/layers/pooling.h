@@ -67,7 +67,7 @@ class MaxPool : public Pool<T> {
         const T* x = tile.value(in);
         T* top = tile.value(out);
         TSENGINE_SIMD
-        for (Index i = 0; i < n; ++i) top[i] = (x[i] > top[i]) | (x[i] != x[i]) ? x[i] : top[i];
+        for (Index i = 0; i < n; ++i) top[i] = ((x[i] > top[i]) | (x[i] != x[i])) ? x[i] : top[i];
       });
     }
   }
