@@ -23,6 +23,7 @@ def test_names_match_whatever_their_case_or_padding():
     [
         ({"city": list("aaabbb"), "on": DAYS * 2, "kg": 1.0}, ("city", "on", "kg")),
         ({"nr": [1, 1, 1, 2, 2, 2], "on": DAYS * 2, "kg": 1.0}, ("nr", "on", "kg")),
+        ({"store": [1.0] * 3 + [2.0] * 3, "on": DAYS * 2, "kg": 1.5}, ("store", "on", "kg")),
         ({"weather": list("aba"), "on": DAYS, "kg": 1}, ((), "on", "kg")),
         ({"city": list("aabb"), "kg": 1.0}, ("city", (), "kg")),
         ({"Unnamed: 0": [0, 1, 2], "on": DAYS, "kg": 1.0}, ((), "on", "kg")),

@@ -99,3 +99,9 @@ def test_dates_in_the_index():
     assert next_times(to_panel(series.to_period("D").to_frame("kg")), 1) == ["2024-01-03"]
     frame = pd.concat({"a": series, "b": series}, names=["shop", "day"]).to_frame("kg")
     assert series_of(to_panel(frame)) == {"a": [1, 2], "b": [1, 2]}
+
+
+def test_hours_that_run_through_two_days_are_not_a_month_apart():
+    hours = pd.date_range("2025-01-01", periods=30, freq="h")
+    for form in ("%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M"):
+        assert next_times(panel_of(hours.strftime(form)), 1) == ["2025-01-02 06:00:00"]

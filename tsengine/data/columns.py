@@ -138,7 +138,11 @@ def _infer_ids(source: Source, free: list[str], times: list[str], spare: bool) -
     """`spare` says that the target is known, so that the last column of numbers may be an id."""
     contents = {name: content(source[name]) for name in free}
     numeric = [name for name in free if contents[name] in ("whole", "numbers")]
-    possible = [name for name in free if contents[name] in ("text", "whole")]
+    possible = [
+        name
+        for name in free
+        if contents[name] in ("text", "whole") or _is_id_with_point(name, source[name])
+    ]
     codes = {name: _codes(source[name]) for name in possible if spare or [name] != numeric}
     repeating = [name for name in codes if not _distinct(codes[name])]
     named = [name for name in repeating if _ID_NAME.fullmatch(folded(name))]
@@ -164,6 +168,14 @@ def _infer_ids(source: Source, free: list[str], times: list[str], spare: bool) -
             f'{listing(varying)} with id_col=, or pass id_col="" for a single series'
         )
     return _only_id(likely)
+
+
+def _is_id_with_point(name: str, column: Column) -> bool:
+    """Such as store 1.0, which is how a column that once had an empty cell is saved."""
+    if not _ID_NAME.fullmatch(folded(name)) or content(column) != "numbers":
+        return False
+    cells = decoded(column[:SAMPLE]).cast(pa.string())
+    return bool(pc.all(pc.match_substring_regex(cells, r"^\d+(\.0+)?$")).as_py())
 
 
 def _only_id(candidates: list[str]) -> list[str]:

@@ -108,11 +108,12 @@ def _choose(readings: dict[str, pd.DatetimeIndex], texts: Texts) -> str:
 
 
 def _regular(dates: pd.DatetimeIndex) -> bool:
-    """Whether the days fill most of a grid whose step is a year at most."""
+    """Whether the days fill most of a grid of years at most, or of days if one has many times."""
     days = dates.tz_localize(None).normalize().unique().sort_values()
     grid = coarsest_grid(days)
     positions = grid.positions(days)
-    if len(days) > 1 and (days[1:] - days[:-1]).min() > pd.Timedelta(days=366):
+    longest = pd.Timedelta(days=1 if dates.nunique() > 2 * len(days) else 366)
+    if len(days) > 1 and (days[1:] - days[:-1]).min() > longest:
         return False
     return bool(2 * len(days) > positions[-1] - positions[0] + 1)
 

@@ -27,12 +27,14 @@ def load(
     contents = path.read_bytes()
     if path.suffix.lower() in _COMPRESSED:
         contents = _decompressed(contents, path.suffix.lower())
-    if contents.startswith(b"PAR1") and (contents.endswith(b"PAR1") or b"\0" in contents[:64]):
-        return Loaded(_parquet(contents), typed=True)
     if contents.startswith(b"PK\x03\x04"):
         return Loaded(without_margins(read_workbook(io.BytesIO(contents), sheet, header)))
     if contents.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("it is an xls file, or has a password: save it as xlsx or CSV")
+    if sheet is not None:
+        raise ValueError("it is no workbook, so sheet= does not apply")
+    if contents.startswith(b"PAR1") and (contents.endswith(b"PAR1") or b"\0" in contents[:64]):
+        return Loaded(_parquet(contents), typed=True)
     dialect = Dialect.sniff(
         io.BytesIO(contents), encoding=encoding, separator=separator, header=header
     )
