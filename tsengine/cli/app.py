@@ -8,6 +8,7 @@ from tsengine.cli.fit import fit
 from tsengine.cli.forecast import forecast
 from tsengine.cli.groups import command
 from tsengine.cli.info import info
+from tsengine.cli.rollout import rollout
 
 app = typer.Typer(
     help="Forecasts the time series in a table with small neural networks.",
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # Python's own traceback shows no variable's value
 )
-for function in (forecast, backtest, fit, check, info):
+for function in (forecast, backtest, fit, rollout, check, info):
     app.command()(command(function))
 
 

@@ -71,7 +71,7 @@ def backtest(
     show({"Season": summary.season(result.season)} | summary.of_report(statuses))
     stderr.print(_score_table(overall))
     if undefined := overall["mase_undefined"][0]:
-        show({"No MASE": f"{undefined:,} series, whose history has no change to scale by"})
+        show({"No MASE": f"{undefined:,} series, with no seasonal change in the history"})
 
     if out:
         writing.write(result.frame(), out)

@@ -57,7 +57,8 @@ def reported(options: Collection[str]) -> Iterator[None]:
     except KeyboardInterrupt:
         raise typer.Exit(_INTERRUPTED) from None
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        for stream in (sys.stdout, sys.stderr):  # Python flushes them once more at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         raise typer.Exit(_PIPE_CLOSED) from None
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

@@ -18,7 +18,7 @@ Facts = dict[str, str]
 _FALLBACKS = {
     "constant": "constant of late, and forecast so",
     "guarded": "with a baseline in place of a network that diverged",
-    "short": "too short, and given a baseline",
+    "short": "with too few recent values, and given a baseline",
     "unseen": "not fitted, and given a baseline",
     "empty": "without a value, and so without a forecast",
 }
@@ -29,13 +29,15 @@ def of_table(data: Dataset) -> Facts:
     shortest, longest = int(panel.lengths.min()), int(panel.lengths.max())
     lengths = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
     period = f"{_time(panel, panel.starts.min())} to {_time(panel, panel.ends.max() - 1)}"
+    # Series without times of their own all start at zero, and merely differ in length.
+    timed = data.origin["time_col"] or grid.unit != "integer" or panel.starts.any()
     facts = {
         "Columns": of_columns(data.origin),
         "Series": f"{len(panel):,}, of {lengths} steps, from {period}",
         "Frequency": f"{grid.description} ({grid.name})",
         "Gaps": _gaps(panel),
         "Duplicates": _duplicates(panel),
-        "Early ends": _early_ends(panel),
+        "Early ends": _early_ends(panel) if timed else "",
         "Empty ends": _empty_ends(panel),
     }
     return {label: text for label, text in facts.items() if text}

@@ -28,6 +28,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-5, 10),
 }
 
 
@@ -91,14 +92,9 @@ def _figure(panel: Panel, lines: Lines, season: int, series: Ints, titles: list[
 
 
 def _draw(axes: "Axes", panel: Panel, lines: Lines, series: int, season: int) -> None:
-    rows, h = np.flatnonzero(lines.series == series)[-_MOST_ORIGINS:], _horizon(lines)
-    start, end = panel.starts[series], panel.ends[series]
-    first = max(start, lines.origins[rows].min(initial=end) - max(3 * h, 3 * season, 40))
-    values = panel.values[panel.offsets[series] + first - start : panel.offsets[series + 1]]
-    known = np.pad(~np.isnan(values), 1)
-    alone = np.flatnonzero(~known[:-2] & ~known[2:]).tolist()  # no line would show these
-    times = _times(panel, np.arange(first, end))
-    axes.plot(times, values, ".-", markevery=alone, color="0.2", lw=1, ms=3, label="history")
+    rows = np.flatnonzero(lines.series == series)[-_MOST_ORIGINS:]
+    h, origin = lines.columns["forecast"].shape[1], lines.origins[rows].min(initial=2**62)
+    _draw_history(axes, panel.take([series]), origin, max(3 * h, 3 * season, 40))
     for row in rows:
         times = _times(panel, lines.origins[row] + np.arange(h))
         for name, low in lines.columns.items():
@@ -113,8 +109,16 @@ def _draw(axes: "Axes", panel: Panel, lines: Lines, series: int, season: int) ->
         axes.plot(times, lines.columns["forecast"][row], "C0", marker=marker, label="forecast")
 
 
-def _horizon(lines: Lines) -> int:
-    return int(lines.columns["forecast"].shape[1])
+def _draw_history(axes: "Axes", one: Panel, origin: int, before: int) -> None:
+    """From `before` steps ahead of the last value that the first forecast saw."""
+    positions = np.arange(one.starts[0], one.ends[0])
+    seen = np.flatnonzero(~np.isnan(one.values) & (positions < origin))
+    shown = slice(max(0, seen.max(initial=0) - before), None)
+    times, values = _times(one, positions[shown]), one.values[shown]
+    known = np.pad(~np.isnan(values), 1)
+    alone = ~known[:-2] & ~known[2:]  # no line would show these
+    axes.plot(times, values, color="0.2", lw=1, label="history")
+    axes.plot(times[alone], values[alone], ".", color="0.2", ms=3)
 
 
 def _times(panel: Panel, positions: Ints) -> Any:
