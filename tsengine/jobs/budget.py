@@ -50,6 +50,10 @@ class Budget:
         self.require(shard_rows)
         return min(torch.get_num_threads() + 1, self.working // (_LANE + ROW * shard_rows))
 
+    def room(self, shard_rows: int) -> int:
+        """What one series may take in a lane, beside the shard's decoded rows."""
+        return self.working // self.lanes(shard_rows) - (_LANE - CHUNK) - ROW * shard_rows // 3
+
     def require(self, rows: int) -> None:
         if (lacking := _LANE + ROW * rows - self.working) > 0:
             raise MemoryError(

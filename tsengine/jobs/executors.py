@@ -20,14 +20,14 @@ class Pool:
     ahead: int  # how many tasks are submitted before the oldest is waited for
 
     def map(
-        self, task: Callable[[Item], Outcome], items: Iterable[Item]
+        self, task: Callable[[Item], Outcome], items: Iterable[Item], most: int | None = None
     ) -> Generator[Outcome, None, None]:
-        """In order. Unlike `Executor.map`, it holds a bounded number of tasks and results."""
+        """In order. Unlike `Executor.map`, it holds few tasks and results: `most`, if given."""
         waiting: deque[Future[Outcome]] = deque()
         try:
             for item in items:
                 waiting.append(self.executor.submit(task, item))
-                if len(waiting) >= self.ahead:
+                if len(waiting) >= min(self.ahead, most or self.ahead):
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()
@@ -57,10 +57,7 @@ def _start_lane(context: Context, threads: int) -> None:
 
 @contextmanager
 def on_dask(address: str, retries: int, resources: Mapping[str, float]) -> Iterator[Pool]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError as error:
-        raise ImportError('executor="dask" needs Dask: pip install "tsengine[dask]"') from error
+    from distributed import Client, KilledWorker
 
     with Client(address, set_as_default=False) as client:
         _check_resources(client, resources)
@@ -68,7 +65,7 @@ def on_dask(address: str, retries: int, resources: Mapping[str, float]) -> Itera
         try:
             yield Pool(executor, max(64, 4 * sum(client.nthreads().values())))
         except KilledWorker as error:
-            raise RuntimeError(
+            raise ChildProcessError(
                 f"a task killed {error.allowed_failures + 1} Dask workers in turn: if they ran out "
                 f"of memory, lower memory= or give each worker one thread"
             ) from error

@@ -88,7 +88,9 @@ class Folder:
     def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however it does."""
         if self.is_published and not (self.work / _LOCK).exists():
-            yield  # nothing is left to write, or to clear
+            with suppress(OSError):
+                self.work.rmdir()  # if a kill came just before this last step
+            yield
             return
         self._refuse_foreign()
         self.work.mkdir(parents=True, exist_ok=True)
@@ -106,12 +108,16 @@ class Folder:
             try:
                 yield
             finally:
-                if self.is_published or not self.has_progress():
+                if self.is_published or not (self.work / MANIFEST).exists():
                     self._clear()
 
-    def prepare(self, *, afresh: bool) -> None:
-        if afresh:
+    def abandon_if_idle(self) -> None:
+        """Without a finished shard, a mistake in one command must not stand in the next's way."""
+        if not any(self.staged.glob("part-*")):
             self._discard()
+            (self.work / MANIFEST).unlink(missing_ok=True)
+
+    def prepare(self) -> None:
         for folder in (self.staged / STATUS, self.staged / MODELS, self.scratch):
             folder.mkdir(parents=True, exist_ok=True)
         self._sweep()
@@ -147,12 +153,6 @@ class Folder:
             raise FileExistsError(f"{self.work} is not a job's: move it, or choose another out=")
         if MANIFEST in names:
             read_manifest(self.work / MANIFEST)
-
-    def has_progress(self) -> bool:
-        """Without any, a mistake in the first command does not stand in the way of the second."""
-        return any(self.staged.glob("part-*")) or any(
-            path.exists() for path in (self.regrouped, self.copy(0))
-        )
 
     def _result_folders(self) -> list[Path]:
         folders = (self.staged / STATUS, self.staged / MODELS, self.staged)

@@ -1,6 +1,7 @@
 """The forecasts of a panel's series. None depends on the series beside it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,22 +26,25 @@ class Rows:
     origins: Ints  # [R]
     columns: dict[str, Floats]  # each [R, h]
     status: Ints  # [R]
+    highest_levels: Floats  # [R], up to which its intervals are calibrated
 
     @classmethod
     def empty(cls, series: Ints, origins: Ints, h: int, request: Request) -> "Rows":
         columns = {name: np.empty((len(series), h)) for name in column_names(request)}
-        return cls(series, origins, columns, np.full(len(series), Status.OK, np.int64))
+        status = np.full(len(series), Status.OK, np.int64)
+        return cls(series, origins, columns, status, np.zeros(len(series)))
 
     def fill(self, rows: Ints, columns: dict[str, Floats]) -> None:
         for name, column in columns.items():
             self.columns[name][rows] = column
 
-    def worst(self, count: int) -> Ints:
-        """The status of each of `count` series."""
-        worst = np.full(count, Status.EMPTY, np.int64)
-        worst[self.series] = Status.OK
-        np.maximum.at(worst, self.series, self.status)
-        return worst
+    def worst(self, count: int) -> tuple[Ints, Floats]:
+        """The status and the highest level of each of `count` series."""
+        status, levels = np.full(count, Status.EMPTY, np.int64), np.zeros(count)
+        status[self.series], levels[self.series] = Status.OK, 100
+        np.maximum.at(status, self.series, self.status)
+        np.minimum.at(levels, self.series, self.highest_levels)
+        return status, levels
 
 
 def column_names(request: Request) -> list[str]:
@@ -86,6 +90,7 @@ def _fill(
         forecasts = model.forecast(panel, series[waiting], origins[waiting], future)
         result.fill(rows[waiting], forecasts.columns(request.levels))
         result.status[rows[waiting]] = forecasts.status
+        result.highest_levels[rows[waiting]] = forecasts.highest_levels
         if request.quantiles:
             seeds = panel.seeds[series[waiting]] * 31 + request.seed
             result.fill(rows[waiting], _quantiles(forecasts, seeds, request))
@@ -97,10 +102,11 @@ def _quantiles(forecasts: Forecasts, seeds: Ints, request: Request) -> dict[str,
     """Over the paths that `Forecaster.simulate` draws, of a few rows at a time."""
     shares = np.empty((len(request.quantiles), *forecasts.point.shape))
     size = max(1, _PATH_VALUES // (request.path_count * shares.shape[2]))
-    arrays = {name: rows for name, rows in vars(forecasts).items() if isinstance(rows, np.ndarray)}
+    fields: dict[str, Any] = vars(forecasts)
+    by_row = [name for name in fields if isinstance(fields[name], np.ndarray)]
     for first in range(0, len(seeds), size):
         part = slice(first, first + size)
-        some = replace(forecasts, **{name: rows[part] for name, rows in arrays.items()})
+        some = replace(forecasts, **{name: fields[name][part] for name in by_row})
         paths = np.sort(some.paths(request.path_count, seeds[part]).swapaxes(1, 2))
         shares[:, part] = np.quantile(paths, request.quantiles, axis=2, overwrite_input=True)
     return dict(zip(request.quantile_names, shares, strict=True))

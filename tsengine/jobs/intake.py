@@ -1,13 +1,13 @@
-"""From the input's files to Parquet rows that are grouped by series, copied only if need be."""
+"""From Parquet or CSV files to named columns whose rows can be read by range."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -19,16 +19,14 @@ from tsengine.data.contents import content
 from tsengine.data.frames import Column, Source, is_text
 from tsengine.data.marks import Marks
 from tsengine.data.numerals import decimal_mark, refuse_ambiguous
-from tsengine.jobs.dataset import BATCH_ROWS, Dataset, conformed, with_keys, write_all
+from tsengine.data.table import column_names
+from tsengine.jobs.dataset import Dataset, conformed, with_keys, write_all
 from tsengine.jobs.files import File
 from tsengine.jobs.reading import Columns
-from tsengine.jobs.survey import Survey, survey
 from tsengine.jobs.workshop import Workshop
 
 _HEAD_CELLS = 1 << 19  # from which columns are inferred
 _CSV_BATCH = 1 << 22  # characters
-_COPIED_ROWS = 1 << 18
-_LARGEST_GROUP = 8 * BATCH_ROWS  # a shard decodes its row group from the start
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ def head(files: list[File], text: Text) -> tuple[pa.Table, Marks]:
 
 
 def settle_columns(rows: pa.Table, marks: Marks, table: Table) -> Columns:
-    table = settle(Source(rows), table)
+    table = settle(Source(rows), _by_number(table, rows.column_names))
     if not table.id_cols:
         raise ValueError(
             "the input's first rows look like a single series: name the column of ids with id_col="
@@ -87,30 +85,23 @@ def settle_columns(rows: pa.Table, marks: Marks, table: Table) -> Columns:
     return Columns(table, mark, [name for name in table.static if _holds_numbers(rows[name])])
 
 
+def _by_number(table: Table, names: list[str]) -> Table:
+    """With a number that is no column's name taken as a position, from 1."""
+    places = {str(number + 1): name for number, name in enumerate(names)} | {n: n for n in names}
+    named: dict[str, Any] = {
+        option: [places.get(name, name) for name in column_names(option, given)]
+        for option in ("id_col", "time_col", "target_col", "inputs", "static")
+        if (given := getattr(table, option))
+    }
+    return replace(table, **named)
+
+
 def _holds_numbers(column: Column) -> bool:
     """Codes such as 007 are text."""
-    codes = (
-        is_text(column) and pc.any(pc.match_substring_regex(column, r"^(0\d+|\d{16,})$")).as_py()
-    )
+    if not is_text(column):
+        return bool(pa.types.is_floating(column.type))
+    codes = pc.any(pc.match_substring_regex(column, r"^(0\d+|\d{16,})$")).as_py()
     return content(column) in ("whole", "numbers") and not codes
-
-
-def grouped(
-    files: list[File], columns: Columns, text: Text, shop: Workshop
-) -> tuple[Dataset, Survey]:
-    table, regrouped = columns.table, shop.folder.regrouped
-    if not regrouped.exists():
-        dataset = as_dataset(files, columns.names, text, shop)
-        if max(chain(*dataset.groups)) > _LARGEST_GROUP:
-            dataset = _with_small_groups(dataset, shop)
-        if found := survey(dataset, table.id_cols, shop):
-            return dataset, found
-        _regroup(dataset, table, shop)
-    shop.folder.drop_copies()
-    dataset = Dataset.open([File.local(regrouped)], columns.names, shop.pool)
-    found = survey(dataset, table.id_cols, shop, known_grouped=True)
-    assert found is not None
-    return dataset, found
 
 
 def as_dataset(
@@ -137,52 +128,3 @@ def _copy_csv(names: list[str], text: Text, task: tuple[File, Path]) -> None:
     if not copy.exists():
         with closing(text.batches(file)) as batches:
             write_all(copy, pa.schema(types), (conformed(batch, file, types) for batch in batches))
-
-
-def _with_small_groups(dataset: Dataset, shop: Workshop) -> Dataset:
-    copy = shop.folder.copy(0)
-    if not copy.exists():
-        write_all(copy, dataset.schema, _all_rows(dataset, "Copying", shop))
-    return Dataset.open([File.local(copy)], dataset.schema.names, shop.pool)
-
-
-def _all_rows(dataset: Dataset, stage: str, shop: Workshop) -> Iterator[pa.Table]:
-    advance = shop.stage(stage, "rows", len(dataset))
-    for batch in dataset.span(0, len(dataset)).batches(dataset.schema.names, size=_COPIED_ROWS):
-        yield batch
-        advance(len(batch))
-
-
-def _regroup(dataset: Dataset, table: Table, shop: Workshop) -> None:
-    """Sorts by id and time; or by id and row, where the order of a series' rows has a meaning."""
-    schema, ids = dataset.schema, len(table.id_cols)
-    by_time = len(table.time_cols) == 1 and schema.types[ids] != pa.string()
-    by_time &= table.duplicates != "last" and table.timezone is None
-    names = [f"c{number}" for number in range(len(schema))]
-    order = [*names[:ids], names[ids] if by_time else "place"]
-    carried = pa.schema(zip(names, map(_carrier, schema.types), strict=True))
-
-    def numbered() -> Iterator[pa.Table]:
-        row = 0
-        for batch in _all_rows(dataset, "Sorting", shop):
-            batch = batch.rename_columns(names).cast(carried)
-            yield batch.append_column("place", pa.array(np.arange(row, row := row + len(batch))))
-
-    def restored(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        for number, batch in enumerate(batches):
-            if number == 0:
-                advance = shop.stage("Merging", "rows", len(dataset))
-            yield batch.rename_columns(schema.names)
-            advance(len(batch))
-
-    query = f"SELECT {', '.join(names)} FROM input ORDER BY {', '.join(order)}"
-    with closing(shop.database.query(query, _COPIED_ROWS, input=numbered())) as batches:
-        options = {"use_dictionary": [*table.id_cols, *table.time_cols], "write_statistics": False}
-        write_all(shop.folder.regrouped, schema, restored(batches), **options)
-
-
-def _carrier(kind: pa.DataType) -> pa.DataType:
-    """A type that DuckDB gives back with the same bits."""
-    if pa.types.is_timestamp(kind):
-        return pa.int64()
-    return pa.float32() if kind == pa.float16() else kind

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import asdict, fields
 from functools import partial
-from itertools import pairwise
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -117,6 +117,8 @@ def _pools(
         return lambda rows: executors.in_process(budget.lanes(rows))
     if not address:
         raise ValueError('executor="dask" needs the address= of its scheduler')
+    if not find_spec("distributed"):
+        raise ValueError("""executor="dask" needs Dask: pip install 'tsengine[dask]'""")
     return lambda _: executors.on_dask(address, whole_number("retries=", retries, 0), resources)
 
 
@@ -127,23 +129,27 @@ def _run(
     workshop: Callable[[executors.Pool], Workshop],
     shard_rows: int,
 ) -> Result:
-    record, recorded = manifest.pins(order), folder.manifest()
-    if recorded is not None and (folder.is_published or folder.has_progress()):
+    record = manifest.pins(order)
+    if recorded := folder.manifest():
         manifest.check_same(recorded, record, folder.out if folder.is_published else folder.work)
         record = recorded
     if "result" in record:
         return published(folder, record["result"], computed=0)
 
-    folder.prepare(afresh=record is not recorded)
     folder.record(record)
-    if "plan" not in record:
-        with pools(shard_rows) as pool:
-            record["plan"] = asdict(make_plan(order, workshop(pool)))
-        folder.record(record)
-    plan = Plan.from_dict(record["plan"])
-    with pools(max(stop - start for start, stop in pairwise(plan.cuts))) as pool:
-        computed = _run_shards(order, plan, workshop(pool))
-    record["result"] = tally(folder, plan.series)
+    folder.prepare()
+    try:
+        if "plan" not in record:
+            with pools(shard_rows) as pool:
+                record["plan"] = asdict(make_plan(order, workshop(pool)))
+            folder.record(record)
+        plan = Plan.from_dict(record["plan"])
+        with pools(plan.largest_shard) as pool:
+            computed = _run_shards(order, plan, workshop(pool))
+    except ValueError:
+        folder.abandon_if_idle()
+        raise
+    record["result"] = tally(folder, plan.series, order.request.levels)
     folder.publish(record)
     return published(folder, record["result"], computed)
 
@@ -151,7 +157,8 @@ def _run(
 def _run_shards(order: Order, plan: Plan, shop: Workshop) -> int:
     dataset, request = plan.dataset(order, shop), order.request
     output = Output.of(dataset.schema, plan.reading, request)
-    shards = Shards(shop.folder, plan.reading, request, output, plan.models, order.choice.fits_new)
+    fits_new, room = order.choice.fits_new, shop.budget.room(plan.largest_shard)
+    shards = Shards(shop.folder, plan.reading, request, output, plan.models, fits_new, room)
     missing = [number for number in range(len(plan.series)) if not shards.is_done(number)]
     total, left = sum(plan.series), sum(plan.series[number] for number in missing)
     advance = shop.stage("Forecasting", "series", total, total - left)

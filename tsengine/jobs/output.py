@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tsengine.data import Grid, Panel
-from tsengine.data.arrays import Ints
+from tsengine.data.arrays import Floats, Ints
 from tsengine.data.grid import span
 from tsengine.forecast.results import STATUS_NAMES, Status
 from tsengine.jobs.dataset import writing
@@ -46,7 +46,8 @@ class Output:
         forecasts = pa.schema(
             [*ids, *((name, time) for name in times), *((name, pa.float64()) for name in values)]
         )
-        status = pa.schema([*ids, ("status", pa.string()), ("reason", pa.string())])
+        level = [("calibrated_to", pa.float64())] * bool(request.levels)
+        status = pa.schema([*ids, ("status", pa.string()), ("reason", pa.string()), *level])
         for names in (forecasts.names, status.names):
             if names.count(name := max(names, key=names.count)) > 1:
                 raise ValueError(f"results have a column {name!r} of their own: rename the input's")
@@ -64,13 +65,14 @@ class Output:
         values = [column.ravel() for column in rows.columns.values()]
         return pa.table([*ids, *times, *values], schema=self.forecasts)
 
-    def status_table(self, series: Series, codes: Ints) -> pa.Table:
+    def status_table(self, series: Series, codes: Ints, levels: Floats) -> pa.Table:
         """`codes` holds the `Status` of each sound series."""
         codes, faults = codes.copy(), series.faults.reasons
         codes[list(faults)] = len(Status) + np.arange(len(faults))
         names = pa.array([*STATUS_NAMES, INVALID]).take(np.minimum(codes, len(Status)))
         reasons = pa.array([*map(_REASONS.get, Status), *faults.values()], pa.string()).take(codes)
-        return pa.table([*series.keys.columns, names, reasons], schema=self.status)
+        columns = [*series.keys.columns, names, reasons, levels]
+        return pa.table(columns[: len(self.status)], schema=self.status)
 
     def _times(self, panel: Panel, positions: Ints) -> pa.Array:
         distinct, index = span(positions)

@@ -10,7 +10,7 @@ from tsengine.data import Table
 from tsengine.forecast import storage
 from tsengine.forecast.given import check_given
 from tsengine.forecast.model import Model
-from tsengine.jobs import direct, intake, joins, sample, weights
+from tsengine.jobs import direct, grouping, intake, joins, sample, weights
 from tsengine.jobs.choice import Choice
 from tsengine.jobs.dataset import Dataset
 from tsengine.jobs.files import File
@@ -70,6 +70,10 @@ class Plan:
         parts: dict[str, Any] = {"reading": reading, "models": [Pooled(**one) for one in models]}
         return cls(**fields | parts)
 
+    @property
+    def largest_shard(self) -> int:
+        return max(stop - start for start, stop in pairwise(self.cuts))
+
     def dataset(self, order: Order, shop: Workshop) -> Dataset:
         copies = [File.local(shop.folder.scratch / name) for name in self.copies]
         return Dataset.open(copies or order.files, self.reading.names, shop.pool)
@@ -78,7 +82,7 @@ class Plan:
 def make_plan(order: Order, shop: Workshop) -> Plan:
     choice, h = order.choice, order.choice.settings.h
     columns = _columns(order)
-    dataset, found = intake.grouped(order.files, columns, order.text, shop)
+    dataset, found = grouping.grouped(order.files, columns, order.text, shop)
     shop.budget.require(max(stop - start for start, stop in pairwise(found.cuts)))
 
     rows = sample.read_sample(dataset, found, columns, shop)

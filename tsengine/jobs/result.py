@@ -1,18 +1,23 @@
 """A finished job."""
 
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tsengine.jobs.files import File
 from tsengine.jobs.folder import MODELS, STATUS, Folder
+from tsengine.jobs.output import INVALID
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_WITHOUT_INTERVALS = pa.array(["constant", "empty", INVALID])
 
 
 @dataclass(frozen=True)
@@ -32,25 +37,28 @@ class Result:
         return frame
 
 
-def tally(folder: Folder, series: list[int]) -> dict[str, Any]:
+def tally(folder: Folder, series: list[int], levels: list[float]) -> dict[str, Any]:
     """What the staged shards hold. Each must account for just the series that it was given."""
-    statuses, rows = Counter[str](), 0
+    statuses, rows, guesses = Counter[str](), 0, 0
     for number, expected in enumerate(series):
         with File.local(folder.part(number)).opened() as source:
             rows += pq.read_metadata(source).num_rows
         with File.local(folder.part(number, STATUS)).opened() as source:
-            names = pq.ParquetFile(source, read_dictionary=["status"]).read(["status"])[0]
-            if len(names) != expected:
-                raise ValueError(f"it has {len(names):,} series, not {expected:,}: delete it")
-        statuses.update(
-            {one["values"]: one["counts"] for one in pc.value_counts(names).to_pylist()}
-        )
+            report = pq.ParquetFile(source).read(["status", "calibrated_to"], use_threads=False)
+            if len(report) != expected:
+                raise ValueError(f"it has {len(report):,} series, not {expected:,}: delete it")
+        counts = pc.value_counts(report["status"]).to_pylist()
+        statuses.update({one["values"]: one["counts"] for one in counts})
+        if levels:
+            low = report["status"].filter(pc.less(report["calibrated_to"], levels[-1]))
+            guesses += len(low) - (pc.sum(pc.is_in(low, _WITHOUT_INTERVALS)).as_py() or 0)
     models = [folder.absent, *(folder.part(number, MODELS) for number in range(len(series)))]
     return {
         "series": sum(series),
         "rows": rows,
         "shards": len(series),
         "statuses": dict(statuses.most_common()),
+        "uncalibrated": guesses,
         "models": [path.name for path in models if path.exists()],
     }
 
@@ -59,5 +67,11 @@ def published(folder: Folder, counts: dict[str, Any], computed: int) -> Result:
     for number in range(counts["shards"]):
         if not (part := folder.out / folder.part(number).name).exists():
             raise ValueError(f"{part} has been removed: choose another out= to run the job again")
+    if counts["uncalibrated"]:
+        warnings.warn(
+            f"{counts['uncalibrated']:,} series had too few past errors to calibrate the widest "
+            f"interval, which is a guess there: see calibrated_to in {folder.out / STATUS}",
+            stacklevel=4,
+        )
     figures = {name: counts[name] for name in ("series", "rows", "shards", "statuses")}
     return Result(folder.out, **figures, computed=computed)

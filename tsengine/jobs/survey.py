@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data.ids import labels_of, seeds_of
+from tsengine.jobs.budget import ROW
 from tsengine.jobs.dataset import Dataset, Span, stream, writing
 from tsengine.jobs.runs import runs
 from tsengine.jobs.workshop import Workshop
@@ -19,6 +20,7 @@ from tsengine.jobs.workshop import Workshop
 SAMPLE_SERIES = 11_000
 SAMPLE_ROWS = 1 << 22
 
+_AT_ONCE = 1 << 14  # ids, whose hashing takes 40 bytes for each of theirs
 _INDEX = pa.schema(
     {"row": pa.int64(), "length": pa.int64(), "seed": pa.int64(), "label": pa.large_string()}
 )
@@ -39,11 +41,14 @@ def survey(
     spans = (dataset.span(*edges) for edges in pairwise(dataset.cuts(shop.shard_rows)))
     advance = shop.stage("Surveying", "rows", len(dataset))
     path, cuts, series, sample = shop.folder.index, [], [], _INDEX.empty_table()
+    most = max(2, shop.budget.working // (ROW * shop.shard_rows))  # every row may start a run
     with (
-        closing(shop.pool.map(partial(_runs_in, id_cols), spans)) as pieces,
+        closing(shop.pool.map(partial(_runs_in, id_cols, known_grouped), spans, most)) as pieces,
         writing(path, _INDEX, use_dictionary=False, write_statistics=False) as index,
     ):
         for shard in _whole_series(pieces):
+            if shard is None:
+                return None
             sample = _lowest(sample, shard)
             if not known_grouped and (np.diff(sample["seed"]) == 0).any():
                 return None  # the sample gives away most disorder long before the end
@@ -57,17 +62,23 @@ def survey(
     return Survey([*cuts, len(dataset)], series, sample[:fitting].sort_by("row"), path)
 
 
-def _runs_in(id_cols: Sequence[str], span: Span) -> pa.Table:
+def _runs_in(id_cols: Sequence[str], known_grouped: bool, span: Span) -> pa.Table | None:
     bounds, keys = runs(span.read(id_cols, id_cols), id_cols)
     labels = labels_of(keys)
-    seeds = seeds_of(labels.fill_null("\0"))
+    if not known_grouped and len(labels[:_AT_ONCE].unique()) < len(labels[:_AT_ONCE]):
+        return None
+    parts = (labels[n : n + _AT_ONCE].fill_null("\0") for n in range(0, len(labels), _AT_ONCE))
+    seeds = np.concatenate([seeds_of(part) for part in parts])
     return pa.table([span.start + bounds[:-1], np.diff(bounds), seeds, labels], schema=_INDEX)
 
 
-def _whole_series(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _whole_series(pieces: Iterable[pa.Table | None]) -> Iterator[pa.Table | None]:
     """A series that runs on into the next pieces goes to the one in which it starts."""
     held = None
     for piece in pieces:
+        if piece is None:
+            yield None
+            return
         if held is not None and held["label"][-1].as_py() == piece["label"][0].as_py():
             lengths = held["length"].to_numpy().copy()
             lengths[-1] += piece["length"][0].as_py()

@@ -94,7 +94,7 @@ def _breaks(times: pa.Table, reading: Reading) -> Ints | None:
     breaks, row = [], 0
     for chunk in column.chunks:
         ticks = chunk.view(pa.type_for_alias(f"int{chunk.type.bit_width}")).to_numpy()
-        breaks += [[row], row + 1 + np.flatnonzero(ticks[1:] - ticks[:-1] != step)]
+        breaks += [np.array([row]), row + 1 + np.flatnonzero(ticks[1:] - ticks[:-1] != step)]
         row += len(chunk)
     found: Ints = np.concatenate(breaks)
     return found if len(found) < row // 4 else None
@@ -159,9 +159,10 @@ def _readable(cells: pa.Table, reading: Reading) -> tuple["Stamps | None", Bools
             raise ValueError("they are written differently")
         if table.timezone is None and (stamps.tz is None) != (grid.timezone is None):
             raise ValueError("they differ in having a zone")
-        return stamps.tz_convert("UTC") if stamps.tz else stamps
+        return pd.DatetimeIndex(stamps.tz_convert("UTC") if stamps.tz else stamps)
 
-    readable, parts = np.zeros(len(cells), bool), []
+    readable = np.zeros(len(cells), bool)
+    parts: list[Stamps] = []
     for places, outcome in halving(read, np.arange(len(cells))):
         if not isinstance(outcome, ValueError):
             readable[places] = True

@@ -1,0 +1,170 @@
+"""Stopping, resuming and publishing."""
+
+import errno
+import json
+import os
+
+import duckdb
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write
+from tsengine.jobs import Progress
+from tsengine.jobs.shard import Shards
+
+
+def parts(out):
+    return sorted(out.with_name("out.partial").glob("_staged/part-*"))
+
+
+def interrupt(source, out, **options):
+    """Stops the job with some shards finished, and the last one not."""
+
+    def failing(shards, task):
+        if task[0] >= 2:
+            raise KeyboardInterrupt
+        return whole(shards, task)
+
+    whole = Shards.run
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Shards, "run", failing)
+        with pytest.raises(KeyboardInterrupt):
+            run(source, out, shard_rows=250, **options)
+    assert len(parts(out)) == 2
+
+
+def test_pandas_and_duckdb_open_the_result_and_never_a_part_of_it(source, out, expected):
+    out.mkdir()
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    interrupt(source, out)
+    for folder in (out, out.with_name("out.partial")):
+        assert pd.read_parquet(folder).empty
+        with pytest.raises(duckdb.IOException, match="No files found"):
+            database.read_parquet(f"{folder}/*.parquet")
+    result = run(source, out)
+    assert result.computed == result.shards - 2
+    assert_same_bits(pd.read_parquet(out), expected)
+    assert_same_bits(database.read_parquet(f"{out}/*.parquet").df(), expected)
+    manifest = json.loads((out / "_manifest.json").read_text())
+    assert manifest["result"]["rows"] == len(expected)
+    assert manifest["plan"]["models"][0]["season"] == 7
+    assert sorted(out.parent.iterdir()) == [source, out]
+    assert run(source, out).computed == 0
+
+
+def test_a_resumed_job_does_not_sort_or_fit_again(frame, tmp_path, out, expected):
+    source, seen = write(frame, tmp_path / "input", shuffle=True), []
+    interrupt(source, out)
+    assert_same_bits(forecasts(run(source, out, progress=seen.append)), expected)
+    assert {one.stage for one in seen} == {"Forecasting"}
+    assert 0 < seen[0].done < seen[-1].done == seen[-1].total == 30
+
+
+@pytest.mark.parametrize("start", [interrupt, run])
+def test_a_change_is_refused(frame, source, out, start):
+    def refused(message, **options):
+        with pytest.raises(ValueError, match=f"holds another job: .*{message}"):
+            run(source, out, **options)
+
+    start(source, out)
+    before = sorted(out.parent.rglob("*"))
+    refused("its h is 4, not 5", h=5)
+    refused('its gaps is null, not "zero"', gaps="zero")
+    refused("its levels", level=80)
+    refused("another model", model=network(seed=1))
+    frame[:5].to_parquet(source / "3.parquet")
+    refused("3.parquet is new")
+    (source / "3.parquet").unlink()
+    path, status = source / "1.parquet", (source / "1.parquet").stat()
+    path.write_bytes(path.read_bytes().replace(b"s12", b"s99"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    refused("1.parquet has changed")
+    assert sorted(out.parent.rglob("*")) == before
+
+
+def test_a_file_that_changes_during_the_job_stops_it(source, out):
+    def meddle(progress):
+        if progress.stage == "Fitting":
+            os.utime(source / "2.parquet", (0, 0))
+
+    with pytest.raises(ValueError, match=r"2\.parquet changed while the job was reading it"):
+        run(source, out, progress=meddle)
+    assert not out.exists()
+
+
+def test_a_second_job_on_the_folder_is_refused(source, out, expected):
+    refusals = []
+
+    def second(progress):
+        with pytest.raises(FileExistsError, match="another job is writing") as refusal:
+            run(source, out)
+        refusals.append(refusal)
+
+    assert_same_bits(forecasts(run(source, out, progress=second)), expected)
+    assert refusals
+
+
+@pytest.mark.parametrize(
+    "name", ["out", "out/mine", "out.partial/mine", "out.partial/_manifest.json"]
+)
+def test_a_place_that_holds_other_files_is_refused(source, out, name):
+    mine = out.parent / name
+    mine.parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    with pytest.raises(FileExistsError, match="choose another out="):
+        run(source, out)
+    assert mine.read_text() == "mine"
+
+
+def test_it_deletes_only_its_own_files(source, out):
+    interrupt(source, out)
+    work = out.with_name("out.partial")
+    (work / "_scratch/spill").mkdir(exist_ok=True)
+    mine = {work / name for name in ("a.txt", "_scratch/a.parquet", "_scratch/spill/a.tmp")}
+    for path in mine:
+        path.write_text("mine")
+    assert run(source, out).computed > run(source, out).computed
+    assert {path for path in work.rglob("*") if path.is_file()} == mine
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("damage", ["cut", "page"])
+def test_a_damaged_file_is_named(frame, tmp_path, out, damage, shuffle):
+    source = write(frame, tmp_path / "input", shuffle=shuffle)
+    contents = bytearray((path := source / "2.parquet").read_bytes())
+    page = pq.read_metadata(path).row_group(1).column(2).data_page_offset
+    contents[page : page + 20] = b"\xff" * 20
+    path.write_bytes(contents[:-9] if damage == "cut" else contents)
+    with pytest.raises(ValueError, match=r"2\.parquet: it is damaged"):
+        run(source, out, shard_rows=250)
+    assert not out.exists()
+
+
+def test_a_full_disk_stops_the_job_and_finished_shards_stay(source, out, expected, monkeypatch):
+    def full(writer, table):
+        if "forecast" in table.column_names and "s29" in table["unique_id"].to_pylist():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write_table(writer, table)
+
+    write_table = pq.ParquetWriter.write_table
+    with monkeypatch.context() as patch:
+        patch.setattr(pq.ParquetWriter, "write_table", full)
+        with pytest.raises(OSError, match=r"No space left on device.*part-"):
+            run(source, out, shard_rows=250)
+    assert parts(out)
+    result = run(source, out)
+    assert result.computed == 1
+    assert_same_bits(forecasts(result), expected)
+
+
+def test_a_published_result_that_lost_a_shard_is_not_called_whole(source, out):
+    run(source, out)
+    (out / "part-000000.parquet").unlink()
+    with pytest.raises(ValueError, match="has been removed"):
+        run(source, out)
+
+
+def test_progress_shows_the_rate_and_the_time_left():
+    line = str(Progress("Forecasting", "series", 250_000, 1_000_000, 10_000.0))
+    assert line == "Forecasting: 250,000 of 1,000,000 series, 10,000 series/s, 0:01:15 left"

@@ -1,0 +1,108 @@
+"""Saved models, whose weights for single series are always joined by id."""
+
+import pandas as pd
+import pytest
+import torch
+
+import tsengine as te
+from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
+from tsengine.forecast import fitting
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
+
+RECIPE = {"model": "rnn", "per_series": True, "steps": 5}
+
+
+def test_a_saved_forecaster_serves_as_it_does_in_memory(frame, tmp_path, out):
+    known = frame[frame["unique_id"] != "s2"]
+    forecaster = te.Forecaster(H, **RECIPE, members=2).fit(known)
+    forecaster.save(tmp_path / "model")
+    source = write(frame.rename(columns={"y": "kg"}), tmp_path / "input", shuffle=True)
+    result = run(source, out, tmp_path / "model", h=None, level=80, shard_rows=300)
+    assert_same_bits(forecasts(result), forecaster.predict(frame, level=80))
+    assert statuses(result)["s2"] == "unseen"
+
+
+def test_the_next_job_fits_only_new_series(tmp_path, monkeypatch):
+    frame = history(9, ragged=False)
+
+    def night(name, left_out, **options):
+        rows = frame[~frame["unique_id"].isin(left_out)]
+        if name == "second":
+            rows = rows.assign(y=rows["y"].mask(rows["unique_id"] == "s3", float("inf")))
+        source = write(rows, tmp_path / f"{name}-input", shuffle=name == "second")
+        return run(source, tmp_path / name, save_models=True, shard_rows=130, **options)
+
+    first = night("first", ["s7", "s8"], **RECIPE)
+    trained, train = [], fitting.train_members
+
+    def watched(members, model, history, series, *rest):
+        trained.extend(history.panel.labels[series])
+        return train(members, model, history, series, *rest)
+
+    monkeypatch.setattr(fitting, "train_members", watched)
+    second = night("second", ["s0", "s8"], model=first.path)
+    assert trained == ["s7"]
+    third = night("third", [], model=second.path)  # s0 was absent, and s3 bad
+    assert trained == ["s7", "s8"]
+    latest = forecasts(third)
+    assert_same_bits(latest[latest["unique_id"] < "s7"], forecasts(first))
+    assert set(statuses(third).values()) == {"ok"}
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_fleet_is_joined_by_its_ids(tmp_path, out, as_file):
+    frame, ids = history(5, 20, ragged=False), ["s3", "gone", "s0", "s4", "s1"]
+    fleet = te.stack([network(seed) for seed in range(5)])
+    fleet.save(tmp_path / "fleet")
+    pd.DataFrame({"unique_id": ids}).to_csv(tmp_path / "ids.csv", index=False)
+    source = write(frame, tmp_path / "input", shuffle=True)
+    model_ids = tmp_path / "ids.csv" if as_file else ids
+    result = run(
+        source, out, tmp_path / "fleet", model_ids=model_ids, allow_negative=True, shard_rows=40
+    )
+    actual = forecasts(result).groupby("unique_id")["forecast"]
+    for name in ("s0", "s1", "s3", "s4"):
+        values = torch.tensor(frame["y"][frame["unique_id"] == name].to_numpy()).float()
+        expected = te.rollout(fleet[ids.index(name)], values[None], H)
+        assert actual.get_group(name).tolist() == expected[0].tolist()
+    assert statuses(result)["s2"] == "unseen"
+
+
+@pytest.mark.parametrize(
+    ("model_ids", "message"),
+    [(None, "no ids to join series by"), (["a"], "1 ids, for 2 models"), (["a", "a"], "once")],
+)
+def test_a_fleet_is_never_joined_by_row(source, out, model_ids, message):
+    with pytest.raises(ValueError, match=message):
+        run(source, out, te.stack([network(0), network(1)]), model_ids=model_ids)
+
+
+def test_a_key_of_two_columns_must_keep_its_order(tmp_path, out):
+    frame = history(4, ragged=False)
+    number = frame.pop("unique_id").str[1].astype(int)
+    frame = frame.assign(shop=number // 2, item=number % 2)
+    forecaster = te.Forecaster(H, id_col=["shop", "item"], **RECIPE).fit(frame)
+    source = write(frame, tmp_path / "input", shuffle=True)
+    with pytest.raises(ValueError, match="in that order"):
+        run(source, out, forecaster, id_col=["item", "shop"])
+    assert_same_bits(forecasts(run(source, out, forecaster)), forecaster.predict())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"h": 9}, "fitted for h=4"),
+        ({"n_windows": 1}, "seen past"),
+        ({"steps": 9}, "steps= cannot"),
+    ],
+)
+def test_what_a_fitted_model_cannot_follow(frame, source, out, options, message):
+    with pytest.raises(ValueError, match=message):
+        run(source, out, te.Forecaster(H, model="naive").fit(frame), **options)
+
+
+def test_models_that_were_not_saved_are_not_silently_fitted_again(source, out, tmp_path):
+    run(source, out, **RECIPE)
+    with pytest.raises(ValueError, match="save_models=True"):
+        run(source, tmp_path / "next", out)

@@ -1,0 +1,218 @@
+"""Inputs in every shape, and bad series among good ones."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import fs
+
+import tsengine as te
+from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
+from tsengine.data import Grid, Table, to_panel
+from tsengine.jobs import grouping, survey
+from tsengine.jobs.reading import Reading
+from tsengine.jobs.series import Series
+
+
+def in_memory(frame, **options):
+    return te.Forecaster(H, model=network(), **options).fit(frame).predict()
+
+
+def stages(source, out, **options):
+    seen = []
+    result = run(source, out, progress=seen.append, **options)
+    return result, {one.stage for one in seen}
+
+
+@settings(max_examples=60)
+@given(
+    rows=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6), st.integers(1, 9)), min_size=1),
+    gaps=st.sampled_from(["missing", "zero"]),
+    duplicates=st.sampled_from(["sum", "mean", "last"]),
+    as_of=st.none() | st.integers(6, 12),
+)
+def test_a_shard_makes_the_panel_that_to_panel_makes(rows, gaps, duplicates, as_of):
+    """Each drawn row is a run of steps, so runs overlap, leave gaps, and come in any order."""
+    cells = [
+        (i, t) for i, start, n in sorted(rows, key=lambda r: r[0]) for t in range(start, start + n)
+    ]
+    frame = pa.table({"i": [i for i, _ in cells], "t": [t for _, t in cells]})
+    frame = frame.append_column("y", pa.array(np.sin(np.arange(len(cells)))))
+    table = Table("i", "t", "y", gaps=gaps, duplicates=duplicates, as_of=as_of)
+    expected = to_panel(frame, table, Grid("integer"))
+    end = int(expected.ends[0]) if as_of or gaps == "zero" else None
+    series = Series(frame, Reading(table, None, [], Grid("integer"), 5000, end), H)
+    actual = series.panel(np.arange(len(series)))
+    for name in ("values", "offsets", "starts", "present", "merged"):
+        np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name))
+
+
+def test_grouped_input_is_not_sorted_whatever_the_order_of_its_ids(source, out, expected):
+    result, seen = stages(source, out, shard_rows=200)
+    assert "Sorting" not in seen
+    assert_same_bits(forecasts(result), expected)
+
+
+def test_one_stray_row_outside_the_sample_is_found(frame, tmp_path, out, monkeypatch):
+    monkeypatch.setattr(survey, "SAMPLE_SERIES", 5)
+    frame = history(12, 20, ragged=False)
+    panel = to_panel(frame)
+    unsampled = panel.labels[np.argsort(panel.seeds)[-2:]]
+    stray = frame.index[frame["unique_id"] == min(unsampled, key=lambda s: int(s[1:]))][-1:]
+    source = write(pd.concat([frame.drop(stray), frame.loc[stray]]), tmp_path / "input", group=15)
+    result, seen = stages(source, out, shard_rows=15)
+    assert "Sorting" in seen
+    assert_same_bits(forecasts(result), in_memory(frame))
+
+
+def test_ids_that_share_a_hash_stay_apart(frame, tmp_path, out, expected, monkeypatch):
+    monkeypatch.setattr(grouping, "_HASH", "hash({}) % 2")
+    result = run(write(frame, tmp_path / "input", shuffle=True), out)
+    assert_same_bits(forecasts(result), expected)
+
+
+def test_a_huge_row_group_is_copied_once(source, out, expected, monkeypatch):
+    monkeypatch.setattr(grouping, "_LARGEST_GROUP", 50)
+    result, seen = stages(source, out, shard_rows=400)
+    assert "Copying" in seen
+    assert_same_bits(forecasts(result), expected)
+
+
+def test_csv_files_are_read_as_read_reads_them(frame, tmp_path, out):
+    frame = frame.rename(columns={"unique_id": "sku", "ds": "Date", "y": "kg"})
+    frame["sku"] = frame["sku"].replace({"s1": "007", "s2": "7", "s3": "NA", "s4": "='\"; --"})
+    style = {"index": False, "sep": ";", "decimal": ",", "date_format": "%d.%m.%Y"}
+    frame.to_csv(tmp_path / "whole.txt", **style)
+    (tmp_path / "a.csv").write_text("Sales\n" + frame[::2].to_csv(**style) + "Source: us\n")
+    (tmp_path / "b.csv.gz").write_bytes(gzip.compress(frame[1::2].to_csv(**style).encode()))
+    result = run(tmp_path / "*.csv*", out, shard_rows=400)
+    expected = in_memory(te.read(tmp_path / "whole.txt"))
+    assert_same_bits(forecasts(result), expected.rename(columns={"unique_id": "sku", "ds": "Date"}))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_bad_series_gets_a_reason_and_spoils_no_other(tmp_path, out, shuffle):
+    frame = history(16, 20, ragged=False)
+    text = frame.assign(ds=frame["ds"].dt.strftime("%Y-%m-%d"), y=frame["y"].map(repr))
+    spoilt = {
+        "s1": ("y", "inf", "'inf' in column 'y'|infinite"),
+        "s2": ("y", "twelve", "'twelve' in column 'y'"),
+        "s3": ("ds", "2024-01-01", "several rows for 2024-01-01: pass duplicates="),
+        "s4": ("ds", "2024-01-06 12:30", r"12:30:00 is not on the time grid \(daily\)"),
+        "s5": ("ds", "soon", "'soon' is no date"),
+        "s6": ("ds", None, "has no time"),
+        "s7": ("ds", "9999-01-01", "9999-01-01 follows a gap of"),
+        "s8": ("ds", "06/01/2024", "'06/01/2024' is no date"),
+    }
+    for name, (column, cell, _) in spoilt.items():
+        text.loc[20 * int(name[1:]) + 5, column] = cell
+    text.loc[text["unique_id"] == "s9", "unique_id"] = None
+    text.loc[text["unique_id"] == "s10", "y"] = None
+    text = text.drop(range(220, 237))
+    result = run(write(text, tmp_path / "input", shuffle=shuffle), out, shard_rows=100)
+
+    report = result.report().fillna({"unique_id": "none"}).set_index("unique_id")
+    for name, (_, _, reason) in (spoilt | {"none": (0, 0, "no id")}).items():
+        assert report["status"][name] == "invalid"
+        assert report["reason"].str.contains(reason)[name], report["reason"][name]
+    assert result.statuses == {"invalid": 9, "ok": 5, "empty": 1, "short": 1}
+    assert report["reason"].isna().equals(report["status"] == "ok")
+    sound = text[text["unique_id"].isin(report.index[report["status"] != "invalid"])]
+    assert_same_bits(forecasts(result), in_memory(sound))
+
+
+def test_a_series_out_of_phase_does_not_choose_the_grid(tmp_path, out):
+    frame = history(6, 20, ragged=False)
+    odd = frame["unique_id"] == "s2"
+    frame.loc[odd, "ds"] += pd.Timedelta(hours=12)
+    frame.loc[0, "y"] = np.inf
+    result = run(write(frame, tmp_path / "input"), out)
+    assert_same_bits(forecasts(result), in_memory(frame[~odd][20:]))
+
+
+def test_a_horizon_past_the_last_date_spoils_only_its_series(tmp_path, out):
+    last = pd.DataFrame({"unique_id": "late", "ds": [np.datetime64("9999-12-29", "us")], "y": 1.0})
+    source = write(pd.concat([history(12, 20, ragged=False), last]), tmp_path / "input")
+    assert statuses(run(source, out))["late"] == "invalid"
+
+
+TIMES = {
+    "integers": (lambda n: np.arange(n) * 5, {}),
+    "dates": (lambda n: pa.array(np.datetime64("2024-02-20") + np.arange(n)), {}),
+    "compact": (
+        lambda n: pd.date_range("2024-01-20", periods=n).strftime("%Y%m%d").astype(int),
+        {},
+    ),
+    "zoned hours": (lambda n: pd.date_range("2024-10-26 15:00", periods=n, freq="h", tz="CET"), {}),
+    "zoned days": (lambda n: pd.date_range("2024-10-20", periods=n, tz="Europe/Berlin"), {}),
+    "local hours": (
+        lambda n: pd.date_range("2024-10-26 15:00", periods=n, freq="h", tz="CET").tz_localize(
+            None
+        ),
+        {"timezone": "Europe/Berlin"},
+    ),
+    "as of": (lambda n: pd.date_range("2024-01-01", periods=n), {"as_of": "2024-01-15"}),
+    "repeated": (lambda n: np.arange(n) // 2, {"duplicates": "last"}),
+    "row order": (lambda n: np.zeros(n), {"time_col": "", "target_col": "y"}),
+}
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("kind", TIMES)
+def test_every_kind_of_time(tmp_path, out, kind, interleaved):
+    make, options = TIMES[kind]
+    series, step = np.divmod(np.arange(80), 20)
+    columns = {"unique_id": series, "ds": pa.array(make(20)).take(step), "y": np.sin(series + step)}
+    table = pa.table(columns).take(np.argsort(step if interleaved else series, kind="stable"))
+    result = run(write(table, tmp_path / "input"), out, shard_rows=30, **options)
+    actual = pq.read_table(result.path).sort_by([("unique_id", "ascending"), ("ds", "ascending")])
+    assert actual.equals(in_memory(table, **options))
+
+
+def test_files_may_differ_in_types_and_keep_ids_in_folder_names(tmp_path, out):
+    frame = history(2, 20, ragged=False).assign(y=lambda f: f["y"].round())
+    for name, rows in frame.groupby("unique_id"):
+        (folder := tmp_path / "in[1]" / f"unique_id={name}").mkdir(parents=True)
+        types = {"y": "int32", "ds": "M8[ms]"} if name == "s0" else {}
+        rows.drop(columns="unique_id").astype(types).to_parquet(folder / "0.parquet", index=False)
+        (folder / "_SUCCESS").touch()
+    assert_same_bits(forecasts(run(tmp_path / "in[1]", out)), in_memory(frame))
+
+
+def test_names_are_never_sql(frame, tmp_path, expected):
+    names = {"unique_id": 'id"; DROP', "ds": "it's"}
+    frame = frame.astype({"unique_id": "category"}).rename(columns=names)
+    source = write(frame, tmp_path / "it's *", shuffle=True)
+    result = run(source, tmp_path / "o'[u]t", id_col=names["unique_id"])
+    assert_same_bits(forecasts(result), expected.rename(columns=names))
+
+
+def test_other_file_systems(source, tmp_path, expected):
+    mock = fs._MockFileSystem()
+    mock.create_dir("bucket/history")
+    fs.copy_files(str(source), "bucket/history", destination_filesystem=mock)
+    assert_same_bits(
+        forecasts(run("bucket/**/*.parquet", tmp_path / "a", filesystem=mock)), expected
+    )
+    assert_same_bits(forecasts(run(f"{source.as_uri()}/[0-2].parquet", tmp_path / "b")), expected)
+
+
+def test_the_output_is_no_input_to_its_own_job(source, expected):
+    assert_same_bits(forecasts(run(source, source / "out")), expected)
+    assert run(source, source / "out").computed == 0
+
+
+def test_inputs_that_are_refused(frame, source, out):
+    with pytest.raises(FileNotFoundError, match="matches no file"):
+        run(source / "*.csv", out)
+    frame.drop(columns="y").to_parquet(source / "3.parquet")
+    with pytest.raises(ValueError, match=r"3\.parquet: it has no column 'y'"):
+        run(source, out)
+    (source / "3.parquet").rename(source / "notes").write_text("a,b\n1,2\n")
+    with pytest.raises(ValueError, match="notes is not: name one kind"):
+        run(source, out)
