@@ -6,7 +6,9 @@ CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 .PHONY: demo test lint format bench gpu-report clean
 
 demo: .venv/demo.installed .venv/built
-	$(BIN)/python examples/m3_rollout.py build/demo.png
+	$(BIN)/python examples/m3_table.py build/m3.csv
+	$(BIN)/tsengine forecast build/m3.csv --h 18 --level 80 --level 95 \
+		--out build/m3_forecast.csv --plot build/demo.png
 
 test: .venv/demo.installed .venv/test.installed .venv/oldest-triton .venv/built
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
