@@ -46,7 +46,9 @@ def resources(kernel):
     used["registers"], used["spilled"] = map(
         int, re.search(r"REG:(\d+) STACK:(\d+)", report).groups()
     )
-    return used | {"tf32": bool(re.search(r"mma\S*\.tf32", kernel.asm["ptx"]))}
+    # TF32 would break parity, and a vector's load or store would need an aligned pointer.
+    banned = re.findall(r"mma\S*\.tf32|(?:ld|st)\.global\S*\.v\d", kernel.asm["ptx"])
+    return used | {"banned": sorted(set(banned))}
 
 
 @contextlib.contextmanager

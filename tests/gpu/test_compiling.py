@@ -29,7 +29,7 @@ def compile_cases(target, names, oldest=False):
     for name, kernels in cases.items():
         for kernel in kernels:
             assert kernel["shared"] <= SHARED_MEMORY[target], (name, kernel)
-            assert not kernel.get("tf32"), (name, kernel)
+            assert not kernel.get("banned"), (name, kernel)
             assert not (kernel["spilled"] and name in REFERENCE | TRAINING), (name, kernel)
     return cases
 

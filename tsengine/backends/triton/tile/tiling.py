@@ -36,7 +36,7 @@ def moved(tile: Tile, start: tl.tensor, steps: tl.tensor) -> Tile:
 def pinned(tile: Tile, turn: tl.tensor) -> Tile:
     """The same tile, seeming to depend on a loop's `turn`. Triton would else work out each address
     that the loop uses ahead of it, and run out of registers; `disable_licm` stops only LLVM."""
-    zero = turn * tl.program_id(1)
+    zero = turn & tl.program_id(1)
     scratch, weights, dweights = tile.scratch + zero, tile.weights + zero, tile.dweights + zero
     return Tile(scratch, weights, tile.held, dweights, tile.live, tile.start, tile.steps)
 
