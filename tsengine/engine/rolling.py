@@ -12,8 +12,9 @@ from torch import Tensor
 from tsengine.engine.network import HoldsNetwork, Network, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.layers.limits import one_of
+from tsengine.ops import devices, rollout_values
 from tsengine.ops import rollout as op
-from tsengine.ops.checks import Indices, as_indices, check_integers, check_tensor
+from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor
 from tsengine.ops.library import only_runs
 
 Values = Tensor | float | Sequence[float]
@@ -86,23 +87,49 @@ def rollout(
         return op.run(*job)
 
     _check_options(future, bounds, paths, quantiles)
-    low, high = bounds or (None, None)
-    starts = as_indices(offsets, history)
+    given = [_as_values(values, history) for values in (noise, *(bounds or (None, None)))]
+    moved = [
+        None if values is None else devices.beside(name, values, history)
+        for name, values in zip(("noise", "the lower bound", "the upper bound"), given, strict=True)
+    ]
+    deviation, low, high = moved
+    starts = as_integers(offsets)
     count = sum(history.shape[:1]) if starts is None else max(0, starts.numel() - 1)
     forecasts: Tensor = op.rollout(
         *job,
         starts,
-        as_indices(origins, history),
-        as_indices(model_index, history),
+        as_integers(origins),
+        as_integers(model_index),
         future,
-        _as_values(low, history),
-        _as_values(high, history),
+        low,
+        high,
         paths,
-        _as_values(noise, history),
+        deviation,
         None if paths is None else seeds_for(seed, count, history),
         None if quantiles is None else [float(level) for level in quantiles],
     )
-    return forecasts
+    if devices.on_host(history) or all(values is None for values in given):
+        return forecasts
+    return _checked_without_waiting(forecasts, given, moved, len(architecture.chain.targets))
+
+
+def _checked_without_waiting(
+    forecasts: Tensor, given: list[Tensor | None], moved: list[Tensor | None], targets: int
+) -> Tensor:
+    """Noise and bounds from the host are checked there. If any was given on the device, a series
+    for which they are invalid gets NaN."""
+    readable = not devices.is_traced(forecasts) and all(
+        values is None or devices.on_host(values) for values in given
+    )
+    shaped = [
+        None if values is None else rollout_values.by_series(values, targets)
+        for values in (given if readable else moved)
+    ]
+    if readable:
+        rollout_values.check_noise_and_bounds(*shaped)
+        return forecasts
+    refused = rollout_values.refused_series(*shaped)
+    return forecasts.masked_fill_(refused.view(-1, *[1] * (forecasts.dim() - 1)), torch.nan)
 
 
 def _check_options(future: object, bounds: object, paths: object, quantiles: object) -> None:
@@ -119,5 +146,4 @@ def _check_options(future: object, bounds: object, paths: object, quantiles: obj
 def _as_values(values: Values | None, like: Tensor) -> Tensor | None:
     if values is None:
         return None
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    return torch.as_tensor(values, dtype=dtype, device=like.device)
+    return devices.as_tensor(values, torch.promote_types(like.dtype, torch.float32))

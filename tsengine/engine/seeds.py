@@ -6,6 +6,7 @@ from typing import SupportsInt
 import torch
 from torch import Tensor
 
+from tsengine.ops import devices
 from tsengine.ops.checks import Indices, as_indices
 
 
@@ -15,11 +16,12 @@ def seeds_for(seed: int | Indices, count: int, like: Tensor, *, by_row: bool = T
     if isinstance(seed, Integral):
         seeds = torch.full((), _signed(seed), device=like.device)
     elif isinstance(seed, (list, tuple)) and all(isinstance(one, Integral) for one in seed):
-        seeds = torch.tensor([_signed(one) for one in seed], dtype=torch.int64, device=like.device)
+        seeds = devices.as_tensor([_signed(one) for one in seed], torch.int64)
     elif seed is None:
         raise TypeError("seed must be an integer, or one for each row; got None")
     else:
-        seeds = torch.as_tensor(seed, device=like.device)
+        seeds = devices.as_tensor(seed)
+    seeds = devices.beside("seed", seeds, like)
     if seeds.dim() == 0:
         rows = torch.arange(count, device=like.device)
         seeds = seeds * 0x2545F4914F6CDD1D + rows if by_row else seeds.expand(count)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.memory import require_room
+from tsengine.ops import devices
 
 Indices = Tensor | Sequence[int]
 
@@ -35,9 +36,18 @@ def as_indices(values: Indices, like: Tensor) -> Tensor: ...
 def as_indices(values: None, like: Tensor) -> None: ...
 def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:
     """Integers of any kind as int64 beside `like`. Other numbers stay, for the op to refuse."""
+    return None if values is None else devices.beside("an index", as_integers(values), like)
+
+
+@overload
+def as_integers(values: Indices) -> Tensor: ...
+@overload
+def as_integers(values: None) -> None: ...
+def as_integers(values: Indices | None) -> Tensor | None:
+    """As `as_indices`, but left where they are: on the host, an op checks them without waiting."""
     if values is None:
         return None
-    indices = torch.as_tensor(values, device=like.device)
+    indices = devices.as_tensor(values)
     is_integer = not (indices.is_floating_point() or indices.is_complex())
     if (is_integer and indices.dtype != torch.bool) or indices.numel() == 0:
         return indices.long()
@@ -58,10 +68,11 @@ def check_alike(name: str, tensor: Tensor, other_name: str, other: Tensor) -> No
     _check_device(name, tensor, other)
 
 
-def check_indices(name: str, tensor: Tensor, like: Tensor) -> None:
+def check_indices(name: str, tensor: Tensor, like: Tensor, *, or_host: bool = False) -> None:
     if tensor.dtype != torch.int64:
         raise TypeError(f"{name} must hold integers (int64), got dtype {tensor.dtype}")
-    _check_device(name, tensor, like)
+    if not (or_host and tensor.is_cpu):
+        _check_device(name, tensor, like)
 
 
 def _check_device(name: str, tensor: Tensor, other: Tensor) -> None:
@@ -103,7 +114,7 @@ def check_gradient(name: str, gradient: Tensor, size: Sequence[int], *inputs: Te
 def check_model_index(model_index: Tensor | None, weights: Tensor, count: int) -> None:
     """Each of `count` series has a row of weights."""
     if model_index is not None:
-        check_indices("model_index", model_index, weights)
+        check_indices("model_index", model_index, weights, or_host=True)
         check_shape("model_index", model_index, count)
     elif weights.shape[0] != 1 and weights.shape[0] != count:
         raise ValueError(
@@ -118,20 +129,33 @@ def check_model_values(model_index: Tensor | None, weights: Tensor) -> None:
         check_range("model_index", model_index, len(weights), "models")
 
 
+def checked_models(model_index: Tensor | None, weights: Tensor) -> Tensor | None:
+    """Reads values: the index, in range and beside the weights."""
+    if model_index is None:
+        return None
+    check_model_values(model_index, weights)
+    return devices.beside("model_index", model_index, weights)
+
+
 def check_range(name: str, indices: Tensor, count: int, things: str) -> None:
     """Reads values."""
-    if indices.numel():
+    if devices.capturing(indices):
+        inside = (indices >= 0) & (indices < count)
+        devices.assert_on_replay(inside, f"{name} is out of range for {count} {things}")
+    elif indices.numel():
         for extreme in map(int, indices.aminmax()):
             if not 0 <= extreme < count:
                 raise IndexError(f"{name} holds {extreme}, out of range for {count} {things}")
 
 
-def count_series(name: str, series: Tensor, offsets: Tensor | None) -> tuple[int, int | None]:
+def count_series(
+    name: str, series: Tensor, offsets: Tensor | None, *, or_host: bool = False
+) -> tuple[int, int | None]:
     """The number of series, and of channels if they have that axis."""
     if offsets is None:
         axes, count, forms = series.dim() - 1, 0, "[series, time] or [series, time, channels]"
     else:
-        check_offsets(offsets, series)
+        check_offsets(offsets, offsets if or_host and offsets.is_cpu else series)
         axes, count, forms = series.dim(), -1, "[time] or [time, channels], as offsets are given"
     if axes not in (1, 2):
         raise ValueError(f"{name} must have shape {forms}; got {list(series.shape)}")
@@ -147,6 +171,10 @@ def check_offsets(offsets: Tensor, like: Tensor) -> None:
 
 def check_ends(offsets: Tensor, total: int) -> None:
     """Reads values: the offsets run from 0 to `total`."""
+    if devices.capturing(offsets):
+        spans = (offsets[0] == 0) & (offsets[-1] == total)
+        devices.assert_on_replay(spans, f"offsets must run from 0 to {total}")
+        return
     first, last = int(offsets[0]), int(offsets[-1])
     if (first, last) != (0, total):
         raise ValueError(
@@ -157,7 +185,9 @@ def check_ends(offsets: Tensor, total: int) -> None:
 
 def ragged_lengths(offsets: Tensor) -> Tensor:
     """Reads values: the length of each series."""
-    if (place := first_true(offsets[1:] < offsets[:-1])) is not None:
+    if devices.capturing(offsets):
+        devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not fall")
+    elif (place := first_true(offsets[1:] < offsets[:-1])) is not None:
         (i,) = place
         raise ValueError(f"offsets fall from {offsets[i]} to {offsets[i + 1]} at series {i}")
     return offsets.diff()

@@ -32,7 +32,7 @@ def conv_relu_pool(
     checks.check_integers(padding=padding, pool=pool)
     if x.dim() == 2:
         return conv_relu_pool(x[None], weight, bias, padding, pool, model_index=model_index)[0]
-    y: Tensor = _conv(x, weight, bias, padding, pool, checks.as_indices(model_index, x))
+    y: Tensor = _conv(x, weight, bias, padding, pool, checks.as_integers(model_index))
     return y
 
 
@@ -84,7 +84,7 @@ def _forward(
 ) -> Tensor:
     layer, size = _check(x, weight, bias, padding, pool, model_index)
     weights = _rows(weight, bias)
-    checks.check_model_values(model_index, weights)
+    model_index = checks.checked_models(model_index, weights)
     require_room("the output", size, x)
     return backend_for(x).convolve(layer, x, weights, model_index)
 
@@ -112,7 +112,7 @@ def _backward(
     layer, size = _check(x, weight, bias, padding, pool, model_index)
     weights = _rows(weight, bias)
     checks.check_gradient("dy", dy, size, x)
-    checks.check_model_values(model_index, weights)
+    model_index = checks.checked_models(model_index, weights)
     dx, drows = backend_for(x).convolve_backward(layer, x, weights, model_index, dy)
     dweight, dbias = weight.new_empty(weight.shape), weight.new_zeros(weight.shape[:-2])
     taps = layer.filters * layer.kernel * x.shape[1]

@@ -20,7 +20,10 @@ def _mask(*names: str) -> int:
 
 
 _ONLY_CPU = _mask("CPU", "AutogradCPU")
-_ORDINARY = _ONLY_CPU | _mask("BackendSelect", "ADInplaceOrView", "AutocastCPU")
+_ONLY_CUDA = _mask("CUDA", "AutogradCUDA")
+_ONE_DEVICE = (_ONLY_CPU, _ONLY_CUDA)
+_ORDINARY = _ONLY_CPU | _ONLY_CUDA
+_ORDINARY |= _mask("BackendSelect", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA")
 Op = Callable[..., Any]
 Function = TypeVar("Function", bound=Op)
 
@@ -44,7 +47,7 @@ def only_runs(*tensors: Tensor) -> bool:
         keys |= torch._C._dispatch_keys(tensor).raw_repr()
     return not (
         keys & ~_ORDINARY
-        or torch.is_autocast_enabled("cpu")
+        or torch._C._is_any_autocast_enabled()
         or torch._C._autograd._profiler_enabled()
         or torch.overrides.has_torch_function(tensors)
     )
@@ -74,7 +77,7 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
 
     def below(keys: torch.DispatchKeySet, *inputs: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            if keys.raw_repr() == _ONLY_CPU:
+            if keys.raw_repr() in _ONE_DEVICE:
                 return run(*inputs)
             return op.redispatch(keys & _BELOW_AUTOGRAD, *inputs)
 

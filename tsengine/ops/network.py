@@ -20,7 +20,7 @@ def _check(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None) ->
 
 def _forward(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None) -> Tensor:
     chain = _check(x, weights, spec, model_index)
-    checks.check_model_values(model_index, weights)
+    model_index = checks.checked_models(model_index, weights)
     require_room("the output", chain.output_size(x.shape[0]), x)
     return backend_for(x).forward(chain, x, weights, model_index)
 
@@ -36,7 +36,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     chain = _check(x, weights, spec, model_index)
     checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x, weights)
-    checks.check_model_values(model_index, weights)
+    model_index = checks.checked_models(model_index, weights)
     return backend_for(x).backward(chain, x, weights, model_index, dy)
 
 

@@ -52,9 +52,7 @@ def recurrence(
         raise ValueError(f"the state of {cell!r} is {parts} tensor(s), got {len(given)}")
     h, c = (*given, None, None)[:2]
     stack = (cell, units, len(weights), len(weights[0]) - 2)
-    y, h, c = recurrence_op(
-        x.transpose(0, 1), rows, h, c, *stack, checks.as_indices(model_index, x)
-    )
+    y, h, c = recurrence_op(x.transpose(0, 1), rows, h, c, *stack, checks.as_integers(model_index))
     return y.transpose(0, 1), (h, c) if cell == "lstm" else h
 
 
@@ -107,7 +105,6 @@ def _check(
         raise ValueError("a state is h and c for an LSTM, and h alone for other cells")
     _check_state("state", (h, c), x, layers, units)
     checks.check_model_index(model_index, weights, batch)
-    checks.check_model_values(model_index, weights)
     return chain
 
 
@@ -152,6 +149,7 @@ def _forward(
     model_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
+    model_index = checks.checked_models(model_index, weights)
     require_room("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
     y, last_h, last_c = _results(x, weights, h, c, cell, units, layers, biases)
     final = (last_h, last_c if cell == "lstm" else None)
@@ -177,6 +175,7 @@ def _backward(
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
+    model_index = checks.checked_models(model_index, weights)
     if dy is not None:
         checks.check_gradient("dy", dy, (*x.shape[:2], units), x, weights)
         dy = dy.transpose(0, 1)

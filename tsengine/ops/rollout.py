@@ -14,7 +14,8 @@ from tsengine.backends.passes import autograd_on, passes_on
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
 from tsengine.ops.library import define
-from tsengine.ops.rollout_checks import check_values, describe
+from tsengine.ops.rollout_checks import describe
+from tsengine.ops.rollout_values import check_values
 
 _DIFFERENTIABLE = (0, 1, 10, 11, 12, 14)  # history, weights, future, low, high and noise
 
@@ -44,7 +45,10 @@ def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[
 
         leaves = [given[place].requires_grad_() for place in places]
         run = passes_on(backend_for(job.history))
-        forecasts = None if 0 in job.size else roll_out(describe(*given), run)
+        tracked = describe(*given)
+        tracked.offsets, tracked.origins = job.offsets, job.origins
+        tracked.model_index = job.model_index
+        forecasts = None if 0 in job.size else roll_out(tracked, run)
         if forecasts is not None and forecasts.requires_grad:  # a class has no gradient
             torch.autograd.backward(forecasts, dforecasts)
     found = {

@@ -1,17 +1,16 @@
-"""From a rollout's arguments to a job that a backend can trust."""
+"""From a rollout's arguments to a job, by the checks that read no values."""
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from tsengine.backends import Rollout
 from tsengine.layers import Chain, Normalize
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
+from tsengine.ops.rollout_values import by_series
 
 MAX_PATHS = 1 << 24
-_ORIGINS_AT_ONCE = 1 << 18  # are checked, which keeps the temporaries small
 
 
 def describe(
@@ -39,7 +38,7 @@ def describe(
     chain = architecture.carry_chain if carry else architecture.window_chain
     checks.check_weights(weights, chain.parameter_count, "history", history)
     checks.check_at_least("steps", steps, 0)
-    count, channels = checks.count_series("history", history, offsets)
+    count, channels = checks.count_series("history", history, offsets, or_host=True)
     if (1 if channels is None else channels) != architecture.channels:
         raise ValueError(
             f"the network reads {architecture.channels} channel(s), which come last in history; "
@@ -57,7 +56,7 @@ def describe(
     else:
         raise ValueError("ensemble=True runs every model on every series: leave out model_index")
     if origins is not None:
-        checks.check_indices("origins", origins, history)
+        checks.check_indices("origins", origins, history, or_host=True)
         checks.check_shape("origins", origins, *(count,) * (origins.dim() > 1), "origins")
         job.origins = origins.expand(count, origins.shape[-1])
         size.append(origins.shape[-1])
@@ -105,10 +104,10 @@ def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
 
 
 def _per_forecast(job: Rollout, name: str, values: Tensor, count: int) -> Tensor:
-    """`values` as [series, targets]. With one target, a vector has a value for each series."""
+    """`values` as [series, targets]."""
     checks.check_alike(name, values, "history", job.history)
     size = (count, len(job.chain.targets))
-    shaped = values[:, None] if values.dim() == 1 and size[1] == 1 else values
+    shaped = by_series(values, size[1])
     pairs = zip(reversed(shaped.shape), reversed(size), strict=False)
     if shaped.dim() > 2 or any(given != 1 and given != wanted for given, wanted in pairs):
         raise ValueError(
@@ -143,62 +142,3 @@ def _add_sampling(
         raise ValueError(f"quantiles must be one or more levels in [0, 1], got {list(quantiles)}")
     job.quantiles = quantiles
     return len(quantiles)
-
-
-def check_values(job: Rollout) -> None:
-    checks.check_model_values(job.model_index, job.weights)
-    _check_reach(job)
-    if job.noise is not None and not ((job.noise >= 0) & job.noise.isfinite()).all():
-        raise ValueError("noise is a standard deviation: it must be finite and not negative")
-    if job.low is not None or job.high is not None:
-        low = -torch.inf if job.low is None else job.low
-        high = torch.inf if job.high is None else job.high
-        if (place := checks.first_true(~torch.as_tensor(low <= high))) is not None:
-            raise ValueError(f"the bounds of series {place[0]} are NaN, or lower is above upper")
-
-
-def _check_reach(job: Rollout) -> None:
-    """Every window lies inside its series, and the known inputs last to the final step."""
-    window = job.chain.input.steps
-    if job.offsets is None and job.origins is None and not job.known:
-        if job.history.shape[1] < window:
-            raise ValueError(
-                f"history has {job.history.shape[1]} values, shorter than the window of {window}"
-            )
-        return
-
-    if job.offsets is None:
-        lengths = torch.tensor([[job.history.shape[1]]], device=job.history.device)
-    else:
-        checks.check_ends(job.offsets, len(job.history))
-        lengths = checks.ragged_lengths(job.offsets)[:, None]
-    origins = lengths if job.origins is None else job.origins
-    if origins.numel() == 0:
-        return
-    if job.offsets is None and origins.stride(0) == 0:  # all series are alike
-        origins = origins[:1]
-    lengths = lengths.expand(len(origins), 1)
-    rows = max(1, _ORIGINS_AT_ONCE // origins.shape[1])
-    latest = max(
-        _check_origins(origins[first : first + rows], lengths[first : first + rows], first, window)
-        for first in range(0, len(origins), rows)
-    )
-    given = 0 if job.future is None else job.future.shape[1]
-    if job.known and given < latest + job.steps:
-        raise ValueError(
-            f"future must give the known inputs for {latest + job.steps} steps past the history, "
-            f"got {given}"
-        )
-
-
-def _check_origins(origins: Tensor, lengths: Tensor, first_series: int, window: int) -> int:
-    """Returns the latest of them, counted from its series' end."""
-    seen = torch.where(origins < 0, origins + lengths, origins)
-    if (place := checks.first_true((seen < window) | (seen > lengths))) is not None:
-        length, history = int(lengths[place[0]]), max(0, int(seen[place]))
-        short = f"with a history of {history} values, shorter than the window of {window}"
-        raise ValueError(
-            f"series {first_series + place[0]} has {length} values, and would be forecast from "
-            f"origin {origins[place]}, {'past its end' if history > length else short}"
-        )
-    return int((seen - lengths).max())

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tsengine.backends import backend_for
 from tsengine.backends.memory import require_room
-from tsengine.ops import checks
+from tsengine.ops import checks, devices
 from tsengine.ops.library import define
 
 Pair = tuple[Tensor, Tensor]
@@ -41,8 +41,7 @@ def windows(
 def window_index(offsets: checks.Indices, size: int, step: int = 1, horizon: int = 1) -> Tensor:
     """[windows, 2]: the series of each window, and its start there. A short series has none."""
     checks.check_integers(size=size, step=step, horizon=horizon)
-    bounds = torch.as_tensor(offsets)
-    index: Tensor = _window_index(checks.as_indices(bounds, bounds), size, step, horizon)
+    index: Tensor = _window_index(checks.as_integers(offsets), size, step, horizon)
     return index
 
 
@@ -140,6 +139,11 @@ def _windows_gradient(inputs: list[Any], *gradients: Tensor | None) -> tuple[Ten
 def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Tensor:
     checks.check_offsets(offsets, offsets)
     _check_span(size, step, horizon)
+    if devices.capturing(offsets):
+        raise RuntimeError(
+            "the number of windows depends on the values of offsets, so a CUDA graph cannot hold "
+            "it: call window_index before the capture"
+        )
     checks.check_ends(offsets, int(offsets[-1]))
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)

@@ -1,0 +1,69 @@
+"""Getting values to a GPU, and checking them there, without making the host wait for it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+#: A CUDA graph takes a launch for each number from the host.
+MOST_CAPTURED_NUMBERS = 64
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether its values can be read without waiting for a device."""
+    return tensor.is_cpu
+
+
+def capturing(tensor: Tensor) -> bool:
+    """Whether work on its device is being recorded in a CUDA graph, and so has no values yet."""
+    if not tensor.is_cuda:
+        return False
+    with torch.cuda.device(tensor.device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether it may stand for a tensor without having values, as under the compiler."""
+    return torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter)
+
+
+def as_tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor stays where it is. Numbers go to the host, whatever the default device."""
+    device = values.device if isinstance(values, Tensor) else "cpu"
+    return torch.as_tensor(values, dtype=dtype, device=device)
+
+
+def beside(name: str, values: Tensor, like: Tensor) -> Tensor:
+    """`values` on the device of `like`. torch's plain copy from the host would wait for it."""
+    if values.device == like.device:
+        return values
+    if not values.is_cpu or is_traced(like):
+        return values.to(like.device)
+    if values.numel() == 1 and not values.requires_grad:
+        return like.new_full(values.shape, values.item(), dtype=values.dtype)
+    if capturing(like):
+        return _as_constants(name, values, like)
+    if not like.is_cuda:
+        return values.to(like.device)
+    # A private copy, as the caller may change its own before the GPU reads it.
+    staged = torch.empty(values.shape, dtype=values.dtype, device="cpu", pin_memory=True)
+    return staged.copy_(values).to(like.device, non_blocking=True)
+
+
+def _as_constants(name: str, values: Tensor, like: Tensor) -> Tensor:
+    """A captured copy would read the host's memory at each replay, long after it was freed."""
+    if values.numel() > MOST_CAPTURED_NUMBERS or values.requires_grad:
+        raise ValueError(
+            f"{name} is on the host, and a CUDA graph takes at most {MOST_CAPTURED_NUMBERS} "
+            f"constants from there (got {values.numel()} values): move it to {like.device} "
+            "before the capture"
+        )
+    moved = like.new_empty(values.shape, dtype=values.dtype)
+    for place, number in enumerate(values.flatten().tolist()):
+        moved.view(-1)[place].fill_(number)
+    return moved
+
+
+def assert_on_replay(holds: Tensor, message: str) -> None:
+    """Records a check in the graph. If it fails, the device stops before the next kernel."""
+    torch._assert_async(holds.all(), f"tsengine: {message}")
