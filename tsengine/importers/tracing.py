@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from tsengine.importers.closures import rebind
+from tsengine.importers.precision import full_precision
 from tsengine.importers.refusal import UnsupportedModel
 
 
@@ -30,7 +31,7 @@ def isolated(device: torch.device) -> Iterator[None]:
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast(device.type, enabled=False),
-            torch.backends.cudnn.flags(enabled=False),  # it computes in TF32
+            full_precision(),
         ):
             yield
     finally:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW, whole_number
-from tsengine.nn import crossover
+from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
 from tsengine.ops import conv_relu_pool
 
@@ -60,8 +60,13 @@ def is_large_enough(conv: nn.Conv1d, x: object) -> bool:
     if type(x) is not Tensor or x.is_nested or x.dim() not in (2, 3):
         return False
     *batch, channels, length = x.shape
-    weights = conv.out_channels * channels * conv.kernel_size[0]
-    least = crossover.for_convolution(weights, length, torch.is_grad_enabled())
+    if x.is_cuda:
+        least = gpu_crossover.for_convolution(
+            conv.out_channels, channels, conv.kernel_size[0], length
+        )
+    else:
+        weights = conv.out_channels * channels * conv.kernel_size[0]
+        least = crossover.for_convolution(weights, length, torch.is_grad_enabled())
     return crossover.kernels_win(batch[0] if batch else 1, least)
 
 

@@ -1,4 +1,4 @@
-"""The sizes at which the kernels overtake torch's own.
+"""The sizes at which the CPU's kernels overtake torch's own.
 
 Each function gives the least batch from which they are ahead, in a call that records gradients or
 in one that does not. The limits were measured on AVX2. Below them a call's fixed cost outweighs its

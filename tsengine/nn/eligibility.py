@@ -15,14 +15,14 @@ def is_exporting() -> bool:
 
 
 def kernels_take(x: object) -> bool:
-    """`x` is an ordinary float tensor on the CPU, and nothing is on that changes torch's ops."""
+    """`x` is an ordinary float tensor on the CPU or a GPU, and nothing on changes torch's ops."""
     return (
         type(x) is Tensor
-        and x.is_cpu
+        and ((on_cpu := x.is_cpu) or x.is_cuda)
         and x.dtype in FLOATS
         and x.layout is torch.strided
         and not x.is_nested
-        and not torch.is_autocast_enabled("cpu")
+        and not torch.is_autocast_enabled("cpu" if on_cpu else "cuda")
         # An exported or traced graph must hold torch's own ops, for whoever reads it next.
         and not is_exporting()
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
@@ -32,11 +32,11 @@ def kernels_take(x: object) -> bool:
 
 
 def weights_fit(weights: Iterable[object], x: Tensor) -> bool:
-    """They are ordinary tensors of the dtype of `x`, on the CPU."""
-    dtype = x.dtype
+    """They are ordinary tensors of the dtype of `x`, on its device."""
+    dtype, on_cpu = x.dtype, x.is_cpu
     for weight in weights:
         if type(weight) is not nn.Parameter and type(weight) is not Tensor:
             return False
-        if weight.dtype != dtype or not weight.is_cpu:
+        if weight.dtype != dtype or not (weight.is_cpu if on_cpu else weight.device == x.device):
             return False
     return True

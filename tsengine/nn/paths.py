@@ -17,6 +17,7 @@ from tsengine.nn import parts
 from tsengine.nn.eligibility import FLOATS, kernels_take
 from tsengine.nn.hooks import GLOBAL_HOOKS, forward_hooks, overrides_call
 from tsengine.nn.whole import Whole
+from tsengine.ops import devices
 
 _NOT_ONE_TENSOR = "the example is not one tensor"
 
@@ -34,7 +35,7 @@ class Paths:
 
     def __post_init__(self) -> None:
         # The module may be half copied here, when something in it refers back to these paths.
-        self._readings: dict[torch.dtype, Whole | str] = {}
+        self._readings: dict[object, Whole | str] = {}  # by dtype, and on a GPU by device too
         #: On an input of fewer values than this, all of the module is left to torch.
         self.least_values = 0
 
@@ -43,7 +44,8 @@ class Paths:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and not kwargs and type(x := args[0]) is Tensor:
-            whole = self._readings.get(x.dtype) or (kernels_take(x) and self.whole())
+            kind = x.dtype if x.is_cpu else (x.dtype, x.device)
+            whole = self._readings.get(kind) or (kernels_take(x) and self.whole())
             if isinstance(whole, Whole) and not isinstance(weights := whole.weights_for(x), str):
                 return whole.run(x, weights)
         fuses = self.has_parts and not any(GLOBAL_HOOKS)
@@ -58,27 +60,33 @@ class Paths:
         tensors = chain(self.module.parameters(), self.module.buffers())
         like = next((tensor for tensor in tensors if tensor.is_floating_point()), self.example)
         dtype = like.dtype if self.example.is_floating_point() else self.example.dtype
+        if self.example.device != like.device and (like.is_cpu or like.is_cuda):
+            with torch.inference_mode(False):  # once, as the copy waits for the GPU
+                self.example = self.example.to(like.device)
         return self.example.to(like.device, dtype)
 
     def whole(self) -> Whole | str:
-        """The module as one op in its present dtype, or why it is none."""
+        """The module as one op in its present dtype and place, or why it is none."""
         example = self.current_example()
         if example is None:
             return _NOT_ONE_TENSOR
         if "forward" in vars(self.module):
             return "its forward has been replaced"
-        if not example.is_cpu:
+        if not (example.is_cpu or example.is_cuda):
             return f"the module is on {example.device}"
         if any(GLOBAL_HOOKS):  # they would be read as a part of it
             return "all modules have hooks"
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             return "its lazy parameters have no shape yet"
-        if example.dtype not in self._readings:
+        kind = example.dtype if example.is_cpu else (example.dtype, example.device)
+        if kind not in self._readings:
+            if devices.capturing(example):
+                return "it cannot be read while a CUDA graph is captured"
             whole = self._read(example)
-            self._readings = {example.dtype: whole}
+            self._readings = {kind: whole}
             if isinstance(whole, Whole) and not self.has_parts:
                 self.least_values = whole.least_values
-        return self._readings[example.dtype]
+        return self._readings[kind]
 
     def _read(self, example: Tensor) -> Whole | str:
         if example.dtype not in FLOATS or example.dim() not in (2, 3):

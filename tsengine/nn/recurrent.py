@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.layers.limits import MAX_LAYERS, MAX_WIDTH
-from tsengine.nn import crossover
+from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
 from tsengine.ops.library import never_compiled
 from tsengine.ops.recurrent import GATES, recurrence_op
@@ -40,7 +40,7 @@ class KernelRecurrence(nn.RNNBase):
         axes = list(x.shape)
         channels, steps = axes.pop(), axes.pop(-1 if self.batch_first else 0)  # the batch remains
         # The size comes first, as a call that is too small for the kernels notices every check.
-        least = least_batch(self, steps, x.dtype, torch.is_grad_enabled())
+        least = least_batch(self, steps, x, torch.is_grad_enabled())
         if not crossover.kernels_win(axes[0] if axes else 1, least):
             return False
         if not kernels_take(x) or lacks_kernel(self) or channels != self.input_size or steps == 0:
@@ -118,9 +118,12 @@ def lacks_kernel(module: nn.RNNBase) -> str | None:
     return None
 
 
-def least_batch(module: nn.RNNBase, steps: int, dtype: torch.dtype, gradients: bool) -> int:
+def least_batch(module: nn.RNNBase, steps: int, like: Tensor, gradients: bool) -> int:
+    """For inputs of the dtype of `like`, on its device."""
+    if like.is_cuda:
+        return gpu_crossover.for_recurrence(_width(module))
     gates = GATES[_CELLS[module.mode]]
-    return crossover.for_recurrence(gates, _width(module), steps, dtype, gradients)
+    return crossover.for_recurrence(gates, _width(module), steps, like.dtype, gradients)
 
 
 def _width(module: nn.RNNBase) -> int:

@@ -1,14 +1,15 @@
 """Says in words which path runs, and why."""
 
 import inspect
+from itertools import chain as joined
 
 import torch
 from torch import Tensor, nn
 
-from tsengine.backends import forced, instruction_set
+from tsengine.backends import forced, instruction_set, triton
 from tsengine.engine import Network
 from tsengine.layers import Chain
-from tsengine.nn import conv, crossover, parts, recurrent
+from tsengine.nn import conv, crossover, gpu_crossover, parts, recurrent
 from tsengine.nn.accelerated import Accelerated
 from tsengine.nn.eligibility import FLOATS
 from tsengine.nn.paths import Paths
@@ -28,10 +29,25 @@ def explain(module: nn.Module, example: Tensor | None = None) -> str:
         lines = _paths(module._tsengine_paths, example)
     elif isinstance(module, Network):
         lines = ["The whole network runs in one op:", *_layers(module.architecture.chain)]
+        lines += _launches(module.architecture.chain, module.weights)
     else:
         lines = _own_parts(module) or ["All of it runs in torch: pass it to te.accelerate."]
-    backend = f"the forced backend {forced()!r}" if forced() else f"the CPU, {instruction_set()}"
-    return "\n".join([f"{type(module).__name__} (kernels: {backend})", *lines])
+    return "\n".join([f"{type(module).__name__} (kernels: {_kernels(module)})", *lines])
+
+
+def _kernels(module: nn.Module) -> str:
+    if forced():
+        return f"the forced backend {forced()!r}"
+    if not any(tensor.is_cuda for tensor in joined(module.parameters(), module.buffers())):
+        return f"the CPU, {instruction_set()}"
+    return "the GPU, Triton" if gpu_crossover.HAS_TRITON else f"none, as {gpu_crossover.NO_TRITON}"
+
+
+def _launches(chain: Chain, like: Tensor) -> list[str]:
+    """How Triton runs it, where Triton would."""
+    if forced() == "triton" or (like.is_cuda and not forced() and gpu_crossover.HAS_TRITON):
+        return [f"A pass or a whole rollout: {triton.describe_launches(chain)}"]
+    return ["That op runs in plain torch, step by step."] if like.is_cuda and not forced() else []
 
 
 def _paths(paths: Paths, example: Tensor | None) -> list[str]:
@@ -49,6 +65,7 @@ def _paths(paths: Paths, example: Tensor | None) -> list[str]:
         lines.append(f"{label}: {path}" if x is None else f"{label}, on {list(x.shape)}: {path}")
     if isinstance(whole, Whole):
         lines += ["Read as:", *_layers(whole.reading.chain)]
+        lines += _launches(whole.reading.chain, x) if x is not None else []
     if falls_back:
         fused = _fused_parts(paths.module) + _own_parts(paths.module)
         lines += ["In its own forward:", *fused, f"  {'the rest' if fused else 'all'}: torch"]
@@ -90,33 +107,49 @@ def _own_parts(module: nn.Module) -> list[str]:
 
 
 def _line(name: str, kind: str, part: nn.RNNBase | nn.Conv1d | Network) -> str:
-    verdict = "one op" if isinstance(part, Network) else _verdict(part)
+    if isinstance(part, Network):
+        verdict = ". ".join(["one op", *_launches(part.architecture.chain, part.weights)])
+    else:
+        verdict = _verdict(part)
     return f"  {name or 'self'} ({kind}): {verdict}"
 
 
 def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
     weight = next(part.parameters())
-    if not weight.is_cpu or weight.dtype not in FLOATS:
+    if not (weight.is_cpu or weight.is_cuda) or weight.dtype not in FLOATS:
         return f"torch, as there is no kernel for {weight.dtype} on {weight.device}"
     if isinstance(part, nn.RNNBase):
         if lack := recurrent.lacks_kernel(part):
             return f"torch, as {lack}"
-        least = [recurrent.least_batch(part, _LONG, weight.dtype, on) for on in (False, True)]
+        least = [recurrent.least_batch(part, _LONG, weight, on) for on in (False, True)]
     else:
         least = [crossover.for_convolution(part.weight.numel(), 1, on) for on in (False, True)]
     if forced():
         return "fused"
+    if weight.is_cuda:
+        return _gpu_verdict(part, least[0])
     without, with_ = map(_from_batch, least)
     verdict = without if without == with_ else f"{without} without gradients; {with_} with them"
     if isinstance(part, nn.RNNBase):
         enough = (
-            n
-            for n in range(1, _LONG)
-            if recurrent.least_batch(part, n, weight.dtype, False) == least[0]
+            n for n in range(1, _LONG) if recurrent.least_batch(part, n, weight, False) == least[0]
         )
         if (steps := next(enough)) > 1:
             verdict += f"; torch under {steps} steps"
     return verdict
+
+
+def _gpu_verdict(part: nn.RNNBase | nn.Conv1d, least: int) -> str:
+    """`least` is a recurrent part's least batch."""
+    if not gpu_crossover.HAS_TRITON:
+        return f"torch, as {gpu_crossover.NO_TRITON}"
+    if isinstance(part, nn.Conv1d):
+        least = gpu_crossover.for_convolution(
+            part.out_channels, part.in_channels, part.kernel_size[0], 1
+        )
+    if least == crossover.NEVER:
+        return "torch (cuDNN is expected to be faster at this width)"
+    return "fused" if least == 1 else f"fused where batch x length is at least {least:,}"
 
 
 def _from_batch(least: int) -> str:

@@ -91,7 +91,7 @@ class Watch:
                 return name
         # By value, since a version counter misses writes to `.data` and batch norm's updates.
         for name, (tensor, copy) in self._tensors.items():
-            if not tensor.is_cpu or not torch.equal(tensor, copy):
+            if tensor.device != copy.device or not torch.equal(tensor, copy):
                 return name
         for name, (array, content) in self._arrays.items():
             if array.tobytes() != content:

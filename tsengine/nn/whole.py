@@ -13,13 +13,14 @@ from tsengine.importers.layout import Layout, to_engine
 from tsengine.importers.reader import read
 from tsengine.importers.reading import Reading
 from tsengine.layers.architecture import Architecture, Role
-from tsengine.nn import crossover
+from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.classes import subclass
 from tsengine.nn.eligibility import kernels_take
 from tsengine.nn.gather import Gather, ascends
 from tsengine.nn.habits import observe
 from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of, overrides_call
 from tsengine.nn.watch import Watch
+from tsengine.ops import devices
 from tsengine.ops.library import only_runs
 from tsengine.ops.network import forward
 
@@ -39,13 +40,15 @@ class Whole:
 
         stored = dict(module.named_buffers(remove_duplicate=False))
         stored.update(module.named_parameters(remove_duplicate=False))
-        self._gather = Gather(reading, stored)
+        self._gather = Gather(reading, stored, example.device)
         # A folded weight may have come from any tensor, even one that is also used as it is.
         folded = any(block.source == "derived" for block in reading.blocks)
         assumed = {id(stored[name]) for name in reading.assumed}
         free = [] if folded else [tensor for tensor in stored.values() if id(tensor) not in assumed]
         self._watch = Watch(module, self._habits.uses, free)
         self._fixed = self._watch.tensors
+        self._device, self._on_cpu = example.device, example.is_cpu
+        self._watching_waits = not all(map(devices.on_host, self._fixed))
 
         parts = list(module.modules())
         self._hooks = GLOBAL_HOOKS + [table for part in parts[1:] for table in hooks_of(part)]
@@ -56,13 +59,18 @@ class Whole:
         self._batch_axis = reading.layout.index("B")
         self._shape = list(example.shape)
         del self._shape[self._batch_axis]
+        on_cpu = [crossover.for_network(reading.chain, reading.dtype, on) for on in (False, True)]
         #: Without gradients, and with them.
-        self._least_batch = [
-            crossover.for_network(reading.chain, reading.dtype, gradients)
-            for gradients in (False, True)
-        ]
-        #: Inputs of fewer values than this are always faster in torch.
-        self.least_values = min(self._least_batch) * reading.chain.input.size
+        self._least_batch = (
+            on_cpu if self._on_cpu else [gpu_crossover.for_network(reading.chain)] * 2
+        )
+        self._too_small = (
+            "torch is faster at this size"
+            if self._on_cpu
+            else gpu_crossover.why_torch(reading.chain)
+        )
+        #: Inputs of fewer values than this are left to torch, here and after a move to the CPU.
+        self.least_values = min(*on_cpu, *self._least_batch) * reading.chain.input.size
         # Most modules give just what the op gives, and each view of that would cost a microsecond.
         usual = torch.empty(reading.chain.output_size(2))
         shaped = reading.output.apply(usual)
@@ -73,13 +81,16 @@ class Whole:
         shape, gradients = list(x.shape), torch.is_grad_enabled()
         batch = shape.pop(self._batch_axis) if len(shape) > 1 else 0
         if batch < self._least_batch[gradients] and not forced():
-            return "torch is faster at this size"
+            return self._too_small
         if shape != self._shape:
             return "the input's shape is not the example's"
         if batch == 0 or (batch == 1 and not self._habits.keeps_lone_batch):
             return "the module treats so small a batch in its own way"
-        if not kernels_take(x) or x.dtype != self.reading.dtype:
-            return f"the input is not a plain {self.reading.dtype} tensor on the CPU"
+        beside = x.is_cpu if self._on_cpu else x.device == self._device
+        if not (beside and kernels_take(x)) or x.dtype != self.reading.dtype:
+            return f"the input is not a plain {self.reading.dtype} tensor on {self._place()}"
+        if self._watching_waits:
+            return "to see that a folded or zero tensor is unchanged, it would wait for the GPU"
         if any(self._hooks):
             return "a submodule has hooks, or all modules have"
         if self._modes and any(map(dict.get, self._modes, repeat("training"))):
@@ -94,8 +105,12 @@ class Whole:
         """[1, parameters], or why no weights describe the module any longer."""
         if name := self._watch.change():
             return f"{name} has changed since the module was read: accelerate it again"
-        row = self._gather(like)
-        return f"its weights are not plain {like.dtype} tensors on the CPU" if row is None else row
+        if (row := self._gather(like)) is None:
+            return f"its weights are not plain {like.dtype} tensors on {self._place()}"
+        return row
+
+    def _place(self) -> str:
+        return "the CPU" if self._on_cpu else str(self._device)
 
     def run(self, x: Tensor, weights: Tensor) -> Tensor:
         windows = to_engine(x, self.reading.layout)

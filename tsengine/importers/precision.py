@@ -1,0 +1,75 @@
+"""Keeps TF32 out of a comparison with the running model.
+
+torch has an older and a newer way to set a precision, and parts of it raise while the two disagree.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+_FULL = ("none", "ieee")
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """cuDNN computes in TF32 by default, and cuBLAS where the user has allowed it."""
+    # Not `cudnn.flags`, which raises once a precision has been set through torch's newer names.
+    enabled = torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(False)
+    exact = torch.backends.cuda.matmul.fp32_precision in _FULL
+    try:
+        with _cudnn_settings_agree(), nullcontext() if exact else _exact_products():
+            yield
+    finally:
+        torch._C._set_cudnn_enabled(enabled)
+
+
+@contextmanager
+def _exact_products() -> Iterator[None]:
+    libraries: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
+    newer = [library.matmul.fp32_precision for library in libraries]
+    try:
+        older = torch.get_float32_matmul_precision()
+    except RuntimeError:  # only the newer one was used
+        older = "highest"
+    torch.set_float32_matmul_precision("highest")  # this sets both
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for library, precision in zip(libraries, newer, strict=True):
+            _restore(library.matmul, precision)
+
+
+@contextmanager
+def _cudnn_settings_agree() -> Iterator[None]:
+    """`torch.export` reads the older one."""
+    if _older_cudnn_setting_is_readable():
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    newer = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+    if not _older_cudnn_setting_is_readable():
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        _restore(cudnn.conv, newer[0])
+        _restore(cudnn.rnn, newer[1])
+
+
+def _older_cudnn_setting_is_readable() -> bool:
+    try:
+        torch._C._get_cudnn_allow_tf32()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _restore(operation: Any, precision: str) -> None:
+    operation.fp32_precision = "none"  # what was inherited goes on being inherited
+    if operation.fp32_precision != precision:
+        operation.fp32_precision = precision
