@@ -1,5 +1,6 @@
 """Ends a run with each workload's ratio to its fastest peer, as a Markdown table."""
 
+import os
 from collections import defaultdict
 from statistics import geometric_mean, median
 
@@ -7,6 +8,8 @@ import pytest
 import torch
 
 import tsengine as te
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # these are the CPU's rows, and JAX would take a GPU
 
 
 @pytest.hookimpl(trylast=True)

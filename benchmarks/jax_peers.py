@@ -9,7 +9,7 @@ import tsengine as te
 from benchmarks.workloads import Workload
 
 jax.config.update("jax_enable_x64", True)  # float32 arrays stay float32
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_default_matmul_precision", "highest")  # not TF32, on a GPU
 
 Weights = dict[str, jax.Array]
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, None: lambda x: x}
@@ -95,7 +95,10 @@ def scanned(workload: Workload, unroll: bool) -> Callable:
 
     roll = carrying if workload.carried_history else sliding
     weights = [network.layer_weights(position) for position in range(len(network.layers))]
-    weights = jax.tree.map(lambda w: jnp.asarray(w if workload.per_series else w[0]), weights)
+    weights = jax.tree.map(
+        lambda w: jnp.asarray((w if workload.per_series else w[0]).cpu()), weights
+    )
     each = jax.vmap(lambda weights, series: roll(weights, series[None])[0])
-    program, history = jax.jit(each if workload.per_series else roll), jnp.asarray(workload.history)
+    program = jax.jit(each if workload.per_series else roll)
+    history = jnp.asarray(workload.history.cpu())
     return lambda: program(weights, history).block_until_ready()

@@ -1,32 +1,12 @@
 """Whole training runs, from the same start and on the same batches. Times are for each model."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
-import tsengine as te
 from benchmarks.jax_training import whole_loop
-from benchmarks.training_peers import Job, torch_loop, torch_stacked
-
-SALES = Job("Sales RNN x 256", te.models.SalesRNN, (7, 1), 821, 128, 300, 12, 256, shuffle=False)
-JOBS = [
-    SALES,
-    replace(SALES, name="Sales RNN x 256, shuffled", shuffle=True, target=10),
-    Job("Markov MLP", te.models.MarkovMLP, (4,), 604, 16, 5, target=100, lr=0.01),
-    Job("Temperature MLP", lambda: te.models.TemperatureMLP("sigmoid"), (14,), 362, 16, 1000, 40),
-    Job("Sunspot CNN", te.models.SunspotCNN, (1, 6), 2308, 128, 100, target=8, shuffle="once"),
-]
-
-
-def engine(job):
-    network, data = job.network, job.series
-    if network.channels > 1:  # a table's rows
-        data = tuple(part[0] for part in job.rows)
-    options = {"batch_size": job.batch_size, "shuffle": job.shuffle, "lr": job.lr}
-    return lambda: te.train(network, data, epochs=job.epochs, progress=False, **options).losses
-
+from benchmarks.training_peers import JOBS, engine, torch_loop, torch_stacked
 
 RUNNERS = {
     "tsengine": engine,

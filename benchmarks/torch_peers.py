@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable
 
 import numpy as np
-import onnxruntime
 import torch
 import torch._inductor.config
 from torch import Tensor, nn
@@ -60,7 +59,7 @@ class StackedRNN(nn.Module):
 def _step(workload: Workload) -> tuple[nn.Module, tuple[Tensor, ...]]:
     """The step, and what it is first given."""
     if workload.carried_history:
-        zeros = torch.zeros(1, workload.sequences, workload.module.rnn.hidden_size)
+        zeros = workload.history.new_zeros(1, workload.sequences, workload.module.rnn.hidden_size)
         return Carry(workload.module), (workload.history, zeros)
     module = StackedRNN(workload) if workload.per_series else workload.module
     return Slide(module, workload.input_shape).eval(), (workload.history,)
@@ -90,6 +89,8 @@ def compiled(workload: Workload) -> Callable:
 
 
 def onnx_runtime(workload: Workload) -> Callable:
+    import onnxruntime  # the other peers run without it
+
     step, carried = _step(workload)
     names = [f"input{position}" for position in range(len(carried))]
     model = io.BytesIO()

@@ -6,11 +6,12 @@ Each peer takes a job, and returns a function that trains and gives the losses [
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 import tsengine as te
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
@@ -65,21 +66,42 @@ class Job:
         return order.to(self.device)
 
 
+SALES = Job("Sales RNN x 256", te.models.SalesRNN, (7, 1), 821, 128, 300, 12, 256, shuffle=False)
+JOBS = [
+    SALES,
+    replace(SALES, name="Sales RNN x 256, shuffled", shuffle=True, target=10),
+    Job("Markov MLP", te.models.MarkovMLP, (4,), 604, 16, 5, target=100, lr=0.01),
+    Job("Temperature MLP", lambda: te.models.TemperatureMLP("sigmoid"), (14,), 362, 16, 1000, 40),
+    Job("Sunspot CNN", te.models.SunspotCNN, (1, 6), 2308, 128, 100, target=8, shuffle="once"),
+]
+
+
+def engine(job: Job) -> Callable:
+    network, data = job.network, job.series
+    if network.channels > 1:  # a table's rows
+        data = tuple(part[0] for part in job.rows)
+    options = {"batch_size": job.batch_size, "shuffle": job.shuffle, "lr": job.lr}
+    return lambda: te.train(network, data, epochs=job.epochs, progress=False, **options).losses
+
+
+def one_epoch(
+    job: Job, optimizer: Optimizer, losses_of: Callable, order: Tensor, x: Tensor, y: Tensor
+) -> Tensor:
+    """The mean losses. `x` and `y` have examples on their last axis but one."""
+    epoch = (x[..., order, :], y[..., order, :]) if job.shuffle else (x, y)
+    total = 0
+    for inputs, targets in zip(*(part.split(job.batch_size, -2) for part in epoch), strict=True):
+        losses = losses_of(inputs, targets)
+        optimizer.zero_grad()
+        losses.sum().backward()
+        optimizer.step()
+        total = total + losses.detach() * inputs.shape[-2]
+    return total / len(order)
+
+
 def _loop(job: Job, parameters: list[Tensor], losses_of: Callable, x: Tensor, y: Tensor) -> Tensor:
-    """`x` and `y` have examples on their last axis but one."""
-    optimizer, curve = torch.optim.Adam(parameters, job.lr, fused=True), []
-    for order in job.orders:
-        epoch = (x[..., order, :], y[..., order, :]) if job.shuffle else (x, y)
-        total = 0
-        for inputs, targets in zip(
-            *(part.split(job.batch_size, -2) for part in epoch), strict=True
-        ):
-            losses = losses_of(inputs, targets)
-            optimizer.zero_grad()
-            losses.sum().backward()
-            optimizer.step()
-            total = total + losses.detach() * inputs.shape[-2]
-        curve.append(total / len(order))
+    optimizer = torch.optim.Adam(parameters, job.lr, fused=True)
+    curve = [one_epoch(job, optimizer, losses_of, order, x, y) for order in job.orders]
     return torch.stack(curve, dim=-1).view(-1, job.epochs)
 
 
@@ -98,23 +120,24 @@ def torch_loop(job: Job) -> Callable:
     return run
 
 
-def torch_stacked(job: Job) -> Callable:
-    """ReLU RNNs with a head, by batched products."""
+def stacked_leaves(job: Job) -> list[Tensor]:
+    """The weights of ReLU RNNs with a head, ready for batched products."""
+    blocks = [*job.network.layer_weights(0).values(), *job.network.layer_weights(-1).values()]
+    return [torch.atleast_3d(block).mT.contiguous().clone().requires_grad_() for block in blocks]
 
+
+def stacked_losses(leaves: list[Tensor], inputs: Tensor, targets: Tensor) -> Tensor:
+    from_input, from_state, bias, head, head_bias = leaves
+    first, *rest = inputs.split(1, dim=2)
+    h = torch.addcmul(bias, first, from_input).relu()
+    for value in rest:
+        h = torch.addcmul(bias, value, from_input).baddbmm(h, from_state).relu()
+    return (head_bias.baddbmm(h, head) - targets).square().mean((1, 2))
+
+
+def torch_stacked(job: Job, losses_of: Callable = stacked_losses) -> Callable:
     def run() -> Tensor:
-        blocks = [*job.network.layer_weights(0).values(), *job.network.layer_weights(-1).values()]
-        leaves = [
-            torch.atleast_3d(block).mT.contiguous().clone().requires_grad_() for block in blocks
-        ]
-        from_input, from_state, bias, head, head_bias = leaves
-
-        def losses(inputs: Tensor, targets: Tensor) -> Tensor:
-            first, *rest = inputs.split(1, dim=2)
-            h = torch.addcmul(bias, first, from_input).relu()
-            for value in rest:
-                h = torch.addcmul(bias, value, from_input).baddbmm(h, from_state).relu()
-            return (head_bias.baddbmm(h, head) - targets).square().mean((1, 2))
-
-        return _loop(job, leaves, losses, *job.rows)
+        leaves = stacked_leaves(job)
+        return _loop(job, leaves, partial(losses_of, leaves), *job.rows)
 
     return run

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 import tsengine as te
 
+_MOST_DRAWN = 100_000  # models; more series get copies of these
+
 
 class Recurrent(nn.Module):
     """A recurrent layer with a dense head on its last step, as people write one."""
@@ -47,6 +49,7 @@ class Workload:
     dtype: torch.dtype = torch.float32
     per_series: bool = False
     carried_history: int | None = None  # its length, for state="carry"
+    device: str = "cpu"
 
     @property
     def label(self) -> str:
@@ -54,19 +57,26 @@ class Workload:
 
     @cached_property
     def module(self) -> nn.Module:
+        return self._built().to(self.device)
+
+    def _built(self) -> nn.Module:
         with torch.random.fork_rng():
             torch.manual_seed(0)
             return self.build().to(self.dtype).eval().requires_grad_(False)
 
     @cached_property
     def network(self) -> te.Network:
-        network = te.from_torch(self.module, torch.zeros(2, *self.input_shape, dtype=self.dtype))
-        return network.repeat(self.sequences) if self.per_series else network
+        network = te.from_torch(self._built(), torch.zeros(2, *self.input_shape, dtype=self.dtype))
+        if not self.per_series:
+            return network.to(self.device)
+        models = network.repeat(min(self.sequences, _MOST_DRAWN)).to(self.device)
+        return models[torch.arange(self.sequences, device=self.device) % len(models)]
 
     @cached_property
     def history(self) -> Tensor:
         size = (self.sequences, self.carried_history or self.network.window)
-        return torch.randn(size, dtype=self.dtype, generator=torch.Generator().manual_seed(0))
+        generator = torch.Generator(self.device).manual_seed(0)
+        return torch.randn(size, dtype=self.dtype, device=self.device, generator=generator)
 
     @property
     def state(self) -> str:

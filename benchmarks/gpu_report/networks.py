@@ -1,0 +1,31 @@
+"""The networks that are checked. Between them they take every kind of tile and path."""
+
+from collections.abc import Callable
+
+import tsengine as te
+from tsengine import layers
+from tsengine.layers import GRU, LSTM, RNN, Conv1d, Dense, Flatten, Last
+
+
+def _normalised() -> te.Network:
+    hidden = [Dense(64, "relu"), Dense(64, "relu"), Dense(1)]
+    skips = [layers.LinearSkip(), layers.Skip(24), layers.Denormalize()]
+    return te.Network(168, [layers.Normalize(24), Flatten(), *hidden, *skips])
+
+
+def _cnn() -> te.Network:
+    blocks = [Conv1d(32, 3, "relu", 1, 3), Conv1d(64, 2, "relu", 1, 3)]
+    return te.Network(6, [*blocks, Flatten(), Dense(50, "relu"), Dense(1)])
+
+
+NETWORKS: dict[str, Callable[[], te.Network]] = {
+    "MLP": lambda: te.Network(4, [Flatten(), Dense(10, "tanh"), Dense(1)]),
+    "CNN": _cnn,
+    "RNN 8": lambda: te.Network(7, [RNN(8, "relu"), Last(), Dense(1)]),
+    "LSTM 64": lambda: te.Network(24, [LSTM(64), Last(), Dense(1)]),
+    "stacked GRU and RNN": lambda: te.Network(9, [GRU(20), RNN(13), Last(), Dense(1)]),
+    "normalised MLP": _normalised,
+    "network past the envelope": lambda: te.Network(
+        5, [GRU(8), Last(), Dense(300, "tanh"), Dense(1)]
+    ),
+}
