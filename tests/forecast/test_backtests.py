@@ -7,6 +7,7 @@ from pandas.testing import assert_frame_equal
 
 import tsengine as te
 from tests.forecast.tables import long, of, quick, shops, weekly_pattern
+from tsengine.forecast import fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
 
@@ -90,6 +91,13 @@ def test_items_that_stopped_selling_share_the_tables_cutoffs():
     table = long({"stopped": [1, 0, 2] * 5, "selling": [3, 1] * 20})
     frame = quick(2, model="naive", gaps="zero").cross_validation(table)
     assert set(frame["cutoff"]) == {pd.Timestamp("2023-02-07")}
+
+
+def test_series_that_end_together_share_one_fit(monkeypatch):
+    table, fits = shops(3, 120).drop([*range(120, 215), *range(240, 342)]), []
+    monkeypatch.setattr(fitting, "fit", lambda *job, fit=fitting.fit: fits.append(1) or fit(*job))
+    assert quick(model="naive").backtest(table, 5).report()["cutoffs"].tolist() == [5, 3, 2]
+    assert len(fits) == 1
 
 
 def test_more_windows_than_there_is_history_are_refused():

@@ -82,4 +82,26 @@ def test_intervals_never_cross(count, h, symmetric, absent, seed):
     low, high = np.stack([calibration.offsets(level) for level in np.linspace(1, 99.9, 40)], axis=1)
     ordered = np.concatenate([low[::-1], np.zeros((1, h)), high])
     assert (np.diff(ordered, axis=0) >= 0).all()
-    assert np.isfinite(calibration.paths).all()
+    assert np.isfinite(calibration.draw(generator.standard_normal((3, h)))).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*too few past errors")
+def test_a_gap_before_the_origin_widens_the_intervals():
+    table = walks(1, 400)
+    table.loc[360:, "y"] = np.nan
+    after_gap = quick(model="naive").fit(table).predict(level=50)
+    without = quick(model="naive").fit(table[:360]).predict(level=50)
+    first = [frame["forecast-hi-50"][0] - frame["forecast"][0] for frame in (after_gap, without)]
+    assert first[0] / first[1] == pytest.approx(np.sqrt(41), rel=0.4)
+
+
+def test_intermittent_intervals_reach_zero_and_their_paths_keep_the_mean():
+    generator = np.random.default_rng(0)
+    rates = np.exp(generator.uniform(-3, 0, 100))
+    forecaster = quick().fit(
+        long({n: generator.poisson(rate, 100) for n, rate in enumerate(rates)})
+    )
+    forecast = forecaster.predict(level=80)
+    assert not forecast["forecast-lo-80"].any()
+    simulated = forecaster.simulate(paths=200)["forecast"].mean()
+    assert simulated == pytest.approx(forecast["forecast"].mean(), rel=0.02)

@@ -111,14 +111,23 @@ def _cohorts(rows: Ints, series: Ints, origins: Ints) -> Iterator[Ints]:
     Series that end earlier have earlier cutoffs, and their model must not learn from what the
     others did later. All that end together are one group.
     """
-    _, first, which = np.unique(series[rows], return_index=True, return_inverse=True)
-    cutoffs = origins[rows[first]]
+    _, last = np.unique(series[rows][::-1], return_index=True)
+    _, own = np.unique(series[rows], return_inverse=True)
+    _, ending = np.unique(origins[rows][::-1][last][own], return_inverse=True)
+    earliest = np.full(ending.max() + 1, origins.max())
+    np.minimum.at(earliest, ending, origins[rows])
+    groups = np.searchsorted(_fit_times(earliest[ending]), earliest[ending], side="right")
+    return (rows[groups == number] for number in np.unique(groups))
+
+
+def _fit_times(cutoffs: Ints) -> Ints:
+    """The earliest of `cutoffs`, then each time the one that spares its rows the most waiting."""
     times, counts = np.unique(cutoffs, return_counts=True)
-    fits = times[:1]
+    rows_before, fits = np.append(0, counts.cumsum()), times[:1]
     for _ in range(min(_MOST_COHORTS, len(times)) - 1):
-        group = np.searchsorted(fits, times, side="right")
-        group_ends = np.searchsorted(times, np.append(fits, times[-1] + 1)[group])
-        served = np.append(0, counts.cumsum())[group_ends] - counts.cumsum() + counts
-        fits = np.sort(np.append(fits, times[((times - fits[group - 1]) * served).argmax()]))
-    group = np.searchsorted(fits, cutoffs, side="right")[which]
-    return (rows[group == number] for number in np.unique(group))
+        following = np.searchsorted(fits, times, side="right")
+        next_fit = np.append(fits, times[-1] + 1)[following]
+        served = rows_before[np.searchsorted(times, next_fit)] - rows_before[:-1]
+        spared = (times - fits[following - 1]) * served
+        fits = np.sort(np.append(fits, times[spared.argmax()]))
+    return fits

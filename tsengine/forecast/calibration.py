@@ -1,31 +1,19 @@
 """Intervals and sample paths, from the errors of forecasts that had not seen their targets."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
-from tsengine.data.arrays import Floats
-from tsengine.forecast.history import Context, typical_change
+from tsengine.data.arrays import Floats, Ints
+from tsengine.forecast.scales import STRATA
 
 _STEADY_COUNT = 400  # with fewer errors than this, a horizon borrows from its neighbours
-_FEWEST_PATHS = 20
+_FEWEST_APART = 50
+_FEWEST_PAIRS = 10  # to judge how one step's error follows another's
+_LEVELS = np.arange(1, 500, 2) / 5  # whose ends split the errors into 500 equal shares
 _SPREAD_OF_A_CHANGE = 1.25  # a normal's deviation, over its mean absolute value
-
-
-def error_scale(context: Context) -> Floats:
-    """How large a row's errors should be, judged by its changes.
-
-    Those of a positive row may grow with its level or not, so it gets the geometric mean of both.
-    """
-    scale = typical_change(context.values, context.lengths, context.lag)
-    if (positive := context.lowest > 0).any():
-        values, lengths = context.values[positive], context.lengths[positive]
-        level = values[:, -context.lag :].mean(axis=1)
-        relative = typical_change(np.log(values), lengths, context.lag)
-        scale[positive] = np.sqrt(scale[positive]) * np.sqrt(relative * level)
-    return scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +26,22 @@ class Calibration:
     errors: Floats  # actual less forecast; NaN where there was no actual
     symmetric: bool = True
     factors: dict[str, float] = field(default_factory=dict)
+    strata: Ints | None = None  # [paths], if they are of several kinds
 
     @classmethod
     def none(cls, h: int) -> "Calibration":
         return cls(np.empty((0, h)))
+
+    @cached_property
+    def by_stratum(self) -> list["Calibration"]:
+        """One that has too few errors takes all."""
+        if self.strata is None:
+            return [self] * STRATA
+        parts = [self.errors[self.strata == number] for number in range(STRATA)]
+        return [
+            replace(self, errors=part, strata=None) if len(part) >= _FEWEST_APART else self
+            for part in parts
+        ]
 
     @cached_property
     def counts(self) -> Floats:
@@ -53,29 +53,60 @@ class Calibration:
         return float(100 * (self.counts / (self.counts + 1)).min())
 
     def offsets(self, level: float) -> tuple[Floats, Floats]:
-        """[h] twice: the interval's ends, from the forecast. A higher level's enclose a lower's.
+        """[h] twice: the interval's ends, from the forecast. A higher level's enclose a lower's."""
+        low, high = self._ends(level)
+        return low.clip(max=0), high.clip(min=0)
 
-        Where errors are too few for the level, the ends are at least those of a normal.
-        """
-        ranked, share = self._ranked, level / 100
-        normal = NormalDist().inv_cdf(0.5 + share / 2) * self._spreads
-        floor = np.where(share * (self.counts + 1) > self.counts, normal, 0)
-        size = self.counts * (1 + self.symmetric)
-        outside = np.maximum(1 - share * (self.counts + 1) / np.maximum(self.counts, 1), 0) / 2
-        rank, steps = np.floor(outside * size).astype(int), np.arange(len(size))
-        low, high = ranked[rank, steps], ranked[np.maximum(size.astype(int) - 1 - rank, 0), steps]
-        return -self._steadied(np.fmax(-low, floor)), self._steadied(np.fmax(high, floor))
+    def widening(self, scale: Floats, stale: Ints) -> Floats:
+        """[R, h]: how much larger errors of this `scale` are when the last values are missing."""
+        h, sizes = len(self.counts), (self._spreads * scale).clip(min=1e-150)
+        growth = (np.log(sizes[:, -1:] / sizes[:, :1]) / np.log(h)).clip(0, 1) if h > 1 else 0.5
+        ahead = stale[:, None] + np.arange(1, h + 1)
+        later = np.take_along_axis(sizes, ahead.clip(max=h) - 1, axis=1)
+        return np.asarray((later * (ahead / h).clip(min=1) ** growth / sizes).clip(1, ahead))
 
     @cached_property
-    def paths(self) -> Floats:
-        """Whole error paths to draw from: those seen, or else a random walk's of their size."""
-        whole = self.errors[~np.isnan(self.errors).any(axis=1)]
-        if len(whole) < _FEWEST_PATHS:
-            walks = (
-                np.random.default_rng(0).standard_normal((1000, len(self.counts))).cumsum(axis=1)
+    def quantiles(self) -> Floats:
+        """[500, h]: errors that are equally likely, in order."""
+        lows, highs = zip(*map(self._ends, _LEVELS), strict=True)
+        return np.stack([*reversed(lows), *highs])
+
+    def draw(self, normals: Floats) -> Floats:
+        """Paths of errors from independent normals [..., h], by a Gaussian copula."""
+        for step, link in enumerate(self._links, 1):
+            normals[..., step] *= np.sqrt(1 - link**2)
+            normals[..., step] += link * normals[..., step - 1]
+        shares = np.arange(1, len(self.quantiles)) / len(self.quantiles)
+        ranks = np.searchsorted([NormalDist().inv_cdf(share) for share in shares], normals)
+        return np.asarray(self.quantiles[ranks, np.arange(normals.shape[-1])])
+
+    def _ends(self, level: float) -> tuple[Floats, Floats]:
+        """Where errors are too few for the level, they are at least those of a normal."""
+        counts, share, steps = self.counts, level / 100, np.arange(len(self.counts))
+        needed = share * (counts + 1)  # of the errors must lie within the ends
+        ranked = counts * (1 + self.symmetric)
+        outside = (ranked * (1 - needed / counts.clip(min=1)).clip(min=0) / 2).astype(int)
+        low = self._ranked[outside, steps]
+        high = self._ranked[(ranked.astype(int) - 1 - outside).clip(min=0), steps]
+        normal = NormalDist().inv_cdf(0.5 + share / 2) * self._spreads
+        least = np.where(needed > counts, normal, -np.inf)
+        return -self._steadied(np.fmax(-low, least)), self._steadied(np.fmax(high, least))
+
+    @cached_property
+    def _links(self) -> Floats:
+        """[h - 1]: the correlation of each step's errors with the last's, or a random walk's."""
+        damped = np.arcsinh(self.errors / self._spreads.clip(min=1e-300))  # so that no few decide
+        pairs = ~np.isnan(damped[:, 1:] + damped[:, :-1])
+        now, before = (np.where(pairs, part, 0) for part in (damped[:, 1:], damped[:, :-1]))
+        counts = pairs.sum(axis=0)
+        if not self.symmetric:
+            now, before = (
+                pairs * (part - part.sum(axis=0) / counts.clip(min=1)) for part in (now, before)
             )
-            whole = walks / np.sqrt(np.arange(1, walks.shape[1] + 1)) * self._spreads
-        return np.concatenate([whole, -whole]) if self.symmetric else whole
+        sizes = np.sqrt((now**2).sum(axis=0) * (before**2).sum(axis=0))
+        seen = ((now * before).sum(axis=0) / sizes.clip(min=1e-300)).clip(-1, 1)
+        steps = np.arange(1, len(self.counts))
+        return np.where(counts >= _FEWEST_PAIRS, seen, np.sqrt(steps / (steps + 1)))
 
     @cached_property
     def _ranked(self) -> Floats:

@@ -1,11 +1,12 @@
 """Forecasts that need no training. Each works on all rows of a context at once."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from tsengine.data.arrays import Floats
-from tsengine.forecast.history import Context
+from tsengine.forecast.context import Context
 from tsengine.forecast.seasons import Seasonality
 
 Method = Callable[[Context, int, int], Floats]  # (context, h, season) -> [R, h]
@@ -48,15 +49,35 @@ def damped(context: Context, h: int, season: int) -> Floats:
     )
     level = np.tile(_first_values(values, context), (len(rates), 1))
     trend, squares = np.zeros_like(level) + _slope(values, context), np.zeros_like(level)
-    for value, inside in zip(values.T, context.inside.T, strict=True):
+    for value, inside, observed in zip(values.T, context.inside.T, context.observed.T, strict=True):
         trend = np.where(inside, 0.98 * trend, trend)
-        error = (value - level - trend) * inside
+        error = (value - level - trend) * observed
         level += trend * inside + rates * error
         trend += rates * shares * error
         squares += error * error
     best = squares.argmin(axis=0), np.arange(len(context))
     ahead = np.cumsum(0.95 ** np.arange(1, h + 1))
     return seasonality.restore(level[best][:, None] + trend[best][:, None] * ahead)
+
+
+def drift(context: Context, h: int, season: int) -> Floats:
+    """Seasonal naive, plus the mean change over a season."""
+    lag = np.where(context.lengths >= season + 2, season, 1)[:, None]
+    rows, values = np.arange(len(context))[:, None], context.values
+    earlier = (np.arange(context.width) - lag).clip(min=0)
+    pairs = context.observed & context.observed[rows, earlier] & (np.arange(context.width) >= lag)
+    change = ((values - values[rows, earlier]) * pairs).sum(axis=1) / pairs.sum(axis=1).clip(min=1)
+    seasons, phases = np.divmod(np.arange(h), lag)
+    return np.asarray(values[rows, phases - lag] + (seasons + 1) * change[:, None])
+
+
+def growth(context: Context, h: int, season: int) -> Floats:
+    """`drift` on the logarithms of the rows that are positive."""
+    positive = context.lowest[:, None] > 0
+    logs = np.log(context.values, where=positive, out=context.values.copy())
+    forecasts = drift(replace(context, values=logs), h, season)
+    with np.errstate(over="ignore"):  # the guard's affair
+        return np.exp(forecasts, where=positive, out=forecasts)
 
 
 def level(context: Context, h: int, season: int) -> Floats:
@@ -79,19 +100,19 @@ def seasonal_mean(context: Context, h: int, season: int) -> Floats:
     return np.asarray(means[:, np.arange(h) % season])
 
 
-METHODS: dict[str, Method] = {
-    method.__name__: method
-    for method in (
-        naive,
-        seasonal_naive,
-        theta,
-        smoothing,
-        damped,
-        level,
-        recent_mean,
-        seasonal_mean,
-    )
-}
+_ALL = (
+    naive,
+    seasonal_naive,
+    theta,
+    smoothing,
+    damped,
+    drift,
+    growth,
+    level,
+    recent_mean,
+    seasonal_mean,
+)
+METHODS: dict[str, Method] = {method.__name__: method for method in _ALL}
 
 
 def _smoothed(values: Floats, context: Context) -> tuple[Floats, Floats]:
@@ -113,8 +134,7 @@ def _first_values(values: Floats, context: Context) -> Floats:
 
 
 def _slope(values: Floats, context: Context) -> Floats:
-    time = (
-        np.arange(context.width) - context.width + (context.lengths[:, None] + 1) / 2
-    ) * context.inside
+    steps = np.arange(context.width) * context.observed
+    time = (steps - (steps.sum(axis=1) / context.counts.clip(min=1))[:, None]) * context.observed
     rise = (time * (values - values[:, -1:])).sum(axis=1)
     return np.asarray(rise / np.maximum((time * time).sum(axis=1), 0.5))

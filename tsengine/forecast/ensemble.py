@@ -9,7 +9,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast import classical
 from tsengine.forecast.calibration import Calibration
-from tsengine.forecast.history import Context
+from tsengine.forecast.context import Context
 from tsengine.forecast.members import Member, Neural, Scope
 from tsengine.forecast.settings import Point
 
@@ -54,14 +54,12 @@ def baseline(context: Context, scope: Scope) -> Floats:
 def guarded(
     member: Member, context: Context, scope: Scope, owners: Ints | None
 ) -> tuple[Floats, Bools]:
-    """A network's forecasts, with the baseline in the rows where they run away; and those rows.
+    """A member's forecasts, with the baseline in the rows where they run away; and those rows.
 
-    One that the user trained may go wherever is finite.
+    A network that the user trained may go wherever is finite.
     """
     forecasts = member.forecast(context, scope, owners)
-    if not isinstance(member, Neural):
-        return forecasts, np.zeros(len(context), bool)
-    if member.design.unit == "none":
+    if isinstance(member, Neural) and member.design.unit == "none":
         sound = np.asarray(np.isfinite(forecasts).all(axis=1))
     else:
         room = _MOST_RANGES * (context.highest - context.lowest) * (1 + scope.h / context.lengths)

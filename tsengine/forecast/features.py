@@ -64,7 +64,9 @@ class Features:
         values = panel.inputs[panel.offsets[series, None] + np.clip(steps, 0, last)]
         if future is not None:
             rows, columns = np.nonzero(steps > last)
-            values[rows, columns] = future[series[rows], (steps - last - 1)[rows, columns]]
+            values[rows, columns] = future[
+                series[rows], (steps - last - 1)[rows, columns].clip(max=future.shape[1] - 1)
+            ]
         latest = np.where(np.isnan(values), 0, np.arange(values.shape[1])[:, None])
         values = np.take_along_axis(values, np.maximum.accumulate(latest, axis=1), axis=1)
         if self.raw:

@@ -26,13 +26,15 @@ _MOST_TRIED_ALONE = 2000  # series whose own models are tried on their tails
 
 
 def fit(panel: Panel, settings: Settings, given: Network | None, progress: Listener) -> Model:
+    panel = _to_last_values(panel)
     history = History(panel)
     usable = np.flatnonzero(history.lengths(np.arange(len(panel)), panel.ends) > 0)
     sample = _sample(panel, usable, _MOST_SERIES)
     season, lag = seasons.settle(history, sample, settings.season_length, settings.h)
     length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
     window = given.window if given else recipes.usual_window(settings, season, length)
-    scope = Scope(settings.h, season, lag, recipes.reach_for(settings, season, window))
+    reach = recipes.reach_for(settings, season, window, len(panel.table.inputs))
+    scope = Scope(settings.h, season, lag, reach)
     as_given = given is not None and not given.untrained
     features = Features.of(panel, settings.calendar, raw=as_given)
     model = Model(settings, scope, features, window * as_given, [])
@@ -61,6 +63,7 @@ def extend(model: Model, panel: Panel, progress: Listener) -> Model:
 
     All that is pooled stays, so a series gets the same networks whatever panel it comes in.
     """
+    panel = _to_last_values(panel)
     history, new = History(panel, model.scope.lag), np.ones(len(panel), bool)
     for ensemble in model.ensembles:
         new &= ensemble.places_of(panel) < 0
@@ -79,6 +82,11 @@ def extend(model: Model, panel: Panel, progress: Listener) -> Model:
             old = replace(old, members=members, labels=[*(old.labels or []), *panel.labels[chosen]])
         ensembles.append(old)
     return replace(model, ensembles=ensembles)
+
+
+def _to_last_values(panel: Panel) -> Panel:
+    stale = History(panel).staleness(np.arange(len(panel)), panel.ends)
+    return panel.until(panel.ends - stale) if stale.any() else panel
 
 
 def _joined(old: Member, new: Member) -> Member:
@@ -118,7 +126,7 @@ def _ensemble(
     chosen = series if per_series else sample
     work = len(sample), 2 * len(chosen)
     trial = tails.try_out(
-        list(members), model, history, sample, part_of(progress, 0, work[0], sum(work))
+        list(members), model, history, sample, case.sparse, part_of(progress, 0, work[0], sum(work))
     )
     weights = choose_weights(trial.errors, np.array(prior), case.point, trial.horizons.sum())
     calibration = trial.calibration(weights, panel.labels[sample], symmetric=not case.sparse)

@@ -130,7 +130,7 @@ class Forecaster:
         future: Frame = None,
         as_of: Moment | None = None,
     ) -> Frame:
-        """The ids, the time, `path` and `forecast`, to which a path of past errors is added."""
+        """The ids, the time, `path` and `forecast`, with errors like the past ones added."""
         paths, h = whole_number("paths=", paths, 1), self.settings.h
         seed = whole_number("seed=", seed, -(2**63), 2**63 - 1)
         panel, forecasts = self._forecast(df, future, as_of)
@@ -190,7 +190,7 @@ class Forecaster:
         points = np.array([*(ensemble.point for ensemble in model.ensembles), "baseline"], object)
         columns = {
             "status": STATUS_NAMES[forecasts.status],
-            "point": points[forecasts.source],
+            "point": points[forecasts.ensembles],
             "calibrated_to": forecasts.highest_levels,
             **{name: getattr(panel, name) for name in ("missing", "filled", "merged")},
             "steps": panel.lengths,

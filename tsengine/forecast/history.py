@@ -1,10 +1,5 @@
-"""What a forecast may know: the values before its origin, as one row of a matrix.
+"""Cuts contexts out of a panel."""
 
-Every statistic of a series comes from its row. So a backtest cannot see past a cutoff, and a
-forecast does not depend on the rows beside it.
-"""
-
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,66 +8,7 @@ from numpy.typing import NDArray
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
-
-
-@dataclass(frozen=True, eq=False)
-class Context:
-    """R rows of the L values before an origin. A short row repeats its first `lag` values."""
-
-    values: Floats  # [R, L], with gaps filled
-    observed: Bools  # [R, L]: neither filled nor padding
-    lengths: Ints  # [R], without the padding
-    inputs: NDArray[np.float32]  # [R, L + h, F]
-    lag: int  # the season if the series follow it, or else one
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    @property
-    def width(self) -> int:
-        return int(self.values.shape[1])
-
-    def take(self, rows: Bools | Ints | slice) -> "Context":
-        return Context(
-            self.values[rows], self.observed[rows], self.lengths[rows], self.inputs[rows], self.lag
-        )
-
-    def last(self, steps: int) -> "Context":
-        cut = slice(max(0, self.width - steps), None)
-        lengths = np.minimum(self.lengths, steps)
-        return Context(
-            self.values[:, cut], self.observed[:, cut], lengths, self.inputs[:, cut], self.lag
-        )
-
-    @cached_property
-    def inside(self) -> Bools:
-        """[R, L]: not padding."""
-        return np.arange(self.width) >= (self.width - self.lengths)[:, None]
-
-    @cached_property
-    def lowest(self) -> Floats:
-        return np.asarray(self.values.min(axis=1))
-
-    @cached_property
-    def highest(self) -> Floats:
-        return np.asarray(self.values.max(axis=1))
-
-
-def typical_change(values: Floats, lengths: Ints, lag: int) -> Floats:
-    """Each row's mean absolute change over `lag` steps. Where that says nothing, over one step."""
-    change = _mean_change(values, lengths, lag)
-    if lag > 1 and (silent := (change == 0) | (lengths < lag + 3)).any():
-        change[silent] = _mean_change(values[silent], lengths[silent], 1)
-    return change
-
-
-def _mean_change(values: Floats, lengths: Ints, lag: int) -> Floats:
-    """Padding repeats, so it adds nothing at its own lag; the mask serves other lags."""
-    changes = values[:, lag:] - values[:, :-lag]
-    np.abs(changes, out=changes)
-    short = np.flatnonzero(lengths < values.shape[1])
-    changes[short] *= np.arange(changes.shape[1]) >= (values.shape[1] - lengths[short])[:, None]
-    return np.asarray(changes.sum(axis=1) / np.maximum(lengths - lag, 1))
+from tsengine.forecast.context import Context
 
 
 class History:
@@ -103,13 +39,23 @@ class History:
                 spans = sliding_window_view(self.panel.values, width)[ends[whole] - width]
                 observed[whole] = ~np.isnan(spans)
 
-        own = lengths[~whole, None]
-        steps = np.arange(width) - width + own  # since the first value
-        places = np.where(steps < 0, steps % np.where(own < self.lag, 1, self.lag), steps)
-        places += self.firsts[series[~whole], None]
-        values[~whole] = self._filled[places]
-        observed[~whole] = (steps >= 0) & ~np.isnan(self.panel.values[places])
-        return Context(values, observed, np.minimum(lengths, width), inputs, self.lag)
+        places = (ends[~whole, None] + np.arange(-width, 0)).clip(min=0)
+        values[~whole], observed[~whole] = (
+            self._filled[places],
+            ~np.isnan(self.panel.values[places]),
+        )
+        return Context(values, observed, np.full(len(series), width), inputs, self.lag).padded(
+            lengths
+        )
+
+    def staleness(self, series: Ints, origins: Ints) -> Ints:
+        """How many values are missing just before each origin, in a series that has had one."""
+        places, gaps = self.places(series, origins), np.isnan(self.panel.values)
+        stale = (self.lengths(series, origins) > 0) & np.append(False, gaps)[places.clip(min=0)]
+        if not stale.any():
+            return np.zeros_like(places)
+        gap_starts = np.flatnonzero(gaps[1:] & ~gaps[:-1]) + 1
+        return np.where(stale, places - gap_starts[np.searchsorted(gap_starts, places) - 1], 0)
 
     def actuals(self, series: Ints, origins: Ints, h: int) -> Floats:
         """[R, h]: what followed each origin, and NaN past the series' end."""

@@ -11,8 +11,8 @@ from tsengine.backends.progress import Listener
 from tsengine.data.arrays import Floats, Ints
 from tsengine.engine import Network, rollout, train
 from tsengine.forecast import classical
+from tsengine.forecast.context import Context
 from tsengine.forecast.designs import Design
-from tsengine.forecast.history import Context
 from tsengine.forecast.settings import GIVEN
 from tsengine.forecast.units import Units
 

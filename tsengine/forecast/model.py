@@ -1,24 +1,26 @@
 """All that fitting learns, and how a row finds its forecast in it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.forecast.calibration import error_scale
+from tsengine.forecast import classical, tidying
+from tsengine.forecast.context import Context
+from tsengine.forecast.effects import without_effects
 from tsengine.forecast.ensemble import Ensemble, baseline
 from tsengine.forecast.features import Features
-from tsengine.forecast.history import Context, History
+from tsengine.forecast.history import History
 from tsengine.forecast.members import Classical, Scope
 from tsengine.forecast.results import Forecasts, Status
+from tsengine.forecast.scales import STRATA, error_scales
 from tsengine.forecast.settings import Settings
 
 _VALUES_AT_ONCE = 1 << 20  # so that the temporaries of a pass stay near the cache
 _FEWEST_VALUES = 4
-_SPARSE_SHARE = 0.25  # of zeros: a sale less than every 1.33 steps, as Syntetos and Boylan have it
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,21 +54,27 @@ class Model:
         future: Floats | None = None,
     ) -> Context:
         inputs = self.features.around(history.panel, series, origins, width, self.scope.h, future)
-        return history.context(series, origins, width, inputs)
+        context = history.context(series, origins, width, inputs)
+        if self.whole_window or not self.settings.learns:
+            return context
+        context = tidying.since_launch(context)
+        if known := len(self.features.inputs):  # which may be what a spike comes from
+            return without_effects(context, known, self.scope.reach)
+        if self.settings.point == "mean":
+            return context
+        return tidying.without_spikes(context, self.scope.season)
 
     def triage(self, context: Context) -> tuple[Ints, Bools]:
         """Each row's status before any forecast, and whether it is intermittent."""
         status = np.full(len(context), Status.OK, np.int64)
-        count = context.observed.sum(axis=1)
         if self.whole_window:
             status[context.lengths < self.whole_window] = Status.SHORT
         else:
             status[context.lowest == context.highest] = Status.CONSTANT
-            status[count < _FEWEST_VALUES] = Status.SHORT
+            status[context.counts < _FEWEST_VALUES] = Status.SHORT
         if self.settings.point == "median" or self.whole_window or not self.settings.learns:
             return status, np.zeros(len(context), bool)
-        zeros = ((context.values == 0) & context.observed).sum(axis=1)
-        return status, zeros >= _SPARSE_SHARE * count
+        return status, context.sparse
 
     def learnable(self, history: History, series: Ints, origins: Ints) -> tuple[Bools, Bools]:
         """Which rows a model can forecast, and which are intermittent."""
@@ -87,50 +95,65 @@ class Model:
     def forecast(
         self, panel: Panel, series: Ints, origins: Ints, future: Floats | None = None
     ) -> Forecasts:
-        """A row for each series and origin. `future` holds the inputs past the panel's end."""
-        history, scope = History(panel, self.scope.lag), self.scope
-        result = Forecasts.empty(len(series), scope.h, [e.calibration for e in self.ensembles])
-        some = np.flatnonzero(history.lengths(series, origins) > 0)
+        """A row for each series and origin. `future` holds the inputs past the panel's end.
+
+        After a gap, a forecast starts from the last value and runs on for that much longer.
+        """
+        history, h = History(panel, self.scope.lag), self.scope.h
+        result = Forecasts.empty(len(series), h, [one.calibration for one in self.ensembles])
         owners = [None if one.labels is None else one.places_of(panel) for one in self.ensembles]
-        for part, context in self.contexts(
-            history, series[some], origins[some], scope.reach, future
-        ):
-            rows = some[part]
-            places = [None if known is None else known[series[rows]] for known in owners]
-            self._fill(result, rows, context, places)
+        result.stale[:] = stale = history.staleness(series, origins)
+        extras = 2 ** np.frexp(stale)[1].astype(np.int64) - 1  # few lengths serve all the gaps
+        has_values = history.lengths(series, origins) > 0
+        for extra in np.unique(extras[has_values]).tolist():
+            longer = replace(self, scope=replace(self.scope, h=h + extra))
+            some = np.flatnonzero(has_values & (extras == extra))
+            at = series[some], (origins - stale)[some]
+            for part, context in longer.contexts(history, *at, self.scope.reach, future):
+                rows = some[part]
+                places = [None if known is None else known[series[rows]] for known in owners]
+                points = longer._fill(result, rows, context, places)
+                wanted = stale[rows, None] + np.arange(h)
+                result.point[rows] = np.take_along_axis(points, wanted, axis=1) if extra else points
         for number, ensemble in enumerate(self.ensembles):
             if factors := ensemble.calibration.factors:
-                rows = np.flatnonzero(result.source == number)
+                rows = np.flatnonzero(result.ensembles == number)
                 own = pd.Series(factors).reindex(panel.labels, fill_value=1.0).to_numpy()
-                result.scale[rows] *= own[series[rows]]
+                result.scale[rows] *= own[series[rows], None]
         result.floor[self.keeps_positive(history, series, origins)] = 0
         np.maximum(result.point, result.floor[:, None], out=result.point)
         return result
 
     def _fill(
         self, result: Forecasts, rows: Ints, context: Context, owners: list[Ints | None]
-    ) -> None:
+    ) -> Floats:
+        """Returns the forecasts, and fills in all else about the `rows`."""
         status, sparse = self.triage(context)
-        waiting, scale = status == Status.OK, error_scale(context)
+        points = np.empty((len(context), self.scope.h))
+        waiting, h = status == Status.OK, result.point.shape[1]
         for number, (ensemble, places) in enumerate(zip(self.ensembles, owners, strict=True)):
             chosen = waiting & (self.suits(ensemble, sparse) if places is None else places >= 0)
             if chosen.any():
                 part = context if chosen.all() else context.take(chosen)
                 own = None if places is None else places[chosen]
-                result.point[rows[chosen]], diverged = ensemble.forecast(part, self.scope, own)
+                points[chosen], diverged = ensemble.forecast(part, self.scope, own)
                 status[np.flatnonzero(chosen)[diverged]] = Status.GUARDED
-                result.source[rows[chosen]] = number
+                result.scale[rows[chosen]], strata = error_scales(part, h, ensemble.sparse)
+                result.source[rows[chosen]] = STRATA * number + strata
                 waiting &= ~chosen
         status[waiting] = Status.UNSEEN
 
         rest = result.source[rows] < 0
-        result.point[rows[rest]] = self._fallback(context.take(rest), sparse[rest])
-        unknown = (scale == 0) & (status == Status.SHORT)  # it has not shown how it moves
-        result.scale[rows] = np.where(unknown, abs(context.values[:, -1]) / 2, scale)
-        result.status[rows] = status
+        part = context.take(rest)
+        points[rest] = self._fallback(part, sparse[rest])
+        change = part.typical_change(part.values, part.lag)
+        unknown = (change == 0) & (status[rest] == Status.SHORT)  # it has not shown how it moves
+        result.scale[rows[rest]] = np.where(unknown, abs(part.values[:, -1]) / 2, change)[:, None]
+        result.status[rows], result.zero_shares[rows] = status, context.zero_shares
+        return points + context.effects
 
     def _fallback(self, context: Context, sparse: Bools) -> Floats:
         if not self.settings.learns:
             return Classical(self.settings.model).forecast(context, self.scope, None)
-        means = Classical("recent_mean").forecast(context, self.scope, None)
+        means = classical.recent_mean(context, self.scope.h, self.scope.season)
         return np.where(sparse[:, None], means, baseline(context, self.scope))

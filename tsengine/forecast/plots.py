@@ -68,7 +68,7 @@ def _spread(panel: Panel, lines: Lines) -> Ints:
     sizes = np.zeros(len(panel))
     sizes[lines.series] = np.nan_to_num(abs(lines.columns["forecast"]).mean(axis=1))
     ranked = np.argsort(-sizes, kind="stable")[: max(MOST_SERIES, np.count_nonzero(sizes))]
-    return ranked[np.linspace(0, len(ranked) - 1, MOST_SERIES).round().astype(int)]
+    return ranked.take(np.linspace(0, len(ranked) - 1, MOST_SERIES).round().astype(np.int64))
 
 
 def _figure(panel: Panel, lines: Lines, season: int, series: Ints, titles: list[str]) -> "Figure":
@@ -77,7 +77,7 @@ def _figure(panel: Panel, lines: Lines, season: int, series: Ints, titles: list[
     across = 1 if len(series) <= 3 else 2 if len(series) <= 8 else 3
     down = math.ceil(len(series) / across)
     figure = Figure(figsize=(8 + 2 * across, 2 + 2 * down), layout="constrained")
-    legend = {}
+    legend: dict[str, Any] = {}
     for place, (one, title) in enumerate(zip(series, titles, strict=True), 1):
         axes = figure.add_subplot(down, across, place)
         axes.set_title(title, loc="left")
@@ -138,7 +138,7 @@ def _fonts_for(text: str) -> tuple[list[str], set[str]]:
 
     usual = font_manager.findfont(font_manager.FontProperties())
     installed = {font.name: font.fname for font in font_manager.fontManager.ttflist}
-    names, lacking = [], set(text)
+    names, lacking = list[str](), set(text)
     for name, file in {"sans-serif": usual, **installed}.items():
         if (lacking or not names) and "Last Resort" not in name and Path(file).exists():
             font = font_manager.get_font(file)

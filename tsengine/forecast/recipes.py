@@ -13,7 +13,14 @@ _DAYS = (24, 48, 96)
 _LONGEST_WINDOW = 768
 _LONGEST_HEAD = 96
 _FEWEST_EXAMPLES = 40  # for a network to be worth trying beside the classical methods
-_WEIGHT_STEPS = 6e7  # steps times weights, in one training run: about a second
+_WEIGHT_STEPS = (
+    6e7  # steps times the weights that an example meets, in one training run: about a second
+)
+
+# The classical methods, with their shares.
+_FOR_OTHERS = {"theta": 0.58, "damped": 0.2, "smoothing": 0.1}
+_FOR_OTHERS |= {"seasonal_naive": 0.08, "drift": 0.02, "growth": 0.02}
+_FOR_SPARSE = {"level": 0.5, "recent_mean": 0.2, "smoothing": 0.2, "seasonal_mean": 0.1}
 
 
 @dataclass(frozen=True)
@@ -44,13 +51,13 @@ def usual_window(settings: Settings, season: int, length: int) -> int:
     return max(4, min(math.ceil(wanted / season) * season, length, _LONGEST_WINDOW))
 
 
-def reach_for(settings: Settings, season: int, window: int) -> int:
-    """Enough history for the longest window, and for the statistics of a row."""
-    if settings.model == "auto":
-        return max(
-            2 * window, min(8 * season, max(3 * season, 1000)), min(6 * settings.h, 1000), 100
-        )
-    return max(window, 3 * season, 64)
+def reach_for(settings: Settings, season: int, window: int, known: int) -> int:
+    """Enough history for the longest window, for a row's statistics, and to meet a rare input."""
+    least = 400 if known else 100 if settings.model == "auto" else 64
+    if settings.model != "auto":
+        return max(window, 3 * season, least)
+    seasons = min(8 * season, max(3 * season, 1000))
+    return max(2 * window, seasons, min(6 * settings.h, 1000), least)
 
 
 def candidates(case: Circumstances) -> list[tuple[Member, float]]:
@@ -63,9 +70,7 @@ def candidates(case: Circumstances) -> list[tuple[Member, float]]:
     if settings.model != "auto":
         return [(_neural(case, _plain(case, settings.model), settings.members or 1), 1.0)]
 
-    methods = {"theta": 0.6, "damped": 0.2, "smoothing": 0.1, "seasonal_naive": 0.1}
-    if case.sparse:
-        methods = {"level": 0.5, "recent_mean": 0.2, "smoothing": 0.2, "seasonal_mean": 0.1}
+    methods = _FOR_SPARSE if case.sparse else _FOR_OTHERS
     designs = _varied(case) if case.examples >= _FEWEST_EXAMPLES else []
     trust = 0.65 * case.examples / (case.examples + 500) if designs else 0
     copies = settings.members or (1 if settings.per_series else 2)
@@ -123,7 +128,11 @@ def _effort(case: Circumstances, network: Network, passes: int, copies: int) -> 
     if case.settings.per_series:
         return Effort(copies, case.settings.steps or 200, 32, 1e-2)
     batch = 256 if case.examples >= 2048 else 64
-    most = min(2000, max(500, _WEIGHT_STEPS / (passes * max(1, network.weights.shape[1]))))
+    stages = network.architecture.chain.stages
+    work = sum(
+        stage.output.steps * block.size for stage in stages for block in stage.parameters.values()
+    )
+    most = min(2000, max(300, _WEIGHT_STEPS / (passes * max(1, work))))
     steps = int(min(max(30 * case.examples / batch, 200), most))
     return Effort(copies, case.settings.steps or steps, batch, 6e-3)
 

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from tsengine.data.arrays import Floats, Ints
-from tsengine.forecast.history import Context, History, typical_change
+from tsengine.forecast.context import Context
+from tsengine.forecast.history import History
 
 _SERIES_JUDGED = 500
 _LONGEST_FOUND = 400
@@ -100,6 +101,6 @@ def _follows(context: Context, season: int, h: int) -> bool:
     if season == 1 or not len(context):
         return False
     leads = np.unique(np.linspace(1, min(h, context.width // 2), 5).astype(int))
-    errors = [typical_change(context.values, context.lengths, lead) for lead in (season, *leads)]
+    errors = [context.typical_change(context.values, lead) for lead in (season, *leads)]
     seasonal, naive = errors[0], np.mean(errors[1:], axis=0)
     return bool((seasonal < 1.5 * naive).sum() >= (seasonal > 1.5 * naive).sum())

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,12 +41,13 @@ def save(fitted: Fitted, path: files.FilePath) -> None:
         return plan | {"spec": one.network.spec, "weights": stored(one.network.weights)}
 
     def ensemble(one: Ensemble) -> dict[str, Any]:
-        calibration = vars(one.calibration)
+        calibration = one.calibration
         return {
             "members": [member(each) for each in one.members],
             **{name: getattr(one, name) for name in ("weights", "sparse", "point", "labels")},
-            "errors": stored(torch.from_numpy(one.calibration.errors)),
-            **{name: calibration[name] for name in ("symmetric", "factors")},
+            "errors": stored(torch.from_numpy(calibration.errors)),
+            "strata": None if calibration.strata is None else calibration.strata.tolist(),
+            **{name: getattr(calibration, name) for name in ("symmetric", "factors")},
         }
 
     description = {
@@ -69,7 +71,8 @@ def load(path: files.FilePath) -> Fitted:
 
     def ensemble(one: dict[str, Any]) -> Ensemble:
         errors = tensors[one["errors"]].numpy()
-        calibration = Calibration(errors, one["symmetric"], one["factors"])
+        strata = None if one["strata"] is None else np.array(one["strata"], np.int64)
+        calibration = Calibration(errors, one["symmetric"], one["factors"], strata)
         members = [member(each) for each in one["members"]]
         return Ensemble(
             members, one["weights"], one["sparse"], one["point"], calibration, one["labels"]

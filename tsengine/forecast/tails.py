@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from tsengine.backends.progress import Listener
 from tsengine.data.arrays import Floats, Ints
-from tsengine.forecast.calibration import Calibration, error_scale
+from tsengine.forecast.calibration import Calibration
 from tsengine.forecast.ensemble import guarded
 from tsengine.forecast.history import History
 from tsengine.forecast.lessons import train_members
 from tsengine.forecast.members import Member, Neural
 from tsengine.forecast.model import Model
+from tsengine.forecast.scales import error_scales
 
 _ORIGINS = 4000  # over all series; each series has at least one
 _MOST_ERRORS = 400_000
@@ -23,6 +24,7 @@ _OWN_HORIZONS = 3  # a tail this long says how large its own series' errors are
 class Trial:
     errors: Floats  # [members, R, h]: actual less forecast, in units of each row's scale
     owners: Ints  # [R], each row's place among the series
+    strata: Ints  # [R]
     horizons: Floats  # [N], how many horizons long each tail is
 
     def calibration(
@@ -39,22 +41,29 @@ class Trial:
             trust = self.horizons[own] / (self.horizons[own] + _OWN_HORIZONS)
             factors[own] += trust * (sizes[own] / counts[own] / (sizes.sum() / counts.sum()) - 1)
         named = dict(zip(labels[factors != 1], factors[factors != 1].tolist(), strict=True))
-        return Calibration(
-            (errors / factors[self.owners, None])[seen.any(axis=1)], symmetric, named
-        )
+        errors, kept = errors / factors[self.owners, None], seen.any(axis=1)
+        return Calibration(errors[kept], symmetric, named, None if symmetric else self.strata[kept])
 
 
 def try_out(
-    members: list[Member], model: Model, history: History, series: Ints, progress: Listener
+    members: list[Member],
+    model: Model,
+    history: History,
+    series: Ints,
+    sparse: bool,
+    progress: Listener,
 ) -> Trial:
     h, ends, per_series = model.scope.h, history.panel.ends[series], model.settings.per_series
     tails, owners, back = _tails(history.lengths(series, ends), h)
     learnable = model.learnable(history, series, ends - tails)[0]
     usable = model.learnable(history, series[owners], ends[owners] - back)[0]
+    usable &= history.staleness(series[owners], ends[owners] - back) == 0
     usable &= learnable[owners] if per_series else learnable.any()
     owners, origins = owners[usable], (ends[owners] - back)[usable]
     errors = np.empty((len(members), len(owners), h))
-    trial = Trial(errors, owners, np.isin(np.arange(len(series)), owners) * tails / h)
+    trial = Trial(
+        errors, owners, np.zeros_like(owners), np.isin(np.arange(len(series)), owners) * tails / h
+    )
     if not len(owners):
         return trial
 
@@ -65,14 +74,15 @@ def try_out(
     places = (np.cumsum(learnable) - 1)[owners]
     for rows, context in model.contexts(history, series[owners], origins, model.scope.reach):
         at = series[owners[rows]], origins[rows]
-        actual, scale = history.actuals(*at, h), error_scale(context)
+        actual = history.actuals(*at, h)
+        scale, trial.strata[rows] = error_scales(context, h, sparse)
         floor = np.where(model.keeps_positive(history, *at), 0, -np.inf)[:, None]
         for number, member in enumerate(members):
             forecasts = guarded(member, context, model.scope, places[rows] if per_series else None)[
                 0
             ]
-            errors[number, rows] = actual - np.maximum(forecasts, floor)
-        errors[:, rows] /= np.where(scale > 0, scale, np.nan)[:, None]
+            errors[number, rows] = actual - np.maximum(forecasts + context.effects, floor)
+        errors[:, rows] /= np.where(scale > 0, scale, np.nan)
     return trial
 
 

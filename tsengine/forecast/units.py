@@ -3,8 +3,8 @@
 import numpy as np
 
 from tsengine.data.arrays import Floats
+from tsengine.forecast.context import Context
 from tsengine.forecast.designs import Design
-from tsengine.forecast.history import Context, typical_change
 from tsengine.forecast.seasons import Seasonality
 
 _USUAL_CHANGE = 0.05  # of a series' level
@@ -44,7 +44,7 @@ class Units:
             squares = ((values - center[:, None]) ** 2 * recent.inside).sum(axis=1)
             unit = np.sqrt(squares / recent.lengths)
         else:
-            center, unit = values[:, -1], typical_change(values, recent.lengths, design.lag)
+            center, unit = values[:, -1], recent.typical_change(values, design.lag)
         swing = (recent.highest - recent.lowest) / np.where(self._logged, recent.highest, 1).clip(
             1e-300
         )
