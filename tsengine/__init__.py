@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tsengine import layers, metrics, models, nn, ops
+    from tsengine import jobs, layers, metrics, models, nn, ops
     from tsengine.backends import backend, instruction_set, instruction_sets
     from tsengine.data import read
     from tsengine.engine import Fit, Network, load, rollout, stack, train
@@ -27,6 +27,7 @@ __all__ = [
     "from_torch",
     "instruction_set",
     "instruction_sets",
+    "jobs",
     "layers",
     "load",
     "metrics",
