@@ -89,8 +89,8 @@ def rollout(
     _check_options(future, bounds, paths, quantiles)
     given = [_as_values(values, history) for values in (noise, *(bounds or (None, None)))]
     moved = [
-        None if values is None else devices.beside(name, values, history)
-        for name, values in zip(("noise", "the lower bound", "the upper bound"), given, strict=True)
+        None if values is None else devices.beside("noise or a bound", values, history)
+        for values in given
     ]
     deviation, low, high = moved
     starts = as_integers(offsets)

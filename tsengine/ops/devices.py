@@ -7,6 +7,7 @@ from torch import Tensor
 
 #: A CUDA graph takes a launch for each number from the host.
 MOST_CAPTURED_NUMBERS = 64
+_HOST = torch.device("cpu")
 
 
 def on_host(tensor: Tensor) -> bool:
@@ -29,7 +30,7 @@ def is_traced(tensor: Tensor) -> bool:
 
 def as_tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
     """A tensor stays where it is. Numbers go to the host, whatever the default device."""
-    device = values.device if isinstance(values, Tensor) else "cpu"
+    device = values.device if isinstance(values, Tensor) else _HOST
     return torch.as_tensor(values, dtype=dtype, device=device)
 
 

@@ -48,7 +48,7 @@ def refused_series(noise: Tensor | None, low: Tensor | None, high: Tensor | None
     if noise is None:
         valid = _in_order(low, high)
     else:
-        valid = torch.atleast_2d(_is_deviation(noise))
+        valid = _as_matrix(_is_deviation(noise))
         valid = valid if low is None and high is None else valid & _in_order(low, high)
     return ~valid.all(1)
 
@@ -60,8 +60,11 @@ def _is_deviation(noise: Tensor) -> Tensor:
 def _in_order(low: Tensor | None, high: Tensor | None) -> Tensor:
     ordered = (-torch.inf if low is None else low) <= (torch.inf if high is None else high)
     assert isinstance(ordered, Tensor)
-    matrix: Tensor = torch.atleast_2d(ordered)
-    return matrix
+    return _as_matrix(ordered)
+
+
+def _as_matrix(values: Tensor) -> Tensor:
+    return values if values.dim() == 2 else values.view(1, -1)
 
 
 def _move_indices(job: Rollout) -> None:
