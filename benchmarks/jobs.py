@@ -23,6 +23,17 @@ import pyarrow.parquet as pq
 POINTS, H, FILES = 200, 28, 20
 FIRST_DAY = np.datetime64("2024-01-01", "us")
 DAY = np.timedelta64(1, "D")
+# Other jobs, each with the number of files that it takes from the small input.
+KINDS = [
+    (FILES, {}),
+    (FILES, {"level": [80, 95]}),
+    (FILES, {"n_windows": 4}),
+    (8, {"quantiles": [0.1, 0.9], "noise": 0.3}),
+    (4, {"quantiles": [0.1, 0.9]}),
+    (FILES, {"model": "rnn"}),
+    (4, {"model": "auto"}),
+    (4, {"model": "rnn", "per_series": True}),
+]
 
 
 def ids(series: int) -> pa.Array:
@@ -71,6 +82,23 @@ def pyarrow_alone(source: Path, out: Path, series: int) -> None:
         pq.write_table(forecasts, out / file.name)
         seconds += time.perf_counter() - started
     print(seconds)
+
+
+def rates(folder: Path, series: int, memory: str) -> None:
+    """Prints how fast shards run, which is the part of each job that grows with its input."""
+    from tsengine import jobs
+
+    generate(folder / "input", series, shuffled=False)
+    files = sorted((folder / "input").iterdir())
+    print("\n| Options | Series/s |\n|---|--:|")
+    for count, options in KINDS:
+        seen, job = [], {"model": folder / "rnn.safetensors", "h": H, "memory": memory} | options
+        size = series * POINTS // FILES // (1 if count == FILES else 2)
+        jobs.rollout(
+            files[:count], out=folder / "out", shard_rows=size, progress=seen.append, **job
+        )
+        shutil.rmtree(folder / "out")
+        print(f"| {options} | {seen[-1].per_second:,.0f} |")
 
 
 def run(*arguments: object) -> tuple[float, int, str]:
@@ -133,6 +161,7 @@ def main() -> None:
             measure(Path(name), series, False, options)
         for series in (options.series // 10, options.series):
             measure(Path(name), series, True, options)
+        print(apart("rates", Path(name), options.series // 10, options.memory))
 
 
 if __name__ == "__main__":

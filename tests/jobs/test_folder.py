@@ -112,7 +112,7 @@ def test_a_place_that_holds_other_files_is_refused(source, out, name):
     mine = out.parent / name
     mine.parent.mkdir(exist_ok=True)
     mine.write_text("mine")
-    with pytest.raises(FileExistsError, match="choose another out="):
+    with pytest.raises(FileExistsError, match="choose another folder"):
         run(source, out)
     assert mine.read_text() == "mine"
 
@@ -168,3 +168,14 @@ def test_a_published_result_that_lost_a_shard_is_not_called_whole(source, out):
 def test_progress_shows_the_rate_and_the_time_left():
     line = str(Progress("Forecasting", "series", 250_000, 1_000_000, 10_000.0))
     assert line == "Forecasting: 250,000 of 1,000,000 series, 10,000 series/s, 0:01:15 left"
+
+
+def test_a_job_that_is_stopped_before_its_first_shard_is_pinned_too(source, out):
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, progress=stop)
+    with pytest.raises(ValueError, match="holds another job"):
+        run(source, out, h=5)
+    assert run(source, out).series == 30

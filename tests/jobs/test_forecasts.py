@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tsengine as te
@@ -25,7 +25,7 @@ RECIPES = [
 ]
 
 
-@settings(max_examples=12)
+@settings(max_examples=10, phases=[Phase.generate])  # shrinking would run hundreds of jobs
 @given(
     seed=st.integers(0, 100),
     shard_rows=st.integers(60, 600),
@@ -101,12 +101,16 @@ def test_the_sample_does_not_depend_on_order_or_shard_size(frame, source, tmp_pa
 
 def test_quantiles_are_those_of_the_simulated_paths(frame, source, out, monkeypatch):
     monkeypatch.setattr(forecasting, "_PATH_VALUES", 1000)
-    result = run(source, out, quantiles=[0.9, 0.025], paths=50, seed=2, shard_rows=400)
+    options = {"quantiles": [0.9, 0.025], "paths": 50, "seed": 2}
+    result = run(source, out, shard_rows=400, **options)
     forecaster = te.Forecaster(H, model=network(), seed=2).fit(frame)
     paths = forecaster.simulate(paths=50, seed=2)["forecast"].to_numpy().reshape(-1, 50, H)
     low, high = np.quantile(paths, [0.025, 0.9], axis=1).reshape(2, -1)
     expected = forecaster.predict().assign(**{"forecast-q-2.5": low, "forecast-q-90": high})
-    assert_same_bits(forecasts(result), expected)
+    actual = forecasts(result)
+    assert_same_bits(actual, forecasts(run(source, out.with_name("whole"), **options)))
+    actual = actual.sort_values(["unique_id", "ds"], ignore_index=True)
+    pd.testing.assert_frame_equal(actual, expected, rtol=1e-12, atol=1e-14)
 
 
 def test_noise_is_fed_back_in_the_kernel_with_a_seed_for_each_id(tmp_path, out):

@@ -13,7 +13,7 @@ from tsengine.backends.memory import available_memory
 
 MB = 10**6
 CHUNK = 64 * MB  # for the panel, weights and results of the series that are forecast together
-ROW = 128  # bytes for each row of a shard that is out of order; one in order takes a third
+ROW = 160  # bytes for each row of a shard that is out of order; one in order takes a quarter
 
 _LANE = CHUNK + 96 * MB  # with a model's temporaries, and Arrow's buffers
 _RESERVE = 128 * MB  # for code that is loaded later, and for what allocators keep
@@ -52,7 +52,7 @@ class Budget:
 
     def room(self, shard_rows: int) -> int:
         """What one series may take in a lane, beside the shard's decoded rows."""
-        return self.working // self.lanes(shard_rows) - (_LANE - CHUNK) - ROW * shard_rows // 3
+        return self.working // self.lanes(shard_rows) - (_LANE - CHUNK) - ROW * shard_rows // 4
 
     def require(self, rows: int) -> None:
         if (lacking := _LANE + ROW * rows - self.working) > 0:

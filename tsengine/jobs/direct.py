@@ -37,7 +37,7 @@ def device() -> torch.device:
 def forecasts(
     model: Model, panel: Panel, series: Ints, origins: Ints, future: Floats | None, request: Request
 ) -> Iterator[tuple[Ints, dict[str, Floats]]]:
-    """Some of the rows and their columns. It leaves out those that need a baseline."""
+    """Some rows and their columns. Those that need a baseline or follow a gap are left out."""
     network, window, h = own_network(model), model.whole_window, model.scope.h
     assert network is not None
     weights = network.weights.detach().to(device())
@@ -73,6 +73,6 @@ def forecasts(
             )
             by_share = shares[..., 0].cpu().double().numpy().swapaxes(0, 1)
             columns.update(zip(request.quantile_names, by_share, strict=True))
-        if not (finite := np.isfinite(point).all(axis=1)).all():
-            rows, columns = rows[finite], {name: column[finite] for name, column in columns.items()}
+        if not (sound := np.isfinite(point).all(axis=1) & context.observed[:, -1]).all():
+            rows, columns = rows[sound], {name: column[sound] for name, column in columns.items()}
         yield rows, columns

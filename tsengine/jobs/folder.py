@@ -21,7 +21,7 @@ _UNFINISHED = r"\.tsengine-[0-9a-f]{16}\.partial"
 _COPY = r"copy-\d{6,}\.parquet"
 _SCRATCH = rf"{_COPY}|(index|regrouped|weights|future)\.parquet"
 _RESULTS = r"(part-\d{6,}|absent)\.parquet|pooled-\d+\.safetensors"
-_SPILLED = r"duckdb_temp_(storage|block)[-\w]*\.(tmp|block)"
+_SPILLED = r"duckdb_temp_[-\w]+(\.tmp|\.block)?"
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Folder:
                 held = False
             if not held:
                 raise FileExistsError(
-                    f"another job is writing {self.out}: wait for it, or choose another out="
+                    f"another job is writing {self.out}: wait for it, or choose another folder"
                 )
             try:
                 yield
@@ -144,13 +144,13 @@ class Folder:
         if not self.is_published:
             if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
                 raise FileExistsError(
-                    f"{self.out} exists, and is neither empty nor a job's: choose another out="
+                    f"{self.out} exists, and is neither empty nor a job's: choose another folder"
                 )
             if os.path.ismount(self.out) or self.out == Path.cwd():
                 raise ValueError(f"out= is replaced whole, so name a folder inside {self.out}")
         names = [path.name for path in self.work.iterdir()] if self.work.exists() else []
         if names and _LOCK not in names:  # a job writes its lock first, and removes it last
-            raise FileExistsError(f"{self.work} is not a job's: move it, or choose another out=")
+            raise FileExistsError(f"{self.work} is not a job's: move it, or choose another folder")
         if MANIFEST in names:
             read_manifest(self.work / MANIFEST)
 
@@ -187,7 +187,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_text("utf-8"))
         if isinstance(manifest, dict) and manifest.get("format") == "tsengine.job":
             return manifest
-    raise ValueError(f"{path} is damaged, or not a job's manifest: choose another out=")
+    raise ValueError(f"{path} is damaged, or not a job's manifest: choose another folder")
 
 
 def _write_json(path: Path, contents: dict[str, Any]) -> None:

@@ -12,10 +12,10 @@ from tsengine.forecast.history import History
 from tsengine.forecast.model import Model
 from tsengine.forecast.results import Forecasts, Status
 from tsengine.jobs import direct
-from tsengine.jobs.pooling import origins_of
+from tsengine.jobs.pooling import Cohort, origins_of, turns
 from tsengine.jobs.request import Request
 
-_PATH_VALUES = 1 << 20  # held at once
+_PATH_VALUES = 1 << 17  # held at once, so that they are sorted in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,19 +58,18 @@ def forecast(model: Model, panel: Panel, future: Floats | None, request: Request
 
 
 def backtest(
-    models: list[Model], times: list[int], panel: Panel, fits_new: bool, request: Request
+    models: list[Model], cohorts: list[Cohort], panel: Panel, fits_new: bool, request: Request
 ) -> Rows:
-    """A series gets the latest of the models whose time is not after its first origin."""
     h = models[0].scope.h
     back = request.steps_back(h)
     series, origins = origins_of(panel, back)
     result = Rows.empty(series, origins, h, request)
-    turns = np.searchsorted(times, origins[np.searchsorted(series, series)], side="right") - 1
-    for turn in np.unique(turns):
-        rows, model = np.flatnonzero(turns == turn), models[turn]
+    chosen = turns(cohorts, panel.ends[series], origins[np.searchsorted(series, series)])
+    for turn in np.unique(chosen):
+        rows, model = np.flatnonzero(chosen == turn), models[turn]
         if fits_new and model.ensembles:
             own = panel.take(np.unique(series[rows]))
-            seen = own.until(np.minimum(own.ends - back[0], times[turn]))
+            seen = own.until(np.minimum(own.ends - back[0], cohorts[turn].time))
             model = fitting.extend(model, seen, lambda share: None)
         _fill(result, rows, model, panel, None, request)
     result.columns[str(panel.table.target_col)] = History(panel).actuals(series, origins, h)
@@ -104,9 +103,12 @@ def _quantiles(forecasts: Forecasts, seeds: Ints, request: Request) -> dict[str,
     size = max(1, _PATH_VALUES // (request.path_count * shares.shape[2]))
     fields: dict[str, Any] = vars(forecasts)
     by_row = [name for name in fields if isinstance(fields[name], np.ndarray)]
+    ranks = np.array(request.quantiles) * (request.path_count - 1)  # np.quantile is far slower
+    below = ranks.astype(int)
     for first in range(0, len(seeds), size):
         part = slice(first, first + size)
         some = replace(forecasts, **{name: fields[name][part] for name in by_row})
         paths = np.sort(some.paths(request.path_count, seeds[part]).swapaxes(1, 2))
-        shares[:, part] = np.quantile(paths, request.quantiles, axis=2, overwrite_input=True)
+        low, high = paths[..., below], paths[..., np.ceil(ranks).astype(int)]
+        shares[:, part] = np.moveaxis(low + (high - low) * (ranks - below), 2, 0)
     return dict(zip(request.quantile_names, shares, strict=True))

@@ -83,7 +83,8 @@ def rollout(
         as_levels(level), shares, paths, noise, n_windows, step_size, seed, bool(save_models)
     )
     folder = Folder(Path(out).expanduser().resolve())
-    listed = partial(find_files, filesystem=filesystem, ours=[folder.out, folder.work])
+    ours = [folder.work, *[folder.out] * folder.is_published]
+    listed = partial(find_files, filesystem=filesystem, ours=ours)
     files, future_files = listed(source), [] if future is None else listed(future)
     choice = choose(model, h, model_ids, settings, Budget.of(memory))
     order = Order(files, future_files, table, Text(**text), choice, request)

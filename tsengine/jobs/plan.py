@@ -15,7 +15,7 @@ from tsengine.jobs.choice import Choice
 from tsengine.jobs.dataset import Dataset
 from tsengine.jobs.files import File
 from tsengine.jobs.output import Output
-from tsengine.jobs.pooling import ALWAYS, pooled_models
+from tsengine.jobs.pooling import Cohort, pooled_models
 from tsengine.jobs.reading import Columns, Reading
 from tsengine.jobs.request import Request
 from tsengine.jobs.workshop import Workshop
@@ -50,7 +50,7 @@ class Order:
 class Pooled:
     """A model file that all shards share."""
 
-    serves_from: int
+    cohort: Cohort
     sha256: str
     season: int
     description: str
@@ -66,8 +66,8 @@ class Plan:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        reading, models = Reading.from_dict(fields["reading"]), fields["models"]
-        parts: dict[str, Any] = {"reading": reading, "models": [Pooled(**one) for one in models]}
+        models = [Pooled(**one | {"cohort": Cohort(**one["cohort"])}) for one in fields["models"]]
+        parts: dict[str, Any] = {"reading": Reading.from_dict(fields["reading"]), "models": models}
         return cls(**fields | parts)
 
     @property
@@ -92,7 +92,7 @@ def make_plan(order: Order, shop: Workshop) -> Plan:
     reading = sample.with_common_end(reading, spans, rows, h, shop)
 
     if choice.fitted:
-        models = [(ALWAYS, choice.fitted.model)]
+        models = [(Cohort(), choice.fitted.model)]
     else:
         panel, rows = sample.sample_panel(rows, reading, h), None
         stage = shop.stage("Fitting", "%", 100)
@@ -149,9 +149,9 @@ def _remembered(table: Table, names: list[str]) -> Table:
     )
 
 
-def _saved(serves_from: int, model: Model, reading: Reading, path: Path) -> Pooled:
+def _saved(cohort: Cohort, model: Model, reading: Reading, path: Path) -> Pooled:
     table = replace(reading.table, as_of=None)
     storage.save(storage.Fitted(weights.without_weights(model), table, reading.grid), path)
     description = "; ".join(map(str, model.ensembles)) or "baselines"
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-    return Pooled(serves_from, checksum, model.scope.season, description)
+    return Pooled(cohort, checksum, model.scope.season, description)

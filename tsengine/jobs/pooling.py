@@ -1,7 +1,7 @@
 """The models that all shards share, fitted once on the sample."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,26 +18,32 @@ from tsengine.forecast.model import Model
 from tsengine.jobs.choice import Choice
 from tsengine.jobs.request import Request
 
-ALWAYS = -(2**62)  # the position from which a model that has seen nothing may serve
+
+@dataclass(frozen=True)
+class Cohort:
+    """The series that a model is meant for. A backtest's has seen nothing from `time` on."""
+
+    time: int = -(2**62)
+    ends: list[int] = field(default_factory=list)
 
 
 def pooled_models(
     choice: Choice, sample: Panel, request: Request, progress: Listener
-) -> Iterator[tuple[int, Model]]:
-    """Each with the first origin that it may serve. A backtest's models saw nothing from there."""
-    views = [(ALWAYS, sample)]
+) -> Iterator[tuple[Cohort, Model]]:
+    """In the order of their times."""
+    views = [(Cohort(), sample)]
     if request.n_windows:
         back = request.steps_back(choice.settings.h)
-        firsts = sample.ends - back[0]
-        views = [(ALWAYS, sample.until(sample.starts))]  # for an earlier cutoff than the sample's
-        views += [(time, sample.until(np.minimum(firsts, time))) for time in _times(sample, back)]
-    for number, (time, seen) in enumerate(views):
+        views = [(Cohort(), sample.until(sample.starts))]  # for an earlier cutoff than the sample's
+        for cohort in _cohorts_of(sample, back):
+            views.append((cohort, sample.until(np.minimum(sample.ends - back[0], cohort.time))))
+    for number, (cohort, seen) in enumerate(views):
         listener = part_of(progress, number, 1, len(views))
         if choice.network is None or choice.model_ids is None:
-            yield time, fitting.fit(seen, choice.settings, choice.network, listener)
+            yield cohort, fitting.fit(seen, choice.settings, choice.network, listener)
         else:
             model = fitting.fit(seen, choice.settings, choice.network[0], listener)
-            yield time, _keyed(model, choice.network, choice.model_labels(sample.table.id_cols))
+            yield cohort, _keyed(model, choice.network, choice.model_labels(sample.table.id_cols))
 
 
 def origins_of(panel: Panel, back: Ints) -> tuple[Ints, Ints]:
@@ -48,14 +54,25 @@ def origins_of(panel: Panel, back: Ints) -> tuple[Ints, Ints]:
     return series[usable], origins[usable]
 
 
-def _times(sample: Panel, back: Ints) -> list[int]:
+def turns(cohorts: list[Cohort], ends: Ints, first_origins: Ints) -> Ints:
+    """The model for each series: the one meant for it, or else the latest that has not seen it."""
+    chosen = np.searchsorted([cohort.time for cohort in cohorts], first_origins, side="right") - 1
+    for number, cohort in enumerate(cohorts):
+        chosen[np.isin(ends, cohort.ends) & (cohort.time <= first_origins)] = number
+    return chosen
+
+
+def _cohorts_of(sample: Panel, back: Ints) -> list[Cohort]:
     series, origins = origins_of(sample, back)
     if not len(series) or back[0] >= sample.lengths.max():
         raise ValueError(
             f"the first cutoff would lie {back[0]:,} steps before the end, and the longest sampled "
             f"series has {sample.lengths.max():,}: lower n_windows=, step_size= or h="
         )
-    return [int(origins[rows].min()) for rows in _cohorts(np.arange(len(series)), series, origins)]
+    return [
+        Cohort(int(origins[rows].min()), np.unique(sample.ends[series[rows]]).tolist())
+        for rows in _cohorts(np.arange(len(series)), series, origins)
+    ]
 
 
 def _keyed(model: Model, fleet: Network, labels: list[str]) -> Model:

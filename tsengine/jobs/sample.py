@@ -160,7 +160,7 @@ def sample_panel(rows: pa.Table, reading: Reading, h: int) -> Panel:
         )
     by_seed = sound[np.argsort(seeds_of(labels_of(series.keys.take(sound))), kind="stable")]
     steps = np.cumsum((series.ends - series.starts)[by_seed])
-    if steps[0] > 4 * SAMPLE_ROWS:
+    if steps[0] > 2 * SAMPLE_ROWS:
         raise MemoryError(f"a series spans {steps[0]:,} steps: check the times, freq= and as_of=")
     if not steps[-1]:
         raise ValueError(f'as_of="{reading.table.as_of}" is before the first time')

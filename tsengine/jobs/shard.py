@@ -83,8 +83,8 @@ class Shards:
             own = self._weights(starts)
             models = [weights.with_weights(model, own) for model in models]
         if self.request.n_windows:
-            times = [one.serves_from for one in self.pooled]
-            return forecasts.backtest(models, times, panel, self.fits_new, self.request)
+            cohorts = [one.cohort for one in self.pooled]
+            return forecasts.backtest(models, cohorts, panel, self.fits_new, self.request)
         [model] = models
         if self.fits_new:
             model = fitting.extend(model, panel, lambda share: None)

@@ -18,7 +18,7 @@ from tsengine.jobs.workshop import Workshop
 
 # A forecaster fits on the 10,000 usable series of lowest seed, which these include.
 SAMPLE_SERIES = 11_000
-SAMPLE_ROWS = 1 << 22
+SAMPLE_ROWS = 2_500_000  # the least memory that a job accepts must hold them in any order
 
 _AT_ONCE = 1 << 14  # ids, whose hashing takes 40 bytes for each of theirs
 _INDEX = pa.schema(

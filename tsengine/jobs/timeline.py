@@ -153,7 +153,7 @@ def _readable(cells: pa.Table, reading: Reading) -> tuple["Stamps | None", Bools
             whole = decoded(some[0])
             if whole.type == pa.string():
                 whole = pc.replace_substring_regex(whole, r"^\s+|(\.0)?\s*$", "")
-            return pd.Index(whole.cast(pa.int64()).to_numpy())
+            return pd.Index(np.asarray(whole.cast(pa.int64()), np.int64))
         stamps, date_format = stamps_of(some, table)
         if not isinstance(stamps, pd.DatetimeIndex) or date_format != table.date_format:
             raise ValueError("they are written differently")

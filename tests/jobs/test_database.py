@@ -1,0 +1,43 @@
+import errno
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tsengine.jobs.database import Database
+from tsengine.jobs.folder import Folder
+
+SORT = "SELECT x FROM numbers ORDER BY x"
+
+
+def numbers():
+    random = np.random.default_rng(0)
+    return (pa.table({"x": random.integers(2**62, size=2**17)}) for _ in range(12))
+
+
+def test_a_sort_spills_into_the_job_s_folder_under_names_that_a_resumed_job_removes(out):
+    folder = Folder(out)
+    folder.prepare()
+    batches = Database(folder.spill, 20 * 10**6).query(SORT, 1000, numbers=numbers())
+    assert (np.diff(next(batches)["x"]) >= 0).all()
+    left_by_a_kill = list(folder.spill.iterdir())
+    batches.close()
+    folder.spill.mkdir(exist_ok=True)
+    for path in left_by_a_kill:
+        path.touch()
+    folder.prepare()
+    assert left_by_a_kill
+    assert not list(folder.spill.iterdir())
+
+
+def test_a_sort_that_runs_out_of_disk_says_so(tmp_path):
+    limited = f"SET max_temp_directory_size = '1MB'; {SORT}"
+    with pytest.raises(OSError, match="spill") as failure:
+        list(Database(tmp_path / "spill", 20 * 10**6).query(limited, 1000, numbers=numbers()))
+    assert failure.value.errno == errno.ENOSPC
+
+
+def test_no_extension_is_fetched_or_loaded(tmp_path):
+    query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+    [settings] = Database(tmp_path, 10**8).query(query, 10)
+    assert settings["value"].to_pylist() == ["false", "false"]
