@@ -81,6 +81,36 @@ def test_calls_without_an_index_read_nothing(remote):
         assert_reads_nothing(call)
 
 
+class NoListIndex(NoReading):
+    def __torch_dispatch__(self, op, *others, **options):
+        assert op.overloadpacket is not aten.lift_fresh, "a list would be copied to the GPU"
+        return super().__torch_dispatch__(op, *others, **options)
+
+
+WIDE = [layers.Dense(300), layers.Last(), layers.Dense(1)]
+
+
+@pytest.mark.parametrize(
+    ("state", "chain"),
+    [
+        ("window", [layers.Normalize(), *WIDE, layers.Skip(2), layers.Denormalize()]),
+        ("carry", [layers.RNN(2), *WIDE]),
+    ],
+)
+def test_a_rollout_step_by_step_and_its_gradient_read_nothing(captured, state, chain):
+    network = te.Network(2, chain, roles=["past", "target", "future"])
+    history, future = torch.randn(2, 4, 3), torch.randn(2, 2)
+    with NoListIndex():
+        got = with_gradients(
+            lambda x: te.rollout(network, x, 2, state=state, future=future), history
+        )
+    with te.backend("cpu"):
+        expected = with_gradients(
+            lambda x: te.rollout(network, x, 2, state=state, future=future), history
+        )
+    torch.testing.assert_close(got, expected)
+
+
 def test_known_inputs_without_an_index_are_checked_from_shapes():
     knowing = mlp(roles=["target", "future"])
     history, future = torch.empty(2, 2, 2, device="meta"), torch.empty(2, 1, device="meta")

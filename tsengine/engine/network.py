@@ -108,7 +108,7 @@ class Network(nn.Module):
     def forward(self, x: Tensor, model_index: checks.Indices | None = None) -> Tensor:
         """One step: [batch, window, channels] -> [batch, outputs], or [batch, steps, outputs]."""
         x = self.as_windows(x)
-        y: Tensor = forward(x, self.weights, self.spec, checks.as_indices(model_index, x))
+        y: Tensor = forward(x, self.weights, self.spec, checks.as_integers(model_index))
         return y
 
     def as_windows(self, x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tsengine import layers
+from tsengine.backends.reference.channels import picked, placed
 from tsengine.layers.recurrent import Recurrent
 from tsengine.layers.scaling import Inverse
 
@@ -144,26 +145,25 @@ def scale(layer: layers.Scale, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 @apply.register
 def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: Run) -> Tensor:
-    center, scale = torch.zeros_like(x[:, :1]), torch.ones_like(x[:, :1])
-    targets = x[..., run.targets]
+    targets = picked(x, run.targets)
     level = targets[:, -(layer.last or x.shape[1]) :].mean(dim=1, keepdim=True)
-    center[..., run.targets] = level
-    scale[..., run.targets] = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
-    return run.open_scaling(x, center, scale)
+    spread = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
+    center = placed(torch.zeros_like(x[:, :1]), run.targets, level)
+    return run.open_scaling(x, center, placed(torch.ones_like(center), run.targets, spread))
 
 
 @apply.register
 def inverse(layer: Inverse, x: Tensor, w: Weights, run: Run) -> Tensor:
     run.windows.pop()
-    center, scale = run.scalings.pop()
-    channels = run.targets * (x.shape[2] // len(run.targets))
-    return x * scale[..., channels] + center[..., channels]
+    steps = x.shape[2] // len(run.targets)
+    center, scale = (picked(part, run.targets).tile(steps) for part in run.scalings.pop())
+    return x * scale + center
 
 
 @apply.register
 def skip(layer: layers.Skip, x: Tensor, w: Weights, run: Run) -> Tensor:
-    steps = [ahead % layer.lag - layer.lag for ahead in range(x.shape[2] // len(run.targets))]
-    return x + run.windows[-1][:, steps][..., run.targets].flatten(1)[:, None]
+    season = picked(run.windows[-1][:, -layer.lag :], run.targets).flatten(1)[:, None]
+    return x + season.tile(-(-x.shape[2] // season.shape[2]))[..., : x.shape[2]]
 
 
 @apply.register

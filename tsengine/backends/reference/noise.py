@@ -17,7 +17,7 @@ def _shifted(z: Tensor, by: int) -> Tensor:
 
 def split(key: Tensor, branch: Tensor | int) -> Tensor:
     """Output `branch` of the SplitMix64 stream that starts at `key`."""
-    z = key + (torch.as_tensor(branch, device=key.device) + 1) * _GOLDEN
+    z = key + ((key.new_full((), branch) if isinstance(branch, int) else branch) + 1) * _GOLDEN
     z = (z ^ _shifted(z, 30)) * _FIRST
     z = (z ^ _shifted(z, 27)) * _SECOND
     return z ^ _shifted(z, 31)

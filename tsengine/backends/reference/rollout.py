@@ -3,6 +3,7 @@
 It is differentiable, and takes the pass through the chain as an argument.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from tsengine.backends.base import Pass, Rollout
 from tsengine.backends.reference import noise
+from tsengine.backends.reference.channels import picked, placed
 from tsengine.backends.reference.series import flatten_series
 from tsengine.layers import Chain
 
@@ -63,16 +65,15 @@ def roll_out(job: Rollout, run: Pass) -> Tensor:
                 state = run(chain, window, job.weights, sequences.model, state)[1]
             step = len(forecasts)
             forecasts.append(_disturb(job, sequences, forecast, step))
-            newest = window[:, -1].clone()  # past-only channels keep their value
-            newest[:, targets] = forecasts[-1]
+            newest = placed(window[:, -1], targets, forecasts[-1])  # past-only channels hold
             if job.known:
-                newest[:, list(job.known)] = _known_inputs(job, sequences, step)
+                newest = placed(newest, job.known, _known_inputs(job, sequences, step))
             window = torch.cat([window[:, 1:], newest[:, None]], dim=1)
 
     result = torch.stack(forecasts, dim=1)
     if job.quantiles:
         by_path = result.unflatten(0, (-1, job.paths))
-        result = by_path.quantile(result.new_tensor(job.quantiles), dim=1).transpose(0, 1)
+        result = torch.stack([by_path.quantile(level, dim=1) for level in job.quantiles], dim=1)
     return result.reshape(job.size)
 
 
@@ -83,16 +84,27 @@ def _read_history(job: Rollout, sequences: Sequences, run: Pass) -> Tensor:
     """
     state = sequences.values.new_zeros(len(sequences.origin), job.chain.state_size)
     done = torch.zeros_like(sequences.origin)
-    while longest := int((left := sequences.origin - 1 - done).max()):
-        steps = min(1 << (longest.bit_length() - 1), _LONGEST_STRETCH)
-        rows = (left >= steps).nonzero()[:, 0]
+    for steps, rows in _stretches(job, sequences.origin - 1, done):
         x = sequences.stretch(done, steps, rows)
         model = None if sequences.model is None else sequences.model[rows]
         moved = run(_lengthened(job.chain, steps), x, job.weights, model, state[rows])[1]
         assert moved is not None
-        state = state.index_copy(0, rows, moved)
+        state = moved if isinstance(rows, slice) else state.index_copy(0, rows, moved)
         done[rows] += steps
     return state
+
+
+def _stretches(job: Rollout, wanted: Tensor, done: Tensor) -> Iterator[tuple[int, Tensor | slice]]:
+    """How many steps to read next, and for which rows. If all are alike, no value is read."""
+    alike = job.offsets is None and job.origins is None
+    longest = job.history.shape[1] - 1 if alike else int(wanted.max())
+    powers = [1 << bit for bit in reversed(range(_LONGEST_STRETCH.bit_length() - 1))]
+    for steps in [_LONGEST_STRETCH] * (longest // _LONGEST_STRETCH) + powers:
+        if not alike:
+            if len(rows := (wanted - done >= steps).nonzero()[:, 0]):
+                yield steps, rows
+        elif steps == _LONGEST_STRETCH or longest & steps:
+            yield steps, slice(None)
 
 
 @lru_cache(maxsize=256)
@@ -124,8 +136,10 @@ def _disturb(job: Rollout, sequences: Sequences, forecast: Tensor, step: int) ->
 def _known_inputs(job: Rollout, sequences: Sequences, step: int) -> Tensor:
     """From the history while it lasts, then from `future`."""
     time = sequences.origin + step
-    inputs = sequences.at(time)[:, list(job.known)]
-    if job.future is not None:
-        beyond = time >= sequences.length
-        inputs[beyond] = job.future[sequences.series[beyond], (time - sequences.length)[beyond]]
-    return inputs
+    inputs = picked(sequences.at(time), job.known)
+    if job.future is None or job.future.shape[1] == 0:
+        return inputs
+    beyond = time - sequences.length
+    return torch.where(
+        (beyond < 0)[:, None], inputs, job.future[sequences.series, beyond.clamp(min=0)]
+    )
