@@ -90,7 +90,7 @@ def test_what_a_format_cannot_hold_is_refused_before_the_fit():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert "tsengine[plot]" in refusal("forecast sales.csv --h 3 --plot plot.png")
+    assert "pip install matplotlib" in refusal("forecast sales.csv --h 3 --plot plot.png")
 
 
 def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):

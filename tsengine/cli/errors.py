@@ -12,7 +12,7 @@ import typer
 from tsengine.cli.terminal import say
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
-_EXTRAS = {"matplotlib": "plot", "openpyxl": "excel", "triton": "gpu"}
+_OPTIONAL = ("matplotlib", "openpyxl", "triton")
 # Quoted text comes from the user's table, and is matched only to be passed over.
 _KEYWORD = re.compile(
     r"""(?<!\w)'[^']*'"""
@@ -66,6 +66,6 @@ def reported(options: Collection[str]) -> Iterator[None]:
     except (ValueError, MemoryError) as error:
         raise fail(with_flags(str(error) or "out of memory", options)) from None
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
+        if (package := str(error.name).partition(".")[0]) not in _OPTIONAL:
             raise
-        raise fail(f"this needs {package}: pip install 'tsengine[{_EXTRAS[package]}]'") from None
+        raise fail(f"this needs {package}: pip install {package}") from None

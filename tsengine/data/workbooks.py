@@ -16,7 +16,7 @@ def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa
     try:
         import openpyxl
     except ImportError:
-        advice = 'reading xlsx needs openpyxl: pip install "tsengine[excel]"'
+        advice = "reading xlsx needs openpyxl: pip install openpyxl"
         raise ModuleNotFoundError(advice, name="openpyxl") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles that it does not keep

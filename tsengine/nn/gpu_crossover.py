@@ -11,7 +11,7 @@ from tsengine.layers.recurrent import Recurrent
 from tsengine.nn.crossover import NEVER
 
 HAS_TRITON = triton.installed()  # a constant, so that torch.compile can follow the rule
-NO_TRITON = "Triton is not installed (pip install 'tsengine[gpu]')"
+NO_TRITON = "Triton is not installed (pip install triton)"
 
 # One multiprocessor takes a tile of 32 sequences through all its steps. A step of a 64-unit LSTM is
 # 2.3 us of its arithmetic, less than cuDNN's launches for a step. At 128 units it is 9 us, while
