@@ -89,6 +89,7 @@ def rates(folder: Path, series: int, memory: str) -> None:
     from tsengine import jobs
 
     generate(folder / "input", series, shuffled=False)
+    os.sync()
     files = sorted((folder / "input").iterdir())
     print("\n| Options | Series/s |\n|---|--:|")
     for count, options in KINDS:

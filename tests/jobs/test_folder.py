@@ -179,3 +179,13 @@ def test_a_job_that_is_stopped_before_its_first_shard_is_pinned_too(source, out)
     with pytest.raises(ValueError, match="holds another job"):
         run(source, out, h=5)
     assert run(source, out).series == 30
+
+
+def test_a_shard_that_another_job_wrote_is_never_published(source, out, expected):
+    other = run(source, out.with_name("other"), model=network(seed=1), shard_rows=250)
+    interrupt(source, out)
+    stray = (other.path / parts(out)[0].name).replace(parts(out)[0])
+    with pytest.raises(ValueError, match=r"part-000000\.parquet: another job wrote it"):
+        run(source, out)
+    stray.unlink()
+    assert_same_bits(forecasts(run(source, out)), expected)

@@ -144,20 +144,20 @@ def _run(
             with pools(shard_rows) as pool:
                 record["plan"] = asdict(make_plan(order, workshop(pool)))
             folder.record(record)
-        plan = Plan.from_dict(record["plan"])
+        plan, job = Plan.from_dict(record["plan"]), manifest.identity(record)
         with pools(plan.largest_shard) as pool:
-            computed = _run_shards(order, plan, workshop(pool))
+            computed = _run_shards(order, plan, job, workshop(pool))
     except ValueError:
         folder.abandon_if_idle()
         raise
-    record["result"] = tally(folder, plan.series, order.request.levels)
+    record["result"] = tally(folder, job, plan.series, order.request.levels)
     folder.publish(record)
     return published(folder, record["result"], computed)
 
 
-def _run_shards(order: Order, plan: Plan, shop: Workshop) -> int:
+def _run_shards(order: Order, plan: Plan, job: str, shop: Workshop) -> int:
     dataset, request = plan.dataset(order, shop), order.request
-    output = Output.of(dataset.schema, plan.reading, request)
+    output = Output.of(dataset.schema, plan.reading, request).stamped(job)
     fits_new, room = order.choice.fits_new, shop.budget.room(plan.largest_shard)
     shards = Shards(shop.folder, plan.reading, request, output, plan.models, fits_new, room)
     missing = [number for number in range(len(plan.series)) if not shards.is_done(number)]

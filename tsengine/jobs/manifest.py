@@ -1,5 +1,6 @@
 """What a job's manifest pins, so that the shards of two different jobs are never mixed."""
 
+import hashlib
 import json
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
@@ -23,6 +24,10 @@ def pins(order: Order) -> dict[str, Any]:
         "settings": settings,
     }
     return dict(json.loads(json.dumps(manifest)))  # as it is read back
+
+
+def identity(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:16]
 
 
 def check_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:

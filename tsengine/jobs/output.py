@@ -18,11 +18,12 @@ from tsengine.jobs.reading import Reading
 from tsengine.jobs.request import Request
 from tsengine.jobs.series import Series
 
+JOB = b"tsengine.job"  # the key under which a file names the job that wrote it
 INVALID = "invalid"  # the status of a series that cannot be read, and has no forecast
 
 _REASONS = {
     Status.CONSTANT: "its recent values are all one, which is its forecast",
-    Status.GUARDED: "a network diverged on it, and a baseline stood in",
+    Status.GUARDED: "a model diverged on it, and a baseline stood in",
     Status.SHORT: "it has too few values, so it got a baseline",
     Status.UNSEEN: "no network was fitted for it, so it got a baseline",
     Status.EMPTY: "it has no value to forecast from",
@@ -52,6 +53,11 @@ class Output:
             if names.count(name := max(names, key=names.count)) > 1:
                 raise ValueError(f"results have a column {name!r} of their own: rename the input's")
         return cls(forecasts, status, [*table.id_cols, *times])
+
+    def stamped(self, job: str) -> "Output":
+        """A worker can outlive its job, and write into the folder of the next."""
+        forecasts, status = (one.with_metadata({JOB: job}) for one in (self.forecasts, self.status))
+        return Output(forecasts, status, self.coded)
 
     def writing(self, path: Path) -> AbstractContextManager[pq.ParquetWriter]:
         return writing(path, self.forecasts, use_dictionary=self.coded)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tsengine.jobs.files import File
 from tsengine.jobs.folder import MODELS, STATUS, Folder
-from tsengine.jobs.output import INVALID
+from tsengine.jobs.output import INVALID, JOB
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,14 +37,14 @@ class Result:
         return frame
 
 
-def tally(folder: Folder, series: list[int], levels: list[float]) -> dict[str, Any]:
+def tally(folder: Folder, job: str, series: list[int], levels: list[float]) -> dict[str, Any]:
     """What the staged shards hold. Each must account for just the series that it was given."""
     statuses, rows, guesses = Counter[str](), 0, 0
     for number, expected in enumerate(series):
         with File.local(folder.part(number)).opened() as source:
-            rows += pq.read_metadata(source).num_rows
+            rows += _written_by(job, source).metadata.num_rows
         with File.local(folder.part(number, STATUS)).opened() as source:
-            report = pq.ParquetFile(source).read(["status", "calibrated_to"], use_threads=False)
+            report = _written_by(job, source).read(["status", "calibrated_to"], use_threads=False)
             if len(report) != expected:
                 raise ValueError(f"it has {len(report):,} series, not {expected:,}: delete it")
         counts = pc.value_counts(report["status"]).to_pylist()
@@ -61,6 +61,13 @@ def tally(folder: Folder, series: list[int], levels: list[float]) -> dict[str, A
         "uncalibrated": guesses,
         "models": [path.name for path in models if path.exists()],
     }
+
+
+def _written_by(job: str, source: Any) -> pq.ParquetFile:
+    file = pq.ParquetFile(source)
+    if (file.metadata.metadata or {}).get(JOB) != job.encode():
+        raise ValueError("another job wrote it: delete it, and run this one again")
+    return file
 
 
 def published(folder: Folder, counts: dict[str, Any], computed: int) -> Result:
