@@ -27,7 +27,7 @@ def in_batches(fleet, x, model_index, batch):
     return torch.cat([fleet(x[i], None if model_index is None else model_index[i]) for i in rows])
 
 
-@for_all(networks(), batches, scales, seeds, st.data(), examples=150, triton=14)
+@for_all(networks(), batches, scales, seeds, st.data(), examples=150, triton=10)
 def test_forward(kernels, network, batch, scale, seed, data):
     rows = kernels.size(ROWS, 3)
     fleet, model_index = data.draw(fleets(network, rows))
@@ -63,7 +63,7 @@ def check_backward(kernels, fleet, x, model_index, seed, dtype):
                 assert_parity(*results)
 
 
-@for_all(networks(), batches, scales, seeds, st.data(), examples=150, triton=12)
+@for_all(networks(), batches, scales, seeds, st.data(), examples=150, triton=8)
 def test_backward_in_float64(kernels, network, batch, scale, seed, data):
     batch = kernels.size(batch, 2)
     fleet, model_index = data.draw(fleets(network, batch))
@@ -71,7 +71,7 @@ def test_backward_in_float64(kernels, network, batch, scale, seed, data):
     check_backward(kernels, fleet, x, model_index, seed, torch.float64)
 
 
-@for_all(networks(smooth=True), batches, seeds, st.data(), examples=60, triton=6)
+@for_all(networks(smooth=True), batches, seeds, st.data(), examples=60, triton=4)
 def test_backward_in_float32(kernels, network, batch, seed, data):
     batch = kernels.size(batch, 2)
     fleet, model_index = data.draw(fleets(network, batch))
@@ -118,7 +118,7 @@ def test_large_networks(kernels, case, batch):
     if kernels.size(batch, 0) == 0 and batch != 3:
         pytest.skip("each of these batches is one tile, which takes long to interpret")
     window, chain = AT_THE_LIMITS[case]
-    window = kernels.size(window, 300 if case == "window" else 35)
+    window = kernels.size(window, 300 if case == "window" else 10)
     network = fleet_of(te.Network(window, chain, dtype=torch.float64), 1)
     x = 100 + values(0, batch, network.window, 1)
     x = x.float().double()

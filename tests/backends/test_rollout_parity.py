@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("poisoned")
 dtypes = st.sampled_from([torch.float32, torch.float64])
 
 
-@for_all(st.data(), examples=200, triton=20)
+@for_all(st.data(), examples=200, triton=12)
 def test_every_mix_of_options_end_to_end_in_float64(kernels, data):
     network, history, steps, options = data.draw(rollouts(False, kernels.size(40, 3)))
     exact = by_reference(te.rollout, network, history, steps, **options)

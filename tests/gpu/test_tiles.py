@@ -114,6 +114,16 @@ def test_a_window_longer_than_its_slack_moves_back_whole():
     assert_same_rollout(network_of(40, layers.Flatten(), layers.Dense(5)), values(0, 2, 40), 70)
 
 
+def test_gradcheck_on_a_rollout_and_a_recurrence():
+    network = network_of(2, layers.Flatten(), layers.Dense(2, "tanh"), layers.Dense(1))
+    for op, sizes, options in (
+        (lambda *a: torch.ops.tsengine.rollout(*a, network.spec, 3), [(2, 2), (1, 9)], ()),
+        (torch.ops.tsengine.recurrence, [(2, 1, 1), (1, 10), (1, 1, 2)], (None, "tanh", 2, 1, 2)),
+    ):
+        leaves = [values(seed, *size).requires_grad_() for seed, size in enumerate(sizes)]
+        assert torch.autograd.gradcheck(op, (*leaves, *options), fast_mode=True)
+
+
 def test_the_gradient_of_a_carried_rollout():
     network = network_of(2, layers.LSTM(2), layers.RNN(3), layers.Last(), layers.Dense(1))
     leaves = [values(0, 2, 3).requires_grad_(), network.weights.requires_grad_()]

@@ -90,9 +90,9 @@ def assert_as_the_reference(network, data, rtol=1e-9, **options):
     return fit
 
 
-def test_float32():
+def test_float32_and_a_strided_series():
     network = fleet_of(te.Network(3, [layers.RNN(8), layers.Last(), layers.Dense(1)]), 1)
-    assert_as_the_reference(network, torch.randn(1, 20), rtol=1e-5, epochs=2)
+    assert_as_the_reference(network, torch.randn(1, 40)[:, ::2], rtol=1e-5, epochs=2)
 
 
 def test_validation_through_the_rollout():

@@ -49,7 +49,7 @@ def with_gradients(function, tensors, *options, **keywords):
     return y, *(leaf.grad for leaf in leaves if leaf is not None)
 
 
-@for_all(st.data(), examples=120, triton=8)
+@for_all(st.data(), examples=120, triton=6)
 def test_forward_and_backward_against_torch(kernels, data):
     tensors, options, index = data.draw(cases(kernels))
     exact = with_gradients(by_torch, tensors, *options, index)

@@ -82,6 +82,8 @@ def test_opcheck(backend, name):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradcheck(any_backend, name):
     batch = any_backend.size(3, 1)
+    if batch == 1 and name in ("recurrence", "rollout"):
+        pytest.skip("too long to interpret; tests/gpu checks smaller ones")
     briefly = {"fast_mode": True, "check_undefined_grad": False} if batch == 1 else {}
     assert torch.autograd.gradcheck(getattr(OPS, name), arguments(name, batch=batch), **briefly)
 
@@ -129,8 +131,8 @@ def spread(tensor):
 @each_op
 @pytest.mark.parametrize("batch", [0, 1, 20])
 def test_strided_empty_and_size_one_inputs(compiled, name, batch):
-    if compiled.size(1, 0) == 0 and (batch == 1 or (batch, name) == (0, "train")):
-        pytest.skip("this size is not special to the kernels, and takes long to interpret")
+    if compiled.size(1, 0) == 0 and (batch == 1 or name in ("train", "rollout_backward")):
+        pytest.skip("too long to interpret, and tests/gpu has smaller ones")
     inputs = arguments(name, batch=compiled.size(batch, 2))
     with te.backend("reference"):
         expected = getattr(OPS, name)(*inputs)

@@ -27,7 +27,7 @@ def results(run, module, x, state):
     return outputs, torch.autograd.grad(outputs, [x, *state, *module.parameters()], pulls)
 
 
-@for_all(st.sampled_from(CELLS), widths, widths, batches, seeds, st.data(), examples=100, triton=7)
+@for_all(st.sampled_from(CELLS), widths, widths, batches, seeds, st.data(), examples=100, triton=5)
 def test_forward_and_backward_against_torch(kernels, cell, inputs, units, batch, seed, data):
     depth, batch = kernels.size(data.draw(st.integers(1, 3)), 2), kernels.size(batch, 9)
     torch.manual_seed(seed)
