@@ -106,19 +106,16 @@ class Learner(Constant):
     ) -> tl.tuple:
         """Against the targets from column `first` on. It starts the backward pass's gradients."""
         y: tl.constexpr = self.chain.y
-        view, outputs = (
-            examples.targets,
-            tl.arange(0, 1 if self.loss.of_classes else y.rows)[:, None],
-        )
+        view = examples.targets
+        outputs = tl.arange(0, 1 if self.loss.of_classes else y.rows)[:, None]
         wanted = (outputs < y.width) & (first + outputs < examples.columns) & tile.live[None, :]
         places = rows[None, :] * view.row + (first + outputs) * view.column
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
         if learns:
             self.chain.gradients.clear(tile)
         for step in range(y.steps):
-            targets = tl.load(
-                along_last(view.data, places + step * view.step), wanted, float("nan")
-            )
+            pointers = along_last(view.data, places + step * view.step)
+            targets = tl.load(pointers, wanted, float("nan"))
             losses, dy = self.loss.measure(y.load(tile, step), targets, examples.setting)
             loss += tl.sum(losses.to(tl.float64), 0)
             count += tl.sum((targets == targets).to(tl.float64), 0)
