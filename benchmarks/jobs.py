@@ -2,7 +2,7 @@
 
     python -m benchmarks.jobs FOLDER
 
-It writes 200 million rows twice (about 6 GB, and as much again while sorting), and removes them.
+It writes 200 million rows, first grouped and then shuffled, and removes them afterwards.
 """
 
 import argparse

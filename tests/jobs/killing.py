@@ -18,7 +18,7 @@ from tests.jobs.inputs import run
 def attempt(source, out, patience):
     """Whether the job ended by itself within `patience` seconds."""
     if not (child := os.fork()):
-        run(source, out, shard_rows=60)
+        run(source, out, shard_rows=90)
         os._exit(0)
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:

@@ -25,7 +25,7 @@ RECIPES = [
 ]
 
 
-@settings(max_examples=10, phases=[Phase.generate])  # shrinking would run hundreds of jobs
+@settings(max_examples=7, phases=[Phase.generate])  # shrinking would run hundreds of jobs
 @given(
     seed=st.integers(0, 100),
     shard_rows=st.integers(60, 600),

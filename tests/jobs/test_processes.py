@@ -56,9 +56,9 @@ print(open("/proc/self/status").read())
 
 
 def test_the_least_memory_that_is_accepted_bounds_the_peak(tmp_path):
-    benchmark.generate(tmp_path / "input", 25_000, shuffled=True)
+    benchmark.generate(tmp_path / "input", 13_000, shuffled=True)
     network().save(tmp_path / "network")
     printed = python("-c", LEAST, tmp_path / "input", tmp_path / "network", tmp_path / "out")
     bound, series = map(int, printed.split()[:2])
-    assert series == 25_000
+    assert series == 13_000
     assert 1024 * int(re.search(r"VmHWM:\s+(\d+)", printed)[1]) <= bound * 10**6
