@@ -3,15 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test lint format bench gpu-report clean
+.PHONY: demo test lint format bench accuracy gpu-report clean
 
 demo: .venv/demo.installed .venv/built
 	$(BIN)/python examples/m3_table.py build/m3.csv
 	$(BIN)/tsengine forecast build/m3.csv --h 18 --level 80 --level 95 \
 		--out build/m3_forecast.csv --plot build/demo.png
 
+# A test that needs threads asks for them: two pools that spin on two cores would crawl.
 test: .venv/demo.installed .venv/test.installed .venv/oldest-triton .venv/built
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/demo.installed .venv/lint.installed
 	$(BIN)/ruff check
@@ -27,6 +28,11 @@ format: .venv/lint.installed
 bench: .venv/bench.installed .venv/built
 	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json --benchmark-quiet \
 		--benchmark-min-rounds=3 --benchmark-max-time=0.4 $(ARGS)
+
+# M4=FOLDER adds the M4 competition's hourly and weekly series.
+accuracy: .venv/demo.installed .venv/built
+	$(BIN)/python -m benchmarks.accuracy $(M4)
+	$(BIN)/python -m benchmarks.frames
 
 # For a GPU host, which may have no package index: it uses that host's own Python and packages.
 gpu-report:

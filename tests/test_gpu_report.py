@@ -170,7 +170,7 @@ def toy():
         *("Offsets past 2**31", "Over 65,535 series", "Over 65,535 models in training"),
         *("Repeats of the MLP", "Repeats of training", "A side stream", "A CUDA graph"),
         *("Parity of the MLP", "Parity of a rollout's options", "Parity of training the MLP"),
-        "Parity of the drop-in",
+        *("Parity of the drop-in", "Parity of a classifier", "Parity of a long sum of one sign"),
     ],
 )
 def test_each_kind_of_check_passes(toy, name):

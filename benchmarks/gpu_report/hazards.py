@@ -108,6 +108,7 @@ def _calls(machine: Machine, indexed: bool) -> tuple[Tensor, Callable]:
     fleet, weight = network.repeat(2), normal(machine, 3, 1, 2)
     options = {"bounds": (-1, [1.0]), "paths": 3, "noise": pull.abs(), "quantiles": [0.5]}
     options |= {"origins": [network.window] * 2, "seed": 7}
+    index = torch.zeros(2, 2, dtype=torch.int64, device=device)
     if indexed:
         options["model_index"] = torch.arange(count, device=device) % 2
         options["offsets"] = torch.arange(count + 1, device=device) * network.window
@@ -115,7 +116,8 @@ def _calls(machine: Machine, indexed: bool) -> tuple[Tensor, Callable]:
     def run() -> list:
         rolled = forecasts(*((fleet, x.flatten()) if indexed else (network, x)), 2, options)
         convolved = te.ops.conv_relu_pool(x[:, None], weight, None, 1, 2)
-        return [rolled, gradients(network, x, pull), convolved, te.ops.windows(x, 2)]
+        windows = te.ops.gather_windows(x, index, 2) if indexed else te.ops.windows(x, 2)
+        return [rolled, gradients(network, x, pull), convolved, windows]
 
     return x, run
 

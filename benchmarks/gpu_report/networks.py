@@ -18,6 +18,11 @@ def _cnn() -> te.Network:
     return te.Network(6, [*blocks, Flatten(), Dense(50, "relu"), Dense(1)])
 
 
+def _pooled() -> te.Network:
+    body = [Conv1d(5, 2, "gelu", "causal"), layers.MaxPool(2), layers.Activate("silu")]
+    return te.Network(8, [layers.Scale(1, 2), *body, layers.Mean(), Dense(1), layers.Unscale()])
+
+
 NETWORKS: dict[str, Callable[[], te.Network]] = {
     "MLP": lambda: te.Network(4, [Flatten(), Dense(10, "tanh"), Dense(1)]),
     "CNN": _cnn,
@@ -25,6 +30,7 @@ NETWORKS: dict[str, Callable[[], te.Network]] = {
     "LSTM 64": lambda: te.Network(24, [LSTM(64), Last(), Dense(1)]),
     "stacked GRU and RNN": lambda: te.Network(9, [GRU(20), RNN(13), Last(), Dense(1)]),
     "normalised MLP": _normalised,
+    "scaled, pooled network": _pooled,
     "network past the envelope": lambda: te.Network(
         5, [GRU(8), Last(), Dense(300, "tanh"), Dense(1)]
     ),

@@ -94,6 +94,34 @@ def rollout_options(machine: Machine) -> Errors:
         yield from against_reference(what, forecasts, *arguments, terms=largest(history))
 
 
+def long_sum(machine: Machine) -> Errors:
+    """Rounding adds up fastest in a weight's gradient whose terms do not cancel."""
+    steps = machine.size(1024, 8)
+    network = te.Network(steps, [layers.Dense(16), layers.Mean()], channels=16).to(machine.device)
+    x = 1 + normal(machine, machine.size(64, 2), steps, 16).abs()
+    yield from passes(network, x, x.new_ones(len(x), 16))
+
+
+def classifier(machine: Machine) -> Errors:
+    """Trained and rolled out in float64, where rounding does not change a class."""
+    network = te.Network(4, [layers.GRU(3), layers.Dense(3)], dtype=torch.float64)
+    symbols = (2 * normal(machine, *machine.size((40, 30), (1, 6)))).abs().clamp(max=2).floor()
+
+    def learnt(network: te.Network, symbols: Tensor) -> tuple[Tensor, Tensor]:
+        options = {"steps": machine.size(20, 1), "loss": "cross_entropy", "progress": False}
+        trained = te.train(network, symbols, **options).network
+        return trained.weights, forecasts(
+            trained, symbols, 3, {"state": "carry", "feedback": "argmax"}
+        )
+
+    arguments = network.to(machine.device), symbols.double()
+    exact = by_reference(learnt, arguments, torch.float64)
+    for what, got, expected in zip(
+        ("the weights", "the classes"), learnt(*arguments), exact, strict=True
+    ):
+        yield within(what, got, expected, 1e-9)
+
+
 def windowing(machine: Machine) -> Errors:
     series, size = normal(machine, *machine.size((301, 77), (2, 6))), machine.size(24, 3)
     spans = series.unfold(1, size + 2, 1)
@@ -104,7 +132,7 @@ def windowing(machine: Machine) -> Errors:
     yield same_bits("the gathered windows", torch.cat(gathered, -1), spans.flatten(0, 1).flip(0))
 
 
-def training(name: str, models: int, machine: Machine) -> Errors:
+def training(name: str, models: int, machine: Machine, **recipe: object) -> Errors:
     """In float64, where two right runs stay together. The timed rows check float32."""
     fleet = NETWORKS[name]().repeat(machine.size(models, 1)).to(machine.device, torch.float64)
     length = fleet.window + machine.size(150, 4)
@@ -112,7 +140,7 @@ def training(name: str, models: int, machine: Machine) -> Errors:
     options = {"epochs": machine.size(3, 1), "batch_size": 40, "clip": 1.0, "validation": 0.25}
 
     def train(fleet: te.Network, series: Tensor) -> tuple[Tensor, ...]:
-        fit = te.train(fleet, series, progress=False, **options)
+        fit = te.train(fleet, series, progress=False, **options, **recipe)
         return fit.losses, fit.validation_losses, fit.network.weights
 
     names = ("the losses", "the validation losses", "the trained weights")
@@ -149,6 +177,9 @@ CHECKS: dict[str, Callable[[Machine], Errors]] = {
     "Parity of a rollout's options": rollout_options,
     "Parity of training the MLP": partial(training, "MLP", 37),
     "Parity of training the stacked GRU and RNN": partial(training, "stacked GRU and RNN", 3),
+    "Parity of training through a rollout": partial(training, "MLP", 5, unroll=3, loss="huber"),
+    "Parity of a long sum of one sign": long_sum,
+    "Parity of a classifier": classifier,
     "Parity of the drop-in": drop_in,
     "Parity of windowing": windowing,
 }

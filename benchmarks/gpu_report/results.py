@@ -73,7 +73,8 @@ class Results:
 
     def document(self) -> dict[str, Any]:
         rows = self._file["rows"].items()
-        finished = "timed" in self._file["reached_s"]
+        untimed = any(row["runners"][ENGINE]["status"] in _UNTRIED for _, row in rows)
+        finished = "timed" in self._file["reached_s"] and not untimed
         summary = {"finished": finished, "faults": self.faults()}
         summary["rows"] = {name: row | self._verdict(row) for name, row in rows}
         return self._file | summary

@@ -91,20 +91,23 @@ def _timings(
     rows: list[dict], compiled: dict[tuple, Answer], results: Results
 ) -> tuple[list[Task], list[Task]]:
     """Those to run first, and those for what time is left: peers that a row's target does not
-    name, then peers that are not compiled yet. One that cannot be compiled is not tried."""
-    ready, unnamed, uncompiled = [], [], []
+    name, then peers that are not compiled yet. One that cannot be compiled is not tried.
+
+    Every row gets the engine and its plainest peer before any gets another.
+    """
+    plain, ready, unnamed, uncompiled = [], [], [], []
     for row in rows:
-        for runner in row["runners"]:
+        for place, runner in enumerate(row["runners"]):
             task = Task("time", row["name"], runner)
             answer = compiled.get((row["name"], row["compiled_by"].get(runner)), {"status": "ok"})
             if runner == ENGINE or answer["status"] in ("ok", "out of memory"):
-                named = runner in (ENGINE, row["target"].get("against", runner))
-                (ready if named else unnamed).append(task)
+                named = runner == row["target"].get("against", runner)
+                (plain if place < 2 else ready if named else unnamed).append(task)
             elif answer["status"] == LATE:
                 uncompiled.append(task)
             else:
                 results.record(task, answer)
-    return ready, unnamed + uncompiled
+    return plain + ready, unnamed + uncompiled
 
 
 def _is_jax(runner: str) -> bool:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -73,3 +74,11 @@ def test_the_environment_forces_both():
 
 def test_importing_the_package_does_not_import_torch():
     assert python("print('torch' in sys.modules)").stdout.strip() == "False"
+
+
+def test_a_forced_backend_also_takes_the_gradient_on_another_thread(monkeypatch):
+    network = te.Network(2, [te.layers.Flatten(), te.layers.Dense(1, bias=False)])
+    monkeypatch.delattr(CpuBackend, "backward")
+    with te.backend("reference"), ThreadPoolExecutor(1) as pool:
+        pool.submit(network(torch.ones(3, 2)).sum().backward).result()
+    assert network.weights.grad.tolist() == [[3, 3]]

@@ -26,7 +26,7 @@ def extents(rows: Rows, positions: Ints, grid: Grid, table: Table) -> tuple[Ints
         raise ValueError("the times are too far apart to count the steps between them")
     starts, ends = positions[first], positions[last] + 1
     if table.as_of is not None:
-        end = _as_of(table, grid) + 1
+        end = last_position(table, grid) + 1
         if end <= positions[0]:
             earliest = wording.stamp(rows.times.stamps[0])
             raise ValueError(f'as_of="{table.as_of}" is before the first time, {earliest}')
@@ -43,7 +43,7 @@ def extents(rows: Rows, positions: Ints, grid: Grid, table: Table) -> tuple[Ints
     return starts, ends
 
 
-def _as_of(table: Table, grid: Grid) -> int:
+def last_position(table: Table, grid: Grid) -> int:
     if grid.unit == "integer":
         if not isinstance(table.as_of, int):
             raise ValueError(f'as_of="{table.as_of}" is a date, but the times are numbers')

@@ -50,14 +50,14 @@ def written(text: Column) -> Column:
 
 def looks_numeric(text: Column) -> Column:
     """Whether each cell is a number with either decimal mark; null where it is absent."""
-    text = _bare(written(text))
-    return pc.or_(_fits(text, "."), _fits(text, ","))
+    text = bare(written(text))
+    return pc.or_(fits(text, "."), fits(text, ","))
 
 
 def decimal_mark(text: Column) -> str | None:
     """The mark that more of the cells need; None if nothing tells, as with 1,234 alone."""
-    text = _bare(written(text))
-    point, comma = (pc.sum(_fits(text, mark)).as_py() or 0 for mark in ".,")
+    text = bare(written(text))
+    point, comma = (pc.sum(fits(text, mark)).as_py() or 0 for mark in ".,")
     return None if point == comma else "." if point > comma else ","
 
 
@@ -81,8 +81,8 @@ def _parsed(cells: Column, name: str, where: Callable[[int], str], decimal: str 
     if mark is None:
         refuse_ambiguous(cells, name, ",", where)
         mark = "."
-    text = _bare(written(cells))
-    if (row := pc.index(_fits(text, mark), False).as_py()) >= 0:
+    text = bare(written(cells))
+    if (row := pc.index(fits(text, mark), False).as_py()) >= 0:
         other_mark = looks_numeric(cells[row : row + 1])[0].as_py()
         why = f"has another decimal mark than {mark!r}" if other_mark else "is not a number"
         raise ValueError(
@@ -93,7 +93,7 @@ def _parsed(cells: Column, name: str, where: Callable[[int], str], decimal: str 
     return pc.replace_substring(text, ",", ".").cast(pa.float64())
 
 
-def _bare(text: Column) -> Column:
+def bare(text: Column) -> Column:
     """Without currency signs, and with a plain minus in front."""
     for pattern, replacement in (
         (rf"^([-+(]?){_CURRENCY}[{_SPACES}]*|[{_SPACES}]*{_CURRENCY}$", r"\1"),
@@ -103,7 +103,7 @@ def _bare(text: Column) -> Column:
     return text
 
 
-def _fits(text: Column, mark: str) -> Column:
+def fits(text: Column, mark: str) -> Column:
     group = f"[{_GROUPING}{_other(mark)}]"
     lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if mark == "." else ""
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+{lakhs})"

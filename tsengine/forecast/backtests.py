@@ -89,7 +89,7 @@ def backtest(
     rounds = [
         (rows, np.minimum(panel.ends - back[turn], origins[rows].min()))
         for turn in np.unique(turns)
-        for rows in _cohorts(np.flatnonzero(turns == turn), series, origins)
+        for rows in cohorts(np.flatnonzero(turns == turn), series, origins)
     ]
 
     parts, guesses = [], 0
@@ -105,7 +105,7 @@ def backtest(
     return Backtest(panel, series, origins, joined, *by_row, guesses, model.scope.season)
 
 
-def _cohorts(rows: Ints, series: Ints, origins: Ints) -> Iterator[Ints]:
+def cohorts(rows: Ints, series: Ints, origins: Ints) -> Iterator[Ints]:
     """The rows in groups that share a model, so that few wait long between its fit and a cutoff.
 
     Series that end earlier have earlier cutoffs, and their model must not learn from what the

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from tsengine.backends.cuda_modes import restore_precision
+
 _FULL = ("none", "ieee")
 
 
@@ -40,7 +42,7 @@ def _exact_products() -> Iterator[None]:
     finally:
         torch.set_float32_matmul_precision(older)
         for library, precision in zip(libraries, newer, strict=True):
-            _restore(library.matmul, precision)
+            restore_precision(library.matmul, precision)
 
 
 @contextmanager
@@ -57,8 +59,8 @@ def _cudnn_settings_agree() -> Iterator[None]:
     try:
         yield
     finally:
-        _restore(cudnn.conv, newer[0])
-        _restore(cudnn.rnn, newer[1])
+        restore_precision(cudnn.conv, newer[0])
+        restore_precision(cudnn.rnn, newer[1])
 
 
 def _older_cudnn_setting_is_readable() -> bool:
@@ -67,9 +69,3 @@ def _older_cudnn_setting_is_readable() -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def _restore(operation: Any, precision: str) -> None:
-    operation.fp32_precision = "none"  # what was inherited goes on being inherited
-    if operation.fp32_precision != precision:
-        operation.fp32_precision = precision

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.frames import Column, decoded, is_text
-from tsengine.data.numerals import _bare, _fits, is_numeric, to_numbers, written
+from tsengine.data.numerals import bare, fits, is_numeric, to_numbers, written
 
 Outcome = TypeVar("Outcome")
 
@@ -77,7 +77,7 @@ def _parsed(column: Column, name: str, decimal: str | None, faults: Faults) -> F
             pass  # not all plain numbers
     coded = column.fill_null("").dictionary_encode().combine_chunks()
     cells, codes = coded.dictionary, coded.indices.to_numpy()
-    possible = _fits(_bare(written(cells)), decimal or ".").fill_null(True)
+    possible = fits(bare(written(cells)), decimal or ".").fill_null(True)
     if decimal is None:  # nothing has told decimals from thousands
         possible = pc.and_not(possible, pc.match_substring(cells, ","))
 

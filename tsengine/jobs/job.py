@@ -119,7 +119,7 @@ def _pools(
     if not address:
         raise ValueError('executor="dask" needs the address= of its scheduler')
     if not find_spec("distributed"):
-        raise ValueError("""executor="dask" needs Dask: pip install 'tsengine[dask]'""")
+        raise ValueError("""executor="dask" needs Dask: pip install 'dask[distributed]'""")
     return lambda _: executors.on_dask(address, whole_number("retries=", retries, 0), resources)
 
 

@@ -10,7 +10,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Ints
 from tsengine.engine import Network
 from tsengine.forecast import fitting
-from tsengine.forecast.backtests import _cohorts
+from tsengine.forecast.backtests import cohorts
 from tsengine.forecast.calibration import Calibration
 from tsengine.forecast.history import History
 from tsengine.forecast.members import Effort, Neural
@@ -71,7 +71,7 @@ def _cohorts_of(sample: Panel, back: Ints) -> list[Cohort]:
         )
     return [
         Cohort(int(origins[rows].min()), np.unique(sample.ends[series[rows]]).tolist())
-        for rows in _cohorts(np.arange(len(series)), series, origins)
+        for rows in cohorts(np.arange(len(series)), series, origins)
     ]
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tsengine.data import Grid, Panel, Table
 from tsengine.data.arrays import Bools, Indices, Ints
 from tsengine.data.contents import cell_contents
-from tsengine.data.extents import LONGEST_GAP, _as_of
+from tsengine.data.extents import LONGEST_GAP, last_position
 from tsengine.data.frames import decoded, is_text
 from tsengine.data.ids import labels_of, seeds_of
 from tsengine.data.inference import infer_grid
@@ -71,7 +71,7 @@ def settle_reading(rows: pa.Table, columns: Columns, grid: Grid | None) -> Readi
         table, grid, positions = _likeliest(cells, codes, series, table, grid)
         usual = np.quantile(np.diff(positions), 0.5, method="lower") if len(positions) > 1 else 1
         longest = max(LONGEST_GAP, 10 * int(usual) * len(positions))
-    end = None if table.as_of is None else _as_of(table, grid) + 1
+    end = None if table.as_of is None else last_position(table, grid) + 1
     return Reading(table, columns.decimal, columns.numeric_static, grid, longest, end)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tsengine.backends.cuda_modes import capturing as capturing
+
 #: A CUDA graph takes a launch for each number from the host.
 MOST_CAPTURED_NUMBERS = 64
 _HOST = torch.device("cpu")
@@ -13,14 +15,6 @@ _HOST = torch.device("cpu")
 def on_host(tensor: Tensor) -> bool:
     """Whether its values can be read without waiting for a device."""
     return tensor.is_cpu
-
-
-def capturing(tensor: Tensor) -> bool:
-    """Whether work on its device is being recorded in a CUDA graph, and so has no values yet."""
-    if not tensor.is_cuda:
-        return False
-    with torch.cuda.device(tensor.device):
-        return torch.cuda.is_current_stream_capturing()
 
 
 def is_traced(tensor: Tensor) -> bool:

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
+from tsengine.backends import backend, forced
+
 _LIBRARY = torch.library.Library("tsengine", "DEF")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 
@@ -85,6 +87,7 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in inputs])
         ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
+        ctx.forced = forced()
         return below(keys, *inputs)
 
     @never_compiled
@@ -99,6 +102,9 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
                 _no_gradient(given[0], value, op.name()) if wanted else None
                 for value, wanted in zip(inputs, ctx.needs_input_grad[1:], strict=True)
             ]
+        elif ctx.forced and not forced():  # on a GPU this is another thread, with another context
+            with backend(ctx.forced):
+                return pull_back(ctx, *gradients)
         else:
             results = backward(inputs + defaults[len(inputs) :], *gradients)
         return None, *results, *[None] * (len(inputs) - len(results))

@@ -11,8 +11,7 @@ from tsengine.backends.triton.envelope import describe_launches, why_not_one_lau
 __all__ = ["NEEDS", "describe_launches", "installed", "load", "takes", "why_not_one_launch"]
 
 NEEDS = (
-    "the GPU kernels need Triton (pip install 'tsengine[gpu]'), and tensors on a GPU or "
-    "TRITON_INTERPRET=1"
+    "the GPU kernels need Triton (pip install triton), and tensors on a GPU or TRITON_INTERPRET=1"
 )
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.base import Rollout, State
+from tsengine.backends.cuda_modes import without_tf32
 from tsengine.backends.passes import passes_on
 from tsengine.backends.reference import training
 from tsengine.backends.reference.rollout import roll_out
@@ -16,7 +17,7 @@ from tsengine.backends.triton.drivers.quantiles import quantiles
 from tsengine.backends.triton.drivers.rollout import sample
 from tsengine.backends.triton.drivers.windows import gather_windows, windows
 from tsengine.backends.triton.envelope import why_not_a_program_per_model, why_not_one_launch
-from tsengine.backends.triton.piecewise import Piecewise, without_tf32
+from tsengine.backends.triton.piecewise import Piecewise
 from tsengine.backends.triton.training.trainer import train
 from tsengine.layers import Chain, Conv1d
 

@@ -1,8 +1,6 @@
 """A chain past the envelope, layer by layer: the kernels run each convolution or recurrent layer
 that fits them, and torch the rest."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 
 import torch
@@ -14,19 +12,6 @@ from tsengine.backends.reference import ReferenceBackend
 from tsengine.backends.reference.layers import Run, apply
 from tsengine.backends.triton.envelope import MAX_WIDTH, why_not_one_launch
 from tsengine.layers import Chain, Conv1d, Layer
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """TF32 would break parity. The reference's layers use cuBLAS, and never cuDNN."""
-    before = torch.backends.cuda.matmul.fp32_precision
-    if before == "tf32":
-        torch.backends.cuda.matmul.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        if before == "tf32":
-            torch.backends.cuda.matmul.fp32_precision = before
 
 
 class Piecewise(ReferenceBackend):

@@ -6,6 +6,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from tsengine.backends.cuda_modes import capturing
 from tsengine.backends.triton.activations import divide
 from tsengine.backends.triton.drivers.views import View, view_of
 from tsengine.backends.triton.language import device, kernel
@@ -64,7 +65,9 @@ def gather_windows(
     choice = Choice(view_of(index), 1, 1, size + horizon, faults)
     _copy(source, choice, inputs, 0, size)
     _copy(source, choice, targets, size, horizon)
-    if faults.item():
+    if capturing(series):  # the kernel has read nothing for such a window
+        torch._assert_async(faults == 0, "tsengine: a window lies outside its series")
+    elif faults.item():
         raise IndexError("a window lies outside its series")
     return inputs, targets
 

@@ -19,7 +19,8 @@ from tsengine.backends.triton.tile.tiling import Tile, Tiling
 
 _DOT = 16  # the least inner size of `tl.dot`, which unrolls it: more would take long to compile
 _FEW_COLUMNS = 4  # padding these to a dot's size would waste three quarters of it
-_LONG_SUM = 192  # terms, past which float32 rounding would add up beyond the parity bound
+# Past so many terms, float32 rounding would add up beyond the parity bound.
+_LONG_SUM = tl.constexpr(192)
 
 
 @constant
@@ -65,7 +66,7 @@ class Matrix(Constant):
     def sum_type(self) -> tl.dtype:
         # A kernel's taps make one sum. Gradients have both signs, so their errors grow slower.
         terms = self.columns // 2 if self.flipped else self.row_stride
-        return tl.float64 if terms > _LONG_SUM else self.tiling.dtype
+        return tl.float64 if terms > _LONG_SUM.value else self.tiling.dtype
 
     @cached_property
     def band(self) -> "Matrix":
@@ -193,28 +194,33 @@ class Matrix(Constant):
         stride: tl.constexpr,
     ) -> tl.tensor:
         """[rows, columns], over all steps and lanes. Without a dot, lanes are summed last."""
+        # Without a cast between them, the compiler would chain every step's dot into one long sum.
+        terms: tl.constexpr = dy.steps * (self.tiling.lanes if self.dots else 1)
+        dtype: tl.constexpr = tl.float64 if terms > _LONG_SUM else self.tiling.dtype
         if self.dots:
-            total = tl.full((self.rows, self.chunk), 0, self.tiling.dtype)
+            total = tl.full((self.rows, self.chunk), 0, dtype)
         else:
-            total = tl.full((self.rows, self.chunk, self.tiling.lanes), 0, self.tiling.dtype)
+            total = tl.full((self.rows, self.chunk, self.tiling.lanes), 0, dtype)
         for step in range(dy.length(tile)):
             time = start + step * stride
             if (time >= 0) & (time < x.length(tile)):
                 pull = tl.where(tile.live[None, :], dy.load_rows(tile, step, rows), 0.0)
                 inputs = tl.where(tile.live[None, :], x.load_rows(tile, time, columns), 0.0)
                 if self.dots:
-                    total += self.multiply(pull, tl.trans(inputs))
+                    total += self.multiply(pull, tl.trans(inputs)).to(dtype)
                 else:
-                    total += pull[:, None, :] * inputs[None, :, :]
-        return total if self.dots else tl.sum(total, 2)
+                    total += (pull[:, None, :] * inputs[None, :, :]).to(dtype)
+        return (total if self.dots else tl.sum(total, 2)).to(self.tiling.dtype)
 
     @device
     def learn_bias(self, tile: Tile, dy: Slot) -> None:
         for top in range(0, rolled(self.height, self.band.rows), self.band.rows):
             rows, total = top + tl.arange(0, self.band.rows), self.tiling.zeros(self.band.rows)
+            if dy.steps > _LONG_SUM:
+                total = total.to(tl.float64)
             for step in range(dy.length(tile)):
                 total += dy.load_rows(tile, step, rows)
-            sums = tl.sum(tl.where(tile.live[None, :], total, 0.0), 1)
+            sums = tl.sum(tl.where(tile.live[None, :], total, 0.0), 1).to(self.tiling.dtype)
             accumulate(tile.dweights + self.offset + rows, sums, rows < self.height)
 
 
