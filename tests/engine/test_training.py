@@ -281,7 +281,7 @@ def test_the_op_refuses_spans_that_leave_its_examples(place, table):
     tables = [[0], [0, 5], [[0, 1]], [[0, 0]], [0]]
     tables[place] = table
     x, y, network = ROWS[0][..., None], ROWS[1][:, None, None], linear()
-    with pytest.raises((IndexError, ValueError), match="span|offsets"):
+    with pytest.raises((IndexError, ValueError), match="span"):
         torch.ops.tsengine.train(
             x, y, network.weights, network.spec, '{"epochs": 1}', *map(torch.tensor, tables)
         )
