@@ -53,6 +53,7 @@ class Dataset:
             static=origin["static"],
             date_format=None,
         )
+        table.check_key_order(saved or table)
         frame = frame.rename(columns=names)
         try:
             return cls(frame, to_panel(frame, table, grid), origin, spelling)

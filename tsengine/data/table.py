@@ -81,6 +81,14 @@ class Table:
     def time_cols(self) -> tuple[str, ...]:
         return column_names("time_col", self.time_col)
 
+    def check_key_order(self, fitted: "Table") -> None:
+        """The parts of a key in another order would name other series than a model knows."""
+        now, then = ([n for n in one.id_cols if n != "unique_id"] for one in (self, fitted))
+        if now != then and sorted(now) == sorted(then):
+            raise ValueError(
+                f"the model knows its series by {', '.join(then)}: give id_col= in that order"
+            )
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
 

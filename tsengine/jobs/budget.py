@@ -35,7 +35,7 @@ class Budget:
         total = taken + max(_LEAST, available_memory() // 2) if memory is None else _bytes(memory)
         if total < taken + _LEAST:
             raise ValueError(
-                f"memory={memory!r} is too little: this process holds {resident() // MB} MB with "
+                f'memory="{memory}" is too little: this process holds {resident() // MB} MB with '
                 f'torch loaded, so pass at least memory="{(taken + _LEAST) // MB + 20}MB"'
             )
         return cls(total, total - taken)
@@ -58,7 +58,7 @@ class Budget:
         if (lacking := _LANE + ROW * rows - self.working) > 0:
             raise MemoryError(
                 f'a shard of {rows:,} rows needs memory="{(self.total + lacking) // MB + 20}MB": '
-                f"pass that, or lower shard_rows= if no one series is so long"
+                f"pass that, or start a new job with a lower shard_rows= if no series is so long"
             )
 
 

@@ -159,6 +159,8 @@ def _of_job(folder: Path, h: int | None, options: dict[str, Any]) -> Choice:
         raise ValueError(f"{folder} holds a backtest, whose models miss the newest values")
     pooled = folder / MODELS / "pooled-0.safetensors"
     choice = _of_fitted(Forecaster.load(pooled).fitted, _checksum(pooled), h, options)
+    if choice.fitted and choice.settings.per_series and not choice.fitted.model.ensembles:
+        raise ValueError(f"{folder} had no series long enough to fit: give model= its recipe again")
     if choice.saved_weights is None:
         return choice
     if not manifest["settings"]["save_models"]:

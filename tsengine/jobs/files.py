@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -19,6 +18,8 @@ FilePath = str | os.PathLike[str]
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _TAIL = 1 << 16  # bytes that are hashed: a Parquet footer, or a CSV file's newest rows
+# A question mark is a wildcard, unless it starts the options of a URI.
+_ESCAPED = re.compile(r"[][# ]|\?(?!\w+=[^/]*$)")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -73,7 +74,7 @@ class File:
 def find_files(
     source: FilePath | Sequence[FilePath], filesystem: Any, ours: Sequence[Path]
 ) -> list[File]:
-    """What the files, folders or globs hold, in order of their paths and outside `ours`."""
+    """What the files, folders or globs hold, outside `ours`: each one's by path, in turn."""
     found: dict[str, File] = {}
     for one in [source] if isinstance(source, str | os.PathLike) else source:
         files = [
@@ -83,29 +84,44 @@ def find_files(
         ]
         if not files:
             raise FileNotFoundError(f"the input {os.fspath(one)} matches no file")
-        found |= {file.path: file for file in files}
+        found |= {file.path: file for file in sorted(files, key=lambda file: file.path)}
     if not found:
         raise ValueError("the input is an empty list: name a file, a folder or a glob")
-    return [found[path] for path in sorted(found)]
+    return list(found.values())
 
 
 def _listed(source: str, given: Any) -> Iterator[File]:
     filesystem, path = _resolved(source, given)
-    base, pattern = path, ["**"]
-    if filesystem.get_file_info(path).type == fs.FileType.NotFound:  # a name may hold a bracket
-        parts = path.split("/")
-        plain = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
-        base, pattern = "/".join(plain), parts[len(plain) :]
-    top = filesystem.get_file_info(base)
-    if top.is_file and base == path:
-        yield File(filesystem, top.path, top.size, top.mtime_ns)
+    parts = path.split("/")
+
+    def is_plain(end: int) -> bool:  # a name may hold a bracket
+        return bool(filesystem.get_file_info("/".join(parts[:end])).type != fs.FileType.NotFound)
+
+    wild = (
+        end for end, part in enumerate(parts, 1) if _WILDCARD.search(part) and not is_plain(end)
+    )
+    cut = next(wild, len(parts) + 1) - 1
+    base, pattern = "/".join(parts[:cut]), parts[cut:]
+    for info in _found(filesystem, filesystem.get_file_info(base), pattern):
+        folders = info.path.split("/")[:-1]
+        first = min(len(folders), cut)
+        while first and "=" in folders[first - 1]:  # a shell may have expanded the partitions
+            first -= 1
+        pairs = (unquote(name).split("=", 1) for name in folders[first:] if "=" in name)
+        yield File(filesystem, info.path, info.size, info.mtime_ns, dict(pairs))
+
+
+def _found(filesystem: fs.FileSystem, top: fs.FileInfo, pattern: list[str]) -> Iterator[Any]:
+    """The files that match under `top`. A folder that matches stands for all that it holds."""
+    if top.is_file and not pattern:
+        yield top
     elif top.type == fs.FileType.Directory:
+        pattern = pattern or ["**"]
         deep = len(pattern) > 1 or "**" in pattern
-        for info in filesystem.get_file_info(fs.FileSelector(base, recursive=deep)):
-            names = info.path.removeprefix(base).strip("/").split("/")
-            if info.is_file and _matches(names, pattern):
-                pairs = (unquote(name).split("=", 1) for name in names[:-1] if "=" in name)
-                yield File(filesystem, info.path, info.size, info.mtime_ns, dict(pairs))
+        for info in filesystem.get_file_info(fs.FileSelector(top.path, recursive=deep)):
+            names = info.path.removeprefix(top.path).strip("/").split("/")
+            if _matches(names, pattern) and (info.is_file or pattern[-1] != "**"):
+                yield from _found(filesystem, info, [])
 
 
 def _resolved(source: str, given: Any) -> tuple[fs.FileSystem, str]:
@@ -113,7 +129,9 @@ def _resolved(source: str, given: Any) -> tuple[fs.FileSystem, str]:
         native = isinstance(given, fs.FileSystem)
         return given if native else fs.PyFileSystem(fs.FSSpecHandler(given)), source.rstrip("/")
     if "://" in source:
-        filesystem, path = fs.FileSystem.from_uri(source.replace("[", "%5B").replace("]", "%5D"))
+        filesystem, path = fs.FileSystem.from_uri(
+            _ESCAPED.sub(lambda found: quote(found[0]), source)
+        )
         return filesystem, path.rstrip("/")
     return fs.LocalFileSystem(), str(Path(source).expanduser().resolve())
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tsengine.data import Dialect, Table, wording
+from tsengine.data import Dialect, Table
 from tsengine.data.cells import without_margins
 from tsengine.data.columns import settle
 from tsengine.data.contents import content
@@ -72,17 +72,25 @@ def head(files: list[File], text: Text) -> tuple[pa.Table, Marks]:
     raise ValueError(f"{files[0].path}: it has no rows")
 
 
-def settle_columns(rows: pa.Table, marks: Marks, table: Table) -> Columns:
+def settle_columns(rows: pa.Table, table: Table) -> Columns:
     table = settle(Source(rows), _by_number(table, rows.column_names))
     if not table.id_cols:
         raise ValueError(
             "the input's first rows look like a single series: name the column of ids with id_col="
         )
-    values, mark = rows[table.target_col], marks.given
-    if is_text(values) and not (mark := mark or decimal_mark(values) or marks.usual):
-        doubtful = ".," if marks.semicolons else ","
-        refuse_ambiguous(values, str(table.target_col), doubtful, wording.row)
-    return Columns(table, mark, [name for name in table.static if _holds_numbers(rows[name])])
+    return Columns(table, None, [])
+
+
+def settle_numbers(sample: pa.Table, marks: Marks, columns: Columns) -> Columns:
+    """On the sample, which does not depend on the order of the files."""
+    table, mark = columns.table, marks.given
+    values = sample[table.target_col]
+    if is_text(values) and not mark:
+        distinct = values.unique()
+        if not (mark := decimal_mark(distinct) or marks.usual):
+            doubtful = ".," if marks.semicolons else ","
+            refuse_ambiguous(distinct, str(table.target_col), doubtful, lambda _: "a row")
+    return Columns(table, mark, [name for name in table.static if _holds_numbers(sample[name])])
 
 
 def _by_number(table: Table, names: list[str]) -> Table:

@@ -120,7 +120,8 @@ def _pools(
         raise ValueError('executor="dask" needs the address= of its scheduler')
     if not find_spec("distributed"):
         raise ValueError("""executor="dask" needs Dask: pip install 'dask[distributed]'""")
-    return lambda _: executors.on_dask(address, whole_number("retries=", retries, 0), resources)
+    retries = whole_number("retries=", retries, 0)
+    return lambda _: executors.on_dask(address, retries, resources)
 
 
 def _run(
@@ -148,7 +149,8 @@ def _run(
         with pools(plan.largest_shard) as pool:
             computed = _run_shards(order, plan, job, workshop(pool))
     except ValueError:
-        folder.abandon_if_idle()
+        if not recorded:  # or else an earlier call's sort would be lost
+            folder.abandon_if_idle()
         raise
     record["result"] = tally(folder, job, plan.series, order.request.levels)
     folder.publish(record)

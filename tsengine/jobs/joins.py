@@ -47,6 +47,8 @@ def join_weights(rows: Iterable[pa.Table], size: int, shop: Workshop, keep_absen
 
 
 def join_future(future: Dataset, id_cols: tuple[str, ...], shop: Workshop) -> None:
+    if not len(future):
+        raise ValueError("future= has no rows")
     schema = future.schema.append(pa.field(ROW, pa.int64()))
     names = [f"c{number}" for number in range(len(future.schema))]
 

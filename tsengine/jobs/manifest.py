@@ -44,6 +44,8 @@ def _change(recorded: dict[str, Any], wanted: dict[str, Any]) -> str | None:
             if then.get(path) != now.get(path):
                 how = "is new" if path not in then else "has changed" if path in now else "is gone"
                 return f"the {kind} file {path} {how}"
+        if list(then) != list(now):
+            return f"its {kind} files came in another order"
     if recorded["model"] != wanted["model"]:
         return "it has another model"
     then, now = recorded["settings"], wanted["settings"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tsengine.data import Table
+from tsengine.data.marks import Marks
 from tsengine.forecast import storage
 from tsengine.forecast.given import check_given
 from tsengine.forecast.model import Model
@@ -81,11 +82,12 @@ class Plan:
 
 def make_plan(order: Order, shop: Workshop) -> Plan:
     choice, h = order.choice, order.choice.settings.h
-    columns = _columns(order)
+    columns, marks = _columns(order)
     dataset, found = grouping.grouped(order.files, columns, order.text, shop)
     shop.budget.require(max(stop - start for start, stop in pairwise(found.cuts)))
 
     rows = sample.read_sample(dataset, found, columns, shop)
+    columns = intake.settle_numbers(rows, marks, columns)
     reading = sample.settle_reading(rows, columns, choice.fitted.grid if choice.fitted else None)
     Output.of(dataset.schema, reading, order.request)  # which refuses a clash of names
     spans = [dataset.span(*edges) for edges in pairwise(found.cuts)]
@@ -115,15 +117,13 @@ def make_plan(order: Order, shop: Workshop) -> Plan:
     return Plan(reading, pooled, copies, found.cuts, found.series)
 
 
-def _columns(order: Order) -> Columns:
+def _columns(order: Order) -> tuple[Columns, Marks]:
     choice, (rows, marks) = order.choice, intake.head(order.files, order.text)
     saved = _remembered(choice.fitted.table, rows.column_names) if choice.fitted else Table()
-    columns = intake.settle_columns(rows, marks, replace(saved, **order.table))
+    columns = intake.settle_columns(rows, replace(saved, **order.table))
     table = columns.table
-    if table.id_cols != saved.id_cols and sorted(table.id_cols) == sorted(saved.id_cols):
-        raise ValueError(
-            f"the model knows its series by id_col={list(saved.id_cols)}, in that order"
-        )
+    table.check_key_order(saved)
+    _refuse_merged_folders(order, columns)
     if choice.network:
         alone = choice.network if choice.model_ids is None else choice.network[0]
         check_given(alone, choice.settings, table)
@@ -134,19 +134,31 @@ def _columns(order: Order) -> Columns:
             "future= gives the inputs= of the steps to forecast: a forecast with inputs needs it, "
             "and nothing else takes it"
         )
-    return columns
+    return columns, marks
 
 
 def _remembered(table: Table, names: list[str]) -> Table:
-    """A saved table, less the columns that the input lacks: `read` may have renamed them."""
+    """A saved table, less the standard names that the input lacks: `read` gave those."""
     key = table.id_cols[1:] if table.id_cols[:1] == ("unique_id",) else ()
-    roles = {"id_col": key or table.id_cols, "time_col": table.time_cols}
-    kept: dict[str, Any] = {
-        role: own if {*own} <= {*names} else None for role, own in roles.items()
+    table = replace(table, id_col=key or table.id_col)
+    standard = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
+    absent: dict[str, Any] = {
+        role: None for role, name in standard.items() if getattr(table, role) == name not in names
     }
-    return replace(
-        table, **kept, target_col=table.target_col if table.target_col in names else None
-    )
+    return replace(table, **absent)
+
+
+def _refuse_merged_folders(order: Order, columns: Columns) -> None:
+    """Folders such as store=7 may tell apart series whose rows `duplicates=` would merge."""
+    table = columns.table
+    if table.duplicates == "error" or "id_col" in order.table or "unique_id" in table.id_cols:
+        return
+    for name in set(order.files[0].keys) - set(columns.names):
+        if len({file.keys.get(name) for file in order.files}) > 1:
+            raise ValueError(
+                f"the folders differ in {name!r}, which may be part of a series' id: "
+                "name all its columns with id_col="
+            )
 
 
 def _saved(cohort: Cohort, model: Model, reading: Reading, path: Path) -> Pooled:

@@ -40,6 +40,10 @@ class Result:
 def tally(folder: Folder, job: str, series: list[int], levels: list[float]) -> dict[str, Any]:
     """What the staged shards hold. Each must account for just the series that it was given."""
     statuses, rows, guesses = Counter[str](), 0, 0
+    for kind in ("", STATUS):
+        parts = {folder.part(number, kind) for number in range(len(series))}
+        if strays := set((folder.staged / kind).glob("[!_.]*")) - parts:
+            raise ValueError(f"{min(strays)} is no shard of this job: move it, and run this again")
     for number, expected in enumerate(series):
         with File.local(folder.part(number)).opened() as source:
             rows += _written_by(job, source).metadata.num_rows

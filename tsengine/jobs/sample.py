@@ -131,21 +131,22 @@ def with_common_end(
     """With `gaps="zero"`, every series is filled up to the last time of any sound one."""
     if reading.table.gaps != "zero" or reading.end is not None:
         return reading
-    advance, ends = shop.stage("Finding the last time", "shards", len(spans)), []
-    for end in shop.pool.map(partial(_last_end, reading, h), spans):
-        ends += end
-        advance(1)
     sampled = Series(sample, reading, h)
     usual = sampled.ends[sampled.faults.sound()]
-    if len(usual) and max(ends) - np.quantile(usual, 0.9, method="lower") > reading.longest_gap:
-        last = reading.grid.stamps(max(ends) - 1)[0]
-        raise ValueError(f"a series ends at {last}, far after the others: pass as_of=")
-    return replace(reading, end=max(ends, default=None))
+    if not len(usual):
+        return reading
+    limit = int(np.quantile(usual, 0.9, method="lower")) + reading.longest_gap
+    advance, ends = shop.stage("Finding the last time", "shards", len(spans)), []
+    for end in shop.pool.map(partial(_last_end, reading, h, limit), spans):
+        ends += end
+        advance(1)
+    return replace(reading, end=max(ends))
 
 
-def _last_end(reading: Reading, h: int, span: Span) -> list[int]:
+def _last_end(reading: Reading, h: int, limit: int, span: Span) -> list[int]:
     series = Series(span.read(reading.names, reading.coded), reading, h)
-    return [int(end) for end in np.sort(series.ends[series.faults.sound()])[-1:]]
+    ends = series.ends[series.faults.sound() & (series.ends <= limit)]
+    return [int(end) for end in np.sort(ends)[-1:]]
 
 
 def sample_panel(rows: pa.Table, reading: Reading, h: int) -> Panel:

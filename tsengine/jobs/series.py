@@ -122,6 +122,10 @@ class Series:
         ends = np.maximum.reduceat(parts.positions + parts.lengths, firsts)
         if end is None:
             return starts, ends
+        early = np.flatnonzero(end - ends > self.reading.longest_gap)
+        self.faults.note(early, lambda n: f"it ends {end - ends[early[n]]:,} steps before the rest")
+        if self.reading.table.as_of is None:
+            self.faults.note(np.flatnonzero(ends > end), lambda _: "it ends far after the rest")
         self._in_order &= ends == end
         return np.minimum(starts, end), np.full_like(ends, end)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tsengine.data.ids import labels_of, seeds_of
 from tsengine.jobs.budget import ROW
@@ -31,7 +32,6 @@ class Survey:
     cuts: list[int]  # the row at which each shard starts, and then the total
     series: list[int]  # in each shard
     sample: pa.Table  # the `row` and `length` of some series, chosen by a hash of their ids
-    index: Path  # those of every series, with its `label`
 
 
 def survey(
@@ -59,16 +59,19 @@ def survey(
     if not known_grouped and len(sample) < sum(series) and _repeats(path, shop):
         return None
     fitting = max(1, int(np.searchsorted(np.cumsum(sample["length"]), SAMPLE_ROWS, side="right")))
-    return Survey([*cuts, len(dataset)], series, sample[:fitting].sort_by("row"), path)
+    return Survey([*cuts, len(dataset)], series, sample[:fitting].sort_by("row"))
 
 
 def _runs_in(id_cols: Sequence[str], known_grouped: bool, span: Span) -> pa.Table | None:
     bounds, keys = runs(span.read(id_cols, id_cols), id_cols)
     labels = labels_of(keys)
+    if labels.null_count:  # keys that lack a part still differ in the others
+        parts = [labels_of(keys.select([name])).fill_null("\0") for name in id_cols]
+        labels = pc.coalesce(labels, labels_of(pa.table(parts, id_cols)))
     if not known_grouped and len(labels[:_AT_ONCE].unique()) < len(labels[:_AT_ONCE]):
         return None
-    parts = (labels[n : n + _AT_ONCE].fill_null("\0") for n in range(0, len(labels), _AT_ONCE))
-    seeds = np.concatenate([seeds_of(part) for part in parts])
+    pieces = (labels[n : n + _AT_ONCE] for n in range(0, len(labels), _AT_ONCE))
+    seeds = np.concatenate([seeds_of(piece) for piece in pieces])
     return pa.table([span.start + bounds[:-1], np.diff(bounds), seeds, labels], schema=_INDEX)
 
 
