@@ -14,7 +14,7 @@ demo: .venv/demo.installed .venv/built
 test: .venv/demo.installed .venv/test.installed .venv/oldest-triton .venv/built
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/demo.installed .venv/lint.installed
+lint: .venv/demo.installed .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
