@@ -53,7 +53,8 @@ def competitions(folder: Path | None) -> Iterator[Competition]:
 
 def table_row(data: Competition, model: str) -> str:
     frame, h, started = data.frame(), data.test.shape[1], time.perf_counter()
-    forecaster = te.Forecaster(h, model=model, season_length=data.season, progress=False)
+    season = data.mase_season if model == "seasonal_naive" else data.season  # as in the competition
+    forecaster = te.Forecaster(h, model=model, season_length=season, progress=False)
     result = forecaster.fit(frame).predict(level=LEVELS)
     seconds = time.perf_counter() - started
 

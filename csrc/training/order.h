@@ -16,7 +16,7 @@ class Shuffle {
         rows_(Half(std::ceil(std::sqrt(double(count))))),
         columns_(Half(divide_up(count, rows_))) {
     const std::uint64_t key = split(split(seed, 1), epoch);
-    for (int turn = 0; turn < kRounds; ++turn) keys_[turn] = split(key, turn);
+    for (int round = 0; round < kRounds; ++round) keys_[round] = split(key, round);
   }
 
   // The examples at `count` places from `first` on, where count <= Most.
@@ -28,24 +28,24 @@ class Shuffle {
       rows[i] = row, columns[i] = column;
       if (++column == columns_) column = 0, ++row;
     }
-    const Shuffle own = *this;  // a copy, which no store below can change
-    TSENGINE_SIMD
-    for (Index i = 0; i < count; ++i) examples[i] = own.permute(rows[i], columns[i]);
+    const Shuffle own = *this;               // a copy, which no store below can change
+    for (const std::uint64_t key : keys_) {  // round by round, so that vectors do not wait
+      TSENGINE_SIMD
+      for (Index i = 0; i < count; ++i) own.turn(key, rows[i], columns[i]);
+    }
     for (Index i = 0; i < count; ++i) {
-      while (examples[i] >= count_) examples[i] = permute(rows[i], columns[i]);
+      while ((examples[i] = Index(rows[i]) * own.columns_ + columns[i]) >= own.count_) {
+        for (const std::uint64_t key : own.keys_) own.turn(key, rows[i], columns[i]);
+      }
     }
   }
 
  private:
   static constexpr int kRounds = 3;
 
-  TSENGINE_INLINE Index permute(Half& row, Half& column) const {
-    TSENGINE_UNROLL
-    for (const std::uint64_t key : keys_) {
-      row = moved(row, column + Half(key), rows_);
-      column = moved(column, row + Half(key >> 32), columns_);
-    }
-    return std::uint64_t(row) * columns_ + column;
+  TSENGINE_INLINE void turn(std::uint64_t key, Half& row, Half& column) const {
+    row = moved(row, column + Half(key), rows_);
+    column = moved(column, row + Half(key >> 32), columns_);
   }
 
   // `value` plus a hash of `by`, modulo `size`.
@@ -53,7 +53,7 @@ class Shuffle {
     by *= 0x9E3779B1;
     by = (by ^ (by >> 15)) * 0x85EBCA6B;
     value += Half(std::uint64_t(by) * size >> 32);
-    return value >= size ? value - size : value;
+    return std::min(value, value - size);  // which wraps unless value >= size
   }
 
   Index count_;

@@ -79,3 +79,9 @@ def test_check_describes_a_forecaster_and_finds_damage(folder):
     for damaged in (whole[:-1] + bytes([whole[-1] ^ 1]), whole[:50]):
         (folder / "model").write_bytes(damaged)
         assert "damaged" in refusal("check model")
+
+
+def test_the_parts_of_a_key_cannot_change_places():
+    save(sales().assign(shop="north"))
+    run("fit sales.csv --h 3 --model naive --id-col shop --id-col sku --out model")
+    assert "in that order" in refusal("forecast sales.csv --model model --id-col sku --id-col shop")

@@ -15,17 +15,22 @@ from pathlib import Path
 from tests.jobs.inputs import run
 
 
-def attempt(source, out, patience):
+def die_after_a_shard(progress):
+    if progress.stage == "Forecasting" and progress.done:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def attempt(source, out, patience, progress=False):
     """Whether the job ended by itself within `patience` seconds."""
     if not (child := os.fork()):
-        run(source, out, shard_rows=90)
+        run(source, out, shard_rows=90, progress=progress)
         os._exit(0)
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
-            assert status == 0
-            return True
+            assert status in (0, signal.SIGKILL)
+            return status == 0
         time.sleep(0.001)
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
@@ -38,7 +43,9 @@ def main(source, folder, jobs):
     usual = time.monotonic() - started
     for number in range(jobs):
         out, longest = folder / f"killed-{number}", 0.6 * usual
-        while not attempt(source, out, moments.uniform(0.2, 1) * longest):
+        # Two kills are sure to fall before the first shard and after it, however busy the machine.
+        sure = iter([(0,), (120, die_after_a_shard)] if number == 0 else [])
+        while not attempt(source, out, *next(sure, [moments.uniform(0.2, 1) * longest])):
             assert not out.exists() or (out / "_manifest.json").exists()
             print(len(list(folder.glob(f"{out.name}.partial/_staged/part-*"))), flush=True)
             longest *= 1.05

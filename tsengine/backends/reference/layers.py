@@ -155,15 +155,15 @@ def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: Run) -> Tenso
 @apply.register
 def inverse(layer: Inverse, x: Tensor, w: Weights, run: Run) -> Tensor:
     run.windows.pop()
-    steps = x.shape[2] // len(run.targets)
-    center, scale = (picked(part, run.targets).tile(steps) for part in run.scalings.pop())
+    which = torch.arange(x.shape[2], device=x.device) % len(run.targets)
+    center, scale = (picked(part, run.targets)[..., which] for part in run.scalings.pop())
     return x * scale + center
 
 
 @apply.register
 def skip(layer: layers.Skip, x: Tensor, w: Weights, run: Run) -> Tensor:
-    season = picked(run.windows[-1][:, -layer.lag :], run.targets).flatten(1)[:, None]
-    return x + season.tile(-(-x.shape[2] // season.shape[2]))[..., : x.shape[2]]
+    steps = torch.arange(x.shape[2] // len(run.targets), device=x.device) % layer.lag - layer.lag
+    return x + picked(run.windows[-1][:, steps], run.targets).flatten(1)[:, None]
 
 
 @apply.register
