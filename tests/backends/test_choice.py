@@ -78,7 +78,7 @@ def test_importing_the_package_does_not_import_torch():
 
 def test_a_forced_backend_also_takes_the_gradient_on_another_thread(monkeypatch):
     network = te.Network(2, [te.layers.Flatten(), te.layers.Dense(1, bias=False)])
-    monkeypatch.delattr(CpuBackend, "backward")
+    monkeypatch.setattr(CpuBackend, "backward", None)
     with te.backend("reference"), ThreadPoolExecutor(1) as pool:
         pool.submit(network(torch.ones(3, 2)).sum().backward).result()
     assert network.weights.grad.tolist() == [[3, 3]]

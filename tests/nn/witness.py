@@ -17,12 +17,14 @@ def kernels():
     def noted(method, name):
         def call(*arguments):
             seen.append(name)
-            return method(*arguments)
+            with mock.patch.multiple(CpuBackend, **methods):  # one may go through another
+                return method(*arguments)
 
         return call
 
     names = {"forward": "whole", "recur": "recurrence", "convolve": "conv"}
-    spies = {method: noted(getattr(CpuBackend, method), name) for method, name in names.items()}
+    methods = {method: getattr(CpuBackend, method) for method in names}
+    spies = {method: noted(methods[method], name) for method, name in names.items()}
     with mock.patch.multiple(CpuBackend, **spies):
         yield seen
 

@@ -12,6 +12,7 @@ from tsengine.layers import Chain, Conv1d
 #: h and c, each [layers, N, units]. None is zeros on the way in, and not wanted on the way out.
 #: The whole state of any chain can stand as h alone, [1, N, state size].
 State = tuple[Tensor | None, Tensor | None]
+NO_STATE: State = (None, None)
 
 #: (chain, x, weights, model_index, state) -> y [N, steps, width] and the state [N, state size].
 #: With None for the state, it starts from zero and the final one is not wanted.
@@ -115,3 +116,26 @@ class Backend(Protocol):
 
     def train(self, job: Training) -> Trained:
         """The whole loop. It calls `progress.report` several times a second."""
+
+
+class KernelBackend(Backend):
+    """One whose `recur` takes any chain, so that a plain pass is that without a state."""
+
+    def forward(
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
+    ) -> Tensor:
+        y = x.new_empty(*chain.output_size(x.shape[0]))
+        self.recur(chain, x, weights, model_index, NO_STATE, _with_steps(y), NO_STATE)
+        return y
+
+    def backward(
+        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        none = NO_STATE
+        return self.recur_backward(
+            chain, x, weights, model_index, none, _with_steps(dy), none, none
+        )
+
+
+def _with_steps(y: Tensor) -> Tensor:
+    return y if y.dim() == 3 else y.unsqueeze(1)

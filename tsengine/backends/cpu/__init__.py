@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch  # before the extension, so that the two share one OpenMP runtime
 from torch import Tensor
 
-from tsengine.backends.base import Rollout, State
+from tsengine.backends.base import NO_STATE, KernelBackend, Rollout, State
 from tsengine.backends.cpu import _kernels
 from tsengine.backends.cpu.plans import plan, recipe
 from tsengine.backends.training import Trained, Training
@@ -15,7 +15,6 @@ from tsengine.layers import Chain, Conv1d
 # From this many pooled positions on, a signal's own positions fill vectors well enough, and
 # need no transposing. Below it, lanes are signals and padded taps are skipped.
 _LONG_SIGNAL = 8
-_NO_STATE: State = (None, None)
 
 
 def instruction_sets() -> list[str]:
@@ -23,7 +22,7 @@ def instruction_sets() -> list[str]:
     return _kernels.instruction_sets()
 
 
-class CpuBackend:
+class CpuBackend(KernelBackend):
     def __init__(self, isa: str) -> None:
         self.isa = isa
         self._kernels = _kernels.Kernels(isa)
@@ -51,22 +50,6 @@ class CpuBackend:
             torch.get_num_threads(), series, offsets, index, center, scale, inputs, targets
         )
         return inputs, targets
-
-    def forward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        y = x.new_empty(*chain.output_size(x.shape[0]))
-        models = _models(chain, weights, model_index)
-        self._kernels.forward(*models, x, _with_steps(y), _NO_STATE, _NO_STATE)
-        return y
-
-    def backward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        none = _NO_STATE
-        return self.recur_backward(
-            chain, x, weights, model_index, none, _with_steps(dy), none, none
-        )
 
     def recur(
         self,
@@ -103,7 +86,7 @@ class CpuBackend:
         y = x.new_empty(x.shape[0], layer.filters, whole.output.steps)
         if whole.output.steps < _LONG_SIGNAL:
             models = _models(whole, weights, model_index)
-            self._kernels.forward(*models, x.mT, y.mT, _NO_STATE, _NO_STATE)
+            self._kernels.forward(*models, x.mT, y.mT, NO_STATE, NO_STATE)
         else:
             models = _models(position, weights, model_index)
             self._kernels.slide(*models, layer.hop, layer.margins[0], x, y)
@@ -117,7 +100,7 @@ class CpuBackend:
         if whole.output.steps < _LONG_SIGNAL:
             models = _models(whole, weights, model_index)
             self._kernels.backward(
-                *models, x.mT, dy.mT, _NO_STATE, _NO_STATE, dx.mT, dweights, _NO_STATE
+                *models, x.mT, dy.mT, NO_STATE, NO_STATE, dx.mT, dweights, NO_STATE
             )
         else:
             models = _models(position, weights, model_index)
@@ -193,7 +176,3 @@ def _conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chai
     """The layer on a whole signal, and on just the steps under one pooled position."""
     position = Chain(layer.reach, channels, [replace(layer, padding=0)])
     return Chain(length, channels, [layer]), position
-
-
-def _with_steps(y: Tensor) -> Tensor:
-    return y if y.dim() == 3 else y.unsqueeze(1)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import Rollout, State
+from tsengine.backends.base import KernelBackend, Rollout, State
 from tsengine.backends.cuda_modes import without_tf32
 from tsengine.backends.passes import passes_on
 from tsengine.backends.reference import training
@@ -21,30 +21,13 @@ from tsengine.backends.triton.piecewise import Piecewise
 from tsengine.backends.triton.training.trainer import train
 from tsengine.layers import Chain, Conv1d
 
-_NO_STATE: State = (None, None)
 
-
-class TritonBackend:
+class TritonBackend(KernelBackend):
     windows = staticmethod(windows)
     gather_windows = staticmethod(gather_windows)
 
     def __init__(self) -> None:
         self._piecewise = Piecewise(self)
-
-    def forward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        y = x.new_empty(chain.output_size(len(x)))
-        self.recur(chain, x, weights, model_index, _NO_STATE, _with_steps(y), _NO_STATE)
-        return y
-
-    def backward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        none = _NO_STATE
-        return self.recur_backward(
-            chain, x, weights, model_index, none, _with_steps(dy), none, none
-        )
 
     def recur(
         self,
@@ -110,7 +93,3 @@ class TritonBackend:
         if why_not_a_program_per_model(job):
             return training.train(job, passes_on(self))
         return train(job)
-
-
-def _with_steps(y: Tensor) -> Tensor:
-    return y if y.dim() == 3 else y.unsqueeze(1)

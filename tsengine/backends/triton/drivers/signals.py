@@ -6,12 +6,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from tsengine.backends.base import NO_STATE
 from tsengine.backends.triton.drivers.backward import backward
 from tsengine.backends.triton.drivers.batch import Batch
 from tsengine.backends.triton.drivers.forward import forward
 from tsengine.layers import Chain, Conv1d
-
-_NO_STATE = (None, None)
 
 
 @lru_cache(maxsize=256)
@@ -28,7 +27,7 @@ def _positions(layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | 
 def convolve(layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None) -> Tensor:
     batch = _positions(layer, x, weights, model_index)
     y = x.new_empty(len(x), layer.filters, batch.copies)
-    forward(batch, _NO_STATE, y.mT[:, :, None], _NO_STATE)
+    forward(batch, NO_STATE, y.mT[:, :, None], NO_STATE)
     return y
 
 
@@ -39,7 +38,7 @@ def convolve_backward(
     (count, channels, length), (before, after) = x.shape, layer.margins
     # Positions overlap, so each leaves its own gradient, and torch adds them in a fixed order.
     patches = x.new_empty(count, channels, layer.reach, batch.copies).permute(0, 3, 2, 1)
-    dweights = backward(batch, _NO_STATE, dy.mT[:, :, None], _NO_STATE, patches, _NO_STATE)
+    dweights = backward(batch, NO_STATE, dy.mT[:, :, None], NO_STATE, patches, NO_STATE)
     size = (count, channels, before + length + after)
     dx = torch.ops.aten.unfold_backward(patches.movedim(3, 1), size, 2, layer.reach, layer.hop)
     return dx[..., before : before + length].clone(memory_format=torch.contiguous_format), dweights
