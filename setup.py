@@ -30,6 +30,9 @@ FLAGS = [
     "-Wextra",
     "-Wno-psabi",  # vectors never cross between files
 ]
+SANITIZERS = ["-fsanitize=address,undefined"] if os.environ.get("TSENGINE_SANITIZE") else []
+if SANITIZERS:
+    FLAGS += [*SANITIZERS, "-fno-sanitize-recover=all", "-O1", "-g1"]
 if os.environ.get("TSENGINE_WERROR"):
     FLAGS.append("-Werror")
 if os.environ.get("TSENGINE_EMULATE_AVX512"):
@@ -45,7 +48,7 @@ with ParallelCompile():
                 include_dirs=["csrc"],
                 cxx_std=17,
                 extra_compile_args=FLAGS,
-                extra_link_args=THREADS,
+                extra_link_args=THREADS + SANITIZERS,
             )
         ]
     )
