@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test lint format bench accuracy gpu-report clean
+.PHONY: demo test lint format sanitize gpu-report clean
+.PHONY: bench bench-quick bench-headline bench-compare bench-publish
 
 demo: .venv/demo.installed .venv/built
 	$(BIN)/python examples/m3_table.py build/m3.csv
@@ -25,14 +26,17 @@ format: .venv/lint.installed
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CXX_SOURCES)
 
-bench: .venv/bench.installed .venv/built
-	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json --benchmark-quiet \
-		--benchmark-min-rounds=3 --benchmark-max-time=0.4 $(ARGS)
+sanitize: .venv/demo.installed .venv/test.installed
+	checks/sanitize.sh $(ARGS)
 
-# M4=FOLDER adds the M4 competition's hourly and weekly series.
-accuracy: .venv/demo.installed .venv/built
-	$(BIN)/python -m benchmarks.accuracy $(M4)
-	$(BIN)/python -m benchmarks.frames
+bench bench-quick bench-headline bench-compare bench-publish: \
+		.venv/bench.installed .venv/demo.installed .venv/built
+	$(BIN)/python -m benchmarks $(COMMAND) $(ARGS)
+bench: COMMAND := run
+bench-quick: COMMAND := run --quick
+bench-headline: COMMAND := run --headline
+bench-compare: COMMAND := compare
+bench-publish: COMMAND := publish
 
 # For a GPU host, which may have no package index: it uses that host's own Python and packages.
 gpu-report:
