@@ -23,8 +23,20 @@ def test_ids_come_back_unchanged(out, folder):
     result = te.read(out, id_col="sku", target_col="forecast")
     assert result["unique_id"].unique().tolist() == IDS
     assert result["ds"][0] == pd.Timestamp("2024-02-12")
-    assert ("'=1+1' in out.csv for a formula" in said) == (out == "out.csv")
+    assert ("an apostrophe before '=1+1'" in said) == (out == "out.csv")
     assert {*os.listdir(folder)} == {"sales.csv", out}
+
+
+@pytest.mark.parametrize("out", ["", "--out out.csv"])
+def test_no_cell_of_a_csv_is_a_formula(out, folder):
+    formulas, plain = ["=1+1", "@A1", "+A1", "-1+A1", "'=1", " =2", "-1\n+A1"], ["-1", "'a", "a=1"]
+    sales(formulas + plain).rename(columns={"sku": "=id"}).to_parquet("sales.parquet")
+    printed = run(f"forecast sales.parquet {NAIVE} {out}").stdout
+    if not out:
+        (folder / "out.csv").write_text(printed)
+    cells = pd.read_csv("out.csv", dtype=str)["'=id"]
+    assert {*cells} == {*(f"'{text}" for text in formulas), *plain}
+    assert {*te.read("out.csv", id_col="=id")["unique_id"]} == {*formulas, *plain}
 
 
 def test_a_workbook_holds_as_text_what_it_would_change():

@@ -1,3 +1,6 @@
+import json
+from dataclasses import asdict
+
 import pandas as pd
 import pytest
 
@@ -87,5 +90,5 @@ def test_settings_survive_json():
     table = Table(
         ["a", "b"], "", "kg", "price", freq=pd.offsets.Hour(2), as_of=pd.Timestamp("2024")
     )
-    assert Table.from_json(table.to_json()) == table
-    assert Table.from_json(Table().to_json()) == Table()
+    for saved in (table, Table()):
+        assert Table(**json.loads(json.dumps(asdict(saved)))) == saved

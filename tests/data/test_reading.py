@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from tests.data.tables import next_times, series_of
 from tsengine.data import Dialect, Table, read, to_panel
+from tsengine.data.formulas import marked
 from tsengine.data.numerals import to_numbers
 
 PLAIN = "shop,day,kg\na,2024-01-13,1.5\na,2024-01-14,2000.25\nb,2024-01-13,3\nb,2024-01-14,-4\n"
@@ -59,6 +60,28 @@ def test_every_form_gives_the_same_table(form, saved):
     assert (series_of(panel), next_times(panel, 1)) == (SERIES, ["2024-01-15"])
 
 
+@pytest.mark.parametrize("times", [("2024-01-13", "2024-01-14"), ("1", "2")])
+def test_a_text_id_above_numeric_ones_is_no_header(times, saved):
+    rows = "".join(f"{name},{time},5\n" for name in "A1234" for time in times)
+    frame = read(saved(rows), id_col=1, time_col=2, target_col=3)
+    assert series_of(to_panel(frame)) == {name: [5, 5] for name in "A1234"}
+
+
+def test_values_that_count_up_beside_a_repeated_id_are_no_header(saved):
+    frame = read(saved("A,1,2,3\nA,2,5,3\nA,3,6,3\n"), time_col=2, target_col=3)
+    assert frame.y.tolist() == [2, 5, 6]
+
+
+def test_a_row_that_could_be_a_header_or_data_asks(saved):
+    body = "1,2,3,4\n2,4,1,1\n3,9,9,1\n"
+    path = saved("A,5,3,8\n" + body)
+    with pytest.raises(ValueError, match=r"'A', '5', '3', '8' could be .*header=False"):
+        read(path, layout="rows", id_col=1)
+    assert read(path, layout="rows", id_col=1, header=False).unique_id.nunique() == 4
+    assert read(path, layout="rows", id_col=1, header=True).unique_id.nunique() == 3
+    assert {*read(saved("Step,5,3,8\n" + body), layout="columns").unique_id} == {*"538"}
+
+
 @settings(max_examples=8)
 @given(
     st.sets(st.text("07NA=$'\",;|#*é\n ", min_size=1).map(str.strip).filter(bool), min_size=1),
@@ -67,7 +90,8 @@ def test_every_form_gives_the_same_table(form, saved):
 def test_any_id_survives(saved, ids, separator):
     ids = ids | {"007", "07", "7", "NA", "102900005115762"}
     text = io.StringIO()
-    rows = [(name, f"2024-01-1{day}", day) for name in sorted(ids) for day in (3, 4)]
+    cells = marked(pa.array(sorted(ids))).to_pylist()
+    rows = [(cell, f"2024-01-1{day}", day) for cell in cells for day in (3, 4)]
     csv.writer(text, delimiter=separator).writerows([("unique_id", "ds", "y"), *rows])
     assert series_of(to_panel(read(saved(text.getvalue())))) == {name: [3, 4] for name in ids}
 
@@ -225,7 +249,7 @@ def test_a_workbook(tmp_path):
 
 def test_a_dialect_reads_a_file_in_batches():
     contents = ("Sales\n\n" + GERMAN.replace("b;", '"b\nc";')).encode()
-    dialect = Dialect.from_json(Dialect.sniff(io.BytesIO(contents)).to_json())
+    dialect = Dialect.sniff(io.BytesIO(contents))
     batches = list(dialect.batches(io.BytesIO(contents), size=2))
     assert len(batches) > 4
     assert series_of(to_panel(pa.concat_tables(batches))) == {"a": SERIES["a"], "b\nc": SERIES["b"]}

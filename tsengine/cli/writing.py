@@ -1,4 +1,4 @@
-"""Frames as CSV, Parquet or xlsx, with every id as it was read."""
+"""Frames as CSV, Parquet or xlsx, whose ids read back as they were, and never run."""
 
 import csv
 import io
@@ -15,31 +15,26 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from tsengine.atomic import replacing
-from tsengine.data import Panel
-from tsengine.data.frames import decoded, is_text
+from tsengine.data import Panel, formulas
+from tsengine.data.frames import Column, decoded, is_text
 
 _SHEET_ROWS = 2**20 - 1  # under the header
 _SHEET_DIGITS = 15
 _NOT_IN_A_SHEET = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
-_FORMULA = r"^\s*([=@]|[+-].*[^\d.,])"  # as a spreadsheet sees it; -1 is only a number
+_NEEDS_QUOTES = r'[",;\t\r\n]'  # a spreadsheet may also split at a semicolon or a tab
 
 
 def check_fits(path: Path | None, panel: Panel, rows: int) -> None:
-    """Refuses what a workbook cannot hold, and warns of what a spreadsheet would make of a CSV."""
-    suffix = path.suffix.lower() if path else None
-    if suffix == ".xlsx" and rows > _SHEET_ROWS:
+    """Refuses what a workbook cannot hold."""
+    if path is None or path.suffix.lower() != ".xlsx":
+        return
+    if rows > _SHEET_ROWS:
         raise ValueError(
             f"{path} would have {rows:,} rows, and a sheet holds {_SHEET_ROWS:,}: "
             "write .csv or .parquet"
         )
-    if suffix == ".xlsx" and (text := _first_text(panel, _NOT_IN_A_SHEET)):
+    if text := _first_text(panel, _NOT_IN_A_SHEET):
         raise ValueError(f"a workbook cannot hold the text {text!r}: write .csv or .parquet")
-    if suffix == ".csv" and (text := _first_text(panel, _FORMULA)):
-        warnings.warn(
-            f"a spreadsheet would take {text!r} in {path} for a formula: write .xlsx to open it "
-            "in one",
-            stacklevel=1,
-        )
 
 
 def write(frame: pd.DataFrame, path: Path | None) -> None:
@@ -64,15 +59,32 @@ def _first_text(panel: Panel, pattern: str) -> str | None:
 
 def _csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
     header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(frame.columns)
+    csv.writer(header, lineterminator="\n").writerow(_inert(pa.array(frame.columns)).to_pylist())
     file.write(header.getvalue().encode())
     times = {name: _as_text(column) for name, column in frame.items() if column.dtype.kind == "M"}
     table = pa.table({name: times.get(name, column) for name, column in frame.items()})
-    texts = (pc.unique(column) for column in map(decoded, table.columns) if is_text(column))
-    awkward = any(pc.any(pc.match_substring_regex(text, r'[",\r\n]')).as_py() for text in texts)
+    columns = [_inert(decoded(column)) for column in table.columns]
+    texts = map(pc.unique, filter(is_text, columns))
+    awkward = any(pc.any(pc.match_substring_regex(text, _NEEDS_QUOTES)).as_py() for text in texts)
     style = "needed" if awkward else "none"  # Arrow quotes all text or none
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
-    pyarrow.csv.write_csv(table, file, options)
+    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
+
+
+def _inert(column: Column) -> Column:
+    """With formulas marked as text. It warns, since other readers of CSV keep the mark."""
+    if not is_text(column):
+        return column
+    distinct = pc.unique(column)
+    changed = distinct.filter(pc.not_equal(distinct, formulas.marked(distinct)))
+    if not len(changed):
+        return column
+    warnings.warn(
+        f"CSV gets an apostrophe before {changed[0].as_py()!r}, or a spreadsheet would run it. "
+        "tsengine reads it back as it was: for other programs, write .parquet or .xlsx",
+        stacklevel=1,
+    )
+    return formulas.marked(column)
 
 
 def _parquet(frame: pd.DataFrame, file: IO[bytes]) -> None:

@@ -84,6 +84,12 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
+def is_usual_name(name: str) -> bool:
+    """Whether columns of times or ids are often called so."""
+    name = folded(name)
+    return name == "ds" or bool(_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name))
+
+
 def _named(names: list[str], given: object, wanted: Sequence[str], option: str) -> list[str] | None:
     return None if given is None else [find(names, name, option) for name in wanted]
 

@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import dataclasses
 import io
-import json
 import re
 import tempfile
 from collections.abc import Generator, Iterator
@@ -13,8 +12,10 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tsengine.data.cells import JUDGED, TOP, Heading, check_width, trimmed
+from tsengine.data import formulas
+from tsengine.data.cells import TOP, check_width, trimmed
 from tsengine.data.contents import content
+from tsengine.data.heading import JUDGED, Heading
 
 SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal mark
 SAMPLE = 2**18  # characters
@@ -77,15 +78,6 @@ class Dialect:
                 body, skip = cells.slice(min(skip, len(cells))), max(0, skip - len(cells))
                 yield self.heading.name(body, rows)
                 rows, lines = rows + len(body), lines + block.count("\n")
-
-    def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> "Dialect":
-        fields = json.loads(text)
-        heading = fields.pop("heading")
-        return cls(**fields, heading=Heading(tuple(heading["names"]), heading["skip"]))
 
 
 def _values(cells: pa.Table) -> int:
@@ -188,4 +180,7 @@ class _Splitter(contextlib.ExitStack):
                 f"a quote on line {lines_before + len(cells) + 1} or later is never closed: "
                 f"correct it, or pass separator="
             )
-        return trimmed(cells.slice(0, len(cells) - 1))
+        cells = trimmed(cells.slice(0, len(cells) - 1))
+        if not formulas.may_hold_marks(self._text):
+            return cells
+        return pa.table(list(map(formulas.unmarked, cells.columns)), names=cells.column_names)

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from tsengine.data import wording
 from tsengine.data.arrays import Floats
-from tsengine.data.cells import JUDGED
 from tsengine.data.contents import SAMPLE, content
 from tsengine.data.frames import Column, is_text
+from tsengine.data.heading import JUDGED
 from tsengine.data.numerals import decimal_mark, refuse_ambiguous, to_numbers
 
 

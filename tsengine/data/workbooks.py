@@ -8,7 +8,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tsengine.data.cells import Heading, check_width, trimmed
+from tsengine.data.cells import check_width, trimmed
+from tsengine.data.heading import Heading
 from tsengine.data.wording import listing
 
 
