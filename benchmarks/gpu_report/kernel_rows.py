@@ -12,7 +12,14 @@ from torch import Tensor, nn
 from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.measuring import IN_A_GRAPH, Row
 from benchmarks.gpu_report.results import ENGINE
-from benchmarks.test_kernels import SHAPES, Convolution, Recurrence, output
+from benchmarks.workloads.kernels import (
+    SHAPES,
+    Convolution,
+    Recurrence,
+    error_by_norm,
+    output,
+    passes,
+)
 from tsengine.nn import gpu_crossover
 
 
@@ -22,14 +29,14 @@ class KernelRow(Row):
     ) -> None:
         super().__init__(machine)
         self.shape, self.backward, self.heavy = shape, backward, scale > 1
-        passes = "with backward" if backward else "forward"
-        self.name, self.peers = f"{shape}, {passes}", ("torch", "torch" + IN_A_GRAPH)
+        way = "with backward" if backward else "forward"
+        self.name, self.peers = f"{shape}, {way}", ("torch", "torch" + IN_A_GRAPH)
         if isinstance(shape, Convolution):  # the compiler leaves recurrent modules to cuDNN
             self.peers += ("torch.compile", "torch.compile" + IN_A_GRAPH)
             self.target = {"ratio": 2, "against": "torch.compile"}
         else:
             self.target = {"ratio": 1.5, "against": "torch"}
-        self.target["family"] = f"{shape.family}, {passes}, batches x {scale}"
+        self.target["family"] = f"{shape.family}, {way}, batches x {scale}"
 
     @cached_property
     def _parts(self) -> tuple[Tensor, Tensor, nn.Module, nn.Module]:
@@ -49,27 +56,17 @@ class KernelRow(Row):
     def prepare(self, runner: str) -> Callable:
         x, pull, theirs, ours = self._parts
         module = self._compiled if "compile" in runner else ours if runner == ENGINE else theirs
-        run = self._runner(module, x, pull)
+        run = passes(module, x, pull if self.backward else None)
         return self.machine.graph(run) if runner.endswith(IN_A_GRAPH) else run
-
-    def _runner(self, module: nn.Module, x: Tensor, pull: Tensor) -> Callable:
-        """Differentiates for the input too, unless it is a network's own: a single channel."""
-        if not self.backward:
-            return torch.no_grad()(lambda: [output(module, x)])
-        x = x.detach().requires_grad_(min(x.shape[1:]) > 1)
-        leaves = [x] * x.requires_grad + list(module.parameters())
-        return lambda: torch.autograd.grad(output(module, x), leaves, pull)
 
     @cached_property
     def _exact(self) -> list[Tensor]:
         x, pull, theirs, _ = self._parts
-        return self._runner(copy.deepcopy(theirs).double(), x.double(), pull.double())()
+        exact = copy.deepcopy(theirs).double()
+        return passes(exact, x.double(), pull.double() if self.backward else None)()
 
     def error(self, result: Any) -> float:
-        """By norm, as rounding may put a few of so many values on either side of ReLU's kink."""
-        pairs = zip(result, self._exact, strict=True)
-        errors = torch.stack([(got - exact).norm() / exact.norm() for got, exact in pairs])
-        return float(errors.max()) / (1e-3 if self.backward else 1e-6)
+        return error_by_norm(result, self._exact, self.backward)
 
     def facts(self) -> dict[str, Any]:
         shape = self.shape

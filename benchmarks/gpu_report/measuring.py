@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.results import ENGINE
@@ -57,13 +56,6 @@ class Row(ABC):
 
 def _compiles(runner: str) -> bool:
     return runner.startswith((ENGINE, "torch.compile", "JAX"))
-
-
-def rows_of(result: Any, rows: Tensor) -> Tensor:
-    """Some rows of torch's or JAX's result, on the host in float64."""
-    if isinstance(result, Tensor):
-        return result.detach()[rows.to(result.device)].double().cpu()
-    return torch.from_numpy(np.array(result[rows.numpy()], dtype=np.float64))
 
 
 def measure(machine: Machine, row: Row, runner: str) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from benchmarks.gpu_report.comparing import (
 from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.measuring import Mismatch
 from benchmarks.gpu_report.networks import NETWORKS
-from benchmarks.workloads import Recurrent
+from benchmarks.workloads.rollouts import Recurrent
 from tsengine import layers
 
 Errors = Iterator[float]

@@ -1,45 +1,18 @@
-import subprocess
 import sys
 
 import pytest
 import torch
 
 import tsengine as te
+from benchmarks.rows.memory import ROLLOUTS, measure
 from tsengine import layers
 from tsengine.backends import memory
 
-# Prints the peak memory of a rollout beyond its input and output, in MB.
-MEASURE = """
-import re, torch, tsengine as te
-from pathlib import Path
-
-def megabytes(field):
-    return int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-N = 1_000_000
-network = te.Network(7, [te.layers.RNN(8, "relu"), te.layers.Last(), te.layers.Dense(1)])
-te.rollout(network, torch.zeros(1000, 7), 7)
-network, history, options = {case}
-Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-before = megabytes("VmRSS")
-forecasts = te.rollout(network, history, 28, **options)
-print(megabytes("VmHWM") - before - forecasts.nbytes / 2**20)
-"""
-A_MILLION_SEQUENCES = {
-    "strided": "network, torch.rand(N, 60)[:, ::2], {}",
-    "origins": "network, torch.rand(1000, 1007), dict(origins=torch.arange(7, 1007))",
-    "ragged, indexed and carried": "network.repeat(50), torch.rand(9 * N), dict(state='carry', "
-    "offsets=torch.arange(N + 1) * 9, model_index=torch.arange(N) % 50)",
-    "quantiles": "network, torch.rand(1000, 7), dict(paths=1000, noise=1.0, quantiles=[0.1, 0.9])",
-}
-
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("case", A_MILLION_SEQUENCES)
+@pytest.mark.parametrize("case", ROLLOUTS)
 def test_a_million_sequences_need_under_100_mb(case):
-    code = MEASURE.format(case=A_MILLION_SEQUENCES[case])
-    extra = float(subprocess.check_output([sys.executable, "-c", code]))
-    assert extra < 100
+    assert measure(case)["extra MB"] < 100
 
 
 def test_results_too_large_for_memory_are_refused():

@@ -7,8 +7,8 @@ from functools import cache, partial
 import torch
 
 import tsengine as te
-from benchmarks.test_kernels import SHAPES, Recurrence
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads.kernels import SHAPES, Recurrence
+from benchmarks.workloads.rollouts import WORKLOADS
 from tsengine import layers
 
 MODELS = {

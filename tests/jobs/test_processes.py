@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from benchmarks import jobs as benchmark
+from benchmarks.workloads.sales import write_parquet
 from tests.jobs.inputs import assert_same_bits, network, write
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +56,7 @@ print(open("/proc/self/status").read())
 
 
 def test_the_least_memory_that_is_accepted_bounds_the_peak(tmp_path):
-    benchmark.generate(tmp_path / "input", 13_000, shuffled=True)
+    write_parquet(tmp_path / "input", 13_000, shuffled=True)
     network().save(tmp_path / "network")
     printed = python("-c", LEAST, tmp_path / "input", tmp_path / "network", tmp_path / "out")
     bound, series = map(int, printed.split()[:2])

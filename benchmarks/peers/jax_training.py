@@ -5,11 +5,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from benchmarks.jax_peers import forward
-from benchmarks.training_peers import Job
+from benchmarks.peers.jax_rollout import forward
+from benchmarks.workloads.training import Training
 
 
-def whole_loop(job: Job) -> Callable:
+def whole_loop(job: Training) -> Callable:
     network, size = job.network, job.batch_size
     layers = network.layers
 

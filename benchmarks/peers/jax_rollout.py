@@ -5,8 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-import tsengine as te
-from benchmarks.workloads import Workload
+from benchmarks.workloads.rollouts import Workload
+from tsengine.layers import GRU, LSTM, RNN, Conv1d, Dense, Flatten, Last, Layer
+from tsengine.layers.recurrent import Recurrent
 
 jax.config.update("jax_enable_x64", True)  # float32 arrays stay float32
 jax.config.update("jax_default_matmul_precision", "highest")  # not TF32, on a GPU
@@ -15,15 +16,15 @@ Weights = dict[str, jax.Array]
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, None: lambda x: x}
 
 
-def cell(layer: te.layers.Layer, w: Weights, state: tuple, x: jax.Array) -> tuple:
+def cell(layer: Layer, w: Weights, state: tuple, x: jax.Array) -> tuple:
     h, c = state
     from_input, from_state = (
         x @ w["weight_ih"].T + w["bias_ih"],
         h @ w["weight_hh"].T + w.get("bias_hh", 0),
     )
-    if isinstance(layer, te.layers.RNN):
+    if isinstance(layer, RNN):
         return ACTIVATIONS[layer.activation](from_input + from_state), c
-    if isinstance(layer, te.layers.GRU):
+    if isinstance(layer, GRU):
         (xr, xz, xn), (hr, hz, hn) = jnp.split(from_input, 3, -1), jnp.split(from_state, 3, -1)
         new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
         return (h - new) * jax.nn.sigmoid(xz + hz) + new, c
@@ -32,10 +33,10 @@ def cell(layer: te.layers.Layer, w: Weights, state: tuple, x: jax.Array) -> tupl
     return jax.nn.sigmoid(emit) * jnp.tanh(c), c
 
 
-def recur(layer: te.layers.Layer, w: Weights, x: jax.Array, state: tuple | None, unroll: bool):
+def recur(layer: Layer, w: Weights, x: jax.Array, state: tuple | None, unroll: bool):
     if state is None:
         zeros = jnp.zeros((len(x), layer.units), x.dtype)
-        state = (zeros, zeros if isinstance(layer, te.layers.LSTM) else None)
+        state = (zeros, zeros if isinstance(layer, LSTM) else None)
 
     def step(state: tuple, value: jax.Array) -> tuple:
         return cell(layer, w, state, value), None
@@ -43,8 +44,8 @@ def recur(layer: te.layers.Layer, w: Weights, x: jax.Array, state: tuple | None,
     return jax.lax.scan(step, state, x.swapaxes(0, 1), unroll=unroll)[0]
 
 
-def convolve(layer: te.layers.Conv1d, w: Weights, x: jax.Array, unroll: bool) -> jax.Array:
-    padding = (layer.padding, layer.padding)
+def convolve(layer: Conv1d, w: Weights, x: jax.Array, unroll: bool) -> jax.Array:
+    padding = layer.margins
     if unroll:  # a product for each tap
         x = jnp.pad(x, ((0, 0), padding, (0, 0)))
         positions = x.shape[1] - layer.kernel + 1
@@ -58,17 +59,32 @@ def convolve(layer: te.layers.Conv1d, w: Weights, x: jax.Array, unroll: bool) ->
     return y[:, : pooled * layer.pool].reshape(len(y), pooled, layer.pool, -1).mean(2)
 
 
+def translates(layers: tuple) -> bool:
+    """Dense layers, plain convolutions, and a recurrent layer whose last step alone is read."""
+    for before, layer, after in zip((None, *layers), layers, (*layers[1:], None), strict=False):
+        match layer:
+            case Dense(bias=True) | Conv1d(bias=True, stride=1, dilation=1) | Flatten():
+                known = True
+            case Recurrent():
+                known = layer.biases > 0 and isinstance(after, Last)
+            case _:
+                known = isinstance(layer, Last) and isinstance(before, Recurrent)
+        if not known or getattr(layer, "activation", None) not in ACTIVATIONS:
+            return False
+    return True
+
+
 def forward(layers: tuple, weights: list[Weights], x: jax.Array, state: tuple | None, unroll: bool):
     """[batch, steps] -> forecasts [batch, 1], and the recurrent state."""
     x = x[..., None]
     for layer, w in zip(layers, weights, strict=True):
-        if isinstance(layer, te.layers.Dense):
+        if isinstance(layer, Dense):
             x = ACTIVATIONS[layer.activation](x @ w["weight"].T + w["bias"])
-        elif isinstance(layer, te.layers.Conv1d):
+        elif isinstance(layer, Conv1d):
             x = convolve(layer, w, x, unroll)
-        elif isinstance(layer, te.layers.Flatten | te.layers.Last):
-            x = x.reshape(len(x), -1)  # only one step or one channel is left here
-        else:
+        elif isinstance(layer, Flatten):
+            x = (x.swapaxes(1, 2) if layer.channels_first else x).reshape(len(x), -1)
+        elif not isinstance(layer, Last):
             state = recur(layer, w, x, state, unroll)
             x = state[0]
     return x, state

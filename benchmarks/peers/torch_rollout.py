@@ -8,7 +8,7 @@ import torch
 import torch._inductor.config
 from torch import Tensor, nn
 
-from benchmarks.workloads import Workload
+from benchmarks.workloads.rollouts import Workload
 
 
 class Slide(nn.Module):

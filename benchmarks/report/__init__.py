@@ -1,0 +1,1 @@
+"""A results file, and all that is made from it."""

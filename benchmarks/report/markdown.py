@@ -1,0 +1,34 @@
+"""Numbers and tables, as the docs write them."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from benchmarks.report.results import Timing
+
+
+def number(value: float | None) -> str:
+    """Three digits, and no exponent."""
+    if not value:
+        return "" if value is None else "0"
+    value = float(f"{value:.3g}")
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def spread(timing: Timing, unit_ms: float = 1) -> str:
+    """The median, and the 10th to the 90th percentile if there were several calls."""
+    middle, low, high = (
+        number(ms / unit_ms) for ms in (timing.median_ms, timing.p10_ms, timing.p90_ms)
+    )
+    return f"{middle} ({low} to {high})" if timing.samples > 1 else middle
+
+
+def table(rows: Iterable[Mapping[str, str]]) -> str:
+    """The first row's keys are the headings. A column that is empty throughout is left out."""
+    rows = list(rows)
+    headings = [name for name in rows[0] if any(row.get(name) for row in rows)]
+    lines = [
+        headings,
+        *([row.get(name, "").replace("|", r"\|") for name in headings] for row in rows),
+    ]
+    first, *rest = ("| " + " | ".join(cells) + " |" for cells in lines)
+    return "\n".join([first, "|---" + "|--:" * (len(headings) - 1) + "|", *rest])

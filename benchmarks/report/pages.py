@@ -1,0 +1,35 @@
+"""Fills the docs from the results. A page marks each place:
+
+<!-- results: SECTION -->
+<!-- end -->
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.report.headline import headline
+from benchmarks.report.results import Results
+from benchmarks.report.tables import machine, section_table
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "docs" / "speed.svg"
+PLACE = re.compile(r"^(<!-- results: (.+?) -->\n).*?^(<!-- end -->)", re.MULTILINE | re.DOTALL)
+_SUMMARIES = {"headline": headline, "machine": machine}
+
+
+def filled_pages(results: Results) -> Iterator[tuple[Path, str]]:
+    def fill(place: re.Match[str]) -> str:
+        opening, name, end = place.groups()
+        if name in _SUMMARIES:
+            return f"{opening}{_SUMMARIES[name](results)}\n{end}"
+        if not results.section(name):
+            raise ValueError(
+                f"the docs show the section {name!r}, and the results have no such rows"
+            )
+        return f"{opening}{section_table(results, name)}\n{end}"
+
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        text = page.read_text("utf-8")
+        if PLACE.search(text):
+            yield page, PLACE.sub(fill, text)

@@ -1,0 +1,103 @@
+"""The results file: a machine, and a record for each row."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tsengine.atomic import replacing
+
+ENGINE, NAIVE = "tsengine", "seasonal naive"
+PUBLISHED = Path(__file__).parents[1] / "results.json"
+_FORMAT = 1
+
+
+@dataclass
+class Timing:
+    median_ms: float
+    p10_ms: float
+    p90_ms: float
+    samples: int
+    compile_s: float  # preparing and the first call, less a later call
+    figures: dict[str, float]
+
+
+@dataclass
+class Record:
+    section: str
+    name: str
+    timings: dict[str, Timing]
+    target: float | None = None
+    aim: float | None = None
+    against: str | None = None
+    floor_ms: float | None = None
+    limit: str | None = None  # which sets the floor
+    measured: str = ""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.section, self.name
+
+    @property
+    def ours(self) -> Timing:
+        return self.timings[ENGINE]
+
+    @property
+    def fastest_peer(self) -> str | None:
+        peers = {name: timing.median_ms for name, timing in self.timings.items() if name != ENGINE}
+        return min(peers, key=peers.__getitem__, default=None)
+
+    def ratio(self, peer: str | None = None) -> float | None:
+        """How many times faster than `peer` the engine is, or than the fastest."""
+        theirs = self.timings.get(peer or self.fastest_peer or "")
+        return theirs and theirs.median_ms / self.ours.median_ms
+
+    @property
+    def share_of_limit(self) -> float | None:
+        return self.floor_ms and self.floor_ms / self.ours.median_ms
+
+
+@dataclass
+class Results:
+    machine: dict[str, Any]
+    rows: list[Record]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] != _FORMAT:
+                raise ValueError(f"its format is {saved['format']!r}, and this reads {_FORMAT}")
+            for row in saved["rows"]:
+                row["timings"] = {name: Timing(**each) for name, each in row["timings"].items()}
+            return cls(saved["machine"], [Record(**row) for row in saved["rows"]])
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is not a results file: {error!r}") from error
+
+    def save(self, path: Path) -> None:
+        """A line for each row, so that a diff shows which were measured again."""
+        rows = ",\n".join(_line(asdict(row)) for row in self.rows)
+        text = f'{{"format": {_FORMAT}, "machine": {_line(self.machine)}, "rows": [\n{rows}\n]}}\n'
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            partial.write_text(text, "utf-8")
+
+    def section(self, name: str) -> list[Record]:
+        return [row for row in self.rows if row.section == name]
+
+    def updated(self, newer: Self) -> Self:
+        """With the rows of `newer` in place of its own. One file never mixes two machines."""
+        rows = {row.key: row for row in [*self.rows, *newer.rows]}
+        if len(rows) > len(newer.rows):
+            for fact in ("processor", "instruction set", "threads", "versions"):
+                if self.machine[fact] != newer.machine[fact]:
+                    raise ValueError(
+                        f"the published rows have {fact} {self.machine[fact]} and these have "
+                        f"{newer.machine[fact]}: publish a run of every row"
+                    )
+        return type(self)(newer.machine, list(rows.values()))
+
+
+def _line(value: Any) -> str:
+    rounded = json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.5g}"))
+    return json.dumps(rounded, ensure_ascii=False)

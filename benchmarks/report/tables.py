@@ -1,0 +1,149 @@
+"""A table for each section of the results."""
+
+from collections.abc import Callable
+from statistics import geometric_mean
+
+from benchmarks.report.markdown import number, spread, table
+from benchmarks.report.results import NAIVE, Record, Results
+
+Cells = dict[str, str]
+
+_MEAN_TARGET, _MEAN_AIM = 5, 10  # for each stand-alone kernel, over its shapes
+_ESTIMATED_SERIES = 100_000_000
+
+
+def section_table(results: Results, section: str) -> str:
+    rows = results.section(section)
+    lines = [_COLUMNS.get(section, _race)(row) for row in rows]
+    if section.endswith(("forward", "backward")) and len(rows) > 1 and rows[0].ratio():
+        mean = geometric_mean(row.ratio() for row in rows)
+        bars = {"Target": _verdict(mean, _MEAN_TARGET), "Next": str(_MEAN_AIM)}
+        lines.append({"Work": "Geometric mean", "Ratio": f"{mean:.2f}"} | bars)
+    return table(lines)
+
+
+def machine(results: Results) -> str:
+    facts = results.machine
+    versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
+    return (
+        f"{facts['processor']}, {facts['instruction set']}, {facts['threads']} threads; measured "
+        f"limits {facts['GFLOP/s']:.0f} GFLOP/s in float32 and {facts['GB/s']:.0f} GB/s from "
+        f"memory.\n{versions}."
+    )
+
+
+def _verdict(value: float | None, target: float | None, lower_is_better: bool = False) -> str:
+    if value is None or target is None:
+        return ""
+    missed = value > target if lower_is_better else value < target
+    return f"{target:g}, **missed**" if missed else f"{target:g}"
+
+
+def _race(row: Record) -> Cells:
+    peer, ratio = row.fastest_peer, row.ratio()
+    theirs, plain = row.timings.get(peer), row.timings.get("torch")
+    target = _verdict(row.ratio(row.against), row.target)
+    if row.against and target:
+        target += f" over {row.against}: {number(row.ratio(row.against))}"
+    return {
+        "Work": row.name,
+        "tsengine ms": spread(row.ours),
+        "torch ms": number(plain.median_ms) if plain and len(row.timings) > 2 else "",
+        "Fastest peer ms": f"{peer} {spread(theirs)}" if theirs else "",
+        "Its compile s": f"{theirs.compile_s:.1f}" if theirs and peer not in _EAGER else "",
+        "Ratio": "" if not ratio else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**",
+        "Target": target,
+        "Next": f"{row.aim:g}" if row.aim else "",
+        "Of limit": f"{row.share_of_limit:.0%} {row.limit}" if row.limit else "",
+    }
+
+
+def _figure(row: Record, name: str, style: str, runner: str | None = None) -> str:
+    timing = row.timings.get(runner) if runner else row.ours
+    return format(timing.figures[name], style) if timing and name in timing.figures else ""
+
+
+def _accuracy(row: Record) -> Cells:
+    score, style = ("OWA", ".3f") if "OWA" in row.ours.figures else ("sMAPE", ".2f")
+    return {
+        "Data": row.name,
+        "sMAPE": _figure(row, "sMAPE", ".2f"),
+        "MASE": _figure(row, "MASE", ".3f"),
+        "OWA": _figure(row, "OWA", ".3f"),
+        "Seasonal naive": (naive := _figure(row, score, style, NAIVE)) and f"{score} {naive}",
+        "Target": _verdict(row.ours.figures[score], row.target, lower_is_better=True),
+        "Next": f"{row.aim:g}",
+        "80% covers": _figure(row, "covered 80", ".1f"),
+        "95% covers": _figure(row, "covered 95", ".1f"),
+        "Seconds": spread(row.ours, 1e3),
+    }
+
+
+def _intermittent(row: Record) -> Cells:
+    return {
+        "Intermittent sales": row.name,
+        "RMSSE": _figure(row, "RMSSE", ".3f"),
+        "Seasonal naive": _figure(row, "RMSSE", ".3f", NAIVE),
+        "Forecast total over sold": _figure(row, "total", ".2f"),
+    }
+
+
+def _example(row: Record) -> Cells:
+    scores = dict(row.ours.figures)
+    naive, seconds = scores.pop("last value"), scores.pop("training s")
+    return {
+        "Recipe and test score": row.name,
+        "Networks": ", ".join(f"{name} {score:.4g}" for name, score in scores.items()),
+        "Last value": f"{naive:.4g}",
+        "Training s": f"{seconds:.2g}",
+    }
+
+
+def _start_up(row: Record) -> Cells:
+    stages = ("import torch", "set-up", "first call", "second call")
+    times = {f"{stage.capitalize()} ms": number(row.ours.figures.get(stage)) for stage in stages}
+    return {"In a new process": row.name, "Start to exit s": spread(row.ours, 1e3)} | times
+
+
+def _memory(row: Record) -> Cells:
+    extra = max(0, row.ours.figures["extra MB"])
+    return {
+        "Call": row.name,
+        "Result MB": _figure(row, "result MB", ".0f"),
+        "Extra MB": f"{extra:.0f}",
+    }
+
+
+def _frames(row: Record) -> Cells:
+    return {"From a pandas frame": row.name, "Seconds": spread(row.ours, 1e3)}
+
+
+def _job(row: Record) -> Cells:
+    baseline = row.timings.get("pyarrow")
+    return {
+        "Series": row.name,
+        "Job s": spread(row.ours, 1e3),
+        "pyarrow s": spread(baseline, 1e3) if baseline else "",
+        "Job over pyarrow": number(1 / row.ratio()) if baseline else "",
+        "Peak MB": _figure(row, "peak MB", ",.0f"),
+    }
+
+
+def _job_rate(row: Record) -> Cells:
+    rate = row.ours.figures["series/s"]
+    hours = _ESTIMATED_SERIES / rate / 3600
+    estimate = f"{60 * hours:.0f} minutes" if hours < 1.5 else f"{hours:.2g} hours"
+    return {"Job": row.name, "Measured series/s": number(rate), "Estimated time": estimate}
+
+
+_EAGER = ("torch", "torch stacked", "NumPy")
+_COLUMNS: dict[str, Callable[[Record], Cells]] = {
+    "accuracy": _accuracy,
+    "intermittent": _intermittent,
+    "examples": _example,
+    "start-up": _start_up,
+    "memory": _memory,
+    "frames": _frames,
+    "jobs": _job,
+    "job rates": _job_rate,
+}

@@ -1,0 +1,1 @@
+"""Every row of the results, a module for each kind."""

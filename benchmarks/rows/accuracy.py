@@ -1,0 +1,116 @@
+"""The default forecaster on public data, beside seasonal naive."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import tsengine as te
+from benchmarks.report.results import ENGINE, NAIVE
+from benchmarks.rows.base import Row
+from benchmarks.workloads import datasets
+
+_LEVELS = (80, 95)
+_MODELS = {ENGINE: "auto", NAIVE: "seasonal_naive"}
+
+
+@dataclass(eq=False, kw_only=True)
+class ScoredRow(Row):
+    peers: tuple[str, ...] = (NAIVE,)
+    turns: int = 1
+
+    long = True
+
+
+@dataclass(eq=False, kw_only=True)
+class SplitRow(ScoredRow):
+    read: Callable[..., datasets.Split]
+    season: int  # as the forecaster is told it
+    scored_season: int  # as the competition takes it, for MASE and for seasonal naive
+    naive2: tuple[float, float] | None = None  # its published sMAPE and MASE
+
+    @cached_property
+    def _split(self) -> datasets.Split:
+        return self.read(*self.files)
+
+    def prepare(self, runner: str) -> Callable[[], pd.DataFrame]:
+        frame, h = self._split.frame(), self._split.test.shape[1]
+        season = self.season if runner == ENGINE else self.scored_season
+        forecaster = te.Forecaster(h, model=_MODELS[runner], season_length=season, progress=False)
+        return lambda: forecaster.fit(frame).predict(level=_LEVELS)
+
+    def figures(self, runner: str, result: pd.DataFrame) -> dict[str, float]:
+        training, test = self._split
+
+        def column(name: str) -> np.ndarray:
+            return result[name].to_numpy().reshape(test.shape)
+
+        forecast = column("forecast")
+        if self.section == "intermittent":
+            rmsse = np.nanmean(te.metrics.rmsse(test, forecast, np.array(training)))
+            return {"RMSSE": rmsse, "total": forecast[~np.isnan(test)].sum() / np.nansum(test)}
+        triples = zip(test, forecast, training, strict=True)
+        found = {
+            "sMAPE": te.metrics.smape(test, forecast),
+            "MASE": np.mean([te.metrics.mase(*each, self.scored_season) for each in triples]),
+        }
+        if self.naive2:
+            found["OWA"] = np.mean(np.divide([*found.values()], self.naive2))
+        for level in _LEVELS:
+            ends = column(f"forecast-lo-{level}"), column(f"forecast-hi-{level}")
+            found[f"covered {level}"] = te.metrics.coverage(test, *ends)
+        return found
+
+
+class ItemsRow(ScoredRow):
+    """Daily sales of vegetables, in a rolling backtest."""
+
+    def prepare(self, runner: str) -> Callable[[], Any]:
+        frame = te.read(*self.files, id_col="单品编码", target_col="销量(千克)")
+        options = {"gaps": "zero", "duplicates": "sum", "progress": False}
+        return partial(te.Forecaster(7, model=_MODELS[runner], **options).backtest, frame, 8)
+
+    def figures(self, runner: str, result: Any) -> dict[str, float]:
+        frame = result.frame()
+        total = frame["forecast"].sum() / frame["y"].sum()
+        return {"RMSSE": result.scores()["rmsse"].iloc[0], "total": total}
+
+
+def rows() -> list[Row]:
+    def m3(kind: str, season: int, **bars: Any) -> Row:
+        described = {
+            "section": "accuracy",
+            "name": f"M3 {kind}",
+            "read": partial(datasets.m3, kind),
+        }
+        return SplitRow(**described, season=season, scored_season=season, **bars)
+
+    def m4(kind: str, **settings: Any) -> Row:
+        files = (Path(f"{kind}-train.csv"), Path(f"{kind}-test.csv"))
+        described = {"section": "accuracy", "name": f"M4 {kind}", "read": datasets.m4}
+        return SplitRow(**described, files=files, **settings)
+
+    return [
+        m3("monthly", 12, target=13.8, aim=13.2),
+        m3("quarterly", 4, target=9.15, aim=8.8),
+        m3("yearly", 1, target=16.7, aim=15.9),
+        m4("Hourly", season=24, scored_season=24, naive2=(18.383, 2.395), target=0.46, aim=0.40),
+        m4("Weekly", season=52, scored_season=1, naive2=(9.161, 2.777), target=0.79, aim=0.73),
+        SplitRow(
+            section="intermittent",
+            name="2,674 car parts, the last 12 months",
+            files=(Path("car_parts_dataset_with_missing_values.tsf"),),
+            read=partial(datasets.monash, h=12),
+            season=12,
+            scored_season=12,
+        ),
+        ItemsRow(
+            section="intermittent",
+            name="246 vegetables, 8 cutoffs of 7 days",
+            files=(Path("item_sales.csv"),),
+        ),
+    ]

@@ -1,0 +1,74 @@
+"""`te.nn` modules beside torch's, on the same weights."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.report.results import ENGINE
+from benchmarks.rows.base import Race, Row
+from benchmarks.workloads.kernels import SHAPES, Convolution, Recurrence, error_by_norm, passes
+from benchmarks.workloads.work import Work, multiply_adds, with_backward
+
+
+@dataclass(eq=False, kw_only=True)
+class KernelRow(Race):
+    shape: Convolution | Recurrence
+    backward: bool
+
+    autograd = True  # a forward pass turns it off by itself
+
+    def set_up(self) -> None:
+        _ = self._exact
+
+    def prepare(self, runner: str) -> Callable[[], Any]:
+        x, theirs, ours = self.shape.parts
+        if runner == "torch.compile":
+            torch.compiler.reset()
+            theirs = torch.compile(theirs, dynamic=False)
+        return passes(ours if runner == ENGINE else theirs, x, self._pull)
+
+    def error(self, runner: str, first_result: Any) -> float:
+        return error_by_norm(first_result, self._exact, self.backward)
+
+    @property
+    def work(self) -> Work:
+        chain, batch = self.shape.chain, self.shape.batch
+        if not self.backward:
+            return Work(
+                batch * multiply_adds(chain), batch * (chain.input.size + chain.output.size)
+            )
+        to_input = chain.input.width > 1
+        values = (1 + to_input) * chain.input.size + 2 * chain.output.size
+        return Work(batch * with_backward(chain, to_input), batch * values)
+
+    @cached_property
+    def _pull(self) -> Tensor | None:
+        x, theirs, _ = self.shape.parts
+        return torch.rand(passes(theirs, x, None)()[0].shape) if self.backward else None
+
+    @cached_property
+    def _exact(self) -> Sequence[Tensor]:
+        x, theirs, _ = self.shape.parts
+        pull = None if self._pull is None else self._pull.double()
+        return passes(copy.deepcopy(theirs).double(), x.double(), pull)()
+
+
+def rows() -> list[Row]:
+    return [
+        KernelRow(
+            section=f"{shape.family} {'with backward' if backward else 'forward'}",
+            name=str(shape).removeprefix(f"{shape.family}, "),
+            # The compiler leaves recurrent modules to eager torch.
+            peers=("torch", "torch.compile")[: 1 + isinstance(shape, Convolution)],
+            target=1.8,
+            shape=shape,
+            backward=backward,
+        )
+        for shape in SHAPES
+        for backward in (False, True)
+    ]

@@ -1,0 +1,70 @@
+"""Whole training runs, from the same start and on the same batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from benchmarks.peers.torch_training import torch_loop, torch_stacked
+from benchmarks.report.results import ENGINE
+from benchmarks.rows.base import Race, Row
+from benchmarks.workloads import training
+from benchmarks.workloads.training import CHECKED_EPOCHS, Training
+from benchmarks.workloads.work import Work
+
+
+def _in_jax(job: Training) -> Callable:
+    from benchmarks.peers.jax_training import whole_loop  # the other runners do without JAX
+
+    return whole_loop(job)
+
+
+_RUNNERS = {
+    ENGINE: Training.engine,
+    "JAX": _in_jax,
+    "torch": torch_loop,
+    "torch stacked": torch_stacked,
+}
+
+
+@dataclass(eq=False, kw_only=True)
+class TrainingRow(Race):
+    job: Training
+
+    autograd = True
+
+    @property
+    def long(self) -> bool:
+        return self.job.epochs > 10
+
+    def set_up(self) -> None:
+        _ = self.job.rows, self.job.orders
+
+    def prepare(self, runner: str) -> Callable[[], Any]:
+        return _RUNNERS[runner](self.job)
+
+    def error(self, runner: str, first_result: Any) -> float:
+        if self.long:
+            first_result = _RUNNERS[runner](replace(self.job, epochs=CHECKED_EPOCHS))()
+        return self.job.error(first_result)
+
+    def models_of(self, runner: str) -> int:
+        return 1 if runner == "torch" else self.models
+
+    @property
+    def work(self) -> Work:
+        return self.job.work
+
+
+def rows() -> list[Row]:
+    def row(job: Training, **bars: Any) -> Row:
+        peers = ("JAX", "torch", "torch stacked")[: 2 + (job.models > 1)]
+        described = {"section": "training", "name": job.name, "models": job.models}
+        return TrainingRow(**described, peers=peers, job=job, **bars)
+
+    return [
+        row(training.SALES, target=12, aim=20),
+        row(training.SHUFFLED_SALES, target=10, aim=20),
+        row(training.MARKOV, target=100, against="torch", aim=2),
+        row(training.TEMPERATURE, target=40, against="torch", aim=2),
+        row(training.SUNSPOTS, target=8, against="torch", aim=2),
+    ]

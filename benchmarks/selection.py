@@ -1,0 +1,70 @@
+"""Which rows a run takes."""
+
+import re
+import runpy
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.report.headline import HEADLINE
+from benchmarks.rows.base import Row
+from benchmarks.rows.rollout import RolloutRow
+from benchmarks.workloads.rollouts import Workload
+
+_MODULES = (
+    *("rollout", "sweeps", "training", "kernels", "windowing", "drop_in"),
+    *("start_up", "memory", "accuracy", "examples", "frames", "jobs"),
+)
+# A row of each kind of kernel. torch.compile is left out, as it needs most of a minute for some.
+_QUICK = (
+    r"^rollout: (Markov MLP, (933|1) |Sunspot CNN,|RNN 8,)|^training: Markov"
+    r"|^conv.*1 to 32, length 6,|^recurrence.*GRU, batch 256, 96 steps, 32"
+    r"|^windowing: Every window, size 7|^drop-in: Sales"
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    quick: bool = False
+    headline: bool = False
+    only: str = ""  # texts between bars, one of which must be in "section: name"
+    models: Path | None = None  # a user's file, whose rows replace ours
+    data: Path | None = None  # a folder with public data anywhere under it
+    peers: bool = True
+
+    def rows(self) -> tuple[list[Row], list[str]]:
+        """The rows to run, and a note on each that lacks its data."""
+        rows, notes = [], []
+        for row in filter(self._wants, _users(self.models) if self.models else _ours()):
+            found = [self._find(file.name) for file in row.files]
+            if None in found:
+                notes.append(f"{row.label} needs {' and '.join(map(str, row.files))} under --data")
+                continue
+            peers = [peer for peer in row.peers if not (self.quick and peer == "torch.compile")]
+            rows.append(replace(row, files=tuple(found), peers=tuple(peers) * self.peers))
+        if not rows:
+            raise ValueError("; ".join(notes) or f'no "section: name" contains {self.only!r}')
+        return rows, notes
+
+    def _wants(self, row: Row) -> bool:
+        if not self.models and self.quick and not re.search(_QUICK, row.label):
+            return False
+        if not self.models and self.headline and (row.section, row.name) not in HEADLINE:
+            return False
+        return any(part.strip().lower() in row.label.lower() for part in self.only.split("|"))
+
+    def _find(self, name: str) -> Path | None:
+        return min(self.data.resolve().rglob(name), default=None) if self.data else None
+
+
+def _ours() -> list[Row]:
+    return [row for name in _MODULES for row in import_module(f"benchmarks.rows.{name}").rows()]
+
+
+def _users(file: Path) -> list[Row]:
+    loads = runpy.run_path(str(file)).get("WORKLOADS")
+    if not isinstance(loads, list | tuple) or not all(isinstance(x, Workload) for x in loads):
+        raise ValueError(f"{file} must set WORKLOADS to a list of Workload, got {loads!r}")
+    if not loads or len({load.label for load in loads}) < len(loads):
+        raise ValueError(f"{file} must have at least one workload, and no two with the same name")
+    return [RolloutRow(section="your models", name=load.label, workload=load) for load in loads]

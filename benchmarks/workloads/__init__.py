@@ -1,0 +1,1 @@
+"""What is timed, on the CPU and on a GPU alike."""

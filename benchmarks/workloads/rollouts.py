@@ -1,0 +1,147 @@
+"""The rollouts that are timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import tsengine as te
+from benchmarks.workloads.checked_rows import rows_of, spread_rows
+from benchmarks.workloads.work import Work, multiply_adds, products
+
+_CHECKED_ROWS = 256
+_MOST_DRAWN = 100_000  # models; more series get copies of these
+
+
+class Recurrent(nn.Module):
+    """A recurrent layer with a dense head on its last step, as people write one."""
+
+    def __init__(self, cell: type[nn.RNNBase], units: int, **options: str) -> None:
+        super().__init__()
+        self.rnn = cell(1, units, batch_first=True, **options)
+        self.head = nn.Linear(units, 1)
+
+    def forward(self, window: Tensor) -> Tensor:
+        return self.head(self.rnn(window)[0][:, -1])
+
+
+def relu_rnn(units: int = 8) -> nn.Module:
+    return Recurrent(nn.RNN, units, nonlinearity="relu")
+
+
+def cnn() -> nn.Module:
+    """The sunspot network, started as torch would: its own start gives forecasts too small for a
+    parity check to mean anything."""
+    module = te.models.SunspotCNN()
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv1d | nn.Linear):
+            layer.reset_parameters()
+    return module
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A module that forecasts one step of one series from a window, rolled out."""
+
+    name: str
+    build: Callable[[], nn.Module]
+    input_shape: tuple[int, ...]  # of one window, as the module takes it
+    sequences: int
+    steps: int
+    dtype: torch.dtype = torch.float32
+    per_series: bool = False
+    carried_history: int | None = None  # its length, for state="carry"
+    contracts: bool = False  # rounding dies away, so parity must hold end to end
+    device: str = "cpu"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.sequences:,} x {self.steps}"
+
+    @cached_property
+    def module(self) -> nn.Module:
+        return self._built().to(self.device)
+
+    def _built(self) -> nn.Module:
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return self.build().to(self.dtype).eval().requires_grad_(False)
+
+    @cached_property
+    def network(self) -> te.Network:
+        network = te.from_torch(self._built(), torch.zeros(2, *self.input_shape, dtype=self.dtype))
+        if (network.channels, network.architecture.outputs) != (1, 1):
+            raise ValueError(
+                f"{self.name} must read one channel and give one value, but it reads "
+                f"{network.channels} and gives {network.architecture.outputs}"
+            )
+        if not self.per_series:
+            return network.to(self.device)
+        models = network.repeat(min(self.sequences, _MOST_DRAWN)).to(self.device)
+        return models[torch.arange(self.sequences, device=self.device) % len(models)]
+
+    @cached_property
+    def history(self) -> Tensor:
+        size = (self.sequences, self.carried_history or self.network.window)
+        generator = torch.Generator(self.device).manual_seed(0)
+        return torch.randn(size, dtype=self.dtype, device=self.device, generator=generator)
+
+    @property
+    def state(self) -> str:
+        return "carry" if self.carried_history else "window"
+
+    @property
+    def work(self) -> Work:
+        architecture = self.network.architecture
+        if self.carried_history:
+            chain = architecture.carry_chain
+            read = sum(products(stage, False) for stage in chain.stages if stage.layer.state_size)
+            each = (self.carried_history - 1) * read + self.steps * multiply_adds(chain, False)
+        else:
+            each = self.steps * multiply_adds(architecture.window_chain)
+        values = self.history.numel() + self.network.weights.numel() + self.sequences * self.steps
+        return Work(each * self.sequences, values, self.dtype)
+
+    def engine(self) -> Callable[[], Tensor]:
+        network, history, steps, state = self.network, self.history, self.steps, self.state
+        return lambda: te.rollout(network, history, steps, state=state)
+
+    def error(self, forecasts: Any) -> float:
+        """Of some rows against the float64 reference, as a share of what is allowed."""
+        rows = spread_rows(self.sequences, _CHECKED_ROWS)
+        network = self.network[rows.to(self.device) if self.per_series else 0].cpu().double()
+        history, found = rows_of(self.history, rows), rows_of(forecasts, rows)
+        roll = partial(te.rollout, network, state=self.state)
+        with te.backend("reference"), torch.no_grad():
+            if self.contracts:
+                exact = roll(history, self.steps)
+            else:  # each step, on the runner's own earlier forecasts
+                origins = history.shape[1] + torch.arange(self.steps)
+                history = torch.cat([history, found], 1)
+                exact = roll(history, 1, origins=origins)[..., 0]
+        share = 1e-6 if self.dtype == torch.float32 else 1e-12
+        return float((found - exact).abs().max() / (share * history.abs().max()))
+
+
+_contracting = partial(Workload, contracts=True)
+MLP = _contracting("Markov MLP", te.models.MarkovMLP, (4,), 100_000, 64)
+CNN = _contracting("Sunspot CNN", cnn, (1, 6), 16_384, 24)
+RNN_8 = _contracting("RNN 8", relu_rnn, (7, 1), 100_000, 7)
+
+#: Each with the ratio to the fastest peer that it must reach on a CPU, and the one to aim for.
+WORKLOADS: dict[Workload, tuple[float, float | None]] = {
+    MLP: (8, 16),
+    replace(MLP, sequences=933): (7, 16),
+    replace(MLP, sequences=1, steps=396): (0.5, 1),
+    CNN: (3.5, 5),
+    RNN_8: (3, 5),
+    _contracting("RNN 64", partial(Recurrent, nn.RNN, 64), (24, 1), 2_048, 24): (1.3, 2),
+    _contracting("GRU 32", partial(Recurrent, nn.GRU, 32), (24, 1), 2_048, 24): (4.5, 7),
+    _contracting("LSTM 64", partial(Recurrent, nn.LSTM, 64), (24, 1), 1_024, 24): (1.4, 2),
+    replace(RNN_8, name="RNN 8 per series", per_series=True): (2, None),
+    replace(RNN_8, name="RNN 8 carried", carried_history=56): (2, None),
+    replace(CNN, name="Sunspot CNN float64", dtype=torch.float64): (2, None),
+}
