@@ -43,6 +43,21 @@ def test_help_needs_neither_torch_nor_pandas_and_check_no_torch():
     assert "daily (D)" in result.stdout
 
 
+def test_a_job_and_a_forecast_load_only_what_they_use():
+    sales().to_parquet("sales.parquet")
+    script = f"""if True:
+        import sys
+        from tsengine.cli.app import app
+        app("rollout sales.parquet {NAIVE} --out job".split(), standalone_mode=False)
+        app("forecast sales.parquet --h 3 --model linear".split(), standalone_mode=False)
+        print(*sys.modules)
+    """
+    result = python("-c", script, stdout=subprocess.PIPE)
+    assert result.returncode == 0, result.stderr
+    unused = {"torch._dynamo", "sympy", "triton", "matplotlib", "duckdb", "dask", "polars"}
+    assert not (unused | {"tsengine.importers", "tsengine.nn"}) & {*result.stdout.split()}
+
+
 def test_a_closed_pipe_is_quiet():
     script = """if True:
         import runpy

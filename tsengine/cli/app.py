@@ -1,5 +1,8 @@
 """The `tsengine` program and its commands."""
 
+import atexit
+import gc
+
 import typer
 
 from tsengine.cli.backtest import backtest
@@ -21,4 +24,5 @@ for function in (forecast, backtest, fit, rollout, check, info):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     app(prog_name="tsengine")

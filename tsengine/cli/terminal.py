@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -49,6 +48,8 @@ def show(facts: Mapping[str, str], console: Console = stderr) -> None:
 def progress(label: str) -> Iterator[Callable[[float], None]]:
     """Yields a function of the share that is done: a bar, or in a log a line now and then."""
     if stderr.is_terminal:
+        from rich.progress import Progress
+
         with Progress(console=stderr, transient=True, refresh_per_second=4) as bar:
             task = bar.add_task(label, total=1)
             yield lambda share: bar.update(task, completed=share)

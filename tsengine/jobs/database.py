@@ -12,7 +12,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 import torch
 
@@ -30,6 +29,8 @@ class Database:
         self, sql: str, size: int, **tables: Iterable[pa.Table]
     ) -> Generator[pa.Table, None, None]:
         """The result, `size` rows at a time. Each of `tables` is read once, and is not empty."""
+        import duckdb  # grouped Parquet needs none, and it is slow to load
+
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
