@@ -32,42 +32,57 @@ def rmse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
 def mape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
     """Actual values of zero are left out."""
     y, f = _alike(actual, forecast)
-    return 100 * _mean(abs(_ratio(y - f, y)), abs(y) > 0, axis)
+    return 100 * _mean(relative_errors(y, f), abs(y) > 0, axis)
 
 
 def rmspe(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
     """Actual values of zero are left out."""
     y, f = _alike(actual, forecast)
-    return 100 * np.sqrt(_mean(_ratio(y - f, y) ** 2, abs(y) > 0, axis))
+    return 100 * np.sqrt(_mean(relative_errors(y, f) ** 2, abs(y) > 0, axis))
 
 
 def smape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
     """From 0 to 200, as in the M4 competition. A zero forecast of zero has no error."""
     y, f = _alike(actual, forecast)
-    terms = np.where(y == f, 0, _ratio(abs(y - f), abs(y) + abs(f)))
-    return 200 * _mean(terms, ~np.isnan(y), axis)
+    return 200 * _mean(symmetric_errors(y, f), ~np.isnan(y), axis)
 
 
 def wape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
     """The sum of absolute errors over that of absolute actual values."""
     y, f = _alike(actual, forecast)
-    return 100 * _ratio(mae(y, f, axis), mae(y, np.zeros_like(y), axis))
+    return 100 * ratio(mae(y, f, axis), mae(y, np.zeros_like(y), axis))
 
 
 def mase(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
     """Along the last axis: the MAE over that of seasonal naive on the `training` values."""
-    return _ratio(mae(actual, forecast, -1), mae(*_naive(training, season), -1))
+    return ratio(mae(actual, forecast, -1), mae(*_naive(training, season), -1))
 
 
 def rmsse(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
     """As `mase`, with RMSE for MAE."""
-    return _ratio(rmse(actual, forecast, -1), rmse(*_naive(training, season), -1))
+    return ratio(rmse(actual, forecast, -1), rmse(*_naive(training, season), -1))
 
 
 def coverage(actual: ArrayLike, low: ArrayLike, high: ArrayLike, axis: Axis = None) -> Floats:
     """The percentage of actual values that lie within their interval, ends included."""
     y, lower, upper = _alike(actual, low, high)
     return 100 * _mean((lower <= y) & (y <= upper), ~np.isnan(y), axis)
+
+
+def relative_errors(y: Floats, f: Floats) -> Floats:
+    """The terms of `mape`, which a backtest averages in groups of its own."""
+    return abs(ratio(y - f, y))
+
+
+def symmetric_errors(y: Floats, f: Floats) -> Floats:
+    """Those of `smape`."""
+    return np.where(y == f, 0, ratio(abs(y - f), abs(y) + abs(f)))
+
+
+def ratio(above: Any, below: Any) -> Floats:
+    """NaN where `below` is zero."""
+    quotient: Floats = above / np.where(below == 0, np.nan, below)
+    return quotient
 
 
 def _alike(*given: Any) -> list[Floats]:
@@ -89,10 +104,4 @@ def _naive(training: ArrayLike, season: int) -> tuple[Floats, Floats]:
 
 
 def _mean(terms: NDArray[Any], counted: NDArray[np.bool_], axis: Axis) -> Floats:
-    return _ratio(np.sum(terms, axis, where=counted), np.sum(counted, axis))
-
-
-def _ratio(above: Any, below: Any) -> Floats:
-    """NaN where `below` is zero."""
-    ratio: Floats = above / np.where(below == 0, np.nan, below)
-    return ratio
+    return ratio(np.sum(terms, axis, where=counted), np.sum(counted, axis))

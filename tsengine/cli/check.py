@@ -78,12 +78,13 @@ def _contents(file: Path, spelling: options.Spelling) -> dict[str, str]:
 
 
 def _model(file: Path) -> dict[str, str]:
-    from tsengine.cli import models, summary
+    from tsengine.cli import summary
     from tsengine.data.wording import listing
     from tsengine.engine import load
     from tsengine.forecast import Forecaster
+    from tsengine.forecast.loading import kind_of
 
-    if models.kind_of(file) == "network":
+    if kind_of(file) == "network":
         network = load(file)
         count, size = network.weights.shape
         return {

@@ -10,8 +10,8 @@ import pandas as pd
 from tsengine.cli.options import Columns, Spelling, Timing
 from tsengine.data import Grid, Panel, Table, read, to_panel
 from tsengine.data.frames import ATTRS
+from tsengine.data.table import STANDARD_NAMES
 
-_STANDARD = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
 # No name at all, or one that results have for a column of their own.
 _UNUSABLE = re.compile(
     r"\d*|Unnamed: \d+|unique_id|ds|y|forecast(-(lo|hi)-.*)?|cutoffs?|model|status|point|last"
@@ -90,7 +90,7 @@ class Dataset:
 def _own_names(origin: dict[str, Any]) -> dict[str, str]:
     """For `unique_id`, `ds` and `y`: the name of the one column that each came from."""
     names = {}
-    for option, standard in _STANDARD.items():
+    for option, standard in STANDARD_NAMES.items():
         own = [origin[option]] if option == "target_col" else origin[option]
         names[standard] = own[0] if len(own) == 1 and not _UNUSABLE.fullmatch(own[0]) else standard
     return names
@@ -99,7 +99,7 @@ def _own_names(origin: dict[str, Any]) -> dict[str, str]:
 def _remembered(table: Table) -> dict[str, Any]:
     """The table as options of `read`, less the standard names: those may be in no file."""
     options: dict[str, Any] = {"inputs": table.inputs, "static": table.static}
-    for option, standard in _STANDARD.items():
+    for option, standard in STANDARD_NAMES.items():
         names = getattr(table, option)
         if isinstance(names, tuple):
             options[option] = [name for name in names if name != standard]

@@ -42,11 +42,12 @@ def forecast(
     from tsengine.cli import models, pictures, summary, writing
     from tsengine.cli.dataset import Dataset
     from tsengine.forecast import Forecaster
+    from tsengine.forecast.loading import kind_of
     from tsengine.forecast.results import as_levels
 
     levels = as_levels(level)
     forecaster: Forecaster
-    if model_file and models.kind_of(model_file) == "forecaster":
+    if model_file and kind_of(model_file) == "forecaster":
         forecaster = models.Saved.open(model_file, h, columns, timing, learning)
         grid = forecaster.fitted.grid
         data = Dataset.open(file, columns, spelling, timing, forecaster.table, grid)

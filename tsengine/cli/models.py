@@ -10,8 +10,9 @@ from tsengine.backends import backend_for
 from tsengine.cli.dataset import Dataset
 from tsengine.cli.errors import flag
 from tsengine.cli.options import Columns, Learning, Timing
-from tsengine.engine import files, load
+from tsengine.engine import load
 from tsengine.forecast import Forecaster
+from tsengine.forecast.loading import kind_of
 from tsengine.forecast.storage import Fitted
 
 
@@ -42,13 +43,6 @@ class Saved(Forecaster):
                 "or fit a new forecaster"
             )
         return saved
-
-
-def kind_of(path: Path) -> files.Kind:
-    try:
-        return files.kind_of(path)
-    except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
 
 
 def unfitted(h: int, learning: Learning, data: Dataset) -> Forecaster:

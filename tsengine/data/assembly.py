@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tsengine.data import duplicates
-from tsengine.data.arrays import Floats, Ints
 from tsengine.data.columns import settle
 from tsengine.data.extents import check_spacing, extents
-from tsengine.data.frames import Form, Source, decoded
+from tsengine.data.form import Form
+from tsengine.data.frames import Source, decoded
 from tsengine.data.grid import Grid
 from tsengine.data.inference import infer_grid, zone_name
 from tsengine.data.numerals import to_numbers
 from tsengine.data.panel import Panel
 from tsengine.data.rows import Rows
+from tsengine.data.static import one_each
 from tsengine.data.table import Table
 
 
@@ -40,41 +40,24 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
     slots = positions[rows.times.codes]
     kept = slice(None) if positions[-1] < ends.max() else np.flatnonzero(slots < ends.max())
     slots += (offsets[:-1] - starts)[rows.series]
-    slots = slots[kept]
-    present = np.zeros(offsets[-1], bool)
-    present[slots] = True
+    placement = duplicates.Placement.of(slots := slots[kept], offsets)
     if inferred:
-        check_spacing(rows, present, offsets, grid)
-
-    repeated: Ints = np.empty(0, np.int64)
-    merged = np.zeros(len(starts), np.int64)
-    if np.count_nonzero(present) < len(slots):
-        repeated = duplicates.repeated_rows(slots)
+        check_spacing(rows, placement.present, offsets, grid)
+    if len(repeated := placement.repeated) and table.duplicates == "error":
         numbers = np.arange(source.rows)[kept][repeated]
-        if table.duplicates == "error":
-            first, second = numbers[slots[repeated] == slots[repeated[0]]][:2]
-            raise duplicates.refusal(rows, int(first), int(second))
-        surplus = np.delete(numbers, np.unique(slots[repeated], return_index=True)[1])
-        merged = np.bincount(rows.series[surplus], minlength=len(starts))
+        first, second = numbers[slots[repeated] == slots[repeated[0]]][:2]
+        raise duplicates.refusal(rows, int(first), int(second))
 
-    def spread(name: str, into: Floats, how: str) -> None:
-        values = to_numbers(source[name], name, rows.where)[kept]
-        into[slots] = values
-        if len(repeated):
-            duplicates.merge(into, slots[repeated], values[repeated], how)
-
-    values = np.full(len(present), 0.0 if table.gaps == "zero" else np.nan)
-    spread(str(table.target_col), values, table.duplicates)
-    inputs = np.full((len(present), len(table.inputs)), np.nan)
-    for channel, name in enumerate(table.inputs):
-        spread(name, inputs[:, channel], "last" if table.duplicates == "last" else "mean")
+    values, inputs = placement.spread(
+        table, lambda name: to_numbers(source[name], name, rows.where)[kept]
+    )
     return Panel(
         values=values,
         offsets=offsets,
         starts=starts,
         inputs=inputs,
-        present=present,
-        merged=merged,
+        present=placement.present,
+        merged=placement.merged,
         keys=rows.keys,
         static=_static(source, table, rows),
         grid=grid,
@@ -84,25 +67,19 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
 
 
 def _static(source: Source, table: Table, rows: Rows) -> pa.Table:
-    """Each series' one value in each static column. Empty cells take no part."""
     static = rows.keys.select([])
     for name in table.static:
         column = decoded(source[name])
         if pa.types.is_floating(column.type):
             to_numbers(column, name, rows.where)
-        given = np.flatnonzero(~pc.is_null(column, nan_is_null=True).to_numpy())
-        chosen = np.full(len(rows.keys), -1)
-        chosen[rows.series[given]] = given
-        values = column.take(pa.array(chosen, mask=chosen < 0))
-        if len(given):
-            differs = pc.not_equal(column.take(given), values.take(rows.series[given]))
-            if (odd := pc.index(differs, True).as_py()) >= 0:
-                row, series = int(given[odd]), int(rows.series[given[odd]])
-                raise ValueError(
-                    f"static= names {name!r}, but series {rows.label(series)} has both "
-                    f"{column[row].as_py()!r} and {values[series].as_py()!r} there: "
-                    f"pass it as inputs= if it varies"
-                )
+        values, odd = one_each(column, rows.series, len(rows.keys))
+        if len(odd):
+            row, series = int(odd[0]), int(rows.series[odd[0]])
+            raise ValueError(
+                f"static= names {name!r}, but series {rows.label(series)} has both "
+                f"{column[row].as_py()!r} and {values[series].as_py()!r} there: "
+                f"pass it as inputs= if it varies"
+            )
         static = static.append_column(name, values)
     return static
 

@@ -14,7 +14,7 @@ from tsengine.data.arrays import Ints
 from tsengine.data.contents import SAMPLE, content
 from tsengine.data.frames import Column, Source, decoded
 from tsengine.data.ids import encode
-from tsengine.data.table import Table
+from tsengine.data.table import Table, column_names
 from tsengine.data.times import PARTS
 from tsengine.data.wording import listing
 
@@ -78,6 +78,15 @@ def find(names: Sequence[str], name: str, option: str) -> str:
         return matches[0]
     problem = f"could be {listing(matches)}" if matches else f"is not among {listing(names)}"
     raise ValueError(f"{option}= names the column {name!r}, which {problem}")
+
+
+def by_number(names: Sequence[str], option: str, columns: object) -> list[str]:
+    """The columns' names, with a number that is no column's name taken as a position, from 1."""
+    positions = {str(number + 1): name for number, name in enumerate(names)}
+    return [
+        name if name in names else positions.get(name, name)
+        for name in column_names(option, columns)
+    ]
 
 
 def folded(name: str) -> str:

@@ -43,6 +43,13 @@ def content(column: Column) -> Content:
     return "dates" if are_dates(few.to_pylist()).mean() > 0.5 else "text"
 
 
+def holds_amounts(text: Column) -> bool:
+    """Whether a column of text is mostly numbers. Codes such as 007 are not."""
+    if content(text) not in ("whole", "numbers"):
+        return False
+    return not pc.any(pc.match_substring_regex(text, r"^(0\d+|\d{16,})$")).as_py()
+
+
 def cell_contents(cells: Column) -> NDArray[np.str_]:
     """For each cell of text: "nothing", "numbers", "dates" or "text"."""
     numeric = looks_numeric(cells)

@@ -1,15 +1,11 @@
-"""pandas, polars and Arrow frames: their columns in as Arrow, and results out in the same kind."""
+"""pandas, polars and Arrow frames: their columns as Arrow."""
 
-import dataclasses
-from collections.abc import Mapping
+import sys
 from typing import Any, Literal, TypeAlias
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-
-from tsengine.data.arrays import Indices
 
 Kind: TypeAlias = Literal["pandas", "polars", "arrow"]
 Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
@@ -31,7 +27,7 @@ class Source:
             columns = [(str(name), column) for name, column in frame.items()]
             columns += _index_columns(frame.index, {name for name, _ in columns})
             self.key = tuple(frame.attrs.get(ATTRS, {}).get("id_col", ()))
-        elif nw.dependencies.is_polars_dataframe(frame):
+        elif (polars := sys.modules.get("polars")) and isinstance(frame, polars.DataFrame):
             self.kind, columns = "polars", list(frame.to_dict().items())
         elif isinstance(frame, pa.Table):
             self.kind, columns = "arrow", list(zip(frame.column_names, frame.columns, strict=True))
@@ -100,53 +96,3 @@ def decoded(column: Column) -> Column:
 
 def is_text(column: Column) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
-
-
-@dataclasses.dataclass(frozen=True)
-class Form:
-    """How the caller's frame looked, so that results can look the same."""
-
-    kind: Kind = "pandas"
-    id_dtypes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    time_type: Any = None  # in Arrow; None where the times were text, or in several columns
-    time_dtype: Any = None
-
-    def column(self, values: Column, dtype: Any, rows: Indices) -> Any:
-        """`values[rows]` in the caller's library. Converts first: the rows are the many."""
-        if self.kind == "arrow":
-            if dtype is not None and pa.types.is_dictionary(dtype):
-                values = values.dictionary_encode()
-            return (values if dtype is None else values.cast(dtype)).take(rows)
-        if self.kind == "polars":
-            series = nw.dependencies.get_polars().Series(values)
-            return (series if dtype is None else series.cast(dtype)).gather(rows)
-        series = values.to_pandas()
-        if isinstance(dtype, pd.PeriodDtype):
-            series = series.dt.to_period(dtype.freq)
-        elif dtype is not None:
-            series = series.astype(dtype)
-        return pd.Series(series.array.take(rows), dtype=series.dtype, copy=False)
-
-    def times(self, stamps: "pd.Index[Any]", rows: Indices) -> Any:
-        values = pa.array(stamps)
-        if self.time_type is None:
-            return self.column(values, None, rows)
-        try:
-            narrowed = values.cast(self.time_type)
-        except pa.ArrowInvalid:  # past the end of a narrow type: int8, or nanoseconds after 2262
-            return self.column(values, None, rows)
-        return self.column(narrowed, self.time_dtype, rows)
-
-    def frame(self, columns: Mapping[str, Any]) -> Any:
-        if self.kind == "pandas":
-            return pd.DataFrame(dict(columns))
-        if self.kind == "arrow":
-            return pa.table(dict(columns))
-        return nw.dependencies.get_polars().DataFrame(
-            {
-                name: column.tolist()
-                if getattr(column, "dtype", None) is np.dtype(object)
-                else column
-                for name, column in columns.items()
-            }
-        )

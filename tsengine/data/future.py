@@ -37,7 +37,7 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
         )
         rows = Rows.of(source, table)
         positions = rows.positions(panel.grid)[rows.times.codes]
-        columns = [to_numbers(source[name], name, rows.where) for name in table.inputs]
+        columns = {name: to_numbers(source[name], name, rows.where) for name in table.inputs}
     except ValueError as error:
         raise ValueError(f"in the future inputs, {error}") from None
 
@@ -46,17 +46,13 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
     steps = positions - panel.ends[series] if table.time_cols else positions
     used = np.flatnonzero((series >= 0) & (steps >= 0) & (steps < h))
     slots = series[used] * h + steps[used]
-    repeated = duplicates.repeated_rows(slots)
-    if len(repeated) and table.duplicates == "error":
+    placement = duplicates.Placement.of(slots, h * np.arange(len(panel) + 1))
+    if len(repeated := placement.repeated) and table.duplicates == "error":
         first, second = used[slots == slots[repeated[0]]][:2]
         refusal = duplicates.refusal(rows, int(first), int(second))
         raise ValueError(f"in the future inputs, {refusal}")
 
-    future = np.full((len(panel) * h, len(columns)), np.nan)
-    for channel, values in enumerate(columns):
-        future[slots, channel] = values[used]
-        how = "last" if table.duplicates == "last" else "mean"
-        duplicates.merge(future[:, channel], slots[repeated], values[used[repeated]], how)
+    future = placement.inputs(table, lambda name: columns[name][used])
     if (lacking := np.isnan(future)).any():
         slot, channel = divmod(int(lacking.argmax()), len(columns))
         stamp = wording.stamp(panel.grid.stamps(panel.ends[slot // h] + slot % h)[0])

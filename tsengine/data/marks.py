@@ -13,6 +13,11 @@ from tsengine.data.heading import JUDGED
 from tsengine.data.numerals import decimal_mark, refuse_ambiguous, to_numbers
 
 
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'decimal= is "." or ",", not {decimal!r}')
+
+
 @dataclasses.dataclass(frozen=True)
 class Marks:
     given: str | None = None

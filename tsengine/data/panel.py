@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.frames import Form
+from tsengine.data.form import Form
 from tsengine.data.future import future_inputs
 from tsengine.data.grid import Grid, span
 from tsengine.data.ids import labels_of, seeds_of

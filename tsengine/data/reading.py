@@ -4,21 +4,28 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Container, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tsengine.data.columns import SeveralTargets, folded, infer_times, is_row_number, settle
-from tsengine.data.contents import content
+from tsengine.data.columns import (
+    SeveralTargets,
+    by_number,
+    folded,
+    infer_times,
+    is_row_number,
+    settle,
+)
+from tsengine.data.contents import content, holds_amounts
 from tsengine.data.files import load
 from tsengine.data.frames import ATTRS, Column, Source, is_text
 from tsengine.data.ids import labels_of
-from tsengine.data.marks import Marks
+from tsengine.data.marks import Marks, check_decimal
 from tsengine.data.rows import Rows
-from tsengine.data.table import Table, column_names
+from tsengine.data.table import STANDARD_NAMES, Table
 from tsengine.data.times import YEARS
 from tsengine.data.wide import Long, from_columns, from_rows, period_columns
 
@@ -26,7 +33,6 @@ Columns: TypeAlias = str | int | Sequence[str | int]
 Layout: TypeAlias = Literal["long", "columns", "rows"]
 
 LAYOUTS = ("long", "columns", "rows")
-_OURS = ("unique_id", "ds", "y")
 
 
 def read(
@@ -52,8 +58,7 @@ def read(
     """
     if layout not in (None, *LAYOUTS):
         raise ValueError(f"layout= is one of {', '.join(LAYOUTS)}, not {layout!r}")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f'decimal= is "." or ",", not {decimal!r}')
+    check_decimal(decimal)
     try:
         columns, typed, separator = load(
             Path(path).expanduser(), encoding, separator, header, sheet
@@ -65,13 +70,14 @@ def read(
                 "it has one column, and no numbers: name its separator with separator="
             )
         source = Source(columns)
-        targets = _by_number(source, "target_col", target_col) or ()
+        named = partial(by_number, source.names)
+        targets = named("target_col", target_col)
         table = Table(
-            id_col=_by_number(source, "id_col", id_col),
-            time_col=_by_number(source, "time_col", time_col),
+            id_col=None if id_col is None else named("id_col", id_col),
+            time_col=None if time_col is None else named("time_col", time_col),
             target_col=targets[0] if len(targets) == 1 else None,
-            inputs=_by_number(source, "inputs", inputs) or (),
-            static=_by_number(source, "static", static) or (),
+            inputs=named("inputs", inputs),
+            static=named("static", static),
             date_format=date_format,
         )
         marks = Marks.of(columns, decimal, separator)
@@ -88,17 +94,6 @@ def read(
         return _frame(long, None if typed else marks)
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
-
-
-def _by_number(source: Source, option: str, columns: Columns | None) -> list[str] | None:
-    """The names, with a number that is no column's name taken as a position."""
-    if columns is None:
-        return None
-    positions = {str(number + 1): name for number, name in enumerate(source.names)}
-    return [
-        name if name in source.names else positions.get(name, name)
-        for name in column_names(option, columns)
-    ]
 
 
 def _has_series_in_rows(source: Source, table: Table) -> bool:
@@ -157,7 +152,7 @@ def _frame(long: Long, marks: Marks | None) -> pd.DataFrame:
     parts = keys.column_names if keys.num_columns > 1 else []
     for name in parts:
         columns[_free(name, columns)] = keys[name].take(long.series).to_pandas()
-    key = list(columns)[len(_OURS) :] or list(table.id_cols)
+    key = list(columns)[len(STANDARD_NAMES) :] or list(table.id_cols)
     renamed = {}
     for name, column in long.others.items():
         if not is_row_number(name, column):
@@ -182,10 +177,8 @@ def _free(name: str, taken: Container[str]) -> str:
 
 
 def _typed(column: Column, name: str, marks: Marks | None) -> Column:
-    """Numbers where every cell is one, and text otherwise. Codes such as 007 are text."""
-    if marks is None or not is_text(column) or content(column) not in ("whole", "numbers"):
-        return column
-    if pc.any(pc.match_substring_regex(column, r"^(0\d+|\d{16,})$")).as_py():
+    """Numbers where every cell is one, and text otherwise."""
+    if marks is None or not is_text(column) or not holds_amounts(column):
         return column
     with contextlib.suppress(pa.ArrowInvalid):
         return column.cast(pa.int64())

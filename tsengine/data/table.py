@@ -12,6 +12,7 @@ from tsengine.data.frequency import Frequency
 
 Names: TypeAlias = str | Sequence[str]
 
+STANDARD_NAMES = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
 GAPS = ("missing", "zero")
 DUPLICATES = ("error", "sum", "mean", "last")
 # Date formats that are a count: the seconds in its unit, and its value at the start of 1970.

@@ -13,7 +13,7 @@ from tsengine.data.arrays import Floats, Ints
 from tsengine.forecast import classical, scores
 from tsengine.forecast.history import History
 from tsengine.forecast.model import Model
-from tsengine.forecast.results import STATUS_NAMES, Status
+from tsengine.forecast.results import STATUS_NAMES, worst_by_series
 
 _MOST_COHORTS = 3
 
@@ -58,9 +58,7 @@ class Backtest:
     def report(self) -> Any:
         """A row for each series: how many cutoffs it had, and the worst status among them."""
         cutoffs = np.bincount(self.series, minlength=len(self.panel))
-        worst, level = np.where(cutoffs, Status.OK, Status.EMPTY), np.where(cutoffs, 100.0, 0)
-        np.maximum.at(worst, self.series, self.status)
-        np.minimum.at(level, self.series, self.highest_levels)
+        worst, level = worst_by_series(self.series, self.status, self.highest_levels, len(cutoffs))
         columns = {"status": STATUS_NAMES[worst], "cutoffs": cutoffs, "calibrated_to": level}
         return self.panel.series_frame(columns)
 

@@ -19,8 +19,9 @@ from tsengine.engine.meter import Meter
 from tsengine.engine.network import HoldsNetwork, as_network
 from tsengine.forecast import backtests, fitting, storage
 from tsengine.forecast.given import check_given
+from tsengine.forecast.loading import naming
 from tsengine.forecast.model import Model
-from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels
+from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels, path_seeds
 from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
 from tsengine.layers.limits import whole_number
 
@@ -134,7 +135,7 @@ class Forecaster:
         paths, h = whole_number("paths=", paths, 1), self.settings.h
         seed = whole_number("seed=", seed, -(2**63), 2**63 - 1)
         panel, forecasts = self._forecast(df, future, as_of)
-        values = forecasts.paths(paths, panel.seeds * 31 + seed)
+        values = forecasts.paths(paths, path_seeds(panel.seeds, seed))
         series, path, step = np.indices((len(panel), paths, h))
         return panel.frame(series, panel.ends[series] + step, {"path": path, "forecast": values})
 
@@ -204,10 +205,8 @@ class Forecaster:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
-        try:
+        with naming(path):
             fitted = storage.load(path)
-        except ValueError as error:
-            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
         forecaster = cls(fitted.model.settings.h)
         forecaster.settings, forecaster.table = fitted.model.settings, fitted.table
         forecaster._fitted = fitted

@@ -41,6 +41,20 @@ def as_levels(level: Levels) -> list[float]:
     return sorted({float(one) for one in given})
 
 
+def worst_by_series(series: Ints, status: Ints, levels: Floats, count: int) -> tuple[Ints, Floats]:
+    """The worst status and the lowest calibrated level among the rows of each of `count` series."""
+    worst, lowest = np.full(count, Status.EMPTY, np.int64), np.zeros(count)
+    worst[series], lowest[series] = Status.OK, 100
+    np.maximum.at(worst, series, status)
+    np.minimum.at(lowest, series, levels)
+    return worst, lowest
+
+
+def path_seeds(series_seeds: Ints, seed: int) -> Ints:
+    """The caller's seed, made each series' own."""
+    return series_seeds * 31 + seed
+
+
 @dataclass(frozen=True, eq=False)
 class Forecasts:
     """R rows of h steps."""

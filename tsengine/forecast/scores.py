@@ -17,9 +17,7 @@ class Comparison:
     actual: Floats  # [R, h]
     columns: dict[str, Floats]  # the forecast and its intervals
     seasonal_naive: Floats
-    naive_errors: tuple[
-        Floats, Floats
-    ]  # [R]: its mean absolute and squared error before the origin
+    naive_errors: tuple[Floats, Floats]  # [R]: mean absolute and squared, before the origin
 
 
 def naive_errors(
@@ -55,9 +53,8 @@ def table(panel: Panel, series: Ints, compared: Comparison, by: str | None) -> A
     naive = _scores(groups, compared, compared.seasonal_naive, series)
     for name, low in reversed(compared.columns.items()):
         if (level := name.removeprefix("forecast-lo-")) != name:
-            inside = (low <= compared.actual) & (
-                compared.actual <= compared.columns[f"forecast-hi-{level}"]
-            )
+            high = compared.columns[f"forecast-hi-{level}"]
+            inside = (low <= compared.actual) & (compared.actual <= high)
             ours[f"coverage-{level}"] = 100 * groups.mean(inside)
 
     columns = {"model": np.tile(np.array(["forecast", "seasonal_naive"], object), size)}
@@ -82,13 +79,13 @@ class Groups:
         return np.bincount(self.keys[chosen], terms, self.size).astype(float)
 
     def mean(self, terms: Any, where: Any = True) -> Floats:
-        return self.total(terms, where) / _or_nan(self.total(1.0, where))
+        return metrics.ratio(self.total(terms, where), self.total(1.0, where))
 
 
 def _scores(groups: Groups, compared: Comparison, forecast: Floats, series: Ints) -> dict[str, Any]:
     size, error = abs(compared.actual), abs(forecast - compared.actual)
     absolute, squared = (scale[:, None] for scale in compared.naive_errors)
-    relative, scaled = error / _or_nan(size), ~np.isnan(absolute)
+    relative, scaled = metrics.relative_errors(compared.actual, forecast), ~np.isnan(absolute)
     # As in the M5 competition, each forecast has an RMSSE, and those are averaged.
     typical = (
         metrics.rmse(compared.actual, forecast, axis=1)[:, None] if groups.whole_rows else error
@@ -98,14 +95,10 @@ def _scores(groups: Groups, compared: Comparison, forecast: Floats, series: Ints
         "mae": groups.mean(error),
         "rmse": np.sqrt(groups.mean(error**2)),
         "mape": 100 * groups.mean(relative, size > 0),
-        "smape": 200 * groups.mean(np.where(error == 0, 0, error / _or_nan(size + abs(forecast)))),
+        "smape": 200 * groups.mean(metrics.symmetric_errors(compared.actual, forecast)),
         "rmspe": 100 * np.sqrt(groups.mean(relative**2, size > 0)),
-        "wape": 100 * groups.total(error) / _or_nan(groups.total(size)),
+        "wape": metrics.ratio(100 * groups.total(error), groups.total(size)),
         "mase": groups.mean(error / absolute, scaled),
         "rmsse": groups.mean(typical / np.sqrt(squared), scaled),
         "mase_undefined": np.bincount(np.unique(unscaled) % groups.size, minlength=groups.size),
     }
-
-
-def _or_nan(divisor: Floats) -> Floats:
-    return np.where(divisor == 0, np.nan, divisor)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.frames import Column, decoded, is_text
 from tsengine.data.numerals import bare, fits, is_numeric, to_numbers, written
+from tsengine.data.static import one_each
 
 Outcome = TypeVar("Outcome")
 
@@ -98,14 +99,8 @@ def _parsed(column: Column, name: str, decimal: str | None, faults: Faults) -> F
     return np.asarray(values[codes])
 
 
-def one_each(column: Column, name: str, faults: Faults) -> Column:
-    """Each series' one value in a static column. Empty cells take no part."""
-    given = np.flatnonzero(~np.asarray(pc.is_null(column, nan_is_null=True)))
-    series = np.searchsorted(faults.bounds, given, side="right") - 1
-    chosen = np.full(len(faults.bounds) - 1, -1)
-    chosen[series] = given
-    values = column.take(pa.array(chosen, mask=chosen < 0))
-    if len(given):
-        differs = np.asarray(pc.not_equal(column.take(given), values.take(series)))
-        faults.note(series[differs], lambda _: f"its static column {name!r} has several values")
+def static_values(column: Column, name: str, faults: Faults) -> Column:
+    count = len(faults.bounds) - 1
+    values, odd = one_each(column, np.repeat(np.arange(count), np.diff(faults.bounds)), count)
+    faults.note_rows(odd, lambda _: f"its static column {name!r} has several values")
     return values

@@ -16,14 +16,15 @@ import safetensors
 from tsengine.data.columns import find
 from tsengine.data.files import load as load_table
 from tsengine.data.ids import labels_of
-from tsengine.engine import Network, files, load
+from tsengine.engine import Network, load
 from tsengine.forecast import Forecaster, storage
+from tsengine.forecast.loading import kind_of
 from tsengine.forecast.settings import GIVEN, ModelName, Settings
 from tsengine.jobs import weights
 from tsengine.jobs.budget import MB, Budget
-from tsengine.jobs.dataset import stream
 from tsengine.jobs.files import File, FilePath
 from tsengine.jobs.folder import MANIFEST, MODELS, read_manifest
+from tsengine.jobs.parquet import stream
 
 ModelIds = FilePath | Sequence[str | int]
 
@@ -75,9 +76,10 @@ def choose(
         raise ValueError(
             f"model= is a file, a job's folder or one of {recipes}, not {str(model)!r}"
         )
-    elif _kind(path, budget) == "network":
-        return _of_network(load(path), h, model_ids, options)
     else:
+        _require_room(path, budget)
+        if kind_of(path) == "network":
+            return _of_network(load(path), h, model_ids, options)
         choice = _of_fitted(Forecaster.load(path).fitted, _checksum(path), h, options)
     if model_ids is not None:
         raise ValueError("model_ids= applies only to a saved network")
@@ -90,16 +92,12 @@ def _horizon(h: int | None) -> int:
     return h
 
 
-def _kind(path: Path, budget: Budget) -> files.Kind:
+def _require_room(path: Path, budget: Budget) -> None:
     if (size := path.stat().st_size) > budget.working // 3:
         raise MemoryError(
             f"{path} is loaded once to split it by shard, which takes {3 * size // MB:,} MB: "
             f"raise memory= for one job with save_models=True, whose folder has no such limit"
         )
-    try:
-        return files.kind_of(path)
-    except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
 
 
 def _checksum(path: Path) -> str:

@@ -1,17 +1,14 @@
 """Parquet files as one long table, of which any range of rows can be read anywhere."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tsengine.atomic import replacing
 from tsengine.data.arrays import Ints
 from tsengine.data.columns import find
 from tsengine.data.frames import Column
@@ -88,30 +85,6 @@ class Dataset:
             cuts += [row + size * part // parts for part in range(1, parts)]
             row += size
         return [*cuts, row]
-
-
-@contextmanager
-def writing(path: Path, schema: pa.Schema, **options: Any) -> Iterator[pq.ParquetWriter]:
-    """A Parquet file that is whole or not there."""
-    with replacing(path) as staged, pq.ParquetWriter(staged, schema, **options) as writer:
-        yield writer
-
-
-def write_all(path: Path, schema: pa.Schema, tables: Iterable[pa.Table], **options: Any) -> None:
-    with writing(path, schema, **options) as writer:
-        for table in tables:
-            writer.write_table(table.cast(schema))
-
-
-def stream(
-    paths: Iterable[Path], names: list[str] | None = None, size: int = 1 << 16
-) -> Iterator[pa.Table]:
-    """The rows of local files, a few at a time."""
-    for path in paths:
-        with File.local(path).opened() as source:
-            reader = pq.ParquetFile(source, pre_buffer=False)
-            for batch in reader.iter_batches(size, columns=names, use_threads=False):
-                yield pa.table(batch)
 
 
 def conformed(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:

@@ -15,6 +15,7 @@ from tsengine.engine import Network, rollout
 from tsengine.forecast.history import History
 from tsengine.forecast.members import Neural
 from tsengine.forecast.model import Model
+from tsengine.forecast.results import path_seeds
 from tsengine.jobs.request import Request
 
 
@@ -67,7 +68,7 @@ def forecasts(
             shares = ahead(
                 paths=request.path_count,
                 noise=request.noise,
-                seed=torch.from_numpy(panel.seeds[series[rows]] * 31 + request.seed),
+                seed=torch.from_numpy(path_seeds(panel.seeds[series[rows]], request.seed)),
                 quantiles=request.quantiles,
                 bounds=(torch.from_numpy(floors[rows]), None),
             )

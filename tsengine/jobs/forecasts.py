@@ -10,7 +10,7 @@ from tsengine.data.arrays import Floats, Ints
 from tsengine.forecast import fitting
 from tsengine.forecast.history import History
 from tsengine.forecast.model import Model
-from tsengine.forecast.results import Forecasts, Status
+from tsengine.forecast.results import Forecasts, Status, path_seeds, worst_by_series
 from tsengine.jobs import direct
 from tsengine.jobs.pooling import Cohort, origins_of, turns
 from tsengine.jobs.request import Request
@@ -40,11 +40,7 @@ class Rows:
 
     def worst(self, count: int) -> tuple[Ints, Floats]:
         """The status and the highest level of each of `count` series."""
-        status, levels = np.full(count, Status.EMPTY, np.int64), np.zeros(count)
-        status[self.series], levels[self.series] = Status.OK, 100
-        np.maximum.at(status, self.series, self.status)
-        np.minimum.at(levels, self.series, self.highest_levels)
-        return status, levels
+        return worst_by_series(self.series, self.status, self.highest_levels, count)
 
 
 def column_names(request: Request) -> list[str]:
@@ -91,7 +87,7 @@ def _fill(
         result.status[rows[waiting]] = forecasts.status
         result.highest_levels[rows[waiting]] = forecasts.highest_levels
         if request.quantiles:
-            seeds = panel.seeds[series[waiting]] * 31 + request.seed
+            seeds = path_seeds(panel.seeds[series[waiting]], request.seed)
             result.fill(rows[waiting], _quantiles(forecasts, seeds, request))
     for some, columns in served:
         result.fill(rows[some], columns)

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data import Table
-from tsengine.jobs.dataset import BATCH_ROWS, Dataset, write_all
+from tsengine.jobs.dataset import BATCH_ROWS, Dataset
 from tsengine.jobs.files import File
 from tsengine.jobs.intake import Text, as_dataset
+from tsengine.jobs.parquet import write_all
 from tsengine.jobs.reading import Columns
 from tsengine.jobs.survey import Survey, survey
 from tsengine.jobs.workshop import Workshop

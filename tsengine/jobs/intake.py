@@ -2,27 +2,20 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tsengine.data import Dialect, Table
+from tsengine.data import Dialect
 from tsengine.data.cells import without_margins
-from tsengine.data.columns import settle
-from tsengine.data.contents import content
-from tsengine.data.frames import Column, Source, is_text
-from tsengine.data.marks import Marks
-from tsengine.data.numerals import decimal_mark, refuse_ambiguous
-from tsengine.data.table import column_names
-from tsengine.jobs.dataset import Dataset, conformed, with_keys, write_all
+from tsengine.data.marks import Marks, check_decimal
+from tsengine.jobs.dataset import Dataset, conformed, with_keys
 from tsengine.jobs.files import File
-from tsengine.jobs.reading import Columns
+from tsengine.jobs.parquet import write_all
 from tsengine.jobs.workshop import Workshop
 
 _HEAD_CELLS = 1 << 19  # from which columns are inferred
@@ -39,8 +32,7 @@ class Text:
     header: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f'decimal= is "." or ",", not {self.decimal!r}')
+        check_decimal(self.decimal)
 
     def dialect(self, file: File) -> Dialect:
         with file.opened(as_text=True) as stream:
@@ -70,46 +62,6 @@ def head(files: list[File], text: Text) -> tuple[pa.Table, Marks]:
             rows = with_keys(pa.table(first), file)
             return rows, Marks.of(rows, text.decimal, separator)
     raise ValueError(f"{files[0].path}: it has no rows")
-
-
-def settle_columns(rows: pa.Table, table: Table) -> Columns:
-    table = settle(Source(rows), _by_number(table, rows.column_names))
-    if not table.id_cols:
-        raise ValueError(
-            "the input's first rows look like a single series: name the column of ids with id_col="
-        )
-    return Columns(table, None, [])
-
-
-def settle_numbers(sample: pa.Table, marks: Marks, columns: Columns) -> Columns:
-    """On the sample, which does not depend on the order of the files."""
-    table, mark = columns.table, marks.given
-    values = sample[table.target_col]
-    if is_text(values) and not mark:
-        distinct = values.unique()
-        if not (mark := decimal_mark(distinct) or marks.usual):
-            doubtful = ".," if marks.semicolons else ","
-            refuse_ambiguous(distinct, str(table.target_col), doubtful, lambda _: "a row")
-    return Columns(table, mark, [name for name in table.static if _holds_numbers(sample[name])])
-
-
-def _by_number(table: Table, names: list[str]) -> Table:
-    """With a number that is no column's name taken as a position, from 1."""
-    places = {str(number + 1): name for number, name in enumerate(names)} | {n: n for n in names}
-    named: dict[str, Any] = {
-        option: [places.get(name, name) for name in column_names(option, given)]
-        for option in ("id_col", "time_col", "target_col", "inputs", "static")
-        if (given := getattr(table, option))
-    }
-    return replace(table, **named)
-
-
-def _holds_numbers(column: Column) -> bool:
-    """Codes such as 007 are text."""
-    if not is_text(column):
-        return bool(pa.types.is_floating(column.type))
-    codes = pc.any(pc.match_substring_regex(column, r"^(0\d+|\d{16,})$")).as_py()
-    return content(column) in ("whole", "numbers") and not codes
 
 
 def as_dataset(

@@ -14,8 +14,9 @@ from tsengine.data.arrays import Ints
 from tsengine.data.frames import decoded
 from tsengine.data.ids import labels_of
 from tsengine.jobs import weights
-from tsengine.jobs.dataset import Dataset, stream, write_all, writing
+from tsengine.jobs.dataset import Dataset
 from tsengine.jobs.files import File
+from tsengine.jobs.parquet import stream, write_all, writing
 from tsengine.jobs.workshop import Workshop
 
 ROW = "tsengine.row"  # the column that holds the first input row of a row's series

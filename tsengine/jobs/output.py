@@ -12,8 +12,8 @@ from tsengine.data import Grid, Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.data.grid import span
 from tsengine.forecast.results import STATUS_NAMES, Status
-from tsengine.jobs.dataset import writing
 from tsengine.jobs.forecasts import Rows, column_names
+from tsengine.jobs.parquet import writing
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.request import Request
 from tsengine.jobs.series import Series

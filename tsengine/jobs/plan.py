@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from tsengine.data import Table
 from tsengine.data.marks import Marks
+from tsengine.data.table import STANDARD_NAMES
 from tsengine.forecast import storage
 from tsengine.forecast.given import check_given
 from tsengine.forecast.model import Model
-from tsengine.jobs import direct, grouping, intake, joins, sample, weights
+from tsengine.jobs import direct, grouping, intake, joins, sample, settling, weights
 from tsengine.jobs.choice import Choice
 from tsengine.jobs.dataset import Dataset
 from tsengine.jobs.files import File
@@ -87,11 +88,11 @@ def make_plan(order: Order, shop: Workshop) -> Plan:
     shop.budget.require(max(stop - start for start, stop in pairwise(found.cuts)))
 
     rows = sample.read_sample(dataset, found, columns, shop)
-    columns = intake.settle_numbers(rows, marks, columns)
-    reading = sample.settle_reading(rows, columns, choice.fitted.grid if choice.fitted else None)
+    columns = settling.settle_numbers(rows, marks, columns)
+    reading = settling.settle_reading(rows, columns, choice.fitted.grid if choice.fitted else None)
     Output.of(dataset.schema, reading, order.request)  # which refuses a clash of names
     spans = [dataset.span(*edges) for edges in pairwise(found.cuts)]
-    reading = sample.with_common_end(reading, spans, rows, h, shop)
+    reading = settling.with_common_end(reading, spans, rows, h, shop)
 
     if choice.fitted:
         models = [(Cohort(), choice.fitted.model)]
@@ -120,7 +121,7 @@ def make_plan(order: Order, shop: Workshop) -> Plan:
 def _columns(order: Order) -> tuple[Columns, Marks]:
     choice, (rows, marks) = order.choice, intake.head(order.files, order.text)
     saved = _remembered(choice.fitted.table, rows.column_names) if choice.fitted else Table()
-    columns = intake.settle_columns(rows, replace(saved, **order.table))
+    columns = settling.settle_columns(rows, replace(saved, **order.table))
     table = columns.table
     table.check_key_order(saved)
     _refuse_merged_folders(order, columns)
@@ -141,9 +142,10 @@ def _remembered(table: Table, names: list[str]) -> Table:
     """A saved table, less the standard names that the input lacks: `read` gave those."""
     key = table.id_cols[1:] if table.id_cols[:1] == ("unique_id",) else ()
     table = replace(table, id_col=key or table.id_col)
-    standard = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
     absent: dict[str, Any] = {
-        role: None for role, name in standard.items() if getattr(table, role) == name not in names
+        role: None
+        for role, name in STANDARD_NAMES.items()
+        if getattr(table, role) == name not in names
     }
     return replace(table, **absent)
 

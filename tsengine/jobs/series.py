@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tsengine.data import Panel, duplicates, wording
+from tsengine.data import Panel, wording
 from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.duplicates import Placement
 from tsengine.data.frames import decoded
-from tsengine.jobs.cells import Faults, halving, numbers, one_each
+from tsengine.jobs.cells import Faults, halving, numbers, static_values
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.runs import ranges, runs
 from tsengine.jobs.timeline import Stretches, stretches
@@ -32,16 +33,16 @@ class Series:
         self._in_order = self._check_order()
         self.starts, self.ends = self._extents()
         self._check_horizon(h)
-        self._values, *self._inputs = (
-            numbers(rows[name], name, reading.decimal, faults)
+        self._numbers = {
+            name: numbers(rows[name], name, reading.decimal, faults)
             for name in (str(table.target_col), *table.inputs)
-        )
+        }
         self._static = self.keys.select([])
         for name in table.static:
             column = decoded(rows[name])
             if name in reading.numeric_static:
                 column = pa.array(numbers(column, name, reading.decimal, faults))
-            self._static = self._static.append_column(name, one_each(column, name, faults))
+            self._static = self._static.append_column(name, static_values(column, name, faults))
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -57,23 +58,17 @@ class Series:
         starts, lengths = self.starts[chosen], (self.ends - self.starts)[chosen]
         offsets = np.append(0, np.cumsum(lengths))
         first, last = (self.bounds[chosen[0]], self.bounds[chosen[-1] + 1])
-        merged = np.zeros(len(chosen), np.int64)
-        counts = np.diff(self.bounds)[chosen]
+        table, counts = self.reading.table, np.diff(self.bounds)[chosen]
         tidy = self._in_order[chosen].all() and (counts == lengths).all()
-        if tidy and last - first == offsets[-1] and not self._inputs:
-            values, inputs = self._values[first:last], np.empty((offsets[-1], 0))
-            present = np.broadcast_to(True, values.shape)
+        if tidy and last - first == offsets[-1] and not table.inputs:
+            values = self._numbers[str(table.target_col)][first:last]
+            inputs = np.empty((offsets[-1], 0))
+            present, merged = np.broadcast_to(True, values.shape), np.zeros(len(chosen), np.int64)
         else:
             rows, slots = self._slots(chosen, offsets)
-            present = np.zeros(offsets[-1], bool)
-            present[slots] = True
-            repeated = slots[:0]
-            if np.count_nonzero(present) < len(slots):
-                repeated = duplicates.repeated_rows(slots)
-                surplus = np.delete(repeated, np.unique(slots[repeated], return_index=True)[1])
-                owners = np.searchsorted(offsets, slots[surplus], side="right") - 1
-                merged = np.bincount(owners, minlength=len(chosen))
-            values, inputs = self._spread(rows, slots, repeated, len(present))
+            placement = Placement.of(slots, offsets)
+            values, inputs = placement.spread(table, lambda name: self._numbers[name][rows])
+            present, merged = placement.present, placement.merged
         static = self._static.take(chosen) if self._static.num_columns else None
         keys = self.keys.take(chosen)
         return Panel(
@@ -86,7 +81,7 @@ class Series:
             keys=keys,
             static=keys.select([]) if static is None else static,
             grid=self.reading.grid,
-            table=self.reading.table,
+            table=table,
         )
 
     def _check_order(self) -> Bools:
@@ -143,19 +138,6 @@ class Series:
         lengths = (self.ends[parts.series] - parts.positions).clip(0, parts.lengths)
         shifts = np.repeat(offsets[:-1] - self.starts[chosen], counts)
         return ranges(parts.rows, lengths), ranges(parts.positions + shifts, lengths)
-
-    def _spread(self, rows: Ints, slots: Ints, repeated: Ints, size: int) -> tuple[Floats, Floats]:
-        table = self.reading.table
-        values = np.full(size, 0.0 if table.gaps == "zero" else np.nan)
-        inputs = np.full((size, len(self._inputs)), np.nan)
-        rule = "last" if table.duplicates == "last" else "mean"
-        columns = [(self._values, values, str(table.duplicates))]
-        columns += [(column, inputs[:, n], rule) for n, column in enumerate(self._inputs)]
-        for column, into, how in columns:
-            into[slots] = column[rows]
-            if len(repeated):
-                duplicates.merge(into, slots[repeated], column[rows[repeated]], how)
-        return values, inputs
 
 
 def _gaps(parts: Stretches) -> tuple[Ints, Ints]:

@@ -17,10 +17,11 @@ from tsengine.forecast import fitting, storage
 from tsengine.forecast.model import Model
 from tsengine.jobs import forecasts, joins, weights
 from tsengine.jobs.budget import CHUNK, MB
-from tsengine.jobs.dataset import Span, write_all, writing
+from tsengine.jobs.dataset import Span
 from tsengine.jobs.folder import MODELS, STATUS, Folder
 from tsengine.jobs.future import future_of
 from tsengine.jobs.output import Output
+from tsengine.jobs.parquet import write_all, writing
 from tsengine.jobs.plan import Pooled
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.request import Request

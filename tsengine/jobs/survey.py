@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from tsengine.data.ids import labels_of, seeds_of
 from tsengine.jobs.budget import ROW
-from tsengine.jobs.dataset import Dataset, Span, stream, writing
+from tsengine.jobs.dataset import Dataset, Span
+from tsengine.jobs.parquet import stream, writing
 from tsengine.jobs.runs import runs
 from tsengine.jobs.workshop import Workshop
 
