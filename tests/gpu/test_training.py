@@ -120,7 +120,7 @@ def test_a_model_that_fails_is_reported_and_does_not_touch_the_rest():
 
 
 def test_models_with_unlike_budgets_in_several_launches(monkeypatch):
-    monkeypatch.setattr("tsengine.backends.triton.training.trainer._MODELS_PER_PROGRAM", 1)
+    monkeypatch.setattr("tsengine.backends.triton.drivers.train._MODELS_PER_PROGRAM", 1)
     shares, options = [], {"offsets": [0, 4, 12, 17], "batch_size": 2, "schedule": "cosine"}
     assert_as_the_reference(linear().repeat(3), values(0, 17), epochs=2, **options)
     te.train(linear().repeat(3), values(0, 17), epochs=1, progress=shares.append, **options)

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from tsengine import layers
 from tsengine.backends.reference.channels import picked, placed
+from tsengine.layers.chain import Stage
 from tsengine.layers.recurrent import Recurrent
 from tsengine.layers.scaling import Inverse
 
@@ -50,12 +51,24 @@ def run_chain(
     chain: layers.Chain, x: Tensor, weights: Tensor, state: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The output, and the final state [N, state size]."""
+    return run_stages(
+        chain, x, state, lambda stage, x, run: apply(stage.layer, x, stage.weights(weights), run)
+    )
+
+
+def run_stages(
+    chain: layers.Chain,
+    x: Tensor,
+    state: Tensor | None,
+    run_stage: Callable[[Stage, Tensor, Run], Tensor],
+) -> tuple[Tensor, Tensor]:
+    """As `run_chain`, with the caller's way to run a layer."""
     if state is None:
         state = x.new_zeros(len(x), chain.state_size)
     sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
     run = Run(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
     for stage in chain.stages:
-        x = apply(stage.layer, x, stage.weights(weights), run)
+        x = run_stage(stage, x, run)
     return x, torch.cat(run.final, dim=1) if sizes else state
 
 
@@ -75,7 +88,7 @@ def dense(layer: layers.Dense, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 
 @apply.register
-def conv(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
+def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
     span = (layer.kernel - 1) * layer.dilation + 1
     spans = functional.pad(x, (0, 0, *layer.margins)).unfold(1, span, layer.stride)
     patches = spans[..., :: layer.dilation].mT.flatten(2)  # [N, positions, kernel * channels]
@@ -112,8 +125,9 @@ def recurrent(layer: Recurrent, x: Tensor, w: Weights, run: Run) -> Tensor:
             h = ACTIVATIONS[layer.activation](from_input + from_state)
         elif isinstance(layer, layers.GRU):
             reset, update, _ = (from_input + from_state).sigmoid().chunk(3, dim=-1)
-            new = (from_input.chunk(3, dim=-1)[2] + reset * from_state.chunk(3, dim=-1)[2]).tanh()
-            h = (h - new) * update + new
+            recalled = from_state.chunk(3, dim=-1)[2]
+            fresh = (from_input.chunk(3, dim=-1)[2] + reset * recalled).tanh()
+            h = (h - fresh) * update + fresh
         else:
             admit, forget, candidate, emit = (from_input + from_state).chunk(4, dim=-1)
             c = forget.sigmoid() * c + admit.sigmoid() * candidate.tanh()

@@ -92,7 +92,7 @@ class Activation(Constant):
         return y
 
     @device
-    def pull(self, x: tl.tensor, dy: tl.tensor) -> tl.tensor:
+    def pull_back(self, x: tl.tensor, dy: tl.tensor) -> tl.tensor:
         """The gradient of its input `x`."""
         if self.name is None:
             dx = dy

@@ -14,11 +14,11 @@ from tsengine.backends.triton.drivers.backward import backward
 from tsengine.backends.triton.drivers.batch import Batch
 from tsengine.backends.triton.drivers.forward import forward
 from tsengine.backends.triton.drivers.quantiles import quantiles
-from tsengine.backends.triton.drivers.rollout import sample
+from tsengine.backends.triton.drivers.rollout import rollout
+from tsengine.backends.triton.drivers.train import train
 from tsengine.backends.triton.drivers.windows import gather_windows, windows
 from tsengine.backends.triton.envelope import why_not_a_program_per_model, why_not_one_launch
 from tsengine.backends.triton.piecewise import Piecewise
-from tsengine.backends.triton.training.trainer import train
 from tsengine.layers import Chain, Conv1d
 
 
@@ -86,7 +86,7 @@ class TritonBackend(KernelBackend):
         if job.quantiles:
             return quantiles(job)
         # Autograd forbids changing a result that is a view.
-        forecasts: Tensor = torch.ops.aten._unsafe_view(sample(job), job.size)
+        forecasts: Tensor = torch.ops.aten._unsafe_view(rollout(job), job.size)
         return forecasts
 
     def train(self, job: Training) -> Trained:

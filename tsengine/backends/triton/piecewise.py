@@ -3,15 +3,15 @@ that fits them, and torch the rest."""
 
 from functools import lru_cache
 
-import torch
 from torch import Tensor
 
 from tsengine.backends.base import Backend
 from tsengine.backends.passes import passes_on
 from tsengine.backends.reference import ReferenceBackend
-from tsengine.backends.reference.layers import Run, apply
+from tsengine.backends.reference.layers import Run, apply, run_stages
 from tsengine.backends.triton.envelope import MAX_WIDTH, why_not_one_launch
 from tsengine.layers import Chain, Conv1d, Layer
+from tsengine.layers.chain import Stage
 
 
 class Piecewise(ReferenceBackend):
@@ -26,21 +26,19 @@ class Piecewise(ReferenceBackend):
         model_index: Tensor | None,
         state: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        state = x.new_zeros(len(x), chain.state_size) if state is None else state
-        sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-        run = Run(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
-        for stage in chain.stages:
+        def run_stage(stage: Stage, x: Tensor, run: Run) -> Tensor:
             alone = _alone(stage.layer, *stage.input[:2])
             if alone is None:
                 own = stage.weights(weights).items()
                 rows = {name: w if model_index is None else w[model_index] for name, w in own}
-                x = apply(stage.layer, x, rows, run)
-                continue
+                return apply(stage.layer, x, rows, run)
             row = weights.narrow(1, min(stage.offsets.values()), alone.parameter_count)
             initial = run.initial.pop(0) if alone.state_size else None
-            x, final = self._pass(alone, x, row, model_index, initial)
+            y, final = self._pass(alone, x, row, model_index, initial)
             run.final += [] if final is None else [final]
-        return x, torch.cat(run.final, dim=1) if sizes else state
+            return y
+
+        return run_stages(chain, x, state, run_stage)
 
 
 @lru_cache(maxsize=256)

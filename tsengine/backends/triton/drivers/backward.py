@@ -4,7 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import State
-from tsengine.backends.triton.drivers.batch import Batch, Signal, starts_in
+from tsengine.backends.triton.drivers.batch import Batch, Signals, starts_in
 from tsengine.backends.triton.drivers.schedule import Lanes, Memory, Work
 from tsengine.backends.triton.drivers.views import View, copy_in, copy_out, view_of
 from tsengine.backends.triton.language import device, kernel
@@ -23,13 +23,15 @@ def backward(
     stretches = -(-x.shape[1] // plan.chain.x.steps) if plan.chain.x.stretches else 1
     checkpoints = (stretches - 1) * batch.chain.state_size
     programs = plan.programs(x, checkpoints, parameters)
-    work = plan.share_out(programs, weights, batch.model_index, len(x), batch.copies, grouped=True)
+    work = plan.share_out(
+        programs, weights, batch.model_index, len(x), batch.branches, grouped=True
+    )
     programs = min(programs, work.groups * work.parts)
     memory = plan.memory(programs, weights, checkpoints)
 
     # Each part adds to its own row, so the order of every sum is fixed.
     by_part = weights.new_zeros(work.groups, work.parts, parameters)
-    given = (batch.signal(), plan.parts(initial), view_of(dy), plan.parts(dfinal))
+    given = (batch.signals(), plan.parts(initial), view_of(dy), plan.parts(dfinal))
     results = (view_of(dx), plan.parts(dinitial), by_part)
     warps = plan.chain.tiling.warps
     launch(backward_kernel, programs, warps, x.device, plan, work, memory, *given, *results)
@@ -41,7 +43,7 @@ def backward_kernel(
     plan: tl.constexpr,
     work: Work,
     memory: Memory,
-    signal: Signal,
+    signals: Signals,
     initial: tl.tuple,
     dy: View,
     dfinal: tl.tuple,
@@ -58,7 +60,7 @@ def backward_kernel(
             )
             _save(plan, tile, 0, plan.load_state(lanes, initial))
             dstate = _there_and_back(
-                plan, tile, lanes, signal, dy, plan.load_state(lanes, dfinal), dx
+                plan, tile, lanes, signals, dy, plan.load_state(lanes, dfinal), dx
             )
             plan.store_state(tile, lanes, dinitial, dstate)
 
@@ -68,18 +70,18 @@ def _there_and_back(
     plan: tl.constexpr,
     tile: Tile,
     lanes: Lanes,
-    signal: Signal,
+    signals: Signals,
     dy: View,
     dstate: tl.tuple,
     dx: View,
 ) -> tl.tuple:
     """The way there leaves the state before each stretch. One loop makes both ways, so that the
     forward pass is compiled once."""
-    last = plan.stretches(signal) - 1
+    last = plan.stretches(signals) - 1
     for turn in tl.range(2 * last + 1, disable_licm=True):
         stretch = tl.minimum(turn, 2 * last - turn)
         start = stretch * plan.chain.x.steps
-        part = plan.read(tile, lanes, signal, start)
+        part = plan.read(tile, lanes, signals, start)
         _, state = plan.chain.forward(part, _restore(plan, tile, stretch))
         if turn < last:
             _save(plan, tile, stretch + 1, state)

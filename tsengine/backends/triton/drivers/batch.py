@@ -23,31 +23,31 @@ from tsengine.backends.triton.tile.tiling import Tile, moved, pinned, tiling_for
 _STRETCH = 32
 
 
-class Signal(NamedTuple):
-    """Copy c of a row reads it from step `c * hop - before`, with zeros outside its length."""
+class Signals(NamedTuple):
+    """Branch b of a row reads it from step `b * stride - before`, with zeros outside its length."""
 
     x: View
     length: tl.tensor
-    hop: tl.tensor
+    stride: tl.tensor
     before: tl.tensor
 
 
 class Batch(NamedTuple):
-    """`x` is [rows, length, C]. With a `hop`, each row has many overlapping sequences."""
+    """`x` is [rows, length, C]. With a `stride`, each row has many overlapping sequences."""
 
     chain: layers.Chain
     x: Tensor
     weights: Tensor
     model_index: Tensor | None
-    copies: int = 1
-    hop: int = 0
+    branches: int = 1
+    stride: int = 0
     before: int = 0
 
     def plan(self, backward: bool) -> "BatchPlan":
-        return _plan(self.chain, self.x.dtype, backward, self.hop > 0)
+        return _plan(self.chain, self.x.dtype, backward, self.stride > 0)
 
-    def signal(self) -> Signal:
-        return Signal(view_of(self.x), self.x.shape[1], self.hop, self.before)
+    def signals(self) -> Signals:
+        return Signals(view_of(self.x), self.x.shape[1], self.stride, self.before)
 
 
 @constant
@@ -69,25 +69,25 @@ class BatchPlan(Plan):
         )
 
     @device
-    def stretches(self, signal: Signal) -> tl.tensor:
+    def stretches(self, signals: Signals) -> tl.tensor:
         if self.chain.x.stretches:
-            count = (signal.length + self.chain.x.steps - 1) // self.chain.x.steps
+            count = (signals.length + self.chain.x.steps - 1) // self.chain.x.steps
         else:
             count = tl.full((), 1, tl.int64)
         return count
 
     @device
-    def read(self, tile: Tile, lanes: Lanes, signal: Signal, start: tl.tensor) -> Tile:
+    def read(self, tile: Tile, lanes: Lanes, signals: Signals, start: tl.tensor) -> Tile:
         """Copies in the stretch from step `start`, and returns the tile with its length."""
         x: tl.constexpr = self.chain.x
-        tile = moved(pinned(tile, start), 0, tl.minimum(signal.length - start, x.steps))
-        starts = lanes.copy * signal.hop - signal.before + start
-        places = lanes.row * signal.x.row + starts * signal.x.step
+        tile = moved(pinned(tile, start), 0, tl.minimum(signals.length - start, x.steps))
+        starts = lanes.branch * signals.stride - signals.before + start
+        places = lanes.row * signals.x.row + starts * signals.x.step
         for first in range(0, x.length(tile), x.block):
             steps = first + tl.arange(0, x.block)
             times = starts[None, None, :] + steps[:, None, None]
-            inside = (times >= 0) & (times < signal.length)
-            x.write_block(tile, steps, load_steps(signal.x, places, steps, x, inside))
+            inside = (times >= 0) & (times < signals.length)
+            x.write_block(tile, steps, load_steps(signals.x, places, steps, x, inside))
         return tile
 
     @device
@@ -105,7 +105,7 @@ class BatchPlan(Plan):
 
 @device
 def starts_in(view: View, lanes: Lanes, step: tl.tensor) -> tl.tensor:
-    return lanes.row * view.row + lanes.copy * view.copy + step * view.step
+    return lanes.row * view.row + lanes.branch * view.branch + step * view.step
 
 
 @device

@@ -37,7 +37,7 @@ class Sequences(NamedTuple):
 
 
 @device
-def locate(series: Series, row: tl.tensor, copy: tl.tensor) -> Sequences:
+def locate(series: Series, row: tl.tensor, branch: tl.tensor) -> Sequences:
     if series.offsets is None:
         start, length = row * series.history.row, tl.full(row.shape, 0, tl.int64) + series.length
     else:
@@ -45,11 +45,11 @@ def locate(series: Series, row: tl.tensor, copy: tl.tensor) -> Sequences:
         start, length = first * series.history.step, tl.load(series.offsets + row + 1) - first
     origin, key = length, row
     if series.origins is not None:
-        place = row * series.origins.row + copy // series.paths * series.origins.column
+        place = row * series.origins.row + branch // series.paths * series.origins.column
         origin = tl.load(series.origins.data + place)
         origin = tl.where(origin < 0, origin + length, origin)
     if series.seeds is not None:
-        key = noise.path_key(tl.load(series.seeds + row), origin, copy % series.paths)
+        key = noise.path_key(tl.load(series.seeds + row), origin, branch % series.paths)
     return Sequences(row, start, length, origin, key)
 
 

@@ -2,7 +2,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import State
-from tsengine.backends.triton.drivers.batch import Batch, Signal, starts_in
+from tsengine.backends.triton.drivers.batch import Batch, Signals, starts_in
 from tsengine.backends.triton.drivers.schedule import Lanes, Memory, Work
 from tsengine.backends.triton.drivers.views import View, copy_out, view_of
 from tsengine.backends.triton.language import device, kernel
@@ -16,10 +16,10 @@ def forward(batch: Batch, initial: State, y: Tensor, final: State) -> None:
         return
     plan = batch.plan(backward=False)
     programs = plan.programs(batch.x)
-    work = plan.share_out(programs, batch.weights, batch.model_index, len(batch.x), batch.copies)
+    work = plan.share_out(programs, batch.weights, batch.model_index, len(batch.x), batch.branches)
     programs = min(programs, work.groups * work.parts)
     memory = plan.memory(programs, batch.weights)
-    tensors = (batch.signal(), plan.parts(initial), view_of(y), plan.parts(final))
+    tensors = (batch.signals(), plan.parts(initial), view_of(y), plan.parts(final))
     launch(
         forward_kernel, programs, plan.chain.tiling.warps, y.device, plan, work, memory, *tensors
     )
@@ -30,7 +30,7 @@ def forward_kernel(
     plan: tl.constexpr,
     work: Work,
     memory: Memory,
-    signal: Signal,
+    signals: Signals,
     initial: tl.tuple,
     y: View,
     final: tl.tuple,
@@ -41,8 +41,8 @@ def forward_kernel(
         for place in tl.range(first, end, hop, disable_licm=True):
             tile, lanes = plan.take(work, memory, item, place, end, memory.scratch)
             state = plan.load_state(lanes, initial)
-            for stretch in tl.range(plan.stretches(signal), disable_licm=True):
-                state = _run(plan, tile, lanes, signal, stretch * plan.chain.x.steps, state, y)
+            for stretch in tl.range(plan.stretches(signals), disable_licm=True):
+                state = _run(plan, tile, lanes, signals, stretch * plan.chain.x.steps, state, y)
             plan.store_state(tile, lanes, final, state)
 
 
@@ -51,17 +51,17 @@ def _run(
     plan: tl.constexpr,
     tile: Tile,
     lanes: Lanes,
-    signal: Signal,
+    signals: Signals,
     start: tl.tensor,
     state: tl.tuple,
     y: View,
 ) -> tl.tuple:
-    tile = plan.read(tile, lanes, signal, start)
+    tile = plan.read(tile, lanes, signals, start)
     passed, state = plan.chain.forward(tile, state)
     if not plan.chain.y.stored:
         plan.y.write(tile, 0, passed)
     if plan.y.stretches:
         copy_out(tile, plan.y, y, starts_in(y, lanes, start), plan.along_lanes)
-    elif not plan.chain.x.stretches or start + tile.steps == signal.length:
+    elif not plan.chain.x.stretches or start + tile.steps == signals.length:
         copy_out(tile, plan.y, y, starts_in(y, lanes, 0), plan.along_lanes)
     return state

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.base import Rollout
-from tsengine.backends.triton.drivers.rollout import sample
+from tsengine.backends.triton.drivers.rollout import rollout
 
 _VALUES_AT_ONCE = 1 << 25  # in the paths being sorted, unless one series and origin has more
 
@@ -23,7 +23,7 @@ def quantiles(job: Rollout) -> Tensor:
     rows, columns = max(1, forecasts // origins), min(origins, forecasts)
     for row, column in product(range(0, count, rows), range(0, origins, columns)):
         series, some = slice(row, row + rows), slice(column, column + columns)
-        paths = sample(_part(job, series, some)).flatten(3).unflatten(2, (-1, job.paths))
+        paths = rollout(_part(job, series, some)).flatten(3).unflatten(2, (-1, job.paths))
         ranked = paths.sort(dim=3).values  # NaN comes last
         for place, level in enumerate(job.quantiles):
             rank = level * (job.paths - 1)

@@ -105,20 +105,20 @@ def _plan(
     return RolloutPlan(built, layout.value_rows, 0, feedback, forecasts, ahead, carry, argmax)
 
 
-def sample(job: Rollout) -> Tensor:
+def rollout(job: Rollout) -> Tensor:
     """Every path: [series, members, origins * paths, steps, targets]."""
     history, carry = job.history, job.carry and job.chain.state_size > 0
     plan = _plan(job.chain, history.dtype, job.known, carry, job.argmax)
     history = history if job.offsets is None else history[None]
     history = history if history.dim() == 3 else history[..., None]
     rows = len(history) if job.offsets is None else len(job.offsets) - 1
-    copies = job.paths * (1 if job.origins is None else job.origins.shape[1])
+    branches = job.paths * (1 if job.origins is None else job.origins.shape[1])
     members = len(job.weights) if job.ensemble else 1
-    out = history.new_empty(rows, members, copies, job.steps, len(job.chain.targets))
+    out = history.new_empty(rows, members, branches, job.steps, len(job.chain.targets))
 
     programs = plan.programs(history)
     work = plan.share_out(
-        programs, job.weights, job.model_index, rows, copies, ensemble=job.ensemble
+        programs, job.weights, job.model_index, rows, branches, ensemble=job.ensemble
     )
     programs = min(programs, work.groups * work.parts)
     offsets, seeds = (None if t is None else t.contiguous() for t in (job.offsets, job.seeds))
@@ -147,9 +147,9 @@ def rollout_kernel(
         for place in tl.range(first, end, hop, disable_licm=True):
             tile, lanes = plan.take(work, memory, item, place, end, memory.scratch)
             starts = (
-                lanes.row * out.row + item // work.parts * member_stride + lanes.copy * out.copy
+                lanes.row * out.row + item // work.parts * member_stride + lanes.branch * out.branch
             )
-            _roll(plan, tile, series, locate(series, lanes.row, lanes.copy), out, starts, steps)
+            _roll(plan, tile, series, locate(series, lanes.row, lanes.branch), out, starts, steps)
 
 
 @device

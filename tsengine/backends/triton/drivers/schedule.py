@@ -21,7 +21,7 @@ _SCRATCH_BYTES = 1 << 29  # for all the programs of a launch, unless one alone n
 class Work(NamedTuple):
     groups: tl.tensor
     parts: tl.tensor
-    copies: tl.tensor  # the sequences of a row
+    branches: tl.tensor  # the sequences of a row
     size: tl.tensor  # the rows of a group,
     hop: tl.tensor  # and how far apart groups start,
     starts: tl.tensor  # unless this gives each group's first place in `order`
@@ -41,7 +41,7 @@ class Lanes(NamedTuple):
     """The sequence in each."""
 
     row: tl.tensor
-    copy: tl.tensor
+    branch: tl.tensor
 
 
 @constant
@@ -71,14 +71,14 @@ class Plan(Constant):
         weights: Tensor,
         model_index: Tensor | None,
         rows: int,
-        copies: int = 1,
+        branches: int = 1,
         *,
         ensemble: bool = False,
         grouped: bool = False,
     ) -> Work:
         """With `grouped`, even a narrow tile has one model."""
         models, tiling = len(weights), self.chain.tiling
-        work = Work(1, 1, copies, rows, 0, None, None, 0, None)
+        work = Work(1, 1, branches, rows, 0, None, None, 0, None)
         if ensemble:
             work = work._replace(groups=models)
         elif tiling.narrow and not grouped:
@@ -90,7 +90,7 @@ class Plan(Constant):
             work = work._replace(groups=models, starts=starts, order=order)
         elif models > 1:
             work = work._replace(groups=models, size=1, hop=1)
-        tiles = -(-work.size * copies // tiling.lanes)
+        tiles = -(-work.size * branches // tiling.lanes)
         return work._replace(parts=max(1, min(tiles, programs // work.groups)))
 
     @device
@@ -102,8 +102,8 @@ class Plan(Constant):
         else:
             first, end = tl.load(work.starts + group), tl.load(work.starts + group + 1)
         return (
-            first * work.copies + item % work.parts * lanes,
-            end * work.copies,
+            first * work.branches + item % work.parts * lanes,
+            end * work.branches,
             work.parts * lanes,
         )
 
@@ -120,15 +120,16 @@ class Plan(Constant):
         """The tile that starts at `place`, and its lanes."""
         places = place + tl.arange(0, self.chain.tiling.lanes).to(tl.int64)
         live, places = places < end, tl.minimum(places, end - 1)
-        rows, group = places // work.copies, item // work.parts
-        copies = places - rows * work.copies
+        rows, group = places // work.branches, item // work.parts
+        branches = places - rows * work.branches
         if work.order is not None:
             rows = tl.load(work.order + rows)
         if work.model_index is None:
             models = group + rows * work.own
         else:
             models = tl.load(work.model_index + rows)
-        return pinned(self.tile(memory, group, models, dweights, live), place), Lanes(rows, copies)
+        tile = self.tile(memory, group, models, dweights, live)
+        return pinned(tile, place), Lanes(rows, branches)
 
     @device
     def tile(

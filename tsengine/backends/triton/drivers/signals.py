@@ -26,7 +26,7 @@ def _positions(layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | 
 
 def convolve(layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None) -> Tensor:
     batch = _positions(layer, x, weights, model_index)
-    y = x.new_empty(len(x), layer.filters, batch.copies)
+    y = x.new_empty(len(x), layer.filters, batch.branches)
     forward(batch, NO_STATE, y.mT[:, :, None], NO_STATE)
     return y
 
@@ -37,7 +37,7 @@ def convolve_backward(
     batch = _positions(layer, x, weights, model_index)
     (count, channels, length), (before, after) = x.shape, layer.margins
     # Positions overlap, so each leaves its own gradient, and torch adds them in a fixed order.
-    patches = x.new_empty(count, channels, layer.reach, batch.copies).permute(0, 3, 2, 1)
+    patches = x.new_empty(count, channels, layer.reach, batch.branches).permute(0, 3, 2, 1)
     dweights = backward(batch, NO_STATE, dy.mT[:, :, None], NO_STATE, patches, NO_STATE)
     size = (count, channels, before + length + after)
     dx = torch.ops.aten.unfold_backward(patches.movedim(3, 1), size, 2, layer.reach, layer.hop)

@@ -11,11 +11,11 @@ from tsengine.backends.triton.tile.tiling import Tile
 
 
 class View(NamedTuple):
-    """A tensor [rows, copies, steps, width] and its strides. A sequence is a copy of a row."""
+    """A tensor [rows, branches, steps, width] and its strides. A sequence is a branch of a row."""
 
     data: tl.tensor
     row: tl.tensor
-    copy: tl.tensor
+    branch: tl.tensor
     step: tl.tensor
     column: tl.tensor
 
@@ -25,7 +25,7 @@ def view_of(tensor: Tensor) -> View: ...
 @overload
 def view_of(tensor: None) -> None: ...
 def view_of(tensor: Tensor | None) -> View | None:
-    """With fewer axes, it lacks the copies and then the steps."""
+    """With fewer axes, it lacks the branches and then the steps."""
     if tensor is None:
         return None
     row, *others = tensor.stride()

@@ -32,5 +32,7 @@ class Activate(Layer):
     @device
     def backward(self, tile: Tile) -> None:
         for step in range(self.x.length(tile)):
-            dx = self.activation.pull(self.x.load(tile, step), self.y.gradient.load(tile, step))
+            dx = self.activation.pull_back(
+                self.x.load(tile, step), self.y.gradient.load(tile, step)
+            )
             self.x.add_gradient(tile, step, dx)

@@ -17,7 +17,7 @@ class Elman(Recurrent):
 
     @device
     def pull_cell(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        return (self.activation.pull(sums[0], dnext[0]),), (self.y.zeros(),)
+        return (self.activation.pull_back(sums[0], dnext[0]),), (self.y.zeros(),)
 
 
 @constant

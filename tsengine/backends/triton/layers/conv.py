@@ -63,7 +63,7 @@ class Conv1d(Layer):
     def backward(self, tile: Tile) -> None:
         for position in range(self.sums.steps):
             dy = self.y.gradient.load(tile, position // self.pool) * (1 / self.pool)
-            dsums = self.activation.pull(self.sums.load(tile, position), dy)
+            dsums = self.activation.pull_back(self.sums.load(tile, position), dy)
             self.sums.write(tile, position, dsums)
         if self.bias is not None:
             self.bias.learn_bias(tile, self.sums)

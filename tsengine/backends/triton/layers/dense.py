@@ -38,5 +38,5 @@ class Dense(Layer):
     def backward(self, tile: Tile) -> None:
         for step in range(self.x.length(tile)):
             dy = self.y.gradient.load(tile, step)
-            self.sums.write(tile, step, self.activation.pull(self.sums.load(tile, step), dy))
+            self.sums.write(tile, step, self.activation.pull_back(self.sums.load(tile, step), dy))
         self.affine.backward(tile, self.sums)

@@ -26,7 +26,7 @@ class Last(Layer):
 class Mean(Layer):
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Layer:
-        return AvgPool(x, layout.output(1, x.width), size=x.steps, hop=1, before=0)
+        return AvgPool(x, layout.output(1, x.width), size=x.steps, stride=1, before=0)
 
 
 def flat(x: Slot) -> Slot:

@@ -14,7 +14,7 @@ from tsengine.layers.sliding import Sliding
 @constant
 class Pool(Layer):
     size: int
-    hop: int
+    stride: int
     before: int
 
     @classmethod
@@ -27,7 +27,7 @@ class Pool(Layer):
     @device
     def under(self, step: tl.tensor) -> tl.tuple:
         """The first step of `x` under a step of `y`, and one past the last."""
-        first = step * self.hop - self.before
+        first = step * self.stride - self.before
         return tl.maximum(first, 0), tl.minimum(first + self.size, self.x.steps)
 
 

@@ -39,7 +39,7 @@ class Unrolling(Constant):
             self.feedback.append(tile, step, self.ahead.load(tile, lead), known)
 
     @device
-    def pull(self, tile: Tile) -> None:
+    def pull_back(self, tile: Tile) -> None:
         """Adds to the output's gradient what later passes have left on the timeline."""
         channels = self.feedback.targets.at(tl.arange(0, self.ahead.rows))
         for lead in range(self.ahead.steps):
@@ -91,7 +91,7 @@ class Learner(Constant):
                 loss, count = loss + more, count + present
                 if learns:
                     if turn > last:
-                        unrolling.pull(part)
+                        unrolling.pull_back(part)
                     self.chain.backward(part, self.chain.zero_state())
         return loss, count
 

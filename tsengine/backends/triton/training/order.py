@@ -23,15 +23,15 @@ def shuffled(key: tl.tensor, count: tl.tensor, places: tl.tensor) -> tl.tensor:
         column = places - row * columns
         for turn in tl.static_range(_ROUNDS):
             pair = split(key, turn)
-            row = _move(row, column, pair, rows)
-            column = _move(column, row, pair >> 32, columns)
+            row = _moved(row, column, pair, rows)
+            column = _moved(column, row, pair >> 32, columns)
         places = tl.where(outside, row * columns + column, places)
         outside = places >= count
     return places
 
 
 @device
-def _move(half: tl.tensor, other: tl.tensor, key: tl.tensor, size: tl.tensor) -> tl.tensor:
+def _moved(half: tl.tensor, other: tl.tensor, key: tl.tensor, size: tl.tensor) -> tl.tensor:
     """Adds a 32-bit hash of the other half, modulo `size`."""
     mixed = (other.to(tl.uint32) + key.to(tl.uint32)) * 0x9E3779B1
     mixed = (mixed ^ (mixed >> 15)) * 0x85EBCA6B

@@ -1,142 +1,184 @@
-"""Plans the training kernel, and launches it in slices short enough for Ctrl-C and progress."""
+"""The training kernel. All that a model must remember lies in memory, so a launch can take any
+slice of the steps."""
 
-import math
-import time
-from functools import lru_cache
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import triton.language as tl
 
-from tsengine import layers
-from tsengine.backends import progress
-from tsengine.backends.training import MAX_BUDGET, Status, Trained, Training
-from tsengine.backends.triton.drivers.feedback import Feedback
-from tsengine.backends.triton.drivers.views import view_of
-from tsengine.backends.triton.envelope import MAX_FED_BACK
-from tsengine.backends.triton.language import Table, padded
-from tsengine.backends.triton.launch import launch
-from tsengine.backends.triton.layers.chain import Chain
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.tiling import WARP, tiling_for
-from tsengine.backends.triton.training.learner import Examples, Learner, Unrolling
-from tsengine.backends.triton.training.loop import Course, Ledger, TrainingPlan, train_kernel
-from tsengine.backends.triton.training.losses import Loss
-from tsengine.backends.triton.training.optimizer import Moments, Optimizer, Settings
+from tsengine.backends.training import Status
+from tsengine.backends.triton.drivers.schedule import Memory, Plan
+from tsengine.backends.triton.language import constant, device, kernel, publish
+from tsengine.backends.triton.tile.tiling import pinned
+from tsengine.backends.triton.training.learner import Examples, Learner
+from tsengine.backends.triton.training.optimizer import Moments, Optimizer, Settings, is_finite
+from tsengine.backends.triton.training.order import count_in, epoch_key, rows_at, shuffled
 
-_NARROW_WARPS = 4  # so that the usual batch of 128 is one tile
-_SLICE_SECONDS = 0.1
-_MODELS_PER_PROGRAM = 16  # in one launch, so that even a single step of each is brief
+_TRAINED = tl.constexpr(int(Status.TRAINED))
+_STOPPED = tl.constexpr(int(Status.STOPPED))
+_DIVERGED = tl.constexpr(int(Status.DIVERGED))
 
 
-def train(job: Training) -> Trained:
-    plan, course, ledger = _plan_for(job), _course(job), _ledger(job)
-    weights = job.weights.detach().clone(memory_format=torch.contiguous_format)
-    count, warps = len(weights), plan.chain.tiling.warps
-    programs = min(count, plan.programs(weights, more_values=weights.shape[1]))
-    memory = plan.memory(programs, weights)
-    fixed = (plan, course, ledger, memory, weights.new_empty(programs, weights.shape[1]))
+class Course(NamedTuple):
+    """What does not change. `Training` gives the meaning of the tables."""
 
-    for first in range(0, count, size := programs * _MODELS_PER_PROGRAM):
-        end, done, steps = min(first + size, count), 0, 1
-        longest = left = int(course.totals[first:end].max())
-        while done < left:
-            began = time.perf_counter()
-            ranges = (first, end), (done, done + steps)
-            launch(train_kernel, programs, warps, weights.device, *fixed, *ranges)
-            left = int((course.totals * (ledger.status == Status.TRAINED))[first:end].max())
-            done, seconds = done + steps, time.perf_counter() - began
-            steps = max(1, min(8 * steps, int(steps * _SLICE_SECONDS / seconds)))
-            progress.report((first + (end - first) * min(1, done / longest)) / count)
-    return _result(job, weights, ledger)
+    examples: Examples
+    first_rows: tl.tensor
+    counts_before: tl.tensor
+    training_spans: tl.tensor
+    validation_spans: tl.tensor  # or None
+    seeds: tl.tensor
+    totals: tl.tensor  # [models]: its steps in all,
+    lengths: tl.tensor  # and in a period
+    periods: tl.tensor
+    batch: tl.tensor
+    patience: tl.tensor
+    settings: Settings
 
 
-def _plan_for(job: Training) -> TrainingPlan:
-    recipe = job.recipe
-    shuffle = {True: "each epoch", "once": "once", False: None}[recipe.shuffle]
-    choices = (recipe.loss, recipe.optimizer, recipe.schedule, shuffle, recipe.reduction == "mean")
-    unrolled = job.inputs.shape[1] > job.chain.input.steps
-    return _plan(job.chain, job.weights.dtype, job.known if unrolled else None, *choices)
+class Ledger(NamedTuple):
+    """What does. Each has a row for each model."""
+
+    moments: Moments
+    status: tl.tensor
+    summed: tl.tensor  # the loss in this period,
+    counted: tl.tensor  # and its targets
+    seen: tl.tensor  # the targets in all periods
+    losses: tl.tensor
+    validation_losses: tl.tensor
+    best: tl.tensor  # weights
+    best_loss: tl.tensor
+    waited: tl.tensor  # periods since the best
 
 
-@lru_cache(maxsize=256)
-def _plan(
-    chain: layers.Chain,
-    dtype: torch.dtype,
-    known: tuple[int, ...] | None,
-    loss: str,
-    optimizer: str,
-    schedule: str,
-    shuffle: str | None,
-    mean: bool,
-) -> TrainingPlan:
-    """`known` is None unless forecasts are fed back."""
-    tiling = tiling_for(chain, dtype, backward=True, narrow_warps=_NARROW_WARPS)
-    layout, (window, channels, _) = Layout(tiling, chain.targets, backward=True), chain.input
-    if known is None:
-        built, unrolling = Chain.build(chain, layout.stored(window, channels), layout), None
-    else:
-        timeline = layout.stored(window + MAX_FED_BACK, channels, pulled=True)
-        built = Chain.build(chain, timeline.view(steps=window, slides=True), layout)
-        targets = len(chain.targets)
-        ahead = built.y.view(steps=built.y.width // targets, width=targets, step_stride=targets)
-        unrolling = Unrolling(Feedback(timeline, layout.targets, Table(known)), ahead, window)
-    learner = Learner(built, Loss(loss, built.y.width), unrolling)
-    block = min(padded(max(1, chain.parameter_count)), 4 * WARP * tiling.warps)
-    stepper = Optimizer(optimizer, schedule, chain.fixed_count, chain.parameter_count, block)
-    sizes = (layout.value_rows, layout.gradient_rows)
-    return TrainingPlan(built, *sizes, learner, stepper, shuffle, mean)
+@device
+def _add(total: tl.tensor, more: tl.tensor) -> None:
+    publish(total, tl.load(total) + more, None)
 
 
-def _course(job: Training) -> Course:
-    recipe, counts = job.recipe, job.examples_in(job.training_spans)
-    batch = recipe.batch_size or int(counts.max())
-    lengths = ((counts + batch - 1) // batch).clamp(min=1)
-    totals = lengths * recipe.periods
-    if recipe.steps and recipe.steps_per_period:
-        lengths = torch.full_like(counts, recipe.steps_per_period)
-        totals = torch.full_like(counts, recipe.steps)
-    examples = Examples(
-        view_of(job.inputs),
-        view_of(job.targets),
-        job.targets.shape[2],
-        job.inputs.shape[1] - job.chain.input.steps,
-        recipe.delta if recipe.loss == "huber" else recipe.quantile,
-    )
-    betas = (recipe.momentum, 0.0) if recipe.optimizer == "sgd" else recipe.betas
-    settings = Settings(recipe.lr, *betas, recipe.eps, recipe.weight_decay, recipe.clip or math.inf)
-    held_out = job.validation_spans if job.examples_in(job.validation_spans).any() else None
-    tables = (job.first_rows, job.counts_before, job.training_spans, held_out, job.seeds)
-    budget = (totals * (counts > 0), lengths, recipe.periods, batch, recipe.patience or MAX_BUDGET)
-    return Course(examples, *tables, *budget, settings)
+@constant
+class TrainingPlan(Plan):
+    learner: Learner
+    optimizer: Optimizer
+    shuffle: str | None  # "once", or "each epoch"
+    mean: bool  # a batch's gradient is that of its mean loss
+
+    @device
+    def run(
+        self,
+        course: Course,
+        memory: Memory,
+        model: tl.tensor,
+        spans: tl.tensor,
+        key: tl.tensor,
+        start: tl.tensor,
+        end: tl.tensor,
+        gradients: tl.tensor,
+    ) -> tl.tuple:
+        """The summed loss of the examples in [start, end), and their number of targets. It
+        shuffles them if it has a `key`, and learns from them if it has `gradients`."""
+        lanes = tl.arange(0, self.chain.tiling.lanes).to(tl.int64)
+        loss, count = tl.full(lanes.shape, 0, tl.float64), tl.full(lanes.shape, 0, tl.float64)
+        for first in tl.range(start, end, self.chain.tiling.lanes, disable_licm=True):
+            places = tl.minimum(first + lanes, end - 1)
+            if key is not None:
+                places = shuffled(key, count_in(course.counts_before, spans), places)
+            rows = rows_at(course.first_rows, course.counts_before, spans, places)
+            dweights = memory.scratch if gradients is None else gradients
+            models = tl.where(rows >= 0, model, 0)  # all alike, which `along_last` must not see
+            tile = pinned(self.tile(memory, model, models, dweights, first + lanes < end), first)
+            more, present = self.learner.run(tile, course.examples, rows, gradients is not None)
+            loss, count = loss + more, count + present
+        return tl.sum(loss, 0), tl.sum(count, 0)
+
+    @device
+    def train_step(
+        self,
+        course: Course,
+        ledger: Ledger,
+        memory: Memory,
+        model: tl.tensor,
+        step: tl.tensor,
+        gradients: tl.tensor,
+    ) -> None:
+        spans = course.training_spans + 2 * model
+        examples = count_in(course.counts_before, spans)
+        per_epoch = (examples + course.batch - 1) // course.batch
+        epoch, start = step // per_epoch, step % per_epoch * course.batch
+        key = None
+        if self.shuffle is not None:
+            key = epoch_key(tl.load(course.seeds + model), 0 if self.shuffle == "once" else epoch)
+        self.optimizer.fill(gradients, None)
+        end = tl.minimum(start + course.batch, examples)
+        loss, count = self.run(course, memory, model, spans, key, start, end, gradients)
+
+        norm, finite = self.optimizer.survey(gradients)
+        if count > 0:
+            if finite & is_finite(loss):
+                total = tl.load(course.totals + model)
+                rate = course.settings.lr * self.optimizer.rate_share(step, total)
+                weights = memory.weights + model * memory.parameters
+                divisor = count if self.mean else tl.full((), 1, tl.float64)
+                self.optimizer.step(
+                    course.settings, ledger.moments, model, weights, gradients, norm, divisor, rate
+                )
+            else:
+                publish(ledger.status + model, _DIVERGED, None)
+        _add(ledger.summed + model, loss)
+        _add(ledger.counted + model, count)
+
+    @device
+    def end_period(
+        self, course: Course, ledger: Ledger, memory: Memory, model: tl.tensor, period: tl.tensor
+    ) -> None:
+        summed, counted = tl.load(ledger.summed + model), tl.load(ledger.counted + model)
+        _add(ledger.seen + model, counted)
+        publish(ledger.summed + model, 0.0, None)
+        publish(ledger.counted + model, 0.0, None)
+        _, finite = self.optimizer.survey(memory.weights + model * memory.parameters)
+        if finite & (tl.load(ledger.status + model) == _TRAINED):
+            tl.store(ledger.losses + model * course.periods + period, summed / counted)
+            if course.validation_spans is not None:
+                self.validate(course, ledger, memory, model, period)
+        else:
+            publish(ledger.status + model, _DIVERGED, None)
+
+    @device
+    def validate(
+        self, course: Course, ledger: Ledger, memory: Memory, model: tl.tensor, period: tl.tensor
+    ) -> None:
+        spans = course.validation_spans + 2 * model
+        examples = count_in(course.counts_before, spans)
+        loss, count = self.run(course, memory, model, spans, None, 0, examples, None)
+        tl.store(ledger.validation_losses + model * course.periods + period, loss / count)
+        waited = tl.load(ledger.waited + model) + (count > 0).to(tl.int64)
+        if loss / count < tl.load(ledger.best_loss + model):
+            row = model * memory.parameters
+            self.optimizer.fill(ledger.best + row, memory.weights + row)
+            publish(ledger.best_loss + model, loss / count, None)
+            waited *= 0
+        publish(ledger.waited + model, waited, None)
+        if (waited >= course.patience) & (period + 1 < course.periods):
+            publish(ledger.status + model, _STOPPED, None)
 
 
-def _ledger(job: Training) -> Ledger:
-    weights, models = job.weights, len(job.weights)
-
-    def each(value: float, *size: int, dtype: torch.dtype = torch.float64) -> Tensor:
-        return weights.new_full((models, *size), value, dtype=dtype)
-
-    def row(value: float, size: int = weights.shape[1]) -> Tensor:
-        return each(value, size, dtype=weights.dtype)
-
-    return Ledger(
-        Moments(mean=row(0), square=row(0), powers=each(1, 2)),
-        status=each(Status.TRAINED, dtype=torch.int64),
-        summed=each(0),
-        counted=each(0),
-        seen=each(0),
-        losses=row(math.nan, job.recipe.periods),
-        validation_losses=row(math.nan, job.recipe.periods),
-        best=row(math.nan),
-        best_loss=each(math.inf),
-        waited=each(0, dtype=torch.int64),
-    )
-
-
-def _result(job: Training, weights: Tensor, ledger: Ledger) -> Trained:
-    """A model that diverged has its best weights, which without validation are NaN."""
-    diverged = ledger.status == Status.DIVERGED
-    status = ledger.status.masked_fill((ledger.seen == 0) & ~diverged, Status.NO_DATA)
-    from_best, free = ledger.best_loss.isfinite() | diverged, slice(job.chain.fixed_count, None)
-    weights[:, free] = torch.where(from_best[:, None], ledger.best, weights)[:, free]
-    return Trained(weights, ledger.losses, ledger.validation_losses, status)
+@kernel
+def train_kernel(
+    plan: tl.constexpr,
+    course: Course,
+    ledger: Ledger,
+    memory: Memory,
+    gradients: tl.tensor,
+    models: tl.tuple,
+    steps: tl.tuple,
+) -> None:
+    """Takes a range of models through a range of steps. `gradients` has a row for each program."""
+    gradients += tl.program_id(0) * memory.parameters
+    count = models[1] - models[0]
+    for number in tl.range(tl.program_id(0), count, tl.num_programs(0), disable_licm=True):
+        model = models[0] + number
+        total, length = tl.load(course.totals + model), tl.load(course.lengths + model)
+        for step in tl.range(steps[0], tl.minimum(steps[1], total), disable_licm=True):
+            if tl.load(ledger.status + model) == _TRAINED:
+                plan.train_step(course, ledger, memory, model, step, gradients)
+                if ((step + 1) % length == 0) | (step + 1 == total):
+                    plan.end_period(course, ledger, memory, model, step // length)
