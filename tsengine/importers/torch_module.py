@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from tsengine.engine import Network
 from tsengine.importers.assembly import assemble
 from tsengine.importers.layout import Layout
-from tsengine.importers.reader import read
 from tsengine.importers.scalers import Scaler
+from tsengine.importers.torch_reader import read
 from tsengine.layers.architecture import Role
 
 

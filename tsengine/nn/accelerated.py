@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from tsengine.backends import forced
 from tsengine.engine import Network
 from tsengine.importers.layout import Layout, candidates
-from tsengine.importers.reader import EXAMPLE_ROWS
+from tsengine.importers.torch_reader import EXAMPLE_ROWS
 from tsengine.layers.architecture import Role
 from tsengine.nn.classes import alias, subclass
 from tsengine.nn.eligibility import is_exporting

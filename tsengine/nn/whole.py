@@ -10,8 +10,8 @@ from tsengine.backends import backend_for, forced
 from tsengine.backends.memory import require_room
 from tsengine.importers import UnsupportedModel, tracing
 from tsengine.importers.layout import Layout, to_engine
-from tsengine.importers.reader import read
 from tsengine.importers.reading import Reading
+from tsengine.importers.torch_reader import read
 from tsengine.layers.architecture import Architecture, Role
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.classes import subclass

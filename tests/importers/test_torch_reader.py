@@ -9,8 +9,8 @@ from tests.importers import stepwise
 from tests.importers.forecasters import Custom, cases, gru
 from tsengine.importers import from_torch
 from tsengine.importers.layout import OutputLayout
-from tsengine.importers.reader import read
 from tsengine.importers.reading import Stored
+from tsengine.importers.torch_reader import read
 
 
 def read_case(name):
