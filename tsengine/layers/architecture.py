@@ -135,5 +135,5 @@ def parse(spec: str) -> Architecture:
         return Architecture(layers=layers, **fields)
     except KeyError as error:
         raise ValueError(f"not a network description: {error} is missing or unknown") from error
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"not a network description: {error}") from error

@@ -103,12 +103,24 @@ def check_weights(weights: Tensor, parameters: int, data_name: str, data: Tensor
     check_shape("weights", weights, "models", parameters)
 
 
-def check_gradient(name: str, gradient: Tensor, size: Sequence[int], *inputs: Tensor) -> None:
-    """It has the shape of the result, and the gradients of `inputs` have room."""
-    check_alike(name, gradient, "the input", inputs[0])
+def check_room(what: str, size: Sequence[int], like: Tensor) -> None:
+    """Call it before reading values: an expanded view can stand for more than memory holds.
+
+    An empty axis counts as one, since checks and kernels still work along the others.
+    """
+    require_room(what, [length or 1 for length in size] if 0 in size else size, like)
+
+
+def check_gradient(name: str, gradient: Tensor, size: Sequence[int], like: Tensor) -> None:
+    """It has the type and shape of the result."""
+    check_alike(name, gradient, "the input", like)
     check_shape(name, gradient, *size)
-    for tensor in inputs:
-        require_room("a gradient", tensor.shape, tensor)
+
+
+def check_room_for_gradients(**inputs: Tensor | None) -> None:
+    for name, tensor in inputs.items():
+        if tensor is not None:
+            check_room(f"the gradient of {name}", tensor.shape, tensor)
 
 
 def check_model_index(model_index: Tensor | None, weights: Tensor, count: int) -> None:
@@ -185,6 +197,7 @@ def check_ends(offsets: Tensor, total: int) -> None:
 
 def ragged_lengths(offsets: Tensor) -> Tensor:
     """Reads values: the length of each series."""
+    check_room("the lengths between offsets", offsets.shape, offsets)
     if devices.capturing(offsets):
         devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not fall")
     elif (place := first_true(offsets[1:] < offsets[:-1])) is not None:

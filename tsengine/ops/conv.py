@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.memory import require_room
 from tsengine.layers import Conv1d
 from tsengine.layers.limits import MAX_WIDTH, whole_number
 from tsengine.ops import checks
@@ -68,6 +67,7 @@ def _check(
 
 def _rows(weight: Tensor, bias: Tensor | None) -> Tensor:
     """torch's weight and bias in the layer's own layout, [models, parameters]."""
+    checks.check_room("a copy of weight", weight.shape, weight)
     rows = weight.mT.flatten(-3)
     if bias is not None:
         rows = torch.cat([rows, bias], dim=-1)
@@ -83,9 +83,9 @@ def _forward(
     model_index: Tensor | None = None,
 ) -> Tensor:
     layer, size = _check(x, weight, bias, padding, pool, model_index)
+    checks.check_room("the output", size, x)
     weights = _rows(weight, bias)
     model_index = checks.checked_models(model_index, weights)
-    require_room("the output", size, x)
     return backend_for(x).convolve(layer, x, weights, model_index)
 
 
@@ -110,8 +110,9 @@ def _backward(
     model_index: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     layer, size = _check(x, weight, bias, padding, pool, model_index)
-    weights = _rows(weight, bias)
     checks.check_gradient("dy", dy, size, x)
+    checks.check_room_for_gradients(x=x)
+    weights = _rows(weight, bias)
     model_index = checks.checked_models(model_index, weights)
     dx, drows = backend_for(x).convolve_backward(layer, x, weights, model_index, dy)
     dweight, dbias = weight.new_empty(weight.shape), weight.new_zeros(weight.shape[:-2])

@@ -1,7 +1,7 @@
 """Registers an op with everything that torch asks of one."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any, TypeVar
 
@@ -26,6 +26,11 @@ _ONLY_CUDA = _mask("CUDA", "AutogradCUDA")
 _ONE_DEVICE = (_ONLY_CPU, _ONLY_CUDA)
 _ORDINARY = _ONLY_CPU | _ONLY_CUDA
 _ORDINARY |= _mask("BackendSelect", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA")
+_NOT_STRIDED = [
+    f"{layout}{device}"
+    for layout in ("Sparse", "SparseCsr", "NestedTensor")
+    for device in ("CPU", "CUDA")
+] + ["MkldnnCPU"]
 Op = Callable[..., Any]
 Function = TypeVar("Function", bound=Op)
 
@@ -66,10 +71,37 @@ def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:
     op: torch._ops.OpOverload = getattr(torch.ops.tsengine, name).default
     _LIBRARY.impl(name, never_compiled(run), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, _autograd_kernel(op, run, backward), "Autograd", with_keyset=True)
-    torch.library.register_fake(op, fake, lib=_LIBRARY)
+    torch.library.register_fake(op, _without_values(op, fake), lib=_LIBRARY)
+    for key in _NOT_STRIDED:
+        _LIBRARY.impl(name, partial(_refuse_layout, op), key)
     for device in ("cpu", "cuda"):
         torch.library.register_autocast(op, device, torch.float32, lib=_LIBRARY)
     return op
+
+
+def _tensors(op: torch._ops.OpOverload, inputs: tuple[Any, ...]) -> dict[str, Tensor]:
+    pairs = zip(op._schema.arguments, inputs, strict=False)
+    return {argument.name: value for argument, value in pairs if isinstance(value, Tensor)}
+
+
+def _refuse_layout(op: torch._ops.OpOverload, *inputs: Any) -> None:
+    tensors = _tensors(op, inputs).items()
+    name = next(name for name, one in tensors if one.layout != torch.strided or one.is_nested)
+    raise TypeError(f"{name} must be an ordinary dense tensor: convert it, as with .to_dense()")
+
+
+def _without_values(op: torch._ops.OpOverload, fake: Op) -> Op:
+    """One meta tensor sends a call to `fake`, whose unwritten results must not pass for real."""
+
+    def kernel(*inputs: Any) -> Any:
+        tensors = _tensors(op, inputs)
+        meta = [name for name, one in tensors.items() if one.is_meta]
+        real = [name for name in tensors if name not in meta and tensors[name].is_floating_point()]
+        if meta and real:
+            raise ValueError(f"{meta[0]} is on meta, but {real[0]} on {tensors[real[0]].device}")
+        return fake(*inputs)
+
+    return kernel
 
 
 def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) -> Op:

@@ -3,7 +3,6 @@
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.memory import require_room
 from tsengine.layers import Chain
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
@@ -20,8 +19,8 @@ def _check(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None) ->
 
 def _forward(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None) -> Tensor:
     chain = _check(x, weights, spec, model_index)
+    checks.check_room("the output", chain.output_size(x.shape[0]), x)
     model_index = checks.checked_models(model_index, weights)
-    require_room("the output", chain.output_size(x.shape[0]), x)
     return backend_for(x).forward(chain, x, weights, model_index)
 
 
@@ -35,7 +34,8 @@ def _backward(
     dy: Tensor, x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     chain = _check(x, weights, spec, model_index)
-    checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x, weights)
+    checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x)
+    checks.check_room_for_gradients(x=x, weights=weights)
     model_index = checks.checked_models(model_index, weights)
     return backend_for(x).backward(chain, x, weights, model_index, dy)
 

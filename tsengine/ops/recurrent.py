@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.memory import require_room
 from tsengine.layers import GRU, LSTM, RNN, Chain
 from tsengine.layers.limits import MAX_LAYERS, one_of, whole_number
 from tsengine.layers.recurrent import Recurrent
@@ -149,8 +148,8 @@ def _forward(
     model_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
+    checks.check_room("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
     model_index = checks.checked_models(model_index, weights)
-    require_room("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
     y, last_h, last_c = _results(x, weights, h, c, cell, units, layers, biases)
     final = (last_h, last_c if cell == "lstm" else None)
     backend_for(x).recur(
@@ -175,9 +174,10 @@ def _backward(
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
+    checks.check_room_for_gradients(x=x, weights=weights, h=h, c=c)
     model_index = checks.checked_models(model_index, weights)
     if dy is not None:
-        checks.check_gradient("dy", dy, (*x.shape[:2], units), x, weights)
+        checks.check_gradient("dy", dy, (*x.shape[:2], units), x)
         dy = dy.transpose(0, 1)
     dfinal = (dh, dc if cell == "lstm" else None)
     _check_state("the state's gradient", dfinal, x, layers, units)

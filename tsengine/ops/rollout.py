@@ -1,6 +1,5 @@
 """The k-step recursive rollout. `tsengine.rollout` gives the meaning of each argument."""
 
-import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -9,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.memory import require_room
 from tsengine.backends.passes import autograd_on, passes_on
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
@@ -22,7 +20,7 @@ _DIFFERENTIABLE = (0, 1, 10, 11, 12, 14)  # history, weights, future, low, high 
 
 def run(*arguments: Any) -> Tensor:
     job = describe(*arguments)
-    require_room("the forecasts", job.size, job.history)
+    checks.check_room("the forecasts", job.size, job.history)
     check_values(job)
     backend = backend_for(job.history)
     return job.history.new_empty(job.size) if 0 in job.size else backend.rollout(job)
@@ -35,20 +33,17 @@ def _fake(*arguments: Any) -> Tensor:
 
 def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
     """A gradient for each of `_DIFFERENTIABLE`, which is empty unless it is `wanted`."""
+    job, places = describe(*arguments), _places(wanted, arguments)
+    checks.check_gradient("dforecasts", dforecasts, job.size, job.history)
+    checks.check_room_for_gradients(history=job.history, weights=job.weights, future=job.future)
+    paths = -(-job.paths // len(job.quantiles)) if job.quantiles else 1  # for each quantile
+    checks.check_room("the windows", (*job.size, paths, job.chain.input.size), job.history)
     with autograd_on():
         given = [_plain(argument) for argument in arguments]
-        job, places = describe(*given), _places(wanted, arguments)
-        checks.check_gradient("dforecasts", dforecasts, job.size, job.history, job.weights)
-        check_values(job)
-        values = math.prod(job.size) // max(1, len(job.quantiles)) * job.chain.input.size
-        require_room("the windows", (values, job.paths if job.quantiles else 1), job.history)
-
         leaves = [given[place].requires_grad_() for place in places]
-        run = passes_on(backend_for(job.history))
-        tracked = describe(*given)
-        tracked.offsets, tracked.origins = job.offsets, job.origins
-        tracked.model_index = job.model_index
-        forecasts = None if 0 in job.size else roll_out(tracked, run)
+        job = describe(*given)
+        check_values(job)
+        forecasts = None if 0 in job.size else roll_out(job, passes_on(backend_for(job.history)))
         if forecasts is not None and forecasts.requires_grad:  # a class has no gradient
             torch.autograd.backward(forecasts, dforecasts)
     found = {

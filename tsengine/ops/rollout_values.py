@@ -15,6 +15,9 @@ def check_values(job: Rollout) -> None:
     Noise and bounds address no memory, so a GPU is not made to wait for their check.
     """
     job.model_index = checks.checked_models(job.model_index, job.weights)
+    time = 1 if job.offsets is None else 0
+    if job.carry and job.history.stride(time) == 0:  # or reading it might never end
+        checks.check_room("one series of history", job.history.shape[time:], job.history)
     if job.offsets is None and job.origins is None and not job.known:
         if job.history.shape[1] < (window := job.chain.input.steps):
             raise ValueError(

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.memory import require_room
 from tsengine.backends.training import Recipe, Training, parse_recipe
 from tsengine.layers import Chain
 from tsengine.layers.architecture import Architecture, parse
@@ -59,7 +58,7 @@ def _describe(
     for name, (tensor, size) in indices.items():
         checks.check_indices(name, tensor, inputs)
         checks.check_shape(name, tensor, *size)
-    tables = [tensor.contiguous() for tensor, _ in indices.values()]
+    tables = [tensor for tensor, _ in indices.values()]
     return Training(chain, architecture.known, settings, weights, inputs, targets, *tables)
 
 
@@ -93,7 +92,10 @@ def _check_spans(job: Training) -> None:
 def _run(*arguments: Any) -> tuple[Tensor, ...]:
     job = _describe(*arguments)
     values = job.weights.shape[1] + 2 * job.recipe.periods
-    require_room("the weights and loss curves", (len(job.weights), values), job.weights)
+    checks.check_room("the weights and loss curves", (len(job.weights), values), job.weights)
+    checks.check_room("first_rows", job.first_rows.shape, job.first_rows)
+    for table in ("first_rows", "counts_before", "training_spans", "validation_spans", "seeds"):
+        setattr(job, table, getattr(job, table).contiguous())
     _check_spans(job)
     return tuple(backend_for(job.inputs).train(job))
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.memory import require_room
 from tsengine.ops import checks, devices
 from tsengine.ops.library import define
 
@@ -103,11 +102,19 @@ def _count_windows(series: Tensor, size: int, step: int, horizon: int) -> tuple[
     return *series.shape[:-1], (series.shape[-1] - size - horizon) // step + 1
 
 
+def _as_rows(series: Tensor) -> Tensor:
+    size = math.prod(series.shape[:-1]), series.shape[-1]
+    try:
+        return series.view(size)
+    except RuntimeError:  # its leading axes do not merge
+        checks.check_room("a copy of series", size, series)
+        return series.reshape(size)
+
+
 def _run_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
     leading = _count_windows(series, size, step, horizon)
-    require_room("the windows", (*leading, size + horizon), series)
-    rows = series.reshape(math.prod(leading[:-1]), series.shape[-1])
-    inputs, targets = backend_for(series).windows(rows, size, step, horizon)
+    checks.check_room("the windows", (*leading, size + horizon), series)
+    inputs, targets = backend_for(series).windows(_as_rows(series), size, step, horizon)
     reshape = torch.ops.aten._unsafe_view  # autograd forbids changing a result that is a view
     return reshape(inputs, (*leading, size)), reshape(targets, (*leading, horizon))
 
@@ -147,7 +154,7 @@ def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Te
     checks.check_ends(offsets, int(offsets[-1]))
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)
-    require_room("the index and its temporaries", (int(counts.sum()), 5), offsets)
+    checks.check_room("the index and its temporaries", (int(counts.sum()), 5), offsets)
     series = torch.repeat_interleave(counts)
     number = torch.arange(len(series), device=series.device) - (counts.cumsum(0) - counts)[series]
     return torch.stack([series, number * step], dim=1)
@@ -180,7 +187,7 @@ def _run_gather(
     checks.check_indices("index", index, series)
     checks.check_shape("index", index, "windows", 2)
     checks.check_at_least("the number of channels", channels, 1)
-    require_room("the windows", (len(index), size + horizon, channels), series)
+    checks.check_room("the windows", (len(index), size + horizon, channels), series)
 
     if offsets is not None:
         checks.check_ends(offsets, len(series))
@@ -197,7 +204,7 @@ def _name_the_fault(series: Tensor, offsets: Tensor | None, index: Tensor, span:
     lengths = (
         checks.ragged_lengths(offsets)
         if offsets is not None
-        else torch.full(series.shape[:1], series.shape[1], device=index.device)
+        else index.new_full((), series.shape[1]).expand(len(series))
     )
     which, start = index.unbind(1)
     checks.check_range("index", which, len(lengths), "series")
