@@ -3,12 +3,13 @@
 from dataclasses import replace
 from functools import lru_cache
 
-import torch  # before the extension, so that the two share one OpenMP runtime
-from torch import Tensor
+from torch import Tensor  # before the extension, so that the two share one OpenMP runtime
 
 from tsengine.backends.base import NO_STATE, KernelBackend, Rollout, State
 from tsengine.backends.cpu import _kernels
 from tsengine.backends.cpu.plans import plan, recipe
+from tsengine.backends.cpu.threads import threads
+from tsengine.backends.memory import require_room
 from tsengine.backends.training import Trained, Training
 from tsengine.layers import Chain, Conv1d
 
@@ -31,7 +32,7 @@ class CpuBackend(KernelBackend):
         count = (series.shape[1] - size - horizon) // step + 1
         inputs = series.new_empty(len(series), count, size)
         targets = series.new_empty(len(series), count, horizon)
-        self._kernels.windows(torch.get_num_threads(), series, step, inputs, targets)
+        self._kernels.windows(threads(), series, step, inputs, targets)
         return inputs, targets
 
     def gather_windows(
@@ -47,7 +48,7 @@ class CpuBackend(KernelBackend):
         inputs = series.new_empty(len(index), size, series.shape[-1])
         targets = series.new_empty(len(index), horizon, series.shape[-1])
         self._kernels.gather_windows(
-            torch.get_num_threads(), series, offsets, index, center, scale, inputs, targets
+            threads(), series, offsets, index, center, scale, inputs, targets
         )
         return inputs, targets
 
@@ -168,7 +169,10 @@ def _models(
     if model_index is not None:
         by_model = (model_index if order is None else model_index[order]).argsort(stable=True)
         order = by_model if order is None else order[by_model]
-    return torch.get_num_threads(), plan(chain), weights.contiguous(), model_index, order
+    if not weights.is_contiguous():
+        require_room("a copy of the weights", weights.shape, weights)
+        weights = weights.contiguous()
+    return threads(), plan(chain), weights, model_index, order
 
 
 @lru_cache(maxsize=256)
