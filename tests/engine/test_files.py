@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import tsengine as te
 from tests.strategies import fleet_of, networks
+from tsengine.backends import memory
 
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 
@@ -88,3 +90,20 @@ def test_weights_that_could_not_be_loaded_are_not_saved(path):
     with pytest.raises(TypeError, match="float16"):
         te.load(path).half().save(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("shape", [[0, 2**63], [2**62, 0, 2**62]])
+def test_an_empty_tensor_of_an_impossible_shape_is_damage(path, shape):
+    metadata = {"format": "tsengine.network", "version": "1"}
+    weights = {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}
+    header = json.dumps({"__metadata__": metadata, "weights": weights}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header)
+    with pytest.raises(ValueError, match="it is damaged"):
+        te.load(path)
+
+
+def test_a_file_larger_than_memory_is_refused(path, monkeypatch):
+    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(memory, "available_memory", lambda: 100)
+    with pytest.raises(MemoryError, match=r"loading .*model\.safetensors"):
+        te.load(path)

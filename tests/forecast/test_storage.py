@@ -1,3 +1,6 @@
+import json
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -70,3 +73,33 @@ def test_other_files_are_named(tmp_path):
     files.write(path, "forecaster", '{"settings": 1}', {})
     with pytest.raises(ValueError, match="does not describe a forecaster"):
         te.Forecaster.load(path)
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ("scope.h", 2**31, "the scope's h must be 7"),
+        ("scope.reach", 2**31, "the reach is limited to"),
+        ("scope.season", 0, "the season must be at least 1"),
+        ("features.calendar", 2**31, "calendar channels must be 0"),
+        ("features.categories.0.0", "\ud800", "Features's categories cannot be"),
+        ("grid.step", 0, "step must be at least 1"),
+        ("grid.unit", "year", "Grid's unit cannot be 'year'"),
+        ("grid.timezone", "Nowhere", "timezone 'Nowhere' is unknown"),
+        ("ensembles.0.weights.0", float("nan"), "Ensemble's weights cannot be"),
+        ("ensembles.0.weights.0", 5.0, "must be shares of one"),
+        ("ensembles.0.labels", ["b", "b"], "distinct labels"),
+        ("ensembles.0.errors", "0", "shape of a path of errors"),
+        ("ensembles.0.members.0.effort.copies", 2**31, "number of a member's models"),
+        ("ensembles.0.members.0.design.window", 6, "a design's window must be 7"),
+        ("ensembles.0.members.1.method", "oracle", "method must be one of"),
+        ("ensembles.1.strata", [1], "shape of the strata"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused_on_loading(tmp_path, place, value, message):
+    text, tensors = files.read(VERSION_1, "forecaster")
+    *parents, key = (int(part) if part.isdigit() else part for part in place.split("."))
+    reduce(getitem, parents, saved := json.loads(text))[key] = value
+    files.write(tmp_path / "model", "forecaster", json.dumps(saved), tensors)
+    with pytest.raises(ValueError, match=message):
+        te.Forecaster.load(tmp_path / "model")

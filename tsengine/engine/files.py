@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tsengine.atomic import replacing
+from tsengine.backends.memory import require_memory
 
 Kind = Literal["network", "forecaster"]
 FilePath = str | os.PathLike[str]
@@ -49,8 +50,9 @@ def read(path: FilePath, kind: Kind) -> tuple[str, dict[str, Tensor]]:
                 f"it has format version {metadata.get('version')}, and this tsengine reads "
                 f"version {VERSIONS[kind]}: upgrade tsengine"
             )
+        require_memory(f"loading {os.fspath(path)}", os.path.getsize(path))
         names = file.keys()
-        tensors = {name: file.get_tensor(name).clone() for name in names}  # those map the file
+        tensors = {name: _tensor(file, name) for name in names}
     spec = metadata.get("spec", "")
     if metadata.get("sha256") != _checksum(spec, tensors):
         raise ValueError("it is damaged: its contents do not match its checksum")
@@ -65,6 +67,16 @@ def _opened(path: FilePath) -> Iterator[Any]:
             yield file
     except safetensors.SafetensorError as error:
         raise ValueError(f"it is damaged, or not a safetensors file ({error})") from error
+
+
+def _tensor(file: Any, name: str) -> Tensor:
+    try:
+        mapped: Tensor = file.get_tensor(name)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"it is damaged: its tensor {name!r} has an impossible shape") from error
+    if mapped.dtype not in (torch.float32, torch.float64):
+        raise ValueError(f"it is damaged: its tensor {name!r} has dtype {mapped.dtype}")
+    return mapped.clone()
 
 
 def _checksum(spec: str, tensors: Mapping[str, Tensor]) -> str:

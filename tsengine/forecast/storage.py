@@ -16,7 +16,13 @@ from tsengine.forecast.ensemble import Ensemble
 from tsengine.forecast.features import Features
 from tsengine.forecast.members import Classical, Effort, Member, Neural, Scope
 from tsengine.forecast.model import Model
+from tsengine.forecast.records import record
 from tsengine.forecast.settings import Settings
+from tsengine.forecast.soundness import check_sound
+
+# The fields that JSON holds as they are.
+_OF_ENSEMBLE = ("weights", "sparse", "point", "labels")
+_OF_CALIBRATION = ("symmetric", "factors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +50,10 @@ def save(fitted: Fitted, path: files.FilePath) -> None:
         calibration = one.calibration
         return {
             "members": [member(each) for each in one.members],
-            **{name: getattr(one, name) for name in ("weights", "sparse", "point", "labels")},
+            **{name: getattr(one, name) for name in _OF_ENSEMBLE},
             "errors": stored(torch.from_numpy(calibration.errors)),
             "strata": None if calibration.strata is None else calibration.strata.tolist(),
-            **{name: getattr(calibration, name) for name in ("symmetric", "factors")},
+            **{name: getattr(calibration, name) for name in _OF_CALIBRATION},
         }
 
     description = {
@@ -67,25 +73,34 @@ def load(path: files.FilePath) -> Fitted:
         if "method" in one:
             return Classical(one["method"])
         network = Network.from_weights(one["spec"], tensors[one["weights"]]).requires_grad_(False)
-        return Neural(Design(**one["design"]), one["effort"] and Effort(**one["effort"]), network)
+        effort = None if one["effort"] is None else record(Effort, one["effort"])
+        return Neural(record(Design, one["design"]), effort, network)
 
     def ensemble(one: dict[str, Any]) -> Ensemble:
-        errors = tensors[one["errors"]].numpy()
-        strata = None if one["strata"] is None else np.array(one["strata"], np.int64)
-        calibration = Calibration(errors, one["symmetric"], one["factors"], strata)
-        members = [member(each) for each in one["members"]]
-        return Ensemble(
-            members, one["weights"], one["sparse"], one["point"], calibration, one["labels"]
+        calibration = record(
+            Calibration,
+            {name: one[name] for name in _OF_CALIBRATION},
+            errors=tensors[one["errors"]].numpy(),
+            strata=None if one["strata"] is None else np.array(one["strata"], np.int64),
         )
+        members = [member(each) for each in one["members"]]
+        plain = {name: one[name] for name in _OF_ENSEMBLE}
+        return record(Ensemble, plain, members=members, calibration=calibration)
 
     try:
         saved = json.loads(text)
-        shared = (
-            Settings(**saved["settings"]),
-            Scope(**saved["scope"]),
-            Features(**saved["features"]),
+        model = record(
+            Model,
+            {"whole_window": saved["whole_window"]},
+            settings=Settings(**saved["settings"]),
+            scope=record(Scope, saved["scope"]),
+            features=record(Features, saved["features"]),
+            ensembles=[ensemble(one) for one in saved["ensembles"]],
         )
-        model = Model(*shared, saved["whole_window"], [ensemble(one) for one in saved["ensembles"]])
-        return Fitted(model, Table(**saved["table"]), Grid(**saved["grid"]))
-    except (KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise ValueError(f"it does not describe a forecaster ({error!r})") from error
+        table, grid = Table(**saved["table"]), record(Grid, saved["grid"])
+        check_sound(model, table, grid)
+    except KeyError as error:
+        raise ValueError(f"it does not describe a forecaster: {error} is missing") from error
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"it does not describe a forecaster: {error}") from error
+    return Fitted(model, table, grid)
