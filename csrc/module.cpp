@@ -18,19 +18,42 @@ struct py::detail::type_caster<Array> {
     // Interned once and never freed, as they may outlive the interpreter.
     static const handle data_ptr = PyUnicode_InternFromString("data_ptr");
     static const handle itemsize = PyUnicode_InternFromString("itemsize");
+    static const handle nbytes = PyUnicode_InternFromString("nbytes");
     static const handle shape = PyUnicode_InternFromString("shape");
+    static const handle storage_offset = PyUnicode_InternFromString("storage_offset");
     static const handle stride = PyUnicode_InternFromString("stride");
-    value.data = PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr());
+    static const handle untyped_storage = PyUnicode_InternFromString("untyped_storage");
+    const auto address = call(tensor, data_ptr).cast<std::uintptr_t>();
+    value.data = reinterpret_cast<void*>(address);
     value.item_size = tensor.attr(itemsize).cast<Index>();
-    const tuple sizes = tensor.attr(shape), strides = tensor.attr(stride)();
-    for (std::size_t axis = 0; axis < std::min<std::size_t>(sizes.size(), Array::kAxes); ++axis) {
-      value.size[axis] = sizes[axis].cast<Index>();
-      value.stride[axis] = strides[axis].cast<Index>();
+    const Index stored =
+        call(call(tensor, untyped_storage), nbytes).cast<Index>() / value.item_size;
+
+    const tuple sizes = tensor.attr(shape), strides = call(tensor, stride);
+    double last = call(tensor, storage_offset).cast<Index>();
+    bool empty = false;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      const Index size = sizes[axis].cast<Index>(), step = strides[axis].cast<Index>();
+      last += double(size - 1) * step, empty |= size == 0;
+      // An axis of one element may have any stride, even one that overflows an address.
+      if (axis < Array::kAxes) value.size[axis] = size, value.stride[axis] = std::min(step, stored);
     }
-    if (!value.data && tensor.attr("numel")().cast<Index>() > 0) {
-      throw value_error("a tensor has elements but no memory");
+    if (empty) return true;
+    if (!address || last >= stored) {
+      throw value_error("a tensor has elements but no memory for them: was its storage resized?");
+    }
+    if (address % value.item_size) {
+      throw value_error("a tensor starts at an address that is not aligned: pass a .clone()");
     }
     return true;
+  }
+
+ private:
+  // Unlike attr(method)(), it builds no bound method.
+  static object call(handle self, handle method) {
+    PyObject* const result = PyObject_CallMethodNoArgs(self.ptr(), method.ptr());
+    if (!result) throw error_already_set();
+    return reinterpret_steal<object>(result);
   }
 };
 
