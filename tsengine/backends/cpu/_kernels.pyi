@@ -1,14 +1,18 @@
 """The compiled module. csrc/calls.h gives the shape and meaning of every argument."""
 
 from collections.abc import Mapping, Sequence
+from typing import type_check_only
 
 from torch import Tensor
 
 from tsengine.backends.base import State
 
+@type_check_only
+class _Pybind11Type(type): ...
+
 def instruction_sets() -> list[str]: ...
 
-class LayerPlan:
+class LayerPlan(metaclass=_Pybind11Type):
     def __init__(
         self,
         kind: str,
@@ -18,7 +22,7 @@ class LayerPlan:
         /,
     ) -> None: ...
 
-class Plan:
+class Plan(metaclass=_Pybind11Type):
     def __init__(
         self,
         steps: int,
@@ -31,10 +35,10 @@ class Plan:
         /,
     ) -> None: ...
 
-class Recipe:
+class Recipe(metaclass=_Pybind11Type):
     def __init__(self, *settings: float | str | tuple[float, float]) -> None: ...
 
-class Kernels:
+class Kernels(metaclass=_Pybind11Type):
     def __init__(self, isa: str, /) -> None: ...
     def windows(self, threads: int, /, *call: Tensor | int) -> None: ...
     def gather_windows(self, threads: int, /, *call: Tensor | None) -> None: ...
