@@ -2,9 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
+KERNEL_SOURCES := setup.py pyproject.toml $(CXX_SOURCES)
+PACKAGE_SOURCES := MANIFEST.in README.md $(shell find tsengine -name '*.py' -o -name '*.pyi')
+
+# Python keeps the bytecode of the few modules that it imports, which spares pip compiling them all.
+INSTALL := pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format sanitize gpu-report clean
 .PHONY: bench bench-quick bench-headline bench-compare bench-publish
+.PHONY: wheel try-wheel installs torch-versions clang emulated
 
 demo: .venv/demo.installed .venv/built
 	$(BIN)/python examples/m3_table.py build/m3.csv
@@ -42,28 +49,62 @@ bench-publish: COMMAND := publish
 gpu-report:
 	$(PYTHON) -m benchmarks.gpu_report $(ARGS)
 
+# The release checks, which docs/platforms.md describes.
+wheel: build/wheel/built
+
+try-wheel: .venv/demo.installed .venv/lint.installed wheel
+	checks/wheel.sh
+
+installs: wheel
+	PYTHON=$(PYTHON) checks/installs.sh
+
+torch-versions: wheel
+	PYTHON=$(PYTHON) checks/torch_versions.sh $(ARGS)
+
+clang: .venv/test.installed
+	checks/clang.sh $(ARGS)
+
+emulated: .venv/test.installed wheel
+	checks/without_avx.sh
+	checks/arm.sh
+
 clean:
 	rm -rf .venv build *.egg-info tsengine/backends/cpu/*.so
 
 .venv/created: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/$(INSTALL) -r requirements-dev.txt
 	touch $@
 
 # The package's own dependencies, and those of the extra named in the stem.
 .venv/%.installed: .venv/created pyproject.toml
 	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(*p['dependencies'], *p['optional-dependencies']['$*'], sep='\n')" > .venv/$*.txt
-	$(BIN)/pip install --quiet -r .venv/$*.txt
+	$(BIN)/$(INSTALL) -r .venv/$*.txt
 	touch $@
 
 # The kernels must also compile under the oldest Triton that the package accepts.
 .venv/oldest-triton: .venv/created
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ triton==3.6.0
+	$(BIN)/$(INSTALL) --no-deps --upgrade --target $@ triton==3.6.0
 	touch $@
 
-.venv/built: .venv/created setup.py pyproject.toml $(CXX_SOURCES)
+# An editable install with the wheel's kernels, so that they are compiled once. The wheel is no
+# prerequisite, or a change to Python code would compile them again.
+.venv/built: .venv/created $(KERNEL_SOURCES)
+	@$(MAKE) --no-print-directory wheel
+	$(BIN)/python -m zipfile --extract build/wheel/*.whl build/wheel/unpacked
+	install build/wheel/unpacked/tsengine/backends/cpu/*.so tsengine/backends/cpu
+	TSENGINE_PREBUILT=1 $(BIN)/$(INSTALL) --no-build-isolation --no-deps --editable .
+	touch $@
+
+# The sdist, and the wheel from the sdist. It needs nothing of .venv, which may be filling meanwhile.
+build/wheel/built: build/builder/created $(KERNEL_SOURCES) $(PACKAGE_SOURCES)
 	@echo "Compiling the kernels, which takes a minute or two"
-	mkdir -p build
-	TSENGINE_EMULATE_AVX512=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable .
+	rm -rf $(@D) *.egg-info
+	TSENGINE_EMULATE_AVX512=1 build/builder/bin/python -m build --quiet --outdir $(@D)
+	touch $@
+
+build/builder/created:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/$(INSTALL) 'build>=1.4'
 	touch $@

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sysconfig
+import warnings
 from glob import glob
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
@@ -38,17 +39,19 @@ if os.environ.get("TSENGINE_WERROR"):
 if os.environ.get("TSENGINE_EMULATE_AVX512"):
     FLAGS.append("-DTSENGINE_EMULATE_AVX512")
 
-with ParallelCompile():
-    setup(
-        ext_modules=[
-            Pybind11Extension(
-                "tsengine.backends.cpu._kernels",
-                sorted(glob("csrc/**/*.cpp", recursive=True)),
-                depends=sorted(glob("csrc/**/*.h", recursive=True)),
-                include_dirs=["csrc"],
-                cxx_std=17,
-                extra_compile_args=FLAGS,
-                extra_link_args=THREADS + SANITIZERS,
-            )
-        ]
-    )
+KERNELS = Pybind11Extension(
+    "tsengine.backends.cpu._kernels",
+    sorted(glob("csrc/**/*.cpp", recursive=True)),
+    depends=sorted(glob("csrc/**/*.h", recursive=True)),
+    include_dirs=["csrc"],
+    cxx_std=17,
+    extra_compile_args=FLAGS,
+    extra_link_args=THREADS + SANITIZERS,
+)
+
+# Their replacement needs setuptools 77, which a GPU host without a package index may lack.
+warnings.filterwarnings("ignore", "License classifiers are deprecated")
+
+with ParallelCompile("TSENGINE_BUILD_JOBS"):
+    # The editable install of `make` takes its kernels from a wheel.
+    setup(ext_modules=[] if os.environ.get("TSENGINE_PREBUILT") else [KERNELS])

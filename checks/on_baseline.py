@@ -1,0 +1,16 @@
+"""pytest, once the baseline is seen to be the chosen instruction set.
+
+One process does both, because an emulator takes long to import torch.
+"""
+
+import platform
+import sys
+
+import pytest
+
+import tsengine as te
+
+if te.instruction_set() != "baseline":
+    sys.exit(f"this CPU should get the baseline instruction set, not {te.instruction_set()}")
+print(f"{platform.machine()} chooses the baseline instruction set")
+sys.exit(pytest.main())
