@@ -20,6 +20,18 @@ class ForecastFinder {
         members_(call.ensemble ? call.models.weights.size[0] : 1),
         origins_(call.origins.size[1]) {}
 
+  TSENGINE_NOINLINE void find(const Sequence* sequences, Index count, Forecast* __restrict found) {
+    if (call_.origins || call_.paths > 1 || call_.ensemble) {
+      for (Index i = 0; i < count; ++i) found[i] = find(sequences[i]);
+      return;
+    }
+    for (Index i = 0; i < count; ++i) {
+      const Index series = sequences[i].series;
+      found[i] = {series, sequences[i].model, call_.history.length(series), 0, series};
+    }
+  }
+
+ private:
   TSENGINE_INLINE Forecast find(const Sequence& sequence) {
     const Index series = sequence.series, paths = call_.paths;
     Index slot = paths == 1 ? sequence.branch : sequence.branch / paths;
@@ -30,7 +42,6 @@ class ForecastFinder {
     return {series, sequence.model, origin(series, slot), path, row};
   }
 
- private:
   TSENGINE_INLINE Index origin(Index series, Index slot) const {
     if (!call_.origins) return call_.history.length(series);
     const Index given = *call_.origins.at<Index>(series, slot);

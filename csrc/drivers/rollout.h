@@ -4,6 +4,7 @@
 
 #include "drivers/feedback.h"
 #include "drivers/history_reader.h"
+#include "drivers/prefetcher.h"
 #include "simd/quantiles.h"
 
 namespace tsengine { namespace {
@@ -96,8 +97,8 @@ class Roller {
   template <class Destination>
   void roll_range(Index first, Index last, Destination destination) {
     setup_.schedule.for_each_tile(tile_, first, last, [&](const Sequence* sequences, Index number) {
+      finder_.find(sequences, tile_.count(), forecasts_);
       for (Index i = 0; i < tile_.count(); ++i) {
-        forecasts_[i] = finder_.find(sequences[i]);
         destinations_[i] = destination(forecasts_[i], number + i);
       }
       roll_tile();
@@ -112,6 +113,7 @@ class Roller {
     });
     if (reader_) reader_->warm(forecasts_, tile_);
     const Feedback<T> feedback(call_, setup_.slots, tile_, forecasts_);
+    plan_prefetches();
 
     for (Index done = 0; done < call_.steps; done += block.steps) {
       const Index count = std::min(block.steps, call_.steps - done);
@@ -125,6 +127,21 @@ class Roller {
     }
   }
 
+  void plan_prefetches() {
+    const Forecast &first = forecasts_[0], &last = forecasts_[tile_.count() - 1];
+    const Index passes = divide_up(std::min(call_.steps, setup_.kBlock), setup_.advance);
+    const Panel& history = call_.history;
+    const Array& weights = call_.models.weights;
+    next_histories_ = next_weights_ = {};
+    if (reader_ || last.origin <= setup_.slots.input.steps + setup_.kBlock) {  // most of it is read
+      next_histories_ = {history.at<T>(first.series, 0), history.at<T>(last.series, last.origin),
+                         passes};
+    }
+    if (last.model > first.model) {
+      next_weights_ = {weights.at<T>(first.model), weights.at<T>(last.model + 1), passes};
+    }
+  }
+
   TSENGINE_NOINLINE void roll_block(const Feedback<T>& feedback, Index done, Index count) {
     // Each pass fetches a share of the lines that the block will be written to. Left to the end,
     // they would all be waited for at once.
@@ -134,6 +151,7 @@ class Roller {
       for (const Index end = std::min(lane + share, tile_.count()); lane < end; ++lane) {
         __builtin_prefetch(destinations_[lane] + last_value, 1);
       }
+      next_histories_.fetch_share(), next_weights_.fetch_share();
       const Index taken = std::min(setup_.advance, count - slot);
       pass_at(slot);
       for (Index ahead = 0; ahead < taken; ++ahead) {
@@ -155,6 +173,7 @@ class Roller {
   ForecastFinder finder_;
   std::optional<HistoryReader<T>> reader_;
   Buffer<T> samples_, sorted_;
+  Prefetcher next_histories_, next_weights_;
   Forecast forecasts_[kMaxLanes<T>];
   T* destinations_[kMaxLanes<T>];
 };

@@ -76,19 +76,28 @@ class Schedule {
     Sequence sequences[kMaxLanes<T>];
     for (Index count; first < last; first += count) {
       count = next_count(first, std::min(lanes, last - first));
-      Index number = first / shape_.branches, branch = first % shape_.branches;
-      for (Index i = 0; i < count; ++number, branch = 0) {
-        const Sequence next = owner(number);
-        for (; branch < shape_.branches && i < count; ++branch, ++i) {
-          sequences[i] = {next.series, next.model, branch};
-        }
-      }
+      list(first, count, sequences);
       tile.start(count, [&](Index i) { return sequences[i].model; });
       visit(sequences, first);
     }
   }
 
  private:
+  TSENGINE_INLINE void list(Index first, Index count, Sequence* __restrict sequences) const {
+    if (shape_.branches == 1 && !shape_.ensemble && !models_.order && !models_.index) {
+      const Index own = models_.weights.size[0] > 1;
+      for (Index i = 0; i < count; ++i) sequences[i] = {first + i, own * (first + i), 0};
+      return;
+    }
+    Index number = first / shape_.branches, branch = first % shape_.branches;
+    for (Index i = 0; i < count; ++number, branch = 0) {
+      const Sequence next = owner(number);
+      for (; branch < shape_.branches && i < count; ++branch, ++i) {
+        sequences[i] = {next.series, next.model, branch};
+      }
+    }
+  }
+
   // The series and model of the given group of branches.
   TSENGINE_INLINE Sequence owner(Index number) const {
     const Index rank = shape_.ensemble ? number % shape_.series : number;

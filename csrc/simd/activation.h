@@ -115,10 +115,16 @@ struct Decay {
 template <class Function, class T>
 TSENGINE_NOINLINE void apply(const T* x, T* y, Index count) {
   constexpr Index W = kWidth<T>;
+  if (count < W) {
+    for (Index i = 0; i < count; ++i) Function::template apply<T, 1>(x + i, y + i);
+    return;
+  }
+  T last[W];  // it overlaps the others, so it is read before they are written
+  if (count % W) Function::template apply<Vec<T>, 1>(x + count - W, last);
   in_blocks<4, 1>(count / W, [=](auto n, Index at) {
     Function::template apply<Vec<T>, n>(x + at * W, y + at * W);
   });
-  for (Index i = count / W * W; i < count; ++i) Function::template apply<T, 1>(x + i, y + i);
+  if (count % W) store(y + count - W, load<Vec<T>>(last));
 }
 
 // In place, for all but ReLU, which products apply themselves.

@@ -100,6 +100,12 @@ TSENGINE_INLINE T sum_lanes(Vec<T> vector) {
   return lanes[0];
 }
 
+template <class T>
+TSENGINE_INLINE Vec<T> lane_numbers() {
+  constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Vec<T>>(kNumbers);
+}
+
 // Hides where a pointer came from. Otherwise the compiler works out every address of a register
 // block ahead of the loop, and keeps them all on the stack.
 template <class T>
@@ -114,6 +120,15 @@ constexpr Index round_up(Index count, Index to) { return divide_up(count, to) * 
 template <int Size, class F>
 TSENGINE_INLINE void blocks_of(Index& done, Index count, F& block) {
   for (; done + Size <= count; done += Size) block(std::integral_constant<int, Size>{}, done);
+}
+
+// Calls f(count) with a compile-time constant, for a count from 1 to `Most`.
+template <int Most, int Count = 1, class F>
+TSENGINE_INLINE void with_constant(Index count, F f) {
+  if constexpr (Count < Most) {
+    if (count > Count) return with_constant<Most, Count + 1>(count, f);
+  }
+  f(std::integral_constant<int, Count>{});
 }
 
 // Covers [0, count) with calls of block(size, start), as many of each size in turn as still fit.

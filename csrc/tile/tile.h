@@ -4,6 +4,8 @@
 #include "simd/activation.h"
 #include "simd/transpose.h"
 #include "tile/layout.h"
+#include "tile/multiply_lanes.h"
+#include "tile/multiply_units.h"
 #include "tile/weight_gradients.h"
 
 namespace tsengine { namespace {
@@ -41,7 +43,8 @@ class Tile {
   void start(Index count, ModelOf model_of) {
     const Index model = model_of(0);
     bool shared = true;
-    for (Index i = 1; i < count; ++i) shared &= model_of(i) == model;
+    for (Index i = 1; models_.size[0] > 1 && shared && i < count; ++i)
+      shared = model_of(i) == model;
     count_ = count, lanes_ = round_up(count, kWidth<T>), slid_ = 0;
     if (count == 1) {
       assign_units(model);

@@ -3,7 +3,6 @@
 
 #include "simd/rows.h"
 #include "simd/transpose.h"
-#include "tile/product.h"
 
 namespace tsengine { namespace {
 
@@ -58,8 +57,10 @@ class WeightGradients {
       };
       if (lanes == 1) {
         in_blocks<4, 2, 1>(dy.count, [&](auto r, Index row) {
-          in_blocks<2 * W, W, 1>(x.count,
+          const Index odd = x.count > W ? x.count % W : 0;
+          in_blocks<2 * W, W, 1>(x.count - odd,
                                  [&](auto c, Index at) { add_units<r, c>(block_at(row), at); });
+          if (odd) add_units<r, W>(block_at(row), x.count - W, W - odd);
         });
         continue;
       }
@@ -116,8 +117,9 @@ class WeightGradients {
     }
   }
 
+  // The first `done` columns have had their share already.
   template <int R, int Columns>
-  TSENGINE_INLINE void add_units(const Block& block, Index column) {
+  TSENGINE_INLINE void add_units(const Block& block, Index column, Index done = 0) {
     using V = std::conditional_t<Columns == 1, T, Vec<T>>;
     constexpr int C = divide_up(Columns, W);
     V sums[R * C] = {};
@@ -129,6 +131,7 @@ class WeightGradients {
     }
     TSENGINE_UNROLL
     for (int i = 0; i < R * C; ++i) {
+      if constexpr (Columns == W) sums[i] = lane_numbers<T>() < T(done) ? V{} : sums[i];
       add_to(sums_ + block.offset + i / C * block.row_stride + column + i % C * W, sums[i]);
     }
   }
