@@ -56,7 +56,7 @@ TSENGINE_INLINE void multiply_units_in(const Product<T>& p, const T* weights) {
 template <class T>
 TSENGINE_INLINE void multiply_units(const Product<T>& p, const T* weights) {
   if (p.rows >= kWidth<T>) return multiply_units_in<Vec<T>, 8>(p, weights);
-  multiply_units_in<T, std::min<int>(8, kWidth<T> - 1)>(p, weights);
+  if (p.rows > 0) multiply_units_in<T, std::min<int>(8, kWidth<T> - 1)>(p, weights);
 }
 
 }}

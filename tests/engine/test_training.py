@@ -214,12 +214,13 @@ def test_progress_rises_and_its_listener_can_end_the_run(trainer):
 
 
 def test_the_meter_is_silent_in_a_short_run_and_sparing_in_a_log(monkeypatch, capsys):
-    clock = iter([0, 1, 3, 4, 40])
+    clock = [0]
     with monkeypatch.context() as patch:
-        patch.setattr(time, "monotonic", lambda: next(clock))
+        patch.setattr(time, "monotonic", lambda: clock[-1])
         meter = Meter("Training")
-        for share in (0.01, 0.03, 0.04, 0.4):
-            meter(share)
+        for second in (1, 3, 4, 40):
+            clock.append(second)
+            meter(second / 100)
     assert capsys.readouterr().err == "Training: 3%, 0:01:37 left\nTraining: 40%, 0:01:00 left\n"
 
 

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Literal, NamedTuple, get_args
 
@@ -108,13 +108,22 @@ def parse_recipe(text: str) -> Recipe:
 
 def _number(name: str, value: object, interval: str) -> float:
     """`value` as a float, if it lies in an interval written like "[0, 1)"."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)):  # the first is quicker
         raise TypeError(f"{name} must be a number, got {value!r}")
-    number, (low, high) = float(value), map(float, interval[1:-1].split(","))
-    at_open_end = (number, interval[0]) == (low, "(") or (number, interval[-1]) == (high, ")")
-    if math.isnan(number) or not low <= number <= high or at_open_end:
+    least, most = _ends(interval)
+    if not least <= (number := float(value)) <= most:
         raise ValueError(f"{name} must lie in {interval}, got {value}")
     return number
+
+
+@cache
+def _ends(interval: str) -> tuple[float, float]:
+    """The least and the greatest float in it."""
+    low, high = map(float, interval[1:-1].split(","))
+    return (
+        math.nextafter(low, high) if interval[0] == "(" else low,
+        math.nextafter(high, low) if interval[-1] == ")" else high,
+    )
 
 
 @dataclass(slots=True)

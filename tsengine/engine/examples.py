@@ -1,5 +1,6 @@
 """Series or rows as training examples, which are views and not copies."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -34,14 +35,14 @@ def from_series(
     width = later.shape[1]
 
     inputs, first_rows, ends = values, offsets[:-1], offsets[1:]
-    if values.sum().isnan():  # examples start once each channel has had a value
+    if math.isnan(values.sum()):  # examples start once each channel has had a value
         inputs = _filled(values)
         for channel in values.unbind(1):
             first_rows = first_rows.maximum(_first_true(~channel.isnan(), offsets[:-1]))
         has_target = ~later.isnan().all(1)
         last = len(values) - 1 - _first_true(has_target.flip(0), len(values) - ends)
         ends = ends.minimum(last + horizon + steps - 1)
-    counts = (ends - first_rows - window - horizon + 1).clamp(min=0)
+    counts = (ends - first_rows).sub_(window + horizon - 1).clamp_(min=0)
     if not counts.any():
         raise ValueError(
             f"no series has the {window + horizon} values that one example needs: "
@@ -66,7 +67,7 @@ def _flat_series(network: Network, series: Tensor, offsets: Tensor | None) -> tu
             f"got shape {list(series.shape)}"
         )
     if offsets is None:
-        offsets = torch.arange(count + 1, device=series.device) * series.shape[1]
+        offsets = torch.arange(count + 1, device=series.device).mul_(series.shape[1])
     else:
         checks.check_ends(offsets, len(series))
         checks.ragged_lengths(offsets)

@@ -62,7 +62,6 @@ def rollout(
     """
     network = as_network(network)
     check_tensor("history", history)
-    check_integers(steps=steps)
     one_of("state", state, ("window", "carry", None))
     one_of("feedback", feedback, ("value", "argmax"))
     architecture = network.architecture
@@ -86,6 +85,7 @@ def rollout(
     if type(steps) is int and only_runs(history, weights) and all(map(is_, options, repeat(None))):
         return op.run(*job)
 
+    check_integers(steps=steps)
     _check_options(future, bounds, paths, quantiles)
     given = [_as_values(values, history) for values in (noise, *(bounds or (None, None)))]
     moved = [

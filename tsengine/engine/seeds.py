@@ -13,6 +13,8 @@ from tsengine.ops.checks import Indices, as_indices
 def seeds_for(seed: int | Indices, count: int, like: Tensor, *, by_row: bool = True) -> Tensor:
     """From one number, rows count on from a start that is far from that of any nearby number.
     Without `by_row`, they all get that number."""
+    if isinstance(seed, Integral) and not by_row:
+        return torch.full((count,), _signed(seed), device=like.device)
     if isinstance(seed, Integral):
         seeds = torch.full((), _signed(seed), device=like.device)
     elif isinstance(seed, (list, tuple)) and all(isinstance(one, Integral) for one in seed):

@@ -20,6 +20,11 @@ def share_out(
         first_rows, counts, ends = first_rows[order], counts[order], owned.cumsum(0)
         spans = torch.stack([ends - owned, ends], dim=1)
 
+    if isinstance(validation, bool) or not isinstance(validation, Real):
+        raise TypeError(f"validation must be a number, got {validation!r}")
+    if validation == 0:
+        counts_before = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+        return first_rows, counts_before, spans, spans.new_zeros(models, 2)
     held = _held_out(counts, examples.overlap, validation)
     trained = torch.where(held > 0, counts - held - examples.overlap, counts)
     first_rows = torch.cat([first_rows, first_rows + counts - held])
@@ -29,10 +34,6 @@ def share_out(
 
 def _held_out(counts: Tensor, overlap: int, validation: float) -> Tensor:
     """The size of each group's tail. A group that would be left nothing to train on has none."""
-    if isinstance(validation, bool) or not isinstance(validation, Real):
-        raise TypeError(f"validation must be a number, got {validation!r}")
-    if validation == 0:
-        return torch.zeros_like(counts)
     if isinstance(validation, Integral) and 0 < validation < 2**62:
         held = torch.full_like(counts, int(validation))
     elif 0 <= validation < 1:

@@ -19,6 +19,11 @@ from tsengine.ops import checks
 from tsengine.ops import train as op
 
 _STATUS_NAMES = [status.name.lower() for status in Status]
+_FAILURES = {
+    "diverged": "diverged: look for infinities, or try a lower lr= or clip=",
+    "no_data": "had no target to train on",
+    "unchecked": "had too few targets for validation=, and keep their last weights",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,8 +106,8 @@ def train(
 
     weights = network.weights.detach()
     found, owners = _examples(network, data, offsets, model_index, ensemble, recipe)
-    spans = share_out(found, len(network), owners, validation)
-    seeds = seeds_for(seed, len(network), weights, by_row=bool(ensemble))
+    spans = share_out(found, len(weights), owners, validation)
+    seeds = seeds_for(seed, len(weights), weights, by_row=bool(ensemble))
     with closing(Meter("Training")) as meter:
         listener = progress if callable(progress) else meter if progress else None
         with listening(listener):
@@ -112,7 +117,7 @@ def train(
     if callable(progress):
         progress(1.0)
     status = [_STATUS_NAMES[code] for code in codes.tolist()]
-    _warn_of_failures(codes, validation_losses if validation else None)
+    _warn_of_failures(status, validation_losses if validation else None)
     trained = Network.from_weights(network.spec, weights, network.start)
     return Fit(trained, losses, validation_losses if validation else None, status)
 
@@ -126,7 +131,7 @@ def _examples(
     recipe: Recipe,
 ) -> tuple[examples.Examples, Tensor | None]:
     """The examples, and the model of each group of them unless all models get all."""
-    weights, rows = network.weights.detach(), isinstance(data, tuple) and len(data) == 2
+    weights, rows = network.weights, isinstance(data, tuple) and len(data) == 2
     first = data[0] if rows else data
     checks.check_tensor("X" if rows else "data, unless it is a tuple (X, y),", first)
     assert isinstance(first, Tensor)
@@ -149,15 +154,15 @@ def _examples(
     return examples.from_series(network, first, starts, recipe), own if index is None else index
 
 
-def _warn_of_failures(codes: Tensor, validation_losses: Tensor | None) -> None:
-    failures = {
-        "diverged: look for infinities, or try a lower lr= or clip=": codes == Status.DIVERGED,
-        "had no target to train on": codes == Status.NO_DATA,
-    }
+def _warn_of_failures(status: list[str], validation_losses: Tensor | None) -> None:
     if validation_losses is not None:
-        unchecked = (codes == Status.TRAINED) & validation_losses[:, 0].isnan()
-        failures["had too few targets for validation=, and keep their last weights"] = unchecked
-    for outcome, failed in failures.items():
-        if (first := checks.first_true(failed)) is not None:
-            message = f"{int(failed.sum()):,} of {len(codes):,} models {outcome}"
-            warnings.warn(f"{message}. The first is {first[0]}", RuntimeWarning, stacklevel=3)
+        pairs = zip(status, validation_losses[:, 0].isnan().tolist(), strict=True)
+        status = [
+            "unchecked" if name == "trained" and unscored else name for name, unscored in pairs
+        ]
+    for name, outcome in _FAILURES.items():
+        if name in status:
+            message = f"{status.count(name):,} of {len(status):,} models {outcome}"
+            warnings.warn(
+                f"{message}. The first is {status.index(name)}", RuntimeWarning, stacklevel=3
+            )

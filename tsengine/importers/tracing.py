@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from tsengine.importers.closures import rebind
@@ -72,6 +71,9 @@ def call(module: nn.Module, x: Tensor) -> Tensor:
 
 
 def export(module: nn.Module, x: Tensor) -> ExportedProgram:
+    # It loads sympy, which takes most of a second, and users of `te.nn` alone need not wait.
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
     twin = private_copy(module)
     try:
         with _quiet():

@@ -1,13 +1,11 @@
 """How far a job has come."""
 
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-_QUIET_SECONDS = 2.0
-_SECONDS_BETWEEN_LOG_LINES = 15.0
+from tsengine.engine.meter import StatusLine
 
 
 @dataclass(frozen=True)
@@ -51,28 +49,6 @@ class Stage:
         self(int(share * self._total) - self._since)
 
 
-class Display:
-    """A terminal gets one line, and a log one now and then. A short job prints nothing."""
-
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _QUIET_SECONDS
-        self._rewrites = sys.stderr is not None and sys.stderr.isatty()
-        self._width = 0
-
+class Display(StatusLine):
     def __call__(self, progress: Progress) -> None:
-        if (now := time.monotonic()) < self._due:
-            return
-        if self._rewrites:
-            self._rewrite(str(progress))
-        else:
-            print(progress, file=sys.stderr, flush=True)
-        if progress.per_second:  # a stage's first line has no rate, so the next follows at once
-            self._due = now + (0.2 if self._rewrites else _SECONDS_BETWEEN_LOG_LINES)
-
-    def close(self) -> None:
-        if self._width:
-            self._rewrite("")
-
-    def _rewrite(self, line: str) -> None:
-        print(line.ljust(self._width), end="\r", file=sys.stderr, flush=True)
-        self._width = len(line)
+        self.show(str(progress), provisional=not progress.per_second)  # a stage starts with no rate

@@ -10,7 +10,7 @@ MAX_LAYERS = 64
 
 def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
     """`value` as a Python int, if it is an integer in [low, high]."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):  # the first is quicker
         raise TypeError(f"{name} must be an integer, got {value!r}")
     number = int(value)
     if number < low:

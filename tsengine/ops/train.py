@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,20 +73,18 @@ def _target_size(chain: Chain, recipe: Recipe) -> tuple[int, int]:
 
 
 def _check_spans(job: Training) -> None:
-    """Reads values: every example lies among the inputs."""
-    before, first_rows = job.counts_before, job.first_rows
-    counts = before.diff()
-    outside = (
-        (before[1:] < before[:-1]) | (first_rows < 0) | (first_rows > len(job.inputs) - counts)
-    )
+    """Reads values: every example lies among the inputs. On tables this small, NumPy's calls
+    take a third of the time of torch's."""
+    tables = (job.counts_before, job.first_rows, job.training_spans, job.validation_spans)
+    before, first_rows, training, validation = (table.numpy(force=True) for table in tables)
+    rows, counts = job.inputs.shape[0], before[1:] - before[:-1]
+    outside = (before[1:] < before[:-1]) | (first_rows < 0) | (first_rows > rows - counts)
     if before[0] != 0 or outside.any():
-        raise IndexError(
-            f"the spans must be counted from 0, and lie within the {len(job.inputs)} examples"
-        )
-    first, end = torch.cat([job.training_spans, job.validation_spans]).unbind(1)
+        raise IndexError(f"the spans must be counted from 0, and lie within the {rows} examples")
+    first, end = np.concatenate([training, validation]).T
     if ((first < 0) | (first > end) | (end > len(counts))).any():
         raise IndexError(f"a model's spans must be a range within the {len(counts)} spans")
-    if not job.examples_in(job.training_spans).any():
+    if (before[training[:, 0]] == before[training[:, 1]]).all():
         raise ValueError("no model has an example to train on")
 
 
