@@ -58,12 +58,30 @@ _PACKAGE_OF = {
     "accelerate": "nn",
     "explain": "nn",
 }
+# Python locks a module before its package. So a thread that entered a package by one of its
+# modules could find that half-loaded, while another thread was importing the package itself.
+_BUILT_ON = {
+    "backends": ["layers"],
+    "ops": ["backends"],
+    "engine": ["ops"],
+    "importers": ["engine"],
+    "nn": ["importers"],
+    "models": ["layers"],
+    "forecast": ["engine", "data"],
+    "jobs": ["forecast"],
+}
+
+
+def _load(package: str) -> Any:
+    for lower in _BUILT_ON.get(package, ()):
+        _load(lower)
+    return import_module(f"tsengine.{package}")
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tsengine' has no attribute {name!r}")
-    package = import_module(f"tsengine.{_PACKAGE_OF.get(name, name)}")
+    package = _load(_PACKAGE_OF.get(name, name))
     globals()[name] = getattr(package, name) if name in _PACKAGE_OF else package
     return globals()[name]
 

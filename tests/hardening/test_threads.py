@@ -36,6 +36,7 @@ uses = [
     lambda: te.train(network(), torch.ones(2, 9), epochs=4).losses.shape[1],
     lambda: te.ops.windows(torch.ones(9), 4)[0].shape[1],
     lambda: te.nn.GRU(1, 4)(torch.ones(3, 2, 1))[0].shape[2],
+    lambda: 4 * callable(te.from_torch),
     lambda: te.layers.Dense(4).units,
     lambda: 4 * (te.instruction_set() in te.instruction_sets()),
     lambda: te.Forecaster(4).settings.h,
@@ -106,7 +107,7 @@ def test_a_forced_backend_holds_for_its_own_thread_alone():
 
 
 def test_threads_may_race_to_load_the_package():
-    assert subprocess.check_output([sys.executable, "-c", FIRST_USE]).split() == [b"4"] * 7
+    assert subprocess.check_output([sys.executable, "-c", FIRST_USE]).split() == [b"4"] * 8
 
 
 def test_loader_workers_run_the_kernels_after_the_parent_has_used_threads(two_threads):

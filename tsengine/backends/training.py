@@ -102,7 +102,7 @@ class Recipe:
 def parse_recipe(text: str) -> Recipe:
     try:
         return Recipe(**json.loads(text))
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"not a training recipe: {error}") from error
 
 
