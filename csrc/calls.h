@@ -45,7 +45,7 @@ struct Panel {
 };
 
 struct Models {
-  const Plan& plan;
+  const ChainPlan& plan;
   Array weights;  // [models, parameters], contiguous
   Array index;    // [N], or none if there is one model or one for each series
   Array order;    // [N], the order in which to take the series, or none
@@ -78,7 +78,7 @@ struct Batch {
 
 // A chain that slides along signals, and gives one position at each stop.
 struct Signals {
-  Index stride, padding;
+  Index stride, before;
   Array x, y;  // [N, width, length], padded with zeros on both sides; [N, width, positions]
 };
 

@@ -139,7 +139,7 @@ void bind_plans(py::module_& module) {
         for (const auto& [name, b] : blocks) plan.parameters[name] = {b[0], b[1], b[2]};
         return plan;
       }));
-  py::class_<Plan>(module, "Plan")
+  py::class_<ChainPlan>(module, "ChainPlan")
       .def(py::init<Index, Index, std::vector<Index>, Index, Index, Index,
                     std::vector<LayerPlan>>());
   py::class_<Recipe>(module, "Recipe")
@@ -164,14 +164,14 @@ void bind_kernels(py::module_& module) {
                       {{series, offsets}, index, center, scale, inputs, targets});
            })
       .def("forward",
-           [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Array x, Array y, State initial, State final) {
+           [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
+              Array order, Array x, Array y, State initial, State final) {
              self.run(&Kernels::forward, threads, y,
                       {{plan, weights, index, order}, {x, y, initial, final}});
            })
       .def("backward",
-           [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Array x, Array dy, State initial, State dfinal, Array dx, Array dweights,
+           [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
+              Array order, Array x, Array dy, State initial, State dfinal, Array dx, Array dweights,
               State dinitial) {
              self.run(&Kernels::backward, threads, dx,
                       {{plan, weights, index, order},
@@ -180,32 +180,34 @@ void bind_kernels(py::module_& module) {
                        dweights});
            })
       .def("slide",
-           [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Index stride, Index padding, Array x, Array y) {
+           [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
+              Array order, Index stride, Index before, Array x, Array y) {
              self.run(&Kernels::slide, threads, y,
-                      {{plan, weights, index, order}, {stride, padding, x, y}});
+                      {{plan, weights, index, order}, {stride, before, x, y}});
            })
-      .def("slide_backward",
-           [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Index stride, Index padding, Array x, Array dy, Array dx, Array dweights) {
-             self.run(&Kernels::slide_backward, threads, dx,
-                      {{plan, weights, index, order},
-                       {stride, padding, x, dy},
-                       {stride, padding, dx, dy},
-                       dweights});
-           })
-      .def("rollout",
-           [](Self self, int threads, const Plan& plan, Array weights, Array index, Array order,
-              Array history, Array offsets, Array origins, Array future, std::vector<Index> known,
-              Array low, Array high, Array noise, Array seeds, std::vector<double> quantiles,
-              Index steps, Index paths, bool carry, bool ensemble, bool argmax, Array out) {
-             const Models models{plan, weights, index, order};
-             const Panel panel{history, offsets};
-             self.run(&Kernels::rollout, threads, out,
-                      {models, panel, origins, future, known, low, high, noise, seeds, quantiles,
-                       steps, paths, carry, ensemble, argmax, out});
-           })
-      .def("train", [](Self self, int threads, const Plan& plan, Array weights, Array index,
+      .def(
+          "slide_backward",
+          [](Self self, int threads, const ChainPlan& plan, Array weights, Array index, Array order,
+             Index stride, Index before, Array x, Array dy, Array dx, Array dweights) {
+            self.run(&Kernels::slide_backward, threads, dx,
+                     {{plan, weights, index, order},
+                      {stride, before, x, dy},
+                      {stride, before, dx, dy},
+                      dweights});
+          })
+      .def(
+          "rollout",
+          [](Self self, int threads, const ChainPlan& plan, Array weights, Array index, Array order,
+             Array history, Array offsets, Array origins, Array future, std::vector<Index> known,
+             Array low, Array high, Array noise, Array seeds, std::vector<double> quantiles,
+             Index steps, Index paths, bool carry, bool ensemble, bool argmax, Array out) {
+            const Models models{plan, weights, index, order};
+            const Panel panel{history, offsets};
+            self.run(&Kernels::rollout, threads, out,
+                     {models, panel, origins, future, known, low, high, noise, seeds, quantiles,
+                      steps, paths, carry, ensemble, argmax, out});
+          })
+      .def("train", [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
                        Array order, const Recipe& recipe, Index fixed, std::vector<Index> held,
                        Array inputs, Array targets, Array first_rows, Array counts_before,
                        Array training_spans, Array validation_spans, Array seeds, Array trained,

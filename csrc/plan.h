@@ -32,7 +32,7 @@ struct LayerPlan {
   }
 };
 
-struct Plan {
+struct ChainPlan {
   Index steps, channels;       // of the input
   std::vector<Index> targets;  // the channels that the output forecasts
   Index outputs, parameter_count, state_size;

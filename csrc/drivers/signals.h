@@ -26,7 +26,7 @@ void for_each_input_run(const Signals& signals, TileView<T> view, Visit visit) {
   const Index lanes = view.tile.lanes(), hop = signals.stride;
   for_each_signal(view, branches(signals), [&](Index lane, Index count, const Sequence& sequence) {
     for (Index step = 0; step < input.steps; ++step) {
-      const Index start = sequence.branch * hop + step - signals.padding;
+      const Index start = sequence.branch * hop + step - signals.before;
       const Index first = divide_up(std::max<Index>(0, -start), hop);
       const Index inside = std::min(count, divide_up(x.size[2] - start, hop)) - first;
       if (inside <= 0) continue;

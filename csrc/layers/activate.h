@@ -1,7 +1,7 @@
 // Activations as layers: any by itself, and those whose derivative needs their input.
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/base.h"
 #include "simd/normal.h"
 
 namespace tsengine { namespace {

@@ -15,7 +15,7 @@ namespace tsengine { namespace {
 template <class T>
 class Chain {
  public:
-  Chain(const Plan& plan, Mode mode) : layout(plan, mode), output(layout.input) {
+  Chain(const ChainPlan& plan, Mode mode) : layout(plan, mode), output(layout.input) {
     for (std::size_t i = 0; i < plan.layers.size(); ++i) {
       const bool last_only = i + 1 < plan.layers.size() && plan.layers[i + 1].kind == "Last";
       output = append(plan.layers[i], output, last_only);

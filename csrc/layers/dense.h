@@ -1,6 +1,6 @@
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/base.h"
 
 namespace tsengine { namespace {
 

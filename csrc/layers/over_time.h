@@ -1,7 +1,7 @@
 // Layers that remove the time axis. Last and the plain Flatten are only views, and need no code.
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/base.h"
 
 namespace tsengine { namespace {
 

@@ -1,7 +1,7 @@
 // The time loop that all recurrent layers share. Each cell supplies one step, forward and back.
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/base.h"
 
 namespace tsengine { namespace {
 

@@ -1,7 +1,7 @@
 // Layers that add to a forecast straight from the window, as the open scalings have left it.
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/base.h"
 
 namespace tsengine { namespace {
 

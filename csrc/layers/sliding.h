@@ -1,7 +1,7 @@
 // Where a kernel that slides along time lies on its input.
 #pragma once
 
-#include "layers/layer.h"
+#include "layers/base.h"
 
 namespace tsengine { namespace {
 

@@ -2,7 +2,7 @@
 // backends/reference/noise.py is the definition.
 #pragma once
 
-#include "simd/activation.h"
+#include "simd/activations.h"
 
 namespace tsengine { namespace {
 

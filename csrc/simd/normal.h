@@ -1,7 +1,7 @@
 // The standard normal density and distribution function, over arrays.
 #pragma once
 
-#include "simd/activation.h"
+#include "simd/activations.h"
 
 namespace tsengine { namespace {
 

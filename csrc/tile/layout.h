@@ -30,7 +30,7 @@ struct Mode {
 
 // Layers take their rows from it as they are built, first to last.
 struct Layout {
-  const Plan& plan;
+  const ChainPlan& plan;
   const Mode mode;
   Index rows = 0;
   double work = 0;  // about the multiply-adds in one forward pass of one sequence
@@ -38,7 +38,7 @@ struct Layout {
   std::vector<std::pair<Index, Index>> zeroed;  // runs of rows; the first is the input alone
   std::vector<Scaled> scalings;                 // the input, then each scaling that is still open
 
-  Layout(const Plan& plan, Mode mode) : plan(plan), mode(mode) {
+  Layout(const ChainPlan& plan, Mode mode) : plan(plan), mode(mode) {
     input = allocate(plan.steps + mode.lookahead, plan.channels);
     input.steps = plan.steps, input.slides = input.given = true;
     initial = allocate(1, plan.state_size, !mode.stateful);

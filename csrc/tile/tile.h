@@ -1,7 +1,7 @@
 // One thread's working memory: the values of a few sequences, laid out as [row][lane].
 #pragma once
 
-#include "simd/activation.h"
+#include "simd/activations.h"
 #include "simd/transpose.h"
 #include "tile/layout.h"
 #include "tile/multiply_lanes.h"

@@ -41,7 +41,7 @@ class Optimizer {
   void start() {
     std::fill_n(mean_.data(), count_, T(0));
     std::fill_n(square_.data(), count_, T(0));
-    faded_[0] = faded_[1] = 1;
+    powers_[0] = powers_[1] = 1;
   }
 
   // Steps along `gain` times the gradient. If that is not finite, returns false instead.
@@ -77,8 +77,8 @@ class Optimizer {
 
   void adam(T* weights, const T* gradient, T gain, double rate) {
     const auto [first, second] = recipe_.betas;
-    faded_[0] *= first, faded_[1] *= second;
-    const T size = rate / (1 - faded_[0]), correction = 1 / std::sqrt(1 - faded_[1]);
+    powers_[0] *= first, powers_[1] *= second;
+    const T size = rate / (1 - powers_[0]), correction = 1 / std::sqrt(1 - powers_[1]);
     const T decay = decoupled_ ? 0 : recipe_.weight_decay, eps = recipe_.eps;
     const T kept = decoupled_ ? 1 - rate * recipe_.weight_decay : 1;
     const T mean_rate = 1 - first, square_rate = 1 - second, square_kept = second;
@@ -106,7 +106,7 @@ class Optimizer {
   bool adam_, decoupled_;
   Index count_;
   Buffer<T> mean_, square_;
-  double faded_[2] = {1, 1};  // each beta to the power of the steps taken
+  double powers_[2] = {1, 1};  // each beta to the power of the steps taken
 };
 
 }}

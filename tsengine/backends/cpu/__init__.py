@@ -159,7 +159,7 @@ class CpuBackend(KernelBackend):
 
 def _models(
     chain: Chain, weights: Tensor, model_index: Tensor | None, lengths: Tensor | None = None
-) -> tuple[int, _kernels.Plan, Tensor, Tensor | None, Tensor | None]:
+) -> tuple[int, _kernels.ChainPlan, Tensor, Tensor | None, Tensor | None]:
     """The arguments with which every network kernel starts.
 
     The last is the order of work. It makes neighbours of the series that share a model, so that

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tsengine.backends import training
-from tsengine.backends.cpu._kernels import LayerPlan, Plan, Recipe
+from tsengine.backends.cpu._kernels import ChainPlan, LayerPlan, Recipe
 from tsengine.layers import Activate, AvgPool, Chain, Conv1d, Dense, Layer
 from tsengine.layers.chain import Stage
 from tsengine.layers.sliding import Sliding
@@ -15,12 +15,12 @@ _FUSED = ("relu", "tanh", "sigmoid", None)
 
 
 @lru_cache(maxsize=256)
-def plan(chain: Chain) -> Plan:
+def plan(chain: Chain) -> ChainPlan:
     steps, channels, _ = chain.input
     layers = [part for stage in chain.stages for part in _parts(stage.layer)]
     stages = Chain(steps, channels, layers, chain.targets).stages
     sizes = (chain.output.width, chain.parameter_count, chain.state_size)
-    return Plan(steps, channels, chain.targets, *sizes, [_describe(stage) for stage in stages])
+    return ChainPlan(steps, channels, chain.targets, *sizes, [_describe(stage) for stage in stages])
 
 
 def _parts(layer: Layer) -> list[Layer]:

@@ -1,7 +1,7 @@
 // What every layer is to a driver.
 #pragma once
 
-#include "simd/activation.h"
+#include "simd/activations.h"
 #include "simd/rows.h"
 #include "tile/tile.h"
 
