@@ -35,7 +35,7 @@ class Selection:
     def rows(self) -> tuple[list[Row], list[str]]:
         """The rows to run, and a note on each that lacks its data."""
         rows, notes = [], []
-        for row in filter(self._wants, _users(self.models) if self.models else _ours()):
+        for row in filter(self._wants, _users(self.models) if self.models else every_row()):
             found = [self._find(file.name) for file in row.files]
             if None in found:
                 notes.append(f"{row.label} needs {' and '.join(map(str, row.files))} under --data")
@@ -57,7 +57,7 @@ class Selection:
         return min(self.data.resolve().rglob(name), default=None) if self.data else None
 
 
-def _ours() -> list[Row]:
+def every_row() -> list[Row]:
     return [row for name in _MODULES for row in import_module(f"benchmarks.rows.{name}").rows()]
 
 

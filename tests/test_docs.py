@@ -20,7 +20,7 @@ from tsengine.backends.reference import layers as reference
 from tsengine.jobs import budget
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/**/*.md")} - {ROOT / "docs/benchmarks.md"})]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OUTPUT, SHELLS = ("", "text"), ("sh", "bash", "shell", "console")
 
 

@@ -1,5 +1,3 @@
-import json
-from dataclasses import asdict
 
 import pandas as pd
 import pytest
@@ -91,4 +89,4 @@ def test_settings_survive_json():
         ["a", "b"], "", "kg", "price", freq=pd.offsets.Hour(2), as_of=pd.Timestamp("2024")
     )
     for saved in (table, Table()):
-        assert Table(**json.loads(json.dumps(asdict(saved)))) == saved
+        assert Table.from_json(saved.to_json()) == saved

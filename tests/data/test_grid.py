@@ -1,5 +1,3 @@
-import json
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -30,11 +28,7 @@ def test_a_grid_goes_on_as_pandas_does(freq, start, zone, absent):
     assert (grid.name, grid.season) == (freq, SEASONS[freq])
     assert series_of(panel) == {"a": [step if step in kept else None for step in range(40)]}
     assert grid.stamps(panel.ends[0] + np.arange(5)).tolist() == stamps[40:].tolist()
-    assert (
-        Grid(**json.loads(json.dumps(asdict(grid))))
-        == grid
-        == panel_of(stamps[kept], freq=freq).grid
-    )
+    assert Grid.from_json(grid.to_json()) == grid == panel_of(stamps[kept], freq=freq).grid
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,7 @@ def test_a_workbook(tmp_path):
 
 def test_a_dialect_reads_a_file_in_batches():
     contents = ("Sales\n\n" + GERMAN.replace("b;", '"b\nc";')).encode()
-    dialect = Dialect.sniff(io.BytesIO(contents))
+    dialect = Dialect.from_json(Dialect.sniff(io.BytesIO(contents)).to_json())
     batches = list(dialect.batches(io.BytesIO(contents), size=2))
     assert len(batches) > 4
     assert series_of(to_panel(pa.concat_tables(batches))) == {"a": SERIES["a"], "b\nc": SERIES["b"]}

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import dataclasses
 import io
+import json
 import re
 import tempfile
 from collections.abc import Generator, Iterator
@@ -78,6 +79,15 @@ class Dialect:
                 body, skip = cells.slice(min(skip, len(cells))), max(0, skip - len(cells))
                 yield self.heading.name(body, rows)
                 rows, lines = rows + len(body), lines + block.count("\n")
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Dialect":
+        fields = json.loads(text)
+        heading = fields.pop("heading")
+        return cls(**fields, heading=Heading(tuple(heading["names"]), heading["skip"]))
 
 
 def _values(cells: pa.Table) -> int:

@@ -1,6 +1,7 @@
 """One time axis for all series, on which every stamp is a whole number."""
 
 import dataclasses
+import json
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -120,6 +121,13 @@ class Grid:
         waves = [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
         table = np.stack(waves, axis=-1) if waves else np.empty((len(distinct), 0))
         return table[index].reshape(*positions.shape, len(waves))
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Grid":
+        return cls(**json.loads(text))
 
     def _turns(self, positions: Ints) -> list[Floats]:
         if self.unit == "integer":

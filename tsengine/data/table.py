@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import json
 import numbers
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -88,6 +89,13 @@ class Table:
             raise ValueError(
                 f"the model knows its series by {', '.join(then)}: give id_col= in that order"
             )
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Table":
+        return cls(**json.loads(text))
 
 
 def column_names(option: str, value: Any) -> tuple[str, ...]:
