@@ -39,6 +39,9 @@ def run(rows: list[Row], out: Path, seconds_a_turn: float) -> tuple[Results, boo
     ]
     arguments += ["--benchmark-quiet", "--benchmark-min-rounds=3"]
     arguments += [f"--benchmark-max-time={seconds_a_turn}"]
+    os.environ["PYTHONPATH"] = str(
+        Path(te.__file__).parents[1]
+    )  # for the processes that rows start
     with TemporaryDirectory() as cache:  # an earlier run's would hide torch.compile's time
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         status = pytest.main(arguments, [timing.Session(rows, keep)])

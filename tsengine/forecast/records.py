@@ -3,13 +3,14 @@
 import math
 import re
 import reprlib
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
-_hints = cache(get_type_hints)
+_hints: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell one, and UTF-8 cannot
 
 
