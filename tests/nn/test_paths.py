@@ -220,7 +220,12 @@ def test_parts_are_fused_at_any_depth(x):
         (lambda: nn.Conv2d(1, 2, 2), torch.ones(2, 1, 3, 3), []),
         (lambda: nn.Sequential(nn.LazyLinear(2)), torch.ones(2, 3), WHOLE),
         (lambda: nn.TransformerEncoderLayer(4, 2, 8), torch.ones(3, 2, 4), []),
-        (lambda: torch.jit.script(nn.Linear(3, 2)), torch.ones(2, 3), []),
+        pytest.param(
+            *(lambda: torch.jit.script(nn.Linear(3, 2)), torch.ones(2, 3), []),
+            marks=pytest.mark.skipif(
+                not hasattr(torch.jit, "script"), reason="torch cannot script"
+            ),
+        ),
         (lambda: torch.fx.symbolic_trace(te.models.MarkovMLP()), torch.ones(2, 4), WHOLE),
         (lambda: Forecaster(rnn=te.nn.LSTM(1, 4, batch_first=True)), torch.ones(5, 6, 1), WHOLE),
         (nn.Identity, torch.ones(2, 3), []),

@@ -9,9 +9,12 @@ from torch.autograd import forward_ad
 FLOATS = (torch.float32, torch.float64)
 
 
-def is_exporting() -> bool:
-    """torch 2.11's function of this name also says yes under torch.compile."""
+def _flagged_as_exporting() -> bool:
     return torch.compiler._is_exporting_flag
+
+
+# An older torch's own function also says yes under torch.compile, and a newer one has no flag.
+is_exporting = torch.compiler.is_exporting if torch.__version__ >= "2.13" else _flagged_as_exporting
 
 
 def kernels_take(x: object) -> bool:
