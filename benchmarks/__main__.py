@@ -16,20 +16,22 @@ _LATEST = pages.ROOT / "build" / "results.json"
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.out.suffix != ".json" or options.out.is_dir():
+        raise ValueError(f"--out must name a .json file, got {options.out}")
     _confine(options.threads)
     from benchmarks.run import run  # torch and JAX count the cores when they are imported
     from benchmarks.selection import Selection
 
     chosen = (options.quick, options.headline, options.only, options.models, options.data)
     rows, notes = Selection(*chosen, peers=not options.no_peers).rows()
-    results, passed = run(rows, options.out, seconds_a_turn=0.15 if options.quick else 0.3)
-    if not options.silent:
+    results, status = run(rows, options.out, seconds_a_turn=0.15 if options.quick else 0.3)
+    if results.rows and not options.silent:
         _print(results)
         if options.headline and headline_rows(results):
             print(f"## The README's table\n\n{headline(results)}\n")
         print(*(f"Left out: {note}" for note in notes), f"Saved {options.out}", sep="\n")
-    if not passed:
-        sys.exit("Some runners failed, as shown above, and their times are left out")
+    if status:
+        sys.exit("The run was interrupted, or some runners failed and have no times: see above")
 
 
 def show(options: argparse.Namespace) -> None:
@@ -38,6 +40,11 @@ def show(options: argparse.Namespace) -> None:
 
 def publish(options: argparse.Namespace) -> None:
     results = Results.load(options.file)
+    shown = pages.sections_shown()
+    for row in results.rows:
+        if row.absent or row.section not in shown:
+            flaw = f"lacks {', '.join(row.absent)}" if row.absent else "has no place in the docs"
+            raise ValueError(f"nothing was published, as {': '.join(row.key)} {flaw}")
     if PUBLISHED.exists():
         results = Results.load(PUBLISHED).updated(results)
     filled = list(pages.filled_pages(results))
@@ -49,7 +56,7 @@ def publish(options: argparse.Namespace) -> None:
 
 def compare(options: argparse.Namespace) -> None:
     names = [options.old, options.new]
-    if all(map(os.path.isfile, names)):
+    if any(name.endswith(".json") for name in names):
         print(comparison(*([Results.load(Path(name))] for name in names)))
         return
     paths = {"--models": options.models, "--data": options.data}
@@ -78,8 +85,9 @@ def _print(results: Results) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     rows = argparse.ArgumentParser(add_help=False)
-    rows.add_argument("--quick", action="store_true", help="a few rows, without torch.compile")
-    rows.add_argument("--headline", action="store_true", help="the README's rows")
+    subset = rows.add_mutually_exclusive_group()
+    subset.add_argument("--quick", action="store_true", help="a few rows, without torch.compile")
+    subset.add_argument("--headline", action="store_true", help="the README's rows")
     rows.add_argument("--only", default="", metavar="A|B", help='rows with one in "section: name"')
     rows.add_argument("--models", type=Path, metavar="FILE", help="time its WORKLOADS instead")
     rows.add_argument("--data", type=Path, metavar="FOLDER", help="where the public files are")
@@ -106,6 +114,8 @@ def main(arguments: list[str] | None = None) -> None:
         commands[options.command](options)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         sys.exit(f"benchmarks: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,8 @@ from benchmarks.rows.base import Row
 _PACKAGES = ("torch", "jax", "onnxruntime", "pandas", "pyarrow")
 
 
-def run(rows: list[Row], out: Path, seconds_a_turn: float) -> tuple[Results, bool]:
-    """The results, and whether every runner passed. The file is whole after each row."""
+def run(rows: list[Row], out: Path, seconds_a_turn: float) -> tuple[Results, pytest.ExitCode | int]:
+    """The results, and how pytest ended. The file is whole after each row."""
     results, commit = Results(_machine(), []), _commit()
 
     def keep(record: Record) -> None:
@@ -45,7 +45,7 @@ def run(rows: list[Row], out: Path, seconds_a_turn: float) -> tuple[Results, boo
     with TemporaryDirectory() as cache:  # an earlier run's would hide torch.compile's time
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         status = pytest.main(arguments, [timing.Session(rows, keep)])
-    return results, status == pytest.ExitCode.OK
+    return results, status
 
 
 def _machine() -> dict:

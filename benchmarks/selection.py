@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
+import tsengine as te
 from benchmarks.report.headline import HEADLINE
 from benchmarks.rows.base import Row
 from benchmarks.rows.rollout import RolloutRow
@@ -40,10 +41,12 @@ class Selection:
             if None in found:
                 notes.append(f"{row.label} needs {' and '.join(map(str, row.files))} under --data")
                 continue
-            peers = [peer for peer in row.peers if not (self.quick and peer == "torch.compile")]
-            rows.append(replace(row, files=tuple(found), peers=tuple(peers) * self.peers))
+            omitted = tuple(filter(self._omits, row.peers))
+            peers = tuple(peer for peer in row.peers if peer not in omitted)
+            rows.append(replace(row, files=tuple(found), peers=peers, omitted=omitted))
         if not rows:
-            raise ValueError("; ".join(notes) or f'no "section: name" contains {self.only!r}')
+            kind = "quick row" if self.quick else "headline row" if self.headline else "row"
+            raise ValueError("; ".join(notes) or f"no {kind} contains {self.only!r}")
         return rows, notes
 
     def _wants(self, row: Row) -> bool:
@@ -51,7 +54,11 @@ class Selection:
             return False
         if not self.models and self.headline and (row.section, row.name) not in HEADLINE:
             return False
-        return any(part.strip().lower() in row.label.lower() for part in self.only.split("|"))
+        parts = [part for part in self.only.lower().split("|") if part] or [""]
+        return any(part in row.label.lower() for part in parts)
+
+    def _omits(self, peer: str) -> bool:
+        return not self.peers or (self.quick and peer == "torch.compile")
 
     def _find(self, name: str) -> Path | None:
         return min(self.data.resolve().rglob(name), default=None) if self.data else None
@@ -67,4 +74,11 @@ def _users(file: Path) -> list[Row]:
         raise ValueError(f"{file} must set WORKLOADS to a list of Workload, got {loads!r}")
     if not loads or len({load.label for load in loads}) < len(loads):
         raise ValueError(f"{file} must have at least one workload, and no two with the same name")
+    for load in loads:
+        if load.per_series or load.carried_history:
+            raise ValueError(f"{load.name}: the peers run only our own RNN per series or carried")
+        try:
+            _ = load.network
+        except te.UnsupportedModel as error:
+            raise ValueError(f"{load.name}: {error}") from error
     return [RolloutRow(section="your models", name=load.label, workload=load) for load in loads]

@@ -34,31 +34,36 @@ class Heat:
     def __init__(self, row: Row) -> None:
         self.row = copy.deepcopy(row)
         self._runners: dict[str, Runner] = {}
+        self._failed: set[str] = set()
         torch.manual_seed(0)
         self.row.set_up()
         self._floor = limits.floor(work) if (work := self.row.work) else None
 
     def take_turn(self, name: str, benchmark: Any) -> None:
+        if name in self._failed or ENGINE in self._failed:
+            pytest.skip("it has failed, or tsengine has")
         if reason := self.row.lacks(name) or self._outpaced(name):
             pytest.skip(reason)
+        self._failed.add(name)  # until it is through
         with torch.set_grad_enabled(self.row.autograd):
-            runner = self._runners.get(name) or self._admitted(name)
+            runner = self._runners.pop(name, None) or self._admitted(name)
             once = self.row.long or (runner.samples and runner.samples[0] > _SLOW_SECONDS)
             result = benchmark.pedantic(runner.run) if once else benchmark(runner.run)
         for figure, value in self.row.figures(name, result).items():
             runner.figures[figure].append(float(value))
         runner.samples += benchmark.stats.stats.data
         self._runners[name] = runner
+        self._failed.remove(name)
 
     def record(self) -> Record | None:
         """Nothing is on record for a row that the engine has not passed."""
         if ENGINE not in self._runners:
             return None
         row, (seconds, limit) = self.row, self._floor or (None, None)
-        timings = {name: self._timing(name) for name in self._runners}
+        timings = {name: self._timing(name) for name in row.runners if name in self._runners}
         floor_ms = seconds and 1e3 * seconds / row.models
-        bars = (row.target, row.aim, row.against)
-        return Record(row.section, row.name, timings, *bars, floor_ms, limit)
+        bars, absent = (row.target, row.aim, row.against), [*row.omitted, *sorted(self._failed)]
+        return Record(row.section, row.name, timings, *bars, floor_ms, limit, absent)
 
     def _admitted(self, name: str) -> Runner:
         started = time.perf_counter()
@@ -114,6 +119,9 @@ class Session:
             self.pytest_sessionfinish()
             self._row, self._heat = row, Heat(row)
         return self._heat
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._heat = None  # its fastest peer may not have run
 
     def pytest_sessionfinish(self) -> None:
         if self._heat and (record := self._heat.record()):

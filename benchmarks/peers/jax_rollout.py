@@ -16,19 +16,18 @@ Weights = dict[str, jax.Array]
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, None: lambda x: x}
 
 
-def cell(layer: Layer, w: Weights, state: tuple, x: jax.Array) -> tuple:
+def cell(
+    layer: Layer, from_input: jax.Array, from_state: jax.Array, state: tuple, axis: int
+) -> tuple:
+    """The next state, from the two products. Units lie along `axis`."""
     h, c = state
-    from_input, from_state = (
-        x @ w["weight_ih"].T + w["bias_ih"],
-        h @ w["weight_hh"].T + w.get("bias_hh", 0),
-    )
     if isinstance(layer, RNN):
         return ACTIVATIONS[layer.activation](from_input + from_state), c
     if isinstance(layer, GRU):
-        (xr, xz, xn), (hr, hz, hn) = jnp.split(from_input, 3, -1), jnp.split(from_state, 3, -1)
+        (xr, xz, xn), (hr, hz, hn) = jnp.split(from_input, 3, axis), jnp.split(from_state, 3, axis)
         new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
         return (h - new) * jax.nn.sigmoid(xz + hz) + new, c
-    admit, forget, candidate, emit = jnp.split(from_input + from_state, 4, -1)
+    admit, forget, candidate, emit = jnp.split(from_input + from_state, 4, axis)
     c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
     return jax.nn.sigmoid(emit) * jnp.tanh(c), c
 
@@ -39,7 +38,9 @@ def recur(layer: Layer, w: Weights, x: jax.Array, state: tuple | None, unroll: b
         state = (zeros, zeros if isinstance(layer, LSTM) else None)
 
     def step(state: tuple, value: jax.Array) -> tuple:
-        return cell(layer, w, state, value), None
+        from_input = value @ w["weight_ih"].T + w["bias_ih"]
+        from_state = state[0] @ w["weight_hh"].T + w.get("bias_hh", 0)
+        return cell(layer, from_input, from_state, state, -1), None
 
     return jax.lax.scan(step, state, x.swapaxes(0, 1), unroll=unroll)[0]
 
@@ -61,14 +62,12 @@ def convolve(layer: Conv1d, w: Weights, x: jax.Array, unroll: bool) -> jax.Array
 
 def translates(layers: tuple) -> bool:
     """Dense layers, plain convolutions, and a recurrent layer whose last step alone is read."""
-    for before, layer, after in zip((None, *layers), layers, (*layers[1:], None), strict=False):
+    for layer, after in zip(layers, (*layers[1:], None), strict=True):
         match layer:
-            case Dense(bias=True) | Conv1d(bias=True, stride=1, dilation=1) | Flatten():
+            case Dense(bias=True) | Conv1d(bias=True, stride=1, dilation=1) | Flatten() | Last():
                 known = True
-            case Recurrent():
-                known = layer.biases > 0 and isinstance(after, Last)
             case _:
-                known = isinstance(layer, Last) and isinstance(before, Recurrent)
+                known = isinstance(layer, Recurrent) and layer.biases and isinstance(after, Last)
         if not known or getattr(layer, "activation", None) not in ACTIVATIONS:
             return False
     return True
@@ -84,7 +83,9 @@ def forward(layers: tuple, weights: list[Weights], x: jax.Array, state: tuple | 
             x = convolve(layer, w, x, unroll)
         elif isinstance(layer, Flatten):
             x = (x.swapaxes(1, 2) if layer.channels_first else x).reshape(len(x), -1)
-        elif not isinstance(layer, Last):
+        elif isinstance(layer, Last):
+            x = x[:, -1] if x.ndim == 3 else x  # a recurrence has kept no other step
+        else:
             state = recur(layer, w, x, state, unroll)
             x = state[0]
     return x, state

@@ -20,6 +20,8 @@ class Slide(nn.Module):
 
     def forward(self, window: Tensor) -> tuple[Tensor, Tensor]:
         forecast = self.module(window.view(-1, *self.input_shape))
+        if forecast.dim() != 2:
+            forecast = forecast.reshape(-1, 1)
         return forecast, torch.cat([window[:, 1:], forecast], dim=1)
 
 

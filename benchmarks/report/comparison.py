@@ -10,6 +10,7 @@ _LEAST_SAMPLES = 3
 
 def comparison(old: list[Results], new: list[Results]) -> str:
     """Each side may have several runs, and then its spread spans them all."""
+    old[0].require_alike(new[0])
     before, after = _timings(old), _timings(new)
     if not (shared := [key for key in before if key in after]):
         raise ValueError("the two results have no row in common")

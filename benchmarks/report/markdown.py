@@ -24,7 +24,8 @@ def spread(timing: Timing, unit_ms: float = 1) -> str:
 
 def table(rows: Iterable[Mapping[str, str]]) -> str:
     """The first row's keys are the headings. A column that is empty throughout is left out."""
-    rows = list(rows)
+    if not (rows := list(rows)):
+        raise ValueError("the results have no row for one of the tables")
     headings = [name for name in rows[0] if any(row.get(name) for row in rows)]
     lines = [
         headings,

@@ -29,7 +29,14 @@ def filled_pages(results: Results) -> Iterator[tuple[Path, str]]:
             )
         return f"{opening}{section_table(results, name)}\n{end}"
 
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        text = page.read_text("utf-8")
+    for page, text in _pages().items():
         if PLACE.search(text):
             yield page, PLACE.sub(fill, text)
+
+
+def sections_shown() -> set[str]:
+    return {place[2] for text in _pages().values() for place in PLACE.finditer(text)}
+
+
+def _pages() -> dict[Path, str]:
+    return {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

@@ -1,7 +1,7 @@
 """The results file: a machine, and a record for each row."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,6 +32,7 @@ class Record:
     against: str | None = None
     floor_ms: float | None = None
     limit: str | None = None  # which sets the floor
+    absent: list[str] = field(default_factory=list)  # peers that were omitted, or failed
     measured: str = ""
 
     @property
@@ -89,13 +90,13 @@ class Results:
         """With the rows of `newer` in place of its own. One file never mixes two machines."""
         rows = {row.key: row for row in [*self.rows, *newer.rows]}
         if len(rows) > len(newer.rows):
-            for fact in ("processor", "instruction set", "threads", "versions"):
-                if self.machine[fact] != newer.machine[fact]:
-                    raise ValueError(
-                        f"the published rows have {fact} {self.machine[fact]} and these have "
-                        f"{newer.machine[fact]}: publish a run of every row"
-                    )
+            self.require_alike(newer, "versions")
         return type(self)(newer.machine, list(rows.values()))
+
+    def require_alike(self, other: Self, *also: str) -> None:
+        for fact in ("processor", "instruction set", "threads", *also):
+            if (ours := self.machine[fact]) != (theirs := other.machine[fact]):
+                raise ValueError(f"results with {fact} {ours} and {theirs} cannot stand together")
 
 
 def _line(value: Any) -> str:

@@ -9,6 +9,8 @@ from benchmarks.report.results import NAIVE, Record, Results
 Cells = dict[str, str]
 
 _MEAN_TARGET, _MEAN_AIM = 5, 10  # for each stand-alone kernel, over its shapes
+_MOST_SECONDS, _MOST_POINTS_OFF, _MOST_SHARE_OFF = 30, 5, 0.2  # of a fit, a coverage, a total
+_MISSED = ", **missed**"
 _ESTIMATED_SERIES = 100_000_000
 
 
@@ -18,7 +20,9 @@ def section_table(results: Results, section: str) -> str:
     if section.endswith(("forward", "backward")) and len(rows) > 1 and rows[0].ratio():
         mean = geometric_mean(row.ratio() for row in rows)
         bars = {"Target": _verdict(mean, _MEAN_TARGET), "Next": str(_MEAN_AIM)}
-        lines.append({"Work": "Geometric mean", "Ratio": f"{mean:.2f}"} | bars)
+        lines.append(
+            {"Work": f"Geometric mean of these {len(rows)}", "Ratio": f"{mean:.2f}"} | bars
+        )
     return table(lines)
 
 
@@ -36,7 +40,11 @@ def _verdict(value: float | None, target: float | None, lower_is_better: bool = 
     if value is None or target is None:
         return ""
     missed = value > target if lower_is_better else value < target
-    return f"{target:g}, **missed**" if missed else f"{target:g}"
+    return f"{target:g}" + _MISSED * missed
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
 def _race(row: Record) -> Cells:
@@ -53,8 +61,9 @@ def _race(row: Record) -> Cells:
         "Its compile s": f"{theirs.compile_s:.1f}" if theirs and peer not in _EAGER else "",
         "Ratio": "" if not ratio else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**",
         "Target": target,
-        "Next": f"{row.aim:g}" if row.aim else "",
-        "Of limit": f"{row.share_of_limit:.0%} {row.limit}" if row.limit else "",
+        "Next": f"{row.aim:g}" + f" over {peer}" * bool(row.against and peer) if row.aim else "",
+        "Of limit": f"{_percent(row.share_of_limit)} {row.limit}" if row.limit else "",
+        "Run without": ", ".join(row.absent),
     }
 
 
@@ -64,6 +73,10 @@ def _figure(row: Record, name: str, style: str, runner: str | None = None) -> st
 
 
 def _accuracy(row: Record) -> Cells:
+    def covered(level: int) -> str:
+        share = row.ours.figures[f"covered {level}"]
+        return f"{share:.1f}" + _MISSED * (abs(share - level) > _MOST_POINTS_OFF)
+
     score, style = ("OWA", ".3f") if "OWA" in row.ours.figures else ("sMAPE", ".2f")
     return {
         "Data": row.name,
@@ -73,18 +86,20 @@ def _accuracy(row: Record) -> Cells:
         "Seasonal naive": (naive := _figure(row, score, style, NAIVE)) and f"{score} {naive}",
         "Target": _verdict(row.ours.figures[score], row.target, lower_is_better=True),
         "Next": f"{row.aim:g}",
-        "80% covers": _figure(row, "covered 80", ".1f"),
-        "95% covers": _figure(row, "covered 95", ".1f"),
-        "Seconds": spread(row.ours, 1e3),
+        **{f"{level}% covers": covered(level) for level in (80, 95)},
+        "Seconds": spread(row.ours, 1e3) + _MISSED * (row.ours.median_ms > 1e3 * _MOST_SECONDS),
     }
 
 
 def _intermittent(row: Record) -> Cells:
+    ours, naive = row.ours.figures, row.timings.get(NAIVE)
+    beaten = bool(naive and naive.figures["RMSSE"] <= ours["RMSSE"])
     return {
         "Intermittent sales": row.name,
-        "RMSSE": _figure(row, "RMSSE", ".3f"),
+        "RMSSE": f"{ours['RMSSE']:.3f}" + _MISSED * beaten,
         "Seasonal naive": _figure(row, "RMSSE", ".3f", NAIVE),
-        "Forecast total over sold": _figure(row, "total", ".2f"),
+        "Forecast total over sold": f"{ours['total']:.2f}"
+        + _MISSED * (abs(ours["total"] - 1) > _MOST_SHARE_OFF),
     }
 
 

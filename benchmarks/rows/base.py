@@ -17,6 +17,7 @@ class Row(ABC):
     section: str
     name: str
     peers: tuple[str, ...] = ()
+    omitted: tuple[str, ...] = ()  # peers that this run does without
     target: float | None = None  # what it must reach: a ratio, unless its table says otherwise
     aim: float | None = None  # what it should reach next
     against: str | None = None  # the peer that the target is set against, if not the fastest

@@ -20,7 +20,9 @@ _LOOPS: dict[str, Callable[[Workload], Callable]] = {
     "torch.compile": torch_rollout.compiled,
     "ONNX Runtime": torch_rollout.onnx_runtime,
 }
-PEERS = ("torch", "JAX unrolled", "JAX", "ONNX Runtime", "torch.compile")
+_JAX = ("JAX unrolled", "JAX", "JAX series last", "JAX written out")
+PEERS = ("torch", *_JAX, "ONNX Runtime", "torch.compile")
+_MOST_WRITTEN_OUT = 16  # columns; with more, a matrix product is many times faster
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,25 +34,34 @@ class RolloutRow(Race):
         _ = self.workload.module, self.workload.history
 
     def lacks(self, runner: str) -> str | None:
-        layers = self.workload.network.layers
-        loops = any(isinstance(layer, Conv1d | Recurrent) for layer in layers)
-        if runner == "ONNX Runtime" and loops and self.workload.dtype == torch.float64:
-            return "it has no float64 convolution or recurrence"
-        if runner.startswith("JAX"):
-            from benchmarks.peers import jax_rollout
+        load, layers = self.workload, self.workload.network.layers
+        if runner == "ONNX Runtime" and load.dtype == torch.float64:
+            return "it lacks float64 kernels for most layers"
+        if runner not in _JAX:
+            return None
+        from benchmarks.peers import jax_rollout
 
-            if not jax_rollout.translates(layers):
-                return "the benchmarks have no JAX form of these layers"
-            if runner == "JAX unrolled" and not loops:
-                return "a step has no loop to unroll"
+        if not jax_rollout.translates(layers):
+            return "the benchmarks have no JAX form of these layers"
+        if runner == "JAX unrolled" and not any(
+            isinstance(one, Conv1d | Recurrent) for one in layers
+        ):
+            return "a step has no loop to unroll"
+        if runner == "JAX series last" and load.per_series:
+            return "its products take one model"
+        widest = max(stage.input.width for stage in load.network.architecture.chain.stages)
+        if runner == "JAX written out" and widest > _MOST_WRITTEN_OUT and not load.per_series:
+            return "a layer is too wide"
         return None
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         if runner in _LOOPS:
             return _LOOPS[runner](self.workload)
-        from benchmarks.peers import jax_rollout  # the other runners do without JAX
+        from benchmarks.peers import jax_rollout, jax_series_last  # the others do without JAX
 
-        return jax_rollout.scanned(self.workload, unroll=runner == "JAX unrolled")
+        if runner in ("JAX", "JAX unrolled"):
+            return jax_rollout.scanned(self.workload, unroll=runner == "JAX unrolled")
+        return jax_series_last.scanned(self.workload, written_out=runner == "JAX written out")
 
     def error(self, runner: str, first_result: Any) -> float:
         return self.workload.error(first_result)

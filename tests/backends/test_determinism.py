@@ -86,3 +86,14 @@ def test_a_models_gradient_does_not_depend_on_other_models(isa, own):
         for rows in (slice(None), slice(own))
     )
     assert_same_bits(beside[0], alone[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_lone_sequence_has_the_bits_of_a_batch_at_every_width(isa, dtype):
+    """Its lanes are units, in blocks of up to eight vectors of which the last overlaps."""
+    history = torch.randn(17, 3, dtype=dtype)
+    for units in [*range(1, 42), 63, 65, 73, 127, 129, 145]:
+        stack = [te.layers.RNN(units), te.layers.Last(), te.layers.Dense(units, "relu")]
+        network = te.Network(3, [*stack, te.layers.Dense(1)], dtype=dtype).requires_grad_(False)
+        alone, among = te.rollout(network, history[:1], 2), te.rollout(network, history, 2)
+        assert torch.equal(alone[0], among[0]), units

@@ -12,7 +12,7 @@ from benchmarks.report.pages import ROOT
 from benchmarks.report.results import ENGINE, Results
 from benchmarks.selection import Selection
 from benchmarks.workloads import training
-from benchmarks.workloads.rollouts import CNN, MLP, RNN_8, Workload
+from benchmarks.workloads.rollouts import CNN, MLP, RNN_8
 
 # Runs the file of models that the docs show, beside torch and a peer that gets it wrong.
 WITH_A_WRONG_PEER = """
@@ -32,12 +32,13 @@ def test_a_users_model_is_timed_and_a_wrong_runner_is_not(tmp_path):
     command = [sys.executable, "-c", WITH_A_WRONG_PEER, tmp_path / "mine.py", tmp_path / "out.json"]
     apart = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
     done = subprocess.run(command, cwd=ROOT, env=apart, capture_output=True, text=True)
-    assert "Some runners failed" in done.stderr
+    assert "some runners failed" in done.stderr
     assert "torch.compile is" in done.stdout
     assert "| My MLP, 10,000 x 14 |" in done.stdout
     (row,) = Results.load(tmp_path / "out.json").rows
     assert set(row.timings) == {ENGINE, "torch"}
     assert row.ours.p10_ms <= row.ours.median_ms <= row.ours.p90_ms
+    assert row.absent == ["torch.compile"]
     assert row.floor_ms > 0
 
 
@@ -73,12 +74,6 @@ def test_work_leaves_out_padding_pooled_remainders_and_the_zero_state():
         assert replace(load, sequences=3, steps=2).work.multiply_adds == 3 * 2 * expected
 
 
-def test_a_model_with_several_outputs_is_refused():
-    load = Workload("Pairs", lambda: torch.nn.Linear(4, 2), (4,), 3, 2)
-    with pytest.raises(ValueError, match="Pairs must read one channel and give one value"):
-        load.engine()
-
-
 def test_a_selection_names_what_it_leaves_out(tmp_path):
     (tmp_path / "deep").mkdir()
     (tmp_path / "deep/temps.csv").touch()
@@ -89,7 +84,16 @@ def test_a_selection_names_what_it_leaves_out(tmp_path):
         Selection(only="nothing").rows()
 
 
-def test_a_file_without_workloads_is_refused(tmp_path):
-    (tmp_path / "mine.py").write_text("WORKLOADS = [1]")
-    with pytest.raises(ValueError, match="must set WORKLOADS to a list of Workload"):
+@pytest.mark.parametrize(
+    ("loads", "message"),
+    [
+        ("[1]", "must set WORKLOADS to a list of Workload"),
+        ("[Workload('Norm', lambda: nn.LayerNorm(4), (4,), 3, 2)]", "^Norm: "),
+        ("[Workload('Pair', lambda: nn.Linear(4, 2), (4,), 3, 2)]", "Pair must read one channel"),
+    ],
+)
+def test_a_file_of_models_that_cannot_run_is_refused_at_once(tmp_path, loads, message):
+    imports = "from torch import nn\nfrom benchmarks.workloads.rollouts import Workload\n"
+    (tmp_path / "mine.py").write_text(f"{imports}WORKLOADS = {loads}")
+    with pytest.raises(ValueError, match=message):
         Selection(models=tmp_path / "mine.py").rows()

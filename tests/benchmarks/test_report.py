@@ -44,9 +44,8 @@ def test_every_row_is_published_with_its_target_and_shown():
     published = Results.load(PUBLISHED).rows
     wanted = {(row.section, row.name): (row.target, row.aim) for row in selection.every_row()}
     assert {row.key: (row.target, row.aim) for row in published} == wanted
-    texts = [text for _, text in pages.filled_pages(Results.load(PUBLISHED))]
-    shown = {place[1] for text in texts for place in pages.PLACE.findall(text)}
-    assert {row.section for row in published} <= shown
+    assert {row.section for row in published} <= pages.sections_shown()
+    assert not any(row.absent for row in published)
 
 
 def test_a_row_gives_its_ratio_to_the_fastest_peer_and_its_share_of_the_limit():
@@ -86,7 +85,7 @@ def test_new_rows_replace_old_ones_from_the_same_machine_alone():
     old, new = results(a=1, b=2), results(b=3)
     assert old.updated(new) == results(a=1, b=3)
     elsewhere = MACHINE | {"processor": "B"}
-    with pytest.raises(ValueError, match="processor A and these have B"):
+    with pytest.raises(ValueError, match="processor A and B"):
         old.updated(replace(new, machine=elsewhere))
     assert new.updated(replace(old, machine=elsewhere)).machine == elsewhere
 
@@ -100,6 +99,21 @@ def test_a_change_counts_only_beyond_the_spread_of_all_runs():
         ["0.50", "slower |"],
         ["1.50", "within the spread |"],
     ]
+
+
+def test_a_comparison_refuses_two_machines():
+    with pytest.raises(ValueError, match="threads 2 and 8"):
+        comparison([results(a=1)], [replace(results(a=1), machine=MACHINE | {"threads": 8})])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"absent": ["JAX"]}, "lacks JAX"), ({"section": "mine"}, "has no place in the docs")],
+)
+def test_a_partial_or_private_row_is_not_published(tmp_path, change, message):
+    Results(MACHINE, [replace(results(a=1).rows[0], **change)]).save(tmp_path / "new.json")
+    with pytest.raises(SystemExit, match=message):
+        main(["publish", str(tmp_path / "new.json")])
 
 
 def test_a_comparison_names_what_it_cannot_find():

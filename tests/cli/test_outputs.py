@@ -115,3 +115,9 @@ def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
         run(f"forecast sales.csv {NAIVE} --out out.csv")
     assert (folder / "out.csv").read_text() == "old"
     assert {*os.listdir(folder)} == {"sales.csv", "out.csv"}
+
+
+def test_a_semicolon_does_not_start_a_cell_in_the_header(folder):
+    sales(["a"]).rename(columns={"sku": "sku;=1+1"}).to_parquet("sales.parquet")
+    run(["forecast", "sales.parquet", "--h", "1", "--model", "naive", "--out", "out.csv"])
+    assert (folder / "out.csv").read_text().startswith('"sku;=1+1",')

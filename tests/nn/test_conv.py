@@ -41,6 +41,13 @@ def test_the_rule_chooses_between_the_kernel_and_torch():
     assert "fused from a batch of" in te.explain(ours)
 
 
+def test_torch_keeps_the_calls_on_which_it_is_faster():
+    in_float64, into_few = pair(1, 4, 3, pool=2, dtype=torch.float64), pair(48, 4, 3, pool=2)
+    assert assert_same(*in_float64, torch.randn(4, 1, 6).double()) == []
+    assert assert_same(*in_float64, torch.randn(256, 1, 6).double()) == ["conv"]
+    assert assert_same(*into_few, torch.randn(32, 48, 6)) == []
+
+
 def test_half_precision_goes_through_torch(forced):
     ours, theirs = pair(1, 4, 3, pool=2, dtype=torch.bfloat16)
     assert assert_same(ours, theirs, torch.randn(2, 1, 6).bfloat16()) == []

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -58,8 +59,10 @@ def _first_text(panel: Panel, pattern: str) -> str | None:
 
 
 def _csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(_inert(pa.array(frame.columns)).to_pylist())
+    header, names = io.StringIO(), _inert(pa.array(frame.columns)).to_pylist()
+    quoted = re.search(_NEEDS_QUOTES, "".join(names))
+    quoting: Literal[0, 1] = csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL
+    csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names)
     file.write(header.getvalue().encode())
     times = {name: _as_text(column) for name, column in frame.items() if column.dtype.kind == "M"}
     table = pa.table({name: times.get(name, column) for name, column in frame.items()})

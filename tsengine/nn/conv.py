@@ -65,8 +65,7 @@ def is_large_enough(conv: nn.Conv1d, x: object) -> bool:
             conv.out_channels, channels, conv.kernel_size[0], length
         )
     else:
-        weights = conv.out_channels * channels * conv.kernel_size[0]
-        least = crossover.for_convolution(weights, length, torch.is_grad_enabled())
+        least = crossover.for_convolution(conv, length, x.dtype, torch.is_grad_enabled())
     return crossover.kernels_win(batch[0] if batch else 1, least)
 
 

@@ -9,6 +9,7 @@ import math
 import sys
 
 import torch
+from torch import nn
 
 from tsengine.backends import forced
 from tsengine.layers import LSTM, Chain, Conv1d, Dense
@@ -37,11 +38,17 @@ def for_recurrence(gates: int, width: int, steps: int, dtype: torch.dtype, gradi
     return 1 if steps >= least_steps else NEVER
 
 
-def for_convolution(weights: int, length: int, gradients: bool) -> int:
-    """`weights` is filters x channels x kernel. torch has a short cut for one short signal."""
-    if weights > (8192 if gradients else 32768):
+def for_convolution(conv: nn.Conv1d, length: int, dtype: torch.dtype, gradients: bool) -> int:
+    filters, channels = conv.out_channels, conv.in_channels
+    if filters * channels * conv.kernel_size[0] > (8192 if gradients else 32768):
         return NEVER
-    return 16 if gradients else 2 if length < 512 else 1
+    if dtype == torch.float64:  # torch has no oneDNN to set up, so its small calls are cheap
+        long = filters * length >= 4096
+        return (32 if long else 256) if gradients else (8 if long else 64)
+    if not gradients:
+        return 2 if length < 512 else 1  # torch has a short cut for one short signal
+    # With few filters for its channels, moving the input through the tiles outweighs the products.
+    return NEVER if channels > 32 and channels >= 2 * filters else 16
 
 
 def for_network(chain: Chain, dtype: torch.dtype, gradients: bool) -> int:
@@ -54,7 +61,10 @@ def for_network(chain: Chain, dtype: torch.dtype, gradients: bool) -> int:
             return NEVER
         if isinstance(layer, Conv1d):
             work = stage.parameters["weight"].size * steps
-            least.append(1 if layer.pool > 1 and work <= 8192 and not gradients else 2)
+            if gradients:  # in float64 and with no pool to fuse, torch's small calls are cheap
+                least.append(64 if dtype == torch.float64 and layer.pool == 1 else 2)
+            else:
+                least.append(1 if layer.pool > 1 and work <= 8192 else 2)
         elif isinstance(layer, Recurrent):
             width, steps = max(layer.units, inputs), steps + _STEPS_SAVED_BY_A_HEAD
             least.append(for_recurrence(layer.gates, width, steps, dtype, gradients))

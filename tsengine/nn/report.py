@@ -123,7 +123,7 @@ def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
             return f"torch, as {lack}"
         least = [recurrent.least_batch(part, _LONG, weight, on) for on in (False, True)]
     else:
-        least = [crossover.for_convolution(part.weight.numel(), 1, on) for on in (False, True)]
+        least = [crossover.for_convolution(part, 1, part.weight.dtype, on) for on in (False, True)]
     if forced():
         return "fused"
     if weight.is_cuda:
