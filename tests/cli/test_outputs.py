@@ -119,5 +119,5 @@ def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
 
 def test_a_semicolon_does_not_start_a_cell_in_the_header(folder):
     sales(["a"]).rename(columns={"sku": "sku;=1+1"}).to_parquet("sales.parquet")
-    run(["forecast", "sales.parquet", "--h", "1", "--model", "naive", "--out", "out.csv"])
+    run(["forecast", "sales.parquet", *NAIVE.split(), "--id-col", "1", "--out", "out.csv"])
     assert (folder / "out.csv").read_text().startswith('"sku;=1+1",')
