@@ -1,5 +1,6 @@
 """Rollout jobs over Parquet files, beside pyarrow just reading and writing as much."""
 
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -19,9 +20,17 @@ from benchmarks.rows import children
 from benchmarks.rows.base import Row
 from benchmarks.workloads import sales
 from benchmarks.workloads.sales import FILES, POINTS
-from tsengine import jobs
 
 _H, _MEMORY = 28, "2GB"
+# In a process of its own, as the bound on memory counts all that a process holds.
+_RATE = """
+import sys
+from tsengine import jobs
+
+seen = []
+jobs.rollout(sys.argv[1], out=sys.argv[2], progress=seen.append, **json.loads(sys.argv[3]))
+figures["series/s"] = seen[-1].per_second
+"""
 # Kinds of job, each with as many series as it runs in some seconds.
 _KINDS: dict[str, tuple[int, dict[str, Any]]] = {
     "Saved RNN": (100_000, {}),
@@ -103,19 +112,14 @@ class CommandRow(FilesRow):
 class RateRow(FilesRow):
     """How fast shards run, which is the part of a job that grows with its input."""
 
-    def prepare(self, runner: str) -> Callable[[], float]:
-        options = {"model": self.path("model"), "h": _H, "memory": _MEMORY} | _KINDS[self.name][1]
+    def prepare(self, runner: str) -> Callable[[], Any]:
+        options = {"model": str(self.path("model")), "h": _H, "memory": _MEMORY}
         options["shard_rows"] = POINTS * (5_000 if self.series == 100_000 else 2_500)
+        given = json.dumps(options | _KINDS[self.name][1])
+        return partial(children.python, _RATE, self.path("input"), self.path("out"), given)
 
-        def run() -> float:
-            seen: list[Any] = []
-            jobs.rollout(self.path("input"), out=self.path("out"), progress=seen.append, **options)
-            return seen[-1].per_second
-
-        return run
-
-    def figures(self, runner: str, result: float) -> dict[str, float]:
-        return {"series/s": result}
+    def figures(self, runner: str, result: dict[str, float]) -> dict[str, float]:
+        return result
 
 
 def rows() -> list[Row]:
