@@ -89,9 +89,10 @@ class Results:
     def updated(self, newer: Self) -> Self:
         """With the rows of `newer` in place of its own. One file never mixes two machines."""
         rows = {row.key: row for row in [*self.rows, *newer.rows]}
-        if len(rows) > len(newer.rows):
-            self.require_alike(newer, "versions")
-        return type(self)(newer.machine, list(rows.values()))
+        if len(rows) == len(newer.rows):
+            return newer
+        self.require_alike(newer, "versions")
+        return type(self)(self.machine, list(rows.values()))
 
     def require_alike(self, other: Self, *also: str) -> None:
         for fact in ("processor", "instruction set", "threads", *also):
