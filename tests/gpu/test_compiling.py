@@ -11,6 +11,8 @@ from tests.gpu.cases import KERNELS, OTHERS, REFERENCE, ROLLOUTS, SIZES, TRAININ
 ROOT = Path(__file__).parents[2]
 OLDEST = ROOT / ".venv" / "oldest-triton"
 SHARED_MEMORY = {"sm_80": 163 << 10, "sm_90": 227 << 10, "gfx942": 64 << 10}  # for one program
+# The benchmarks' shapes add minutes, which CI does not have.
+SHAPES = [*ROLLOUTS, *KERNELS] if os.environ.get("TSENGINE_COMPILE_ALL") else []
 
 
 def compile_cases(target, names, oldest=False):
@@ -40,16 +42,15 @@ def names_in(cases):
 
 # Compiling takes minutes, so each target is paired with one version of Triton. H100 hosts have 3.6.
 def test_sm_90_under_the_oldest_triton():
-    cases = compile_cases("sm_90", REFERENCE | TRAINING | ROLLOUTS | KERNELS | OTHERS, oldest=True)
+    shapes = SHAPES or ["rollout: LSTM 64", next(iter(KERNELS))]
+    cases = compile_cases("sm_90", [*REFERENCE, *TRAINING, *shapes, *OTHERS], oldest=True)
     assert names_in(cases) == {"windows", "forward", "backward", "rollout", "train"}
     for name in ("two stacked recurrent layers", "normalised MLP with skips"):
         assert [kernel["name"] for kernel in cases[name]] == ["rollout_kernel"]
 
 
 def test_sm_80():
-    cases = compile_cases(
-        "sm_80", [*REFERENCE, *ROLLOUTS, *KERNELS, "windowing", *list(TRAINING)[:1]]
-    )
+    cases = compile_cases("sm_80", [*REFERENCE, *SHAPES, "windowing", next(iter(TRAINING))])
     assert names_in(cases) == {"windows", "forward", "backward", "rollout", "train"}
 
 
