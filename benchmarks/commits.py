@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,11 +31,14 @@ def _resolved(name: str) -> str:
 def _built(commit: str) -> Path:
     """A folder with the commit's package, which is kept for the next comparison."""
     site = ROOT / "build" / "commits" / commit
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation"]
     if not (site / "tsengine").exists():
         print(f"Compiling {commit[:7]}, which takes a minute or two", flush=True)
-        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation"]
         source = f"git+{ROOT.as_uri()}@{commit}"
         subprocess.run([*install, "--no-deps", "--upgrade", "--target", site, source], check=True)
+    (package,) = distributions(path=[str(site)])  # it may need libraries that today's does not
+    needed = [library for library in package.requires or [] if "extra ==" not in library]
+    subprocess.run([*install, *needed], check=True)
     for folder in ("benchmarks", "examples"):
         shutil.rmtree(site / folder, ignore_errors=True)
         shutil.copytree(ROOT / folder, site / folder)

@@ -50,7 +50,8 @@ def test_sm_90_under_the_oldest_triton():
 
 
 def test_sm_80():
-    cases = compile_cases("sm_80", [*REFERENCE, *SHAPES, "windowing", next(iter(TRAINING))])
+    shapes = [*REFERENCE, *SHAPES] if SHAPES else ["Markov MLP", "rollout: LSTM 64"]
+    cases = compile_cases("sm_80", [*shapes, "windowing", next(iter(TRAINING))])
     assert names_in(cases) == {"windows", "forward", "backward", "rollout", "train"}
 
 
