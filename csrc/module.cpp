@@ -64,7 +64,7 @@ void tsengine::check_interrupt() {
 
 void tsengine::report_progress(double share) {
   const py::gil_scoped_acquire gil;
-  py::module_::import("tsengine.backends.progress").attr("report")(share);
+  py::module_::import("tsengine.progress").attr("report")(share);
 }
 
 void tsengine::require_scratch(double bytes) {

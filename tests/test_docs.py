@@ -17,7 +17,7 @@ import torch
 import tsengine as te
 from tests.cli.commands import run
 from tsengine.backends.reference import layers as reference
-from tsengine.jobs import budget
+from tsengine.jobs.run import memory
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -76,7 +76,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
-    monkeypatch.setattr(budget, "resident", lambda: 400 * budget.MB)  # as in a process of its own
+    monkeypatch.setattr(memory, "resident", lambda: 400 * memory.MB)  # as in a process of its own
     days = pd.date_range("2024-01-01", periods=100)
     sold = np.random.default_rng(0).poisson(20 + 5 * days.day_of_week, (2, len(days)))
     sales = pd.DataFrame({"sku": np.repeat([*"ab"], 100), "date": [*days] * 2, "kg": sold.ravel()})

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tsengine.backends import backend, instruction_set, instruction_sets
     from tsengine.data import read
     from tsengine.engine import Fit, Network, load, rollout, stack, train
+    from tsengine.errors import InputError
     from tsengine.forecast import Forecaster
     from tsengine.importers import UnsupportedModel, from_keras, from_torch
     from tsengine.nn import accelerate, explain
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Fit",
     "Forecaster",
+    "InputError",
     "Network",
     "UnsupportedModel",
     "accelerate",
@@ -45,6 +47,7 @@ _PACKAGE_OF = {
     "instruction_set": "backends",
     "instruction_sets": "backends",
     "Forecaster": "forecast",
+    "InputError": "errors",
     "read": "data",
     "Fit": "engine",
     "Network": "engine",

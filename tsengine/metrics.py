@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tsengine.errors import InputError
+
 __all__ = ["coverage", "mae", "mape", "mase", "mse", "rmse", "rmspe", "rmsse", "smape", "wape"]
 
 Floats = NDArray[np.float64]
@@ -90,14 +92,14 @@ def _alike(*given: Any) -> list[Floats]:
     arrays = [np.asarray(values).astype(np.float64, copy=False) for values in plain]
     if len({array.shape for array in arrays}) > 1:
         shapes = " and ".join(str(list(array.shape)) for array in arrays)
-        raise ValueError(f"a score compares values one to one, but got the shapes {shapes}")
+        raise InputError(f"a score compares values one to one, but got the shapes {shapes}")
     return arrays
 
 
 def _naive(training: ArrayLike, season: int) -> tuple[Floats, Floats]:
     """The values that have one a season before them, and those."""
     if season < 1:
-        raise ValueError(f"season must be at least 1, got {season}")
+        raise InputError(f"season must be at least 1, got {season}")
     (values,) = _alike(training)
     earlier = values[..., :-season]
     return np.where(np.isnan(earlier), np.nan, values[..., season:]), earlier

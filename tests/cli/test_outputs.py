@@ -9,7 +9,7 @@ import pytest
 
 import tsengine as te
 from tests.cli.commands import NAIVE, refusal, run, sales, save
-from tsengine.forecast import plots
+from tsengine.forecast.evaluation import plots
 
 pytestmark = pytest.mark.usefixtures("folder")
 

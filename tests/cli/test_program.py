@@ -13,7 +13,6 @@ import tsengine as te
 from tests.cli.commands import NAIVE, refusal, run, sales, save
 from tsengine.cli import options, parity
 from tsengine.cli.app import app
-from tsengine.cli.errors import with_flags
 from tsengine.forecast.settings import ModelName
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -61,7 +60,8 @@ def test_a_job_and_a_forecast_load_only_what_they_use():
 def test_a_closed_pipe_is_quiet():
     script = """if True:
         import runpy
-        from tsengine.cli import app, terminal
+        from tsengine.cli import app
+        from tsengine.cli.output import terminal
         app.app.command("talk")(app.command(lambda: terminal.stdout.print("more")))
         runpy.run_module("tsengine", run_name="__main__")
     """
@@ -96,19 +96,6 @@ def test_every_option_of_the_library_is_a_flag(name):
     flags = {flag for option in get_command(app).commands[name].params for flag in option.opts}
     assert {"--" + word.replace("_", "-") for word in keywords - {"path", "progress"}} <= flags
     assert get_args(ModelName) == options.MODEL_NAMES
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ('pass gaps="zero", or id_col=.', "pass --gaps zero, or --id-col."),
-        ('id_col="" or h=3 or header=False', '--id-col "" or --h 3 or --no-header'),
-        ("a series' id 'h=3' needs h=", "a series' id 'h=3' needs --h"),
-        ("h=1/a.csv, in/h=1.csv, h=1.csv, x=2", "h=1/a.csv, in/h=1.csv, h=1.csv, x=2"),
-    ],
-)
-def test_keywords_become_flags_but_not_in_ids_or_paths(message, expected):
-    assert with_flags(message, ["gaps", "id_col", "h", "header"]) == expected
 
 
 def test_check_lists_the_columns_and_names_the_option_that_it_needs():

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.data.tables import next_times, series_of
 from tsengine.data import Dialect, Table, read, to_panel
-from tsengine.data.formulas import marked
-from tsengine.data.numerals import to_numbers
+from tsengine.data.io.formulas import marked
+from tsengine.data.parse.numbers import to_numbers
 
 PLAIN = "shop,day,kg\na,2024-01-13,1.5\na,2024-01-14,2000.25\nb,2024-01-13,3\nb,2024-01-14,-4\n"
 SERIES = {"a": [1.5, 2000.25], "b": [3, -4]}

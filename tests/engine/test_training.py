@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 
 import pytest
 import torch
@@ -15,7 +14,6 @@ from tests.parity import threads
 from tests.strategies import seeds, values
 from tsengine import layers
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
-from tsengine.engine.meter import Meter
 
 
 @pytest.fixture(params=["reference", "cpu"])
@@ -211,17 +209,6 @@ def test_progress_rises_and_its_listener_can_end_the_run(trainer):
     with pytest.raises(TimeoutError):
         te.train(linear(), values(0, 1, 10**5), **ENDLESS | {"progress": listener})
     assert 0 < shares[0] < shares[1] < shares[2] < 1
-
-
-def test_the_meter_is_silent_in_a_short_run_and_sparing_in_a_log(monkeypatch, capsys):
-    clock = [0]
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "monotonic", lambda: clock[-1])
-        meter = Meter("Training")
-        for second in (1, 3, 4, 40):
-            clock.append(second)
-            meter(second / 100)
-    assert capsys.readouterr().err == "Training: 3%, 0:01:37 left\nTraining: 40%, 0:01:00 left\n"
 
 
 ROWS = values(0, 5, 3), values(1, 5)

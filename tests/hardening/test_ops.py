@@ -9,7 +9,7 @@ from tests.hardening.fuzzing import attempt, cases
 from tests.hardening.spoiling import spoil
 from tests.ops.test_library import EVERY_OP
 from tsengine.backends import memory
-from tsengine.backends.progress import listening
+from tsengine.progress import reporting_to
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def stop(share):
 
 def outcome(name, call):
     try:
-        with listening(stop):
+        with reporting_to(stop):
             return attempt(getattr(torch.ops.tsengine, name), **call)
     except StillTraining as error:
         return error

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tsengine.jobs.database import Database
-from tsengine.jobs.folder import Folder
+from tsengine.jobs.input.database import Database
+from tsengine.jobs.output.folder import Folder
 
 SORT = "SELECT x FROM numbers ORDER BY x"
 

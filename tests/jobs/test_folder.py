@@ -11,7 +11,7 @@ import pytest
 
 from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write
 from tsengine.jobs import Progress
-from tsengine.jobs.shard import Shards
+from tsengine.jobs.run.shard import Shards
 
 
 def parts(out):

@@ -11,8 +11,9 @@ import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
 from tsengine.backends.cpu import CpuBackend
 from tsengine.data import to_panel
-from tsengine.jobs import forecasts as forecasting
-from tsengine.jobs import shard, survey
+from tsengine.jobs.input import index
+from tsengine.jobs.run import forecasts as forecasting
+from tsengine.jobs.run import shard
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
 
@@ -73,7 +74,7 @@ def test_backtests(frame, source, out, recipe):
 
 @pytest.mark.parametrize("recipe", RECIPES[1::2], ids=str)
 def test_a_backtest_sees_nothing_past_a_cutoff_outside_the_sample(tmp_path, recipe, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_SERIES", 4)
+    monkeypatch.setattr(index, "SAMPLE_SERIES", 4)
     frame = history(12, ragged=False)
     panel, cutoff = to_panel(frame), pd.Timestamp("2024-01-21")
     early = panel.labels[panel.seeds.argmax()]
@@ -92,7 +93,7 @@ def test_a_backtest_sees_nothing_past_a_cutoff_outside_the_sample(tmp_path, reci
 
 
 def test_the_sample_does_not_depend_on_order_or_shard_size(frame, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_SERIES", 8)
+    monkeypatch.setattr(index, "SAMPLE_SERIES", 8)
     shuffled = write(frame, tmp_path / "shuffled", shuffle=True)
     options = {"model": "mlp", "steps": 5, "level": 90}
     first = run(source, tmp_path / "a", shard_rows=200, **options)

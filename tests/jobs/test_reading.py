@@ -14,7 +14,7 @@ from pyarrow import fs
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
 from tsengine.data import Grid, Table, to_panel
-from tsengine.jobs import grouping, survey
+from tsengine.jobs.input import grouping, index
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.series import Series
 
@@ -59,7 +59,7 @@ def test_grouped_input_is_not_sorted_whatever_the_order_of_its_ids(source, out, 
 
 
 def test_one_stray_row_outside_the_sample_is_found(frame, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_SERIES", 5)
+    monkeypatch.setattr(index, "SAMPLE_SERIES", 5)
     frame = history(12, 20, ragged=False)
     panel = to_panel(frame)
     unsampled = panel.labels[np.argsort(panel.seeds)[-2:]]
@@ -88,7 +88,7 @@ def test_csv_files_are_read_as_read_reads_them(frame, tmp_path, out):
     frame["sku"] = frame["sku"].replace({"s1": "007", "s2": "7", "s3": "NA", "s4": "='\"; --"})
     style = {"index": False, "sep": ";", "decimal": ",", "date_format": "%d.%m.%Y"}
     frame.to_csv(tmp_path / "whole.txt", **style)
-    (tmp_path / "a.csv").write_text("Sales\n" + frame[::2].to_csv(**style) + "Source: us\n")
+    (tmp_path / "a.csv").write_text("Sales\n" + frame[::2].to_csv(**style) + "InputFrame: us\n")
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(frame[1::2].to_csv(**style).encode()))
     result = run(tmp_path / "*.csv*", out, shard_rows=400)
     expected = in_memory(te.read(tmp_path / "whole.txt"))

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 from torch import Tensor
 
+from tsengine.errors import InputError
 from tsengine.layers import Chain
 from tsengine.layers.limits import MAX_WINDOW, one_of, whole_number
 
@@ -46,7 +47,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if (self.epochs is None) == (self.steps is None):
-            raise ValueError("give the budget as epochs= or as steps=, and not both")
+            raise InputError("give the budget as epochs= or as steps=, and not both")
         for name in ("epochs", "steps", "batch_size", "patience", "unroll"):
             if (value := getattr(self, name)) is not None:
                 most = MAX_WINDOW if name == "unroll" else MAX_BUDGET
@@ -83,7 +84,7 @@ class Recipe:
             ("unroll", self.loss != "cross_entropy", "forecasts of values, not of classes"),
         ):
             if not applies and getattr(self, name) != getattr(Recipe, name):
-                raise ValueError(f"{name}= applies only to {condition}")
+                raise InputError(f"{name}= applies only to {condition}")
 
     @property
     def steps_per_period(self) -> int | None:
@@ -103,7 +104,7 @@ def parse_recipe(text: str) -> Recipe:
     try:
         return Recipe(**json.loads(text))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a training recipe: {error}") from error
+        raise InputError(f"not a training recipe: {error}") from error
 
 
 def _number(name: str, value: object, interval: str) -> float:
@@ -112,7 +113,7 @@ def _number(name: str, value: object, interval: str) -> float:
         raise TypeError(f"{name} must be a number, got {value!r}")
     least, most = _ends(interval)
     if not least <= (number := float(value)) <= most:
-        raise ValueError(f"{name} must lie in {interval}, got {value}")
+        raise InputError(f"{name} must lie in {interval}, got {value}")
     return number
 
 

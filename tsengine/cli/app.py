@@ -5,13 +5,13 @@ import gc
 
 import typer
 
-from tsengine.cli.backtest import backtest
-from tsengine.cli.check import check
-from tsengine.cli.fit import fit
-from tsengine.cli.forecast import forecast
-from tsengine.cli.groups import command
-from tsengine.cli.info import info
-from tsengine.cli.rollout import rollout
+from tsengine.cli.commands.backtest import backtest
+from tsengine.cli.commands.check import check
+from tsengine.cli.commands.fit import fit
+from tsengine.cli.commands.forecast import forecast
+from tsengine.cli.commands.info import info
+from tsengine.cli.commands.rollout import rollout
+from tsengine.cli.option_groups import command
 
 app = typer.Typer(
     help="Forecasts the time series in a table with small neural networks.",

@@ -1,7 +1,6 @@
 """The library's errors and warnings as messages of the command line."""
 
 import os
-import re
 import sys
 import warnings
 from collections.abc import Collection, Iterator
@@ -9,33 +8,15 @@ from contextlib import contextmanager
 
 import typer
 
-from tsengine.cli.terminal import say
+from tsengine.cli.output.terminal import say
+from tsengine.errors import InputError, as_flags
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _OPTIONAL = ("matplotlib", "openpyxl", "triton")
-# Quoted text comes from the user's table, and is matched only to be passed over.
-_KEYWORD = re.compile(
-    r"""(?<!\w)'[^']*'"""
-    r"""|(?<![\w/"-])(?P<name>[a-z_]+)=(?P<value>"[^"]*"|-?\w+)?(?![\w/-]|\.\w)"""
-)
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def with_flags(message: str, options: Collection[str]) -> str:
-    """`pass gaps="zero"` as `pass --gaps zero`, for the options that the command has."""
-
-    def spelled(found: re.Match[str]) -> str:
-        name, value = found["name"], found["value"]
-        if name not in options:
-            return found[0]
-        if value in (None, "True", "False"):
-            return flag(f"no_{name}" if value == "False" else name)
-        return flag(name) + " " + re.sub(r'^"([\w/:+-]+)"$', r"\1", value)
-
-    return _KEYWORD.sub(spelled, message)
 
 
 @contextmanager
@@ -47,10 +28,10 @@ def reported(options: Collection[str]) -> Iterator[None]:
         return typer.Exit(1)
 
     def warn(message: Warning | str, *_: object, **__: object) -> None:
-        say("Warning", with_flags(str(message), options), "bold yellow")
+        say("Warning", str(message), "bold yellow")
 
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), as_flags(options):
             warnings.showwarning = warn
             yield
         sys.stdout.flush()
@@ -63,8 +44,8 @@ def reported(options: Collection[str]) -> Iterator[None]:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise fail(f"{place}{error.strerror or error}") from None
-    except (ValueError, MemoryError) as error:
-        raise fail(with_flags(str(error) or "out of memory", options)) from None
+    except (InputError, MemoryError) as error:
+        raise fail(str(error) or "out of memory") from None
     except ModuleNotFoundError as error:
         if (package := str(error.name).partition(".")[0]) not in _OPTIONAL:
             raise

@@ -7,13 +7,14 @@ from typing import Self
 import torch
 
 from tsengine.backends import backend_for
-from tsengine.cli.dataset import Dataset
 from tsengine.cli.errors import flag
-from tsengine.cli.options import Columns, Learning, Timing
+from tsengine.cli.input_table import Dataset
+from tsengine.cli.options import Columns, ModelOptions, TimeOptions
 from tsengine.engine import load
+from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.loading import kind_of
-from tsengine.forecast.storage import Fitted
+from tsengine.forecast.serialization.loading import kind_of
+from tsengine.forecast.serialization.storage import Fitted
 
 
 class Saved(Forecaster):
@@ -25,7 +26,12 @@ class Saved(Forecaster):
 
     @classmethod
     def open(
-        cls, path: Path, h: int | None, columns: Columns, timing: Timing, learning: Learning
+        cls,
+        path: Path,
+        h: int | None,
+        columns: Columns,
+        timing: TimeOptions,
+        learning: ModelOptions,
     ) -> Self:
         """Refuses the options that only a fit could follow."""
         _check_backend()
@@ -33,26 +39,26 @@ class Saved(Forecaster):
         given = columns.given | timing.given | learning.given
         fixed = ("inputs", "static", "freq", *vars(learning))
         if refused := [flag(name) for name in fixed if name in given and name != "model"]:
-            raise ValueError(
+            raise InputError(
                 f"{path} is fitted already, so {', '.join(refused)} cannot apply: "
                 "leave that out, or fit a new forecaster"
             )
         if h not in (None, saved.settings.h):
-            raise ValueError(
-                f"{path} was fitted for h={saved.settings.h}: leave out h={h}, "
-                "or fit a new forecaster"
+            raise InputError(
+                f"{path} was fitted for {option('h', saved.settings.h)}: leave out"
+                f" {option('h', h)}, or fit a new forecaster"
             )
         return saved
 
 
-def unfitted(h: int, learning: Learning, data: Dataset) -> Forecaster:
+def unfitted(h: int, learning: ModelOptions, data: Dataset) -> Forecaster:
     _check_backend()
     options = learning.given
     if path := learning.model_file():
         if kind_of(path) == "forecaster":
-            raise ValueError(
+            raise InputError(
                 f"{path} is fitted already, and serves only tsengine forecast: "
-                "give model= a name or a saved network"
+                f"give {option('model')} a name or a saved network"
             )
         options["model"] = load(path)
     return Forecaster(h, **options, **asdict(data.panel.table))
@@ -63,4 +69,4 @@ def _check_backend() -> None:
     try:
         backend_for(torch.empty(0))
     except RuntimeError as error:
-        raise ValueError(f"TSENGINE_BACKEND is set, and {error}") from None
+        raise InputError(f"TSENGINE_BACKEND is set, and {error}") from None

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tsengine.cli.groups import Group
+from tsengine.cli.option_groups import Group
+from tsengine.errors import InputError, option
 
 MODEL_NAMES = ("auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "naive", "seasonal_naive")
 
@@ -64,7 +65,7 @@ class Columns(Group):
 
 
 @dataclass(frozen=True)
-class Spelling(Group):
+class FileOptions(Group):
     """For `read`."""
 
     layout: Annotated[
@@ -84,7 +85,7 @@ class Spelling(Group):
 
 
 @dataclass(frozen=True)
-class Timing(Group):
+class TimeOptions(Group):
     """For a `Table` or a `Forecaster`."""
 
     freq: Annotated[
@@ -107,7 +108,7 @@ class Timing(Group):
 
 
 @dataclass(frozen=True)
-class Learning(Group):
+class ModelOptions(Group):
     """For a `Forecaster`."""
 
     model: Annotated[
@@ -150,7 +151,8 @@ class Learning(Group):
         if self.model is None or self.model in MODEL_NAMES:
             return None
         if not (path := Path(self.model).expanduser()).is_file():
-            raise ValueError(
-                f"model= is a file or one of {', '.join(MODEL_NAMES)}, not {self.model!r}"
+            raise InputError(
+                f"{option('model')} is a file or one of {', '.join(MODEL_NAMES)}, not"
+                f" {self.model!r}"
             )
         return path

@@ -7,31 +7,32 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data import duplicates
-from tsengine.data.columns import settle
 from tsengine.data.extents import check_spacing, extents
-from tsengine.data.form import Form
-from tsengine.data.frames import Source, decoded
-from tsengine.data.grid import Grid
-from tsengine.data.inference import infer_grid, zone_name
-from tsengine.data.numerals import to_numbers
+from tsengine.data.frames import InputFrame, decoded
+from tsengine.data.infer.columns import settle
+from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
-from tsengine.data.rows import Rows
-from tsengine.data.static import one_each
+from tsengine.data.parse.numbers import to_numbers
+from tsengine.data.parse.rows import Rows
+from tsengine.data.parse.static import one_each
 from tsengine.data.table import Table
+from tsengine.data.time.grid import Grid
+from tsengine.data.time.inference import infer_grid, zone_name
+from tsengine.errors import InputError, option
 
 
 def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -> Panel:
     """The series of a pandas, polars or Arrow frame, on `grid` or on the one that they lie on."""
-    source = Source(frame)
+    source = InputFrame(frame)
     if not source.rows:
-        raise ValueError("the table has no rows")
+        raise InputError("the table has no rows")
     table = settle(source, table or Table())
     rows = Rows.of(source, table)
     table = dataclasses.replace(table, date_format=rows.times.date_format)
     inferred = grid is None and table.freq is None
-    advice = "" if grid else ": correct or drop it, or pass another freq="
+    advice = "" if grid else f": correct or drop it, or pass another {option('freq')}"
     if advice and table.timezone is None and zone_name(rows.times.stamps):
-        advice += ", or the timezone= whose clock the times follow"
+        advice += f", or the {option('timezone')} whose clock the times follow"
     grid = grid or infer_grid(rows.times.stamps, table.freq)
     positions = rows.positions(grid, advice)
     starts, ends = extents(rows, positions, grid, table)
@@ -66,7 +67,7 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
     )
 
 
-def _static(source: Source, table: Table, rows: Rows) -> pa.Table:
+def _static(source: InputFrame, table: Table, rows: Rows) -> pa.Table:
     static = rows.keys.select([])
     for name in table.static:
         column = decoded(source[name])
@@ -75,19 +76,19 @@ def _static(source: Source, table: Table, rows: Rows) -> pa.Table:
         values, odd = one_each(column, rows.series, len(rows.keys))
         if len(odd):
             row, series = int(odd[0]), int(rows.series[odd[0]])
-            raise ValueError(
-                f"static= names {name!r}, but series {rows.label(series)} has both "
+            raise InputError(
+                f"{option('static')} names {name!r}, but series {rows.label(series)} has both "
                 f"{column[row].as_py()!r} and {values[series].as_py()!r} there: "
-                f"pass it as inputs= if it varies"
+                f"pass it as {option('inputs')} if it varies"
             )
         static = static.append_column(name, values)
     return static
 
 
-def _form(source: Source, table: Table, rows: Rows) -> Form:
+def _form(source: InputFrame, table: Table, rows: Rows) -> OutputFormat:
     time_type = rows.times.arrow_type
     same_type = time_type is not None and time_type == source[table.time_cols[0]].type
-    return Form(
+    return OutputFormat(
         source.kind,
         {name: source.dtype(name) for name in table.id_cols},
         time_type,

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.rows import Rows
+from tsengine.data.parse.rows import Rows
 from tsengine.data.table import Table
+from tsengine.errors import InputError, option
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,16 @@ def _merge(into: Floats, slots: Ints, values: Floats, how: str) -> None:
 
 def refusal(rows: Rows, first: int, second: int) -> ValueError:
     message = (
-        f"rows {first + 1} and {second + 1} are both for {rows.place(first)}: "
-        f'pass duplicates="sum", duplicates="mean" or duplicates="last"'
+        f"rows {first + 1} and {second + 1} are both for {rows.place(first)}: pass"
+        f" {option('duplicates', 'sum')}, {option('duplicates', 'mean')} or"
+        f" {option('duplicates', 'last')}"
     )
     stamp = rows.times.stamps[int(rows.times.codes[first])]
     if _may_be_a_clock_change(stamp):
-        message += ", or timezone= if the clocks went back then"
+        message += f", or {option('timezone')} if the clocks went back then"
     if len(rows.keys) == 1:
-        message += ", or id_col= if there are several series"
-    return ValueError(message)
+        message += f", or {option('id_col')} if there are several series"
+    return InputError(message)
 
 
 def _may_be_a_clock_change(stamp: object) -> bool:

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tsengine.data import wording
+from tsengine.data import messages
 from tsengine.data.arrays import Bools, Ints
-from tsengine.data.grid import Grid
-from tsengine.data.rows import Rows
+from tsengine.data.parse.rows import Rows
+from tsengine.data.parse.times import to_stamps
 from tsengine.data.table import Table
-from tsengine.data.times import to_stamps
+from tsengine.data.time.grid import Grid
+from tsengine.errors import InputError, option
 
 LONGEST_GAP = 5000  # steps: a gap may always be this long, however short the table
 MOST_SLOTS = 2**28  # a panel may always be this large (2 GiB), however few its rows
@@ -23,22 +24,22 @@ def extents(rows: Rows, positions: Ints, grid: Grid, table: Table) -> tuple[Ints
     np.minimum.at(first, rows.series, codes)
     np.maximum.at(last, rows.series, codes)
     if float(positions[-1]) - float(positions[0]) >= 2**62:
-        raise ValueError("the times are too far apart to count the steps between them")
+        raise InputError("the times are too far apart to count the steps between them")
     starts, ends = positions[first], positions[last] + 1
     if table.as_of is not None:
         end = last_position(table, grid) + 1
         if end <= positions[0]:
-            earliest = wording.stamp(rows.times.stamps[0])
-            raise ValueError(f'as_of="{table.as_of}" is before the first time, {earliest}')
+            earliest = messages.stamp(rows.times.stamps[0])
+            raise InputError(f"{option('as_of', table.as_of)} is before the first time, {earliest}")
         starts, ends = np.minimum(starts, end), np.full_like(ends, end)
     elif table.gaps == "zero":
         ends = np.full_like(ends, ends.max())
     _refuse_outliers(rows, positions, starts, ends)
     slots = (ends - starts).sum(dtype=np.float64)
     if slots > max(MOST_SLOTS, 100 * len(codes)):
-        raise ValueError(
+        raise InputError(
             f"{len(codes):,} rows would spread over {slots:,.0f} steps ({grid.description}): "
-            f"check the times, freq= and as_of="
+            f"check the times, {option('freq')} and {option('as_of')}"
         )
     return starts, ends
 
@@ -46,11 +47,11 @@ def extents(rows: Rows, positions: Ints, grid: Grid, table: Table) -> tuple[Ints
 def last_position(table: Table, grid: Grid) -> int:
     if grid.unit == "integer":
         if not isinstance(table.as_of, int):
-            raise ValueError(f'as_of="{table.as_of}" is a date, but the times are numbers')
+            raise InputError(f"{option('as_of', table.as_of)} is a date, but the times are numbers")
         return int(grid.locate(pd.Index([table.as_of]))[0][0])
-    stamps, _ = to_stamps(pa.array([str(table.as_of)]), None, lambda _: "as_of=")
+    stamps, _ = to_stamps(pa.array([str(table.as_of)]), None, lambda _: option("as_of"))
     if not isinstance(stamps, pd.DatetimeIndex):
-        raise ValueError(f"as_of={table.as_of} is a number, but the times are dates")
+        raise InputError(f"{option('as_of', table.as_of)} is a number, but the times are dates")
     if stamps.tz is None and grid.timezone:
         stamps = stamps.tz_localize(
             grid.timezone, ambiguous=np.ones(1, bool), nonexistent="shift_forward"
@@ -67,9 +68,9 @@ def _refuse_outliers(rows: Rows, positions: Ints, starts: Ints, ends: Ints) -> N
     for gap in np.flatnonzero(gaps > max(LONGEST_GAP, 10 * usual)):
         if ((starts <= positions[gap]) & (ends > positions[gap + 1])).any():
             odd, other = (gap + 1, gap) if 2 * (gap + 1) >= len(positions) else (gap, gap + 1)
-            raise ValueError(
+            raise InputError(
                 f"{rows.where(rows.times.first_row(int(odd)))} is {gaps[gap]:,} steps from the "
-                f"nearest time, {wording.stamp(rows.times.stamps[int(other)])}: correct or drop it"
+                f"nearest time, {messages.stamp(rows.times.stamps[int(other)])}: correct or drop it"
             )
 
 
@@ -89,8 +90,8 @@ def check_spacing(rows: Rows, present: Bools, offsets: Ints, grid: Grid) -> None
     problem = "the times are not evenly spaced"
     if len(rows.keys) > 1:
         problem = "the series do not share their times (weeks that end on different days, say)"
-    raise ValueError(
+    raise InputError(
         f"{problem}: they need a grid that is {grid.description}, on which a series' rows are "
         f"{steps.min()} or more steps apart. Move them to common, even times, or pass "
-        f'freq="{grid.name}" to count the steps between as gaps'
+        f"{option('freq', grid.name)} to count the steps between as gaps"
     )

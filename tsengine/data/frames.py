@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tsengine.errors import InputError
+
 Kind: TypeAlias = Literal["pandas", "polars", "arrow"]
 Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
 
 ATTRS = "tsengine"  # where in `DataFrame.attrs` `read` notes the file's own column names
 
 
-class Source:
+class InputFrame:
     """The caller's frame. A column is converted when it is first asked for."""
 
     def __init__(self, frame: Any) -> None:
@@ -42,7 +44,7 @@ class Source:
         self.names = list(self._native)
         if len(self.names) < len(columns):
             names = [name for name, _ in columns]
-            raise ValueError(f"two columns are called {max(names, key=names.count)!r}: rename one")
+            raise InputError(f"two columns are called {max(names, key=names.count)!r}: rename one")
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._arrow:

@@ -10,11 +10,12 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.form import Form
-from tsengine.data.future import future_inputs
-from tsengine.data.grid import Grid, span
-from tsengine.data.ids import labels_of, seeds_of
+from tsengine.data.future_inputs import future_inputs
+from tsengine.data.output_format import OutputFormat
+from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.data.table import Table
+from tsengine.data.time.grid import Grid, span
+from tsengine.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +32,7 @@ class Panel:
     static: pa.Table  # [N]
     grid: Grid
     table: Table  # with the columns settled
-    form: Form = dataclasses.field(default_factory=Form)
+    form: OutputFormat = dataclasses.field(default_factory=OutputFormat)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -152,5 +153,5 @@ class Panel:
 
 def _add(result: dict[str, Any], name: str, column: Any) -> None:
     if name in result:
-        raise ValueError(f"results have a column {name!r} of their own: rename the table's")
+        raise InputError(f"results have a column {name!r} of their own: rename the table's")
     result[name] = column

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
-from tsengine.data.frequency import Frequency
+from tsengine.data.time.frequency import Frequency
+from tsengine.errors import InputError, option
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -42,21 +43,23 @@ class Table:
     as_of: str | int | datetime.date | None = None
 
     def __post_init__(self) -> None:
-        for option in ("id_col", "time_col"):
-            if getattr(self, option) is not None:
-                names = column_names(option, getattr(self, option))
-                self._set(option, names[0] if len(names) == 1 else names)
+        for key in ("id_col", "time_col"):
+            if getattr(self, key) is not None:
+                names = column_names(key, getattr(self, key))
+                self._set(key, names[0] if len(names) == 1 else names)
         if self.target_col is not None:
             names = column_names("target_col", self.target_col)
             if len(names) != 1:
-                raise ValueError(f"target_col= names one column, not {self.target_col!r}")
+                raise InputError(
+                    f"{option('target_col')} names one column, not {self.target_col!r}"
+                )
             self._set("target_col", names[0])
-        for option in ("inputs", "static"):
-            self._set(option, column_names(option, getattr(self, option)))
-        for option, choices in (("gaps", GAPS), ("duplicates", DUPLICATES)):
-            if getattr(self, option) not in choices:
-                raise ValueError(
-                    f"{option}= is one of {', '.join(choices)}, not {getattr(self, option)!r}"
+        for key in ("inputs", "static"):
+            self._set(key, column_names(key, getattr(self, key)))
+        for key, choices in (("gaps", GAPS), ("duplicates", DUPLICATES)):
+            if getattr(self, key) not in choices:
+                raise InputError(
+                    f"{option(key)} is one of {', '.join(choices)}, not {getattr(self, key)!r}"
                 )
         if self.freq is not None:
             self._set("freq", str(getattr(self.freq, "freqstr", self.freq)))
@@ -64,15 +67,15 @@ class Table:
         if self.timezone is not None:
             self._set("timezone", _zone(self.timezone))
         if self.date_format not in (None, *COUNTED) and "%" not in str(self.date_format):
-            raise ValueError(
-                f'date_format= takes "excel", "unix" or strptime codes, as in '
-                f'date_format="%d/%m/%Y", not {self.date_format!r}'
+            raise InputError(
+                f'{option("date_format")} takes "excel", "unix" or strptime codes, as in '
+                f"{option('date_format', '%d/%m/%Y')}, not {self.date_format!r}"
             )
         if self.as_of is not None:
             self._set("as_of", _moment(self.as_of))
 
-    def _set(self, option: str, value: object) -> None:
-        object.__setattr__(self, option, value)
+    def _set(self, key: str, value: object) -> None:
+        object.__setattr__(self, key, value)
 
     @property
     def id_cols(self) -> tuple[str, ...]:
@@ -86,8 +89,9 @@ class Table:
         """The parts of a key in another order would name other series than a model knows."""
         now, then = ([n for n in one.id_cols if n != "unique_id"] for one in (self, fitted))
         if now != then and sorted(now) == sorted(then):
-            raise ValueError(
-                f"the model knows its series by {', '.join(then)}: give id_col= in that order"
+            raise InputError(
+                f"the model knows its series by {', '.join(then)}: give {option('id_col')} in that"
+                " order"
             )
 
     def to_json(self) -> str:
@@ -98,7 +102,7 @@ class Table:
         return cls(**json.loads(text))
 
 
-def column_names(option: str, value: Any) -> tuple[str, ...]:
+def column_names(key: str, value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
     if isinstance(value, str | numbers.Integral):
@@ -106,10 +110,10 @@ def column_names(option: str, value: Any) -> tuple[str, ...]:
     if not isinstance(value, Sequence | pd.Index) or not all(
         isinstance(name, str | numbers.Integral) for name in value
     ):
-        raise TypeError(f"{option}= takes column names, not {type(value).__name__}")
+        raise TypeError(f"{option(key)} takes column names, not {type(value).__name__}")
     names = tuple(str(name) for name in value if name != "")
     if len(set(names)) < len(names):
-        raise ValueError(f"{option}= names a column twice: {', '.join(names)}")
+        raise InputError(f"{option(key)} names a column twice: {', '.join(names)}")
     return names
 
 
@@ -117,8 +121,9 @@ def _zone(zone: object) -> str:
     try:
         pd.Timestamp(0, tz=str(zone))
     except (KeyError, ValueError, OSError):
-        raise ValueError(
-            f'timezone= takes a name, as in timezone="Europe/Berlin", not {zone!r}'
+        raise InputError(
+            f"{option('timezone')} takes a name, as in {option('timezone', 'Europe/Berlin')}, not"
+            f" {zone!r}"
         ) from None
     return str(zone)
 
@@ -127,16 +132,17 @@ def _moment(value: Any) -> str | int:
     """A whole number, or a date as ISO text."""
     if isinstance(value, numbers.Integral) or str(value).lstrip("-").isdecimal():
         if abs(int(value)) >= 2**62:
-            raise ValueError(f"as_of= is too large to be a time: {value}")
+            raise InputError(f"{option('as_of')} is too large to be a time: {value}")
         return int(value)
     try:
         moment = pd.to_datetime(str(value), format="ISO8601")
     except ValueError:
         moment = None
     if moment is None or pd.isna(moment):
-        raise ValueError(
-            f'as_of= takes a whole number or a date, as in as_of="2024-01-31", not {value!r}'
+        raise InputError(
+            f"{option('as_of')} takes a whole number or a date, as in"
+            f" {option('as_of', '2024-01-31')}, not {value!r}"
         )
     if not 1 < moment.year < 9999:
-        raise ValueError(f"as_of= is at the very end of the calendar: {value}")
+        raise InputError(f"{option('as_of')} is at the very end of the calendar: {value}")
     return str(value)

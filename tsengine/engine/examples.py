@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tsengine.backends.training import Recipe
 from tsengine.engine.network import Network
+from tsengine.errors import InputError
 from tsengine.ops import checks
 from tsengine.ops.train import steps_fed_back
 
@@ -44,7 +45,7 @@ def from_series(
         ends = ends.minimum(last + horizon + steps - 1)
     counts = (ends - first_rows).sub_(window + horizon - 1).clamp_(min=0)
     if not counts.any():
-        raise ValueError(
+        raise InputError(
             f"no series has the {window + horizon} values that one example needs: "
             f"a window of {window} and {horizon} to forecast"
         )
@@ -62,7 +63,7 @@ def _flat_series(network: Network, series: Tensor, offsets: Tensor | None) -> tu
     """Contiguous values [time, channels], and offsets."""
     count, channels = checks.count_series("series", series, offsets)
     if (1 if channels is None else channels) != network.channels:
-        raise ValueError(
+        raise InputError(
             f"the network reads {network.channels} channel(s), which come last in series; "
             f"got shape {list(series.shape)}"
         )
@@ -86,7 +87,7 @@ def _targets(network: Network, values: Tensor, recipe: Recipe) -> tuple[Tensor, 
 
     if recipe.loss != "cross_entropy":
         if architecture.outputs % len(channels):
-            raise ValueError(
+            raise InputError(
                 f"the network's {architecture.outputs} outputs are not whole steps of "
                 f"{len(channels)} targets"
             )
@@ -95,7 +96,7 @@ def _targets(network: Network, values: Tensor, recipe: Recipe) -> tuple[Tensor, 
         missing = later.isnan().any(1, keepdim=True)
         later = later.argmax(1, keepdim=True).to(later).masked_fill(missing, torch.nan)
     elif len(channels) != 1:
-        raise ValueError(
+        raise InputError(
             "loss='cross_entropy' needs one target channel of class numbers, or one for each "
             f"class; the network has {architecture.outputs} outputs and {len(channels)} targets"
         )
@@ -127,12 +128,12 @@ def from_rows(
 ) -> Examples:
     """One group, or with `model_index` one for each model."""
     if recipe.unroll is not None:
-        raise ValueError("unroll= needs series: the rows of (X, y) have no steps to feed back")
+        raise InputError("unroll= needs series: the rows of (X, y) have no steps to feed back")
     x = network.as_windows(x.detach())
     checks.check_shape("X", x, "rows", network.window, network.channels)
     checks.check_at_least("the number of rows in X", len(x), 1)
     if (place := checks.first_true(x.isnan())) is not None:
-        raise ValueError(f"row {place[0]} of X has a missing value: fill it, or drop the row")
+        raise InputError(f"row {place[0]} of X has a missing value: fill it, or drop the row")
     y = _row_targets(network, y.detach(), x, recipe)
     if model_index is None:
         counts = torch.full((1,), len(x), device=x.device)
@@ -155,13 +156,13 @@ def _row_targets(network: Network, y: Tensor, x: Tensor, recipe: Recipe) -> Tens
         if y.shape[:1] == x.shape[:1] and given == [axis for axis in size if axis != 1]:
             return y.reshape(len(x), *size)
     wanted = [len(x), width] if steps == 1 else [len(x), steps, width]
-    raise ValueError(f"y must have shape {wanted} for this network and loss, got {list(y.shape)}")
+    raise InputError(f"y must have shape {wanted} for this network and loss, got {list(y.shape)}")
 
 
 def _check_classes(targets: Tensor, classes: int) -> None:
     valid = targets.isnan() | ((targets >= 0) & (targets < classes) & (targets == targets.round()))
     if (place := checks.first_true(~valid)) is not None:
-        raise ValueError(
+        raise InputError(
             f"loss='cross_entropy' needs class numbers from 0 to {classes - 1}, "
             f"got {float(targets[place]):g}"
         )

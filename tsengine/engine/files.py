@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tsengine.atomic import replacing
 from tsengine.backends.memory import require_memory
+from tsengine.errors import InputError
 
 Kind = Literal["network", "forecaster"]
 FilePath = str | os.PathLike[str]
@@ -36,17 +37,17 @@ def kind_of(path: FilePath) -> Kind:
     for kind in VERSIONS:
         if written == f"tsengine.{kind}":
             return kind
-    raise ValueError("it is a safetensors file, but not a tsengine network or forecaster")
+    raise InputError("it is a safetensors file, but not a tsengine network or forecaster")
 
 
 def read(path: FilePath, kind: Kind) -> tuple[str, dict[str, Tensor]]:
     """The description and the tensors."""
     if (found := kind_of(path)) != kind:
-        raise ValueError(f"it holds a {found}, which {_LOADERS[found]} opens")
+        raise InputError(f"it holds a {found}, which {_LOADERS[found]} opens")
     with _opened(path) as file:
         metadata = file.metadata()
         if metadata.get("version") != VERSIONS[kind]:
-            raise ValueError(
+            raise InputError(
                 f"it has format version {metadata.get('version')}, and this tsengine reads "
                 f"version {VERSIONS[kind]}: upgrade tsengine"
             )
@@ -55,7 +56,7 @@ def read(path: FilePath, kind: Kind) -> tuple[str, dict[str, Tensor]]:
         tensors = {name: _tensor(file, name) for name in names}
     spec = metadata.get("spec", "")
     if metadata.get("sha256") != _checksum(spec, tensors):
-        raise ValueError("it is damaged: its contents do not match its checksum")
+        raise InputError("it is damaged: its contents do not match its checksum")
     return spec, tensors
 
 
@@ -66,16 +67,16 @@ def _opened(path: FilePath) -> Iterator[Any]:
         with safetensors.safe_open(path, framework="pt") as file:
             yield file
     except safetensors.SafetensorError as error:
-        raise ValueError(f"it is damaged, or not a safetensors file ({error})") from error
+        raise InputError(f"it is damaged, or not a safetensors file ({error})") from error
 
 
 def _tensor(file: Any, name: str) -> Tensor:
     try:
         mapped: Tensor = file.get_tensor(name)
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"it is damaged: its tensor {name!r} has an impossible shape") from error
+        raise InputError(f"it is damaged: its tensor {name!r} has an impossible shape") from error
     if mapped.dtype not in (torch.float32, torch.float64):
-        raise ValueError(f"it is damaged: its tensor {name!r} has dtype {mapped.dtype}")
+        raise InputError(f"it is damaged: its tensor {name!r} has dtype {mapped.dtype}")
     return mapped.clone()
 
 

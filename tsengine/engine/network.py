@@ -14,6 +14,7 @@ from tsengine.engine import files
 from tsengine.engine.plain_torch import to_torch
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.starts import Start, fresh_weights
+from tsengine.errors import InputError
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
 from tsengine.layers.base import Layer
@@ -131,7 +132,7 @@ class Network(nn.Module):
         With a seed for each, such as its id, a model does not depend on its row.
         """
         if len(self) != 1:
-            raise ValueError(
+            raise InputError(
                 f"repeat needs a single model, got {len(self)}: pick one, as in net[0]"
             )
         start, own = self.start if start is None else start, self.weights.detach()
@@ -155,7 +156,7 @@ class Network(nn.Module):
     def to_torch(self) -> nn.Module:
         """A copy in plain torch modules, which gives what `self(x)` gives."""
         if len(self) != 1:
-            raise ValueError(
+            raise InputError(
                 f"to_torch needs a single model, got {len(self)}: pick one, as in net[0]"
             )
         return to_torch(self.architecture.chain, self.weights.detach())
@@ -218,7 +219,7 @@ def stack(networks: Iterable[Network]) -> Network:
         if not isinstance(network, Network):
             raise TypeError(f"networks[{position}] must be a Network, got {type(network).__name__}")
         if network.spec != networks[0].spec:
-            raise ValueError(
+            raise InputError(
                 f"networks[{position}] has another architecture than networks[0]: "
                 f"{network.spec} against {networks[0].spec}"
             )
@@ -233,7 +234,7 @@ def load(path: str | os.PathLike[str]) -> Network:
     try:
         spec, tensors = files.read(path, "network")
         if set(tensors) != {"weights"}:
-            raise ValueError(f"it is damaged: it holds the tensors {sorted(tensors)}")
+            raise InputError(f"it is damaged: it holds the tensors {sorted(tensors)}")
         return Network.from_weights(spec, tensors["weights"])
     except (ValueError, TypeError) as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
+        raise InputError(f"cannot load {os.fspath(path)}: {error}") from error

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tsengine.engine.network import HoldsNetwork, Network, as_network
 from tsengine.engine.seeds import seeds_for
+from tsengine.errors import InputError
 from tsengine.layers.limits import one_of
 from tsengine.ops import devices, rollout_values
 from tsengine.ops import rollout as op
@@ -66,7 +67,7 @@ def rollout(
     one_of("feedback", feedback, ("value", "argmax"))
     architecture = network.architecture
     if state is None and not architecture.chain.output.flat:
-        raise ValueError(
+        raise InputError(
             "this network has a head on every step, so say how to roll it out: state='carry' "
             "reads the whole history, and state='window' starts afresh on each window"
         )
@@ -136,7 +137,7 @@ def _check_options(future: object, bounds: object, paths: object, quantiles: obj
     if future is not None:
         check_tensor("future", future)
     if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
-        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+        raise InputError(f"bounds must be a pair (lower, upper), got {bounds!r}")
     if paths is not None:
         check_integers(paths=paths)
     if isinstance(quantiles, Real):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tsengine.engine.examples import Examples
+from tsengine.errors import InputError
 
 
 def share_out(
@@ -39,12 +40,12 @@ def _held_out(counts: Tensor, overlap: int, validation: float) -> Tensor:
     elif 0 <= validation < 1:
         held = (counts.double() * float(validation)).round().long()
     else:
-        raise ValueError(
+        raise InputError(
             f"validation must be a whole number of examples or a share below 1, got {validation}"
         )
     held = held.masked_fill(held + overlap >= counts, 0)
     if not held.any():
-        raise ValueError(
+        raise InputError(
             f"validation={validation} leaves nothing to train on, or nothing to validate on: "
             f"the longest series or set of rows has {int(counts.max())} example(s)"
         )

@@ -1,22 +1,21 @@
 """The public `train`, which puts data and options into the form that the op takes."""
 
 import warnings
-from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from tsengine.backends.progress import Listener, listening
 from tsengine.backends.training import Loss, Optimizer, Recipe, Schedule, Status
 from tsengine.engine import examples
-from tsengine.engine.meter import Meter
 from tsengine.engine.network import HoldsNetwork, Network, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.spans import share_out
+from tsengine.errors import InputError
 from tsengine.ops import checks
 from tsengine.ops import train as op
+from tsengine.progress import ProgressCallback, reporting_to, track
 
 _STATUS_NAMES = [status.name.lower() for status in Status]
 _FAILURES = {
@@ -70,7 +69,7 @@ def train(
     clip: float | None = None,
     validation: float = 0,
     patience: int | None = None,
-    progress: bool | Listener = True,
+    progress: bool | ProgressCallback = True,
 ) -> Fit:
     """Trains a copy of each of the network's models, with the whole loop in one kernel call.
 
@@ -100,20 +99,18 @@ def train(
     given = locals()
     recipe = Recipe(**{setting.name: given[setting.name] for setting in fields(Recipe)})
     if patience is not None and not validation:
-        raise ValueError("patience= watches the validation loss: give validation= too")
+        raise InputError("patience= watches the validation loss: give validation= too")
     if ensemble and model_index is not None:
-        raise ValueError("ensemble=True trains every model on all the data: leave out model_index")
+        raise InputError("ensemble=True trains every model on all the data: leave out model_index")
 
     weights = network.weights.detach()
     found, owners = _examples(network, data, offsets, model_index, ensemble, recipe)
     spans = share_out(found, len(weights), owners, validation)
     seeds = seeds_for(seed, len(weights), weights, by_row=bool(ensemble))
-    with closing(Meter("Training")) as meter:
-        listener = progress if callable(progress) else meter if progress else None
-        with listening(listener):
-            weights, losses, validation_losses, codes = op.train(
-                found.inputs, found.targets, weights, network.spec, recipe.to_json(), *spans, seeds
-            )
+    with track("Training", progress) as callback, reporting_to(callback):
+        weights, losses, validation_losses, codes = op.train(
+            found.inputs, found.targets, weights, network.spec, recipe.to_json(), *spans, seeds
+        )
     if callable(progress):
         progress(1.0)
     status = [_STATUS_NAMES[code] for code in codes.tolist()]
@@ -140,9 +137,9 @@ def _examples(
     if rows:
         checks.check_tensor("y", data[1])
         if starts is not None:
-            raise ValueError("offsets= applies to series, and not to the rows of (X, y)")
+            raise InputError("offsets= applies to series, and not to the rows of (X, y)")
         if index is None and len(network) > 1 and not ensemble:
-            raise ValueError(f"{len(network)} models on rows need model_index= or ensemble=True")
+            raise InputError(f"{len(network)} models on rows need model_index= or ensemble=True")
     count = sum(first.shape[:1]) if rows else checks.count_series("series", first, starts)[0]
     if not ensemble:
         checks.check_model_index(index, weights, count)

@@ -5,7 +5,7 @@
 in order. The result is a `model`, whose `results` the `forecaster` turns into frames.
 """
 
-from tsengine.forecast.backtests import Backtest
+from tsengine.forecast.evaluation.backtest import Backtest
 from tsengine.forecast.forecaster import Forecaster
 
 __all__ = ["Backtest", "Forecaster"]

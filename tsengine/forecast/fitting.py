@@ -4,20 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from tsengine.backends.progress import Listener, part_of
 from tsengine.data import Panel
 from tsengine.data.arrays import Ints
 from tsengine.engine import Network, stack
-from tsengine.forecast import recipes, seasons, tails
-from tsengine.forecast.calibration import Calibration
-from tsengine.forecast.ensemble import Ensemble
-from tsengine.forecast.features import Features
-from tsengine.forecast.history import History
-from tsengine.forecast.lessons import recent_values, train_members
-from tsengine.forecast.members import Member, Neural, Scope
+from tsengine.forecast.ensemble import holdout
+from tsengine.forecast.ensemble.ensemble import Ensemble
+from tsengine.forecast.ensemble.weights import choose_weights
+from tsengine.forecast.intervals.calibration import Calibration
 from tsengine.forecast.model import Model
+from tsengine.forecast.models import recipes
+from tsengine.forecast.models.members import Member, Neural, Scope
+from tsengine.forecast.models.training import recent_values, train_members
+from tsengine.forecast.preprocess import seasonality
+from tsengine.forecast.preprocess.features import Features
+from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.settings import Settings
-from tsengine.forecast.weighting import choose_weights
+from tsengine.progress import ProgressCallback, subtask
 
 # More series or values than these would teach a small shared network nothing more.
 _MOST_SERIES = 10_000
@@ -25,12 +27,14 @@ _MOST_VALUES = 4_000_000
 _MOST_TRIED_ALONE = 2000  # series whose own models are tried on their tails
 
 
-def fit(panel: Panel, settings: Settings, given: Network | None, progress: Listener) -> Model:
+def fit(
+    panel: Panel, settings: Settings, given: Network | None, progress: ProgressCallback
+) -> Model:
     panel = _to_last_values(panel)
     history = History(panel)
     usable = np.flatnonzero(history.lengths(np.arange(len(panel)), panel.ends) > 0)
     sample = _sample(panel, usable, _MOST_SERIES)
-    season, lag = seasons.settle(history, sample, settings.season_length, settings.h)
+    season, lag = seasonality.settle(history, sample, settings.season_length, settings.h)
     length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
     window = given.window if given else recipes.usual_window(settings, season, length)
     reach = recipes.reach_for(settings, season, window, len(panel.table.inputs))
@@ -41,7 +45,7 @@ def fit(panel: Panel, settings: Settings, given: Network | None, progress: Liste
 
     history, series = History(panel, lag), usable if settings.per_series else sample
     sound, sparse = model.learnable(history, series, panel.ends[series])
-    case = recipes.Circumstances(settings, scope, window, False, 0, features.count, given)
+    case = recipes.DataProfile(settings, scope, window, False, 0, features.count, given)
     if not sound.any() and (as_given or not settings.learns):
         return replace(model, ensembles=[_without_data(case)])
     kinds = np.unique(sparse[sound]).tolist()
@@ -51,14 +55,14 @@ def fit(panel: Panel, settings: Settings, given: Network | None, progress: Liste
             history,
             series[sound & (sparse == kind)],
             replace(case, sparse=kind),
-            part_of(progress, turn, 1, len(kinds)),
+            subtask(progress, turn, 1, len(kinds)),
         )
         for turn, kind in enumerate(kinds)
     ]
     return replace(model, ensembles=ensembles)
 
 
-def extend(model: Model, panel: Panel, progress: Listener) -> Model:
+def extend(model: Model, panel: Panel, progress: ProgressCallback) -> Model:
     """A per-series model with networks for the panel's series that have none yet.
 
     All that is pooled stays, so a series gets the same networks whatever panel it comes in.
@@ -73,7 +77,7 @@ def extend(model: Model, panel: Panel, progress: Listener) -> Model:
     for turn, old in enumerate(model.ensembles):
         chosen = series[sound & model.suits(old, sparse)]
         if len(chosen):
-            listener = part_of(progress, turn, 1, len(model.ensembles))
+            listener = subtask(progress, turn, 1, len(model.ensembles))
             members = train_members(
                 old.members, model, history, chosen, panel.ends[chosen], listener
             )
@@ -102,7 +106,7 @@ def _sample(panel: Panel, series: Ints, most: int) -> Ints:
     return np.sort(series[np.argsort(panel.seeds[series], kind="stable")[:most]])
 
 
-def _without_data(case: recipes.Circumstances) -> Ensemble:
+def _without_data(case: recipes.DataProfile) -> Ensemble:
     """A baseline, or a trained network, serves even where there is nothing to learn from."""
     member = recipes.candidates(case)[0][0]
     member = replace(member, effort=None) if isinstance(member, Neural) else member
@@ -110,7 +114,11 @@ def _without_data(case: recipes.Circumstances) -> Ensemble:
 
 
 def _ensemble(
-    model: Model, history: History, series: Ints, case: recipes.Circumstances, progress: Listener
+    model: Model,
+    history: History,
+    series: Ints,
+    case: recipes.DataProfile,
+    progress: ProgressCallback,
 ) -> Ensemble:
     panel, h, per_series = history.panel, model.scope.h, model.settings.per_series
     affordable = max(1, _MOST_VALUES // ((2 * case.window + 10 * h) * (1 + case.inputs)))
@@ -125,15 +133,15 @@ def _ensemble(
 
     chosen = series if per_series else sample
     work = len(sample), 2 * len(chosen)
-    trial = tails.try_out(
-        list(members), model, history, sample, case.sparse, part_of(progress, 0, work[0], sum(work))
+    trial = holdout.try_out(
+        list(members), model, history, sample, case.sparse, subtask(progress, 0, work[0], sum(work))
     )
     weights = choose_weights(trial.errors, np.array(prior), case.point, trial.horizons.sum())
     calibration = trial.calibration(weights, panel.labels[sample], symmetric=not case.sparse)
 
     kept = [member for member, weight in zip(members, weights, strict=True) if weight]
     kept = train_members(
-        kept, model, history, chosen, panel.ends[chosen], part_of(progress, *work, sum(work))
+        kept, model, history, chosen, panel.ends[chosen], subtask(progress, *work, sum(work))
     )
     labels = panel.labels[chosen].tolist() if per_series else None
     return Ensemble(

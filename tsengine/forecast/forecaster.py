@@ -4,26 +4,26 @@ import copy
 import datetime
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from tsengine.backends.progress import Listener
 from tsengine.data import Panel, Table, to_panel
 from tsengine.data.table import Names
 from tsengine.engine import Network
-from tsengine.engine.meter import Meter
 from tsengine.engine.network import HoldsNetwork, as_network
-from tsengine.forecast import backtests, fitting, storage
-from tsengine.forecast.given import check_given
-from tsengine.forecast.loading import naming
+from tsengine.errors import InputError, option
+from tsengine.forecast import fitting
+from tsengine.forecast.evaluation import backtest
 from tsengine.forecast.model import Model
+from tsengine.forecast.models.user_network import check_given
 from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels, path_seeds
+from tsengine.forecast.serialization import storage
+from tsengine.forecast.serialization.loading import naming
 from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
 from tsengine.layers.limits import whole_number
+from tsengine.progress import ProgressCallback, track
 
 Frame = Any  # of pandas or polars, or an Arrow table
 Moment = str | int | datetime.date
@@ -63,7 +63,7 @@ class Forecaster:
         allow_negative: bool = False,
         retrain: bool = False,
         seed: int = 0,
-        progress: bool | Listener = True,
+        progress: bool | ProgressCallback = True,
         id_col: Names | None = None,
         time_col: Names | None = None,
         target_col: str | None = None,
@@ -87,7 +87,10 @@ class Forecaster:
             self._network = copy.deepcopy(network).cpu().requires_grad_(False)
             check_given(self._network, self.settings, self.table)
         elif not self.settings.learns and (inputs or static):
-            raise ValueError(f'inputs= and static= do not apply to model="{model}"')
+            raise InputError(
+                f"{option('inputs')} and {option('static')} do not apply to"
+                f" {option('model', model)}"
+            )
         self._fitted: storage.Fitted | None = None
         self._panel: Panel | None = None  # the one that was fitted
         self._latest: tuple[Panel, Forecasts | None] | None = None  # what `report` is about
@@ -95,7 +98,7 @@ class Forecaster:
     def fit(self, df: Frame) -> Self:
         panel = to_panel(df, self.table)
         panel.grid.check_horizon(panel.ends, self.settings.h)
-        with self._meter("Fitting") as progress:
+        with track("Fitting", self.progress) as progress:
             model = self._fit(panel, progress)
         self._fitted = storage.Fitted(model, replace(panel.table, as_of=None), panel.grid)
         self._panel, self._latest = panel, (panel, None)
@@ -132,8 +135,8 @@ class Forecaster:
         as_of: Moment | None = None,
     ) -> Frame:
         """The ids, the time, `path` and `forecast`, with errors like the past ones added."""
-        paths, h = whole_number("paths=", paths, 1), self.settings.h
-        seed = whole_number("seed=", seed, -(2**63), 2**63 - 1)
+        paths, h = whole_number(option("paths"), paths, 1), self.settings.h
+        seed = whole_number(option("seed"), seed, -(2**63), 2**63 - 1)
         panel, forecasts = self._forecast(df, future, as_of)
         values = forecasts.paths(paths, path_seeds(panel.seeds, seed))
         series, path, step = np.indices((len(panel), paths, h))
@@ -147,25 +150,26 @@ class Forecaster:
         step_size: int | None = None,
         refit: bool = False,
         level: Levels = None,
-    ) -> backtests.Backtest:
+    ) -> backtest.Backtest:
         """Forecasts from `n_windows` cutoffs, `step_size` apart, the last h before a series' end.
 
         The model is fitted before the first cutoff, or with `refit` before each. This forecaster
         is left as it was.
         """
         h, levels = self.settings.h, as_levels(level)
-        windows = whole_number("n_windows=", n_windows, 1)
-        step = h if step_size is None else whole_number("step_size=", step_size, 1, 2**40)
+        windows = whole_number(option("n_windows"), n_windows, 1)
+        step = h if step_size is None else whole_number(option("step_size"), step_size, 1, 2**40)
         panel = to_panel(df, self.table)
         first, longest = h + (windows - 1) * step, int(panel.lengths.max(initial=0))
         if first >= longest:
-            raise ValueError(
-                f"the first cutoff would lie {first:,} steps before the end, and the longest "
-                f"series has {longest:,}: lower n_windows=, step_size= or h="
+            raise InputError(
+                f"the first cutoff would lie {first:,} steps before the end, and the longest series"
+                f" has {longest:,}: lower {option('n_windows')}, {option('step_size')} or"
+                f" {option('h')}"
             )
         back = h + step * np.arange(windows)[::-1]
-        with self._meter("Backtesting") as progress:
-            result = backtests.backtest(panel, self._fit, back, bool(refit), levels, progress)
+        with track("Backtesting", self.progress) as progress:
+            result = backtest.backtest(panel, self._fit, back, bool(refit), levels, progress)
         _warn_of_guesses(result.uncalibrated, levels)
         return result
 
@@ -226,7 +230,7 @@ class Forecaster:
             lines += [f"  {ensemble}" for ensemble in model.ensembles]
         return "\n".join(lines)
 
-    def _fit(self, panel: Panel, progress: Listener) -> Model:
+    def _fit(self, panel: Panel, progress: ProgressCallback) -> Model:
         if self.settings.model == GIVEN and self._network is None:
             raise RuntimeError("to fit a network of your own again, give it to a new Forecaster")
         return fitting.fit(panel, self.settings, self._network, progress)
@@ -236,24 +240,26 @@ class Forecaster:
         if df is not None:
             panel = to_panel(df, replace(fitted.table, as_of=as_of), fitted.grid)
         elif panel is None or as_of is not None:
-            cause = "a loaded forecaster has no history" if panel is None else "as_of= cuts a frame"
-            raise ValueError(f"{cause}: pass the frame, as in predict(df)")
+            cause = (
+                "a loaded forecaster has no history"
+                if panel is None
+                else f"{option('as_of')} cuts a frame"
+            )
+            raise InputError(f"{cause}: pass the frame, as in predict(df)")
         panel.grid.check_horizon(panel.ends, self.settings.h)
         if fitted.table.inputs and future is None:
             names = ", ".join(fitted.table.inputs)
-            raise ValueError(f"future= must give the inputs ({names}) of the steps to forecast")
+            raise InputError(
+                f"{option('future')} must give the inputs ({names}) of the steps to forecast"
+            )
         if future is not None and not fitted.table.inputs:
-            raise ValueError("future= was given, but the forecaster has no inputs=")
+            raise InputError(
+                f"{option('future')} was given, but the forecaster has no {option('inputs')}"
+            )
         known = None if future is None else panel.future_inputs(future, self.settings.h)
         forecasts = fitted.model.forecast(panel, np.arange(len(panel)), panel.ends, known)
         self._latest = panel, forecasts
         return panel, forecasts
-
-    @contextmanager
-    def _meter(self, label: str) -> Iterator[Listener]:
-        with closing(Meter(label)) as meter:
-            chosen = self.progress
-            yield chosen if callable(chosen) else meter if chosen else lambda share: None
 
 
 def _warn_of_guesses(count: int, levels: list[float]) -> None:

@@ -8,15 +8,16 @@ import pandas as pd
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.forecast import classical, tidying
-from tsengine.forecast.context import Context
-from tsengine.forecast.effects import without_effects
-from tsengine.forecast.ensemble import Ensemble, baseline
-from tsengine.forecast.features import Features
-from tsengine.forecast.history import History
-from tsengine.forecast.members import Classical, Scope
+from tsengine.forecast.ensemble.ensemble import Ensemble, baseline
+from tsengine.forecast.intervals.error_scales import STRATA, error_scales
+from tsengine.forecast.models import classical
+from tsengine.forecast.models.members import Classical, Scope
+from tsengine.forecast.preprocess import outliers
+from tsengine.forecast.preprocess.context import Context
+from tsengine.forecast.preprocess.covariates import without_effects
+from tsengine.forecast.preprocess.features import Features
+from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.results import Forecasts, Status
-from tsengine.forecast.scales import STRATA, error_scales
 from tsengine.forecast.settings import Settings
 
 _VALUES_AT_ONCE = 1 << 20  # so that the temporaries of a pass stay near the cache
@@ -57,12 +58,12 @@ class Model:
         context = history.context(series, origins, width, inputs)
         if self.whole_window or not self.settings.learns:
             return context
-        context = tidying.since_launch(context)
+        context = outliers.since_launch(context)
         if known := len(self.features.inputs):  # which may be what a spike comes from
             return without_effects(context, known, self.scope.reach)
         if self.settings.point == "mean":
             return context
-        return tidying.without_spikes(context, self.scope.season)
+        return outliers.without_spikes(context, self.scope.season)
 
     def triage(self, context: Context) -> tuple[Ints, Bools]:
         """Each row's status before any forecast, and whether it is intermittent."""

@@ -12,8 +12,9 @@ import torch
 from tsengine.backends.memory import require_memory
 from tsengine.backends.reference.noise import normal, split
 from tsengine.data.arrays import Floats, Ints
-from tsengine.forecast.calibration import Calibration
-from tsengine.forecast.scales import STRATA
+from tsengine.errors import InputError, option
+from tsengine.forecast.intervals.calibration import Calibration
+from tsengine.forecast.intervals.error_scales import STRATA
 
 Levels = float | Sequence[float] | None
 
@@ -35,8 +36,8 @@ def as_levels(level: Levels) -> list[float]:
     given = [] if level is None else [level] if isinstance(level, Real | str) else list(level)  # type: ignore[arg-type]
     for one in given:
         if isinstance(one, bool) or not isinstance(one, Real) or not 1 <= float(one) < 100:
-            raise ValueError(
-                f"level= takes percentages from 1 to below 100, such as 95; got {one!r}"
+            raise InputError(
+                f"{option('level')} takes percentages from 1 to below 100, such as 95; got {one!r}"
             )
     return sorted({float(one) for one in given})
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from tsengine.errors import InputError, option
 from tsengine.layers.limits import MAX_WINDOW, one_of, whole_number
 
 Body = Literal["mlp", "cnn", "rnn", "gru", "lstm", "linear"]
@@ -44,15 +45,15 @@ class Settings:
             if getattr(self, name) is not None:
                 self._whole(name, 1, most)
         for name in ("per_series", "calendar", "allow_negative", "retrain"):
-            one_of(f"{name}=", getattr(self, name), (True, False))
+            one_of(option(name), getattr(self, name), (True, False))
             object.__setattr__(self, name, bool(getattr(self, name)))
-        one_of("point=", self.point, (*get_args(Point), None))
+        one_of(option("point"), self.point, (*get_args(Point), None))
         if self.model != GIVEN:
-            one_of("model=", self.model, get_args(ModelName))
+            one_of(option("model"), self.model, get_args(ModelName))
         self._refuse_idle_settings()
 
     def _whole(self, name: str, low: int, high: int) -> None:
-        object.__setattr__(self, name, whole_number(f"{name}=", getattr(self, name), low, high))
+        object.__setattr__(self, name, whole_number(option(name), getattr(self, name), low, high))
 
     def _refuse_idle_settings(self) -> None:
         idle = ["window", "calendar"] if self.model == GIVEN else ["retrain"]
@@ -60,8 +61,10 @@ class Settings:
             idle += ["members", "window", "steps", "calendar", "point", "per_series"]
         for name in idle:
             if getattr(self, name):
-                model = "a network of your own" if self.model == GIVEN else f'model="{self.model}"'
-                raise ValueError(f"{name}= does not apply to {model}")
+                model = (
+                    "a network of your own" if self.model == GIVEN else option("model", self.model)
+                )
+                raise InputError(f"{option(name)} does not apply to {model}")
 
     @property
     def learns(self) -> bool:

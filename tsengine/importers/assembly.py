@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from tsengine.engine import Network
+from tsengine.errors import InputError
 from tsengine.importers.flow import Filled
 from tsengine.importers.folding import fold_back
 from tsengine.importers.reading import Reading
@@ -53,7 +54,7 @@ def assemble(
 def _check_targets(reading: Reading, targets: tuple[int, ...]) -> None:
     """The model's result means what a rollout will take it to mean."""
     if reading.chain.targets not in ((), targets):
-        raise ValueError(
+        raise InputError(
             f"the model adds channels {list(reading.chain.targets)} of its input to its forecast, "
             f"but the targets are {list(targets)}: pass roles= with 'target' for just those it adds"
         )

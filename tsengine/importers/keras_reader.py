@@ -7,6 +7,7 @@ import keras
 import torch
 from torch import Tensor
 
+from tsengine.errors import InputError
 from tsengine.importers import agreement, tracing
 from tsengine.importers.flow import BATCH
 from tsengine.importers.keras_layers import as_tensor, describe, read_layer
@@ -93,7 +94,7 @@ def _input_sizes(model: keras.Model, window: int | None) -> list[int]:
     if shape[1] is None and window is None:
         raise UnsupportedModel("its input has any number of steps: pass window= to choose one")
     if shape[1] is not None and window not in (None, shape[1]):
-        raise ValueError(f"{window=}, but the model takes {shape[1]} steps: leave window out")
+        raise InputError(f"{window=}, but the model takes {shape[1]} steps: leave window out")
     return [whole_number("window", shape[1] or window, 1, MAX_WINDOW), *shape[2:]]
 
 

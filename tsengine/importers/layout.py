@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from tsengine.errors import InputError
 from tsengine.importers.flow import BATCH, Flow
 from tsengine.importers.refusal import UnsupportedModel
 from tsengine.layers.base import Shape
@@ -22,13 +23,13 @@ def candidates(example: Tensor, layout: Layout | None) -> tuple[Layout, ...]:
     shape = list(example.shape)
     if layout is not None:
         if len(layout) != len(shape):
-            raise ValueError(f"layout={layout!r} has {len(layout)} axes, but example has {shape}")
+            raise InputError(f"layout={layout!r} has {len(layout)} axes, but example has {shape}")
         return (layout,)
     if len(shape) == 2:
         return ("BT",)
     if len(shape) == 3:
         return ("BCT", "BTC") if shape[1] == 1 else ("BTC", "BCT")
-    raise ValueError(f"example must be a batch with 2 or 3 axes, got shape {shape}")
+    raise InputError(f"example must be a batch with 2 or 3 axes, got shape {shape}")
 
 
 def to_engine(x: Tensor, layout: Layout) -> Tensor:

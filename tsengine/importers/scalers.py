@@ -6,6 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tsengine.errors import InputError
+
 Array = NDArray[np.float64]
 
 
@@ -34,14 +36,14 @@ def center_and_scale(name: str, scaler: Scaler, widths: tuple[int, ...]) -> tupl
     for term in (center, scale):
         _check_columns(name, term.size, widths)
     if not (np.isfinite(center).all() and np.isfinite(scale).all() and scale.all()):
-        raise ValueError(f"{name} must be finite, and its scale not zero; got {center} and {scale}")
+        raise InputError(f"{name} must be finite, and its scale not zero; got {center} and {scale}")
     return center, scale
 
 
 def _check_columns(name: str, columns: int, widths: tuple[int, ...]) -> None:
     if columns not in (1, *widths):
         choices = " or ".join(map(str, sorted({1, *widths})))
-        raise ValueError(
+        raise InputError(
             f"{name} has {columns} columns, and this network needs {choices}: "
             "fit it on one column for each channel that it scales"
         )
@@ -62,7 +64,7 @@ def _measure(name: str, scaler: Transformer, columns: int) -> tuple[Array, Array
             _transform(name, scaler, rows), (rows - center) / scale, rtol=1e-6, atol=1e-6
         )
     if not affine:
-        raise ValueError(
+        raise InputError(
             f"{name} must compute (x - center) / scale for each channel, and this "
             f"{type(scaler).__name__} does not: transform the series yourself, and leave it out"
         )
@@ -76,7 +78,7 @@ def _transform(name: str, scaler: Transformer, rows: Array) -> Array:
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         scaled = np.asarray(scaler.transform(rows.copy()), dtype=np.float64)
     if scaled.shape != rows.shape:
-        raise ValueError(
+        raise InputError(
             f"{name} must keep the shape of its input, but made {list(scaled.shape)} of "
             f"{list(rows.shape)}: fit it on one column for each channel"
         )

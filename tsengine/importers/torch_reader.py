@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
+from tsengine.errors import InputError
 from tsengine.importers import agreement, branches, tracing
 from tsengine.importers.flow import BATCH, Flow
 from tsengine.importers.graph import Walk
@@ -29,7 +30,7 @@ def read(module: nn.Module, example: Tensor, layout: Layout | None = None) -> Re
     checks.check_float("example", example)
     layouts = candidates(example, layout)
     if example.numel() == 0:
-        raise ValueError(f"example must not be empty, got shape {list(example.shape)}")
+        raise InputError(f"example must not be empty, got shape {list(example.shape)}")
 
     with tracing.isolated(example.device):
         rows = to_engine(example.detach(), layouts[0])[:EXAMPLE_ROWS]

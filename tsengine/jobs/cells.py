@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.frames import Column, decoded, is_text
-from tsengine.data.numerals import bare, fits, is_numeric, to_numbers, written
-from tsengine.data.static import one_each
+from tsengine.data.parse.numbers import bare, fits, is_numeric, to_numbers, written
+from tsengine.data.parse.static import one_each
+from tsengine.errors import InputError, option
 
 Outcome = TypeVar("Outcome")
 
@@ -64,7 +65,7 @@ def numbers(column: Column, name: str, decimal: str | None, faults: Faults) -> F
     elif is_numeric(column) or pa.types.is_null(column.type):
         values = column.cast(pa.float64(), safe=False).to_numpy()
     else:
-        raise ValueError(f"column {name!r} holds {column.type}, not numbers")
+        raise InputError(f"column {name!r} holds {column.type}, not numbers")
     infinite = np.flatnonzero(np.isinf(values))
     faults.note_rows(infinite, lambda _: f"it has an infinite value in column {name!r}")
     return values
@@ -92,7 +93,9 @@ def _parsed(column: Column, name: str, decimal: str | None, faults: Faults) -> F
 
     def reason(row: int) -> str:
         cell = column[row].as_py()
-        advice = ": pass decimal= if the comma marks decimals" * (decimal is None and "," in cell)
+        advice = f": pass {option('decimal')} if the comma marks decimals" * (
+            decimal is None and "," in cell
+        )
         return f"it has {cell!r} in column {name!r}, which is not a finite number{advice}"
 
     faults.note_rows(np.flatnonzero(refused[codes]), reason)

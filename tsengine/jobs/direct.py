@@ -12,9 +12,9 @@ import torch
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.engine import Network, rollout
-from tsengine.forecast.history import History
-from tsengine.forecast.members import Neural
 from tsengine.forecast.model import Model
+from tsengine.forecast.models.members import Neural
+from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.results import path_seeds
 from tsengine.jobs.request import Request
 

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data.arrays import Floats, Ints
-from tsengine.jobs import joins
+from tsengine.errors import option
 from tsengine.jobs.cells import Faults, halving, numbers
+from tsengine.jobs.input import joins
 from tsengine.jobs.series import Series
 
 
@@ -20,7 +21,7 @@ def future_of(
     rows = rows.filter(np.isin(rows[joins.ROW].to_numpy(), starts))
     faults = Faults(np.append(np.searchsorted(rows[joins.ROW].to_numpy(), starts), len(rows)))
     few = np.flatnonzero(np.diff(faults.bounds) < h)
-    faults.note(few, lambda _: f"it has fewer than {h} rows in future=")
+    faults.note(few, lambda _: f"it has fewer than {h} rows in {option('future')}")
     for name in reading.table.inputs:
         values = pa.array(numbers(rows[name], name, reading.decimal, faults))
         rows = rows.set_column(rows.column_names.index(name), name, values)

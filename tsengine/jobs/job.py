@@ -1,7 +1,7 @@
 """A job from start to end: pin it, plan it, run the shards that are missing, and publish."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, fields
 from functools import partial
 from importlib.util import find_spec
@@ -10,22 +10,24 @@ from typing import Any, Literal
 
 from tsengine.data import Table
 from tsengine.engine import Network
+from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
 from tsengine.forecast.results import Levels, as_levels
 from tsengine.forecast.settings import Settings
-from tsengine.jobs import executors, manifest
-from tsengine.jobs.budget import Budget
-from tsengine.jobs.choice import ModelIds, choose
-from tsengine.jobs.files import FilePath, find_files
-from tsengine.jobs.folder import Folder
-from tsengine.jobs.intake import Text
-from tsengine.jobs.output import Output
-from tsengine.jobs.plan import Order, Plan, make_plan
-from tsengine.jobs.progress import Display, Listener
+from tsengine.jobs.context import JobContext
+from tsengine.jobs.input.files import FilePath, find_files
+from tsengine.jobs.input.ingest import CsvOptions
+from tsengine.jobs.output import manifest
+from tsengine.jobs.output.folder import Folder
+from tsengine.jobs.output.result import Result, published, tally
+from tsengine.jobs.output.tables import Output
+from tsengine.jobs.plan.model_source import ModelIds, choose
+from tsengine.jobs.plan.plan import JobSpec, Plan, make_plan
 from tsengine.jobs.request import Request, as_quantiles
-from tsengine.jobs.result import Result, published, tally
-from tsengine.jobs.shard import Shards
-from tsengine.jobs.workshop import Workshop
+from tsengine.jobs.run import executors
+from tsengine.jobs.run.memory import Budget
+from tsengine.jobs.run.progress import Display, Listener
+from tsengine.jobs.run.shard import Shards
 from tsengine.layers.limits import one_of, whole_number
 
 Files = FilePath | Sequence[FilePath]
@@ -76,7 +78,7 @@ def rollout(
         options: Those of `Forecaster` for the model and the table, and those of `read` for CSV:
             `encoding`, `separator`, `decimal` and `header`.
     """
-    settings, table, text = _sorted(options, Settings, Table, Text)
+    settings, table, text = _sorted(options, Settings, Table, CsvOptions)
     seed = settings.get("seed", 0)
     shares = as_quantiles(quantiles)
     request = Request(
@@ -87,16 +89,20 @@ def rollout(
     listed = partial(find_files, filesystem=filesystem, ours=ours)
     files, future_files = listed(source), [] if future is None else listed(future)
     choice = choose(model, h, model_ids, settings, Budget.of(memory))
-    order = Order(files, future_files, table, Text(**text), choice, request)
+    order = JobSpec(files, future_files, table, CsvOptions(**text), choice, request)
 
     budget = Budget.of(memory)  # less what the model holds
-    size = budget.shard_rows if shard_rows is None else whole_number("shard_rows=", shard_rows, 1)
+    size = (
+        budget.shard_rows
+        if shard_rows is None
+        else whole_number(option("shard_rows"), shard_rows, 1)
+    )
     pools = _pools(executor, address, retries, resources or {}, budget)
     with ExitStack() as stack:
         if not callable(progress):
-            progress = stack.enter_context(closing(Display())) if progress else lambda _: None
+            progress = stack.enter_context(Display()) if progress else lambda _: None
         stack.enter_context(folder.locked())
-        return _run(order, folder, pools, partial(Workshop, folder, budget, size, progress), size)
+        return _run(order, folder, pools, partial(JobContext, folder, budget, size, progress), size)
 
 
 def _sorted(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
@@ -111,24 +117,31 @@ def _sorted(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
 def _pools(
     executor: str, address: str | None, retries: int, resources: Mapping[str, float], budget: Budget
 ) -> Pools:
-    one_of("executor=", executor, ("local", "dask"))
+    one_of(option("executor"), executor, ("local", "dask"))
     if executor == "local":
         if address or resources:
-            raise ValueError('address= and resources= apply to executor="dask"')
+            raise InputError(
+                f"{option('address')} and {option('resources')} apply to"
+                f" {option('executor', 'dask')}"
+            )
         return lambda rows: executors.in_process(budget.lanes(rows))
     if not address:
-        raise ValueError('executor="dask" needs the address= of its scheduler')
+        raise InputError(
+            f"{option('executor', 'dask')} needs the {option('address')} of its scheduler"
+        )
     if not find_spec("distributed"):
-        raise ValueError("""executor="dask" needs Dask: pip install 'dask[distributed]'""")
-    retries = whole_number("retries=", retries, 0)
+        raise InputError(
+            f"{option('executor', 'dask')} needs Dask: pip install 'dask[distributed]'"
+        )
+    retries = whole_number(option("retries"), retries, 0)
     return lambda _: executors.on_dask(address, retries, resources)
 
 
 def _run(
-    order: Order,
+    order: JobSpec,
     folder: Folder,
     pools: Pools,
-    workshop: Callable[[executors.Pool], Workshop],
+    context: Callable[[executors.Pool], JobContext],
     shard_rows: int,
 ) -> Result:
     record = manifest.pins(order)
@@ -143,11 +156,11 @@ def _run(
     try:
         if "plan" not in record:
             with pools(shard_rows) as pool:
-                record["plan"] = asdict(make_plan(order, workshop(pool)))
+                record["plan"] = asdict(make_plan(order, context(pool)))
             folder.record(record)
         plan, job = Plan.from_dict(record["plan"]), manifest.identity(record)
         with pools(plan.largest_shard) as pool:
-            computed = _run_shards(order, plan, job, workshop(pool))
+            computed = _run_shards(order, plan, job, context(pool))
     except ValueError:
         if not recorded:  # or else an earlier call's sort would be lost
             folder.abandon_if_idle()
@@ -157,15 +170,15 @@ def _run(
     return published(folder, record["result"], computed)
 
 
-def _run_shards(order: Order, plan: Plan, job: str, shop: Workshop) -> int:
-    dataset, request = plan.dataset(order, shop), order.request
+def _run_shards(order: JobSpec, plan: Plan, job: str, context: JobContext) -> int:
+    dataset, request = plan.dataset(order, context), order.request
     output = Output.of(dataset.schema, plan.reading, request).stamped(job)
-    fits_new, room = order.choice.fits_new, shop.budget.room(plan.largest_shard)
-    shards = Shards(shop.folder, plan.reading, request, output, plan.models, fits_new, room)
+    fits_new, room = order.choice.fits_new, context.budget.room(plan.largest_shard)
+    shards = Shards(context.folder, plan.reading, request, output, plan.models, fits_new, room)
     missing = [number for number in range(len(plan.series)) if not shards.is_done(number)]
     total, left = sum(plan.series), sum(plan.series[number] for number in missing)
-    advance = shop.stage("Forecasting", "series", total, total - left)
+    advance = context.stage("Forecasting", "series", total, total - left)
     tasks = ((number, dataset.span(*plan.cuts[number : number + 2])) for number in missing)
-    for count in shop.pool.map(shards.run, tasks):
+    for count in context.pool.map(shards.run, tasks):
         advance(count)
     return len(missing)

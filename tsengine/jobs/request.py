@@ -8,6 +8,7 @@ from numbers import Real
 import numpy as np
 
 from tsengine.data.arrays import Ints
+from tsengine.errors import InputError, option
 from tsengine.layers.limits import whole_number
 
 _MOST_PATHS = 1 << 20
@@ -29,16 +30,26 @@ class Request:
     def __post_init__(self) -> None:
         for name, most in {"paths": _MOST_PATHS, "n_windows": 10**5, "step_size": 2**40}.items():
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, whole_number(f"{name}=", value, 1, most))
-        object.__setattr__(self, "seed", whole_number("seed=", self.seed, -(2**63), 2**63 - 1))
+                object.__setattr__(self, name, whole_number(option(name), value, 1, most))
+        object.__setattr__(
+            self, "seed", whole_number(option("seed"), self.seed, -(2**63), 2**63 - 1)
+        )
         if self.noise is not None and not 0 <= self.noise < math.inf:
-            raise ValueError(f"noise= is a standard deviation, not {self.noise!r}")
+            raise InputError(f"{option('noise')} is a standard deviation, not {self.noise!r}")
         if not self.quantiles and (self.paths or self.noise is not None):
-            raise ValueError("paths= and noise= serve quantiles=, as in quantiles=0.9")
+            raise InputError(
+                f"{option('paths')} and {option('noise')} serve {option('quantiles')}, as in"
+                f" {option('quantiles', 0.9)}"
+            )
         if self.step_size and not self.n_windows:
-            raise ValueError("step_size= sets a backtest's cutoffs apart: pass n_windows= too")
+            raise InputError(
+                f"{option('step_size')} sets a backtest's cutoffs apart: pass"
+                f" {option('n_windows')} too"
+            )
         if self.save_models and self.n_windows:
-            raise ValueError("a backtest's models miss the newest values: leave out save_models=")
+            raise InputError(
+                f"a backtest's models miss the newest values: leave out {option('save_models')}"
+            )
 
     @property
     def path_count(self) -> int:
@@ -65,5 +76,7 @@ def as_quantiles(quantiles: float | Sequence[float] | None) -> list[float]:
     given = np.ravel(np.array([] if quantiles is None else quantiles, object))
     for one in given:
         if isinstance(one, bool) or not isinstance(one, Real) or not 0 <= float(one) <= 1:
-            raise ValueError(f"quantiles= takes shares from 0 to 1, such as 0.9; got {one!r}")
+            raise InputError(
+                f"{option('quantiles')} takes shares from 0 to 1, such as 0.9; got {one!r}"
+            )
     return sorted({float(one) for one in given})

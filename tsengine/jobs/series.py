@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tsengine.data import Panel, wording
+from tsengine.data import Panel, messages
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.duplicates import Placement
 from tsengine.data.frames import decoded
+from tsengine.errors import option
 from tsengine.jobs.cells import Faults, halving, numbers, static_values
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.runs import ranges, runs
@@ -95,7 +96,7 @@ class Series:
             later, gaps = _gaps(parts)
 
         def time(stretch: int) -> str:
-            return wording.stamp(self.reading.grid.stamps(parts.positions[stretch])[0])
+            return messages.stamp(self.reading.grid.stamps(parts.positions[stretch])[0])
 
         if self.reading.table.duplicates == "error":
             again = later[gaps < 0]
@@ -128,7 +129,9 @@ class Series:
         grid, ends = self.reading.grid, np.unique(self.ends[self.faults.sound()])
         checked = halving(lambda some: grid.check_horizon(some, h), ends)
         late = np.isin(self.ends, [some[0] for some, error in checked if error])
-        self.faults.note(np.flatnonzero(late), lambda _: f"h={h} runs past the last possible time")
+        self.faults.note(
+            np.flatnonzero(late), lambda _: f"{option('h', h)} runs past the last possible time"
+        )
 
     def _slots(self, chosen: Ints, offsets: Ints) -> tuple[Ints, Ints]:
         """The rows that lie before their series' end, and the place of each in the panel."""

@@ -9,31 +9,33 @@ import pyarrow as pa
 
 from tsengine.data import Grid, Table
 from tsengine.data.arrays import Bools, Indices, Ints
-from tsengine.data.columns import by_number, settle
-from tsengine.data.contents import cell_contents, holds_amounts
 from tsengine.data.extents import LONGEST_GAP, last_position
-from tsengine.data.frames import Column, Source, is_text
-from tsengine.data.inference import infer_grid
-from tsengine.data.marks import Marks
-from tsengine.data.numerals import decimal_mark, refuse_ambiguous
-from tsengine.jobs.dataset import Span
+from tsengine.data.frames import Column, InputFrame, is_text
+from tsengine.data.infer.column_types import cell_contents, holds_amounts
+from tsengine.data.infer.columns import by_number, settle
+from tsengine.data.infer.decimal_marks import DecimalMarks
+from tsengine.data.parse.numbers import decimal_mark, refuse_ambiguous
+from tsengine.data.time.inference import infer_grid
+from tsengine.errors import InputError, option
+from tsengine.jobs.context import JobContext
+from tsengine.jobs.input.dataset import Span
 from tsengine.jobs.reading import Columns, Reading
 from tsengine.jobs.runs import runs
 from tsengine.jobs.series import Series
 from tsengine.jobs.timeline import distinct_times, stamps_of, zoned
-from tsengine.jobs.workshop import Workshop
 
 
 def settle_columns(rows: pa.Table, table: Table) -> Columns:
-    table = settle(Source(rows), _with_names(table, rows.column_names))
+    table = settle(InputFrame(rows), _with_names(table, rows.column_names))
     if not table.id_cols:
-        raise ValueError(
-            "the input's first rows look like a single series: name the column of ids with id_col="
+        raise InputError(
+            "the input's first rows look like a single series: name the column of ids with"
+            f" {option('id_col')}"
         )
     return Columns(table, None, [])
 
 
-def settle_numbers(sample: pa.Table, marks: Marks, columns: Columns) -> Columns:
+def settle_numbers(sample: pa.Table, marks: DecimalMarks, columns: Columns) -> Columns:
     """On the sample, which does not depend on the order of the files."""
     table, mark = columns.table, marks.given
     values = sample[table.target_col]
@@ -67,7 +69,9 @@ def settle_reading(rows: pa.Table, columns: Columns, grid: Grid | None) -> Readi
         given, codes, cells = distinct_times(rows.select(table.time_cols))
         series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))[given]
         if not len(given):
-            raise ValueError(f"column {table.time_cols[0]!r} holds no time: check time_col=")
+            raise InputError(
+                f"column {table.time_cols[0]!r} holds no time: check {option('time_col')}"
+            )
         table, grid, positions = _likeliest(cells, codes, series, table, grid)
         usual = np.quantile(np.diff(positions), 0.5, method="lower") if len(positions) > 1 else 1
         longest = max(LONGEST_GAP, 10 * int(usual) * len(positions))
@@ -118,7 +122,7 @@ def _check_spacing(positions: Ints, series: Ints, grid: Grid) -> None:
         return
     steps = np.diff(positions[np.lexsort((positions, series))])[within]
     if steps.any() and not (steps == 1).any():
-        raise ValueError(
+        raise InputError(
             f"the series do not share their times: they need a grid that is {grid.description}, "
             f'on which none has two rows in a row. Move them to common times, or pass freq="'
             f'{grid.name}" to count the steps between as gaps'
@@ -126,7 +130,7 @@ def _check_spacing(positions: Ints, series: Ints, grid: Grid) -> None:
 
 
 def with_common_end(
-    reading: Reading, spans: list[Span], sample: pa.Table, h: int, shop: Workshop
+    reading: Reading, spans: list[Span], sample: pa.Table, h: int, context: JobContext
 ) -> Reading:
     """With `gaps="zero"`, every series is filled up to the last time of any sound one."""
     if reading.table.gaps != "zero" or reading.end is not None:
@@ -136,8 +140,8 @@ def with_common_end(
     if not len(usual):
         return reading
     limit = int(np.quantile(usual, 0.9, method="lower")) + reading.longest_gap
-    advance, ends = shop.stage("Finding the last time", "shards", len(spans)), []
-    for end in shop.pool.map(partial(_last_end, reading, h, limit), spans):
+    advance, ends = context.stage("Finding the last time", "shards", len(spans)), []
+    for end in context.pool.map(partial(_last_end, reading, h, limit), spans):
         ends += end
         advance(1)
     return replace(reading, end=max(ends))

@@ -7,14 +7,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tsengine.data import Grid, Table, wording
+from tsengine.data import Grid, Table, messages
 from tsengine.data.arrays import Bools, Indices, Ints
-from tsengine.data.frames import Source, decoded
-from tsengine.data.frequency import DAY, SECOND
-from tsengine.data.grid import Stamps
-from tsengine.data.ids import identify
-from tsengine.data.times import read_times
-from tsengine.data.zones import localize
+from tsengine.data.frames import InputFrame, decoded
+from tsengine.data.parse.ids import identify
+from tsengine.data.parse.times import read_times
+from tsengine.data.parse.timezones import localize
+from tsengine.data.time.frequency import DAY, SECOND
+from tsengine.data.time.grid import Stamps
+from tsengine.errors import InputError, option
 from tsengine.jobs.cells import Faults, halving
 from tsengine.jobs.reading import Reading
 
@@ -65,7 +66,7 @@ def distinct_times(times: pa.Table) -> tuple[Ints, Indices, pa.Table]:
 def stamps_of(cells: pa.Table, table: Table) -> tuple[Stamps, str | None]:
     """Of distinct cells, before any `timezone=`; and the format in which they were read."""
     one_series = np.zeros(len(cells), np.int32)
-    times = read_times(Source(cells), replace(table, timezone=None), one_series)
+    times = read_times(InputFrame(cells), replace(table, timezone=None), one_series)
     return times.stamps[times.codes], times.date_format
 
 
@@ -77,7 +78,7 @@ def zoned(
     if zone is None:
         return codes, stamps, skipped
     if not isinstance(stamps, pd.DatetimeIndex):
-        raise ValueError("timezone= applies to dates, and the times are numbers")
+        raise InputError(f"{option('timezone')} applies to dates, and the times are numbers")
     if stamps.tz is None:
         first = np.ones(len(stamps), bool)
         moved = stamps.tz_localize(zone, first, "shift_forward").tz_localize(None)
@@ -156,9 +157,9 @@ def _readable(cells: pa.Table, reading: Reading) -> tuple["Stamps | None", Bools
             return pd.Index(np.asarray(whole.cast(pa.int64()), np.int64))
         stamps, date_format = stamps_of(some, table)
         if not isinstance(stamps, pd.DatetimeIndex) or date_format != table.date_format:
-            raise ValueError("they are written differently")
+            raise InputError("they are written differently")
         if table.timezone is None and (stamps.tz is None) != (grid.timezone is None):
-            raise ValueError("they differ in having a zone")
+            raise InputError("they differ in having a zone")
         return pd.DatetimeIndex(stamps.tz_convert("UTC") if stamps.tz else stamps)
 
     readable = np.zeros(len(cells), bool)
@@ -176,4 +177,4 @@ def _unreadable(cells: pa.Table, place: int, grid: Grid) -> str:
 
 
 def _off_grid(stamp: object, grid: Grid) -> str:
-    return f"its time {wording.stamp(stamp)} is not on the time grid ({grid.description})"
+    return f"its time {messages.stamp(stamp)} is not on the time grid ({grid.description})"

@@ -2,6 +2,7 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
+from tsengine.errors import InputError
 from tsengine.layers.base import ACTIVATIONS, LEAK, Activation, Layer
 
 
@@ -17,5 +18,5 @@ class Activate(Layer):
     def __post_init__(self) -> None:
         self._one_of("activation", tuple(filter(None, ACTIVATIONS)))
         if not isinstance(self.slope, Real) or not math.isfinite(self.slope):
-            raise ValueError(f"Activate's slope must be a finite number, got {self.slope!r}")
+            raise InputError(f"Activate's slope must be a finite number, got {self.slope!r}")
         object.__setattr__(self, "slope", float(self.slope))

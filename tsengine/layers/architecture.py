@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal, get_args
 
+from tsengine.errors import InputError
 from tsengine.layers.activate import Activate
 from tsengine.layers.base import Layer
 from tsengine.layers.chain import Chain
@@ -77,28 +78,28 @@ class Architecture:
         for role in roles:
             one_of("each of roles", role, get_args(Role))
         if len(roles) != self.channels:
-            raise ValueError(f"roles has {len(roles)} entries for {self.channels} channels")
+            raise InputError(f"roles has {len(roles)} entries for {self.channels} channels")
         if "target" not in roles:
-            raise ValueError(f"roles must name at least one 'target', got {roles}")
+            raise InputError(f"roles must name at least one 'target', got {roles}")
         return tuple(roles)
 
     def _check_targets(self) -> None:
         targets = len(self.chain.targets)
         for stage in self.chain.stages:
             if stage.layer.needs_targets and not targets:
-                raise ValueError(f"{stage.layer} must know the target channels: {_SAY_ROLES}")
+                raise InputError(f"{stage.layer} must know the target channels: {_SAY_ROLES}")
             if (
                 isinstance(stage.layer, Skip | Unscale | Denormalize)
                 and stage.input.width % targets
             ):
-                raise ValueError(
+                raise InputError(
                     f"{stage.layer} needs whole steps of {targets} targets, "
                     f"got {stage.input.width} values"
                 )
 
     def require_roles(self) -> None:
         if self.roles is None:
-            raise ValueError(
+            raise InputError(
                 f"the network reads {self.channels} channels and gives {self.outputs} values, "
                 f"so a rollout cannot tell what to feed back: {_SAY_ROLES}"
             )
@@ -113,7 +114,7 @@ class Architecture:
         """One step of a rollout that carries its state."""
         for layer in self.layers:
             if layer.needs_window:
-                raise ValueError(f"state='carry' cannot run {layer}, which needs a window")
+                raise InputError(f"state='carry' cannot run {layer}, which needs a window")
         return self._rollout_chain(1)
 
     def _rollout_chain(self, steps: int) -> Chain:
@@ -134,6 +135,6 @@ def parse(spec: str) -> Architecture:
         layers = [_KINDS[options.pop("kind")](**options) for options in fields.pop("layers")]
         return Architecture(layers=layers, **fields)
     except KeyError as error:
-        raise ValueError(f"not a network description: {error} is missing or unknown") from error
+        raise InputError(f"not a network description: {error} is missing or unknown") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a network description: {error}") from error
+        raise InputError(f"not a network description: {error}") from error

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Parameter, Shape
 from tsengine.layers.limits import MAX_WIDTH, whole_number
 from tsengine.layers.scaling import Inverse, Scaling
@@ -55,7 +56,7 @@ class Chain:
     def _append(self, layer: Layer) -> None:
         x = self.output
         if layer.needs_time and x.flat:
-            raise ValueError(f"{layer} needs a time axis, which an earlier layer has removed")
+            raise InputError(f"{layer} needs a time axis, which an earlier layer has removed")
         self.output = layer.output(x, self.input)
         parameters = layer.parameters(x, self.input)
         offsets = {}
@@ -83,10 +84,10 @@ def _open_scalings(layers: Sequence[Layer]) -> list[Layer]:
     for position, layer in enumerate(layers):
         if isinstance(layer, Scaling):
             if len(opened) != position:
-                raise ValueError(f"{layer} scales the window, so it must come before other layers")
+                raise InputError(f"{layer} scales the window, so it must come before other layers")
             opened.append(layer)
         elif isinstance(layer, Inverse) and not (opened and isinstance(opened.pop(), layer.undoes)):
-            raise ValueError(
+            raise InputError(
                 f"{layer} undoes {layer.undoes.__name__}, which must be the innermost open scaling"
             )
     return opened

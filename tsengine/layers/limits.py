@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from numbers import Integral
 
+from tsengine.errors import InputError
+
 MAX_WINDOW = 8192
 MAX_WIDTH = 4096
 MAX_LAYERS = 64
@@ -14,12 +16,12 @@ def whole_number(name: str, value: object, low: int, high: int | None = None) ->
         raise TypeError(f"{name} must be an integer, got {value!r}")
     number = int(value)
     if number < low:
-        raise ValueError(f"{name} must be at least {low}, got {number}")
+        raise InputError(f"{name} must be at least {low}, got {number}")
     if high is not None and number > high:
-        raise ValueError(f"{name} is limited to {high:,}, got {number:,}")
+        raise InputError(f"{name} is limited to {high:,}, got {number:,}")
     return number
 
 
 def one_of(name: str, value: object, choices: Collection[object]) -> None:
     if value not in tuple(choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

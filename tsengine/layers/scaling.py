@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Parameter, Shape
 
 
@@ -33,11 +34,11 @@ class Scale(Scaling):
         for name in ("center", "scale"):
             values = np.asarray(getattr(self, name), dtype=np.float64).ravel()
             if values.size not in (1, x.width):
-                raise ValueError(f"Scale's {name} has {values.size} values for {x.width} channels")
+                raise InputError(f"Scale's {name} has {values.size} values for {x.width} channels")
             if not np.isfinite(values).all():
-                raise ValueError(f"Scale's {name} must be finite, got {values}")
+                raise InputError(f"Scale's {name} must be finite, got {values}")
             if name == "scale" and (abs(values) < 1e-37).any():
-                raise ValueError(
+                raise InputError(
                     f"Scale's scale has a zero: {values}; use 1 for a constant channel"
                 )
             blocks[name] = Parameter((x.width,), start=tuple(values.tolist()), fixed=True)
@@ -62,12 +63,12 @@ class Normalize(Scaling):
         if self.last is not None:
             self._whole("last", 1)
         if not isinstance(self.epsilon, Real) or not 1e-30 <= self.epsilon <= 1e30:
-            raise ValueError(f"Normalize's epsilon must lie in [1e-30, 1e30], got {self.epsilon!r}")
+            raise InputError(f"Normalize's epsilon must lie in [1e-30, 1e30], got {self.epsilon!r}")
         object.__setattr__(self, "epsilon", float(self.epsilon))
 
     def output(self, x: Shape, window: Shape) -> Shape:
         if (self.last or 0) > x.steps:
-            raise ValueError(f"{self} reaches past the window of {x.steps}")
+            raise InputError(f"{self} reaches past the window of {x.steps}")
         return x
 
 

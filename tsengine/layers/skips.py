@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Parameter, Shape
 
 
@@ -11,7 +12,7 @@ class FromWindow(Layer):
 
     def output(self, x: Shape, window: Shape) -> Shape:
         if not x.flat:
-            raise ValueError(f"{self} adds to one forecast: put Flatten, Last or Mean before it")
+            raise InputError(f"{self} adds to one forecast: put Flatten, Last or Mean before it")
         return x
 
 
@@ -32,7 +33,7 @@ class Skip(FromWindow):
 
     def output(self, x: Shape, window: Shape) -> Shape:
         if self.lag > window.steps:
-            raise ValueError(f"{self} reaches past the window of {window.steps}")
+            raise InputError(f"{self} reaches past the window of {window.steps}")
         return super().output(x, window)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Shape
 from tsengine.layers.limits import MAX_WINDOW, whole_number
 
@@ -33,7 +34,7 @@ class Sliding(Layer):
     def output(self, x: Shape, window: Shape) -> Shape:
         needed = self.reach - sum(self.margins)
         if x.steps < needed:
-            raise ValueError(f"{self} needs at least {needed} steps, got {x.steps}")
+            raise InputError(f"{self} needs at least {needed} steps, got {x.steps}")
         return x._replace(steps=(x.steps - needed) // self.hop + 1)
 
     def steps_read(self, x: Shape, wanted: int) -> int:

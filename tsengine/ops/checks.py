@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.memory import require_room
+from tsengine.errors import InputError
 from tsengine.ops import devices
 
 Indices = Tensor | Sequence[int]
@@ -77,7 +78,7 @@ def check_indices(name: str, tensor: Tensor, like: Tensor, *, or_host: bool = Fa
 
 def _check_device(name: str, tensor: Tensor, other: Tensor) -> None:
     if tensor.device != other.device:
-        raise ValueError(f"{name} is on {tensor.device}, but other arguments on {other.device}")
+        raise InputError(f"{name} is on {tensor.device}, but other arguments on {other.device}")
 
 
 def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
@@ -89,12 +90,12 @@ def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
                 break
         else:
             return
-    raise ValueError(f"{name} must have shape [{', '.join(map(str, expected))}], got {list(shape)}")
+    raise InputError(f"{name} must have shape [{', '.join(map(str, expected))}], got {list(shape)}")
 
 
 def check_at_least(name: str, value: int, low: int) -> None:
     if value < low:
-        raise ValueError(f"{name} must be at least {low}, got {value}")
+        raise InputError(f"{name} must be at least {low}, got {value}")
 
 
 def check_weights(weights: Tensor, parameters: int, data_name: str, data: Tensor) -> None:
@@ -129,7 +130,7 @@ def check_model_index(model_index: Tensor | None, weights: Tensor, count: int) -
         check_indices("model_index", model_index, weights, or_host=True)
         check_shape("model_index", model_index, count)
     elif weights.shape[0] != 1 and weights.shape[0] != count:
-        raise ValueError(
+        raise InputError(
             f"there are {weights.shape[0]} models for {count} series: "
             "give one model, one for each series, or a model_index"
         )
@@ -170,7 +171,7 @@ def count_series(
         check_offsets(offsets, offsets if or_host and offsets.is_cpu else series)
         axes, count, forms = series.dim(), -1, "[time] or [time, channels], as offsets are given"
     if axes not in (1, 2):
-        raise ValueError(f"{name} must have shape {forms}; got {list(series.shape)}")
+        raise InputError(f"{name} must have shape {forms}; got {list(series.shape)}")
     count += (series if offsets is None else offsets).shape[0]
     return count, series.shape[-1] if axes == 2 else None
 
@@ -189,7 +190,7 @@ def check_ends(offsets: Tensor, total: int) -> None:
         return
     first, last = int(offsets[0]), int(offsets[-1])
     if (first, last) != (0, total):
-        raise ValueError(
+        raise InputError(
             f"offsets must start at 0 and end at the number of values ({total}), so that they "
             f"hold one entry more than there are series; they run from {first} to {last}"
         )
@@ -202,7 +203,7 @@ def ragged_lengths(offsets: Tensor) -> Tensor:
         devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not fall")
     elif (place := first_true(offsets[1:] < offsets[:-1])) is not None:
         (i,) = place
-        raise ValueError(f"offsets fall from {offsets[i]} to {offsets[i + 1]} at series {i}")
+        raise InputError(f"offsets fall from {offsets[i]} to {offsets[i + 1]} at series {i}")
     return offsets.diff()
 
 

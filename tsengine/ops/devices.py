@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.cuda_modes import capturing as capturing
+from tsengine.errors import InputError
 
 #: A CUDA graph takes a launch for each number from the host.
 MOST_CAPTURED_NUMBERS = 64
@@ -48,7 +49,7 @@ def beside(name: str, values: Tensor, like: Tensor) -> Tensor:
 def _as_constants(name: str, values: Tensor, like: Tensor) -> Tensor:
     """A captured copy would read the host's memory at each replay, long after it was freed."""
     if values.numel() > MOST_CAPTURED_NUMBERS or values.requires_grad:
-        raise ValueError(
+        raise InputError(
             f"{name} is on the host, and a CUDA graph takes at most {MOST_CAPTURED_NUMBERS} "
             f"constants from there (got {values.numel()} values): move it to {like.device} "
             "before the capture"

@@ -11,6 +11,7 @@ from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 from tsengine.backends import backend, forced
+from tsengine.errors import InputError
 
 _LIBRARY = torch.library.Library("tsengine", "DEF")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
@@ -98,7 +99,7 @@ def _without_values(op: torch._ops.OpOverload, fake: Op) -> Op:
         meta = [name for name, one in tensors.items() if one.is_meta]
         real = [name for name in tensors if name not in meta and tensors[name].is_floating_point()]
         if meta and real:
-            raise ValueError(f"{meta[0]} is on meta, but {real[0]} on {tensors[real[0]].device}")
+            raise InputError(f"{meta[0]} is on meta, but {real[0]} on {tensors[real[0]].device}")
         return fake(*inputs)
 
     return kernel

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
+from tsengine.errors import InputError
 from tsengine.layers import GRU, LSTM, RNN, Chain
 from tsengine.layers.limits import MAX_LAYERS, one_of, whole_number
 from tsengine.layers.recurrent import Recurrent
@@ -48,7 +49,7 @@ def recurrence(
     parts = 2 if cell == "lstm" else 1
     given = () if state is None else (state,) if isinstance(state, Tensor) else tuple(state)
     if state is not None and len(given) != parts:
-        raise ValueError(f"the state of {cell!r} is {parts} tensor(s), got {len(given)}")
+        raise InputError(f"the state of {cell!r} is {parts} tensor(s), got {len(given)}")
     h, c = (*given, None, None)[:2]
     stack = (cell, units, len(weights), len(weights[0]) - 2)
     y, h, c = recurrence_op(x.transpose(0, 1), rows, h, c, *stack, checks.as_integers(model_index))
@@ -61,7 +62,7 @@ def _flatten_weights(
     """The weights as [models, parameters], and the number of units."""
     counts = [len(layer) for layer in weights]
     if len(set(counts)) != 1 or not 2 <= counts[0] <= 4:
-        raise ValueError(f"weights must hold the same 2 to 4 tensors for each layer, got {counts}")
+        raise InputError(f"weights must hold the same 2 to 4 tensors for each layer, got {counts}")
     first = weights[0][1]
     models = first.shape[:1] if first.dim() == 3 else ()
     checks.check_shape("weight_hh of layer 0", first, *models, "gates * units", "units")
@@ -101,7 +102,7 @@ def _check(
     chain = _chain(steps, channels, cell, units, layers, biases)
     checks.check_weights(weights, chain.parameter_count, "x", x)
     if (c is not None) != (h is not None and cell == "lstm"):
-        raise ValueError("a state is h and c for an LSTM, and h alone for other cells")
+        raise InputError("a state is h and c for an LSTM, and h alone for other cells")
     _check_state("state", (h, c), x, layers, units)
     checks.check_model_index(model_index, weights, batch)
     return chain

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from tsengine.backends import Rollout
+from tsengine.errors import InputError
 from tsengine.layers import Chain, Normalize
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
@@ -40,7 +41,7 @@ def describe(
     checks.check_at_least("steps", steps, 0)
     count, channels = checks.count_series("history", history, offsets, or_host=True)
     if (1 if channels is None else channels) != architecture.channels:
-        raise ValueError(
+        raise InputError(
             f"the network reads {architecture.channels} channel(s), which come last in history; "
             f"got shape {list(history.shape)}"
         )
@@ -54,7 +55,7 @@ def describe(
     elif model_index is None:
         size.append(weights.shape[0])
     else:
-        raise ValueError("ensemble=True runs every model on every series: leave out model_index")
+        raise InputError("ensemble=True runs every model on every series: leave out model_index")
     if origins is not None:
         checks.check_indices("origins", origins, history, or_host=True)
         checks.check_shape("origins", origins, *(count,) * (origins.dim() > 1), "origins")
@@ -69,7 +70,7 @@ def describe(
     if paths is not None:
         size.append(_add_sampling(job, count, paths, noise, seeds, quantiles))
     elif noise is not None or seeds is not None or quantiles is not None:
-        raise ValueError("noise and quantiles apply to sample paths: give paths= too")
+        raise InputError("noise and quantiles apply to sample paths: give paths= too")
     job.size = (*size, steps) if channels is None else (*size, steps, len(chain.targets))
     return job
 
@@ -78,25 +79,25 @@ def check_head(chain: Chain, argmax: bool) -> None:
     """The chain's output can be fed back."""
     outputs, targets = chain.output.width, len(chain.targets)
     if argmax and (outputs < 2 or targets not in (1, outputs)):
-        raise ValueError(
+        raise InputError(
             "feedback='argmax' needs two or more class scores, and one target channel or one for "
             f"each class; the network has {outputs} output(s) and {targets} target(s)"
         )
     for layer in chain.open_scalings:
         if isinstance(layer, Normalize) and not argmax:
-            raise ValueError(
+            raise InputError(
                 "the network's forecasts are still normalised, so they cannot be fed back into "
                 "its window: end it with Denormalize()"
             )
     if not argmax and outputs % targets:
-        raise ValueError(
+        raise InputError(
             f"the network's {outputs} outputs are not whole steps of {targets} targets"
         )
 
 
 def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
     if not job.known:
-        raise ValueError("future was given, but no channel of the network has the role 'future'")
+        raise InputError("future was given, but no channel of the network has the role 'future'")
     checks.check_alike("future", future, "history", job.history)
     rows = future[..., None] if future.dim() == 2 and len(job.known) == 1 else future
     checks.check_shape("future", rows, count, "steps", len(job.known))
@@ -110,7 +111,7 @@ def _per_forecast(job: Rollout, name: str, values: Tensor, count: int) -> Tensor
     shaped = by_series(values, size[1])
     pairs = zip(reversed(shaped.shape), reversed(size), strict=False)
     if shaped.dim() > 2 or any(given != 1 and given != wanted for given, wanted in pairs):
-        raise ValueError(
+        raise InputError(
             f"{name} must broadcast to [series, targets] = {list(size)}, got {list(values.shape)}"
         )
     return shaped.expand(size)
@@ -126,19 +127,19 @@ def _add_sampling(
 ) -> int:
     """Returns the size of the axis that sampling adds."""
     if not 1 <= paths <= MAX_PATHS:
-        raise ValueError(f"paths must lie between 1 and {MAX_PATHS:,}, got {paths}")
+        raise InputError(f"paths must lie between 1 and {MAX_PATHS:,}, got {paths}")
     if noise is None or seeds is None:
-        raise ValueError(
+        raise InputError(
             "paths needs noise=, the standard deviation of a one-step error, and seeds"
         )
     if job.argmax:
-        raise ValueError("noise cannot be added to a class: leave out paths or feedback='argmax'")
+        raise InputError("noise cannot be added to a class: leave out paths or feedback='argmax'")
     checks.check_indices("seed", seeds, job.history)
     checks.check_shape("seed", seeds, count)
     job.paths, job.noise, job.seeds = paths, _per_forecast(job, "noise", noise, count), seeds
     if quantiles is None:
         return paths
     if not quantiles or not all(0 <= level <= 1 for level in quantiles):
-        raise ValueError(f"quantiles must be one or more levels in [0, 1], got {list(quantiles)}")
+        raise InputError(f"quantiles must be one or more levels in [0, 1], got {list(quantiles)}")
     job.quantiles = quantiles
     return len(quantiles)

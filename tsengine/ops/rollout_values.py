@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import Rollout
+from tsengine.errors import InputError
 from tsengine.ops import checks, devices
 
 _ORIGINS_AT_ONCE = 1 << 18  # are checked, which keeps the temporaries small
@@ -20,7 +21,7 @@ def check_values(job: Rollout) -> None:
         checks.check_room("one series of history", job.history.shape[time:], job.history)
     if job.offsets is None and job.origins is None and not job.known:
         if job.history.shape[1] < (window := job.chain.input.steps):
-            raise ValueError(
+            raise InputError(
                 f"history has {job.history.shape[1]} values, shorter than the window of {window}"
             )
     else:
@@ -40,10 +41,10 @@ def by_series(values: Tensor, targets: int) -> Tensor:
 def check_noise_and_bounds(noise: Tensor | None, low: Tensor | None, high: Tensor | None) -> None:
     """Each broadcasts to [series, targets]."""
     if noise is not None and not _is_deviation(noise).all():
-        raise ValueError("noise is a standard deviation: it must be finite and not negative")
+        raise InputError("noise is a standard deviation: it must be finite and not negative")
     bounded = low is not None or high is not None
     if bounded and (place := checks.first_true(~_in_order(low, high))) is not None:
-        raise ValueError(f"the bounds of series {place[0]} are NaN, or lower is above upper")
+        raise InputError(f"the bounds of series {place[0]} are NaN, or lower is above upper")
 
 
 def refused_series(noise: Tensor | None, low: Tensor | None, high: Tensor | None) -> Tensor:
@@ -107,7 +108,7 @@ def _check_reach(job: Rollout) -> None:
         for first in range(0, len(origins), rows)
     )
     if job.known and given < latest + job.steps:
-        raise ValueError(
+        raise InputError(
             f"future must give the known inputs for {latest + job.steps} steps past the history, "
             f"got {given}"
         )
@@ -119,7 +120,7 @@ def _check_origins(origins: Tensor, lengths: Tensor, first_series: int, window: 
     if (place := checks.first_true((seen < window) | (seen > lengths))) is not None:
         length, history = int(lengths[place[0]]), max(0, int(seen[place]))
         short = f"with a history of {history} values, shorter than the window of {window}"
-        raise ValueError(
+        raise InputError(
             f"series {first_series + place[0]} has {length} values, and would be forecast from "
             f"origin {origins[place]}, {'past its end' if history > length else short}"
         )

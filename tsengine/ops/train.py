@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tsengine.backends import backend_for
 from tsengine.backends.training import Recipe, Training, parse_recipe
+from tsengine.errors import InputError
 from tsengine.layers import Chain
 from tsengine.layers.architecture import Architecture, parse
 from tsengine.ops import checks
@@ -68,7 +69,7 @@ def _target_size(chain: Chain, recipe: Recipe) -> tuple[int, int]:
     if recipe.loss != "cross_entropy":
         return (1, recipe.unroll * len(chain.targets)) if recipe.unroll else (steps, width)
     if width < 2:
-        raise ValueError("loss='cross_entropy' needs a score for each of two or more classes")
+        raise InputError("loss='cross_entropy' needs a score for each of two or more classes")
     return steps, 1
 
 
@@ -85,7 +86,7 @@ def _check_spans(job: Training) -> None:
     if ((first < 0) | (first > end) | (end > len(counts))).any():
         raise IndexError(f"a model's spans must be a range within the {len(counts)} spans")
     if (before[training[:, 0]] == before[training[:, 1]]).all():
-        raise ValueError("no model has an example to train on")
+        raise InputError("no model has an example to train on")
 
 
 def _run(*arguments: Any) -> tuple[Tensor, ...]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
+from tsengine.errors import InputError
 from tsengine.ops import checks, devices
 from tsengine.ops.library import define
 
@@ -95,7 +96,7 @@ def _count_windows(series: Tensor, size: int, step: int, horizon: int) -> tuple[
     checks.check_at_least("the number of axes of series", series.dim(), 1)
     _check_span(size, step, horizon)
     if series.shape[-1] < size + horizon:
-        raise ValueError(
+        raise InputError(
             f"series has {series.shape[-1]} values, too short for one window of {size} "
             f"and a horizon of {horizon}"
         )
@@ -176,10 +177,10 @@ def _run_gather(
     checks.check_float("series", series)
     count, channels = checks.count_series("series", series, offsets)
     if channels is None:
-        raise ValueError(f"series must end in an axis of channels, got {list(series.shape)}")
+        raise InputError(f"series must end in an axis of channels, got {list(series.shape)}")
     _check_span(size, 1, horizon)
     if (center is None) != (scale is None):
-        raise ValueError("center and scale go together: give both or neither")
+        raise InputError("center and scale go together: give both or neither")
     for name, values in (("center", center), ("scale", scale)):
         if values is not None:
             checks.check_alike(name, values, "series", series)

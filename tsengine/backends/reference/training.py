@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tsengine.backends import progress
+from tsengine import progress
 from tsengine.backends.base import Pass
 from tsengine.backends.passes import autograd_on
 from tsengine.backends.reference.losses import losses

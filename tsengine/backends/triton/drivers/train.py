@@ -7,8 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from tsengine import layers
-from tsengine.backends import progress
+from tsengine import layers, progress
 from tsengine.backends.training import MAX_BUDGET, Status, Trained, Training
 from tsengine.backends.triton.drivers.feedback import Feedback
 from tsengine.backends.triton.drivers.views import view_of

@@ -1,0 +1,65 @@
+"""`tsengine info`."""
+
+import os
+import platform
+from importlib import metadata
+from typing import Annotated
+
+from typer import Option
+
+from tsengine.cli.output.terminal import show, stdout
+from tsengine.errors import InputError
+
+_PACKAGES = ("torch", "numpy", "pandas", "pyarrow", "duckdb")
+_EXTRAS = ("triton", "matplotlib", "openpyxl")
+_SETTINGS = ("TSENGINE_BACKEND", "TSENGINE_ISA", "TRITON_INTERPRET", "OMP_NUM_THREADS")
+
+
+def info(
+    check: Annotated[
+        bool, Option("--check", help="Also tests each backend against the float64 reference.")
+    ] = False,
+) -> None:
+    """Shows the versions and the hardware in use."""
+    import torch
+
+    from tsengine.backends import instruction_set, instruction_sets, triton
+
+    gpus = [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
+    kernels = "Triton's kernels" if triton.installed() else "plain torch, for want of Triton"
+    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
+    facts = {
+        "tsengine": _version("tsengine"),
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "Packages": ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
+        "Extras": ", ".join(f"{name} {_version(name)}" for name in _EXTRAS),
+        "CPU": f"instruction set {instruction_set()}, of {', '.join(instruction_sets())}",
+        "Threads": str(torch.get_num_threads()),
+        "GPU": f"{', '.join(gpus)}, with {kernels}" if gpus else "none that torch can use",
+        "Settings": ", ".join(settings) or "none",
+    }
+    show(facts, stdout)
+    if check:
+        _check()
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _check() -> None:
+    from tsengine.cli import parity
+
+    failed = []
+    for kernels in parity.available():
+        passed, verdict = parity.judge(kernels)
+        show({"Parity": f"{kernels}: {verdict}"}, stdout)
+        failed += [] if passed else [str(kernels)]
+    if failed:
+        raise InputError(
+            f"the parity test failed for {', '.join(failed)}. TSENGINE_ISA or TSENGINE_BACKEND "
+            "can force one that passed; please report this with the lines above"
+        )

@@ -1,0 +1,1 @@
+"""What commands write: terminal text, tables and plots."""

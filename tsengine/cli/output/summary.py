@@ -1,0 +1,137 @@
+"""A table, and the model fitted on it, in a few lines."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tsengine.cli.input_table import Dataset
+from tsengine.data import Panel, messages
+
+if TYPE_CHECKING:
+    from tsengine.forecast.model import Model
+
+Facts = dict[str, str]
+
+_FALLBACKS = {
+    "constant": "constant of late, and forecast so",
+    "guarded": "with a baseline in place of a network that diverged",
+    "short": "with too few recent values, and given a baseline",
+    "unseen": "not fitted, and given a baseline",
+    "empty": "without a value, and so without a forecast",
+}
+
+
+def of_table(data: Dataset) -> Facts:
+    panel, grid = data.panel, data.panel.grid
+    shortest, longest = int(panel.lengths.min()), int(panel.lengths.max())
+    lengths = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
+    period = f"{_time(panel, panel.starts.min())} to {_time(panel, panel.ends.max() - 1)}"
+    # Series without times of their own all start at zero, and merely differ in length.
+    timed = data.origin["time_col"] or grid.unit != "integer" or panel.starts.any()
+    facts = {
+        "Columns": of_columns(data.origin),
+        "Series": f"{len(panel):,}, of {lengths} steps, from {period}",
+        "Frequency": f"{grid.description} ({grid.name})",
+        "Gaps": _gaps(panel),
+        "Duplicates": _duplicates(panel),
+        "Early ends": _early_ends(panel) if timed else "",
+        "Empty ends": _empty_ends(panel),
+    }
+    return {label: text for label, text in facts.items() if text}
+
+
+def of_model(model: "Model") -> Facts:
+    ensembles = "; ".join(map(str, model.ensembles)) or "baselines alone: nothing to learn from"
+    return {"Season": season(model.scope.season), "Model": ensembles}
+
+
+def of_report(report: pd.DataFrame) -> Facts:
+    counts = report["status"].value_counts()
+    found = [f"{counts[name]:,} {text}" for name, text in _FALLBACKS.items() if name in counts]
+    return {"Fallbacks": "; ".join(found) + " (--report lists them)" if found else "none"}
+
+
+def of_files(*paths: Path | None) -> Facts:
+    written = [str(path) for path in paths if path]
+    return {"Wrote": ", ".join(written)} if written else {}
+
+
+def season(length: int) -> str:
+    return "none" if length == 1 else f"{length:,} steps"
+
+
+def of_columns(origin: dict[str, Any]) -> str:
+    roles = {
+        "id": origin["id_col"],
+        "time": origin["time_col"],
+        "values": [origin["target_col"]],
+        "inputs": origin["inputs"],
+        "static": origin["static"],
+    }
+    parts = [f"{role} {messages.listing(names)}" for role, names in roles.items() if names]
+    layout = {"columns": ["a series in each column"], "rows": ["a series in each row"]}
+    if origin["layout"] in layout:
+        parts = layout[origin["layout"]] + [part for part in parts if part != "values 'y'"]
+    elif not origin["time_col"]:
+        parts.append("time by the order of the rows")
+    return "; ".join(parts)
+
+
+def of_values(panel: Panel) -> str:
+    values = panel.values[~np.isnan(panel.values)]
+    if not len(values):
+        return "none"
+    return (
+        f"{len(values):,}, from {values.min():.8g} to {values.max():.8g}, with mean "
+        f"{values.mean():.8g}; {(values == 0).mean():.0%} are zero"
+    )
+
+
+def _gaps(panel: Panel) -> str:
+    absent, empty = int(panel.filled.sum()), int(np.isnan(panel.values[panel.present]).sum())
+    taken = "zero" if panel.table.gaps == "zero" else "missing (--gaps zero if nothing was sold)"
+    parts = [f"{_count(absent, 'absent row')}, taken as {taken}"] if absent else []
+    parts += [f"{_count(empty, 'empty cell')}, taken as missing"] if empty else []
+    return "; ".join(parts) or "none"
+
+
+def _duplicates(panel: Panel) -> str:
+    merged = int(panel.merged.sum())
+    return f"{_count(merged, 'row')} merged, by the {panel.table.duplicates}" if merged else ""
+
+
+def _early_ends(panel: Panel) -> str:
+    if not (early := int((panel.ends < panel.ends.max()).sum())):
+        return ""
+    text = f"{early:,} series, each forecast from its own end"
+    last = _time(panel, panel.ends.max() - 1)
+    return f"{text}. To go on from {last}, pass --gaps zero, or --as-of {shlex.quote(last)}"
+
+
+def _empty_ends(panel: Panel) -> str:
+    """Series whose last steps have no value. Their forecasts start after those steps."""
+    last_slots = panel.offsets[1:] - 1
+    known = np.append(-1, np.flatnonzero(~np.isnan(panel.values)))
+    last_known = known[np.searchsorted(known, last_slots, side="right") - 1]
+    empty = np.where(last_known >= panel.offsets[:-1], last_slots - last_known, 0)
+    if not empty.any():
+        return ""
+    last = _time(panel, (panel.ends - 1 - empty)[empty > 0].max())
+    text = (
+        f"{np.count_nonzero(empty):,} series, with no value in up to "
+        f"{_count(int(empty.max()), 'last step')}, after which the forecast starts"
+    )
+    if np.count_nonzero(empty) < len(panel):
+        return f"{text}. --as-of sets where all series end"
+    return f"{text}. To go on from the last value, pass --as-of {shlex.quote(last)}"
+
+
+def _time(panel: Panel, position: Any) -> str:
+    return messages.stamp(panel.grid.stamps([position])[0])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

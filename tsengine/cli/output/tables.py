@@ -1,0 +1,136 @@
+"""Frames as CSV, Parquet or xlsx, whose ids read back as they were, and never run."""
+
+import csv
+import io
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from tsengine.atomic import replacing
+from tsengine.data import Panel
+from tsengine.data.frames import Column, decoded, is_text
+from tsengine.data.io import formulas
+from tsengine.errors import InputError
+
+_SHEET_ROWS = 2**20 - 1  # under the header
+_SHEET_DIGITS = 15
+_NOT_IN_A_SHEET = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
+_NEEDS_QUOTES = r'[",;\t\r\n]'  # a spreadsheet may also split at a semicolon or a tab
+
+
+def check_fits(path: Path | None, panel: Panel, rows: int) -> None:
+    """Refuses what a workbook cannot hold."""
+    if path is None or path.suffix.lower() != ".xlsx":
+        return
+    if rows > _SHEET_ROWS:
+        raise InputError(
+            f"{path} would have {rows:,} rows, and a sheet holds {_SHEET_ROWS:,}: "
+            "write .csv or .parquet"
+        )
+    if text := _first_text(panel, _NOT_IN_A_SHEET):
+        raise InputError(f"a workbook cannot hold the text {text!r}: write .csv or .parquet")
+
+
+def write(frame: pd.DataFrame, path: Path | None) -> None:
+    """In the format of the path's suffix. Without a path, as CSV on standard output."""
+    if path is None:
+        _csv(frame, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    writer = {".csv": _csv, ".parquet": _parquet, ".xlsx": _workbook}[path.suffix.lower()]
+    with replacing(path) as staged, staged.open("wb") as file:
+        writer(frame, file)
+
+
+def _first_text(panel: Panel, pattern: str) -> str | None:
+    """Among the ids and column names, which are all the text that results take from a file."""
+    names = pa.array([*panel.keys.column_names, panel.time_name, panel.table.target_col])
+    for column in filter(is_text, [*panel.keys.columns, names]):
+        if len(found := column.filter(pc.match_substring_regex(column, pattern))):
+            return str(found[0].as_py())
+    return None
+
+
+def _csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    header, names = io.StringIO(), _inert(pa.array(frame.columns)).to_pylist()
+    quoted = re.search(_NEEDS_QUOTES, "".join(names))
+    quoting: Literal[0, 1] = csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL
+    csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names)
+    file.write(header.getvalue().encode())
+    times = {name: _as_text(column) for name, column in frame.items() if column.dtype.kind == "M"}
+    table = pa.table({name: times.get(name, column) for name, column in frame.items()})
+    columns = [_inert(decoded(column)) for column in table.columns]
+    texts = map(pc.unique, filter(is_text, columns))
+    awkward = any(pc.any(pc.match_substring_regex(text, _NEEDS_QUOTES)).as_py() for text in texts)
+    style = "needed" if awkward else "none"  # Arrow quotes all text or none
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
+    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
+
+
+def _inert(column: Column) -> Column:
+    """With formulas marked as text. It warns, since other readers of CSV keep the mark."""
+    if not is_text(column):
+        return column
+    distinct = pc.unique(column)
+    changed = distinct.filter(pc.not_equal(distinct, formulas.marked(distinct)))
+    if not len(changed):
+        return column
+    warnings.warn(
+        f"CSV gets an apostrophe before {changed[0].as_py()!r}, or a spreadsheet would run it. "
+        "tsengine reads it back as it was: for other programs, write .parquet or .xlsx",
+        stacklevel=1,
+    )
+    return formulas.marked(column)
+
+
+def _parquet(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    pyarrow.parquet.write_table(pa.Table.from_pandas(frame, preserve_index=False), file)
+
+
+def _workbook(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils import get_column_letter
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("tsengine")
+    sheet.freeze_panes = "A2"
+    for number in range(len(frame.columns)):
+        sheet.column_dimensions[get_column_letter(number + 1)].width = 20  # or dates show as ###
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return None if pd.isna(value) else value
+        text = WriteOnlyCell(sheet, value)
+        text.data_type, text.quotePrefix = "s", True  # never a formula, also after an edit
+        return text
+
+    sheet.append([cell(name) for name in frame.columns])
+    for row in zip(*(_sheet_values(column) for _, column in frame.items()), strict=True):
+        sheet.append([cell(value) for value in row])
+    book.save(file)
+
+
+def _sheet_values(column: "pd.Series[Any]") -> Iterable[Any]:
+    """As text, where a sheet has no such value: a zoned time, an early date, a long number."""
+    if column.dtype.kind == "M":
+        if column.dt.tz is not None or column.min().year <= 1900:
+            return _as_text(column)
+        return column.dt.date if (column == column.dt.normalize()).all() else column
+    if column.dtype.kind in "iu" and column.abs().max() >= 10**_SHEET_DIGITS:
+        return _as_text(column)
+    return column
+
+
+def _as_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    codes, distinct = pd.factorize(column)
+    return pd.Series(distinct.astype(str).take(codes))

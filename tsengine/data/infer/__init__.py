@@ -1,0 +1,1 @@
+"""Inferring column roles, column types and the decimal mark."""

@@ -1,0 +1,60 @@
+"""What a column or a cell holds, whatever type it is stored as."""
+
+import contextlib
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tsengine.data.frames import Column, decoded, is_text
+from tsengine.data.parse.dates import are_dates
+from tsengine.data.parse.numbers import is_numeric, looks_numeric, written
+
+Content: TypeAlias = Literal["dates", "clock", "whole", "numbers", "text", "nothing"]
+
+SAMPLE = 1000  # cells from which a column's content is judged
+
+
+def content(column: Column) -> Content:
+    """What a column holds, going by most of a sample."""
+    if len(column) > SAMPLE:
+        column = column.drop_null()
+        column = column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE)))
+    cells = decoded(column)
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return "dates"
+    if pa.types.is_time(cells.type):
+        return "clock"
+    if is_numeric(cells):
+        return "whole" if pa.types.is_integer(cells.type) else "numbers"
+    if not is_text(cells) or not len(cells := written(cells).drop_null()):
+        return "nothing"
+    with contextlib.suppress(pa.ArrowInvalid):
+        cells.cast(pa.float64())
+        digits = pc.utf8_is_decimal(pc.utf8_ltrim(cells, "-"))
+        return "whole" if pc.all(digits).as_py() else "numbers"
+    if pc.all(pc.match_substring_regex(cells, r"^\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?$")).as_py():
+        return "clock"
+    if pc.mean(looks_numeric(cells)).as_py() > 0.5:
+        return "numbers"
+    few = cells.take(np.arange(0, len(cells), max(1, len(cells) // 20)))
+    return "dates" if are_dates(few.to_pylist()).mean() > 0.5 else "text"
+
+
+def holds_amounts(text: Column) -> bool:
+    """Whether a column of text is mostly numbers. Codes such as 007 are not."""
+    if content(text) not in ("whole", "numbers"):
+        return False
+    return not pc.any(pc.match_substring_regex(text, r"^(0\d+|\d{16,})$")).as_py()
+
+
+def cell_contents(cells: Column) -> NDArray[np.str_]:
+    """For each cell of text: "nothing", "numbers", "dates" or "text"."""
+    numeric = looks_numeric(cells)
+    kinds = np.where(numeric.fill_null(False), "numbers", "text")
+    kinds[np.asarray(numeric.is_null())] = "nothing"
+    rest = np.flatnonzero(kinds == "text")
+    kinds[rest[are_dates(cells.take(rest).to_pylist())]] = "dates"
+    return kinds

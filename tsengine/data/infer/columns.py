@@ -1,0 +1,258 @@
+"""Which column holds what: named by the caller, or inferred where only one choice is possible."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data.arrays import Ints
+from tsengine.data.frames import Column, InputFrame, decoded
+from tsengine.data.infer.column_types import SAMPLE, content
+from tsengine.data.messages import listing
+from tsengine.data.parse.ids import encode
+from tsengine.data.parse.times import PARTS
+from tsengine.data.table import Table, column_names
+from tsengine.errors import InputError, option
+
+_TIME_NAME = re.compile(
+    r"t|(time|date) ?(stamp|time|step|id|idx|index|key)?|step|period|year|quarter|month|week|day"
+    r"|hour|datum|jahr|monat|fecha|mes|mois|日期|时间"
+)
+_ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
+
+
+class SeveralTargets(InputError):
+    """More than one column could hold the values."""
+
+    def __init__(self, candidates: list[str], has_ids: bool, has_times: bool) -> None:
+        super().__init__(candidates, has_ids, has_times)
+        self.candidates, self.has_ids, self.has_times = candidates, has_ids, has_times
+
+    def __str__(self) -> str:
+        times = "" if self.has_times else f" (and {option('time_col')} if some hold the time)"
+        return (
+            f"the values could be in {listing(self.candidates)}: choose with"
+            f" {option('target_col')}{times}"
+        )
+
+
+def settle(source: InputFrame, table: Table) -> Table:
+    """The table with every column named as the frame spells it."""
+    names = source.names
+    inputs, static = (
+        [find(names, name, key) for name in getattr(table, key)] for key in ("inputs", "static")
+    )
+    ids = _named(names, table.id_col, table.id_cols, "id_col")
+    times = _named(names, table.time_col, table.time_cols, "time_col")
+    target = None if table.target_col is None else [find(names, table.target_col, "target_col")]
+    _check_roles(id_col=ids, time_col=times, target_col=target, inputs=inputs)
+
+    def free() -> list[str]:
+        taken = {*inputs, *static, *(ids or ()), *(times or ()), *(target or ())}
+        return [name for name in names if name not in taken]
+
+    if ids is None and (ids := _called(free(), "unique_id")) and len(source.key) > 1:
+        ids += source.key if set(source.key) <= set(names) else ()
+    times = _called(free(), "ds") if times is None else times
+    target = target or _called(free(), "y")
+    if times is None:
+        times = infer_times(source, free())
+        if not times:
+            _refuse_unread_dates(source, free())
+    if ids is None:
+        ids = _infer_ids(source, free(), times, spare=target is not None)
+    target = target or [_infer_target(source, free(), bool(ids), bool(times))]
+    return dataclasses.replace(
+        table, id_col=ids, time_col=times, target_col=target[0], inputs=inputs, static=static
+    )
+
+
+def find(names: Sequence[str], name: str, key: str) -> str:
+    """The column of that name, whatever its case or padding."""
+    if name in names:
+        return name
+    matches = [other for other in names if folded(other) == folded(name)]
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"could be {listing(matches)}" if matches else f"is not among {listing(names)}"
+    raise InputError(f"{option(key)} names the column {name!r}, which {problem}")
+
+
+def by_number(names: Sequence[str], key: str, columns: object) -> list[str]:
+    """The columns' names, with a number that is no column's name taken as a position, from 1."""
+    positions = {str(number + 1): name for number, name in enumerate(names)}
+    return [
+        name if name in names else positions.get(name, name) for name in column_names(key, columns)
+    ]
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def is_usual_name(name: str) -> bool:
+    """Whether columns of times or ids are often called so."""
+    name = folded(name)
+    return name == "ds" or bool(_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name))
+
+
+def _named(names: list[str], given: object, wanted: Sequence[str], key: str) -> list[str] | None:
+    return None if given is None else [find(names, name, key) for name in wanted]
+
+
+def _called(names: list[str], name: str) -> list[str] | None:
+    matches = (
+        [name] if name in names else [other for other in names if folded(other) == folded(name)]
+    )
+    return matches if len(matches) == 1 else None
+
+
+def _check_roles(**roles: list[str] | None) -> None:
+    role_of: dict[str, str] = {}
+    for key, names in roles.items():
+        for name in names or ():
+            if name in role_of:
+                raise InputError(
+                    f"{option(role_of[name])} and {option(key)} both name the column {name!r}"
+                )
+            role_of[name] = key
+
+
+def infer_times(source: InputFrame, free: list[str]) -> list[str]:
+    contents = {name: content(source[name]) for name in free}
+    candidates = [name for name in free if contents[name] == "dates"]
+    clocks = [name for name in free if contents[name] == "clock"]
+    if len(candidates) == 1 and len(clocks) == 1:
+        return candidates + clocks
+    if not candidates:
+        called = {folded(name): name for name in free}
+        for parts in (*(PARTS[:n] for n in (5, 4, 3, 2)), ("year", "quarter"), ("year", "week")):
+            if all(part in called for part in parts):
+                return [called[part] for part in parts]
+        candidates = [name for name in free if _TIME_NAME.fullmatch(folded(name))]
+    if len(candidates) > 1:
+        raise InputError(
+            f"the time could be in {listing(candidates)}: choose with {option('time_col')}"
+        )
+    return candidates
+
+
+def _refuse_unread_dates(source: InputFrame, free: list[str]) -> None:
+    """Refuses to go by the order of the rows beside what may be dates in an unknown spelling."""
+    for name in free:
+        column = decoded(source[name][:SAMPLE])
+        if content(column) in ("text", "clock") and len(column.unique()) > 1:
+            digits = pc.match_substring_regex(column.cast(pa.string()), r"\d\d+\D+\d\d|\W\d{4}")
+            if pc.all(digits).as_py():
+                raise InputError(
+                    f"column {name!r} may hold times, such as {column[0].as_py()!r}: name it with"
+                    f" {option('time_col')} and {option('date_format')}, or pass"
+                    f" {option('time_col', '')} to take the rows in order"
+                )
+
+
+def _infer_ids(source: InputFrame, free: list[str], times: list[str], spare: bool) -> list[str]:
+    """`spare` says that the target is known, so that the last column of numbers may be an id."""
+    contents = {name: content(source[name]) for name in free}
+    numeric = [name for name in free if contents[name] in ("whole", "numbers")]
+    possible = [
+        name
+        for name in free
+        if contents[name] in ("text", "whole") or _is_id_with_point(name, source[name])
+    ]
+    codes = {name: _codes(source[name]) for name in possible if spare or [name] != numeric}
+    repeating = [name for name in codes if not _distinct(codes[name])]
+    named = [name for name in repeating if _ID_NAME.fullmatch(folded(name))]
+    varying = [name for name in repeating if codes[name].any()]
+    texts = [name for name in varying if contents[name] == "text"]
+    if not times:
+        return _only_id(list(dict.fromkeys(texts + named)))
+    moments = _combined([_codes(source[name]) for name in times])
+    if moments.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
+        if doubtful := [name for name in named if name in varying]:
+            raise InputError(
+                f"no time repeats from series to series, so {listing(doubtful)} may be an id or"
+                f" not: name it with {option('id_col')}, or pass {option('id_col', '')} for a"
+                " single series"
+            )
+        return _only_id(named)
+    if len(varying) == 1 and texts:
+        return texts
+    telling = [name for name in varying if _tells_apart(codes[name], moments)]
+    likely = [name for name in telling if name in texts + named or _fills(codes[name], moments)]
+    if varying and not likely:
+        raise InputError(
+            "times repeat, and no one column tells the series apart: name one or more of"
+            f" {listing(varying)} with {option('id_col')}, or pass {option('id_col', '')} for a"
+            " single series"
+        )
+    return _only_id(likely)
+
+
+def _is_id_with_point(name: str, column: Column) -> bool:
+    """Such as store 1.0, which is how a column that once had an empty cell is saved."""
+    if not _ID_NAME.fullmatch(folded(name)) or content(column) != "numbers":
+        return False
+    cells = decoded(column[:SAMPLE]).cast(pa.string())
+    return bool(pc.all(pc.match_substring_regex(cells, r"^\d+(\.0+)?$")).as_py())
+
+
+def _only_id(candidates: list[str]) -> list[str]:
+    if len(candidates) > 1:
+        raise InputError(
+            f"the id could be in {listing(candidates)}: choose with {option('id_col')}"
+        )
+    return candidates
+
+
+def _distinct(codes: Ints) -> bool:
+    return bool(codes.max() + 1 == len(codes))
+
+
+def _tells_apart(series: Ints, moments: Ints) -> bool:
+    pairs = series * (moments.max() + 1) + moments
+    return bool((np.diff(pairs) > 0).all() or pd.Index(pairs).is_unique)
+
+
+def _fills(series: Ints, moments: Ints) -> bool:
+    """Whether the rows fill much of series by times, as ids do and counts or prices do not."""
+    return bool(2 * len(series) > (series.max() + 1) * (moments.max() + 1))
+
+
+def _infer_target(source: InputFrame, free: list[str], has_ids: bool, has_times: bool) -> str:
+    candidates = [name for name in free if content(source[name]) in ("whole", "numbers")]
+    if len(candidates) > 1:
+        candidates = [name for name in candidates if not is_row_number(name, source[name])]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not candidates:
+        raise InputError(
+            f"no column of numbers is left to forecast among {listing(source.names)}: "
+            f"name it with {option('target_col')}"
+        )
+    raise SeveralTargets(candidates, has_ids, has_times)
+
+
+def is_row_number(name: str, column: Column) -> bool:
+    """Whether a column is the unnamed index that pandas and R write."""
+    unnamed = re.fullmatch(r"|Unnamed: \d+", name) is not None
+    return unnamed and content(column) == "whole" and len(column.unique()) == len(column)
+
+
+def _codes(column: Column) -> Ints:
+    if not column.null_count:
+        return encode(column)[0].astype(np.int64)
+    encoded = decoded(column).dictionary_encode(null_encoding="encode").combine_chunks()
+    return np.asarray(encoded.indices, np.int64)
+
+
+def _combined(codes: list[Ints]) -> Ints:
+    combined = codes[0]
+    for other in codes[1:]:
+        combined = pd.factorize(combined * (other.max() + 1) + other)[0].astype(np.int64)
+    return combined

@@ -1,0 +1,1 @@
+"""Reading CSV, Parquet and xlsx files, long or wide."""

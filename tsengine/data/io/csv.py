@@ -1,0 +1,201 @@
+"""CSV files, as batches of text cells. DuckDB splits them; it never chooses a type."""
+
+import codecs
+import contextlib
+import dataclasses
+import io
+import json
+import re
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tsengine.data.infer.column_types import content
+from tsengine.data.io import formulas
+from tsengine.data.io.header import JUDGED, Header
+from tsengine.data.io.sheet import TOP, check_width, trimmed
+from tsengine.errors import InputError, option
+
+SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal mark
+SAMPLE = 2**18  # characters
+BATCH = 2**26
+LONGEST_LINE = 2**23
+_END = "\x02"  # a last row of ours: DuckDB drops what follows an open quote, without an error
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How a CSV file is written. Found from its start, it serves a file of any size."""
+
+    encoding: str
+    separator: str
+    escape: str
+    width: int
+    heading: Header
+
+    @classmethod
+    def sniff(
+        cls,
+        file: IO[bytes],
+        *,
+        encoding: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
+    ) -> "Dialect":
+        encoding = _encoding(encoding)
+        separator = {"tab": "\t", r"\t": "\t"}.get(separator or "", separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise InputError(f'{option("separator")} is one character or "tab", not {separator!r}')
+        with contextlib.closing(_blocks(file, encoding, SAMPLE)) as blocks:
+            sample = next(blocks, "")
+        if not sample.strip():
+            raise InputError("it is empty")
+        with _Splitter() as splitter:
+            splitter.load(sample)
+            choices = [separator] if separator else [s for s in SEPARATORS if s in sample] or [","]
+            readings, errors = [], []
+            for choice in choices:
+                try:
+                    readings.append((choice, *splitter.sniff(choice)))
+                except ValueError as error:
+                    errors.append((sample.count(choice), error))
+        if errors:  # the wrong separator often fails; the commonest one must not
+            count, refusal = max(errors, key=lambda failure: failure[0])
+            if not any(_values(cells) > 1 or sample.count(s) > count for s, _, cells in readings):
+                raise refusal
+        separator, escape, cells = max(readings, key=lambda reading: _values(reading[2]))
+        return cls(encoding, separator, escape, cells.num_columns, Header.of(cells, header))
+
+    def batches(self, file: IO[bytes], size: int = BATCH) -> Iterator[pa.Table]:
+        """The file's rows as named columns of text, about `size` characters at a time."""
+        skip, rows, lines = self.heading.skip, 0, 0
+        with _Splitter() as splitter:
+            for block in _blocks(file, self.encoding, size):
+                # DuckDB passes over blank lines, which in a lone column are missing values.
+                splitter.load(re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block)
+                cells = splitter.split(self.separator, self.escape, self.width, lines)
+                body, skip = cells.slice(min(skip, len(cells))), max(0, skip - len(cells))
+                yield self.heading.name(body, rows)
+                rows, lines = rows + len(body), lines + block.count("\n")
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Dialect":
+        fields = json.loads(text)
+        heading = fields.pop("heading")
+        return cls(**fields, heading=Header(tuple(heading["names"]), heading["skip"]))
+
+
+def _values(cells: pa.Table) -> int:
+    """The columns of numbers or dates. The right separator gives the most."""
+    lower = cells.slice(min(len(cells) // 2, TOP), TOP)
+    return sum(content(column) not in ("text", "nothing") for column in lower.columns[:JUDGED])
+
+
+def _encoding(name: str | None) -> str:
+    try:
+        "".encode(name or "utf-8")
+        return codecs.lookup(name or "utf-8").name
+    except LookupError:
+        raise InputError(
+            f"{option('encoding')} takes a name such as {option('encoding', 'cp1252')}, not"
+            f" {name!r}"
+        ) from None
+
+
+def _blocks(file: IO[bytes], encoding: str, size: int) -> Generator[str, None, None]:
+    """The text, in pieces that end where a row does."""
+    text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
+    try:
+        while block := text.read(size):
+            lines = [block, text.readline()]
+            quotes = block.count('"') + lines[1].count('"')
+            while quotes % 2 and len(lines) < 1000 and lines[-1]:  # a cell of several lines
+                lines.append(text.readline())
+                quotes += lines[-1].count('"')
+            block = "".join(lines)
+            if "\0" in block:
+                raise UnicodeError
+            yield block
+    except UnicodeError:
+        raise InputError(
+            f"it is not {encoding} text: name its encoding with {option('encoding')}, such as"
+            f" {option('encoding', 'cp1252')}, {option('encoding', 'gbk')} or"
+            f" {option('encoding', 'utf-16')}"
+        ) from None
+    finally:
+        text.detach()
+
+
+class _Splitter(contextlib.ExitStack):
+    """DuckDB, on a copy of the text in its own folder: it would read `*` in a name as a glob."""
+
+    def __enter__(self) -> "_Splitter":
+        import duckdb
+
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="tsengine-"))
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": folder,
+        }
+        self._connection = self.enter_context(duckdb.connect(config=config))
+        self._connection.execute("SET enable_progress_bar = false")
+        self._path = Path(folder, "cells.csv")
+        self._error = duckdb.Error
+        return self
+
+    def load(self, text: str) -> None:
+        self._text = text
+        self._path.write_text(f"{text}\n{_END}\n", "utf-8", newline="\n")
+
+    def sniff(self, separator: str) -> tuple[str, pa.Table]:
+        """The character that escapes a quote, and the cells."""
+        query = """SELECT Escape, len(Columns) FROM sniff_csv(?, delim = ?, quote = '"',
+            comment = '', header = false, all_varchar = true, null_padding = true, skip = 0)"""
+        try:
+            [(escape, width)] = self._connection.execute(
+                query, [str(self._path), separator]
+            ).fetchall()
+        except self._error:
+            escape, width = '"', 1  # splitting says on which line the trouble is
+        unquoted = re.sub(r'"[^"\n]*"', "", self._text)
+        width = max(width, *(line.count(separator) + 1 for line in unquoted.split("\n")))
+        check_width(width)
+        escape = escape if escape == "\\" else '"'
+        return escape, self.split(separator, escape, width)
+
+    def split(self, separator: str, escape: str, width: int, lines_before: int = 0) -> pa.Table:
+        """The cells: "" where one is empty, and null past the end of a short row."""
+        query = """FROM read_csv(?, delim = ?, escape = ?, columns = ?, max_line_size = ?,
+            quote = '"', comment = '', header = false, auto_detect = false, null_padding = true,
+            nullstr = chr(1), parallel = false, hive_partitioning = false)"""
+        columns = {f"c{number}": "VARCHAR" for number in range(width)}
+        arguments = [str(self._path), separator, escape, columns, LONGEST_LINE]
+        try:
+            cells = pa.table(self._connection.sql(query, params=arguments))
+        except (self._error, OSError, pa.ArrowException) as error:
+            line = re.search(r"Line: (\d+)", str(error))
+            place = f"line {int(line[1]) + lines_before}" if line else "a line"
+            problem = "has a quote that is not closed at the end of its cell"
+            if "Expected Number of Columns" in str(error):
+                problem = "has more cells than the lines before it"
+            elif "Maximum line size" in str(error):
+                problem = f"is longer than {LONGEST_LINE:,} bytes"
+            raise InputError(
+                f"{place} {problem}: correct it, or pass {option('separator')}"
+            ) from None
+        if not len(cells) or cells[0][-1].as_py() != _END:
+            raise InputError(
+                f"a quote on line {lines_before + len(cells) + 1} or later is never closed: "
+                f"correct it, or pass {option('separator')}"
+            )
+        cells = trimmed(cells.slice(0, len(cells) - 1))
+        if not formulas.may_hold_marks(self._text):
+            return cells
+        return pa.table(list(map(formulas.unmarked, cells.columns)), names=cells.column_names)

@@ -1,0 +1,66 @@
+"""Excel workbooks, as text cells like a CSV file's."""
+
+import datetime
+import itertools
+import warnings
+import zipfile
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tsengine.data.io.header import Header
+from tsengine.data.io.sheet import check_width, trimmed
+from tsengine.data.messages import listing
+from tsengine.errors import InputError, option
+
+
+def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa.Table:
+    try:
+        import openpyxl
+    except ImportError:
+        advice = "reading xlsx needs openpyxl: pip install openpyxl"
+        raise ModuleNotFoundError(advice, name="openpyxl") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles that it does not keep
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            rows = list(_rows(_sheet(book, sheet)))
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+        raise InputError(f"it is damaged, or not an xlsx workbook ({error})") from error
+    columns = [list(map(_text, column)) for column in itertools.zip_longest(*rows)]
+    columns = [column for column in columns if any(column)]
+    check_width(len(columns))
+    cells = trimmed(pa.table({str(number): column for number, column in enumerate(columns)}))
+    heading = Header.of(cells, header)
+    return heading.name(cells.slice(heading.skip))
+
+
+def _sheet(book: Any, name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if name is not None:
+        if name not in sheets:
+            raise InputError(
+                f"{option('sheet')} names {name!r}, which is not among {listing(sheets)}"
+            )
+        return sheets[name]
+    used = [
+        title
+        for title, sheet in sheets.items()
+        if sheet.sheet_state == "visible" and next(_rows(sheet), None)
+    ]
+    if not used:
+        raise InputError("it is empty")
+    if len(used) > 1:
+        raise InputError(f"the table could be on {listing(used)}: choose with {option('sheet')}")
+    return sheets[used[0]]
+
+
+def _rows(sheet: Any) -> Any:
+    sheet.reset_dimensions()  # some programs state a smaller size than the sheet has
+    rows = sheet.iter_rows(values_only=True)
+    return (row for row in rows if any(cell is not None for cell in row))
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if cell is None else str(cell)

@@ -1,0 +1,59 @@
+"""A file's columns, whichever format it has."""
+
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tsengine.data.io.csv import Dialect
+from tsengine.data.io.excel import read_workbook
+from tsengine.data.io.sheet import without_margins
+from tsengine.errors import InputError, option
+
+_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+
+
+class Loaded(NamedTuple):
+    columns: pa.Table
+    typed: bool = False  # if not, every cell is text
+    separator: str | None = None
+
+
+def load(
+    path: Path, encoding: str | None, separator: str | None, header: bool | None, sheet: str | None
+) -> Loaded:
+    contents = path.read_bytes()
+    if path.suffix.lower() in _COMPRESSED:
+        contents = _decompressed(contents, path.suffix.lower())
+    if contents.startswith(b"PK\x03\x04"):
+        return Loaded(without_margins(read_workbook(io.BytesIO(contents), sheet, header)))
+    if contents.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("it is an xls file, or has a password: save it as xlsx or CSV")
+    if sheet is not None:
+        raise InputError(f"it is no workbook, so {option('sheet')} does not apply")
+    if contents.startswith(b"PAR1") and (contents.endswith(b"PAR1") or b"\0" in contents[:64]):
+        return Loaded(_parquet(contents), typed=True)
+    dialect = Dialect.sniff(
+        io.BytesIO(contents), encoding=encoding, separator=separator, header=header
+    )
+    columns = pa.concat_tables(dialect.batches(io.BytesIO(contents)))
+    return Loaded(without_margins(columns), separator=dialect.separator)
+
+
+def _decompressed(contents: bytes, suffix: str) -> bytes:
+    try:
+        return bytes(pa.input_stream(pa.py_buffer(contents), _COMPRESSED[suffix]).read())
+    except OSError as error:
+        raise InputError(f"it is damaged, or not a {suffix} file ({error})") from error
+
+
+def _parquet(contents: bytes) -> pa.Table:
+    try:
+        table = pq.ParquetFile(pa.py_buffer(contents)).read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"it is a damaged Parquet file ({error})") from error
+    names = [re.sub(r"__index_level_(\d+)__", r"Unnamed: \1", name) for name in table.column_names]
+    return table.rename_columns(names).replace_schema_metadata()

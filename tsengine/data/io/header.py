@@ -1,0 +1,148 @@
+"""Where a sheet's header is, if it has one: the row that is least like the data under it."""
+
+import dataclasses
+from collections import Counter
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tsengine.data import messages
+from tsengine.data.arrays import Bools, Ints
+from tsengine.data.infer.column_types import cell_contents, content
+from tsengine.data.infer.columns import is_usual_name
+from tsengine.data.io.sheet import TOP, unnamed
+from tsengine.data.parse.times import SERIAL_DAYS, YEARS, compact_format
+from tsengine.errors import InputError, option
+
+Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row
+
+JUDGED = 40  # columns by which a row is told from a header
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    skip: int  # rows before the data, not counting blank ones
+
+    @classmethod
+    def of(cls, cells: pa.Table, header: bool | None = None) -> "Header":
+        """For cells without blank rows. Without a header, columns are called 1, 2, 3..."""
+        if not len(cells):
+            raise InputError("it is empty")
+        top = np.array([column[:TOP].to_pylist() for column in cells.columns], object).T
+        filled = top.astype(bool)
+        fits, misfits, dated, undated = _compare(cells)
+        titles = ~filled[:, 1:].any(axis=1) & (2 * filled[:, 1:].any(axis=1).sum() > len(top))
+        titles &= ~dated
+        first = int(titles.argmin())
+        row = None if header is False else _header_row(top, filled, misfits * ~dated * ~titles)
+        if row is not None and header is None and fits[row] >= misfits[row] and not undated[row]:
+            row = row if _is_header(top, row, cells) else None
+        if row is None and header is None and not fits.any():
+            row = first  # nothing but text
+        if row is None and (header or (header is None and _counts_periods(top, first, cells))):
+            row = first
+        if row is None:
+            return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
+        names = _distinct([cell for cell in top[row] if cell is not None])
+        units = row + 2 < len(top) and dated[row + 2] and not fits[row + 1]
+        return cls(names, row + 1 + bool(units))
+
+    def name(self, body: pa.Table, rows_before: int = 0) -> pa.Table:
+        """The rows under the header, with its names and with null for empty cells."""
+        columns = [pc.if_else(pc.equal(column, ""), None, column) for column in body.columns]
+        for column in columns[len(self.names) :]:
+            if column.null_count < len(column):
+                row = rows_before + pc.index(column.is_valid(), True).as_py()
+                raise InputError(
+                    f"{messages.row(row)} has more cells than the header's {len(self.names)}: put"
+                    f" quotes around a cell that holds the separator, or pass {option('separator')}"
+                )
+        return pa.table(columns[: len(self.names)], names=self.names)
+
+
+class _Likeness(NamedTuple):
+    """Of each top row to the columns of numbers and dates under it."""
+
+    fits: Ints  # its cells that are like their column
+    misfits: Ints
+    dated: Bools  # it has a date in a column of dates
+    undated: Bools  # it has something else there
+
+
+def _compare(cells: pa.Table) -> _Likeness:
+    fits, misfits = np.zeros((2, min(len(cells), TOP)), np.int64)
+    dated, undated = np.zeros((2, len(fits)), bool)
+    lower = cells.slice(min(len(cells) // 2, TOP), 10 * TOP)
+    for number, column in enumerate(lower.columns[:JUDGED]):
+        kind = {"whole": "numbers"}.get(found := content(column), found)
+        if kind in ("numbers", "dates"):
+            own = cell_contents(cells[number][:TOP])
+            fits += own == kind
+            misfits += (own != kind) & (own != "nothing")
+            if kind == "dates":
+                dated |= own == kind
+                undated |= own != kind
+    return _Likeness(fits, misfits, dated, undated)
+
+
+def _header_row(top: Cells, filled: Bools, misfits: Ints) -> int | None:
+    """The row least like the data, above the first three that are like them."""
+    full = 2 * filled.sum(axis=1) >= np.median(filled.sum(axis=1))
+    data = np.append(full & (misfits == 0), [True] * 3)
+    start = int((data[:-2] & data[1:-1] & data[2:]).argmax())
+    scores = (misfits * full)[:start]
+    if not scores.any():
+        return None
+    rows = np.flatnonzero(scores == scores.max())
+    rows = rows[rows < rows[0] + data[rows[0] :].argmax()]  # a header may be repeated lower down
+    for row in rows[::-1]:  # of equals, the lowest, unless it starts as the next row does
+        if row + 1 == len(top) or not filled[row, 0] or top[row, 0] != top[row + 1, 0]:
+            return int(row)
+    return int(rows[0])
+
+
+def _is_header(top: Cells, row: int, cells: pa.Table) -> bool:
+    """For a row that is mostly numbers, such as a text id and its values above numeric ids."""
+    texts = [cell for cell in top[row] if cell]
+    if any(map(is_usual_name, texts)) or _counts_periods(top, row, cells):
+        return True
+    if _starts_as_a_neighbour(top, row):
+        return False
+    raise InputError(
+        f"the row {messages.listing(texts, 5)} could be the header or data: "
+        f"pass {option('header', True)} or {option('header', False)}"
+    )
+
+
+def _starts_as_a_neighbour(top: Cells, row: int) -> bool:
+    """As the rows of one series do, with their id."""
+    starts = top[max(0, row - 1) : row + 2, 0].tolist()
+    return bool(top[row, 0] and starts.count(top[row, 0]) > 1)
+
+
+def _counts_periods(top: Cells, row: int, cells: pa.Table) -> bool:
+    """Whether a row is a name and then years, months or 1, 2, 3, over a column of names."""
+    numbers = [int(cell) for cell in top[row] if cell and cell.isdecimal() and len(cell) <= 8]
+    if len(numbers) < 3 or content(cells[0][1:]) == "dates" or (top[row, 0] or "").isdecimal():
+        return False
+    if _starts_as_a_neighbour(top, row):
+        return False
+    steps = np.diff(numbers)
+    if min(numbers) >= 1700_01:  # 202401 or 20240131
+        return bool((steps > 0).all() and compact_format(np.array(numbers)))
+    dates = any(low <= min(numbers) <= max(numbers) <= high for low, high in (YEARS, SERIAL_DAYS))
+    return bool(
+        (steps == steps[0]).all() and steps[0] and (dates or numbers[:2] in ([0, 1], [1, 2]))
+    )
+
+
+def _distinct(cells: list[str]) -> tuple[str, ...]:
+    names = [cell or unnamed(number) for number, cell in enumerate(cells)]
+    counts = Counter(names)
+    return tuple(
+        name if counts[name] == 1 else f"{name} ({number + 1})" for number, name in enumerate(names)
+    )

@@ -1,0 +1,65 @@
+"""A sheet of text cells, from a CSV file or a workbook, without its padding and margins."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data.arrays import Bools
+from tsengine.data.frames import Column
+from tsengine.data.infer.column_types import cell_contents
+from tsengine.data.parse.numbers import looks_numeric
+from tsengine.errors import InputError
+
+MOST_COLUMNS = 20_000
+TOP = 100  # rows within which the header lies, and likewise the notes at the end
+
+
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"it has {columns:,} columns, and at most {MOST_COLUMNS:,} are read: "
+            f"save it with a row for each series and time"
+        )
+
+
+def trimmed(cells: pa.Table) -> pa.Table:
+    """Without padding and blank rows. Among a lone column's numbers, a blank is a missing one."""
+    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+    used = np.zeros(len(cells), bool)
+    for column in columns:
+        used |= _filled(column)
+    if len(columns) == 1 and not used.all() and used.mean() > 0.6:  # not double-spaced
+        numbers = np.flatnonzero(looks_numeric(columns[0]).fill_null(False))
+        if len(numbers):
+            used[numbers[0] : numbers[-1]] = True
+    cells = pa.table(columns, names=cells.column_names)
+    return cells if used.all() else cells.filter(used)
+
+
+def without_margins(table: pa.Table) -> pa.Table:
+    """Without empty columns that have no name, and without notes under the last row."""
+    table = table.select(
+        [
+            name
+            for number, (name, column) in enumerate(
+                zip(table.column_names, table.columns, strict=True)
+            )
+            if column.null_count < len(column) or name not in (unnamed(number), str(number + 1))
+        ]
+    )
+    if table.num_columns < 2:
+        return table
+    tail = table.slice(max(0, len(table) - TOP))
+    alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0)
+    if not alone[-1:].any():
+        return table
+    notes = alone & (cell_contents(tail[0]) == "text")
+    return table.slice(0, len(table) - int(notes[::-1].argmin()))
+
+
+def _filled(column: Column) -> Bools:
+    return np.asarray(pc.not_equal(column, "").fill_null(False))
+
+
+def unnamed(number: int) -> str:
+    return f"Unnamed: {number}"

@@ -1,0 +1,63 @@
+"""Results in the caller's own library and types."""
+
+import dataclasses
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tsengine.data.arrays import Indices
+from tsengine.data.frames import Column, Kind
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputFormat:
+    """How the caller's frame looked, so that results can look the same."""
+
+    kind: Kind = "pandas"
+    id_dtypes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    time_type: Any = None  # in Arrow; None where the times were text, or in several columns
+    time_dtype: Any = None
+
+    def column(self, values: Column, dtype: Any, rows: Indices) -> Any:
+        """`values[rows]` in the caller's library. Converts first: the rows are the many."""
+        if self.kind == "arrow":
+            if dtype is not None and pa.types.is_dictionary(dtype):
+                values = values.dictionary_encode()
+            return (values if dtype is None else values.cast(dtype)).take(rows)
+        if self.kind == "polars":
+            series = import_module("polars").Series(values)
+            return (series if dtype is None else series.cast(dtype)).gather(rows)
+        series = values.to_pandas()
+        if isinstance(dtype, pd.PeriodDtype):
+            series = series.dt.to_period(dtype.freq)
+        elif dtype is not None:
+            series = series.astype(dtype)
+        return pd.Series(series.array.take(rows), dtype=series.dtype, copy=False)
+
+    def times(self, stamps: "pd.Index[Any]", rows: Indices) -> Any:
+        values = pa.array(stamps)
+        if self.time_type is None:
+            return self.column(values, None, rows)
+        try:
+            narrowed = values.cast(self.time_type)
+        except pa.ArrowInvalid:  # past the end of a narrow type: int8, or nanoseconds after 2262
+            return self.column(values, None, rows)
+        return self.column(narrowed, self.time_dtype, rows)
+
+    def frame(self, columns: Mapping[str, Any]) -> Any:
+        if self.kind == "pandas":
+            return pd.DataFrame(dict(columns))
+        if self.kind == "arrow":
+            return pa.table(dict(columns))
+        return import_module("polars").DataFrame(
+            {
+                name: column.tolist()
+                if getattr(column, "dtype", None) is np.dtype(object)
+                else column
+                for name, column in columns.items()
+            }
+        )

@@ -1,0 +1,186 @@
+"""Dates as people write them. Callers pass each distinct text once."""
+
+import datetime
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from tsengine.data import messages
+from tsengine.data.arrays import Bools
+from tsengine.data.time.inference import coarsest_grid
+from tsengine.errors import InputError, option
+
+Texts: TypeAlias = "pd.Index[str]"
+
+ISO = "ISO8601"
+_FORMATS = [
+    *(
+        mark.join(order).replace("Y", year)
+        for mark in "/.- "
+        for year in "Yy"
+        for order in (
+            ("%d", "%m", "%Y"),
+            ("%m", "%d", "%Y"),
+            ("%Y", "%m", "%d"),
+            *(("%d", month, "%Y") for month in ("%b", "%B")),
+            *((month, "%d", "%Y") for month in ("%b", "%B")),
+            *((month, "%Y") for month in ("%b", "%B")),
+        )
+    ),
+    *(f"%Y{mark}{rest}" for mark in "/.- " for rest in ("%m", "%b", "%B", f"%b{mark}%d")),
+    *(f"%m{mark}%Y" for mark in "/.-"),
+    "%d%b%Y",
+]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_OFFSET = r"(?<=\d:\d\d)(?:\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_SPELLINGS: list[tuple[str, Any]] = [
+    (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", ""),
+    (r"(?<=\d)(?:st|nd|rd|th)\b|(?<=[a-z]{3})\.|,(?= )", ""),
+    (r"\bsept\b", "Sep"),
+    (r"^(\d{1,2})\. (?=[a-z])", r"\1 "),
+    (r"(?<=\d)([ap]m)$", r" \1"),
+    (r"(?<=\d) (?:UTC|GMT)$", "Z"),
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
+    (r"^(\d{4})(?:[年년] ?|-?M)(\d\d?)[月월]?$", r"\1-\2"),
+    (r"^Q([1-4])[-/ ]?(\d{4})$", r"\2Q\1"),
+    (r"^(\d{4})[-/ ]?Q([1-4])$", lambda match: f"{match[1]}-{3 * int(match[2]) - 2:02}"),
+]
+
+
+def are_dates(texts: Sequence[str]) -> Bools:
+    """Whether each text has the shape of a date, in some reading."""
+    return np.array([bool(_formats_of(text)) for text in _respelled(pd.Index(texts))], bool)
+
+
+def parse_dates(
+    texts: Texts, date_format: str | None, where: Callable[[int], str]
+) -> tuple[pd.DatetimeIndex, str | None]:
+    """The dates, and the format if it had to be found out. `where` names the row of a text."""
+    if date_format or texts.str.match(r"\d{4}").all():
+        plain = _parse(texts, date_format or ISO)
+        if not plain.hasnans:
+            return plain, date_format
+    tidy = _respelled(texts)
+    if date_format:
+        formats = [date_format, *([ISO] if tidy.str.match(r"\d{4}-\d\d-\d\d").all() else [])]
+    else:
+        formats = list(dict.fromkeys(form for text in _few(tidy, 5) for form in _formats_of(text)))
+    likely = [form for form in formats if not _parse(_few(tidy, 200), form).hasnans]
+    readings = {form: _parse(tidy, form) for form in likely or formats or [ISO]}
+    whole = {form: dates for form, dates in readings.items() if not dates.hasnans}
+    if not whole:
+        unread = min((np.asarray(dates.isna()) for dates in readings.values()), key=np.sum)
+        bad = int(unread.argmax())
+        if date_format:
+            why = f"does not match {option('date_format', date_format)}"
+        elif unread.all():
+            why = (
+                f"is not a date: pass {option('date_format')}, or {option('time_col', '')} to take"
+                " the rows in order"
+            )
+        else:
+            why = f"is not a date like the others: correct it, or pass {option('date_format')}"
+        raise InputError(f"{where(bad)} has the time {texts[bad]!r}, which {why}")
+    if date_format:
+        return next(iter(whole.values())), date_format
+    form = _choose(whole, texts)
+    return whole[form], None if form == ISO else form
+
+
+def _few(texts: Texts, about: int) -> Texts:
+    return texts[:: max(1, len(texts) // about)]
+
+
+def _choose(readings: dict[str, pd.DatetimeIndex], texts: Texts) -> str:
+    distinct: dict[str, pd.DatetimeIndex] = {}
+    for form, dates in readings.items():
+        if not any(dates.equals(other) for other in distinct.values()):
+            distinct[form] = dates
+    regular = [form for form, dates in distinct.items() if len(distinct) == 1 or _regular(dates)]
+    if len(regular) == 1:
+        return regular[0]
+    forms = regular or list(distinct)
+    shown = int(np.argmax(distinct[forms[0]] != distinct[forms[1]]))
+    choices = " or ".join(
+        f"{option('date_format', form)} for {messages.stamp(distinct[form][shown])}"
+        for form in forms
+    )
+    raise InputError(f"dates such as {texts[shown]!r} can be read in several ways: pass {choices}")
+
+
+def _regular(dates: pd.DatetimeIndex) -> bool:
+    """Whether the days fill most of a grid of years at most, or of days if one has many times."""
+    days = dates.tz_localize(None).normalize().unique().sort_values()
+    grid = coarsest_grid(days)
+    positions = grid.positions(days)
+    longest = pd.Timedelta(days=1 if dates.nunique() > 2 * len(days) else 366)
+    if len(days) > 1 and (days[1:] - days[:-1]).min() > longest:
+        return False
+    return bool(2 * len(days) > positions[-1] - positions[0] + 1)
+
+
+def _respelled(texts: Texts) -> Texts:
+    if len(texts) and texts.str.fullmatch(r"[\d/.-]+( [\d:]+)?").all():
+        return texts
+    texts = pd.Index(texts, dtype=object).str.replace(r"\s+", " ", regex=True).str.strip()
+    for pattern, replacement in _SPELLINGS:
+        texts = texts.str.replace(re.compile(pattern, re.IGNORECASE), replacement, regex=True)
+    return texts
+
+
+def _formats_of(text: str) -> list[str]:
+    if re.fullmatch(r"\d{4}-\d\d?(-\d\d?([T ]\d.*)?)?|\d{8}T\d+Z?", text):
+        return [ISO]
+    if week := re.fullmatch(r"\d{4}(-?)W\d\d", text):
+        return [f"%G{week[1]}W%V"]
+    date = re.sub(r" \d\d?:\d\d.*", "", text)
+    return [form for form in _FORMATS if _shape(form).fullmatch(date)]
+
+
+@functools.cache
+def _shape(form: str) -> re.Pattern[str]:
+    """strptime would tell too, but it caches too few formats to try many on each text."""
+    months = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    fields = {"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"(0?[1-9]|1[0-2])", "%d": r"[0-3]?\d"}
+    fields |= {"%b": months, "%B": months + "(uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"}
+    pattern = re.sub("%.", lambda code: fields[code[0]], form.replace(".", r"\."))
+    return re.compile(pattern, re.IGNORECASE)
+
+
+def _parse(texts: Texts, form: str) -> pd.DatetimeIndex:
+    """NaT where a text does not fit. A time of day may follow a format that has none."""
+    if "%V" in form and "%u" not in form:
+        texts, form = texts + " 1", form + " %u"  # a week stands on its Monday
+    offsets = texts.str.contains(r"\d:\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$")
+    zoned = "%z" in form or bool(offsets.any())
+    clocks = [""] if form == ISO or re.search("%[HIXc]", form) else _CLOCKS
+    colons = str(texts[-1]).count(":")
+    clocks = sorted(clocks, key=lambda clock: clock.count(":") != colons)  # a misfit is slow
+    readable = (offsets == zoned) & texts.str.contains(r"\d")  # pandas would read "today"
+    dates = np.full(len(texts), np.datetime64("NaT", "us"))
+    for clock in clocks:
+        if (open_ := np.isnat(dates) & readable).any():
+            full = form + clock + ("%z" if zoned and clock else "")
+            try:
+                found = pd.to_datetime(texts[open_], format=full, errors="coerce", utc=True)
+            except (ValueError, re.error) as error:
+                raise InputError(
+                    f"{option('date_format', form)} is not a format: {error}"
+                ) from None
+            dates[open_] = found.to_numpy("M8[us]")
+    index = pd.DatetimeIndex(dates)
+    if "%y" in form:  # a history does not lie decades ahead
+        ahead = index.year > datetime.date.today().year + 10
+        index = index.where(~ahead, index - pd.DateOffset(years=100))
+    return index.tz_localize("UTC").tz_convert(_common_offset(texts)) if zoned else index
+
+
+def _common_offset(texts: Texts) -> datetime.tzinfo | str:
+    offsets = pd.Series(texts, dtype=object).str.extract(_OFFSET)[0].dropna().unique()
+    if len(offsets) != 1 or offsets[0][0] not in "+-":
+        return "UTC"
+    return pd.Timestamp(f"2000-01-01T00:00{offsets[0]}").tz or "UTC"

@@ -1,0 +1,110 @@
+"""Which series each row belongs to, and the name and seed of each series."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tsengine.data import messages
+from tsengine.data.arrays import Indices, Ints
+from tsengine.data.frames import Column, decoded
+from tsengine.errors import InputError
+
+
+def identify(columns: Mapping[str, Column], role: str = "id") -> tuple[Indices, pa.Table]:
+    """Each row's series, and the series' keys in sorted order."""
+    (name, column), *others = columns.items()
+    series, distinct = _checked_codes(name, column, role)
+    keys = pa.table({name: distinct})
+    for name, column in others:
+        codes, distinct = _checked_codes(name, column, role)
+        series, pairs = encode(pa.chunked_array([series.astype(np.int64) * len(distinct) + codes]))
+        earlier, own = np.divmod(pairs.to_numpy(), len(distinct))
+        keys = keys.take(earlier).append_column(name, distinct.take(own))
+    return series, keys
+
+
+def _checked_codes(name: str, column: Column, role: str) -> tuple[Indices, Column]:
+    if pa.types.is_nested(column.type):
+        raise InputError(f"column {name!r} holds {column.type}, which is no {role}")
+    if column.null_count or pa.types.is_floating(column.type):
+        absent = pc.is_null(column, nan_is_null=True).to_numpy()
+        if absent.any():
+            raise InputError(f"{messages.row(absent.argmax())} has no {role} in column {name!r}")
+    return encode(column)
+
+
+def encode(column: Column) -> tuple[Indices, Column]:
+    """The sorted distinct values of a column without nulls, and each row's index among them."""
+    if pa.types.is_dictionary(column.type):
+        whole = column.unify_dictionaries().combine_chunks()
+        codes, used = encode(pa.chunked_array([whole.indices]))
+        return _sorted(codes, whole.dictionary.take(used))
+    changes = pc.not_equal(column[1:], column[:-1])
+    if (pc.sum(changes).as_py() or 0) < len(column) // 4:  # grouped: look at one row of each run
+        heads = np.append(0, np.flatnonzero(changes.to_numpy()) + 1)
+        codes, distinct = _hashed(column.take(heads))
+        return np.repeat(codes, np.diff(heads, append=len(column))), distinct
+    return _hashed(column)
+
+
+def _hashed(column: Column) -> tuple[Indices, Column]:
+    encoded = column.dictionary_encode().combine_chunks()
+    return _sorted(encoded.indices.to_numpy(), encoded.dictionary)
+
+
+def _sorted(codes: Indices, distinct: Column) -> tuple[Indices, Column]:
+    if pa.types.is_string_view(distinct.type):
+        distinct = distinct.cast(pa.large_string())
+    order = pc.sort_indices(distinct).to_numpy()
+    if (order == np.arange(len(order))).all():
+        return codes, distinct
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    return ranks[codes], distinct.take(order)
+
+
+def labels_of(keys: pa.Table) -> Column:
+    """A string for each key, distinct where the keys are. 7 and "7" have the same."""
+    parts = [_text(column) for column in keys.columns]
+    if len(parts) == 1:
+        return parts[0]
+    escaped = [pc.replace_substring_regex(part, r"([/\\])", r"\\\1") for part in parts]
+    slash = pa.scalar("/", pa.large_string())
+    if keys.column_names[0] == "unique_id" and len(parts) > 2:  # as `read` makes them
+        joined = pc.binary_join_element_wise(*escaped[1:], slash)
+        if joined.equals(parts[0]):
+            return joined
+    return pc.binary_join_element_wise(*escaped, slash)
+
+
+def _text(column: Column) -> Column:
+    column = decoded(column).combine_chunks()
+    if pa.types.is_floating(column.type):
+        numbers = column.to_numpy()
+        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
+        digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        column = pc.if_else(whole, digits, column.cast(pa.string()))
+    return column.cast(pa.large_string())
+
+
+def seeds_of(labels: Column) -> Ints:
+    """A 63-bit hash of each label's UTF-8 bytes. Saved results depend on it: never change it."""
+    if not len(labels):
+        return np.empty(0, np.int64)
+    _, offsets, text = labels.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[labels.offset :][: len(labels) + 1]
+    octets = np.frombuffer(text or b"", np.uint8)[bounds[0] : bounds[-1]]
+    places = np.arange(bounds[0], bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
+    sums = np.append(np.uint64(0), _mix((places * 256 + octets).astype(np.uint64)).cumsum())
+    return (_mix(np.diff(sums[bounds - bounds[0]])) >> np.uint64(1)).astype(np.int64)
+
+
+def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """One step of SplitMix64."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

@@ -1,0 +1,1 @@
+"""Frequencies, the time grid, and inferring it from timestamps."""

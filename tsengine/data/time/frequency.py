@@ -1,0 +1,69 @@
+"""The text of `freq=`."""
+
+import re
+from typing import Literal, NamedTuple, TypeAlias
+
+from tsengine.errors import InputError, option
+
+Unit: TypeAlias = Literal["integer", "elapsed", "wall", "business", "month"]
+
+# Times are counted in microseconds, which reach from year 1 to year 9999.
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
+MONTH_END = 31
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+
+_FIXED: dict[str, tuple[Unit, int]] = {
+    "": ("integer", 1),
+    "us": ("elapsed", 1),
+    "ms": ("elapsed", 1000),
+    "s": ("elapsed", SECOND),
+    "min": ("elapsed", MINUTE),
+    "t": ("elapsed", MINUTE),
+    "h": ("elapsed", HOUR),
+    "d": ("wall", DAY),
+    "w": ("wall", WEEK),
+    "b": ("business", 1),
+}
+_MONTHS_IN = {"M": 1, "Q": 3, "Y": 12, "A": 12}
+
+
+class Frequency(NamedTuple):
+    """A step. What is None is left to the data: `"W"` is weekly, on whichever day they fall."""
+
+    unit: Unit
+    step: int
+    anchor: int | None = None  # a weekday or a month, from 0
+    day: int | None = None
+    weekdays_only: bool | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Frequency":
+        match = re.fullmatch(r"([1-9]\d{0,8})? *([A-Za-z]*)(?:-([A-Za-z]{3}))?", text.strip())
+        if match and (match[1] or match[2]):
+            count, alias, anchor = int(match[1] or 1), match[2], (match[3] or "").upper()
+            days = [name[:3].upper() for name in WEEKDAYS]
+            if alias.lower() == "w" and anchor in days:
+                return cls("wall", count * WEEK, days.index(anchor))
+            if alias != "MS" and alias.lower() in _FIXED and not anchor:
+                unit, size = _FIXED[alias.lower()]
+                if count * size < 2**62:
+                    return cls(unit, count * size)
+            period = re.fullmatch(r"(B?)([MQYA])([SE]?)", alias.upper())
+            if period and alias != "m" and anchor in ("", *MONTHS):  # "m" may mean minutes
+                return cls(
+                    "month",
+                    count * _MONTHS_IN[period[2]],
+                    MONTHS.index(anchor) if anchor else None,
+                    {"S": 1, "E": MONTH_END}.get(period[3]),
+                    bool(period[1]) if period[1] or period[3] else None,
+                )
+        raise InputError(
+            f"{option('freq')} takes a step such as 15min, h, D, B, W, W-FRI, MS, ME, QS or YS, or"
+            f" a whole number for integer time, not {text!r}"
+        )

@@ -1,0 +1,178 @@
+"""One time axis for all series, on which every stamp is a whole number."""
+
+import dataclasses
+import json
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from tsengine.data import messages
+from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.time.frequency import DAY, HOUR, MINUTE, WEEK, Unit
+from tsengine.errors import InputError, option
+
+Stamps: TypeAlias = "pd.Index[Any]"  # whole numbers, or dates
+
+_MONDAY = np.datetime64("1970-01-05")
+# A day inside the calendar, so that they are dates in every zone.
+FIRST_DATE, LAST_DATE = np.datetime64("0001-01-02"), np.datetime64("9999-12-30T23:59:59")
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Position p lies `p * step + phase` units after the start of 1970 (or after zero).
+
+    The unit is a whole number, a microsecond that has `"elapsed"`, one on the `"wall"` clock, a
+    `"business"` day or a `"month"`.
+    """
+
+    unit: Unit
+    step: int = 1
+    phase: int = 0
+    timezone: str | None = None
+    clock: int = 0  # business days and months: the time of day
+    day: int = 1  # months: the day, or the last one of a shorter month
+    weekdays_only: bool = False  # months: a weekend gives way to a weekday of the same month
+
+    @property
+    def name(self) -> str:
+        """The pandas alias, which `freq=` takes."""
+        return messages.alias(self)
+
+    @property
+    def description(self) -> str:
+        return messages.description(self)
+
+    @property
+    def season(self) -> int | None:
+        """The usual season length: 1 where no cycle is a whole number of steps."""
+        if self.unit == "integer":
+            return None
+        if self.unit in ("business", "month"):
+            cycle = 5 if self.unit == "business" else 12
+        else:
+            cycles = [(MINUTE, HOUR), (DAY, DAY), (WEEK, WEEK)]
+            cycle = next((cycle for below, cycle in cycles if self.step < below), 52 * WEEK)
+        return 1 if cycle % self.step else cycle // self.step
+
+    def positions(self, stamps: Any) -> Ints:
+        """Where the stamps lie. One that is off the grid is an error."""
+        stamps = pd.Index(stamps)
+        if pd.api.types.is_string_dtype(stamps):
+            stamps = pd.to_datetime(stamps, format="ISO8601")
+        positions, exact = self.locate(stamps)
+        if not exact.all():
+            stray = messages.stamp(stamps[int(exact.argmin())])
+            raise InputError(f"{stray} is not on the time grid ({self.description})")
+        return positions
+
+    def locate(self, stamps: Stamps) -> tuple[Ints, Bools]:
+        """The last position at or before each stamp, and whether the stamp is on it."""
+        stamps = self._comparable(stamps)
+        positions = (self.count(stamps) - self.phase) // self.step
+        found = self.stamps(positions)
+        return positions - (found > stamps), np.asarray(found == stamps)
+
+    def count(self, stamps: Stamps) -> Ints:
+        """The stamps in this grid's unit."""
+        if self.unit == "integer":
+            return stamps.to_numpy(np.int64)
+        if self.unit == "elapsed":
+            return pd.DatetimeIndex(stamps).to_numpy("M8[us]").view(np.int64)
+        wall = wall_clock(stamps)
+        if self.unit == "wall":
+            return wall
+        if self.unit == "month":
+            return wall.view("M8[us]").astype("M8[M]").view(np.int64)
+        return np.asarray(np.busday_count(_MONDAY, (wall // DAY).view("M8[D]")), np.int64)
+
+    def stamps(self, positions: ArrayLike) -> Stamps:
+        counts = np.asarray(positions, np.int64).ravel() * self.step + self.phase
+        if self.unit == "integer":
+            return pd.Index(counts)
+        if self.unit in ("business", "month"):
+            counts = self._days(counts).view(np.int64) * DAY + self.clock
+        stamps = pd.DatetimeIndex(counts.view("M8[us]"))
+        if self.timezone is None:
+            return stamps
+        if self.unit == "elapsed":
+            return stamps.tz_localize("UTC").tz_convert(self.timezone)
+        first = np.ones(len(stamps), bool)
+        return stamps.tz_localize(self.timezone, ambiguous=first, nonexistent="shift_forward")
+
+    def check_horizon(self, ends: ArrayLike, h: int) -> None:
+        """Refuses h steps from any of the positions `ends` if they pass the last possible date."""
+        if self.unit == "integer":
+            last = (2**63 - 1 - self.phase) // self.step
+        else:
+            unzoned = dataclasses.replace(self, timezone=None)
+            last = int(unzoned.locate(pd.Index([LAST_DATE]))[0][0])
+        if np.size(ends) and h > (room := last + 1 - int(np.asarray(ends).max())):
+            raise InputError(
+                f"{option('h', h)} runs past the last possible date: there is room for"
+                f" {max(room, 0):,} steps"
+            )
+
+    def calendar(self, positions: ArrayLike) -> Floats:
+        """[..., K]: a sine and a cosine for each of day, week and year that outlasts a step."""
+        positions = np.asarray(positions, np.int64)
+        distinct, index = span(positions.ravel())
+        turns = self._turns(distinct)
+        waves = [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
+        table = np.stack(waves, axis=-1) if waves else np.empty((len(distinct), 0))
+        return table[index].reshape(*positions.shape, len(waves))
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Grid":
+        return cls(**json.loads(text))
+
+    def _turns(self, positions: Ints) -> list[Floats]:
+        if self.unit == "integer":
+            return []
+        if self.unit == "month":
+            return [(positions * self.step + self.phase) % 12 / 12] if self.step < 12 else []
+        wall = wall_clock(self.stamps(positions))
+        step = self.step * DAY if self.unit == "business" else self.step
+        year = 31_556_952 * 1_000_000  # the mean Gregorian year
+        return [wall % cycle / cycle for cycle in (DAY, WEEK, year) if step < cycle]
+
+    def _days(self, counts: Ints) -> Any:
+        if self.unit == "business":
+            return np.busday_offset(_MONDAY, counts)
+        first, following = (months.view("M8[M]").astype("M8[D]") for months in (counts, counts + 1))
+        days = np.minimum(first + (self.day - 1), following - 1)
+        return np.busday_offset(days, 0, "modifiedfollowing") if self.weekdays_only else days
+
+    def _comparable(self, stamps: Stamps) -> Stamps:
+        dated = isinstance(stamps, pd.DatetimeIndex)
+        if dated == (self.unit == "integer"):
+            seen = "dates" if dated else "numbers"
+            raise InputError(f"the times are {seen}, but the time grid is {self.description}")
+        if not isinstance(stamps, pd.DatetimeIndex):
+            return stamps
+        if stamps.tz is None and self.timezone is not None:
+            raise InputError(
+                "the times have no zone, but the time grid has: "
+                f"pass {option('timezone', self.timezone)} if they are local times there"
+            )
+        if stamps.tz is not None and self.timezone is None:
+            raise InputError(f"the times are in the zone {stamps.tz}, but the time grid has none")
+        return stamps.tz_convert(self.timezone) if self.timezone else stamps
+
+
+def wall_clock(stamps: Stamps) -> Ints:
+    """Microseconds since 1970 as a local clock shows them."""
+    return pd.DatetimeIndex(stamps).tz_localize(None).to_numpy("M8[us]").view(np.int64)
+
+
+def span(positions: Ints) -> tuple[Ints, Ints]:
+    """A short list that holds all the positions, and the index of each in it."""
+    if len(positions) and np.ptp(positions) < len(positions):
+        first = positions.min()
+        return np.arange(first, positions.max() + 1), positions - first
+    return positions, np.arange(len(positions))

@@ -1,0 +1,143 @@
+"""Finding the grid on which a table's stamps lie. Stamps are distinct and sorted throughout."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from tsengine.data import messages
+from tsengine.data.arrays import Ints
+from tsengine.data.time.frequency import DAY, MONTH_END, WEEK, Frequency, Unit
+from tsengine.data.time.grid import Grid, Stamps, wall_clock
+from tsengine.errors import InputError, option
+
+MOST = 0.8  # if this share of the stamps lie on a coarser grid, the others are mistakes
+
+
+def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
+    """The grid that the stamps were meant to lie on. A few strays may be off it."""
+    if freq is not None:
+        return _requested(stamps, Frequency.parse(str(freq)))
+    dated = isinstance(stamps, pd.DatetimeIndex)
+    if dated and len(stamps) == 1:
+        raise InputError(
+            f"the only time is {messages.stamp(stamps[0])}, which shows no frequency: pass"
+            f" {option('freq')}"
+        )
+    grid = coarsest_grid(stamps)
+    steps = np.diff(grid.locate(stamps)[0])
+    if not len(steps) or _median(steps) == 1:
+        return grid
+    for frequency in _typical(stamps):
+        usual = _anchored(stamps, frequency)
+        if usual.locate(stamps)[1].mean() >= MOST:
+            return usual
+    if grid.unit in ("elapsed", "wall") and grid.step < DAY and (steps == 1).mean() < 0.25:
+        raise InputError(
+            f"the times are not evenly spaced ({', '.join(map(messages.stamp, stamps[:4]))}): round"
+            f" them to a step and pass {option('duplicates', 'sum')} or"
+            f" {option('duplicates', 'mean')}, or name the step with {option('freq')}"
+            + (f", or the local clock with {option('timezone')}" if grid.timezone else "")
+        )
+    return grid
+
+
+def coarsest_grid(stamps: Stamps) -> Grid:
+    """The coarsest grid that holds every stamp."""
+    grids = (_anchored(stamps, frequency) for frequency in _candidates(stamps))
+    return next(grid for grid in grids if grid.locate(stamps)[1].all())
+
+
+def _candidates(stamps: Stamps) -> Iterator[Frequency]:
+    if not isinstance(stamps, pd.DatetimeIndex):
+        yield Frequency("integer", _divisor(Grid("integer").count(stamps)))
+        return
+    wall = wall_clock(stamps)
+    days = wall // DAY
+    if np.diff(days).all():
+        months = Grid("month").count(stamps)
+        if np.diff(months).all():
+            yield Frequency("month", _divisor(months))
+        if _divisor(days) < 7 and _skips_weekends(days):
+            yield Frequency("business", 1)
+        yield Frequency("wall", _divisor(days) * DAY)
+    elapsed = _divisor(Grid("elapsed").count(stamps))
+    if _divisor(wall) > elapsed:  # every six hours, say, through a clock change
+        yield Frequency("wall", _divisor(wall))
+    yield Frequency("elapsed", elapsed)
+
+
+def _skips_weekends(days: Ints) -> bool:
+    """Whether weekends are absent, and not by chance."""
+    weekdays = (days + 3) % 7
+    monday_follows_friday = (np.diff(days) == 3) & (weekdays[1:] == 0)
+    return bool((weekdays < 5).all() and (monday_follows_friday.any() or len(days) >= 15))
+
+
+def _typical(stamps: Stamps) -> Iterator[Frequency]:
+    """The frequencies that the usual distance between stamps suggests."""
+    if not isinstance(stamps, pd.DatetimeIndex):
+        yield Frequency("integer", _median(np.diff(Grid("integer").count(stamps))))
+        return
+    step = _median(np.diff(Grid("elapsed").count(stamps)))
+    if step >= 28 * DAY:
+        yield Frequency("month", round(step / DAY / 30.44))
+    yield Frequency("elapsed" if step % DAY else "wall", step)
+
+
+def _requested(stamps: Stamps, frequency: Frequency) -> Grid:
+    dated = isinstance(stamps, pd.DatetimeIndex)
+    if dated == (frequency.unit == "integer"):
+        needed = f"dates, so {option('freq')} takes a step such as {option('freq', 'D')}"
+        needed = needed if dated else f"numbers, so {option('freq')} takes a number"
+        raise InputError(f"the times are {needed}")
+    grid = _anchored(stamps, frequency)
+    if frequency.unit == "elapsed" and not grid.locate(stamps)[1].all():
+        local = _anchored(stamps, frequency._replace(unit="wall"))
+        return local if local.locate(stamps)[1].all() else grid
+    return grid
+
+
+def _anchored(stamps: Stamps, frequency: Frequency) -> Grid:
+    """The grid of that frequency through most of the stamps."""
+    unit: Unit = frequency.unit
+    grid = Grid(unit, frequency.step, timezone=zone_name(stamps))
+    phase = _mode(grid.count(stamps) % grid.step)
+    if frequency.anchor is not None and unit == "month":
+        phase += (frequency.anchor - phase) % np.gcd(grid.step, 12)
+    elif frequency.anchor is not None:
+        phase += (frequency.anchor - 3 - phase // DAY) * DAY % WEEK
+    grid = dataclasses.replace(grid, phase=int(phase % grid.step))
+    if unit in ("business", "month"):
+        grid = dataclasses.replace(grid, clock=_mode(wall_clock(stamps) % DAY))
+    if unit != "month":
+        return grid
+    usual_day = _mode(pd.DatetimeIndex(stamps).day.to_numpy(np.int64))
+    days = [frequency.day] if frequency.day else [MONTH_END, usual_day, 30, 29, 1]
+    rolls = [False, True] if frequency.weekdays_only is None else [frequency.weekdays_only]
+    grids = [
+        dataclasses.replace(grid, day=day, weekdays_only=roll)
+        for roll in rolls
+        for day in days
+        if not roll or day in (1, MONTH_END)
+    ]
+    return max(grids, key=lambda grid: int(grid.locate(stamps)[1].sum()))
+
+
+def zone_name(stamps: Stamps) -> str | None:
+    zone = getattr(stamps, "tz", None)
+    return None if zone is None else str(zone)
+
+
+def _divisor(counts: Ints) -> int:
+    return int(np.gcd.reduce(np.diff(counts))) or 1
+
+
+def _median(values: Ints) -> int:
+    return int(np.quantile(values, 0.5, method="lower"))
+
+
+def _mode(values: Ints) -> int:
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])

@@ -1,0 +1,42 @@
+"""The error for bad input, and how its message names an option in Python and in a shell."""
+
+import shlex
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_flags: ContextVar[Collection[str]] = ContextVar("tsengine flags", default=())
+
+
+class InputError(ValueError):
+    """A table, file, tensor or option cannot be used. Any other ValueError is a bug."""
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the caller would type it: `gaps="zero"` in Python, `--gaps zero` in a shell."""
+    if name not in _flags.get():
+        shown = f'"{value}"' if isinstance(value, str) else value
+        return f"{name}={'' if value is None else shown}"
+    flag = "--" + "no-" * (value is False) + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return flag
+    return f'{flag} ""' if value == "" else f"{flag} {shlex.quote(str(value))}"
+
+
+@contextmanager
+def as_flags(names: Collection[str]) -> Iterator[None]:
+    """In this block, `option` spells these names as command-line flags."""
+    token = _flags.set(names)
+    try:
+        yield
+    finally:
+        _flags.reset(token)
+
+
+@contextmanager
+def prefixed(prefix: object) -> Iterator[None]:
+    """Says where an InputError of this block arose, such as in which file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{prefix}: {error}") from error.__cause__

@@ -1,0 +1,1 @@
+"""Combining members, with weights chosen on a holdout."""

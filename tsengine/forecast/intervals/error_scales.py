@@ -1,0 +1,45 @@
+"""How large a row's errors should be, so that those of different rows can be pooled."""
+
+import numpy as np
+
+from tsengine.data.arrays import Floats, Ints
+from tsengine.forecast.preprocess.context import Context
+
+#: Intermittent rows are calibrated apart, on either side of these recent shares of zeros.
+_ZERO_SHARES = (0.35, 0.75)
+STRATA = len(_ZERO_SHARES) + 1
+_HALF_LIFE = 12  # of a value's weight, in steps
+
+
+def error_scales(context: Context, h: int, sparse: bool) -> tuple[Floats, Ints]:
+    """[R, h], and each row's stratum."""
+    if sparse:
+        return _of_sparse(context, h)
+    # Over a season, a smooth row's changes grow from those of one step; a noisy row's do not.
+    lag = context.lag
+    whole = _change(context, lag)
+    first = np.minimum(whole, _change(context, 1)) if lag > 1 else whole
+    grown = np.log(np.minimum(np.arange(1, h + 1), lag)) / np.log(max(lag, 2))
+    share = (first / np.where(whole > 0, whole, 1))[:, None]
+    return whole[:, None] * share ** (1 - grown), np.zeros(len(context), np.int64)
+
+
+def _change(context: Context, lag: int) -> Floats:
+    """A positive row's changes may grow with its level or not: it gets the mean of both views."""
+    change = context.typical_change(context.values, lag)
+    if (positive := context.lowest > 0).any():
+        part = context.take(positive)
+        level = part.values[:, -context.lag :].mean(axis=1)
+        relative = part.typical_change(np.log(part.values), lag)
+        change[positive] = np.sqrt(change[positive]) * np.sqrt(relative * level)
+    return change
+
+
+def _of_sparse(context: Context, h: int) -> tuple[Floats, Ints]:
+    """Such rows come and go, so their newest values count most."""
+    weights = (0.5 ** (np.arange(context.width)[::-1] / _HALF_LIFE) + 0.002) * context.observed
+    weights /= weights.sum(axis=1, keepdims=True)
+    mean = (weights * context.values).sum(axis=1, keepdims=True)
+    spread = np.sqrt((weights * (context.values - mean) ** 2).sum(axis=1, keepdims=True))
+    zeros = (weights * (context.values == 0)).sum(axis=1)
+    return np.repeat(spread, h, axis=1), np.searchsorted(_ZERO_SHARES, zeros)

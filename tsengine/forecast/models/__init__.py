@@ -1,0 +1,1 @@
+"""The members of an ensemble: classical methods and networks, and their training."""

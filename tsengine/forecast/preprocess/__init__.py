@@ -1,0 +1,1 @@
+"""From a panel to model inputs: context windows, features, outliers and transforms."""

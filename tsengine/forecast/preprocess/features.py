@@ -1,0 +1,121 @@
+"""Known inputs, static columns and the calendar, as channels beside the values."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tsengine.data import Panel
+from tsengine.data.arrays import Floats, Ints
+from tsengine.errors import InputError, option
+
+_MOST_CATEGORIES = 16  # of a static column get a channel, the most common first
+_MOST_DEVIATIONS = 10  # a value far outside those that were seen would be extrapolated wildly
+
+
+@dataclass(frozen=True)
+class Features:
+    """Each column's mean and spread, or its categories. With `raw`, inputs pass as they are."""
+
+    inputs: list[tuple[float, float]] = field(default_factory=list)
+    static: list[tuple[float, float]] = field(default_factory=list)
+    categories: list[list[str]] = field(default_factory=list)
+    calendar: int = 0  # channels
+    raw: bool = False
+
+    @classmethod
+    def of(cls, panel: Panel, calendar: bool, raw: bool) -> Self:
+        numbers, labels = _static_columns(panel)
+        return cls(
+            [_moments(column) for column in panel.inputs.T],
+            [_moments(column) for column in numbers],
+            [_commonest(column) for column in labels],
+            panel.grid.calendar([0]).shape[-1] if calendar else 0,
+            raw,
+        )
+
+    @property
+    def count(self) -> int:
+        return len(self.inputs) + len(self.static) + sum(map(len, self.categories)) + self.calendar
+
+    def around(
+        self, panel: Panel, series: Ints, origins: Ints, before: int, h: int, future: Floats | None
+    ) -> NDArray[np.float32]:
+        """[R, before + h, F]. Past a series' end, inputs come from `future` [N, h, inputs]."""
+        channels = np.empty((len(series), before + h, self.count), np.float32)
+        if not self.count:
+            return channels
+        positions = origins[:, None] + np.arange(-before, h)
+        parts = [
+            self._known(panel, series, positions, future),
+            self._static(panel, series)[:, None],
+        ]
+        if self.calendar:
+            parts.append(panel.grid.calendar(positions))
+        for part, end in zip(parts, np.cumsum([part.shape[2] for part in parts]), strict=True):
+            channels[..., end - part.shape[2] : end] = part
+        return channels
+
+    def _known(self, panel: Panel, series: Ints, positions: Ints, future: Floats | None) -> Floats:
+        """A missing input takes the one before it, or else the mean."""
+        steps, last = positions - panel.starts[series, None], panel.lengths[series, None] - 1
+        values = panel.inputs[panel.offsets[series, None] + np.clip(steps, 0, last)]
+        if future is not None:
+            rows, columns = np.nonzero(steps > last)
+            values[rows, columns] = future[
+                series[rows], (steps - last - 1)[rows, columns].clip(max=future.shape[1] - 1)
+            ]
+        latest = np.where(np.isnan(values), 0, np.arange(values.shape[1])[:, None])
+        values = np.take_along_axis(values, np.maximum.accumulate(latest, axis=1), axis=1)
+        if self.raw:
+            return np.where(np.isnan(values), [mean for mean, _ in self.inputs], values)
+        return _standardised(values, self.inputs)
+
+    def _static(self, panel: Panel, series: Ints) -> Floats:
+        numbers, labels = _static_columns(panel, series)
+        if (len(numbers), len(labels)) != (len(self.static), len(self.categories)):
+            raise InputError(
+                f"a {option('static')} column held numbers when fitting and now text, or the"
+                " reverse"
+            )
+        columns = [_standardised(np.reshape(numbers, (len(numbers), len(series))).T, self.static)]
+        for column, known in zip(labels, self.categories, strict=True):
+            which = pc.index_in(column, pa.array(known, pa.string())).fill_null(-1).to_numpy()
+            columns.append(which[:, None] == np.arange(len(known)))
+        return np.concatenate(columns, axis=1)
+
+
+def _static_columns(
+    panel: Panel, series: Ints | None = None
+) -> tuple[list[Floats], list[pa.Array]]:
+    numbers, labels = [], []
+    for whole in panel.static.columns:
+        column = whole if series is None else whole.take(series)
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            numbers.append(column.cast(pa.float64(), safe=False).to_numpy())
+        else:
+            labels.append(column.cast(pa.string()))
+    return numbers, labels
+
+
+def _moments(values: Floats) -> tuple[float, float]:
+    """A column that never varied has taught nothing, so its spread is taken as endless."""
+    seen = values[np.isfinite(values)]
+    if not len(seen):
+        return 0.0, 0.0
+    return float(seen.mean()), float(seen.std()) if np.ptp(seen) else 0.0
+
+
+def _commonest(column: pa.Array) -> list[str]:
+    counts = pc.value_counts(column.drop_null()).to_pylist()
+    counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
+    return [entry["values"] for entry in counts[:_MOST_CATEGORIES]]
+
+
+def _standardised(values: Floats, moments: list[tuple[float, float]]) -> Floats:
+    mean, spread = np.reshape(moments, (-1, 2)).T
+    scaled = np.nan_to_num((values - mean) / np.where(spread > 0, spread, np.inf))
+    return np.asarray(scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))

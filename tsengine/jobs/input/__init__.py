@@ -1,0 +1,1 @@
+"""Finding a job's files, and making their rows readable by series."""

@@ -1,0 +1,83 @@
+"""DuckDB, for sorts and joins that may not fit in memory.
+
+It reads and gives Arrow streams, under names of ours. So no path, id or column name of a user's
+is ever part of a query, and it needs no extension.
+"""
+
+import errno
+import os
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from tsengine.errors import option
+from tsengine.jobs.run.memory import MB
+
+_MEMORY_OF_A_THREAD = 200 * MB  # with less, DuckDB's sort fails where it should spill
+
+
+@dataclass(frozen=True)
+class Database:
+    spill: Path
+    memory: int
+
+    def query(
+        self, sql: str, size: int, **tables: Iterable[pa.Table]
+    ) -> Generator[pa.Table, None, None]:
+        """The result, `size` rows at a time. Each of `tables` is read once, and is not empty."""
+        import duckdb  # grouped Parquet needs none, and it is slow to load
+
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(self.spill),
+            "memory_limit": f"{self.memory}B",
+            "threads": max(1, min(torch.get_num_threads(), self.memory // _MEMORY_OF_A_THREAD)),
+        }
+        failures: list[BaseException] = []
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            try:
+                for name, rows in tables.items():
+                    connection.register(name, _Stream(iter(rows), failures))
+                yield from map(pa.table, connection.sql(sql).to_arrow_reader(size))
+            except (duckdb.Error, OSError) as error:
+                raise (failures[0] if failures else self._cause(error)) from None
+
+    def _cause(self, error: Exception) -> Exception:
+        if os.strerror(errno.ENOSPC) in str(error) or "max_temp_directory_size" in str(error):
+            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.spill))
+        if "Out of Memory" in str(error):
+            return MemoryError(
+                f"sorting needs more than {self.memory // MB} MB: raise {option('memory')}"
+            )
+        return OSError(f"sorting in {self.spill} failed: {error}")
+
+
+class _Stream:
+    """A bare Arrow stream: DuckDB would put a reader behind a scanner that reads far ahead."""
+
+    def __init__(self, tables: Iterator[pa.Table], failures: list[BaseException]) -> None:
+        first = next(tables)
+        self._schema, self._tables, self._failures = first.schema, chain([first], tables), failures
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = pa.RecordBatchReader.from_batches(self._schema, self._batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            for table in self._tables:
+                yield from table.to_batches()
+        except (Exception, KeyboardInterrupt) as error:  # DuckDB would pass on only its text
+            self._failures.append(error)
+            raise

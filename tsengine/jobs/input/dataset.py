@@ -1,0 +1,166 @@
+"""Parquet files as one long table, of which any range of rows can be read anywhere."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tsengine.data.arrays import Ints
+from tsengine.data.frames import Column
+from tsengine.data.infer.columns import find
+from tsengine.errors import InputError
+from tsengine.jobs.input.files import File
+from tsengine.jobs.run.executors import Pool
+
+BATCH_ROWS = 1 << 20  # Arrow's usual row group, which is then decoded in one call
+_CODED = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some consecutive rows. It is small, so that a task can carry it."""
+
+    start: int
+    slices: list[tuple[File, int, int]]  # rows count from each file's start
+    schema: pa.Schema
+
+    def read(self, names: Sequence[str], coded: Sequence[str]) -> pa.Table:
+        """Text in the `coded` columns stays dictionary-encoded, which saves most of the time."""
+        return pa.concat_tables(self.batches(names, coded))
+
+    def batches(
+        self, names: Sequence[str], coded: Sequence[str] = (), size: int = BATCH_ROWS
+    ) -> Iterator[pa.Table]:
+        types = {name: self.schema.field(name).type for name in names}
+        types |= {name: _CODED for name in coded if types[name] == pa.string()}
+        for file, start, stop in self.slices:
+            with file.opened() as stream:
+                for batch in _batches(stream, file, types, start, stop, size):
+                    yield conformed(batch, file, types)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    files: list[File]
+    groups: list[list[int]]  # the rows in each row group of each file
+    schema: pa.Schema
+
+    @classmethod
+    def open(cls, files: list[File], names: Sequence[str], pool: Pool) -> Self:
+        groups, schemas = zip(*pool.map(partial(_footer, names), files), strict=True)
+        schema = schemas[0]
+        for file, other in zip(files, schemas, strict=True):
+            try:
+                schema = pa.unify_schemas([schema, other], promote_options="permissive")
+            except pa.ArrowException as error:
+                raise InputError(f"{file.path} differs from the files before it: {error}") from None
+        return cls(files, list(groups), schema)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Where each file starts, and then the total."""
+        return np.cumsum([0, *map(sum, self.groups)])
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def span(self, start: int, stop: int) -> Span:
+        first = int(np.searchsorted(self.offsets, start, side="right")) - 1
+        slices = [
+            (self.files[n], max(0, start - int(self.offsets[n])), stop - int(self.offsets[n]))
+            for n in range(first, np.searchsorted(self.offsets, stop))
+        ]
+        return Span(start, slices, self.schema)
+
+    def cuts(self, most: int) -> list[int]:
+        """The edges of spans of at most `most` rows, on those of row groups where they can be."""
+        cuts, row = [0], 0
+        for size in (size for groups in self.groups for size in groups if size):
+            if row > cuts[-1] and row + size - cuts[-1] > most:
+                cuts.append(row)
+            parts = -(-size // most)
+            cuts += [row + size * part // parts for part in range(1, parts)]
+            row += size
+        return [*cuts, row]
+
+
+def conformed(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:
+    """The columns under the job's names and types. One that the file lacks is in its path."""
+    batch = with_keys(batch, file)
+    columns = [_as(batch[_named(batch.column_names, name)], types[name]) for name in types]
+    return pa.table(columns, names=list(types))
+
+
+def with_keys(batch: pa.Table, file: File) -> pa.Table:
+    for name, value in file.keys.items():
+        if name not in batch.column_names:
+            same = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), [value])
+            batch = batch.append_column(name, same)
+    return batch
+
+
+def _as(column: Column, wanted: pa.DataType) -> Column:
+    if wanted == _CODED and not pa.types.is_dictionary(column.type):
+        return column.cast(pa.string()).dictionary_encode()
+    return column.cast(wanted)
+
+
+def _footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema]:
+    with file.opened() as stream:
+        reader = pq.ParquetFile(stream)
+        empty = with_keys(reader.schema_arrow.empty_table(), file)
+        types = {name: _plain(empty[_named(empty.column_names, name)].type) for name in names}
+    return _group_sizes(reader.metadata), pa.schema(types)
+
+
+def _named(names: list[str], name: str) -> str:
+    try:
+        return find(names, name, "")
+    except ValueError:
+        raise InputError(f"it has no column {name!r}, as the first file has") from None
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
+
+
+def _group_sizes(footer: pq.FileMetaData) -> list[int]:
+    return [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+
+
+def _batches(
+    stream: Any, file: File, types: dict[str, pa.DataType], start: int, stop: int, size: int
+) -> Iterator[pa.Table]:
+    footer = pq.read_metadata(stream)
+    names = [*footer.schema.to_arrow_schema().names, *file.keys]
+    own = {name: _named(names, name) for name in types}
+    stored = {name: own[name] for name in types if own[name] in footer.schema.names}
+    reader = pq.ParquetFile(
+        stream,
+        metadata=footer,
+        read_dictionary=[stored[name] for name in stored if types[name] == _CODED],
+        pre_buffer=False,
+        buffer_size=1 << 16,  # so that a row group's first rows cost only its first pages
+        page_checksum_verification=True,
+    )
+    sizes = _group_sizes(footer)
+    for group, (first, rows) in enumerate(
+        zip(np.cumsum([0, *sizes]).tolist(), sizes, strict=False)
+    ):
+        row, end = first, min(stop, first + rows)
+        if max(first, start) >= end:
+            continue
+        batches = reader.iter_batches(
+            min(size, end - first), [group], list(stored.values()), use_threads=False
+        )
+        while row < end:
+            if (batch := next(batches, None)) is None:
+                raise InputError("it is damaged: it has fewer rows than its footer says")
+            if row + len(batch) > start:
+                yield pa.Table.from_batches([batch[max(0, start - row) : end - row]])
+            row += len(batch)

@@ -1,0 +1,89 @@
+"""Rows that are keyed by id, put in the order of the input so that a shard can read its own."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tsengine.data.arrays import Ints
+from tsengine.data.frames import decoded
+from tsengine.data.parse.ids import labels_of
+from tsengine.errors import InputError, option
+from tsengine.jobs.context import JobContext
+from tsengine.jobs.input.dataset import Dataset
+from tsengine.jobs.input.files import File
+from tsengine.jobs.output.parquet import stream, write_all, writing
+from tsengine.jobs.run import weights
+
+ROW = "tsengine.row"  # the column that holds the first input row of a row's series
+_FUTURE_ROWS = 1 << 16
+
+
+def join_weights(
+    rows: Iterable[pa.Table], size: int, context: JobContext, keep_absent: bool
+) -> None:
+    """`size` bytes for each series. Those that the input lacks can be kept for a later job."""
+    query = """SELECT label, ensemble, weights, row FROM saved LEFT JOIN series USING (label)
+        ORDER BY row"""
+    folder, most = context.folder, max(1, weights.BYTES_AT_ONCE // (size + 64))
+    schema, saved = weights.SCHEMA.append(pa.field(ROW, pa.int64())), weights.SCHEMA.empty_table()
+    series = stream([folder.index], ["label", "row"])
+    with (
+        closing(
+            context.database.query(query, most, saved=chain([saved], rows), series=series)
+        ) as found,
+        writing(folder.weights, schema, use_dictionary=False, write_statistics=[ROW]) as joined,
+        writing(folder.absent, weights.SCHEMA, use_dictionary=False) as absent,
+    ):
+        for batch in found:
+            batch = batch.rename_columns(schema.names).cast(schema)
+            if len(known := batch.filter(batch[ROW].is_valid())):
+                joined.write_table(known)
+            if keep_absent and len(known) < len(batch):
+                absent.write_table(batch.filter(batch[ROW].is_null()).drop_columns(ROW))
+    if not keep_absent:
+        folder.absent.unlink()
+
+
+def join_future(future: Dataset, id_cols: tuple[str, ...], context: JobContext) -> None:
+    if not len(future):
+        raise InputError(f"{option('future')} has no rows")
+    schema = future.schema.append(pa.field(ROW, pa.int64()))
+    names = [f"c{number}" for number in range(len(future.schema))]
+
+    def labelled() -> Iterator[pa.Table]:
+        row = 0
+        for batch in future.span(0, len(future)).batches(future.schema.names, size=_FUTURE_ROWS):
+            places = np.arange(row, row := row + len(batch))
+            columns = [*map(decoded, batch.columns), labels_of(batch.select(id_cols)), places]
+            yield pa.table(columns, [*names, "label", "place"])
+
+    query = f"""SELECT {", ".join(names)}, row FROM future JOIN series USING (label)
+        ORDER BY row, place"""
+    series = stream([context.folder.index], ["label", "row"])
+    with closing(
+        context.database.query(query, _FUTURE_ROWS, future=labelled(), series=series)
+    ) as found:
+        write_all(
+            context.folder.future, schema, (rows.rename_columns(schema.names) for rows in found)
+        )
+
+
+def rows_for(path: Path, first: int, last: int) -> pa.Table:
+    """Those of the series that start from input row `first` to `last`."""
+    with File.local(path).opened() as source:
+        reader = pq.ParquetFile(source, pre_buffer=False)
+        groups = (reader.metadata.row_group(number) for number in range(reader.num_row_groups))
+        ranges = (group.column(group.num_columns - 1).statistics for group in groups)
+        wanted = [n for n, rows in enumerate(ranges) if rows.min <= last and first <= rows.max]
+        rows = reader.read_row_groups(wanted, use_threads=False)
+    return rows.filter(pc.and_(pc.greater_equal(rows[ROW], first), pc.less_equal(rows[ROW], last)))
+
+
+def owned_by(rows: pa.Table, starts: Ints) -> pa.Table:
+    return rows.filter(np.isin(rows[ROW].to_numpy(), starts)).drop_columns(ROW)

@@ -1,0 +1,1 @@
+"""The job folder: its tables, its manifest, and publishing it."""

@@ -1,0 +1,1 @@
+"""What is decided once for all shards: how rows are parsed, and the shared models."""

@@ -1,0 +1,181 @@
+"""What `model=` stands for: a recipe, a network, a forecaster, or the models of an earlier job."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import safetensors
+
+from tsengine.data.infer.columns import find
+from tsengine.data.io.files import load as load_table
+from tsengine.data.parse.ids import labels_of
+from tsengine.engine import Network, load
+from tsengine.errors import InputError, option
+from tsengine.forecast import Forecaster
+from tsengine.forecast.serialization import storage
+from tsengine.forecast.serialization.loading import kind_of
+from tsengine.forecast.settings import GIVEN, ModelName, Settings
+from tsengine.jobs.input.files import File, FilePath
+from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
+from tsengine.jobs.output.parquet import stream
+from tsengine.jobs.run import weights
+from tsengine.jobs.run.memory import MB, Budget
+
+ModelIds = FilePath | Sequence[str | int]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSource:
+    settings: Settings
+    fingerprint: str
+    network: Network | None = None  # the user's own
+    model_ids: pa.Table | None = None  # whose series each of its models is for
+    fitted: storage.Fitted | None = None  # without weights for single series
+    saved_weights: Callable[[], Iterator[pa.Table]] | None = None
+    fits_new: bool = False  # whether a series without networks of its own is given some
+
+    def model_labels(self, id_cols: Sequence[str]) -> list[str]:
+        assert self.model_ids is not None
+        ids = self.model_ids
+        if ids.column_names != [""] or len(id_cols) > 1:
+            ids = ids.select([find(ids.column_names, name, "model_ids") for name in id_cols])
+        labels = labels_of(ids)
+        if labels.null_count or pc.count_distinct(labels).as_py() < len(labels):
+            raise InputError(
+                f"{option('model_ids')} must name each series once, and leave no model without one"
+            )
+        return list(labels.to_pylist())
+
+
+def choose(
+    model: FilePath | Network | Forecaster,
+    h: int | None,
+    model_ids: ModelIds | None,
+    options: dict[str, Any],
+    budget: Budget,
+) -> ModelSource:
+    """`options` are those of `Settings` that were given. A recipe goes before a file's name."""
+    if isinstance(model, str) and model in get_args(ModelName):
+        settings = Settings(_horizon(h), model, **options)
+        choice = ModelSource(settings, model, fits_new=settings.per_series)
+    elif isinstance(model, Network):
+        return _of_network(model, h, model_ids, options)
+    elif isinstance(model, Forecaster):
+        with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
+            model.save(path := Path(folder, "forecaster"))
+            choice = _of_fitted(model.fitted, _checksum(path), h, options)
+    elif (path := Path(model).expanduser()).is_dir():
+        choice = _of_job(path, h, options)
+    elif not path.exists():
+        recipes = ", ".join(get_args(ModelName))
+        raise InputError(
+            f"{option('model')} is a file, a job's folder or one of {recipes}, not {str(model)!r}"
+        )
+    else:
+        _require_room(path, budget)
+        if kind_of(path) == "network":
+            return _of_network(load(path), h, model_ids, options)
+        choice = _of_fitted(Forecaster.load(path).fitted, _checksum(path), h, options)
+    if model_ids is not None:
+        raise InputError(f"{option('model_ids')} applies only to a saved network")
+    return choice
+
+
+def _horizon(h: int | None) -> int:
+    if h is None:
+        raise InputError("say how many steps to forecast, as in h=28")
+    return h
+
+
+def _require_room(path: Path, budget: Budget) -> None:
+    if (size := path.stat().st_size) > budget.working // 3:
+        raise MemoryError(
+            f"{path} is loaded once to split it by shard, which takes {3 * size // MB:,} MB: raise"
+            f" {option('memory')} for one job with {option('save_models', True)}, whose folder has"
+            " no such limit"
+        )
+
+
+def _checksum(path: Path) -> str:
+    with safetensors.safe_open(path, framework="pt") as file:
+        return str(file.metadata()["sha256"])
+
+
+def _of_network(
+    network: Network, h: int | None, model_ids: ModelIds | None, options: dict[str, Any]
+) -> ModelSource:
+    settings, own = Settings(_horizon(h), GIVEN, **options), network.weights.detach().cpu()
+    digest = hashlib.sha256(f"{network.spec} {own.dtype} {network.untrained}".encode())
+    digest.update(own.contiguous().numpy().data)
+    if not network.untrained or model_ids is not None:
+        network = Network.from_weights(network.spec, own).requires_grad_(False)
+    if model_ids is None:
+        if len(network) > 1 and not network.untrained and not settings.members:
+            raise InputError(
+                f"the network holds {len(network):,} models, which have no ids to join series by:"
+                f" list them with {option('model_ids')}, or pass {option('members', len(network))}"
+                " to average them"
+            )
+        return ModelSource(settings, digest.hexdigest(), network, fits_new=settings.per_series)
+    ids = _read_ids(model_ids)
+    if len(ids) != len(network):
+        raise InputError(f"{option('model_ids')} has {len(ids):,} ids, for {len(network):,} models")
+    digest.update(repr(ids.to_pydict()).encode())
+    return ModelSource(settings, digest.hexdigest(), network, ids)
+
+
+def _read_ids(model_ids: ModelIds) -> pa.Table:
+    if not isinstance(model_ids, str | os.PathLike):
+        return pa.table({"": pa.array(model_ids)})
+    try:
+        return load_table(Path(model_ids).expanduser(), None, None, True, None).columns
+    except ValueError as error:
+        raise InputError(f"{os.fspath(model_ids)}: {error}") from None
+
+
+def _of_fitted(
+    fitted: storage.Fitted, fingerprint: str, h: int | None, options: dict[str, Any]
+) -> ModelSource:
+    model = fitted.model
+    if h not in (None, model.settings.h):
+        raise InputError(
+            f"the model was fitted for {option('h', model.settings.h)}: leave out {option('h', h)}"
+        )
+    if refused := [option(name) for name in options if name != "seed"]:
+        raise InputError(f"the model is fitted already, so {', '.join(refused)} cannot apply")
+    saved = partial(weights.weight_rows, model) if weights.is_keyed(model) else None
+    bare = replace(fitted, model=weights.without_weights(model))
+    return ModelSource(model.settings, fingerprint, fitted=bare, saved_weights=saved)
+
+
+def _of_job(folder: Path, h: int | None, options: dict[str, Any]) -> ModelSource:
+    manifest = read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
+    if "result" not in manifest:
+        raise InputError(f"{option('model')} names the folder {folder}, which is no finished job's")
+    if manifest["settings"]["n_windows"]:
+        raise InputError(f"{folder} holds a backtest, whose models miss the newest values")
+    pooled = folder / MODELS / "pooled-0.safetensors"
+    choice = _of_fitted(Forecaster.load(pooled).fitted, _checksum(pooled), h, options)
+    if choice.fitted and choice.settings.per_series and not choice.fitted.model.ensembles:
+        raise InputError(
+            f"{folder} had no series long enough to fit: give {option('model')} its recipe again"
+        )
+    if choice.saved_weights is None:
+        return choice
+    if not manifest["settings"]["save_models"]:
+        raise InputError(f"{folder} has no models of its series: run it with save_models=True")
+    parts = [folder / MODELS / name for name in manifest["result"]["models"]]
+    prints = [choice.fingerprint, *(File.local(part).fingerprint() for part in parts)]
+    return replace(
+        choice,
+        fingerprint=hashlib.sha256("".join(prints).encode()).hexdigest(),
+        saved_weights=partial(stream, parts, size=1 << 11),
+        fits_new=choice.settings.per_series,
+    )

@@ -1,0 +1,1 @@
+"""Running shards, within a memory budget, on threads or Dask."""
