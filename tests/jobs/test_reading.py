@@ -88,7 +88,7 @@ def test_csv_files_are_read_as_read_reads_them(frame, tmp_path, out):
     frame["sku"] = frame["sku"].replace({"s1": "007", "s2": "7", "s3": "NA", "s4": "='\"; --"})
     style = {"index": False, "sep": ";", "decimal": ",", "date_format": "%d.%m.%Y"}
     frame.to_csv(tmp_path / "whole.txt", **style)
-    (tmp_path / "a.csv").write_text("Sales\n" + frame[::2].to_csv(**style) + "InputFrame: us\n")
+    (tmp_path / "a.csv").write_text("Sales\n" + frame[::2].to_csv(**style) + "Source: us\n")
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(frame[1::2].to_csv(**style).encode()))
     result = run(tmp_path / "*.csv*", out, shard_rows=400)
     expected = in_memory(te.read(tmp_path / "whole.txt"))
