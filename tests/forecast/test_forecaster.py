@@ -162,6 +162,26 @@ def test_known_inputs_act_on_their_own_day(model):
         forecaster.predict()
 
 
+def test_a_ready_panel_stands_in_for_its_frame():
+    past, future = promotions()
+    options = {"model": "linear", "inputs": "promo"}
+    by_frame, by_panel = quick(**options).fit(past), quick(**options)
+    panel = to_panel(past, by_panel.table)
+    known = panel.future_inputs(future, 7)
+    got = by_panel.fit(panel).predict(panel, future=known)
+    assert_frame_equal(got, by_frame.predict(future=future), check_exact=True)
+    assert_frame_equal(by_panel.simulate(panel, future=known), by_frame.simulate(future=future))
+    assert_frame_equal(by_panel.cross_validation(panel), by_frame.cross_validation(past))
+    with pytest.raises(ValueError, match=r"future= must have the shape \(8, 7, 1\)"):
+        by_panel.predict(panel, future=known[1:])
+    with pytest.raises(ValueError, match="needs the fitted inputs="):
+        by_panel.predict(to_panel(shops(1)), future=known)
+    with pytest.raises(ValueError, match="another time grid"):
+        by_panel.predict(to_panel(long({"a": range(9)}, "W")))
+    with pytest.raises(ValueError, match="as_of= cuts a frame"):
+        by_panel.predict(panel, as_of="2023-03-01")
+
+
 def test_series_join_their_own_networks_by_id():
     table = shops(4)
     forecaster = quick(model="rnn", per_series=True, members=2).fit(table)

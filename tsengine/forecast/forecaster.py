@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from tsengine.data import Panel, Table, to_panel
+from tsengine.data.arrays import Floats
 from tsengine.data.table import Names
 from tsengine.engine import Network
 from tsengine.engine.network import HoldsNetwork, as_network
@@ -25,7 +26,7 @@ from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
 from tsengine.layers.limits import whole_number
 from tsengine.progress import ProgressCallback, track
 
-Frame = Any  # of pandas or polars, or an Arrow table
+Frame = Any  # of pandas or polars, or an Arrow table; as input, also a `Panel`
 Moment = str | int | datetime.date
 
 
@@ -96,7 +97,7 @@ class Forecaster:
         self._latest: tuple[Panel, Forecasts | None] | None = None  # what `report` is about
 
     def fit(self, df: Frame) -> Self:
-        panel = to_panel(df, self.table)
+        panel = df if isinstance(df, Panel) else to_panel(df, self.table)
         panel.grid.check_horizon(panel.ends, self.settings.h)
         with track("Fitting", self.progress) as progress:
             model = self._fit(panel, progress)
@@ -159,7 +160,7 @@ class Forecaster:
         h, levels = self.settings.h, as_levels(level)
         windows = whole_number(option("n_windows"), n_windows, 1)
         step = h if step_size is None else whole_number(option("step_size"), step_size, 1, 2**40)
-        panel = to_panel(df, self.table)
+        panel = df if isinstance(df, Panel) else to_panel(df, self.table)
         first, longest = h + (windows - 1) * step, int(panel.lengths.max(initial=0))
         if first >= longest:
             raise InputError(
@@ -237,7 +238,9 @@ class Forecaster:
 
     def _forecast(self, df: Frame, future: Frame, as_of: Moment | None) -> tuple[Panel, Forecasts]:
         fitted, panel = self.fitted, self._panel
-        if df is not None:
+        if isinstance(df, Panel):
+            _check_panel(panel := df, fitted, as_of)
+        elif df is not None:
             panel = to_panel(df, replace(fitted.table, as_of=as_of), fitted.grid)
         elif panel is None or as_of is not None:
             cause = (
@@ -256,10 +259,32 @@ class Forecaster:
             raise InputError(
                 f"{option('future')} was given, but the forecaster has no {option('inputs')}"
             )
-        known = None if future is None else panel.future_inputs(future, self.settings.h)
+        known = None if future is None else _future_inputs(panel, future, self.settings.h)
         forecasts = fitted.model.forecast(panel, np.arange(len(panel)), panel.ends, known)
         self._latest = panel, forecasts
         return panel, forecasts
+
+
+def _check_panel(panel: Panel, fitted: storage.Fitted, as_of: Moment | None) -> None:
+    if as_of is not None:
+        raise InputError(f"{option('as_of')} cuts a frame, not a Panel: give it to `to_panel`")
+    if panel.grid != fitted.grid:
+        raise InputError(
+            f"the panel is on another time grid ({panel.grid.description}) than the fitted one "
+            f"({fitted.grid.description}): give `to_panel` the fitted grid"
+        )
+    for role in ("inputs", "static"):
+        found, expected = getattr(panel.table, role), getattr(fitted.table, role)
+        if len(found) != len(expected):
+            raise InputError(f"the panel needs the fitted {option(role, expected)}, got {found}")
+
+
+def _future_inputs(panel: Panel, future: Frame, h: int) -> Floats:
+    if not isinstance(future, np.ndarray):
+        return panel.future_inputs(future, h)
+    if future.shape != (shape := (len(panel), h, len(panel.table.inputs))):
+        raise InputError(f"{option('future')} must have the shape {shape}, got {future.shape}")
+    return future
 
 
 def _warn_of_guesses(count: int, levels: list[float]) -> None:
