@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from tsengine.jobs.input.database import Database
-from tsengine.jobs.output.folder import Folder
+from tsengine.jobs.output.folder import JobFolder
 
 SORT = "SELECT x FROM numbers ORDER BY x"
 
@@ -16,7 +16,7 @@ def numbers():
 
 
 def test_a_sort_spills_into_the_job_s_folder_under_names_that_a_resumed_job_removes(out):
-    folder = Folder(out)
+    folder = JobFolder(out)
     folder.prepare()
     batches = Database(folder.spill, 20 * 10**6).query(SORT, 1000, numbers=numbers())
     assert (np.diff(next(batches)["x"]) >= 0).all()

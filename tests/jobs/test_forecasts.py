@@ -56,7 +56,7 @@ def test_a_shard_may_be_smaller_than_a_series(tmp_path, out):
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=str)
 def test_recipes_with_intervals(frame, source, out, recipe, monkeypatch):
-    monkeypatch.setattr(shard, "CHUNK", 30_000)
+    monkeypatch.setattr(shard, "CHUNK_BYTES", 30_000)
     result = run(source, out, level=[80, 95], shard_rows=400, seed=3, **recipe)
     expected = te.Forecaster(H, seed=3, **recipe).fit(frame).predict(level=[80, 95])
     assert result.shards > 2

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from tsengine.cli.options import Columns, FileOptions, TimeOptions
+from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
 from tsengine.data import Grid, Panel, Table, read, to_panel
 from tsengine.data.frames import ATTRS
 from tsengine.data.table import STANDARD_NAMES
@@ -21,25 +21,25 @@ _UNUSABLE = re.compile(
 
 
 @dataclass(frozen=True)
-class Dataset:
+class InputTable:
     frame: pd.DataFrame
     panel: Panel
     origin: dict[str, Any]  # the file's columns behind each key, as `read` notes them
-    spelling: FileOptions
+    file_options: FileOptions
 
     @classmethod
     def open(
         cls,
         path: Path,
-        columns: Columns,
-        spelling: FileOptions,
-        timing: TimeOptions,
+        columns: ColumnOptions,
+        file_options: FileOptions,
+        time_options: TimeOptions,
         saved: Table | None = None,
         grid: Grid | None = None,
-    ) -> "Dataset":
+    ) -> "InputTable":
         """A saved forecaster's table stands in for the options that are not given."""
-        table = replace(saved or Table(), **timing.given)
-        frame = read(path, **_remembered(table) | columns.given | spelling.given)
+        table = replace(saved or Table(), **time_options.given)
+        frame = read(path, **_remembered(table) | columns.given | file_options.given)
         origin = frame.attrs[ATTRS]
         names = _own_names(origin)
         key = origin["id_col"] if len(origin["id_col"]) > 1 else []
@@ -57,7 +57,7 @@ class Dataset:
         table.check_key_order(saved or table)
         frame = frame.rename(columns=names)
         try:
-            return cls(frame, to_panel(frame, table, grid), origin, spelling)
+            return cls(frame, to_panel(frame, table, grid), origin, file_options)
         except ValueError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -81,9 +81,9 @@ class Dataset:
             time_col=self.origin["time_col"],
             target_col="",
             inputs=table.inputs,
-            date_format=self.spelling.date_format,
-            encoding=self.spelling.encoding,
-            decimal=self.spelling.decimal,
+            date_format=self.file_options.date_format,
+            encoding=self.file_options.encoding,
+            decimal=self.file_options.decimal,
         )
         if not self.origin["id_col"]:  # a series in each column, or just one: they share the inputs
             frame = self.panel.keys.to_pandas().merge(frame, how="cross")

@@ -8,8 +8,8 @@ import torch
 
 from tsengine.backends import backend_for
 from tsengine.cli.errors import flag
-from tsengine.cli.input_table import Dataset
-from tsengine.cli.options import Columns, ModelOptions, TimeOptions
+from tsengine.cli.input_table import InputTable
+from tsengine.cli.options import ColumnOptions, ModelOptions, TimeOptions
 from tsengine.engine import load
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
@@ -29,15 +29,15 @@ class Saved(Forecaster):
         cls,
         path: Path,
         h: int | None,
-        columns: Columns,
-        timing: TimeOptions,
-        learning: ModelOptions,
+        columns: ColumnOptions,
+        time_options: TimeOptions,
+        model_options: ModelOptions,
     ) -> Self:
         """Refuses the options that only a fit could follow."""
         _check_backend()
         saved = cls.load(path)
-        given = columns.given | timing.given | learning.given
-        fixed = ("inputs", "static", "freq", *vars(learning))
+        given = columns.given | time_options.given | model_options.given
+        fixed = ("inputs", "static", "freq", *vars(model_options))
         if refused := [flag(name) for name in fixed if name in given and name != "model"]:
             raise InputError(
                 f"{path} is fitted already, so {', '.join(refused)} cannot apply: "
@@ -51,10 +51,10 @@ class Saved(Forecaster):
         return saved
 
 
-def unfitted(h: int, learning: ModelOptions, data: Dataset) -> Forecaster:
+def unfitted(h: int, model_options: ModelOptions, data: InputTable) -> Forecaster:
     _check_backend()
-    options = learning.given
-    if path := learning.model_file():
+    options = model_options.given
+    if path := model_options.model_file():
         if kind_of(path) == "forecaster":
             raise InputError(
                 f"{path} is fitted already, and serves only tsengine forecast: "

@@ -10,7 +10,7 @@ from tsengine.cli.errors import reported
 
 
 @dataclass(frozen=True)
-class Group:
+class OptionGroup:
     """Each field is a Typer option, which is None unless the user gave it."""
 
     @property
@@ -20,11 +20,11 @@ class Group:
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """`function` as Typer takes it: a `Group` becomes its options, and an error one message."""
-    groups: dict[str, type[Group]] = {}
+    """`function` for Typer: an `OptionGroup` becomes its options, and an error one message."""
+    groups: dict[str, type[OptionGroup]] = {}
     options: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
-        if inspect.isclass(kind := parameter.annotation) and issubclass(kind, Group):
+        if inspect.isclass(kind := parameter.annotation) and issubclass(kind, OptionGroup):
             groups[name] = kind
             options += inspect.signature(kind).parameters.values()
         else:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tsengine.cli.option_groups import Group
+from tsengine.cli.option_groups import OptionGroup
 from tsengine.errors import InputError, option
 
 MODEL_NAMES = ("auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "naive", "seasonal_naive")
@@ -42,7 +42,7 @@ Out = Annotated[
 
 
 @dataclass(frozen=True)
-class Columns(Group):
+class ColumnOptions(OptionGroup):
     """For `read`, or a `Table`."""
 
     id_col: Annotated[
@@ -65,7 +65,7 @@ class Columns(Group):
 
 
 @dataclass(frozen=True)
-class FileOptions(Group):
+class FileOptions(OptionGroup):
     """For `read`."""
 
     layout: Annotated[
@@ -85,7 +85,7 @@ class FileOptions(Group):
 
 
 @dataclass(frozen=True)
-class TimeOptions(Group):
+class TimeOptions(OptionGroup):
     """For a `Table` or a `Forecaster`."""
 
     freq: Annotated[
@@ -108,7 +108,7 @@ class TimeOptions(Group):
 
 
 @dataclass(frozen=True)
-class ModelOptions(Group):
+class ModelOptions(OptionGroup):
     """For a `Forecaster`."""
 
     model: Annotated[

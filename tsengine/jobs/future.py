@@ -17,7 +17,7 @@ def future_of(
 ) -> tuple[Ints, Floats]:
     """Those of `chosen` that have them, and their inputs [N, h, F]."""
     reading, starts, panel = series.reading, starts[chosen], series.panel(chosen)
-    rows = joins.rows_for(path, starts[0], starts[-1])
+    rows = joins.read_joined(path, starts[0], starts[-1])
     rows = rows.filter(np.isin(rows[joins.ROW].to_numpy(), starts))
     faults = Faults(np.append(np.searchsorted(rows[joins.ROW].to_numpy(), starts), len(rows)))
     few = np.flatnonzero(np.diff(faults.bounds) < h)
@@ -27,7 +27,7 @@ def future_of(
         rows = rows.set_column(rows.column_names.index(name), name, values)
 
     def read(places: Ints) -> Floats:
-        return panel.take(places).future_inputs(joins.owned_by(rows, starts[places]), h)
+        return panel.take(places).future_inputs(joins.rows_of_series(rows, starts[places]), h)
 
     future = np.empty((len(chosen), h, len(reading.table.inputs)))
     for places, outcome in halving(read, np.flatnonzero(faults.sound())):

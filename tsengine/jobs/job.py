@@ -18,20 +18,20 @@ from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import FilePath, find_files
 from tsengine.jobs.input.ingest import CsvOptions
 from tsengine.jobs.output import manifest
-from tsengine.jobs.output.folder import Folder
-from tsengine.jobs.output.result import Result, published, tally
+from tsengine.jobs.output.folder import JobFolder
+from tsengine.jobs.output.result import Result, count_results, result_of
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan.model_source import ModelIds, choose
 from tsengine.jobs.plan.plan import JobSpec, Plan, make_plan
 from tsengine.jobs.request import Request, as_quantiles
 from tsengine.jobs.run import executors
-from tsengine.jobs.run.memory import Budget
-from tsengine.jobs.run.progress import Display, Listener
+from tsengine.jobs.run.memory import MemoryBudget
+from tsengine.jobs.run.progress import Display, ProgressHandler
 from tsengine.jobs.run.shard import Shards
 from tsengine.layers.limits import one_of, whole_number
 
 Files = FilePath | Sequence[FilePath]
-Pools = Callable[[int], AbstractContextManager[executors.Pool]]  # for shards of so many rows
+Pools = Callable[[int], AbstractContextManager[executors.WorkerPool]]  # for shards of so many rows
 
 
 def rollout(
@@ -56,7 +56,7 @@ def rollout(
     retries: int = 2,
     resources: Mapping[str, float] | None = None,
     filesystem: Any = None,
-    progress: bool | Listener = True,
+    progress: bool | ProgressHandler = True,
     **options: Any,
 ) -> Result:
     """Forecasts every series in Parquet or CSV files into the folder `out`, or resumes doing so.
@@ -84,14 +84,14 @@ def rollout(
     request = Request(
         as_levels(level), shares, paths, noise, n_windows, step_size, seed, bool(save_models)
     )
-    folder = Folder(Path(out).expanduser().resolve())
-    ours = [folder.work, *[folder.out] * folder.is_published]
+    folder = JobFolder(Path(out).expanduser().resolve())
+    ours = [folder.partial, *[folder.out] * folder.is_published]
     listed = partial(find_files, filesystem=filesystem, ours=ours)
     files, future_files = listed(source), [] if future is None else listed(future)
-    choice = choose(model, h, model_ids, settings, Budget.of(memory))
+    choice = choose(model, h, model_ids, settings, MemoryBudget.of(memory))
     order = JobSpec(files, future_files, table, CsvOptions(**text), choice, request)
 
-    budget = Budget.of(memory)  # less what the model holds
+    budget = MemoryBudget.of(memory)  # less what the model holds
     size = (
         budget.shard_rows
         if shard_rows is None
@@ -115,7 +115,11 @@ def _sorted(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
 
 
 def _pools(
-    executor: str, address: str | None, retries: int, resources: Mapping[str, float], budget: Budget
+    executor: str,
+    address: str | None,
+    retries: int,
+    resources: Mapping[str, float],
+    budget: MemoryBudget,
 ) -> Pools:
     one_of(option("executor"), executor, ("local", "dask"))
     if executor == "local":
@@ -124,7 +128,7 @@ def _pools(
                 f"{option('address')} and {option('resources')} apply to"
                 f" {option('executor', 'dask')}"
             )
-        return lambda rows: executors.in_process(budget.lanes(rows))
+        return lambda rows: executors.thread_pool(budget.workers(rows))
     if not address:
         raise InputError(
             f"{option('executor', 'dask')} needs the {option('address')} of its scheduler"
@@ -134,22 +138,22 @@ def _pools(
             f"{option('executor', 'dask')} needs Dask: pip install 'dask[distributed]'"
         )
     retries = whole_number(option("retries"), retries, 0)
-    return lambda _: executors.on_dask(address, retries, resources)
+    return lambda _: executors.dask_pool(address, retries, resources)
 
 
 def _run(
     order: JobSpec,
-    folder: Folder,
+    folder: JobFolder,
     pools: Pools,
-    context: Callable[[executors.Pool], JobContext],
+    context: Callable[[executors.WorkerPool], JobContext],
     shard_rows: int,
 ) -> Result:
-    record = manifest.pins(order)
+    record = manifest.describe(order)
     if recorded := folder.manifest():
-        manifest.check_same(recorded, record, folder.out if folder.is_published else folder.work)
+        manifest.check_same(recorded, record, folder.out if folder.is_published else folder.partial)
         record = recorded
     if "result" in record:
-        return published(folder, record["result"], computed=0)
+        return result_of(folder, record["result"], computed=0)
 
     folder.record(record)
     folder.prepare()
@@ -158,27 +162,27 @@ def _run(
             with pools(shard_rows) as pool:
                 record["plan"] = asdict(make_plan(order, context(pool)))
             folder.record(record)
-        plan, job = Plan.from_dict(record["plan"]), manifest.identity(record)
+        plan, job = Plan.from_dict(record["plan"]), manifest.job_id(record)
         with pools(plan.largest_shard) as pool:
             computed = _run_shards(order, plan, job, context(pool))
     except ValueError:
         if not recorded:  # or else an earlier call's sort would be lost
-            folder.abandon_if_idle()
+            folder.discard_if_no_shards()
         raise
-    record["result"] = tally(folder, job, plan.series, order.request.levels)
+    record["result"] = count_results(folder, job, plan.series, order.request.levels)
     folder.publish(record)
-    return published(folder, record["result"], computed)
+    return result_of(folder, record["result"], computed)
 
 
 def _run_shards(order: JobSpec, plan: Plan, job: str, context: JobContext) -> int:
     dataset, request = plan.dataset(order, context), order.request
-    output = Output.of(dataset.schema, plan.reading, request).stamped(job)
-    fits_new, room = order.choice.fits_new, context.budget.room(plan.largest_shard)
+    output = Output.of(dataset.schema, plan.reading, request).with_job_id(job)
+    fits_new, room = order.choice.fits_new, context.budget.series_limit(plan.largest_shard)
     shards = Shards(context.folder, plan.reading, request, output, plan.models, fits_new, room)
     missing = [number for number in range(len(plan.series)) if not shards.is_done(number)]
     total, left = sum(plan.series), sum(plan.series[number] for number in missing)
     advance = context.stage("Forecasting", "series", total, total - left)
-    tasks = ((number, dataset.span(*plan.cuts[number : number + 2])) for number in missing)
+    tasks = ((number, dataset.row_range(*plan.cuts[number : number + 2])) for number in missing)
     for count in context.pool.map(shards.run, tasks):
         advance(count)
     return len(missing)

@@ -18,7 +18,7 @@ from tsengine.data.parse.numbers import decimal_mark, refuse_ambiguous
 from tsengine.data.time.inference import infer_grid
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import Span
+from tsengine.jobs.input.dataset import RowRange
 from tsengine.jobs.reading import Columns, Reading
 from tsengine.jobs.runs import runs
 from tsengine.jobs.series import Series
@@ -130,7 +130,7 @@ def _check_spacing(positions: Ints, series: Ints, grid: Grid) -> None:
 
 
 def with_common_end(
-    reading: Reading, spans: list[Span], sample: pa.Table, h: int, context: JobContext
+    reading: Reading, spans: list[RowRange], sample: pa.Table, h: int, context: JobContext
 ) -> Reading:
     """With `gaps="zero"`, every series is filled up to the last time of any sound one."""
     if reading.table.gaps != "zero" or reading.end is not None:
@@ -147,7 +147,7 @@ def with_common_end(
     return replace(reading, end=max(ends))
 
 
-def _last_end(reading: Reading, h: int, limit: int, span: Span) -> list[int]:
+def _last_end(reading: Reading, h: int, limit: int, span: RowRange) -> list[int]:
     series = Series(span.read(reading.names, reading.coded), reading, h)
     ends = series.ends[series.faults.sound() & (series.ends <= limit)]
     return [int(end) for end in np.sort(ends)[-1:]]

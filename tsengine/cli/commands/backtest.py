@@ -39,14 +39,14 @@ def backtest(
     report: options.Report = None,
     plot: options.Plot = None,
     plot_series: options.PlotSeries = None,
-    columns: options.Columns,
-    spelling: options.FileOptions,
-    timing: options.TimeOptions,
-    learning: options.ModelOptions,
+    columns: options.ColumnOptions,
+    file_options: options.FileOptions,
+    time_options: options.TimeOptions,
+    model_options: options.ModelOptions,
 ) -> None:
     """Forecasts from past cutoffs, and scores the result beside seasonal naive."""
     check_destinations(
-        {"the input": file, "the model": learning.model_file()},
+        {"the input": file, "the model": model_options.model_file()},
         tables={"--out": out, "--scores": scores, "--report": report},
         plot=plot,
     )
@@ -56,11 +56,11 @@ def backtest(
         )
 
     from tsengine.cli import models
-    from tsengine.cli.input_table import Dataset
+    from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import plots, summary, tables
 
-    data = Dataset.open(file, columns, spelling, timing)
-    forecaster, panel = models.unfitted(h, learning, data), data.panel
+    data = InputTable.open(file, columns, file_options, time_options)
+    forecaster, panel = models.unfitted(h, model_options, data), data.panel
     drawn = plots.chosen(plot, plot_series, panel)
     tables.check_fits(out, panel, len(panel) * n_windows * h)
     tables.check_fits(scores, panel, 2 * len(panel) if by == "series" else 2 * h)

@@ -17,15 +17,15 @@ _MOST_COLUMNS = 20
 def check(
     file: Annotated[Path, Argument(metavar="FILE", help="A table, or a saved model.")],
     *,
-    columns: options.Columns,
-    spelling: options.FileOptions,
-    timing: options.TimeOptions,
+    columns: options.ColumnOptions,
+    file_options: options.FileOptions,
+    time_options: options.TimeOptions,
 ) -> None:
     """Says how a table is read or which option it needs, or verifies a saved model."""
     file = file.expanduser()
     if not _is_model(file):
-        show(_table(file, columns, spelling, timing), stdout)
-    elif given := columns.given | spelling.given | timing.given:
+        show(_table(file, columns, file_options, time_options), stdout)
+    elif given := columns.given | file_options.given | time_options.given:
         raise InputError(f"{file} is a model, to which {', '.join(map(flag, given))} cannot apply")
     else:
         show(_model(file), stdout)
@@ -40,17 +40,20 @@ def _is_model(file: Path) -> bool:
 
 
 def _table(
-    file: Path, columns: options.Columns, spelling: options.FileOptions, timing: options.TimeOptions
+    file: Path,
+    columns: options.ColumnOptions,
+    file_options: options.FileOptions,
+    time_options: options.TimeOptions,
 ) -> dict[str, str]:
-    from tsengine.cli.input_table import Dataset
+    from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import summary
     from tsengine.data.messages import listing
 
     try:
-        data = Dataset.open(file, columns, spelling, timing)
+        data = InputTable.open(file, columns, file_options, time_options)
     except ValueError:
         with contextlib.suppress(ValueError):  # which would be the same error
-            show(_contents(file, spelling) if file.is_file() else {}, stdout)
+            show(_contents(file, file_options) if file.is_file() else {}, stdout)
         raise
     panel, table = data.panel, data.panel.table
     facts = summary.of_table(data)
@@ -63,12 +66,14 @@ def _table(
     return facts
 
 
-def _contents(file: Path, spelling: options.FileOptions) -> dict[str, str]:
+def _contents(file: Path, file_options: options.FileOptions) -> dict[str, str]:
     """What each column holds, for choosing among them."""
     from tsengine.data.infer.column_types import content
     from tsengine.data.io.files import load
 
-    table = load(file, spelling.encoding, spelling.separator, spelling.header, spelling.sheet)[0]
+    table = load(
+        file, file_options.encoding, file_options.separator, file_options.header, file_options.sheet
+    )[0]
     kinds = {"whole": "whole numbers", "clock": "times of day"}
     facts = {}
     for number, name in enumerate(table.column_names[:_MOST_COLUMNS], 1):

@@ -16,21 +16,21 @@ def fit(
     h: options.RequiredHorizon,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the forecaster.")],
     report: options.Report = None,
-    columns: options.Columns,
-    spelling: options.FileOptions,
-    timing: options.TimeOptions,
-    learning: options.ModelOptions,
+    columns: options.ColumnOptions,
+    file_options: options.FileOptions,
+    time_options: options.TimeOptions,
+    model_options: options.ModelOptions,
 ) -> None:
     """Fits a forecaster and saves it, for forecast --model to use on newer history."""
-    sources = {"the input": file, "the model": learning.model_file()}
+    sources = {"the input": file, "the model": model_options.model_file()}
     check_destinations(sources, tables={"--report": report}, model=out)
 
     from tsengine.cli import models
-    from tsengine.cli.input_table import Dataset
+    from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import summary, tables
 
-    data = Dataset.open(file, columns, spelling, timing)
-    forecaster = models.unfitted(h, learning, data)
+    data = InputTable.open(file, columns, file_options, time_options)
+    forecaster = models.unfitted(h, model_options, data)
     tables.check_fits(report, data.panel, len(data.panel))
     show(summary.of_table(data))
 

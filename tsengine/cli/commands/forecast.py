@@ -25,13 +25,13 @@ def forecast(
     report: options.Report = None,
     plot: options.Plot = None,
     plot_series: options.PlotSeries = None,
-    columns: options.Columns,
-    spelling: options.FileOptions,
-    timing: options.TimeOptions,
-    learning: options.ModelOptions,
+    columns: options.ColumnOptions,
+    file_options: options.FileOptions,
+    time_options: options.TimeOptions,
+    model_options: options.ModelOptions,
 ) -> None:
     """Forecasts every series in a table, with a new model or a saved one."""
-    model_file = learning.model_file()
+    model_file = model_options.model_file()
     check_destinations(
         {"the input": file, "the future inputs": future, "the model": model_file},
         tables={"--out": out, "--report": report},
@@ -41,7 +41,7 @@ def forecast(
         raise InputError(_NO_HORIZON)
 
     from tsengine.cli import models
-    from tsengine.cli.input_table import Dataset
+    from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import plots, summary, tables
     from tsengine.forecast import Forecaster
     from tsengine.forecast.results import as_levels
@@ -50,15 +50,15 @@ def forecast(
     levels = as_levels(level)
     forecaster: Forecaster
     if model_file and kind_of(model_file) == "forecaster":
-        forecaster = models.Saved.open(model_file, h, columns, timing, learning)
+        forecaster = models.Saved.open(model_file, h, columns, time_options, model_options)
         grid = forecaster.fitted.grid
-        data = Dataset.open(file, columns, spelling, timing, forecaster.table, grid)
+        data = InputTable.open(file, columns, file_options, time_options, forecaster.table, grid)
         forecaster.table = data.panel.table
     elif h is None:
         raise InputError(_NO_HORIZON)
     else:
-        data = Dataset.open(file, columns, spelling, timing)
-        forecaster = models.unfitted(h, learning, data)
+        data = InputTable.open(file, columns, file_options, time_options)
+        forecaster = models.unfitted(h, model_options, data)
     panel, h = data.panel, forecaster.settings.h
     known = data.future(future, h)
     drawn = plots.chosen(plot, plot_series, panel)
@@ -67,7 +67,9 @@ def forecast(
     show(summary.of_table(data))
 
     if isinstance(forecaster, models.Saved):
-        result = forecaster.predict(data.frame, level=levels, future=known, as_of=timing.as_of)
+        result = forecaster.predict(
+            data.frame, level=levels, future=known, as_of=time_options.as_of
+        )
     else:
         forecaster.fit(data.frame)
         result = forecaster.predict(level=levels, future=known)

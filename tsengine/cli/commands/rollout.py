@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from tsengine.cli import options
 from tsengine.cli.errors import flag
-from tsengine.cli.option_groups import Group
+from tsengine.cli.option_groups import OptionGroup
 from tsengine.cli.output.terminal import show
 from tsengine.errors import InputError, option
 
@@ -20,7 +20,7 @@ _NOT_FOR_JOBS = ("layout", "sheet", "retrain")
 
 
 @dataclass(frozen=True)
-class Results(Group):
+class Results(OptionGroup):
     quantiles: Annotated[
         list[float] | None,
         _result(metavar="SHARE", help="Adds a quantile over paths, such as 0.9. Repeatable."),
@@ -51,7 +51,7 @@ class Results(Group):
 
 
 @dataclass(frozen=True)
-class Running(Group):
+class Running(OptionGroup):
     memory: Annotated[
         str | None, _running(metavar="SIZE", help="Such as 2GB. Default: half of what is free.")
     ] = None
@@ -81,13 +81,13 @@ def rollout(
     level: options.Levels = None,
     results: Results,
     running: Running,
-    columns: options.Columns,
-    spelling: options.FileOptions,
-    timing: options.TimeOptions,
-    learning: options.ModelOptions,
+    columns: options.ColumnOptions,
+    file_options: options.FileOptions,
+    time_options: options.TimeOptions,
+    model_options: options.ModelOptions,
 ) -> None:
     """Forecasts more series than fit in memory. Run it again to resume after a crash."""
-    groups = (results, running, columns, spelling, timing, learning)
+    groups = (results, running, columns, file_options, time_options, model_options)
     given: dict[str, Any] = {name: value for group in groups for name, value in group.given.items()}
     if refused := [flag(name) for name in _NOT_FOR_JOBS if name in given]:
         raise InputError(f"{', '.join(refused)} cannot apply to a job")

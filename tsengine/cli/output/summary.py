@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tsengine.cli.input_table import Dataset
+from tsengine.cli.input_table import InputTable
 from tsengine.data import Panel, messages
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _FALLBACKS = {
 }
 
 
-def of_table(data: Dataset) -> Facts:
+def of_table(data: InputTable) -> Facts:
     panel, grid = data.panel, data.panel.grid
     shortest, longest = int(panel.lengths.min()), int(panel.lengths.max())
     lengths = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"

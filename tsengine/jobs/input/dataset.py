@@ -14,14 +14,14 @@ from tsengine.data.frames import Column
 from tsengine.data.infer.columns import find
 from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
-from tsengine.jobs.run.executors import Pool
+from tsengine.jobs.run.executors import WorkerPool
 
 BATCH_ROWS = 1 << 20  # Arrow's usual row group, which is then decoded in one call
 _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass(frozen=True)
-class Span:
+class RowRange:
     """Some consecutive rows. It is small, so that a task can carry it."""
 
     start: int
@@ -44,13 +44,13 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class ParquetDataset:
     files: list[File]
     groups: list[list[int]]  # the rows in each row group of each file
     schema: pa.Schema
 
     @classmethod
-    def open(cls, files: list[File], names: Sequence[str], pool: Pool) -> Self:
+    def open(cls, files: list[File], names: Sequence[str], pool: WorkerPool) -> Self:
         groups, schemas = zip(*pool.map(partial(_footer, names), files), strict=True)
         schema = schemas[0]
         for file, other in zip(files, schemas, strict=True):
@@ -68,15 +68,15 @@ class Dataset:
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
-    def span(self, start: int, stop: int) -> Span:
+    def row_range(self, start: int, stop: int) -> RowRange:
         first = int(np.searchsorted(self.offsets, start, side="right")) - 1
         slices = [
             (self.files[n], max(0, start - int(self.offsets[n])), stop - int(self.offsets[n]))
             for n in range(first, np.searchsorted(self.offsets, stop))
         ]
-        return Span(start, slices, self.schema)
+        return RowRange(start, slices, self.schema)
 
-    def cuts(self, most: int) -> list[int]:
+    def split_points(self, most: int) -> list[int]:
         """The edges of spans of at most `most` rows, on those of row groups where they can be."""
         cuts, row = [0], 0
         for size in (size for groups in self.groups for size in groups if size):

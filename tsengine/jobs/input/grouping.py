@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from tsengine.data import Table
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import BATCH_ROWS, Dataset
+from tsengine.jobs.input.dataset import BATCH_ROWS, ParquetDataset
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.index import Survey, survey
-from tsengine.jobs.input.ingest import CsvOptions, as_dataset
-from tsengine.jobs.output.parquet import write_all
+from tsengine.jobs.input.index import ShardIndex, build_index
+from tsengine.jobs.input.ingest import CsvOptions, open_dataset
+from tsengine.jobs.output.parquet import write_parquet
 from tsengine.jobs.reading import Columns
 
 _HASH = "hash({})"
@@ -21,41 +21,47 @@ _COPIED_ROWS = 1 << 18
 _LARGEST_GROUP = 8 * BATCH_ROWS  # a shard decodes its row group from the start
 
 
-def grouped(
+def group_by_series(
     files: list[File], columns: Columns, text: CsvOptions, context: JobContext
-) -> tuple[Dataset, Survey]:
+) -> tuple[ParquetDataset, ShardIndex]:
     table = columns.table
     if context.folder.regrouped.exists():
-        dataset = Dataset.open([File.local(context.folder.regrouped)], columns.names, context.pool)
+        dataset = ParquetDataset.open(
+            [File.local(context.folder.regrouped)], columns.names, context.pool
+        )
     else:
-        dataset = _seekable(as_dataset(files, columns.names, text, context), context)
-        if found := survey(dataset, table.id_cols, context):
+        dataset = _seekable(open_dataset(files, columns.names, text, context), context)
+        if found := build_index(dataset, table.id_cols, context):
             return dataset, found
         # DuckDB sorts a hash six times as fast as text. The survey tells if two ids shared one.
         dataset = _sorted(dataset, table, context, by_hash=True)
-    if not (found := survey(dataset, table.id_cols, context)):
+    if not (found := build_index(dataset, table.id_cols, context)):
         dataset = _sorted(dataset, table, context, by_hash=False)
-        found = survey(dataset, table.id_cols, context, known_grouped=True)
+        found = build_index(dataset, table.id_cols, context, known_grouped=True)
     assert found is not None
     return dataset, found
 
 
-def _seekable(dataset: Dataset, context: JobContext) -> Dataset:
+def _seekable(dataset: ParquetDataset, context: JobContext) -> ParquetDataset:
     if max(chain(*dataset.groups)) <= _LARGEST_GROUP:
         return dataset
     if not (copy := context.folder.copy(0)).exists():
-        write_all(copy, dataset.schema, _all_rows(dataset, "Copying", context))
-    return Dataset.open([File.local(copy)], dataset.schema.names, context.pool)
+        write_parquet(copy, dataset.schema, _all_rows(dataset, "Copying", context))
+    return ParquetDataset.open([File.local(copy)], dataset.schema.names, context.pool)
 
 
-def _all_rows(dataset: Dataset, stage: str, context: JobContext) -> Iterator[pa.Table]:
+def _all_rows(dataset: ParquetDataset, stage: str, context: JobContext) -> Iterator[pa.Table]:
     advance = context.stage(stage, "rows", len(dataset))
-    for batch in dataset.span(0, len(dataset)).batches(dataset.schema.names, size=_COPIED_ROWS):
+    for batch in dataset.row_range(0, len(dataset)).batches(
+        dataset.schema.names, size=_COPIED_ROWS
+    ):
         yield batch
         advance(len(batch))
 
 
-def _sorted(dataset: Dataset, table: Table, context: JobContext, *, by_hash: bool) -> Dataset:
+def _sorted(
+    dataset: ParquetDataset, table: Table, context: JobContext, *, by_hash: bool
+) -> ParquetDataset:
     """By id and time; or by id and row, where the order of a series' rows has a meaning."""
     schema, ids = dataset.schema, len(table.id_cols)
     by_time = len(table.time_cols) == 1 and schema.types[ids] != pa.string()
@@ -80,9 +86,9 @@ def _sorted(dataset: Dataset, table: Table, context: JobContext, *, by_hash: boo
 
     with closing(context.database.query(query, _COPIED_ROWS, input=numbered())) as batches:
         options = {"use_dictionary": [*table.id_cols, *table.time_cols], "write_statistics": False}
-        write_all(context.folder.regrouped, schema, restored(batches), **options)
+        write_parquet(context.folder.regrouped, schema, restored(batches), **options)
     context.folder.drop_copies()
-    return Dataset.open([File.local(context.folder.regrouped)], schema.names, context.pool)
+    return ParquetDataset.open([File.local(context.folder.regrouped)], schema.names, context.pool)
 
 
 def _carrier(kind: pa.DataType) -> pa.DataType:

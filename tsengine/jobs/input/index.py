@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import Dataset, Span
-from tsengine.jobs.output.parquet import stream, writing
+from tsengine.jobs.input.dataset import ParquetDataset, RowRange
+from tsengine.jobs.output.parquet import parquet_writer, read_batches
 from tsengine.jobs.run.memory import ROW
 from tsengine.jobs.runs import runs
 
@@ -29,23 +29,31 @@ _INDEX = pa.schema(
 
 
 @dataclass(frozen=True)
-class Survey:
-    cuts: list[int]  # the row at which each shard starts, and then the total
+class ShardIndex:
+    boundaries: list[int]  # the row at which each shard starts, and then the total
     series: list[int]  # in each shard
     sample: pa.Table  # the `row` and `length` of some series, chosen by a hash of their ids
 
 
-def survey(
-    dataset: Dataset, id_cols: Sequence[str], context: JobContext, *, known_grouped: bool = False
-) -> Survey | None:
+def build_index(
+    dataset: ParquetDataset,
+    id_cols: Sequence[str],
+    context: JobContext,
+    *,
+    known_grouped: bool = False,
+) -> ShardIndex | None:
     """None if some series has rows in two places."""
-    spans = (dataset.span(*edges) for edges in pairwise(dataset.cuts(context.shard_rows)))
+    spans = (
+        dataset.row_range(*edges) for edges in pairwise(dataset.split_points(context.shard_rows))
+    )
     advance = context.stage("Surveying", "rows", len(dataset))
     path, cuts, series, sample = context.folder.index, [], [], _INDEX.empty_table()
-    most = max(2, context.budget.working // (ROW * context.shard_rows))  # every row may start a run
+    most = max(
+        2, context.budget.available // (ROW * context.shard_rows)
+    )  # every row may start a run
     with (
         closing(context.pool.map(partial(_runs_in, id_cols, known_grouped), spans, most)) as pieces,
-        writing(path, _INDEX, use_dictionary=False, write_statistics=False) as index,
+        parquet_writer(path, _INDEX, use_dictionary=False, write_statistics=False) as index,
     ):
         for shard in _whole_series(pieces):
             if shard is None:
@@ -60,10 +68,10 @@ def survey(
     if not known_grouped and len(sample) < sum(series) and _repeats(path, context):
         return None
     fitting = max(1, int(np.searchsorted(np.cumsum(sample["length"]), SAMPLE_ROWS, side="right")))
-    return Survey([*cuts, len(dataset)], series, sample[:fitting].sort_by("row"))
+    return ShardIndex([*cuts, len(dataset)], series, sample[:fitting].sort_by("row"))
 
 
-def _runs_in(id_cols: Sequence[str], known_grouped: bool, span: Span) -> pa.Table | None:
+def _runs_in(id_cols: Sequence[str], known_grouped: bool, span: RowRange) -> pa.Table | None:
     bounds, keys = runs(span.read(id_cols, id_cols), id_cols)
     labels = labels_of(keys)
     if labels.null_count:  # keys that lack a part still differ in the others
@@ -105,5 +113,5 @@ def _lowest(sample: pa.Table, shard: pa.Table) -> pa.Table:
 def _repeats(index: Path, context: JobContext) -> bool:
     """Two ids with one seed cost a needless sort, and nothing else."""
     query = "SELECT count(*) > count(DISTINCT seed) FROM series"
-    [answer] = context.database.query(query, 1, series=stream([index], ["seed"]))
+    [answer] = context.database.query(query, 1, series=read_batches([index], ["seed"]))
     return bool(answer[0][0].as_py())

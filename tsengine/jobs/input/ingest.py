@@ -15,9 +15,9 @@ from tsengine.data.infer.decimal_marks import DecimalMarks, check_decimal
 from tsengine.data.io.sheet import without_margins
 from tsengine.errors import InputError
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import Dataset, conformed, with_keys
+from tsengine.jobs.input.dataset import ParquetDataset, conformed, with_keys
 from tsengine.jobs.input.files import File
-from tsengine.jobs.output.parquet import write_all
+from tsengine.jobs.output.parquet import write_parquet
 
 _HEAD_CELLS = 1 << 19  # from which columns are inferred
 _CSV_BATCH = 1 << 22  # characters
@@ -49,7 +49,7 @@ class CsvOptions:
                 yield batch if following is not None else batch[: len(without_margins(batch))]
 
 
-def head(files: list[File], text: CsvOptions) -> tuple[pa.Table, DecimalMarks]:
+def first_rows(files: list[File], text: CsvOptions) -> tuple[pa.Table, DecimalMarks]:
     """The first rows of the first file that has any."""
     for file in files:
         if file.is_parquet():
@@ -65,9 +65,9 @@ def head(files: list[File], text: CsvOptions) -> tuple[pa.Table, DecimalMarks]:
     raise InputError(f"{files[0].path}: it has no rows")
 
 
-def as_dataset(
+def open_dataset(
     files: list[File], names: list[str], text: CsvOptions, context: JobContext, first_copy: int = 0
-) -> Dataset:
+) -> ParquetDataset:
     kinds = {file.is_parquet(): file.path for file in files}
     if len(kinds) > 1:
         raise InputError(
@@ -79,7 +79,7 @@ def as_dataset(
         for _ in context.pool.map(partial(_copy_csv, names, text), zip(files, copies, strict=True)):
             advance(1)
         files = [File.local(copy) for copy in copies]
-    return Dataset.open(files, names, context.pool)
+    return ParquetDataset.open(files, names, context.pool)
 
 
 def _copy_csv(names: list[str], text: CsvOptions, task: tuple[File, Path]) -> None:
@@ -88,4 +88,6 @@ def _copy_csv(names: list[str], text: CsvOptions, task: tuple[File, Path]) -> No
     types = dict.fromkeys(names, pa.string())
     if not copy.exists():
         with closing(text.batches(file)) as batches:
-            write_all(copy, pa.schema(types), (conformed(batch, file, types) for batch in batches))
+            write_parquet(
+                copy, pa.schema(types), (conformed(batch, file, types) for batch in batches)
+            )

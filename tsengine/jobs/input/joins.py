@@ -15,9 +15,9 @@ from tsengine.data.frames import decoded
 from tsengine.data.parse.ids import labels_of
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import Dataset
+from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
-from tsengine.jobs.output.parquet import stream, write_all, writing
+from tsengine.jobs.output.parquet import parquet_writer, read_batches, write_parquet
 from tsengine.jobs.run import weights
 
 ROW = "tsengine.row"  # the column that holds the first input row of a row's series
@@ -32,13 +32,15 @@ def join_weights(
         ORDER BY row"""
     folder, most = context.folder, max(1, weights.BYTES_AT_ONCE // (size + 64))
     schema, saved = weights.SCHEMA.append(pa.field(ROW, pa.int64())), weights.SCHEMA.empty_table()
-    series = stream([folder.index], ["label", "row"])
+    series = read_batches([folder.index], ["label", "row"])
     with (
         closing(
             context.database.query(query, most, saved=chain([saved], rows), series=series)
         ) as found,
-        writing(folder.weights, schema, use_dictionary=False, write_statistics=[ROW]) as joined,
-        writing(folder.absent, weights.SCHEMA, use_dictionary=False) as absent,
+        parquet_writer(
+            folder.weights, schema, use_dictionary=False, write_statistics=[ROW]
+        ) as joined,
+        parquet_writer(folder.absent, weights.SCHEMA, use_dictionary=False) as absent,
     ):
         for batch in found:
             batch = batch.rename_columns(schema.names).cast(schema)
@@ -50,7 +52,7 @@ def join_weights(
         folder.absent.unlink()
 
 
-def join_future(future: Dataset, id_cols: tuple[str, ...], context: JobContext) -> None:
+def join_future(future: ParquetDataset, id_cols: tuple[str, ...], context: JobContext) -> None:
     if not len(future):
         raise InputError(f"{option('future')} has no rows")
     schema = future.schema.append(pa.field(ROW, pa.int64()))
@@ -58,23 +60,25 @@ def join_future(future: Dataset, id_cols: tuple[str, ...], context: JobContext) 
 
     def labelled() -> Iterator[pa.Table]:
         row = 0
-        for batch in future.span(0, len(future)).batches(future.schema.names, size=_FUTURE_ROWS):
+        for batch in future.row_range(0, len(future)).batches(
+            future.schema.names, size=_FUTURE_ROWS
+        ):
             places = np.arange(row, row := row + len(batch))
             columns = [*map(decoded, batch.columns), labels_of(batch.select(id_cols)), places]
             yield pa.table(columns, [*names, "label", "place"])
 
     query = f"""SELECT {", ".join(names)}, row FROM future JOIN series USING (label)
         ORDER BY row, place"""
-    series = stream([context.folder.index], ["label", "row"])
+    series = read_batches([context.folder.index], ["label", "row"])
     with closing(
         context.database.query(query, _FUTURE_ROWS, future=labelled(), series=series)
     ) as found:
-        write_all(
+        write_parquet(
             context.folder.future, schema, (rows.rename_columns(schema.names) for rows in found)
         )
 
 
-def rows_for(path: Path, first: int, last: int) -> pa.Table:
+def read_joined(path: Path, first: int, last: int) -> pa.Table:
     """Those of the series that start from input row `first` to `last`."""
     with File.local(path).opened() as source:
         reader = pq.ParquetFile(source, pre_buffer=False)
@@ -85,5 +89,5 @@ def rows_for(path: Path, first: int, last: int) -> pa.Table:
     return rows.filter(pc.and_(pc.greater_equal(rows[ROW], first), pc.less_equal(rows[ROW], last)))
 
 
-def owned_by(rows: pa.Table, starts: Ints) -> pa.Table:
+def rows_of_series(rows: pa.Table, starts: Ints) -> pa.Table:
     return rows.filter(np.isin(rows[ROW].to_numpy(), starts)).drop_columns(ROW)

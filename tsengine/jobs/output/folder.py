@@ -26,20 +26,20 @@ _SPILLED = r"duckdb_temp_[-\w]+(\.tmp|\.block)?"
 
 
 @dataclass(frozen=True)
-class Folder:
+class JobFolder:
     out: Path
 
     @property
-    def work(self) -> Path:
+    def partial(self) -> Path:
         return self.out.with_name(f"{self.out.name}.partial")
 
     @property
     def staged(self) -> Path:
-        return self.work / "_staged"
+        return self.partial / "_staged"
 
     @property
     def scratch(self) -> Path:
-        return self.work / "_scratch"
+        return self.partial / "_scratch"
 
     @property
     def spill(self) -> Path:
@@ -79,23 +79,23 @@ class Folder:
         return (self.out / MANIFEST).exists()
 
     def manifest(self) -> dict[str, Any] | None:
-        path = (self.out if self.is_published else self.work) / MANIFEST
+        path = (self.out if self.is_published else self.partial) / MANIFEST
         return read_manifest(path) if path.exists() else None
 
     def record(self, manifest: dict[str, Any]) -> None:
-        _write_json(self.work / MANIFEST, manifest)
+        _write_json(self.partial / MANIFEST, manifest)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however it does."""
-        if self.is_published and not (self.work / _LOCK).exists():
+        if self.is_published and not (self.partial / _LOCK).exists():
             with suppress(OSError):
-                self.work.rmdir()  # if a kill came just before this last step
+                self.partial.rmdir()  # if a kill came just before this last step
             yield
             return
         self._refuse_foreign()
-        self.work.mkdir(parents=True, exist_ok=True)
-        path = self.work / _LOCK
+        self.partial.mkdir(parents=True, exist_ok=True)
+        path = self.partial / _LOCK
         with path.open("ab") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -109,14 +109,14 @@ class Folder:
             try:
                 yield
             finally:
-                if self.is_published or not (self.work / MANIFEST).exists():
+                if self.is_published or not (self.partial / MANIFEST).exists():
                     self._clear()
 
-    def abandon_if_idle(self) -> None:
+    def discard_if_no_shards(self) -> None:
         """Without a finished shard, a mistake in one command must not stand in the next's way."""
         if not any(self.staged.glob("part-*")):
             self._discard()
-            (self.work / MANIFEST).unlink(missing_ok=True)
+            (self.partial / MANIFEST).unlink(missing_ok=True)
 
     def prepare(self) -> None:
         for folder in (self.staged / STATUS, self.staged / MODELS, self.scratch):
@@ -151,11 +151,13 @@ class Folder:
                 raise InputError(
                     f"{option('out')} is replaced whole, so name a folder inside {self.out}"
                 )
-        names = [path.name for path in self.work.iterdir()] if self.work.exists() else []
+        names = [path.name for path in self.partial.iterdir()] if self.partial.exists() else []
         if names and _LOCK not in names:  # a job writes its lock first, and removes it last
-            raise FileExistsError(f"{self.work} is not a job's: move it, or choose another folder")
+            raise FileExistsError(
+                f"{self.partial} is not a job's: move it, or choose another folder"
+            )
         if MANIFEST in names:
-            read_manifest(self.work / MANIFEST)
+            read_manifest(self.partial / MANIFEST)
 
     def _result_folders(self) -> list[Path]:
         folders = (self.staged / STATUS, self.staged / MODELS, self.staged)
@@ -163,7 +165,7 @@ class Folder:
 
     def _sweep(self) -> None:
         """Removes what a process was writing when it died."""
-        for folder in (*self._result_folders(), self.scratch, self.work):
+        for folder in (*self._result_folders(), self.scratch, self.partial):
             _remove(folder, _UNFINISHED)
         _remove(self.spill, _SPILLED)
 
@@ -179,10 +181,10 @@ class Folder:
         for folder in (self.spill, self.scratch, *self._result_folders()):
             with suppress(OSError):
                 folder.rmdir()
-        (self.work / MANIFEST).unlink(missing_ok=True)
-        (self.work / _LOCK).unlink()
+        (self.partial / MANIFEST).unlink(missing_ok=True)
+        (self.partial / _LOCK).unlink()
         with suppress(OSError):
-            self.work.rmdir()
+            self.partial.rmdir()
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

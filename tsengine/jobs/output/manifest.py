@@ -12,7 +12,7 @@ from tsengine.errors import InputError, option
 from tsengine.jobs.plan.plan import JobSpec
 
 
-def pins(order: JobSpec) -> dict[str, Any]:
+def describe(order: JobSpec) -> dict[str, Any]:
     """Memory, shard size and executor are not among them: they change no result."""
     table = asdict(Table(**order.table))
     settings = asdict(order.choice.settings) | asdict(order.request) | asdict(order.text)
@@ -27,7 +27,7 @@ def pins(order: JobSpec) -> dict[str, Any]:
     return dict(json.loads(json.dumps(manifest)))  # as it is read back
 
 
-def identity(manifest: dict[str, Any]) -> str:
+def job_id(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:16]
 
 

@@ -13,19 +13,21 @@ from tsengine.jobs.input.files import File
 
 
 @contextmanager
-def writing(path: Path, schema: pa.Schema, **options: Any) -> Iterator[pq.ParquetWriter]:
+def parquet_writer(path: Path, schema: pa.Schema, **options: Any) -> Iterator[pq.ParquetWriter]:
     """A Parquet file that is whole or not there."""
     with replacing(path) as staged, pq.ParquetWriter(staged, schema, **options) as writer:
         yield writer
 
 
-def write_all(path: Path, schema: pa.Schema, tables: Iterable[pa.Table], **options: Any) -> None:
-    with writing(path, schema, **options) as writer:
+def write_parquet(
+    path: Path, schema: pa.Schema, tables: Iterable[pa.Table], **options: Any
+) -> None:
+    with parquet_writer(path, schema, **options) as writer:
         for table in tables:
             writer.write_table(table.cast(schema))
 
 
-def stream(
+def read_batches(
     paths: Iterable[Path], names: list[str] | None = None, size: int = 1 << 16
 ) -> Iterator[pa.Table]:
     """The rows of local files, a few at a time."""

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tsengine.errors import InputError, option
 from tsengine.jobs.input.files import File
-from tsengine.jobs.output.folder import MODELS, STATUS, Folder
+from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
 from tsengine.jobs.output.tables import INVALID, JOB
 
 if TYPE_CHECKING:
@@ -38,7 +38,9 @@ class Result:
         return frame
 
 
-def tally(folder: Folder, job: str, series: list[int], levels: list[float]) -> dict[str, Any]:
+def count_results(
+    folder: JobFolder, job: str, series: list[int], levels: list[float]
+) -> dict[str, Any]:
     """What the staged shards hold. Each must account for just the series that it was given."""
     statuses, rows, guesses = Counter[str](), 0, 0
     for kind in ("", STATUS):
@@ -75,7 +77,7 @@ def _written_by(job: str, source: Any) -> pq.ParquetFile:
     return file
 
 
-def published(folder: Folder, counts: dict[str, Any], computed: int) -> Result:
+def result_of(folder: JobFolder, counts: dict[str, Any], computed: int) -> Result:
     for number in range(counts["shards"]):
         if not (part := folder.out / folder.part(number).name).exists():
             raise InputError(

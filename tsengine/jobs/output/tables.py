@@ -13,7 +13,7 @@ from tsengine.data.arrays import Floats, Ints
 from tsengine.data.time.grid import span
 from tsengine.errors import InputError
 from tsengine.forecast.results import STATUS_NAMES, Status
-from tsengine.jobs.output.parquet import writing
+from tsengine.jobs.output.parquet import parquet_writer
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.request import Request
 from tsengine.jobs.run.forecasts import Rows, column_names
@@ -55,13 +55,13 @@ class Output:
                 raise InputError(f"results have a column {name!r} of their own: rename the input's")
         return cls(forecasts, status, [*table.id_cols, *times])
 
-    def stamped(self, job: str) -> "Output":
+    def with_job_id(self, job: str) -> "Output":
         """A worker can outlive its job, and write into the folder of the next."""
         forecasts, status = (one.with_metadata({JOB: job}) for one in (self.forecasts, self.status))
         return Output(forecasts, status, self.coded)
 
     def writing(self, path: Path) -> AbstractContextManager[pq.ParquetWriter]:
-        return writing(path, self.forecasts, use_dictionary=self.coded)
+        return parquet_writer(path, self.forecasts, use_dictionary=self.coded)
 
     def forecast_table(self, panel: Panel, rows: Rows) -> pa.Table:
         h = rows.columns["forecast"].shape[1]

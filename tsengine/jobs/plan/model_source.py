@@ -24,9 +24,9 @@ from tsengine.forecast.serialization.loading import kind_of
 from tsengine.forecast.settings import GIVEN, ModelName, Settings
 from tsengine.jobs.input.files import File, FilePath
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
-from tsengine.jobs.output.parquet import stream
+from tsengine.jobs.output.parquet import read_batches
 from tsengine.jobs.run import weights
-from tsengine.jobs.run.memory import MB, Budget
+from tsengine.jobs.run.memory import MB, MemoryBudget
 
 ModelIds = FilePath | Sequence[str | int]
 
@@ -59,7 +59,7 @@ def choose(
     h: int | None,
     model_ids: ModelIds | None,
     options: dict[str, Any],
-    budget: Budget,
+    budget: MemoryBudget,
 ) -> ModelSource:
     """`options` are those of `Settings` that were given. A recipe goes before a file's name."""
     if isinstance(model, str) and model in get_args(ModelName):
@@ -94,8 +94,8 @@ def _horizon(h: int | None) -> int:
     return h
 
 
-def _require_room(path: Path, budget: Budget) -> None:
-    if (size := path.stat().st_size) > budget.working // 3:
+def _require_room(path: Path, budget: MemoryBudget) -> None:
+    if (size := path.stat().st_size) > budget.available // 3:
         raise MemoryError(
             f"{path} is loaded once to split it by shard, which takes {3 * size // MB:,} MB: raise"
             f" {option('memory')} for one job with {option('save_models', True)}, whose folder has"
@@ -176,6 +176,6 @@ def _of_job(folder: Path, h: int | None, options: dict[str, Any]) -> ModelSource
     return replace(
         choice,
         fingerprint=hashlib.sha256("".join(prints).encode()).hexdigest(),
-        saved_weights=partial(stream, parts, size=1 << 11),
+        saved_weights=partial(read_batches, parts, size=1 << 11),
         fits_new=choice.settings.per_series,
     )

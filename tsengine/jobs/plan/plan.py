@@ -16,7 +16,7 @@ from tsengine.forecast.serialization import storage
 from tsengine.jobs import direct, settling
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input import grouping, ingest, joins
-from tsengine.jobs.input.dataset import Dataset
+from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan import sample
@@ -81,22 +81,22 @@ class Plan:
     def largest_shard(self) -> int:
         return max(stop - start for start, stop in pairwise(self.cuts))
 
-    def dataset(self, order: JobSpec, context: JobContext) -> Dataset:
+    def dataset(self, order: JobSpec, context: JobContext) -> ParquetDataset:
         copies = [File.local(context.folder.scratch / name) for name in self.copies]
-        return Dataset.open(copies or order.files, self.reading.names, context.pool)
+        return ParquetDataset.open(copies or order.files, self.reading.names, context.pool)
 
 
 def make_plan(order: JobSpec, context: JobContext) -> Plan:
     choice, h = order.choice, order.choice.settings.h
     columns, marks = _columns(order)
-    dataset, found = grouping.grouped(order.files, columns, order.text, context)
-    context.budget.require(max(stop - start for start, stop in pairwise(found.cuts)))
+    dataset, found = grouping.group_by_series(order.files, columns, order.text, context)
+    context.budget.require(max(stop - start for start, stop in pairwise(found.boundaries)))
 
     rows = sample.read_sample(dataset, found, columns, context)
     columns = settling.settle_numbers(rows, marks, columns)
     reading = settling.settle_reading(rows, columns, choice.fitted.grid if choice.fitted else None)
     Output.of(dataset.schema, reading, order.request)  # which refuses a clash of names
-    spans = [dataset.span(*edges) for edges in pairwise(found.cuts)]
+    spans = [dataset.row_range(*edges) for edges in pairwise(found.boundaries)]
     reading = settling.with_common_end(reading, spans, rows, h, context)
 
     if choice.fitted:
@@ -104,7 +104,7 @@ def make_plan(order: JobSpec, context: JobContext) -> Plan:
     else:
         panel, rows = sample.sample_panel(rows, reading, h), None
         stage = context.stage("Fitting", "%", 100)
-        models = list(pooled_models(choice, panel, order.request, stage.at_share))
+        models = list(pooled_models(choice, panel, order.request, stage.set_fraction))
     latest = models[-1][1]
     if order.request.noise is not None and not direct.own_network(latest):
         raise InputError(
@@ -117,16 +117,16 @@ def make_plan(order: JobSpec, context: JobContext) -> Plan:
     if order.future:
         table = reading.table
         names = [*table.id_cols, *table.time_cols, *table.inputs]
-        future = ingest.as_dataset(order.future, names, order.text, context, len(order.files))
+        future = ingest.open_dataset(order.future, names, order.text, context, len(order.files))
         joins.join_future(future, table.id_cols, context)
 
     pooled = [_saved(*one, reading, context.folder.model(n)) for n, one in enumerate(models)]
     copies = [Path(file.path).name for file in dataset.files if dataset.files != order.files]
-    return Plan(reading, pooled, copies, found.cuts, found.series)
+    return Plan(reading, pooled, copies, found.boundaries, found.series)
 
 
 def _columns(order: JobSpec) -> tuple[Columns, DecimalMarks]:
-    choice, (rows, marks) = order.choice, ingest.head(order.files, order.text)
+    choice, (rows, marks) = order.choice, ingest.first_rows(order.files, order.text)
     saved = _remembered(choice.fitted.table, rows.column_names) if choice.fitted else Table()
     columns = settling.settle_columns(rows, replace(saved, **order.table))
     table = columns.table

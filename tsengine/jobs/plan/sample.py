@@ -13,18 +13,24 @@ from tsengine.data.frames import decoded
 from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import Dataset, Span
-from tsengine.jobs.input.index import SAMPLE_ROWS, Survey
+from tsengine.jobs.input.dataset import ParquetDataset, RowRange
+from tsengine.jobs.input.index import SAMPLE_ROWS, ShardIndex
 from tsengine.jobs.reading import Columns, Reading
 from tsengine.jobs.runs import ranges
 from tsengine.jobs.series import Series
 
 
-def read_sample(dataset: Dataset, found: Survey, columns: Columns, context: JobContext) -> pa.Table:
+def read_sample(
+    dataset: ParquetDataset, found: ShardIndex, columns: Columns, context: JobContext
+) -> pa.Table:
     starts, lengths = found.sample["row"].to_numpy(), found.sample["length"].to_numpy()
-    parts = [slice(*pair) for pair in pairwise(np.searchsorted(starts, found.cuts))]
+    parts = [slice(*pair) for pair in pairwise(np.searchsorted(starts, found.boundaries))]
     tasks = [
-        (dataset.span(int(firsts[0]), int(firsts[-1] + counts[-1])), firsts - firsts[0], counts)
+        (
+            dataset.row_range(int(firsts[0]), int(firsts[-1] + counts[-1])),
+            firsts - firsts[0],
+            counts,
+        )
         for firsts, counts in ((starts[part], lengths[part]) for part in parts)
         if len(firsts)
     ]
@@ -35,7 +41,7 @@ def read_sample(dataset: Dataset, found: Survey, columns: Columns, context: JobC
     return pa.concat_tables(pieces)
 
 
-def _picked(columns: Columns, task: tuple[Span, Ints, Ints]) -> pa.Table:
+def _picked(columns: Columns, task: tuple[RowRange, Ints, Ints]) -> pa.Table:
     span, starts, lengths = task
     rows, pieces, first = ranges(starts, lengths), [], 0
     for batch in span.batches(columns.names, columns.coded):

@@ -17,7 +17,7 @@ Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerPool:
     executor: Executor
     ahead: int  # how many tasks are submitted before the oldest is waited for
 
@@ -39,13 +39,13 @@ class Pool:
 
 
 @contextmanager
-def in_process(lanes: int) -> Iterator[Pool]:
+def thread_pool(lanes: int) -> Iterator[WorkerPool]:
     """Each lane reads, computes and writes a shard of its own, so the three overlap."""
     threads = torch.get_num_threads()
     share = max(1, threads // lanes)
     executor = ThreadPoolExecutor(lanes, "tsengine-lane", _start_lane, (copy_context(), share))
     try:
-        yield Pool(executor, 4 * lanes)
+        yield WorkerPool(executor, 4 * lanes)
     finally:
         executor.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
@@ -58,14 +58,14 @@ def _start_lane(context: Context, threads: int) -> None:
 
 
 @contextmanager
-def on_dask(address: str, retries: int, resources: Mapping[str, float]) -> Iterator[Pool]:
+def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Iterator[WorkerPool]:
     from distributed import Client, KilledWorker
 
     with Client(address, set_as_default=False) as client:
         _check_resources(client, resources)
         executor = client.get_executor(pure=False, retries=retries, resources=resources or None)
         try:
-            yield Pool(executor, max(64, 4 * sum(client.nthreads().values())))
+            yield WorkerPool(executor, max(64, 4 * sum(client.nthreads().values())))
         except KilledWorker as error:
             raise ChildProcessError(
                 f"a task killed {error.allowed_failures + 1} Dask workers in turn: if they ran out "

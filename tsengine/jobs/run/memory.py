@@ -13,10 +13,10 @@ from tsengine.backends.memory import available_memory
 from tsengine.errors import InputError, option
 
 MB = 10**6
-CHUNK = 64 * MB  # for the panel, weights and results of the series that are forecast together
+CHUNK_BYTES = 64 * MB  # for the panel, weights and results of the series that are forecast together
 ROW = 160  # bytes for each row of a shard that is out of order; one in order takes a quarter
 
-_LANE = CHUNK + 96 * MB  # with a model's temporaries, and Arrow's buffers
+_LANE = CHUNK_BYTES + 96 * MB  # with a model's temporaries, and Arrow's buffers
 _RESERVE = 128 * MB  # for code that is loaded later, and for what allocators keep
 _LEAST = 448 * MB  # fitting on the largest sample takes this much
 _USUAL_SHARD = 1 << 21
@@ -25,9 +25,9 @@ _UNITS |= {f"{unit}i": 1024 ** (n + 1) for n, unit in enumerate("kmgt")}
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     total: int
-    working: int  # what the process has not taken already
+    available: int  # what the process has not taken already
 
     @classmethod
     def of(cls, memory: int | str | None) -> Self:
@@ -45,19 +45,23 @@ class Budget:
     @property
     def shard_rows(self) -> int:
         """The usual size, or what lets two lanes overlap."""
-        return min(_USUAL_SHARD, (self.working // 2 - _LANE) // ROW)
+        return min(_USUAL_SHARD, (self.available // 2 - _LANE) // ROW)
 
-    def lanes(self, shard_rows: int) -> int:
+    def workers(self, shard_rows: int) -> int:
         """One more than there are threads, so that waiting for a file leaves none idle."""
         self.require(shard_rows)
-        return min(torch.get_num_threads() + 1, self.working // (_LANE + ROW * shard_rows))
+        return min(torch.get_num_threads() + 1, self.available // (_LANE + ROW * shard_rows))
 
-    def room(self, shard_rows: int) -> int:
+    def series_limit(self, shard_rows: int) -> int:
         """What one series may take in a lane, beside the shard's decoded rows."""
-        return self.working // self.lanes(shard_rows) - (_LANE - CHUNK) - ROW * shard_rows // 4
+        return (
+            self.available // self.workers(shard_rows)
+            - (_LANE - CHUNK_BYTES)
+            - ROW * shard_rows // 4
+        )
 
     def require(self, rows: int) -> None:
-        if (lacking := _LANE + ROW * rows - self.working) > 0:
+        if (lacking := _LANE + ROW * rows - self.available) > 0:
             needed = option("memory", f"{(self.total + lacking) // MB + 20}MB")
             raise MemoryError(
                 f"a shard of {rows:,} rows needs {needed}: pass that, or start a new job with a"

@@ -28,13 +28,15 @@ class Progress:
         return f"{line}, {self.per_second:,.{self.per_second < 10:d}f} {self.unit}/s, {left} left"
 
 
-Listener = Callable[[Progress], object]
+ProgressHandler = Callable[[Progress], object]
 
 
-class Stage:
+class StageProgress:
     """Call it with the amount of work that has just been finished."""
 
-    def __init__(self, listener: Listener, name: str, unit: str, total: int, done: int = 0) -> None:
+    def __init__(
+        self, listener: ProgressHandler, name: str, unit: str, total: int, done: int = 0
+    ) -> None:
         self._listener, self._name, self._unit, self._total = listener, name, unit, total
         self._before, self._since, self._started = done, 0, time.perf_counter()
         listener(Progress(name, unit, done, total, 0.0))
@@ -45,7 +47,7 @@ class Stage:
         done = self._before + self._since
         self._listener(Progress(self._name, self._unit, done, self._total, rate))
 
-    def at_share(self, share: float) -> None:
+    def set_fraction(self, share: float) -> None:
         self(int(share * self._total) - self._since)
 
 

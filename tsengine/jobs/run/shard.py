@@ -19,15 +19,15 @@ from tsengine.forecast.model import Model
 from tsengine.forecast.serialization import storage
 from tsengine.jobs.future import future_of
 from tsengine.jobs.input import joins
-from tsengine.jobs.input.dataset import Span
-from tsengine.jobs.output.folder import MODELS, STATUS, Folder
-from tsengine.jobs.output.parquet import write_all, writing
+from tsengine.jobs.input.dataset import RowRange
+from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
+from tsengine.jobs.output.parquet import parquet_writer, write_parquet
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan.plan import Pooled
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.request import Request
 from tsengine.jobs.run import forecasts, weights
-from tsengine.jobs.run.memory import CHUNK, MB
+from tsengine.jobs.run.memory import CHUNK_BYTES, MB
 from tsengine.jobs.series import Series
 
 Saver = Callable[[Iterable[pa.Table]], object]
@@ -41,7 +41,7 @@ _SERIES = 400
 class Shards:
     """What all the shards of a job have in common."""
 
-    folder: Folder
+    folder: JobFolder
     reading: Reading
     request: Request
     output: Output
@@ -56,7 +56,7 @@ class Shards:
     def is_done(self, number: int) -> bool:
         return all(path.exists() for path in self.files(number))
 
-    def run(self, task: tuple[int, Span]) -> int:
+    def run(self, task: tuple[int, RowRange]) -> int:
         """Gives the number of series. Running it twice, even at once, does no harm."""
         number, span = task
         models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.pooled)]
@@ -65,7 +65,7 @@ class Shards:
         starts = span.start + series.bounds[:-1]
         status, levels = np.zeros(len(series), np.int64), np.zeros(len(series))
         with self.output.writing(self.folder.part(number)) as results, self._saving(number) as save:
-            for chosen in series.chunks(self._costs(series, models[-1]), CHUNK):
+            for chosen in series.chunks(self._costs(series, models[-1]), CHUNK_BYTES):
                 future = None
                 if self.folder.future.exists():
                     chosen, future = future_of(series, chosen, starts, self.folder.future, h)
@@ -77,7 +77,7 @@ class Shards:
             if series.faults.reasons and self.folder.weights.exists():
                 save([self._weights(starts[~series.faults.sound()])])  # for a better day
             report = self.output.status_table(series, status, levels)
-            write_all(self.folder.part(number, STATUS), report.schema, [report])
+            write_parquet(self.folder.part(number, STATUS), report.schema, [report])
         return len(series)
 
     def _forecast(
@@ -100,7 +100,7 @@ class Shards:
         if not self.request.save_models:
             yield lambda tables: None
             return
-        with writing(
+        with parquet_writer(
             self.folder.part(number, MODELS), weights.SCHEMA, use_dictionary=False
         ) as file:
             yield lambda tables: [file.write_table(table) for table in tables]
@@ -122,7 +122,9 @@ class Shards:
         return np.asarray(costs)
 
     def _weights(self, starts: Ints) -> pa.Table:
-        return joins.owned_by(joins.rows_for(self.folder.weights, starts[0], starts[-1]), starts)
+        return joins.rows_of_series(
+            joins.read_joined(self.folder.weights, starts[0], starts[-1]), starts
+        )
 
 
 @lru_cache(maxsize=8)
