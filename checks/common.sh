@@ -48,7 +48,7 @@ run_tests() {
 # core_tests PYTHON PYTEST_ARGUMENT...: without Inductor, whose compiling would double the time.
 core_tests() {
   run_tests "$1" -m pytest tests/test_release.py tests/backends/test_{activations,determinism}.py \
-    tests/engine/test_{files,network,rolling,training}.py tests/ops/test_library.py \
+    tests/engine/test_{files,network,rollout,training}.py tests/ops/test_library.py \
     --deselect tests/ops/test_library.py::test_the_public_calls_compile_into_one_graph "${@:2}"
 }
 

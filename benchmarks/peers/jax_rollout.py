@@ -46,7 +46,7 @@ def recur(layer: Layer, w: Weights, x: jax.Array, state: tuple | None, unroll: b
 
 
 def convolve(layer: Conv1d, w: Weights, x: jax.Array, unroll: bool) -> jax.Array:
-    padding = layer.margins
+    padding = layer.pads
     if unroll:  # a product for each tap
         x = jnp.pad(x, ((0, 0), padding, (0, 0)))
         positions = x.shape[1] - layer.kernel + 1

@@ -27,7 +27,7 @@ def _written_out(w: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def _convolve(times: Product, layer: Conv1d, w: Weights, x: jax.Array) -> jax.Array:
-    x = jnp.pad(x, (layer.margins, (0, 0), (0, 0)))
+    x = jnp.pad(x, (layer.pads, (0, 0), (0, 0)))
     kept = (len(x) - layer.kernel + 1) // layer.pool * layer.pool
     y = sum(times(w["weight"][:, tap], x[tap : tap + kept]) for tap in range(layer.kernel))
     y = ACTIVATIONS[layer.activation](y + w["bias"])

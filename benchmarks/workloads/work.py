@@ -43,7 +43,7 @@ def products(stage: Stage, from_zero: bool = True) -> int:
         return from_input * steps + from_state * (steps - from_zero)
     if isinstance(layer, Conv1d):
         taps = sum(
-            0 <= position * layer.stride + tap * layer.dilation - layer.margins[0] < steps
+            0 <= position * layer.stride + tap * layer.dilation - layer.pads[0] < steps
             for position in range(stage.output.steps * layer.pool)
             for tap in range(layer.kernel)
         )

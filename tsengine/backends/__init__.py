@@ -13,7 +13,7 @@ from tsengine.backends import triton
 from tsengine.backends.base import Backend, Rollout
 from tsengine.backends.cpu import CpuBackend, instruction_sets
 from tsengine.backends.reference import ReferenceBackend
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 
 __all__ = [
     "Backend",
@@ -35,8 +35,8 @@ _chosen: ContextVar[_Choice | None] = ContextVar("tsengine backend", default=Non
 def _from_environment() -> _Choice:
     name = os.environ.get("TSENGINE_BACKEND") or None
     isa = os.environ.get("TSENGINE_ISA") or instruction_sets()[0]
-    one_of("TSENGINE_BACKEND", name, (*_NAMES, None))
-    one_of("TSENGINE_ISA on this machine", isa, instruction_sets())
+    check_choice("TSENGINE_BACKEND", name, (*_NAMES, None))
+    check_choice("TSENGINE_ISA on this machine", isa, instruction_sets())
     return name, CpuBackend(isa)
 
 
@@ -47,9 +47,9 @@ def _choice() -> _Choice:
 @contextmanager
 def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
     """Forces a backend, and with `isa` an instruction set, on the calls made in this block."""
-    one_of("the backend", name, _NAMES)
+    check_choice("the backend", name, _NAMES)
     if isa is not None:
-        one_of("isa on this machine", isa, instruction_sets())
+        check_choice("isa on this machine", isa, instruction_sets())
     token = _chosen.set((name, CpuBackend(isa) if isa else _choice()[1]))
     try:
         yield

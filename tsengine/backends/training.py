@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tsengine.errors import InputError
 from tsengine.layers import Chain
-from tsengine.layers.limits import MAX_WINDOW, one_of, whole_number
+from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
 
 Loss = Literal["mse", "mae", "huber", "pinball", "cross_entropy"]
 Optimizer = Literal["adam", "adamw", "sgd"]
@@ -51,13 +51,13 @@ class Recipe:
         for name in ("epochs", "steps", "batch_size", "patience", "unroll"):
             if (value := getattr(self, name)) is not None:
                 most = MAX_WINDOW if name == "unroll" else MAX_BUDGET
-                self._settle(name, whole_number(name, value, 1, most))
-        one_of("shuffle", self.shuffle, (True, False, "once"))
+                self._settle(name, check_int(name, value, 1, most))
+        check_choice("shuffle", self.shuffle, (True, False, "once"))
         self._settle("shuffle", "once" if self.shuffle == "once" else bool(self.shuffle))
-        one_of("loss", self.loss, get_args(Loss))
-        one_of("reduction", self.reduction, ("mean", "sum"))
-        one_of("optimizer", self.optimizer, get_args(Optimizer))
-        one_of("schedule", self.schedule, get_args(Schedule))
+        check_choice("loss", self.loss, get_args(Loss))
+        check_choice("reduction", self.reduction, ("mean", "sum"))
+        check_choice("optimizer", self.optimizer, get_args(Optimizer))
+        check_choice("schedule", self.schedule, get_args(Schedule))
 
         for name in ("lr", "eps", "weight_decay"):
             self._settle(name, _number(name, getattr(self, name), "[0, inf)"))

@@ -1,7 +1,7 @@
 """Networks, and what is done with them."""
 
 from tsengine.engine.network import Network, load, stack
-from tsengine.engine.rolling import rollout
+from tsengine.engine.rollout import rollout
 from tsengine.engine.training import Fit, train
 
 __all__ = ["Fit", "Network", "load", "rollout", "stack", "train"]

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from tsengine.backends.memory import require_room
 from tsengine.engine import files
-from tsengine.engine.plain_torch import to_torch
 from tsengine.engine.seeds import seeds_for
-from tsengine.engine.starts import Start, fresh_weights
+from tsengine.engine.to_torch import to_torch
+from tsengine.engine.weight_init import Start, fresh_weights
 from tsengine.errors import InputError
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
 from tsengine.layers.base import Layer
-from tsengine.layers.limits import whole_number
+from tsengine.layers.limits import check_int
 from tsengine.ops import checks
 from tsengine.ops.network import forward
 
@@ -136,7 +136,7 @@ class Network(nn.Module):
                 f"repeat needs a single model, got {len(self)}: pick one, as in net[0]"
             )
         start, own = self.start if start is None else start, self.weights.detach()
-        weights = _drawn(self.architecture, start, whole_number("models", models, 1), seed, own)
+        weights = _drawn(self.architecture, start, check_int("models", models, 1), seed, own)
         fixed = self.architecture.chain.fixed_count
         weights[:, :fixed] = own[:, :fixed]
         return self.from_weights(self.spec, weights, start)._as_fresh()
@@ -183,13 +183,13 @@ class Network(nn.Module):
         return "\n".join([summary, *map(repr, self.architecture.layers)])
 
 
-class HoldsNetwork(Protocol):
+class SupportsToNetwork(Protocol):
     """Such as the module that `accelerate` returns."""
 
     def to_network(self) -> Network: ...
 
 
-def as_network(network: Network | HoldsNetwork) -> Network:
+def as_network(network: Network | SupportsToNetwork) -> Network:
     if isinstance(network, Network):
         return network
     if not hasattr(network, "to_network"):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.training import Loss, Optimizer, Recipe, Schedule, Status
-from tsengine.engine import examples
-from tsengine.engine.network import HoldsNetwork, Network, as_network
+from tsengine.engine import training_data
+from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
-from tsengine.engine.spans import share_out
+from tsengine.engine.validation_split import share_out
 from tsengine.errors import InputError
 from tsengine.ops import checks
 from tsengine.ops import train as op
@@ -43,7 +43,7 @@ class Fit:
 
 
 def train(
-    network: Network | HoldsNetwork,
+    network: Network | SupportsToNetwork,
     data: Tensor | tuple[Tensor, Tensor],
     *,
     epochs: int | None = None,
@@ -126,7 +126,7 @@ def _examples(
     model_index: checks.Indices | None,
     ensemble: bool,
     recipe: Recipe,
-) -> tuple[examples.Examples, Tensor | None]:
+) -> tuple[training_data.Examples, Tensor | None]:
     """The examples, and the model of each group of them unless all models get all."""
     weights, rows = network.weights, isinstance(data, tuple) and len(data) == 2
     first = data[0] if rows else data
@@ -147,8 +147,10 @@ def _examples(
 
     own = None if ensemble or len(network) == 1 else torch.arange(len(network), device=first.device)
     if rows:
-        return examples.from_rows(network, first, data[1], index, recipe), own
-    return examples.from_series(network, first, starts, recipe), own if index is None else index
+        return training_data.from_rows(network, first, data[1], index, recipe), own
+    return training_data.from_series(
+        network, first, starts, recipe
+    ), own if index is None else index
 
 
 def _warn_of_failures(status: list[str], validation_losses: Tensor | None) -> None:

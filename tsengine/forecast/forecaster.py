@@ -13,7 +13,7 @@ from tsengine.data import Panel, Table, to_panel
 from tsengine.data.arrays import Floats
 from tsengine.data.table import Names
 from tsengine.engine import Network
-from tsengine.engine.network import HoldsNetwork, as_network
+from tsengine.engine.network import SupportsToNetwork, as_network
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation import backtest
@@ -23,7 +23,7 @@ from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.serialization.loading import naming
 from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
-from tsengine.layers.limits import whole_number
+from tsengine.layers.limits import check_int
 from tsengine.progress import ProgressCallback, track
 
 Frame = Any  # of pandas or polars, or an Arrow table; as input, also a `Panel`
@@ -53,7 +53,7 @@ class Forecaster:
         self,
         h: int,
         *,
-        model: ModelName | Network | HoldsNetwork = "auto",
+        model: ModelName | Network | SupportsToNetwork = "auto",
         per_series: bool = False,
         members: int | None = None,
         season_length: int | None = None,
@@ -136,8 +136,8 @@ class Forecaster:
         as_of: Moment | None = None,
     ) -> Frame:
         """The ids, the time, `path` and `forecast`, with errors like the past ones added."""
-        paths, h = whole_number(option("paths"), paths, 1), self.settings.h
-        seed = whole_number(option("seed"), seed, -(2**63), 2**63 - 1)
+        paths, h = check_int(option("paths"), paths, 1), self.settings.h
+        seed = check_int(option("seed"), seed, -(2**63), 2**63 - 1)
         panel, forecasts = self._forecast(df, future, as_of)
         values = forecasts.paths(paths, path_seeds(panel.seeds, seed))
         series, path, step = np.indices((len(panel), paths, h))
@@ -158,8 +158,8 @@ class Forecaster:
         is left as it was.
         """
         h, levels = self.settings.h, as_levels(level)
-        windows = whole_number(option("n_windows"), n_windows, 1)
-        step = h if step_size is None else whole_number(option("step_size"), step_size, 1, 2**40)
+        windows = check_int(option("n_windows"), n_windows, 1)
+        step = h if step_size is None else check_int(option("step_size"), step_size, 1, 2**40)
         panel = df if isinstance(df, Panel) else to_panel(df, self.table)
         first, longest = h + (windows - 1) * step, int(panel.lengths.max(initial=0))
         if first >= longest:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tsengine.errors import InputError, option
-from tsengine.layers.limits import MAX_WINDOW, one_of, whole_number
+from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
 
 Body = Literal["mlp", "cnn", "rnn", "gru", "lstm", "linear"]
 ModelName = Literal["auto", Body, "naive", "seasonal_naive"]
@@ -45,15 +45,15 @@ class Settings:
             if getattr(self, name) is not None:
                 self._whole(name, 1, most)
         for name in ("per_series", "calendar", "allow_negative", "retrain"):
-            one_of(option(name), getattr(self, name), (True, False))
+            check_choice(option(name), getattr(self, name), (True, False))
             object.__setattr__(self, name, bool(getattr(self, name)))
-        one_of(option("point"), self.point, (*get_args(Point), None))
+        check_choice(option("point"), self.point, (*get_args(Point), None))
         if self.model != GIVEN:
-            one_of(option("model"), self.model, get_args(ModelName))
+            check_choice(option("model"), self.model, get_args(ModelName))
         self._refuse_idle_settings()
 
     def _whole(self, name: str, low: int, high: int) -> None:
-        object.__setattr__(self, name, whole_number(option(name), getattr(self, name), low, high))
+        object.__setattr__(self, name, check_int(option(name), getattr(self, name), low, high))
 
     def _refuse_idle_settings(self) -> None:
         idle = ["window", "calendar"] if self.model == GIVEN else ["retrain"]

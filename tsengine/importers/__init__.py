@@ -1,7 +1,7 @@
 """Models from elsewhere, as networks."""
 
-from tsengine.importers.keras_model import from_keras
-from tsengine.importers.refusal import UnsupportedModel
-from tsengine.importers.torch_module import from_torch
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.keras.convert import from_keras
+from tsengine.importers.torch.convert import from_torch
 
 __all__ = ["UnsupportedModel", "from_keras", "from_torch"]

@@ -8,13 +8,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tsengine.importers.flow import Filled, Flow
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import Conv1d, Dense, Flatten, Last, Mean
 from tsengine.layers.recurrent import Recurrent
 
 
-def rescale(x: Flow, gain: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> Flow:
+def rescale(x: TracedValue, gain: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> TracedValue:
     """`x * gain + shift`: in the layer before if that is affine, or else as a diagonal layer."""
     terms = [torch.as_tensor(t, dtype=torch.float64, device=x.index.device) for t in (gain, shift)]
     index, *terms = torch.broadcast_tensors(x.index, *terms)
@@ -25,13 +25,15 @@ def rescale(x: Flow, gain: Tensor | float = 1.0, shift: Tensor | float = 0.0) ->
     raise UnsupportedModel("its constant differs between sequences or steps, not only by channel")
 
 
-def _by_channel(x: Flow, values: Tensor) -> Tensor | None:
+def _by_channel(x: TracedValue, values: Tensor) -> Tensor | None:
     channels = x.index % x.shape.width
     table = values.new_zeros(x.shape.width).index_put((channels,), values)
     return table if table[channels].equal(values) else None
 
 
-def fold_back(layers: tuple[Filled, ...], gain: Tensor, shift: Tensor) -> tuple[Filled, ...]:
+def fold_back(
+    layers: tuple[WeightedLayer, ...], gain: Tensor, shift: Tensor
+) -> tuple[WeightedLayer, ...]:
     """The layers, followed by a gain and a shift for each channel."""
     end = len(layers)
     while end and isinstance(layers[end - 1].layer, Last | Mean):
@@ -43,13 +45,15 @@ def fold_back(layers: tuple[Filled, ...], gain: Tensor, shift: Tensor) -> tuple[
             weights = {"weight": weight, "bias": before.weights.get("bias", 0) * gain + shift}
             folded = replace(before, layer=replace(before.layer, bias=True), weights=weights)
             return (*layers[: end - 1], folded, *layers[end:])
-    diagonal = Filled(Dense(len(gain)), {"weight": gain.diag(), "bias": shift}, diagonal=True)
+    diagonal = WeightedLayer(
+        Dense(len(gain)), {"weight": gain.diag(), "bias": shift}, diagonal=True
+    )
     return (*layers, diagonal)
 
 
-def fold_forward(layers: tuple[Filled, ...]) -> tuple[Filled, ...]:
+def fold_forward(layers: tuple[WeightedLayer, ...]) -> tuple[WeightedLayer, ...]:
     """Without each diagonal layer that the next weighted layer can take in."""
-    kept: list[Filled] = []
+    kept: list[WeightedLayer] = []
     for filled in layers:
         between = kept[-1].layer if kept and isinstance(kept[-1].layer, Flatten | Mean) else None
         position = len(kept) - (2 if between else 1)
@@ -60,19 +64,19 @@ def fold_forward(layers: tuple[Filled, ...]) -> tuple[Filled, ...]:
     return tuple(kept)
 
 
-def _is_pure_diagonal(filled: Filled) -> bool:
+def _is_pure_diagonal(filled: WeightedLayer) -> bool:
     layer = filled.layer
     return filled.diagonal and isinstance(layer, Dense) and layer.activation is None
 
 
-def _takes_a_shift(filled: Filled) -> bool:
+def _takes_a_shift(filled: WeightedLayer) -> bool:
     layer = filled.layer
     if isinstance(layer, Conv1d):
         return layer.padding == 0  # the padding's zeros must not be shifted
     return layer.biases > 0 if isinstance(layer, Recurrent) else isinstance(layer, Dense)
 
 
-def _absorb(diagonal: Filled, filled: Filled, channels_first: bool) -> Filled:
+def _absorb(diagonal: WeightedLayer, filled: WeightedLayer, channels_first: bool) -> WeightedLayer:
     layer = filled.layer
     suffix = "_ih" if isinstance(layer, Recurrent) else ""
     weight, bias = filled.weights[f"weight{suffix}"], filled.weights.get(f"bias{suffix}", 0)
@@ -88,4 +92,4 @@ def _absorb(diagonal: Filled, filled: Filled, channels_first: bool) -> Filled:
     }
     if isinstance(layer, Dense | Conv1d):
         layer = replace(layer, bias=True)
-    return Filled(layer, filled.weights | folded)
+    return WeightedLayer(layer, filled.weights | folded)

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from tsengine.errors import InputError
-from tsengine.importers.flow import BATCH, Flow
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers.base import Shape
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 
 Layout = Literal["BTC", "BCT", "TBC", "BT", "BC"]
 
 
-def candidates(example: Tensor, layout: Layout | None) -> tuple[Layout, ...]:
+def candidate_layouts(example: Tensor, layout: Layout | None) -> tuple[Layout, ...]:
     """The layouts that the example may have, likeliest first. All have the same batch axis."""
-    one_of("layout", layout, (*get_args(Layout), None))
+    check_choice("layout", layout, (*get_args(Layout), None))
     shape = list(example.shape)
     if layout is not None:
         if len(layout) != len(shape):
@@ -52,11 +52,11 @@ def from_engine(x: Tensor, layout: Layout) -> Tensor:
     return x.flatten(1) if len(layout) == 2 else to_engine(x, layout)
 
 
-def window_flow(probe: Tensor, layout: Layout) -> Flow:
+def window_flow(probe: Tensor, layout: Layout) -> TracedValue:
     """An input of the shape of `probe`, before any layer."""
     x = to_engine(probe, layout)
     index = torch.arange(x.numel(), device=x.device).view(x.shape)
-    return Flow(Shape(x.shape[1], x.shape[2]), (), from_engine(index, layout))
+    return TracedValue(Shape(x.shape[1], x.shape[2]), (), from_engine(index, layout))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class OutputLayout:
         return y.permute(self.axes).reshape(self.shape)
 
 
-def settle(y: Flow) -> tuple[Flow, OutputLayout]:
+def settle(y: TracedValue) -> tuple[TracedValue, OutputLayout]:
     """The result with the `Last` or `Flatten` that its shape implies, and how it lies."""
     window, shape = y.window, y.shape
     if window.steps > 1 or y.index.dim() < 3:

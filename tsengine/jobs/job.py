@@ -28,7 +28,7 @@ from tsengine.jobs.run import executors
 from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.progress import Display, ProgressHandler
 from tsengine.jobs.run.shard import Shards
-from tsengine.layers.limits import one_of, whole_number
+from tsengine.layers.limits import check_choice, check_int
 
 Files = FilePath | Sequence[FilePath]
 Pools = Callable[[int], AbstractContextManager[executors.WorkerPool]]  # for shards of so many rows
@@ -93,9 +93,7 @@ def rollout(
 
     budget = MemoryBudget.of(memory)  # less what the model holds
     size = (
-        budget.shard_rows
-        if shard_rows is None
-        else whole_number(option("shard_rows"), shard_rows, 1)
+        budget.shard_rows if shard_rows is None else check_int(option("shard_rows"), shard_rows, 1)
     )
     pools = _pools(executor, address, retries, resources or {}, budget)
     with ExitStack() as stack:
@@ -121,7 +119,7 @@ def _pools(
     resources: Mapping[str, float],
     budget: MemoryBudget,
 ) -> Pools:
-    one_of(option("executor"), executor, ("local", "dask"))
+    check_choice(option("executor"), executor, ("local", "dask"))
     if executor == "local":
         if address or resources:
             raise InputError(
@@ -137,7 +135,7 @@ def _pools(
         raise InputError(
             f"{option('executor', 'dask')} needs Dask: pip install 'dask[distributed]'"
         )
-    retries = whole_number(option("retries"), retries, 0)
+    retries = check_int(option("retries"), retries, 0)
     return lambda _: executors.dask_pool(address, retries, resources)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tsengine.data.arrays import Ints
 from tsengine.errors import InputError, option
-from tsengine.layers.limits import whole_number
+from tsengine.layers.limits import check_int
 
 _MOST_PATHS = 1 << 20
 
@@ -30,10 +30,8 @@ class Request:
     def __post_init__(self) -> None:
         for name, most in {"paths": _MOST_PATHS, "n_windows": 10**5, "step_size": 2**40}.items():
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, whole_number(option(name), value, 1, most))
-        object.__setattr__(
-            self, "seed", whole_number(option("seed"), self.seed, -(2**63), 2**63 - 1)
-        )
+                object.__setattr__(self, name, check_int(option(name), value, 1, most))
+        object.__setattr__(self, "seed", check_int(option("seed"), self.seed, -(2**63), 2**63 - 1))
         if self.noise is not None and not 0 <= self.noise < math.inf:
             raise InputError(f"{option('noise')} is a standard deviation, not {self.noise!r}")
         if not self.quantiles and (self.paths or self.noise is not None):

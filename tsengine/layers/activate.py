@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from tsengine.errors import InputError
-from tsengine.layers.base import ACTIVATIONS, LEAK, Activation, Layer
+from tsengine.layers.base import ACTIVATIONS, LEAKY_RELU_SLOPE, Activation, Layer
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Activate(Layer):
     """An activation by itself. `slope` is that of "leaky_relu" below zero."""
 
     activation: Activation
-    slope: float = LEAK
+    slope: float = LEAKY_RELU_SLOPE
 
     per_step = True
 

@@ -11,10 +11,10 @@ from tsengine.layers.base import Layer
 from tsengine.layers.chain import Chain
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
-from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, one_of, whole_number
-from tsengine.layers.over_time import Flatten, Last, Mean
+from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, check_choice, check_int
 from tsengine.layers.pooling import AvgPool, MaxPool
 from tsengine.layers.recurrent import GRU, LSTM, RNN
+from tsengine.layers.reductions import Flatten, Last, Mean
 from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
 from tsengine.layers.skips import LinearSkip, Skip
 
@@ -44,9 +44,9 @@ class Architecture:
         channels: int | None = None,
         roles: Sequence[Role] | None = None,
     ) -> None:
-        self.window = whole_number("window", window, 1, MAX_WINDOW)
+        self.window = check_int("window", window, 1, MAX_WINDOW)
         self.layers = tuple(layers)
-        whole_number("the number of layers", len(self.layers), 1, MAX_LAYERS)
+        check_int("the number of layers", len(self.layers), 1, MAX_LAYERS)
         for layer in self.layers:
             if type(layer) not in _KINDS.values():
                 raise TypeError(f"layers must come from tsengine.layers, got {layer!r}")
@@ -76,7 +76,7 @@ class Architecture:
             target: Role = "target"
             return (target,) * self.channels if self.outputs % self.channels == 0 else None
         for role in roles:
-            one_of("each of roles", role, get_args(Role))
+            check_choice("each of roles", role, get_args(Role))
         if len(roles) != self.channels:
             raise InputError(f"roles has {len(roles)} entries for {self.channels} channels")
         if "target" not in roles:

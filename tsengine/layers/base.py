@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
-from tsengine.layers.limits import one_of, whole_number
+from tsengine.layers.limits import check_choice, check_int
 
 Activation = Literal["relu", "tanh", "sigmoid", "leaky_relu", "gelu", "gelu_tanh", "silu", None]
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
-LEAK = 0.01  # the slope of "leaky_relu" below zero, as in torch
+LEAKY_RELU_SLOPE = 0.01  # the slope of "leaky_relu" below zero, as in torch
 
 
 class Shape(NamedTuple):
@@ -77,11 +77,11 @@ class Layer:
         return wanted
 
     def _whole(self, name: str, low: int, high: int | None = None) -> None:
-        number = whole_number(f"{self.kind}'s {name}", getattr(self, name), low, high)
+        number = check_int(f"{self.kind}'s {name}", getattr(self, name), low, high)
         object.__setattr__(self, name, number)
 
     def _one_of(self, name: str, choices: tuple[object, ...]) -> None:
-        one_of(f"{self.kind}'s {name}", getattr(self, name), choices)
+        check_choice(f"{self.kind}'s {name}", getattr(self, name), choices)
         object.__setattr__(self, name, choices[choices.index(getattr(self, name))])
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Parameter, Shape
-from tsengine.layers.limits import MAX_WIDTH, whole_number
+from tsengine.layers.limits import MAX_WIDTH, check_int
 from tsengine.layers.scaling import Inverse, Scaling
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Chain:
     def __init__(
         self, steps: int, channels: int, layers: Sequence[Layer], targets: Sequence[int] = ()
     ) -> None:
-        self.input = Shape(steps, whole_number("channels", channels, 1, MAX_WIDTH))
+        self.input = Shape(steps, check_int("channels", channels, 1, MAX_WIDTH))
         self.targets = tuple(targets)
         self.stages: list[Stage] = []
         self.output = self.input

@@ -33,11 +33,11 @@ class Conv1d(Sliding):
         self._settle_padding(causal if self.padding == "causal" else self.padding)
 
     @property
-    def reach(self) -> int:
+    def receptive_field(self) -> int:
         return (self.kernel - 1) * self.dilation + (self.pool - 1) * self.stride + 1
 
     @property
-    def hop(self) -> int:
+    def output_stride(self) -> int:
         return self.pool * self.stride
 
     def output(self, x: Shape, window: Shape) -> Shape:

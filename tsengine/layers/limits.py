@@ -10,7 +10,7 @@ MAX_WIDTH = 4096
 MAX_LAYERS = 64
 
 
-def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
+def check_int(name: str, value: object, low: int, high: int | None = None) -> int:
     """`value` as a Python int, if it is an integer in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):  # the first is quicker
         raise TypeError(f"{name} must be an integer, got {value!r}")
@@ -22,6 +22,6 @@ def whole_number(name: str, value: object, low: int, high: int | None = None) ->
     return number
 
 
-def one_of(name: str, value: object, choices: Collection[object]) -> None:
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in tuple(choices):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

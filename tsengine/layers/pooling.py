@@ -22,11 +22,11 @@ class Pool(Sliding):
         self._settle_padding(self.padding, most=self.size - 1)
 
     @property
-    def reach(self) -> int:
+    def receptive_field(self) -> int:
         return self.size
 
     @property
-    def hop(self) -> int:
+    def output_stride(self) -> int:
         return self.stride or self.size
 
 

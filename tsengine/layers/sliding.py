@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Shape
-from tsengine.layers.limits import MAX_WINDOW, whole_number
+from tsengine.layers.limits import MAX_WINDOW, check_int
 
 #: The steps added on both sides, or before and after.
 Padding = int | tuple[int, int]
@@ -16,34 +16,36 @@ class Sliding(Layer):
     needs_window = True
 
     @property
-    def margins(self) -> tuple[int, int]:
+    def pads(self) -> tuple[int, int]:
         """The padding before and after."""
         padding: Padding = self.options["padding"]
         return (padding, padding) if isinstance(padding, int) else padding
 
     @property
-    def reach(self) -> int:
+    def receptive_field(self) -> int:
         """How many steps one step of the output spans."""
         raise NotImplementedError
 
     @property
-    def hop(self) -> int:
+    def output_stride(self) -> int:
         """How many steps lie between two steps of the output."""
         raise NotImplementedError
 
     def output(self, x: Shape, window: Shape) -> Shape:
-        needed = self.reach - sum(self.margins)
+        needed = self.receptive_field - sum(self.pads)
         if x.steps < needed:
             raise InputError(f"{self} needs at least {needed} steps, got {x.steps}")
-        return x._replace(steps=(x.steps - needed) // self.hop + 1)
+        return x._replace(steps=(x.steps - needed) // self.output_stride + 1)
 
     def steps_read(self, x: Shape, wanted: int) -> int:
-        return max(0, min(x.steps, (wanted - 1) * self.hop + self.reach - self.margins[0]))
+        return max(
+            0, min(x.steps, (wanted - 1) * self.output_stride + self.receptive_field - self.pads[0])
+        )
 
     def _settle_padding(self, padding: object, most: int = MAX_WINDOW) -> None:
         """Keeps one spelling of each padding, so that equal layers compare equal."""
         sides = (
             padding if isinstance(padding, tuple | list) and len(padding) == 2 else [padding] * 2
         )
-        before, after = (whole_number(f"{self.kind}'s padding", side, 0, most) for side in sides)
+        before, after = (check_int(f"{self.kind}'s padding", side, 0, most) for side in sides)
         object.__setattr__(self, "padding", before if before == after else (before, after))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.layers import Chain, Conv1d
-from tsengine.layers.limits import whole_number
+from tsengine.layers.limits import check_int
 
 _CONVOLUTIONS = (Conv1d(32, 3, "relu", padding=1, pool=3), Conv1d(64, 2, "relu", padding=1, pool=3))
 
@@ -17,7 +17,7 @@ class SunspotCNN(nn.Module):
 
     def __init__(self, window: int = 6) -> None:
         super().__init__()
-        chain = Chain(whole_number("window", window, 6), 1, _CONVOLUTIONS)
+        chain = Chain(check_int("window", window, 6), 1, _CONVOLUTIONS)
         if unread := chain.unread_steps():
             warnings.warn(
                 f"pooling discards a remainder, so with window={window} the newest {unread} of the "

@@ -2,7 +2,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 
 _CELLS = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 
@@ -17,7 +17,7 @@ class SymbolRNN(nn.Module):
         self, cell: Literal["rnn", "gru", "lstm"] = "rnn", num_layers: int = 1, units: int = 64
     ) -> None:
         super().__init__()
-        one_of("cell", cell, _CELLS)
+        check_choice("cell", cell, _CELLS)
         self.rnn = _CELLS[cell](1, units, num_layers, batch_first=True)
         self.head = nn.Linear(units, 2)
 

@@ -3,7 +3,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 
 
 class TemperatureMLP(nn.Module):
@@ -16,7 +16,7 @@ class TemperatureMLP(nn.Module):
         self, activation: Literal["relu", "sigmoid"] = "relu", features: int = 14, units: int = 128
     ) -> None:
         super().__init__()
-        one_of("activation", activation, ("relu", "sigmoid"))
+        check_choice("activation", activation, ("relu", "sigmoid"))
         self.hidden = nn.Linear(features, units)
         self.activation = nn.ReLU() if activation == "relu" else nn.Sigmoid()
         self.head = nn.Linear(units, 1)

@@ -11,8 +11,8 @@ from torch.compiler import is_dynamo_compiling
 
 from tsengine.backends import forced
 from tsengine.engine import Network
-from tsengine.importers.layout import Layout, candidates
-from tsengine.importers.torch_reader import EXAMPLE_ROWS
+from tsengine.importers.layout import Layout, candidate_layouts
+from tsengine.importers.torch.convert import EXAMPLE_ROWS
 from tsengine.layers.architecture import Role
 from tsengine.nn.classes import alias, subclass
 from tsengine.nn.eligibility import is_exporting
@@ -56,7 +56,7 @@ def accelerate(
 def _first_rows(example: Tensor, layout: Layout | None) -> Tensor:
     """The example is kept for reading the module again, and may be a whole data set."""
     if layout is not None:
-        candidates(example, layout)
+        candidate_layouts(example, layout)
     if example.numel() == 0:
         raise ValueError(f"example must not be empty, got shape {list(example.shape)}")
     if example.dim():

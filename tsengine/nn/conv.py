@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW, whole_number
+from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW, check_int
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
 from tsengine.ops import conv_relu_pool
@@ -29,12 +29,12 @@ class ConvReLUPool(nn.Conv1d):
             in_channels,
             out_channels,
             kernel_size,
-            padding=whole_number("padding", padding, 0),
+            padding=check_int("padding", padding, 0),
             bias=bias,
             device=device,
             dtype=dtype,
         )
-        self.pool = whole_number("pool", pool, 1)
+        self.pool = check_int("pool", pool, 1)
 
     def forward(self, input: Tensor) -> Tensor:
         y = fused(self, self.pool, input) if is_large_enough(self, input) else None

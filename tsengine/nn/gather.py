@@ -6,14 +6,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tsengine.importers.reading import Block, Reading, Stored
+from tsengine.importers.imported_model import ImportedModel, ImportedWeight, TensorRef
 from tsengine.nn.eligibility import weights_fit
 
 
 class Gather:
     """`stored` holds the module's parameters and buffers, by qualified name."""
 
-    def __init__(self, reading: Reading, stored: dict[str, Tensor], device: torch.device) -> None:
+    def __init__(
+        self, reading: ImportedModel, stored: dict[str, Tensor], device: torch.device
+    ) -> None:
         like = torch.empty(0, dtype=reading.dtype, device=device)
         self._pieces = [_piece(block, stored, like) for block in reading.blocks]
         self._sources = [tensor for tensor, _ in self._pieces]
@@ -45,10 +47,10 @@ class Gather:
 
 
 def _piece(
-    block: Block, stored: dict[str, Tensor], like: Tensor
+    block: ImportedWeight, stored: dict[str, Tensor], like: Tensor
 ) -> tuple[Tensor, tuple[int, ...] | None]:
     """The tensor that a block is gathered from, and its permutation if it needs one."""
-    if not isinstance(block.source, Stored):
+    if not isinstance(block.source, TensorRef):
         return block.value.detach().to(like).contiguous(), None
     name, axes = block.source
     tensor = stored[name]

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-from tsengine.importers import UnsupportedModel, tracing
+from tsengine.importers import UnsupportedModel
+from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import from_engine
-from tsengine.importers.reading import Reading
+from tsengine.importers.torch import tracing
 from tsengine.nn.classes import subclass, users_class
 from tsengine.nn.watch import Uses, Watch
 
@@ -28,7 +29,7 @@ class Habits(NamedTuple):
     keeps_lone_batch: bool  # a batch of one has the usual axes, which a bare squeeze() would drop
 
 
-def observe(module: nn.Module, reading: Reading, example: Tensor) -> Habits:
+def observe(module: nn.Module, reading: ImportedModel, example: Tensor) -> Habits:
     """Calls a copy of the module. Raises `UnsupportedModel` if one op could not stand for it."""
     twin = tracing.private_copy(module)
     steps, channels, _ = reading.chain.input
@@ -105,7 +106,7 @@ def _has_own_backward(result: Tensor) -> bool:
     return False
 
 
-def _gives_usual_axes(twin: nn.Module, reading: Reading, lone: Tensor) -> bool:
+def _gives_usual_axes(twin: nn.Module, reading: ImportedModel, lone: Tensor) -> bool:
     usual = reading.output.apply(lone.new_empty(reading.chain.output_size(1)))
     try:
         return tracing.call(twin, lone).shape == usual.shape

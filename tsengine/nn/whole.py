@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from tsengine.backends import backend_for, forced
 from tsengine.backends.memory import require_room
-from tsengine.importers import UnsupportedModel, tracing
+from tsengine.importers import UnsupportedModel
+from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import Layout, to_engine
-from tsengine.importers.reading import Reading
-from tsengine.importers.torch_reader import read
+from tsengine.importers.torch import tracing
+from tsengine.importers.torch.convert import import_model
 from tsengine.layers.architecture import Architecture, Role
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.classes import subclass
@@ -32,7 +33,7 @@ class Whole:
 
     def __init__(self, module: nn.Module, example: Tensor, layout: Layout | None) -> None:
         bare = _forward_alone(module)
-        self.reading = reading = read(bare, example, layout)
+        self.reading = reading = import_model(bare, example, layout)
         architecture = _architecture(reading)
         self._spec, self._chain = architecture.spec, architecture.chain
         self.network_spec: str | None = None  # with a rollout's roles, once those are checked
@@ -133,7 +134,7 @@ def _forward_alone(module: nn.Module) -> nn.Module:
     return twin
 
 
-def _architecture(reading: Reading) -> Architecture:
+def _architecture(reading: ImportedModel) -> Architecture:
     chain = reading.chain
     window, channels, _ = chain.input
     roles: list[Role] = ["target" if c in chain.targets else "past" for c in range(channels)]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tsengine.backends import backend_for
 from tsengine.layers import Conv1d
-from tsengine.layers.limits import MAX_WIDTH, whole_number
+from tsengine.layers.limits import MAX_WIDTH, check_int
 from tsengine.ops import checks
 from tsengine.ops.library import define
 
@@ -37,7 +37,7 @@ def conv_relu_pool(
 
 @lru_cache(maxsize=256)
 def _layer(filters: int, channels: int, kernel: int, padding: int, pool: int, bias: bool) -> Conv1d:
-    whole_number("channels", channels, 1, MAX_WIDTH)
+    check_int("channels", channels, 1, MAX_WIDTH)
     return Conv1d(filters, kernel, "relu", padding, pool, bias)
 
 
@@ -61,8 +61,14 @@ def _check(
     checks.check_model_index(model_index, weight if models else weight[None], x.shape[0])
     filters, channels, kernel = map(int, weight.shape[-3:])
     layer = _layer(filters, channels, kernel, padding, pool, bias is not None)
-    checks.check_at_least("the length of x", x.shape[2], max(1, layer.reach - 2 * padding))
-    return layer, (x.shape[0], filters, (x.shape[2] + 2 * padding - layer.reach) // pool + 1)
+    checks.check_at_least(
+        "the length of x", x.shape[2], max(1, layer.receptive_field - 2 * padding)
+    )
+    return layer, (
+        x.shape[0],
+        filters,
+        (x.shape[2] + 2 * padding - layer.receptive_field) // pool + 1,
+    )
 
 
 def _rows(weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from tsengine.backends import backend_for
 from tsengine.errors import InputError
 from tsengine.layers import GRU, LSTM, RNN, Chain
-from tsengine.layers.limits import MAX_LAYERS, one_of, whole_number
+from tsengine.layers.limits import MAX_LAYERS, check_choice, check_int
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 from tsengine.ops.library import define
@@ -44,7 +44,7 @@ def recurrence(
     """
     checks.check_tensor("x", x)
     checks.check_shape("x", x, "batch", "steps", "channels")
-    one_of("cell", cell, _CELLS)
+    check_choice("cell", cell, _CELLS)
     rows, units = _flatten_weights(weights, GATES[cell], x.shape[2])
     parts = 2 if cell == "lstm" else 1
     given = () if state is None else (state,) if isinstance(state, Tensor) else tuple(state)
@@ -80,9 +80,9 @@ def _flatten_weights(
 
 @lru_cache(maxsize=256)
 def _chain(steps: int, channels: int, cell: str, units: int, layers: int, biases: int) -> Chain:
-    one_of("cell", cell, _CELLS)
-    whole_number("the number of steps in x", steps, 1)
-    whole_number("the number of layers", layers, 1, MAX_LAYERS)
+    check_choice("cell", cell, _CELLS)
+    check_int("the number of steps in x", steps, 1)
+    check_int("the number of layers", layers, 1, MAX_LAYERS)
     return Chain(steps, channels, [_CELLS[cell](units, biases=biases)] * layers)
 
 

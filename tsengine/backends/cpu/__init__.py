@@ -90,7 +90,7 @@ class CpuBackend(KernelBackend):
             self._kernels.forward(*models, x.mT, y.mT, NO_STATE, NO_STATE)
         else:
             models = _models(position, weights, model_index)
-            self._kernels.slide(*models, layer.hop, layer.margins[0], x, y)
+            self._kernels.slide(*models, layer.output_stride, layer.pads[0], x, y)
         return y
 
     def convolve_backward(
@@ -105,7 +105,9 @@ class CpuBackend(KernelBackend):
             )
         else:
             models = _models(position, weights, model_index)
-            self._kernels.slide_backward(*models, layer.hop, layer.margins[0], x, dy, dx, dweights)
+            self._kernels.slide_backward(
+                *models, layer.output_stride, layer.pads[0], x, dy, dx, dweights
+            )
         return dx, dweights
 
     def rollout(self, job: Rollout) -> Tensor:
@@ -178,5 +180,5 @@ def _models(
 @lru_cache(maxsize=256)
 def _conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chain]:
     """The layer on a whole signal, and on just the steps under one pooled position."""
-    position = Chain(layer.reach, channels, [replace(layer, padding=0)])
+    position = Chain(layer.receptive_field, channels, [replace(layer, padding=0)])
     return Chain(length, channels, [layer]), position

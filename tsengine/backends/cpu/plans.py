@@ -37,7 +37,7 @@ def _describe(stage: Stage) -> LayerPlan:
     layer = stage.layer
     numbers = {name: v for name, v in layer.options.items() if isinstance(v, int | float)}
     if isinstance(layer, Sliding):
-        numbers["before"], numbers["after"] = layer.margins
+        numbers["before"], numbers["after"] = layer.pads
     blocks = {
         name: (stage.offsets[name], block.shape[0], block.size // block.shape[0])
         for name, block in stage.parameters.items()

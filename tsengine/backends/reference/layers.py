@@ -90,7 +90,7 @@ def dense(layer: layers.Dense, x: Tensor, w: Weights, run: Run) -> Tensor:
 @apply.register
 def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
     span = (layer.kernel - 1) * layer.dilation + 1
-    spans = functional.pad(x, (0, 0, *layer.margins)).unfold(1, span, layer.stride)
+    spans = functional.pad(x, (0, 0, *layer.pads)).unfold(1, span, layer.stride)
     patches = spans[..., :: layer.dilation].mT.flatten(2)  # [N, positions, kernel * channels]
     y = ACTIVATIONS[layer.activation](affine(patches, w["weight"].flatten(2), w.get("bias")))
     return y.unfold(1, layer.pool, layer.pool).mean(-1)
@@ -105,13 +105,15 @@ def activate(layer: layers.Activate, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 @apply.register
 def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, run: Run) -> Tensor:
-    padded = functional.pad(x, (0, 0, *layer.margins), value=-torch.inf)
-    return padded.unfold(1, layer.size, layer.hop).max(-1).values
+    padded = functional.pad(x, (0, 0, *layer.pads), value=-torch.inf)
+    return padded.unfold(1, layer.size, layer.output_stride).max(-1).values
 
 
 @apply.register
 def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, run: Run) -> Tensor:
-    return functional.pad(x, (0, 0, *layer.margins)).unfold(1, layer.size, layer.hop).mean(-1)
+    return (
+        functional.pad(x, (0, 0, *layer.pads)).unfold(1, layer.size, layer.output_stride).mean(-1)
+    )
 
 
 @apply.register

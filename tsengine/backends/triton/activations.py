@@ -4,7 +4,7 @@ reach their limits exactly, and keep NaN."""
 import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device
-from tsengine.layers.base import LEAK
+from tsengine.layers.base import LEAKY_RELU_SLOPE
 
 
 @device
@@ -73,7 +73,7 @@ def tanh(x: tl.tensor) -> tl.tensor:
 @constant
 class Activation(Constant):
     name: str | None
-    slope: float = LEAK
+    slope: float = LEAKY_RELU_SLOPE
 
     @device
     def apply(self, x: tl.tensor) -> tl.tensor:

@@ -10,7 +10,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.errors import option
 from tsengine.forecast.preprocess.history import History
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def naive_errors(
 
 
 def table(panel: Panel, series: Ints, compared: Comparison, by: str | None) -> Any:
-    one_of(option("by"), by, ("series", "horizon", None))
+    check_choice(option("by"), by, ("series", "horizon", None))
     rows, h = compared.actual.shape
     keys, size = {
         None: (np.zeros((1, 1), int), 1),

@@ -13,7 +13,7 @@ from tsengine.forecast.intervals.error_scales import STRATA
 from tsengine.forecast.model import Model
 from tsengine.forecast.models import classical
 from tsengine.forecast.models.members import Classical, Neural
-from tsengine.layers.limits import MAX_WINDOW, one_of, whole_number
+from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
 
 _LONGEST_SEASON = 10**5  # that a user may give
 _MOST_DAYS = 10**7  # in a step of the calendar: more than there are
@@ -24,27 +24,27 @@ def check_sound(model: Model, table: Table, grid: Grid) -> None:
     _check_grid(grid)
     scope, features = model.scope, model.features
     _equal("the scope's h", scope.h, model.settings.h)
-    whole_number("the season", scope.season, 1, max(_LONGEST_SEASON, grid.season or 1))
-    one_of("the lag", scope.lag, (1, scope.season))
-    whole_number("the reach", scope.reach, scope.season + 1, 3 * max(MAX_WINDOW, scope.season))
-    whole_number("whole_window", model.whole_window, 0, scope.reach)
+    check_int("the season", scope.season, 1, max(_LONGEST_SEASON, grid.season or 1))
+    check_choice("the lag", scope.lag, (1, scope.season))
+    check_int("the reach", scope.reach, scope.season + 1, 3 * max(MAX_WINDOW, scope.season))
+    check_int("whole_window", model.whole_window, 0, scope.reach)
 
     statics = len(features.static) + len(features.categories)
     calendar = grid.calendar([0]).shape[-1] if model.settings.calendar else 0
     _equal("the number of inputs", len(features.inputs), len(table.inputs))
     _equal("the number of static columns", statics, len(table.static))
     _equal("the number of calendar channels", features.calendar, calendar)
-    whole_number("the number of ensembles", len(model.ensembles), 0, 2)
+    check_int("the number of ensembles", len(model.ensembles), 0, 2)
     for ensemble in model.ensembles:
         _check_ensemble(ensemble, model)
 
 
 def _check_grid(grid: Grid) -> None:
     in_days = grid.unit in ("business", "month")
-    whole_number("the grid's step", grid.step, 1, _MOST_DAYS if in_days else None)
-    whole_number("the grid's phase", grid.phase, 0, grid.step - 1)
-    whole_number("the grid's clock", grid.clock, 0, DAY - 1)
-    whole_number("the grid's day", grid.day, 1, 31)
+    check_int("the grid's step", grid.step, 1, _MOST_DAYS if in_days else None)
+    check_int("the grid's phase", grid.phase, 0, grid.step - 1)
+    check_int("the grid's clock", grid.clock, 0, DAY - 1)
+    check_int("the grid's day", grid.day, 1, 31)
     try:
         grid.stamps([0])
     except (KeyError, ValueError, OSError, IndexError) as error:
@@ -60,7 +60,7 @@ def _check_ensemble(ensemble: Ensemble, model: Model) -> None:
         _equal("the number of distinct labels", len(set(labels)), len(labels))
     for member in ensemble.members:
         if isinstance(member, Classical):
-            one_of("a member's method", member.name, classical.METHODS)
+            check_choice("a member's method", member.name, classical.METHODS)
         else:
             _check_neural(member, labels, model)
     _check_calibration(ensemble.calibration, model.scope.h)
@@ -71,9 +71,9 @@ def _check_neural(member: Neural, labels: list[str] | None, model: Model) -> Non
     assert network is not None
     _equal("a design's window", design.window, network.window)
     _equal("a design's head", design.head, network.architecture.outputs)
-    whole_number("a design's window", design.window, 1, model.scope.reach)
-    whole_number("a design's lag", design.lag, int(design.unit == "change"), design.window)
-    one_of("a design's inputs", design.inputs, (0, model.features.count))
+    check_int("a design's window", design.window, 1, model.scope.reach)
+    check_int("a design's lag", design.lag, int(design.unit == "change"), design.window)
+    check_choice("a design's inputs", design.inputs, (0, model.features.count))
     _equal("a network's roles", network.roles, ("target", *["future"] * design.inputs))
     if not 0 <= design.by_level <= 1:
         raise InputError(f"a design's by_level must lie in [0, 1], got {design.by_level}")

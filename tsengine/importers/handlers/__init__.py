@@ -1,16 +1,16 @@
-"""How each ATen op changes a flow. Importing a module here enters its handlers in the table."""
+"""A handler for each supported ATen op. The Keras importer calls the same functions."""
 
-from tsengine.importers.handlers import (  # noqa: F401
+from tsengine.importers.handlers import (  # noqa: F401 (importing a module registers its handlers)
     activations,
     arithmetic,
+    cell_loops,
     conv,
     dense,
-    loops,
-    modes,
     pooling,
     recurrent,
     reductions,
+    train_mode,
 )
-from tsengine.importers.handlers.table import HANDLERS
+from tsengine.importers.handlers.registry import HANDLERS
 
 __all__ = ["HANDLERS"]

@@ -5,39 +5,39 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tsengine.importers.flow import BATCH, Filled, Flow
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.folding import rescale
 from tsengine.importers.handlers.activations import activate
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.traced_value import BATCH, TracedValue, WeightedLayer
 from tsengine.layers import Dense, Flatten, LinearSkip, Skip
 
 Constant = Tensor | float
 
 
 @reads("add", operands=2)
-def add(x: Flow | Constant, other: Flow | Constant, alpha: float = 1) -> Flow:
+def add(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float = 1) -> TracedValue:
     if alpha != 1:
-        other = rescale(other, gain=alpha) if isinstance(other, Flow) else other * alpha
-    if isinstance(x, Flow) and isinstance(other, Flow):
+        other = rescale(other, gain=alpha) if isinstance(other, TracedValue) else other * alpha
+    if isinstance(x, TracedValue) and isinstance(other, TracedValue):
         return _join(x, other)
     flow, constant = _flow_and_constant(x, other)
     return rescale(flow, shift=constant)
 
 
 @reads("sub", operands=2)
-def sub(x: Flow | Constant, other: Flow | Constant, alpha: float = 1) -> Flow:
+def sub(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float = 1) -> TracedValue:
     return add(x, other, -alpha)
 
 
 @reads("rsub", operands=2)
-def rsub(x: Flow | Constant, other: Flow | Constant, alpha: float = 1) -> Flow:
+def rsub(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float = 1) -> TracedValue:
     return add(other, x, -alpha)
 
 
 @reads("mul", operands=2)
-def mul(x: Flow | Constant, other: Flow | Constant) -> Flow:
-    if isinstance(x, Flow) and isinstance(other, Flow):
+def mul(x: TracedValue | Constant, other: TracedValue | Constant) -> TracedValue:
+    if isinstance(x, TracedValue) and isinstance(other, TracedValue):
         for value, gate in ((x, other), (other, x)):
             if gate.layers == activate("sigmoid", value).layers and gate.index.equal(value.index):
                 return activate("silu", value).noting(gate)
@@ -46,26 +46,28 @@ def mul(x: Flow | Constant, other: Flow | Constant) -> Flow:
 
 
 @reads("div")
-def div(x: Flow, other: Constant, rounding_mode: str | None = None) -> Flow:
+def div(x: TracedValue, other: Constant, rounding_mode: str | None = None) -> TracedValue:
     if rounding_mode is not None:
         raise UnsupportedModel(f"it has rounding_mode={rounding_mode!r}")
     return rescale(x, gain=1 / torch.as_tensor(other, dtype=torch.float64))
 
 
 @reads("neg")
-def neg(x: Flow) -> Flow:
+def neg(x: TracedValue) -> TracedValue:
     return rescale(x, gain=-1.0)
 
 
-def _flow_and_constant(a: Flow | Constant, b: Flow | Constant) -> tuple[Flow, Constant]:
-    if isinstance(a, Flow) and not isinstance(b, Flow):
+def _flow_and_constant(
+    a: TracedValue | Constant, b: TracedValue | Constant
+) -> tuple[TracedValue, Constant]:
+    if isinstance(a, TracedValue) and not isinstance(b, TracedValue):
         return a, b
-    if isinstance(b, Flow) and not isinstance(a, Flow):
+    if isinstance(b, TracedValue) and not isinstance(a, TracedValue):
         return b, a
     raise UnsupportedModel("both of its operands depend on the input")
 
 
-def _join(a: Flow, b: Flow) -> Flow:
+def _join(a: TracedValue, b: TracedValue) -> TracedValue:
     indices = torch.broadcast_tensors(a.index, b.index)
     a, b = a.at(indices[0]), b.at(indices[1])
     for skip in (_skip, _linear_skip):
@@ -79,7 +81,7 @@ def _join(a: Flow, b: Flow) -> Flow:
     )
 
 
-def _skip(forecast: Flow, branch: Flow) -> Flow | None:
+def _skip(forecast: TracedValue, branch: TracedValue) -> TracedValue | None:
     if branch.layers:
         return None
     added = branch.index.reshape(BATCH, -1)
@@ -91,10 +93,10 @@ def _skip(forecast: Flow, branch: Flow) -> Flow | None:
         return None
     if forecast.targets not in ((), channels):
         return None
-    return replace(forecast.then(Filled(Skip(lag))), targets=channels)
+    return replace(forecast.then(WeightedLayer(Skip(lag))), targets=channels)
 
 
-def _linear_skip(forecast: Flow, branch: Flow) -> Flow | None:
+def _linear_skip(forecast: TracedValue, branch: TracedValue) -> TracedValue | None:
     match [filled.layer for filled in branch.layers]:
         case [Flatten(channels_first=False), Dense(units=units, activation=None)] if (
             units == forecast.shape.width and branch.index.equal(forecast.index)
@@ -102,5 +104,5 @@ def _linear_skip(forecast: Flow, branch: Flow) -> Flow | None:
             weights = branch.layers[-1].weights
             if "bias" in weights:
                 forecast = rescale(forecast, shift=weights["bias"][forecast.index % units])
-            return forecast.then(Filled(LinearSkip(), {"weight": weights["weight"]}))
+            return forecast.then(WeightedLayer(LinearSkip(), {"weight": weights["weight"]}))
     return None

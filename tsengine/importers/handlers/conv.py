@@ -3,44 +3,46 @@
 from torch import Tensor
 from torch.nn import functional
 
-from tsengine.importers.flow import Filled, Flow
+from tsengine.importers.errors import UnsupportedModel, require
 from tsengine.importers.handlers.dense import linear
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.indirect import Padded
-from tsengine.importers.refusal import UnsupportedModel, require
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.special_values import Padded
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import Conv1d
 
 Size = tuple[int] | list[int]
 
 
 @reads("pad")
-def pad(x: Flow, pad: list[int], mode: str = "constant", value: float | None = None) -> Padded:
+def pad(
+    x: TracedValue, pad: list[int], mode: str = "constant", value: float | None = None
+) -> Padded:
     require(mode=(mode, "constant"), value=(value or 0, 0))
     return Padded(functional.pad(x.index, pad, value=-1), (x,))
 
 
 @reads("constant_pad_nd")
-def constant_pad(x: Flow, sides: list[int], value: float = 0) -> Padded:
+def constant_pad(x: TracedValue, sides: list[int], value: float = 0) -> Padded:
     return pad(x, sides, value=value)
 
 
 @reads("conv1d", takes=(Padded,))
 def conv1d(
-    x: Flow | Padded,
+    x: TracedValue | Padded,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Size = (1,),
     padding: Size | str = (0,),
     dilation: Size = (1,),
     groups: int = 1,
-) -> Flow:
+) -> TracedValue:
     require(groups=(groups, 1))
     filters, _, kernel = weight.shape
     if isinstance(padding, str):
         zeros = (kernel - 1) * dilation[0] if padding == "same" else 0
     else:
         zeros = 2 * padding[0]
-    if isinstance(x, Flow) and (x.index.shape[-1], zeros) == (1, 0) and not _is_time_last(x):
+    if isinstance(x, TracedValue) and (x.index.shape[-1], zeros) == (1, 0) and not _is_time_last(x):
         # With nothing to slide along, it is a linear map, often of lags passed as channels.
         y = linear(x.at(x.index.mT), weight[..., 0], bias)
         return y.at(y.index.mT)
@@ -54,11 +56,13 @@ def conv1d(
         dilation=dilation[0],
         stride=stride[0],
     )
-    y = x.then(Filled(layer, {"weight": weight.mT} | ({} if bias is None else {"bias": bias})))
+    y = x.then(
+        WeightedLayer(layer, {"weight": weight.mT} | ({} if bias is None else {"bias": bias}))
+    )
     return y.at(y.grid.mT)
 
 
-def along_time(x: Flow | Padded) -> tuple[Flow, int, int]:
+def along_time(x: TracedValue | Padded) -> tuple[TracedValue, int, int]:
     """The flow that `x` holds as [batch, channels, steps], and the zeros before and after it."""
     before = after = 0
     if isinstance(x, Padded):
@@ -73,5 +77,5 @@ def along_time(x: Flow | Padded) -> tuple[Flow, int, int]:
     return x, before, after
 
 
-def _is_time_last(x: Flow) -> bool:
+def _is_time_last(x: TracedValue) -> bool:
     return not x.shape.flat and x.index.equal(x.grid.mT)

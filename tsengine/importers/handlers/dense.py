@@ -1,13 +1,13 @@
 from torch import Tensor
 
-from tsengine.importers.flow import Filled, Flow
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import Dense
 
 
 @reads("linear")
-def linear(x: Flow, weight: Tensor, bias: Tensor | None = None) -> Flow:
+def linear(x: TracedValue, weight: Tensor, bias: Tensor | None = None) -> TracedValue:
     if weight.dim() != 2:
         raise UnsupportedModel(f"its weight must be a matrix, got shape {list(weight.shape)}")
     units, inputs = weight.shape
@@ -21,11 +21,11 @@ def linear(x: Flow, weight: Tensor, bias: Tensor | None = None) -> Flow:
         )
     weights = {"weight": weight} | ({} if bias is None else {"bias": bias})
     layer = Dense(units, bias=bias is not None)
-    return x.then(Filled(layer, weights)).at(row * units + x.count(units))
+    return x.then(WeightedLayer(layer, weights)).at(row * units + x.count(units))
 
 
 @reads("matmul", "mm", "mv")
-def matmul(x: Flow, other: Tensor) -> Flow:
+def matmul(x: TracedValue, other: Tensor) -> TracedValue:
     if other.dim() > 1:
         return linear(x, other.mT)
     y = linear(x, other[None])

@@ -2,25 +2,25 @@
 
 from dataclasses import replace
 
-from tsengine.importers.flow import Filled, Flow
+from tsengine.importers.errors import UnsupportedModel, require
 from tsengine.importers.handlers.conv import Size, along_time
 from tsengine.importers.handlers.reductions import amax, mean
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.indirect import Argmax, Padded
-from tsengine.importers.refusal import UnsupportedModel, require
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.special_values import Argmax, Padded
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import AvgPool, Conv1d, MaxPool
 from tsengine.layers.pooling import Pool
 
 
 @reads("avg_pool1d", takes=(Padded,))
 def avg_pool1d(
-    x: Flow | Padded,
+    x: TracedValue | Padded,
     kernel_size: Size,
     stride: Size | None = None,
     padding: Size = (0,),
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-) -> Flow:
+) -> TracedValue:
     size, hop, zeros = kernel_size[0], (stride or kernel_size)[0], padding[0]
     if zeros:
         require(count_include_pad=(count_include_pad, True))
@@ -32,13 +32,13 @@ def avg_pool1d(
 
 @reads("max_pool1d")
 def max_pool1d(
-    x: Flow,
+    x: TracedValue,
     kernel_size: Size,
     stride: Size | None = None,
     padding: Size = (0,),
     dilation: Size = (1,),
     ceil_mode: bool = False,
-) -> Flow:
+) -> TracedValue:
     require(dilation=(dilation[0], 1))
     size, hop, margin = kernel_size[0], (stride or kernel_size)[0], padding[0]
     overhang = _overhang(x.index.shape[-1], size, hop, margin) if ceil_mode else 0
@@ -46,14 +46,14 @@ def max_pool1d(
 
 
 @reads("adaptive_avg_pool1d")
-def adaptive_avg_pool1d(x: Flow, output_size: Size) -> Flow:
+def adaptive_avg_pool1d(x: TracedValue, output_size: Size) -> TracedValue:
     if output_size[0] == 1:
         return mean(x, [-1], keepdim=True)
     return pool(x, AvgPool(_even_share(x, output_size[0])))
 
 
 @reads("adaptive_max_pool1d")
-def adaptive_max_pool1d(x: Flow, output_size: Size) -> tuple[Flow, Argmax]:
+def adaptive_max_pool1d(x: TracedValue, output_size: Size) -> tuple[TracedValue, Argmax]:
     if output_size[0] == 1:
         y = amax(x, [-1], keepdim=True)
     else:
@@ -61,7 +61,7 @@ def adaptive_max_pool1d(x: Flow, output_size: Size) -> tuple[Flow, Argmax]:
     return y, Argmax(y.index, (y,))
 
 
-def pool(x: Flow, layer: Pool) -> Flow:
+def pool(x: TracedValue, layer: Pool) -> TracedValue:
     """`layer` on [batch, channels, steps], inside the convolution before it where that has room."""
     x, _, _ = along_time(x)
     conv = x.layers[-1].layer if x.layers else None
@@ -69,7 +69,7 @@ def pool(x: Flow, layer: Pool) -> Flow:
         fused = replace(x.layers[-1], layer=replace(conv, pool=layer.size))
         y = x.with_layer(len(x.layers) - 1, fused)
     else:
-        y = x.then(Filled(layer))
+        y = x.then(WeightedLayer(layer))
     return y.at(y.grid.mT)
 
 
@@ -79,7 +79,7 @@ def _overhang(steps: int, size: int, hop: int, margin: int) -> int:
     return overhang if margin + overhang < size else 0  # torch starts no pool in the padding
 
 
-def _even_share(x: Flow, output_size: int) -> int:
+def _even_share(x: TracedValue, output_size: int) -> int:
     steps = x.index.shape[-1]
     if steps % output_size:
         raise UnsupportedModel(f"{output_size=} does not divide the {steps} steps evenly")

@@ -4,10 +4,10 @@ from functools import partial
 
 from torch import Tensor
 
-from tsengine.importers.flow import Filled, Flow
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.indirect import CellState, FinalState, Indirect
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.special_values import CellState, FinalState, SpecialValue
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import GRU, LSTM, RNN
 from tsengine.layers.recurrent import Recurrent
 
@@ -16,7 +16,7 @@ WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 def recur(
     kind: Callable[..., Recurrent],
-    x: Flow,
+    x: TracedValue,
     hx: Tensor | list[Tensor],
     params: list[Tensor],
     has_biases: bool,
@@ -25,7 +25,7 @@ def recur(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
-) -> tuple[Flow | Indirect, ...]:
+) -> tuple[TracedValue | SpecialValue, ...]:
     states = [hx] if isinstance(hx, Tensor) else hx
     per_layer = 4 if has_biases else 2
     drops = dropout > 0 and num_layers > 1
@@ -38,7 +38,7 @@ def recur(
     require_zero(states)
     require_sequences(x, x.index if batch_first else x.index.transpose(0, 1))
 
-    outputs: tuple[Flow, ...] = ()
+    outputs: tuple[TracedValue, ...] = ()
     x = replace(x, mode_dependent=x.mode_dependent or drops)
     for start in range(0, len(params), per_layer):
         x = x.then(fill(kind, params[start : start + per_layer]))
@@ -48,12 +48,12 @@ def recur(
     return (y, FinalState(index, outputs), CellState(index, outputs))[: 1 + len(states)]
 
 
-def fill(kind: Callable[..., Recurrent], params: list[Tensor]) -> Filled:
+def fill(kind: Callable[..., Recurrent], params: list[Tensor]) -> WeightedLayer:
     weights = dict(zip(WEIGHT_NAMES, params, strict=False))
     second = weights.get("bias_hh")
     if second is not None and not second.requires_grad and not second.any():
         del weights["bias_hh"]  # held at zero, which is how torch spells a single bias
-    return Filled(kind(weights["weight_hh"].shape[1], biases=len(weights) - 2), weights)
+    return WeightedLayer(kind(weights["weight_hh"].shape[1], biases=len(weights) - 2), weights)
 
 
 def require_zero(states: list[Tensor]) -> None:
@@ -61,7 +61,7 @@ def require_zero(states: list[Tensor]) -> None:
         raise UnsupportedModel("its initial state is not zero, and a network starts from zero")
 
 
-def require_sequences(x: Flow, index: Tensor) -> None:
+def require_sequences(x: TracedValue, index: Tensor) -> None:
     """`index` is what the recurrence takes for [batch, steps, channels]."""
     sequence = index // x.shape.size
     if (sequence != sequence[:, :1]).any():

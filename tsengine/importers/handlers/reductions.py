@@ -2,34 +2,39 @@
 
 import torch
 
-from tsengine.importers.flow import Filled, Flow
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.indirect import Argmax
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.special_values import Argmax
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import Layer, MaxPool, Mean
 
 
 @reads("mean")
 def mean(
-    x: Flow, dim: list[int] | None = None, keepdim: bool = False, dtype: torch.dtype | None = None
-) -> Flow:
+    x: TracedValue,
+    dim: list[int] | None = None,
+    keepdim: bool = False,
+    dtype: torch.dtype | None = None,
+) -> TracedValue:
     return _reduce(x, Mean(), dim, keepdim)
 
 
 @reads("amax")
-def amax(x: Flow, dim: list[int] | None = None, keepdim: bool = False) -> Flow:
+def amax(x: TracedValue, dim: list[int] | None = None, keepdim: bool = False) -> TracedValue:
     return _reduce(x, MaxPool(x.shape.steps), dim, keepdim)
 
 
 @reads("max")
-def max_along(x: Flow, dim: object = None, keepdim: bool = False) -> tuple[Flow, Argmax]:
+def max_along(
+    x: TracedValue, dim: object = None, keepdim: bool = False
+) -> tuple[TracedValue, Argmax]:
     if not isinstance(dim, int):
         raise UnsupportedModel("it has no dim, and the engine only takes a maximum over time")
     y = amax(x, [dim], keepdim)
     return y, Argmax(y.index, (y,))
 
 
-def _reduce(x: Flow, layer: Layer, dim: list[int] | None, keepdim: bool) -> Flow:
+def _reduce(x: TracedValue, layer: Layer, dim: list[int] | None, keepdim: bool) -> TracedValue:
     axes = dim or list(range(x.index.dim()))
     ends = list(range(-len(axes), 0))
     terms = x.index.movedim(axes, ends).flatten(ends[0]).sort().values  # [..., terms]
@@ -40,4 +45,4 @@ def _reduce(x: Flow, layer: Layer, dim: list[int] | None, keepdim: bool) -> Flow
     oldest = terms[..., :1] // size * size + terms[..., :1] % width
     if not terms.equal(oldest + x.count(x.shape.steps) * width):
         raise UnsupportedModel("it runs over something other than all steps of one channel")
-    return x.then(Filled(layer)).at(first // size * width + first % width)
+    return x.then(WeightedLayer(layer)).at(first // size * width + first % width)

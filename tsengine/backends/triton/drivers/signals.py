@@ -15,13 +15,13 @@ from tsengine.layers import Chain, Conv1d
 
 @lru_cache(maxsize=256)
 def position_chain(layer: Conv1d, channels: int) -> Chain:
-    return Chain(layer.reach, channels, [replace(layer, padding=0)])
+    return Chain(layer.receptive_field, channels, [replace(layer, padding=0)])
 
 
 def _positions(layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None) -> Batch:
-    count = (x.shape[2] + sum(layer.margins) - layer.reach) // layer.hop + 1
+    count = (x.shape[2] + sum(layer.pads) - layer.receptive_field) // layer.output_stride + 1
     chain = position_chain(layer, x.shape[1])
-    return Batch(chain, x.mT, weights, model_index, count, layer.hop, layer.margins[0])
+    return Batch(chain, x.mT, weights, model_index, count, layer.output_stride, layer.pads[0])
 
 
 def convolve(layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None) -> Tensor:
@@ -35,10 +35,14 @@ def convolve_backward(
     layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
 ) -> tuple[Tensor, Tensor]:
     batch = _positions(layer, x, weights, model_index)
-    (count, channels, length), (before, after) = x.shape, layer.margins
+    (count, channels, length), (before, after) = x.shape, layer.pads
     # Positions overlap, so each leaves its own gradient, and torch adds them in a fixed order.
-    patches = x.new_empty(count, channels, layer.reach, batch.branches).permute(0, 3, 2, 1)
+    patches = x.new_empty(count, channels, layer.receptive_field, batch.branches).permute(
+        0, 3, 2, 1
+    )
     dweights = backward(batch, NO_STATE, dy.mT[:, :, None], NO_STATE, patches, NO_STATE)
     size = (count, channels, before + length + after)
-    dx = torch.ops.aten.unfold_backward(patches.movedim(3, 1), size, 2, layer.reach, layer.hop)
+    dx = torch.ops.aten.unfold_backward(
+        patches.movedim(3, 1), size, 2, layer.receptive_field, layer.output_stride
+    )
     return dx[..., before : before + length].clone(memory_format=torch.contiguous_format), dweights

@@ -33,7 +33,7 @@ class Conv1d(Layer):
         assert isinstance(layer, layers.Conv1d)
         y, sums = layout.output(steps, filters), layout.kept(steps * layer.pool, filters)
         affine, activation = layout.affine(stage, x), Activation(layer.activation)
-        sizes = (layer.kernel, layer.dilation, layer.stride, layer.margins[0], layer.pool)
+        sizes = (layer.kernel, layer.dilation, layer.stride, layer.pads[0], layer.pool)
         return cls(x, y, affine.weight, affine.bias, activation, sums, *sizes)
 
     @device

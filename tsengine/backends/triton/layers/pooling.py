@@ -22,7 +22,7 @@ class Pool(Layer):
         layer = stage.layer
         assert isinstance(layer, Sliding)
         y = layout.output(stage.output.steps, x.width)
-        return cls(x, y, layer.reach, layer.hop, layer.margins[0])
+        return cls(x, y, layer.receptive_field, layer.output_stride, layer.pads[0])
 
     @device
     def under(self, step: tl.tensor) -> tl.tuple:

@@ -10,7 +10,7 @@ from torch import Tensor
 from tsengine.backends.reference import noise
 from tsengine.layers import LSTM, Chain
 from tsengine.layers.chain import Stage
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 
 #: A number is the standard deviation of a normal start.
 Start = Literal["torch", "xavier", "keras"] | float
@@ -20,7 +20,9 @@ _WEIGHTS_AT_ONCE = 1 << 18  # keeps the hash's temporaries in the cache
 
 def fresh_weights(chain: Chain, start: Start, seeds: Tensor, like: Tensor) -> Tensor:
     if isinstance(start, bool) or not (isinstance(start, Real) and 0 <= float(start) < math.inf):
-        one_of("start, unless it is a standard deviation,", start, ("torch", "xavier", "keras"))
+        check_choice(
+            "start, unless it is a standard deviation,", start, ("torch", "xavier", "keras")
+        )
     weights = torch.empty(len(seeds), chain.parameter_count, dtype=like.dtype)
     keys = noise.split(seeds.cpu(), 2)[:, None]
     for stage in chain.stages:

@@ -8,19 +8,19 @@ from torch import nn
 from tests.importers import stepwise
 from tests.importers.forecasters import Custom, cases, gru
 from tsengine.importers import from_torch
+from tsengine.importers.imported_model import TensorRef
 from tsengine.importers.layout import OutputLayout
-from tsengine.importers.reading import Stored
-from tsengine.importers.torch_reader import read
+from tsengine.importers.torch.convert import import_model
 
 
 def read_case(name):
     case = (cases() | stepwise.cases())[name]
-    return case.module, read(case.module, torch.randn(case.shape), case.layout)
+    return case.module, import_model(case.module, torch.randn(case.shape), case.layout)
 
 
 def test_blocks_name_the_modules_own_tensors():
     module, reading = read_case("CNN then time-major LSTM")
-    assert reading.blocks[0].source == Stored("conv.weight", (0, 2, 1))
+    assert reading.blocks[0].source == TensorRef("conv.weight", (0, 2, 1))
     own = [module.get_parameter(name).permute(axes) for _, (name, axes) in reading.blocks]
     weights = torch.cat([block.flatten() for block in own])
     assert weights.equal(reading.weights(like=weights)[0])
@@ -30,7 +30,12 @@ def test_blocks_name_the_modules_own_tensors():
 def test_folded_blocks_are_derived():
     _, reading = read_case("batch norm before a flatten")
     sources = [block.source for block in reading.blocks]
-    assert sources == [Stored("0.weight", (0, 2, 1)), Stored("0.bias", (0,)), "derived", "derived"]
+    assert sources == [
+        TensorRef("0.weight", (0, 2, 1)),
+        TensorRef("0.bias", (0,)),
+        "derived",
+        "derived",
+    ]
     assert {"2.running_mean", "4.weight"} <= reading.assumed
     assert reading.mode_dependent
 
@@ -51,12 +56,12 @@ def test_notes_a_state_detached_in_a_loop(state):
             h, states[state] = states[0], states[state].detach()
         return h
 
-    assert read(Custom(forward, cell=nn.LSTMCell(1, 2)), torch.randn(2, 3)).detached
+    assert import_model(Custom(forward, cell=nn.LSTMCell(1, 2)), torch.randn(2, 3)).detached
 
 
 def test_notes_a_detached_final_state():
     module = Custom(lambda m, x: m.rnn(x)[1].detach()[-1], rnn=gru())
-    assert read(module, torch.randn(2, 3, 1)).detached
+    assert import_model(module, torch.randn(2, 3, 1)).detached
 
 
 def test_a_squeezed_result():
@@ -75,7 +80,7 @@ def test_a_learned_state_that_is_still_zero_is_an_assumption():
         rnn=gru(),
         start=nn.Parameter(torch.zeros(1, 1, 4)),
     )
-    reading = read(module, torch.randn(2, 6, 1))
+    reading = import_model(module, torch.randn(2, 6, 1))
     assert reading.assumed == {"start"}
 
 
@@ -89,19 +94,19 @@ def test_a_learned_state_that_is_still_zero_is_an_assumption():
     ],
 )
 def test_notes_what_matters_in_training(function, mode_dependent, detached):
-    reading = read(Custom(function, fc=nn.Linear(6, 1)), torch.randn(2, 6))
+    reading = import_model(Custom(function, fc=nn.Linear(6, 1)), torch.randn(2, 6))
     assert (reading.mode_dependent, reading.detached) == (mode_dependent, detached)
 
 
 def test_a_module_may_convert_its_input():
     module = Custom(lambda m, x: m.fc(x.squeeze(2).float()), fc=nn.Linear(6, 1))
-    assert read(module, torch.randn(2, 6, 1, dtype=torch.float64)).dtype == torch.float32
+    assert import_model(module, torch.randn(2, 6, 1, dtype=torch.float64)).dtype == torch.float32
 
 
 def test_reads_under_inference_mode_and_autocast():
     module = nn.Linear(6, 1)
     with torch.inference_mode(), torch.autocast("cpu"):
-        assert read(module, torch.randn(2, 6)).dtype == torch.float32
+        assert import_model(module, torch.randn(2, 6)).dtype == torch.float32
 
 
 def test_leaves_no_mark():

@@ -9,21 +9,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tsengine.importers.flow import Flow
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.handlers.recurrent import fill, require_zero
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.indirect import CellState
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.special_values import CellState
+from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import GRU, LSTM, RNN
 from tsengine.layers.recurrent import Recurrent
 
-State = Tensor | Flow | CellState
+State = Tensor | TracedValue | CellState
 
 
 def cell(
-    kind: Callable[..., Recurrent], x: Flow, hx: State | list[State], *params: Tensor | None
-) -> Flow | tuple[Flow, CellState]:
-    if not isinstance(x, Flow):
+    kind: Callable[..., Recurrent], x: TracedValue, hx: State | list[State], *params: Tensor | None
+) -> TracedValue | tuple[TracedValue, CellState]:
+    if not isinstance(x, TracedValue):
         raise UnsupportedModel("its input is a constant, and a recurrent layer reads the window")
     step = int(x.index.min()) % x.shape.size // x.shape.width
     if not x.index.equal(x.grid[:, step]):
@@ -34,15 +34,17 @@ def cell(
     if step == 0 and len(constants) == len(states):
         require_zero(constants)
     else:
-        y = y.noting(*map(partial(_previous, y, step), states, (Flow, CellState)))
+        y = y.noting(*map(partial(_previous, y, step), states, (TracedValue, CellState)))
     h = y.at(y.grid[:, step])
     return (h, CellState(h.index, (h,))) if isinstance(hx, list) else h
 
 
-def _previous(y: Flow, step: int, state: State, kind: type[Flow] | type[CellState]) -> Flow:
+def _previous(
+    y: TracedValue, step: int, state: State, kind: type[TracedValue] | type[CellState]
+) -> TracedValue:
     """The flow behind `state`, which must be what the layer `y` left on the step before."""
     if step and isinstance(state, kind):
-        source = state if isinstance(state, Flow) else state.sources[0]
+        source = state if isinstance(state, TracedValue) else state.sources[0]
         if source.layers == y.layers and state.index.equal(y.grid[:, step - 1]):
             return source
     raise UnsupportedModel(
@@ -51,8 +53,10 @@ def _previous(y: Flow, step: int, state: State, kind: type[Flow] | type[CellStat
     )
 
 
-def gather(join: Callable[..., Tensor], parts: Sequence[Flow | Tensor], dim: int = 0) -> Flow:
-    flows = [part for part in parts if isinstance(part, Flow)]
+def gather(
+    join: Callable[..., Tensor], parts: Sequence[TracedValue | Tensor], dim: int = 0
+) -> TracedValue:
+    flows = [part for part in parts if isinstance(part, TracedValue)]
     if len(flows) != len(parts) or any(flow.layers != flows[0].layers for flow in flows):
         raise UnsupportedModel("it joins different branches, and a network is one chain of layers")
     return flows[0].at(join([flow.index for flow in flows], dim)).noting(*flows)

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from tsengine.importers.closures import rebind
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.precision import full_precision
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.torch.closures import rebind
 
 
 @contextmanager

@@ -7,17 +7,17 @@ import torch
 
 from tsengine.engine import Network
 from tsengine.errors import InputError
-from tsengine.importers.flow import Filled
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.folding import fold_back
-from tsengine.importers.reading import Reading
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.scalers import Scaler, center_and_scale
+from tsengine.importers.traced_value import WeightedLayer
 from tsengine.layers import Architecture, Scale, Unscale
 from tsengine.layers.architecture import Role
 
 
-def assemble(
-    reading: Reading,
+def build_network(
+    reading: ImportedModel,
     scaler: Scaler | None,
     target_scaler: Scaler | None,
     roles: Sequence[Role] | None,
@@ -25,7 +25,7 @@ def assemble(
     window, channels, _ = reading.chain.input
     values = (block.value.detach().cpu() for block in reading.blocks)
     layers = tuple(
-        Filled(stage.layer, {name: next(values) for name in stage.parameters})
+        WeightedLayer(stage.layer, {name: next(values) for name in stage.parameters})
         for stage in reading.chain.stages
     )
     bare = Architecture(window, [filled.layer for filled in layers], channels, roles)
@@ -39,8 +39,8 @@ def assemble(
         )
         layers = fold_back(layers, scale, center)
     if scaler is not None:
-        opening = Filled(Scale(*center_and_scale("scaler", scaler, (channels,))))
-        closing = (Filled(Unscale()),) if target_scaler is None else ()
+        opening = WeightedLayer(Scale(*center_and_scale("scaler", scaler, (channels,))))
+        closing = (WeightedLayer(Unscale()),) if target_scaler is None else ()
         layers = (opening, *layers, *closing)
 
     descriptions = [filled.layer for filled in layers]
@@ -51,7 +51,7 @@ def assemble(
     return network
 
 
-def _check_targets(reading: Reading, targets: tuple[int, ...]) -> None:
+def _check_targets(reading: ImportedModel, targets: tuple[int, ...]) -> None:
     """The model's result means what a rollout will take it to mean."""
     if reading.chain.targets not in ((), targets):
         raise InputError(

@@ -13,12 +13,12 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tsengine.importers.flow import Filled, Flow
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.handlers import HANDLERS
-from tsengine.importers.indirect import Indirect
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.special_values import SpecialValue
+from tsengine.importers.traced_value import TracedValue, WeightedLayer
 
-Traced = Flow | Indirect
+Traced = TracedValue | SpecialValue
 
 #: These only pick and move elements, so they run on the index as they would on the values.
 _MOVES = {
@@ -35,14 +35,14 @@ _SHAPE_READERS = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like"
 _IMITATORS = {"type_as", "view_as", "reshape_as", "expand_as"}
 
 
-class Walk:
-    """Whatever does not depend on the input is computed, and the rest is read as a `Flow`."""
+class GraphInterpreter:
+    """Evaluates what does not depend on the input, and turns the rest into a `TracedValue`."""
 
-    def __init__(self, program: ExportedProgram, window: Flow, dtype: torch.dtype) -> None:
+    def __init__(self, program: ExportedProgram, window: TracedValue, dtype: torch.dtype) -> None:
         self.program, self.window, self.dtype = program, window, dtype
         self.values: dict[Node, Any] = {}
         self.stored: dict[str, Tensor] = {}  # the parameters and buffers in use, by name
-        self._overwritten: list[tuple[Filled, ...]] = []
+        self._overwritten: list[tuple[WeightedLayer, ...]] = []
 
     def results(self) -> list[Any]:
         *nodes, output = self.program.graph.nodes
@@ -99,14 +99,14 @@ class Walk:
             _require_constants(op, args, kwargs, after=1)
             moved = op(x.index.clone(memory_format=torch.contiguous_format), *args[1:], **kwargs)
             y = tree_map_only(Tensor, lambda index: replace(x, index=index), moved)
-            return y.chomped() if name in ("slice", "narrow") and isinstance(y, Flow) else y
+            return y.chomped() if name in ("slice", "narrow") and isinstance(y, TracedValue) else y
         if name not in HANDLERS:
             raise UnsupportedModel("the engine has no such operation")
         read, operands, takes = HANDLERS[name]
         _require_constants(op, args, kwargs, after=operands)
-        args = tree_map_only(Indirect, lambda a: a if isinstance(a, takes) else a.flow(), args)
+        args = tree_map_only(SpecialValue, lambda a: a if isinstance(a, takes) else a.flow(), args)
         result = read(*args, **kwargs)
-        if op._schema.is_mutable and isinstance(x, Flow) and result.layers is not x.layers:
+        if op._schema.is_mutable and isinstance(x, TracedValue) and result.layers is not x.layers:
             self._overwritten.append(x.layers)
         return result
 
@@ -118,12 +118,14 @@ class Walk:
 
     def _require_intact(self, values: Any) -> None:
         for value in tree_leaves(values):
-            if isinstance(value, Flow) and any(value.layers is old for old in self._overwritten):
+            if isinstance(value, TracedValue) and any(
+                value.layers is old for old in self._overwritten
+            ):
                 raise UnsupportedModel("it reads a tensor that an in-place operation has changed")
 
     def _require_raw_input(self, result: Traced, dtype: torch.dtype) -> None:
         """Only the input may have another dtype than the network, until the module converts it."""
-        if dtype != torch.float64 or not (isinstance(result, Flow) and not result.layers):
+        if dtype != torch.float64 or not (isinstance(result, TracedValue) and not result.layers):
             raise UnsupportedModel(f"it gives {dtype} in a network that computes in {self.dtype}")
 
 

@@ -9,7 +9,7 @@ import torch
 from keras import activations, layers
 from torch import Tensor
 
-from tsengine.importers.flow import BATCH, Filled, Flow
+from tsengine.importers.errors import UnsupportedModel, require
 from tsengine.importers.folding import rescale
 from tsengine.importers.handlers.activations import activate, leaky_relu
 from tsengine.importers.handlers.conv import conv1d, pad
@@ -17,12 +17,12 @@ from tsengine.importers.handlers.dense import linear
 from tsengine.importers.handlers.pooling import pool
 from tsengine.importers.handlers.recurrent import WEIGHT_NAMES, require_sequences
 from tsengine.importers.handlers.reductions import amax, mean
-from tsengine.importers.refusal import UnsupportedModel, require
+from tsengine.importers.traced_value import BATCH, TracedValue, WeightedLayer
 from tsengine.layers import GRU, LSTM, RNN, AvgPool, MaxPool
 from tsengine.layers.recurrent import Recurrent
 
 
-def read_layer(layer: keras.Operation, x: Flow) -> Flow:
+def read_layer(layer: keras.Operation, x: TracedValue) -> TracedValue:
     if type(layer) not in _READERS:
         if isinstance(layer, tuple(_READERS)):
             raise UnsupportedModel("it is a subclass, whose call cannot be read")
@@ -44,7 +44,7 @@ def _bias(layer: keras.Layer) -> Tensor | None:
     return as_tensor(layer.bias) if layer.use_bias else None
 
 
-def _activate(layer: keras.Layer, x: Flow) -> Flow:
+def _activate(layer: keras.Layer, x: TracedValue) -> TracedValue:
     function = layer.activation
     if isinstance(function, keras.Layer):
         return read_layer(function, x)
@@ -60,21 +60,21 @@ def _name(activation: Any) -> str:
     return name if str(named.__module__).startswith("keras.") else f"{named.__module__}.{name}"
 
 
-def _relu(layer: keras.Layer, x: Flow) -> Flow:
+def _relu(layer: keras.Layer, x: TracedValue) -> TracedValue:
     require(max_value=(layer.max_value, None), threshold=(layer.threshold, 0))
     return leaky_relu(x, layer.negative_slope) if layer.negative_slope else activate("relu", x)
 
 
-def _dense(layer: keras.Layer, x: Flow) -> Flow:
+def _dense(layer: keras.Layer, x: TracedValue) -> TracedValue:
     return _activate(layer, linear(x, as_tensor(layer.kernel).T, _bias(layer)))
 
 
-def _time_distributed(layer: keras.Layer, x: Flow) -> Flow:
+def _time_distributed(layer: keras.Layer, x: TracedValue) -> TracedValue:
     require(layer=(type(layer.layer).__name__, "Dense"))
     return read_layer(layer.layer, x)
 
 
-def _conv(layer: keras.Layer, x: Flow) -> Flow:
+def _conv(layer: keras.Layer, x: TracedValue) -> TracedValue:
     reach = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
     padded = pad(_transposed(x), list(_margins(layer, x, reach)))
     weight = as_tensor(layer.kernel).permute(2, 1, 0)
@@ -82,7 +82,7 @@ def _conv(layer: keras.Layer, x: Flow) -> Flow:
     return _activate(layer, _transposed(y))
 
 
-def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: Flow) -> Flow:
+def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: TracedValue) -> TracedValue:
     margins = _margins(layer, x, layer.pool_size[0])
     if kind is AvgPool and any(margins):
         raise UnsupportedModel(
@@ -91,7 +91,7 @@ def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: Flow) -> Flow:
     return _transposed(pool(_transposed(x), kind(layer.pool_size[0], layer.strides[0], margins)))
 
 
-def _margins(layer: keras.Layer, x: Flow, reach: int) -> tuple[int, int]:
+def _margins(layer: keras.Layer, x: TracedValue, reach: int) -> tuple[int, int]:
     if layer.padding != "same":
         return (reach - 1 if layer.padding == "causal" else 0, 0)
     # Just enough for a result at each stride that starts in the input, with the odd one after.
@@ -99,11 +99,11 @@ def _margins(layer: keras.Layer, x: Flow, reach: int) -> tuple[int, int]:
     return total // 2, total - total // 2
 
 
-def _transposed(x: Flow) -> Flow:
+def _transposed(x: TracedValue) -> TracedValue:
     return x.at(x.index.mT)
 
 
-def _simple_rnn(layer: keras.Layer, x: Flow) -> Flow:
+def _simple_rnn(layer: keras.Layer, x: TracedValue) -> TracedValue:
     if _name(layer.activation) == "relu":
         return _recur(partial(RNN, activation="relu"), [0], layer, x)
     if _name(layer.activation) == "tanh":
@@ -113,7 +113,9 @@ def _simple_rnn(layer: keras.Layer, x: Flow) -> Flow:
     )
 
 
-def _gated(kind: type[Recurrent], gates: list[int], layer: keras.Layer, x: Flow) -> Flow:
+def _gated(
+    kind: type[Recurrent], gates: list[int], layer: keras.Layer, x: TracedValue
+) -> TracedValue:
     require(
         activation=(_name(layer.activation), "tanh"),
         recurrent_activation=(_name(layer.recurrent_activation), "sigmoid"),
@@ -123,7 +125,9 @@ def _gated(kind: type[Recurrent], gates: list[int], layer: keras.Layer, x: Flow)
     return _recur(kind, gates, layer, x)
 
 
-def _recur(kind: Callable[..., Recurrent], gates: list[int], layer: keras.Layer, x: Flow) -> Flow:
+def _recur(
+    kind: Callable[..., Recurrent], gates: list[int], layer: keras.Layer, x: TracedValue
+) -> TracedValue:
     """`gates` has Keras's position for each of the engine's gates."""
     require(
         go_backwards=(layer.go_backwards, False),
@@ -138,17 +142,17 @@ def _recur(kind: Callable[..., Recurrent], gates: list[int], layer: keras.Layer,
         name: block.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)
         for name, block in zip(WEIGHT_NAMES, blocks, strict=False)
     }
-    y = x.then(Filled(kind(layer.units, biases=len(biases)), weights))
+    y = x.then(WeightedLayer(kind(layer.units, biases=len(biases)), weights))
     return y.at(y.grid if layer.return_sequences else y.grid[:, -1])
 
 
-def _normalization(layer: keras.Layer, x: Flow) -> Flow:
+def _normalization(layer: keras.Layer, x: TracedValue) -> TracedValue:
     center = as_tensor(layer.mean)
     scale = as_tensor(layer.variance).sqrt().clamp(min=keras.config.epsilon())
     return rescale(x, scale, center) if layer.invert else rescale(x, 1 / scale, -center / scale)
 
 
-def _batch_normalization(layer: keras.Layer, x: Flow) -> Flow:
+def _batch_normalization(layer: keras.Layer, x: TracedValue) -> TracedValue:
     gain = (as_tensor(layer.moving_variance) + layer.epsilon).rsqrt()
     gain = gain * as_tensor(layer.gamma) if layer.scale else gain
     shift = (as_tensor(layer.beta) if layer.center else 0) - as_tensor(layer.moving_mean) * gain
@@ -157,11 +161,11 @@ def _batch_normalization(layer: keras.Layer, x: Flow) -> Flow:
     return rescale(x, gain.view(along_axis), shift.view(along_axis))
 
 
-def _only_in_training(layer: keras.Layer, x: Flow) -> Flow:
+def _only_in_training(layer: keras.Layer, x: TracedValue) -> TracedValue:
     return x
 
 
-_ACTIVATIONS: dict[Any, Callable[[Flow], Flow]] = {
+_ACTIVATIONS: dict[Any, Callable[[TracedValue], TracedValue]] = {
     activations.linear: lambda x: x,
     activations.relu: partial(activate, "relu"),
     activations.tanh: partial(activate, "tanh"),
@@ -171,7 +175,7 @@ _ACTIVATIONS: dict[Any, Callable[[Flow], Flow]] = {
     activations.leaky_relu: partial(leaky_relu, negative_slope=0.2),
 }
 
-_READERS: dict[type, Callable[[keras.Layer, Flow], Flow]] = {
+_READERS: dict[type, Callable[[keras.Layer, TracedValue], TracedValue]] = {
     layers.Dense: _dense,
     layers.TimeDistributed: _time_distributed,
     layers.Conv1D: _conv,

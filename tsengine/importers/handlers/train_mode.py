@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from tsengine.importers.flow import Flow
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.folding import rescale
-from tsengine.importers.handlers.table import reads
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.handlers.registry import reads
+from tsengine.importers.traced_value import TracedValue
 
 
 @reads("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-def dropout(x: Flow, p: float, train: bool) -> Flow:
+def dropout(x: TracedValue, p: float, train: bool) -> TracedValue:
     if p > 0 and train:
         raise UnsupportedModel("it stays on in evaluation mode: pass training=self.training")
     return replace(x, mode_dependent=x.mode_dependent or p > 0)
@@ -19,7 +19,7 @@ def dropout(x: Flow, p: float, train: bool) -> Flow:
 
 @reads("batch_norm")
 def batch_norm(
-    x: Flow,
+    x: TracedValue,
     weight: Tensor | None,
     bias: Tensor | None,
     running_mean: Tensor,
@@ -28,7 +28,7 @@ def batch_norm(
     momentum: float,
     eps: float,
     cudnn_enabled: bool,
-) -> Flow:
+) -> TracedValue:
     if training:
         raise UnsupportedModel("it uses the batch's own statistics, even in evaluation mode")
     gain = (running_var.double() + eps).rsqrt() * (1 if weight is None else weight)

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from tsengine.importers.flow import Flow
 from tsengine.importers.folding import fold_forward
 from tsengine.importers.layout import Layout, OutputLayout, settle
+from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import Chain
 
 
-class Stored(NamedTuple):
+class TensorRef(NamedTuple):
     """The module's parameter or buffer of this qualified name, permuted by `axes`."""
 
     name: str
@@ -21,10 +21,10 @@ class Stored(NamedTuple):
 
 
 #: "derived" is computed from the module's tensors, as by folding.
-Source = Stored | Literal["derived"]
+Source = TensorRef | Literal["derived"]
 
 
-class Block(NamedTuple):
+class ImportedWeight(NamedTuple):
     """One of a layer's parameters, in the engine's shape."""
 
     value: Tensor
@@ -32,12 +32,12 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImportedModel:
     """In evaluation mode, `module(x)` is `output.apply(y)`, where y is what `chain` makes of
     `to_engine(x, layout).to(dtype)`."""
 
     chain: Chain  # its targets are the channels that a Skip adds, if there is one
-    blocks: tuple[Block, ...]  # in the order of the engine's weights
+    blocks: tuple[ImportedWeight, ...]  # in the order of the engine's weights
     dtype: torch.dtype
     layout: Layout
     output: OutputLayout
@@ -55,18 +55,20 @@ class Reading:
         return torch.cat([like.new_empty(0), *values])[None]
 
 
-def conclude(y: Flow, layout: Layout, dtype: torch.dtype, stored: dict[str, Tensor]) -> Reading:
+def conclude(
+    y: TracedValue, layout: Layout, dtype: torch.dtype, stored: dict[str, Tensor]
+) -> ImportedModel:
     """The reading of a model whose result is `y`, and which has used the tensors in `stored`."""
     y, output = settle(y)
     layers = fold_forward(y.layers)
     chain = Chain(y.window.steps, y.window.width, [filled.layer for filled in layers], y.targets)
     blocks = tuple(
-        Block(value, _source(value, stored))
+        ImportedWeight(value, _source(value, stored))
         for stage, filled in zip(chain.stages, layers, strict=True)
         for value in map(filled.weights.__getitem__, stage.parameters)
     )
-    sources = {block.source.name for block in blocks if isinstance(block.source, Stored)}
-    return Reading(
+    sources = {block.source.name for block in blocks if isinstance(block.source, TensorRef)}
+    return ImportedModel(
         chain,
         blocks,
         dtype,
@@ -83,7 +85,7 @@ def _source(value: Tensor, stored: dict[str, Tensor]) -> Source:
         if tensor.data_ptr() == value.data_ptr():
             for axes in permutations(range(tensor.dim())):
                 if _geometry(tensor.permute(axes)) == _geometry(value):
-                    return Stored(name, axes)
+                    return TensorRef(name, axes)
     return "derived"
 
 

@@ -1,4 +1,4 @@
-"""From a Keras model to a `Reading` that has been checked against it."""
+"""From a Keras model to a `ImportedModel` that has been checked against it."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,18 +8,19 @@ import torch
 from torch import Tensor
 
 from tsengine.errors import InputError
-from tsengine.importers import agreement, tracing
-from tsengine.importers.flow import BATCH
-from tsengine.importers.keras_layers import as_tensor, describe, read_layer
+from tsengine.importers import verify
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.imported_model import ImportedModel, conclude
+from tsengine.importers.keras.layers import as_tensor, describe, read_layer
 from tsengine.importers.layout import Layout, window_flow
-from tsengine.importers.reading import Reading, conclude
-from tsengine.importers.refusal import UnsupportedModel
-from tsengine.layers.limits import MAX_WINDOW, whole_number
+from tsengine.importers.torch import tracing
+from tsengine.importers.traced_value import BATCH
+from tsengine.layers.limits import MAX_WINDOW, check_int
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
-def read(model: keras.Model, window: int | None, channels: int | None) -> Reading:
+def import_model(model: keras.Model, window: int | None, channels: int | None) -> ImportedModel:
     try:
         layers = list(_path(model))
         sizes, dtype = _input_sizes(model, window), _dtype(layers)
@@ -34,7 +35,7 @@ def read(model: keras.Model, window: int | None, channels: int | None) -> Readin
         reading = conclude(x, layout, dtype, stored={})
         with tracing.isolated(probe.device):
             # Keras rounds float64 products to float32 on some backends.
-            agreement.compare(reading, partial(_predict, model), probe, torch.float32)
+            verify.compare(reading, partial(_predict, model), probe, torch.float32)
     except UnsupportedModel as error:
         raise UnsupportedModel(f"cannot import {describe(model)}: {error}") from error
     return reading
@@ -95,7 +96,7 @@ def _input_sizes(model: keras.Model, window: int | None) -> list[int]:
         raise UnsupportedModel("its input has any number of steps: pass window= to choose one")
     if shape[1] is not None and window not in (None, shape[1]):
         raise InputError(f"{window=}, but the model takes {shape[1]} steps: leave window out")
-    return [whole_number("window", shape[1] or window, 1, MAX_WINDOW), *shape[2:]]
+    return [check_int("window", shape[1] or window, 1, MAX_WINDOW), *shape[2:]]
 
 
 def _dtype(layers: list[keras.Operation]) -> torch.dtype:

@@ -13,7 +13,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.layers import Chain, Conv1d, Flatten, Last, Layer
 from tsengine.layers.base import Shape
 
@@ -22,7 +22,7 @@ BATCH = 3
 
 
 @dataclass(frozen=True)
-class Filled:
+class WeightedLayer:
     """A layer with its weights, in the engine's shapes.
 
     A `diagonal` layer is none of the model's: it scales each channel, where no neighbour could.
@@ -35,16 +35,16 @@ class Filled:
     def __eq__(self, other: object) -> bool:
         """The same layer on the same memory: weights that are merely equal can be trained apart."""
         return (
-            isinstance(other, Filled)
+            isinstance(other, WeightedLayer)
             and self.layer == other.layer
             and all(weight.is_set_to(other.weights[name]) for name, weight in self.weights.items())
         )
 
 
 @dataclass(frozen=True)
-class Flow:
+class TracedValue:
     window: Shape
-    layers: tuple[Filled, ...]
+    layers: tuple[WeightedLayer, ...]
     index: Tensor
     targets: tuple[int, ...] = ()  # the channels that a skip has added
     mode_dependent: bool = False
@@ -69,17 +69,17 @@ class Flow:
     def at(self, index: Tensor) -> Self:
         return replace(self, index=index)
 
-    def then(self, filled: Filled) -> Self:
+    def then(self, filled: WeightedLayer) -> Self:
         """With one more layer. If that changes the shape, the index is for the caller to renew."""
         return replace(self, layers=(*self.layers, filled))
 
-    def with_layer(self, position: int, filled: Filled) -> Self:
+    def with_layer(self, position: int, filled: WeightedLayer) -> Self:
         return replace(self, layers=(*self.layers[:position], filled, *self.layers[position + 1 :]))
 
     def detach(self) -> Self:
         return replace(self, detached=True)
 
-    def noting(self, *others: "Flow") -> Self:
+    def noting(self, *others: "TracedValue") -> Self:
         """With what matters in training about other flows that went into it."""
         return replace(
             self,
@@ -98,7 +98,7 @@ class Flow:
         if self.shape.flat or (self.index % size < size - width).any():
             return self
         head = self._head()  # which need not run on older steps
-        layers = (*self.layers[:head], Filled(Last()), *self.layers[head:])
+        layers = (*self.layers[:head], WeightedLayer(Last()), *self.layers[head:])
         return replace(self, layers=layers, index=self.index // size * width + self.index % width)
 
     def flattened(self) -> Self:
@@ -106,7 +106,7 @@ class Flow:
         if not self.shape.flat:
             for channels_first, order in ((False, self.grid), (True, self.grid.mT)):
                 if self.index.flatten().equal(order.flatten()):
-                    flat = self.then(Filled(Flatten(channels_first)))
+                    flat = self.then(WeightedLayer(Flatten(channels_first)))
                     return flat.at(flat.grid.view(self.index.shape))
         return self
 
@@ -118,8 +118,8 @@ class Flow:
         steps = (self.index % size // width).unique()
         if not isinstance(conv, Conv1d) or not steps.equal(self.count(len(steps))):
             return self
-        before, after = conv.margins
-        surplus = (self.shape.steps - len(steps)) * conv.hop
+        before, after = conv.pads
+        surplus = (self.shape.steps - len(steps)) * conv.output_stride
         if not 0 < surplus <= after:
             return self
         shorter = replace(conv, padding=(before, after - surplus))

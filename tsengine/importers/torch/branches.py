@@ -8,8 +8,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from tsengine.importers import tracing
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.torch import tracing
 
 _LARGE_BATCH = 2**16
 #: Tracing never touches the large batch, but it must be allocated.

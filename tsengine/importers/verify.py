@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.backends.reference.layers import run_chain
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import from_engine, to_engine
-from tsengine.importers.reading import Reading
-from tsengine.importers.refusal import UnsupportedModel
-from tsengine.importers.tracing import call, private_copy
+from tsengine.importers.torch.tracing import call, private_copy
 
 #: Batch sizes and spreads of the fresh inputs. The widest saturates tanh and sigmoid.
 _TRIALS = ((2, 1.0), (32, 1.0), (17, 30.0), (16, 1000.0))
@@ -19,7 +19,7 @@ _LONE_TRIALS = 4
 _MARGIN = {torch.float32: 3e-5, torch.float64: 1e-10}
 
 
-def require(reading: Reading, module: nn.Module, example: Tensor) -> None:
+def require(reading: ImportedModel, module: nn.Module, example: Tensor) -> None:
     """Refuses a reading that differs from the module on the example or on fresh inputs."""
     twin = private_copy(module)
     first = call(twin, example).clone()
@@ -32,7 +32,10 @@ def require(reading: Reading, module: nn.Module, example: Tensor) -> None:
 
 
 def compare(
-    reading: Reading, model: Callable[[Tensor], Tensor], example: Tensor, precision: torch.dtype
+    reading: ImportedModel,
+    model: Callable[[Tensor], Tensor],
+    example: Tensor,
+    precision: torch.dtype,
 ) -> None:
     """Refuses a reading that differs from `model`, which computes in `precision`."""
     for x in _inputs(reading, example):
@@ -54,20 +57,20 @@ def _same(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and a.allclose(b, rtol=0, atol=0, equal_nan=True)
 
 
-def _inputs(reading: Reading, example: Tensor) -> Iterator[Tensor]:
+def _inputs(reading: ImportedModel, example: Tensor) -> Iterator[Tensor]:
     yield example
     for batch, spread in _TRIALS:
         yield _fresh(reading, example, batch, spread)
 
 
-def _fresh(reading: Reading, like: Tensor, batch: int, spread: float) -> Tensor:
+def _fresh(reading: ImportedModel, like: Tensor, batch: int, spread: float) -> Tensor:
     generator = torch.Generator().manual_seed(batch)
     steps, channels, _ = reading.chain.input
     x = spread * torch.randn(batch, steps, channels, generator=generator, device="cpu")
     return from_engine(x.to(like), reading.layout).contiguous()
 
 
-def _compare_alone(reading: Reading, twin: nn.Module, like: Tensor) -> None:
+def _compare_alone(reading: ImportedModel, twin: nn.Module, like: Tensor) -> None:
     """A batch of one often has a branch of its own, as around a batch norm."""
     x = _fresh(reading, like, _LONE_TRIALS, 1.0)
     # One result may be near zero by chance, so the size of the terms is taken from them all.
@@ -81,7 +84,7 @@ def _compare_alone(reading: Reading, twin: nn.Module, like: Tensor) -> None:
 
 
 def _compare_once(
-    reading: Reading, x: Tensor, theirs: Tensor, margin: float, least_terms: float = 0.0
+    reading: ImportedModel, x: Tensor, theirs: Tensor, margin: float, least_terms: float = 0.0
 ) -> None:
     exact, finite, terms = _expect(reading, x)
     batch = x.shape[reading.layout.index("B")]
@@ -101,7 +104,7 @@ def _compare_once(
         )
 
 
-def _expect(reading: Reading, x: Tensor) -> tuple[Tensor, Tensor, float]:
+def _expect(reading: ImportedModel, x: Tensor) -> tuple[Tensor, Tensor, float]:
     """The result, where float32 can hold it, and the size of the terms that make it up."""
     windows = to_engine(x, reading.layout).to(reading.dtype)
     exact, single = _run(reading, windows.double()), _run(reading, windows.float())
@@ -112,6 +115,6 @@ def _expect(reading: Reading, x: Tensor) -> tuple[Tensor, Tensor, float]:
     return exact, finite, float(terms)
 
 
-def _run(reading: Reading, windows: Tensor) -> Tensor:
+def _run(reading: ImportedModel, windows: Tensor) -> Tensor:
     y, _ = run_chain(reading.chain, windows, reading.weights(like=windows))
     return reading.output.apply(y.reshape(reading.chain.output_size(len(windows))))

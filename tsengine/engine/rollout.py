@@ -9,10 +9,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from tsengine.engine.network import HoldsNetwork, Network, as_network
+from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.errors import InputError
-from tsengine.layers.limits import one_of
+from tsengine.layers.limits import check_choice
 from tsengine.ops import devices, rollout_values
 from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor
@@ -22,7 +22,7 @@ Values = Tensor | float | Sequence[float]
 
 
 def rollout(
-    network: Network | HoldsNetwork,
+    network: Network | SupportsToNetwork,
     history: Tensor,
     steps: int,
     *,
@@ -63,8 +63,8 @@ def rollout(
     """
     network = as_network(network)
     check_tensor("history", history)
-    one_of("state", state, ("window", "carry", None))
-    one_of("feedback", feedback, ("value", "argmax"))
+    check_choice("state", state, ("window", "carry", None))
+    check_choice("feedback", feedback, ("value", "argmax"))
     architecture = network.architecture
     if state is None and not architecture.chain.output.flat:
         raise InputError(

@@ -108,10 +108,10 @@ def _dense(layer: layers.Dense, stage: Stage, weights: Weights) -> nn.Module:
 @_module.register
 def _conv(layer: layers.Conv1d, stage: Stage, weights: Weights) -> nn.Module:
     sizes = (stage.input.width, layer.filters, layer.kernel, layer.stride)
-    both = min(layer.margins)
+    both = min(layer.pads)
     conv = nn.Conv1d(*sizes, both, layer.dilation, bias=layer.bias, device="meta")
     _filled(conv, weights | {"weight": weights["weight"].mT})
-    pad = _pad(layer.margins[0] - both, layer.margins[1] - both, 0.0)
+    pad = _pad(layer.pads[0] - both, layer.pads[1] - both, 0.0)
     pool = [nn.AvgPool1d(layer.pool)] if layer.pool > 1 else []
     return OverChannels(*pad, conv, _ACTIVATIONS[layer.activation](), *pool)
 
@@ -119,8 +119,8 @@ def _conv(layer: layers.Conv1d, stage: Stage, weights: Weights) -> nn.Module:
 @_module.register
 def _pool(layer: Pool, stage: Stage, weights: Weights) -> nn.Module:
     is_max = isinstance(layer, layers.MaxPool)
-    pool = (nn.MaxPool1d if is_max else nn.AvgPool1d)(layer.size, layer.hop)
-    return OverChannels(*_pad(*layer.margins, -torch.inf if is_max else 0.0), pool)
+    pool = (nn.MaxPool1d if is_max else nn.AvgPool1d)(layer.size, layer.output_stride)
+    return OverChannels(*_pad(*layer.pads, -torch.inf if is_max else 0.0), pool)
 
 
 def _pad(before: int, after: int, value: float) -> list[nn.Module]:

@@ -1,20 +1,26 @@
-"""From a torch module to a `Reading` that has been checked against it."""
+"""From a torch module to a `ImportedModel` that has been checked against it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
+from tsengine.engine import Network
 from tsengine.errors import InputError
-from tsengine.importers import agreement, branches, tracing
-from tsengine.importers.flow import BATCH, Flow
-from tsengine.importers.graph import Walk
-from tsengine.importers.indirect import CellState, FinalState, Indirect
-from tsengine.importers.layout import Layout, candidates, from_engine, to_engine, window_flow
-from tsengine.importers.reading import Reading, conclude
-from tsengine.importers.refusal import UnsupportedModel
+from tsengine.importers import verify
+from tsengine.importers.build_network import build_network
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.imported_model import ImportedModel, conclude
+from tsengine.importers.layout import Layout, candidate_layouts, from_engine, to_engine, window_flow
+from tsengine.importers.scalers import Scaler
+from tsengine.importers.special_values import CellState, FinalState, SpecialValue
+from tsengine.importers.torch import branches, tracing
+from tsengine.importers.torch.graph import GraphInterpreter
+from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import Conv1d
+from tsengine.layers.architecture import Role
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 
@@ -22,13 +28,41 @@ from tsengine.ops import checks
 EXAMPLE_ROWS = 256
 
 
-def read(module: nn.Module, example: Tensor, layout: Layout | None = None) -> Reading:
+def from_torch(
+    module: nn.Module,
+    example: Tensor,
+    *,
+    layout: Layout | None = None,
+    scaler: Scaler | None = None,
+    target_scaler: Scaler | None = None,
+    roles: Sequence[Role] | None = None,
+) -> Network:
+    """A network with a copy of the module's weights, which computes what it does in evaluation
+    mode. The network takes [batch, window, channels], whatever the module takes.
+
+    Args:
+        example: A batch as the module takes it.
+        layout: The example's axes, of Batch, Time and Channel: "BTC", "BCT", "TBC", "BT" or "BC".
+            By default the batch comes first, and a 2-D example is a window.
+        scaler: What the module's inputs and targets were scaled with: a fitted scikit-learn scaler,
+            or a pair (center, scale). The network then works in the original units.
+        target_scaler: What its targets were scaled with, if not with their columns of `scaler`.
+        roles: For each channel "target", "future" or "past", where not all are targets.
+
+    Raises:
+        UnsupportedModel: The engine's layers cannot compute what the module does.
+    """
+    reading = import_model(module, example, layout)
+    return build_network(reading, scaler, target_scaler, roles).to(example.device)
+
+
+def import_model(module: nn.Module, example: Tensor, layout: Layout | None = None) -> ImportedModel:
     """What `module` computes in evaluation mode. Raises `UnsupportedModel` if no layers can."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
     checks.check_tensor("example", example)
     checks.check_float("example", example)
-    layouts = candidates(example, layout)
+    layouts = candidate_layouts(example, layout)
     if example.numel() == 0:
         raise InputError(f"example must not be empty, got shape {list(example.shape)}")
 
@@ -43,9 +77,9 @@ def read(module: nn.Module, example: Tensor, layout: Layout | None = None) -> Re
             with torch.enable_grad():
                 program = tracing.export(module, probe.clone())
             reading = _read_in_any(program, probe, layouts, dtype)
-            agreement.require(reading, module, example)
+            verify.require(reading, module, example)
             branches.require_none(module, program, probe, reading.layout.index("B"))
-            mode_dependent = reading.mode_dependent or agreement.training_differs(module, probe)
+            mode_dependent = reading.mode_dependent or verify.training_differs(module, probe)
         except UnsupportedModel as error:
             raise UnsupportedModel(f"cannot import {type(module).__name__}: {error}") from error
     return replace(reading, mode_dependent=mode_dependent)
@@ -53,11 +87,11 @@ def read(module: nn.Module, example: Tensor, layout: Layout | None = None) -> Re
 
 def _read_in_any(
     program: ExportedProgram, probe: Tensor, layouts: tuple[Layout, ...], dtype: torch.dtype
-) -> Reading:
+) -> ImportedModel:
     """The reading in the first layout that fits, or the refusal that came latest in the graph."""
     refusals = []
     for layout in layouts:
-        walk = Walk(program, window_flow(probe, layout), dtype)
+        walk = GraphInterpreter(program, window_flow(probe, layout), dtype)
         try:
             reading = _finish(walk, layout)
         except UnsupportedModel as error:
@@ -70,14 +104,14 @@ def _read_in_any(
     raise max(refusals, key=lambda refusal: refusal[0])[1]
 
 
-def _finish(walk: Walk, layout: Layout) -> Reading:
+def _finish(walk: GraphInterpreter, layout: Layout) -> ImportedModel:
     result, *others = walk.results()
-    if not isinstance(result, Flow | Indirect):
+    if not isinstance(result, TracedValue | SpecialValue):
         raise UnsupportedModel("its result does not depend on its input")
     if not all(isinstance(other, FinalState | CellState) for other in others):
         raise UnsupportedModel(
             f"it returns {1 + len(others)} results, and a network gives one: "
             "wrap it in a module that returns the forecast alone"
         )
-    y = result if isinstance(result, Flow) else result.flow()
+    y = result if isinstance(result, TracedValue) else result.flow()
     return conclude(y, layout, walk.dtype, walk.stored)

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
-from tsengine.engine.examples import Examples
+from tsengine.engine.training_data import Examples
 from tsengine.errors import InputError
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from tsengine.engine import Network
-from tsengine.importers.assembly import assemble
+from tsengine.importers.build_network import build_network
 from tsengine.importers.scalers import Scaler
 from tsengine.layers.architecture import Role
 
@@ -32,7 +32,7 @@ def from_keras(
     keras = sys.modules.get("keras")  # whoever has a Keras model has imported Keras
     if keras is None or not isinstance(model, keras.Model):
         raise TypeError(f"model must be a Keras 3 model, got {type(model).__name__}")
-    from tsengine.importers.keras_reader import read
+    from tsengine.importers.keras.graph import import_model
 
-    reading = read(model, window, channels=None if roles is None else len(roles))
-    return assemble(reading, scaler, target_scaler, roles)
+    reading = import_model(model, window, channels=None if roles is None else len(roles))
+    return build_network(reading, scaler, target_scaler, roles)

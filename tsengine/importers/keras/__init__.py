@@ -1,0 +1,1 @@
+"""Importing a Keras model, layer by layer."""

@@ -1,0 +1,1 @@
+"""Importing a torch module, by tracing it with `torch.export`."""
