@@ -97,7 +97,7 @@ def test_other_files_are_named(tmp_path):
     ],
 )
 def test_parts_that_do_not_fit_are_refused_on_loading(tmp_path, place, value, message):
-    text, tensors = files.read(VERSION_1, "forecaster")
+    text, tensors = files.load(VERSION_1, "forecaster", lambda *parts: parts)
     *parents, key = (int(part) if part.isdigit() else part for part in place.split("."))
     reduce(getitem, parents, saved := json.loads(text))[key] = value
     files.write(tmp_path / "model", "forecaster", json.dumps(saved), tensors)

@@ -50,7 +50,7 @@ def spoil_header(rng, source, path):
 
 def spoil_contents(rng, source, path):
     kind = files.kind_of(source)
-    spec, tensors = files.read(source, kind)
+    spec, tensors = files.load(source, kind, lambda *parts: parts)
     document, name = json.loads(spec), rng.choice(sorted(tensors))
     if rng.random() < 0.8:
         spoil_json(rng, document)

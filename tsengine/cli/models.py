@@ -11,9 +11,9 @@ from tsengine.cli.errors import flag
 from tsengine.cli.input_table import InputTable
 from tsengine.cli.options import ColumnOptions, ModelOptions, TimeOptions
 from tsengine.engine import load
+from tsengine.engine.files import kind_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.serialization.loading import kind_of
 from tsengine.forecast.serialization.storage import Fitted
 
 

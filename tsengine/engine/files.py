@@ -1,11 +1,11 @@
-"""Model files: safetensors, with a description and a checksum in the metadata."""
+"""Model files: safetensors, with a JSON spec and a checksum in the metadata."""
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import safetensors
 import safetensors.torch
@@ -14,10 +14,11 @@ from torch import Tensor
 
 from tsengine.atomic import replacing
 from tsengine.backends.memory import require_memory
-from tsengine.errors import InputError
+from tsengine.errors import InputError, prefixed
 
 Kind = Literal["network", "forecaster"]
 FilePath = str | os.PathLike[str]
+Model = TypeVar("Model")
 
 VERSIONS: dict[Kind, str] = {"network": "1", "forecaster": "1"}
 _LOADERS = {"network": "tsengine.load", "forecaster": "tsengine.Forecaster.load"}
@@ -32,19 +33,15 @@ def write(path: FilePath, kind: Kind, spec: str, tensors: Mapping[str, Tensor]) 
 
 
 def kind_of(path: FilePath) -> Kind:
-    with _opened(path) as file:
-        written = (file.metadata() or {}).get("format")
-    for kind in VERSIONS:
-        if written == f"tsengine.{kind}":
-            return kind
-    raise InputError("it is a safetensors file, but not a tsengine network or forecaster")
+    with _open(path) as file:
+        return _kind(file)
 
 
-def read(path: FilePath, kind: Kind) -> tuple[str, dict[str, Tensor]]:
-    """The description and the tensors."""
-    if (found := kind_of(path)) != kind:
-        raise InputError(f"it holds a {found}, which {_LOADERS[found]} opens")
-    with _opened(path) as file:
+def load(path: FilePath, kind: Kind, build: Callable[[str, dict[str, Tensor]], Model]) -> Model:
+    """Checks the file and returns `build(spec, tensors)`. Any InputError names the file."""
+    with _open(path) as file:
+        if (found := _kind(file)) != kind:
+            raise InputError(f"it holds a {found}, which {_LOADERS[found]} opens")
         metadata = file.metadata()
         if metadata.get("version") != VERSIONS[kind]:
             raise InputError(
@@ -52,28 +49,35 @@ def read(path: FilePath, kind: Kind) -> tuple[str, dict[str, Tensor]]:
                 f"version {VERSIONS[kind]}: upgrade tsengine"
             )
         require_memory(f"loading {os.fspath(path)}", os.path.getsize(path))
-        names = file.keys()
+        spec, names = metadata.get("spec", ""), file.keys()
         tensors = {name: _tensor(file, name) for name in names}
-    spec = metadata.get("spec", "")
-    if metadata.get("sha256") != _checksum(spec, tensors):
-        raise InputError("it is damaged: its contents do not match its checksum")
-    return spec, tensors
+        if metadata.get("sha256") != _checksum(spec, tensors):
+            raise InputError("it is damaged: its contents do not match its checksum")
+        return build(spec, tensors)
 
 
 @contextmanager
-def _opened(path: FilePath) -> Iterator[Any]:
+def _open(path: FilePath) -> Iterator[Any]:
     Path(path).open("rb").close()  # so that a missing file or a folder gets Python's own error
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            yield file
-    except safetensors.SafetensorError as error:
-        raise InputError(f"it is damaged, or not a safetensors file ({error})") from error
+    with prefixed(f"cannot load {os.fspath(path)}"):
+        try:
+            with safetensors.safe_open(path, framework="pt") as file:
+                yield file
+        except safetensors.SafetensorError as error:
+            raise InputError(f"it is damaged, or not a safetensors file ({error})") from error
+
+
+def _kind(file: Any) -> Kind:
+    for kind in VERSIONS:
+        if (file.metadata() or {}).get("format") == f"tsengine.{kind}":
+            return kind
+    raise InputError("it is a safetensors file, but not a tsengine network or forecaster")
 
 
 def _tensor(file: Any, name: str) -> Tensor:
     try:
         mapped: Tensor = file.get_tensor(name)
-    except (RuntimeError, TypeError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged: its tensor {name!r} has an impossible shape") from error
     if mapped.dtype not in (torch.float32, torch.float64):
         raise InputError(f"it is damaged: its tensor {name!r} has dtype {mapped.dtype}")

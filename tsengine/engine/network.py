@@ -231,10 +231,10 @@ def stack(networks: Iterable[Network]) -> Network:
 
 def load(path: str | os.PathLike[str]) -> Network:
     """The network that `Network.save` wrote to `path`."""
-    try:
-        spec, tensors = files.read(path, "network")
-        if set(tensors) != {"weights"}:
-            raise InputError(f"it is damaged: it holds the tensors {sorted(tensors)}")
-        return Network.from_weights(spec, tensors["weights"])
-    except (ValueError, TypeError) as error:
-        raise InputError(f"cannot load {os.fspath(path)}: {error}") from error
+    return files.load(path, "network", _from_file)
+
+
+def _from_file(spec: str, tensors: dict[str, Tensor]) -> Network:
+    if set(tensors) != {"weights"}:
+        raise InputError(f"it is damaged: it holds the tensors {sorted(tensors)}")
+    return Network.from_weights(spec, tensors["weights"])

@@ -21,7 +21,6 @@ from tsengine.forecast.model import Model
 from tsengine.forecast.models.user_network import check_given
 from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels, path_seeds
 from tsengine.forecast.serialization import storage
-from tsengine.forecast.serialization.loading import naming
 from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
 from tsengine.layers.limits import check_int
 from tsengine.progress import ProgressCallback, track
@@ -210,8 +209,7 @@ class Forecaster:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
-        with naming(path):
-            fitted = storage.load(path)
+        fitted = storage.load(path)
         forecaster = cls(fitted.model.settings.h)
         forecaster.settings, forecaster.table = fitted.model.settings, fitted.table
         forecaster._fitted = fitted

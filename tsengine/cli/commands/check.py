@@ -87,8 +87,8 @@ def _model(file: Path) -> dict[str, str]:
     from tsengine.cli.output import summary
     from tsengine.data.messages import listing
     from tsengine.engine import load
+    from tsengine.engine.files import kind_of
     from tsengine.forecast import Forecaster
-    from tsengine.forecast.serialization.loading import kind_of
 
     if kind_of(file) == "network":
         network = load(file)

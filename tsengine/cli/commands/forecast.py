@@ -43,9 +43,9 @@ def forecast(
     from tsengine.cli import models
     from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import plots, summary, tables
+    from tsengine.engine.files import kind_of
     from tsengine.forecast import Forecaster
     from tsengine.forecast.results import as_levels
-    from tsengine.forecast.serialization.loading import kind_of
 
     levels = as_levels(level)
     forecaster: Forecaster

@@ -68,8 +68,10 @@ def save(fitted: Fitted, path: files.FilePath) -> None:
 
 
 def load(path: files.FilePath) -> Fitted:
-    text, tensors = files.read(path, "forecaster")
+    return files.load(path, "forecaster", _build)
 
+
+def _build(text: str, tensors: dict[str, Tensor]) -> Fitted:
     def member(one: dict[str, Any]) -> Member:
         if "method" in one:
             return Classical(one["method"])

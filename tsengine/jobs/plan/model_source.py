@@ -17,10 +17,10 @@ from tsengine.data.infer.columns import find
 from tsengine.data.io.files import load as load_table
 from tsengine.data.parse.ids import labels_of
 from tsengine.engine import Network, load
+from tsengine.engine.files import kind_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
 from tsengine.forecast.serialization import storage
-from tsengine.forecast.serialization.loading import kind_of
 from tsengine.forecast.settings import GIVEN, ModelName, Settings
 from tsengine.jobs.input.files import File, FilePath
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
