@@ -9,7 +9,7 @@ import pytest
 
 import tsengine as te
 from tests.cli.commands import NAIVE, refusal, run, sales, save
-from tsengine.forecast.evaluation import plots
+from tsengine.forecast import plots
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -132,12 +132,12 @@ def test_a_season_is_found_in_series_without_dates(pattern, season):
     generator = np.random.default_rng(0)
     y = generator.standard_normal(300).cumsum()
     y += np.resize(generator.uniform(-5, 5, pattern), 300) if pattern else 0
-    assert quick(model="naive").fit(pd.DataFrame({"y": y})).fitted.model.scope.season == season
+    assert quick(model="naive").fit(pd.DataFrame({"y": y})).fitted.periods.season == season
 
 
 def test_a_season_that_the_series_do_not_follow_is_not_leant_on():
     walks = np.random.default_rng(0).standard_normal((9, 200)).cumsum(axis=1)
-    scope = quick(model="naive").fit(long(dict(enumerate(walks)), "W")).fitted.model.scope
+    scope = quick(model="naive").fit(long(dict(enumerate(walks)), "W")).fitted.periods
     assert (scope.season, scope.lag) == (52, 1)
 
 
@@ -195,7 +195,7 @@ def test_series_join_their_own_networks_by_id():
 def test_a_series_gets_the_same_networks_whenever_it_is_added():
     table = shops(4)
     whole = quick(model="mlp", per_series=True).fit(table)
-    model = quick(model="mlp", per_series=True).fit(table[table["unique_id"] == "s2"]).fitted.model
+    model = quick(model="mlp", per_series=True).fit(table[table["unique_id"] == "s2"]).fitted
     panel = to_panel(table, whole.table)
     forecasts = fitting.extend(model, panel, print).forecast(panel, np.arange(4), panel.ends)
     assert np.array_equal(forecasts.point.ravel(), whole.predict()["forecast"])
@@ -210,7 +210,7 @@ def explosive():
 def test_a_member_that_runs_away_gives_way_to_the_baseline():
     table = shops(2)
     forecaster = quick(model="linear").fit(table)
-    forecaster.fitted.model.ensembles[0].members[0].network.weights.data.fill_(1e3)
+    forecaster.fitted.ensembles[0].members[0].network.weights.data.fill_(1e3)
     assert_frame_equal(forecaster.predict(), quick(model="seasonal_naive").fit(table).predict())
     assert set(statuses(forecaster).values()) == {"guarded"}
     assert set(statuses(quick(9, model=explosive(), steps=None).fit(table)).values()) == {"guarded"}

@@ -6,7 +6,7 @@ from pandas.testing import assert_frame_equal
 
 import tsengine as te
 from tests.forecast.tables import long, of, quick, shops
-from tsengine.forecast.intervals.calibration import Calibration
+from tsengine.forecast.intervals.conformal import Calibration
 
 
 def walks(count, length, seed=0):

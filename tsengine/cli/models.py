@@ -14,14 +14,14 @@ from tsengine.engine import load
 from tsengine.engine.files import kind_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.serialization.storage import Fitted
+from tsengine.forecast.fitted_model import FittedModel
 
 
 class Saved(Forecaster):
     """A loaded forecaster that reads frames as its `table` says now, and not as it did then."""
 
     @property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedModel:
         return replace(super().fitted, table=self.table)
 
     @classmethod

@@ -10,15 +10,15 @@ from tsengine.engine import Network, stack
 from tsengine.forecast.ensemble import holdout
 from tsengine.forecast.ensemble.ensemble import Ensemble
 from tsengine.forecast.ensemble.weights import choose_weights
-from tsengine.forecast.intervals.calibration import Calibration
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models import recipes
-from tsengine.forecast.models.members import Member, Neural, Scope
+from tsengine.forecast.models.members import Member, Neural, Periods
 from tsengine.forecast.models.training import recent_values, train_members
 from tsengine.forecast.preprocess import seasonality
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.history import History
-from tsengine.forecast.settings import Settings
+from tsengine.forecast.settings import ForecasterSettings
 from tsengine.progress import ProgressCallback, subtask
 
 # More series or values than these would teach a small shared network nothing more.
@@ -28,8 +28,8 @@ _MOST_TRIED_ALONE = 2000  # series whose own models are tried on their tails
 
 
 def fit(
-    panel: Panel, settings: Settings, given: Network | None, progress: ProgressCallback
-) -> Model:
+    panel: Panel, settings: ForecasterSettings, given: Network | None, progress: ProgressCallback
+) -> FittedModel:
     panel = _to_last_values(panel)
     history = History(panel)
     usable = np.flatnonzero(history.lengths(np.arange(len(panel)), panel.ends) > 0)
@@ -38,14 +38,15 @@ def fit(
     length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
     window = given.window if given else recipes.usual_window(settings, season, length)
     reach = recipes.reach_for(settings, season, window, len(panel.table.inputs))
-    scope = Scope(settings.h, season, lag, reach)
+    periods = Periods(settings.h, season, lag, reach)
     as_given = given is not None and not given.untrained
     features = Features.of(panel, settings.calendar, raw=as_given)
-    model = Model(settings, scope, features, window * as_given, [])
+    table = replace(panel.table, as_of=None)
+    model = FittedModel(settings, table, panel.grid, periods, features, window * as_given, [])
 
     history, series = History(panel, lag), usable if settings.per_series else sample
     sound, sparse = model.learnable(history, series, panel.ends[series])
-    case = recipes.DataProfile(settings, scope, window, False, 0, features.count, given)
+    case = recipes.DataProfile(settings, periods, window, False, 0, features.count, given)
     if not sound.any() and (as_given or not settings.learns):
         return replace(model, ensembles=[_without_data(case)])
     kinds = np.unique(sparse[sound]).tolist()
@@ -62,13 +63,13 @@ def fit(
     return replace(model, ensembles=ensembles)
 
 
-def extend(model: Model, panel: Panel, progress: ProgressCallback) -> Model:
+def extend(model: FittedModel, panel: Panel, progress: ProgressCallback) -> FittedModel:
     """A per-series model with networks for the panel's series that have none yet.
 
     All that is pooled stays, so a series gets the same networks whatever panel it comes in.
     """
     panel = _to_last_values(panel)
-    history, new = History(panel, model.scope.lag), np.ones(len(panel), bool)
+    history, new = History(panel, model.periods.lag), np.ones(len(panel), bool)
     for ensemble in model.ensembles:
         new &= ensemble.places_of(panel) < 0
     series = np.flatnonzero(new)
@@ -110,17 +111,17 @@ def _without_data(case: recipes.DataProfile) -> Ensemble:
     """A baseline, or a trained network, serves even where there is nothing to learn from."""
     member = recipes.candidates(case)[0][0]
     member = replace(member, effort=None) if isinstance(member, Neural) else member
-    return Ensemble([member], [1.0], False, case.point, Calibration.none(case.scope.h))
+    return Ensemble([member], [1.0], False, case.point, Calibration.none(case.periods.h))
 
 
 def _ensemble(
-    model: Model,
+    model: FittedModel,
     history: History,
     series: Ints,
     case: recipes.DataProfile,
     progress: ProgressCallback,
 ) -> Ensemble:
-    panel, h, per_series = history.panel, model.scope.h, model.settings.per_series
+    panel, h, per_series = history.panel, model.periods.h, model.settings.per_series
     affordable = max(1, _MOST_VALUES // ((2 * case.window + 10 * h) * (1 + case.inputs)))
     sample = _sample(
         panel, series, min(affordable, _MOST_TRIED_ALONE if per_series else len(series))

@@ -17,11 +17,11 @@ from tsengine.engine.network import SupportsToNetwork, as_network
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation import backtest
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.user_network import check_given
 from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels, path_seeds
 from tsengine.forecast.serialization import storage
-from tsengine.forecast.settings import GIVEN, ModelName, Point, Settings
+from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, ModelName, Point
 from tsengine.layers.limits import check_int
 from tsengine.progress import ProgressCallback, track
 
@@ -77,12 +77,14 @@ class Forecaster:
         as_of: Moment | None = None,
     ) -> None:
         given: dict[str, Any] = locals().copy()
-        given["model"] = model if isinstance(model, str) else GIVEN
-        self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+        given["model"] = model if isinstance(model, str) else USER_NETWORK
+        self.settings = ForecasterSettings(
+            **{field.name: given[field.name] for field in fields(ForecasterSettings)}
+        )
         self.table = Table(**{field.name: given[field.name] for field in fields(Table)})
         self.progress = progress
         self._network = None
-        if model == GIVEN or not isinstance(model, str):
+        if model == USER_NETWORK or not isinstance(model, str):
             network = as_network(model)  # type: ignore[arg-type]
             self._network = copy.deepcopy(network).cpu().requires_grad_(False)
             check_given(self._network, self.settings, self.table)
@@ -91,7 +93,7 @@ class Forecaster:
                 f"{option('inputs')} and {option('static')} do not apply to"
                 f" {option('model', model)}"
             )
-        self._fitted: storage.Fitted | None = None
+        self._fitted: FittedModel | None = None
         self._panel: Panel | None = None  # the one that was fitted
         self._latest: tuple[Panel, Forecasts | None] | None = None  # what `report` is about
 
@@ -99,8 +101,7 @@ class Forecaster:
         panel = df if isinstance(df, Panel) else to_panel(df, self.table)
         panel.grid.check_horizon(panel.ends, self.settings.h)
         with track("Fitting", self.progress) as progress:
-            model = self._fit(panel, progress)
-        self._fitted = storage.Fitted(model, replace(panel.table, as_of=None), panel.grid)
+            self._fitted = self._fit(panel, progress)
         self._panel, self._latest = panel, (panel, None)
         return self
 
@@ -187,7 +188,7 @@ class Forecaster:
 
     def report(self) -> Frame:
         """A row for each series of the latest fit or forecast."""
-        model = self.fitted.model
+        model = self.fitted
         if self._latest is None:
             raise RuntimeError("a loaded forecaster has no series to report on: call predict(df)")
         panel, forecasts = self._latest
@@ -210,13 +211,13 @@ class Forecaster:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
         fitted = storage.load(path)
-        forecaster = cls(fitted.model.settings.h)
-        forecaster.settings, forecaster.table = fitted.model.settings, fitted.table
+        forecaster = cls(fitted.settings.h)
+        forecaster.settings, forecaster.table = fitted.settings, fitted.table
         forecaster._fitted = fitted
         return forecaster
 
     @property
-    def fitted(self) -> storage.Fitted:
+    def fitted(self) -> FittedModel:
         if self._fitted is None:
             raise RuntimeError("the forecaster is not fitted yet: call fit(df) first")
         return self._fitted
@@ -224,13 +225,13 @@ class Forecaster:
     def __repr__(self) -> str:
         lines = [f"Forecaster(h={self.settings.h}, model={self.settings.model!r})"]
         if self._fitted:
-            model = self._fitted.model
-            lines.append(f"  {self._fitted.grid.description}, season {model.scope.season}")
+            model = self._fitted
+            lines.append(f"  {self._fitted.grid.description}, season {model.periods.season}")
             lines += [f"  {ensemble}" for ensemble in model.ensembles]
         return "\n".join(lines)
 
-    def _fit(self, panel: Panel, progress: ProgressCallback) -> Model:
-        if self.settings.model == GIVEN and self._network is None:
+    def _fit(self, panel: Panel, progress: ProgressCallback) -> FittedModel:
+        if self.settings.model == USER_NETWORK and self._network is None:
             raise RuntimeError("to fit a network of your own again, give it to a new Forecaster")
         return fitting.fit(panel, self.settings, self._network, progress)
 
@@ -258,12 +259,12 @@ class Forecaster:
                 f"{option('future')} was given, but the forecaster has no {option('inputs')}"
             )
         known = None if future is None else _future_inputs(panel, future, self.settings.h)
-        forecasts = fitted.model.forecast(panel, np.arange(len(panel)), panel.ends, known)
+        forecasts = fitted.forecast(panel, np.arange(len(panel)), panel.ends, known)
         self._latest = panel, forecasts
         return panel, forecasts
 
 
-def _check_panel(panel: Panel, fitted: storage.Fitted, as_of: Moment | None) -> None:
+def _check_panel(panel: Panel, fitted: FittedModel, as_of: Moment | None) -> None:
     if as_of is not None:
         raise InputError(f"{option('as_of')} cuts a frame, not a Panel: give it to `to_panel`")
     if panel.grid != fitted.grid:

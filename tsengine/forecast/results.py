@@ -13,7 +13,7 @@ from tsengine.backends.memory import require_memory
 from tsengine.backends.reference.noise import normal, split
 from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import InputError, option
-from tsengine.forecast.intervals.calibration import Calibration
+from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.intervals.error_scales import STRATA
 
 Levels = float | Sequence[float] | None

@@ -10,13 +10,13 @@ Body = Literal["mlp", "cnn", "rnn", "gru", "lstm", "linear"]
 ModelName = Literal["auto", Body, "naive", "seasonal_naive"]
 Point = Literal["median", "mean"]
 
-GIVEN = "given"  # stands for a model that is the user's own network
+USER_NETWORK = "given"  # stands for a model that is the user's own network
 MAX_HORIZON = 10_000
 MAX_MEMBERS = 256
 
 
 @dataclass(frozen=True)
-class Settings:
+class ForecasterSettings:
     """`tsengine.Forecaster` gives the meaning of each."""
 
     h: int
@@ -48,7 +48,7 @@ class Settings:
             check_choice(option(name), getattr(self, name), (True, False))
             object.__setattr__(self, name, bool(getattr(self, name)))
         check_choice(option("point"), self.point, (*get_args(Point), None))
-        if self.model != GIVEN:
+        if self.model != USER_NETWORK:
             check_choice(option("model"), self.model, get_args(ModelName))
         self._refuse_idle_settings()
 
@@ -56,13 +56,15 @@ class Settings:
         object.__setattr__(self, name, check_int(option(name), getattr(self, name), low, high))
 
     def _refuse_idle_settings(self) -> None:
-        idle = ["window", "calendar"] if self.model == GIVEN else ["retrain"]
+        idle = ["window", "calendar"] if self.model == USER_NETWORK else ["retrain"]
         if not self.learns:
             idle += ["members", "window", "steps", "calendar", "point", "per_series"]
         for name in idle:
             if getattr(self, name):
                 model = (
-                    "a network of your own" if self.model == GIVEN else option("model", self.model)
+                    "a network of your own"
+                    if self.model == USER_NETWORK
+                    else option("model", self.model)
                 )
                 raise InputError(f"{option(name)} does not apply to {model}")
 

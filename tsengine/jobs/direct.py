@@ -1,6 +1,6 @@
 """A trained network of the user's, straight on the rollout kernel and on a GPU if there is one.
 
-On the CPU its forecasts have the bits of `Model.forecast`, without the statistics of each series.
+On the CPU its forecasts have the bits of `FittedModel.forecast`.
 """
 
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ import torch
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.engine import Network, rollout
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.members import Neural
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.results import path_seeds
-from tsengine.jobs.request import Request
+from tsengine.jobs.request import JobRequest
 
 
-def own_network(model: Model) -> Network | None:
+def own_network(model: FittedModel) -> Network | None:
     """The network that gives a series its whole forecast in the data's units, if one does."""
     if not model.whole_window or len(model.ensembles) != 1:
         return None
@@ -36,19 +36,24 @@ def device() -> torch.device:
 
 
 def forecasts(
-    model: Model, panel: Panel, series: Ints, origins: Ints, future: Floats | None, request: Request
+    model: FittedModel,
+    panel: Panel,
+    series: Ints,
+    origins: Ints,
+    future: Floats | None,
+    request: JobRequest,
 ) -> Iterator[tuple[Ints, dict[str, Floats]]]:
     """Some rows and their columns. Those that need a baseline or follow a gap are left out."""
-    network, window, h = own_network(model), model.whole_window, model.scope.h
+    network, window, h = own_network(model), model.whole_window, model.periods.h
     assert network is not None
     weights = network.weights.detach().to(device())
     network = Network.from_weights(network.spec, weights).requires_grad_(False)
-    history, keyed = History(panel, model.scope.lag), model.ensembles[0].labels is not None
+    history, keyed = History(panel, model.periods.lag), model.ensembles[0].labels is not None
     places = model.ensembles[0].places_of(panel)[series] if keyed else np.zeros_like(series)
     served = np.flatnonzero((history.lengths(series, origins) >= window) & (places >= 0))
     floors = np.where(model.keeps_positive(history, series, origins), 0, -np.inf)
 
-    width = model.scope.reach if model.features.count else window
+    width = model.periods.reach if model.features.count else window
     for part, context in model.contexts(history, series[served], origins[served], width, future):
         rows = served[part]
         values = torch.from_numpy(context.values[:, -window:, None]).to(weights)

@@ -13,7 +13,7 @@ from tsengine.engine import Network
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
 from tsengine.forecast.results import Levels, as_levels
-from tsengine.forecast.settings import Settings
+from tsengine.forecast.settings import ForecasterSettings
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import FilePath, find_files
 from tsengine.jobs.input.ingest import CsvOptions
@@ -21,9 +21,9 @@ from tsengine.jobs.output import manifest
 from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.output.result import Result, count_results, result_of
 from tsengine.jobs.output.tables import Output
-from tsengine.jobs.plan.model_source import ModelIds, choose
+from tsengine.jobs.plan.model_source import ModelIds, resolve_model
 from tsengine.jobs.plan.plan import JobSpec, Plan, make_plan
-from tsengine.jobs.request import Request, as_quantiles
+from tsengine.jobs.request import JobRequest, as_quantiles
 from tsengine.jobs.run import executors
 from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.progress import Display, ProgressHandler
@@ -78,17 +78,17 @@ def rollout(
         options: Those of `Forecaster` for the model and the table, and those of `read` for CSV:
             `encoding`, `separator`, `decimal` and `header`.
     """
-    settings, table, text = _sorted(options, Settings, Table, CsvOptions)
+    settings, table, text = _sorted(options, ForecasterSettings, Table, CsvOptions)
     seed = settings.get("seed", 0)
     shares = as_quantiles(quantiles)
-    request = Request(
+    request = JobRequest(
         as_levels(level), shares, paths, noise, n_windows, step_size, seed, bool(save_models)
     )
     folder = JobFolder(Path(out).expanduser().resolve())
     ours = [folder.partial, *[folder.out] * folder.is_published]
     listed = partial(find_files, filesystem=filesystem, ours=ours)
     files, future_files = listed(source), [] if future is None else listed(future)
-    choice = choose(model, h, model_ids, settings, MemoryBudget.of(memory))
+    choice = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
     order = JobSpec(files, future_files, table, CsvOptions(**text), choice, request)
 
     budget = MemoryBudget.of(memory)  # less what the model holds

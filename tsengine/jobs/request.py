@@ -15,7 +15,7 @@ _MOST_PATHS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     """`tsengine.jobs.rollout` gives the meaning of each."""
 
     levels: list[float]

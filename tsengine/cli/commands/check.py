@@ -101,7 +101,7 @@ def _model(file: Path) -> dict[str, str]:
             "Weights": f"{count:,} model(s) of {size:,}, in {network.weights.dtype}",
         }
     fitted = Forecaster.load(file).fitted
-    table, model = fitted.table, fitted.model
+    table, model = fitted.table, fitted
     facts = {
         "File": "a forecaster, whose checksum matches",
         "Horizon": f"{model.settings.h:,} steps",

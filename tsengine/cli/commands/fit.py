@@ -40,7 +40,7 @@ def fit(
     if report:
         tables.write(statuses, report)
     show(
-        summary.of_model(forecaster.fitted.model)
+        summary.of_model(forecaster.fitted)
         | summary.of_report(statuses)
         | summary.of_files(out, report)
     )

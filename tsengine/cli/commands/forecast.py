@@ -73,7 +73,7 @@ def forecast(
     else:
         forecaster.fit(data.frame)
         result = forecaster.predict(level=levels, future=known)
-    statuses, model = forecaster.report(), forecaster.fitted.model
+    statuses, model = forecaster.report(), forecaster.fitted
     show(summary.of_model(model) | summary.of_report(statuses))
 
     if out:
@@ -81,7 +81,7 @@ def forecast(
     if report:
         tables.write(statuses, report)
     if plot:
-        plots.of_forecast(plot, panel, result, model.scope.season, drawn)
+        plots.of_forecast(plot, panel, result, model.periods.season, drawn)
     show(summary.of_files(out, report, plot))
     if not out:  # last, since its reader may close the pipe
         tables.write(result, None)

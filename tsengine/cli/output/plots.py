@@ -8,8 +8,7 @@ import pandas as pd
 from tsengine.data import Panel, messages
 from tsengine.data.arrays import Ints
 from tsengine.errors import InputError, option
-from tsengine.forecast import Backtest
-from tsengine.forecast.evaluation import plots
+from tsengine.forecast import Backtest, plots
 
 
 def chosen(path: Path | None, ids: list[str] | None, panel: Panel) -> Ints | None:

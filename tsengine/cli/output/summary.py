@@ -11,7 +11,7 @@ from tsengine.cli.input_table import InputTable
 from tsengine.data import Panel, messages
 
 if TYPE_CHECKING:
-    from tsengine.forecast.model import Model
+    from tsengine.forecast.fitted_model import FittedModel
 
 Facts = dict[str, str]
 
@@ -43,9 +43,9 @@ def of_table(data: InputTable) -> Facts:
     return {label: text for label, text in facts.items() if text}
 
 
-def of_model(model: "Model") -> Facts:
+def of_model(model: "FittedModel") -> Facts:
     ensembles = "; ".join(map(str, model.ensembles)) or "baselines alone: nothing to learn from"
-    return {"Season": season(model.scope.season), "Model": ensembles}
+    return {"Season": season(model.periods.season), "Model": ensembles}
 
 
 def of_report(report: pd.DataFrame) -> Facts:

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.forecast.ensemble.ensemble import guarded
-from tsengine.forecast.intervals.calibration import Calibration
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.intervals.error_scales import error_scales
-from tsengine.forecast.model import Model
 from tsengine.forecast.models.members import Member, Neural
 from tsengine.forecast.models.training import train_members
 from tsengine.forecast.preprocess.history import History
@@ -47,13 +47,13 @@ class Trial:
 
 def try_out(
     members: list[Member],
-    model: Model,
+    model: FittedModel,
     history: History,
     series: Ints,
     sparse: bool,
     progress: ProgressCallback,
 ) -> Trial:
-    h, ends, per_series = model.scope.h, history.panel.ends[series], model.settings.per_series
+    h, ends, per_series = model.periods.h, history.panel.ends[series], model.settings.per_series
     tails, owners, back = _tails(history.lengths(series, ends), h)
     learnable = model.learnable(history, series, ends - tails)[0]
     usable = model.learnable(history, series[owners], ends[owners] - back)[0]
@@ -72,15 +72,15 @@ def try_out(
         members, model, history, series[learnable], (ends - tails)[learnable], progress
     )
     places = (np.cumsum(learnable) - 1)[owners]
-    for rows, context in model.contexts(history, series[owners], origins, model.scope.reach):
+    for rows, context in model.contexts(history, series[owners], origins, model.periods.reach):
         at = series[owners[rows]], origins[rows]
         actual = history.actuals(*at, h)
         scale, trial.strata[rows] = error_scales(context, h, sparse)
         floor = np.where(model.keeps_positive(history, *at), 0, -np.inf)[:, None]
         for number, member in enumerate(members):
-            forecasts = guarded(member, context, model.scope, places[rows] if per_series else None)[
-                0
-            ]
+            forecasts = guarded(
+                member, context, model.periods, places[rows] if per_series else None
+            )[0]
             errors[number, rows] = actual - np.maximum(forecasts + context.effects, floor)
         errors[:, rows] /= np.where(scale > 0, scale, np.nan)
     return trial

@@ -11,7 +11,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import InputError, option
 from tsengine.forecast.evaluation import scores
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models import classical
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.results import STATUS_NAMES, worst_by_series
@@ -67,7 +67,7 @@ class Backtest:
 
 def backtest(
     panel: Panel,
-    fit: Callable[[Panel, ProgressCallback], Model],
+    fit: Callable[[Panel, ProgressCallback], FittedModel],
     back: Ints,
     refit: bool,
     levels: list[float],
@@ -102,7 +102,7 @@ def backtest(
     columns, status, highest = zip(*parts, strict=True)
     joined = {name: np.concatenate([part[name] for part in columns])[order] for name in columns[0]}
     by_row = np.concatenate(status)[order], np.concatenate(highest)[order]
-    return Backtest(panel, series, origins, joined, *by_row, guesses, model.scope.season)
+    return Backtest(panel, series, origins, joined, *by_row, guesses, model.periods.season)
 
 
 def cohorts(rows: Ints, series: Ints, origins: Ints) -> Iterator[Ints]:

@@ -10,15 +10,15 @@ from torch import Tensor
 from tsengine.data.arrays import Floats, Ints
 from tsengine.engine import Network, rollout, train
 from tsengine.forecast.models import classical
-from tsengine.forecast.models.networks import NetworkConfig
+from tsengine.forecast.models.network_config import NetworkConfig
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.transforms import Units
-from tsengine.forecast.settings import GIVEN
+from tsengine.forecast.settings import USER_NETWORK
 from tsengine.progress import ProgressCallback
 
 
 @dataclass(frozen=True)
-class Scope:
+class Periods:
     """What all the members of a forecaster share."""
 
     h: int
@@ -31,8 +31,8 @@ class Scope:
 class Classical:
     name: str
 
-    def forecast(self, context: Context, scope: Scope, owners: Ints | None) -> Floats:
-        return classical.METHODS[self.name](context, scope.h, scope.season)
+    def forecast(self, context: Context, periods: Periods, owners: Ints | None) -> Floats:
+        return classical.METHODS[self.name](context, periods.h, periods.season)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Neural:
     def trained(
         self,
         context: Context,
-        scope: Scope,
+        periods: Periods,
         seeds: Ints,
         per_series: bool,
         progress: ProgressCallback,
@@ -69,7 +69,7 @@ class Neural:
             return self
         model_seeds = torch.from_numpy(seeds[:, None] * 1021 + np.arange(effort.copies)).flatten()
         start = self._start(model_seeds)
-        series, lengths = _training_series(design, context, scope, start.weights.dtype)
+        series, lengths = _training_series(design, context, periods, start.weights.dtype)
         if per_series and effort.copies > 1:
             series, lengths = series.repeat(effort.copies, 1), lengths.repeat(effort.copies)
         owners = torch.arange(len(start)).view(-1, effort.copies).T.flatten()
@@ -94,7 +94,7 @@ class Neural:
         return replace(self, network=fit.network.requires_grad_(False))
 
     def _start(self, seeds: Tensor) -> Network:
-        if self.network is None or self.design.body != GIVEN:
+        if self.network is None or self.design.body != USER_NETWORK:
             fleet = self.design.build().repeat(len(seeds), seed=seeds)
             self.design.zero_head(fleet)
             return fleet
@@ -102,23 +102,23 @@ class Neural:
             return self.network[torch.arange(len(seeds)) % len(self.network)]
         return self.network[0].repeat(len(seeds), seed=seeds)
 
-    def forecast(self, context: Context, scope: Scope, owners: Ints | None) -> Floats:
+    def forecast(self, context: Context, periods: Periods, owners: Ints | None) -> Floats:
         """`owners` gives each row's place among the series that have models."""
         design, network = self.design, self.network
         assert network is not None
-        units = Units(design, context, scope.season, scope.reach)
+        units = Units(design, context, periods.season, periods.reach)
         values = units.values(design.window)
         history = torch.from_numpy(values).to(network.weights.dtype)[..., None]
         future = None
         if design.inputs:
-            inputs = _inputs(design, context, scope.h).to(history.dtype)[
-                :, -design.window - scope.h :
+            inputs = _inputs(design, context, periods.h).to(history.dtype)[
+                :, -design.window - periods.h :
             ]
             past, future = inputs.tensor_split([design.window], dim=1)
             history = torch.cat([history, past], dim=2)
 
         copies = self.effort.copies if self.effort else len(network)
-        total = np.zeros((len(context), scope.h))
+        total = np.zeros((len(context), periods.h))
         for copy in range(copies):
             models, index = (
                 (network[copy], None)
@@ -127,7 +127,7 @@ class Neural:
             )
             with torch.no_grad():
                 ahead = rollout(
-                    models, history, scope.h, state="window", model_index=index, future=future
+                    models, history, periods.h, state="window", model_index=index, future=future
                 )
             total += ahead[..., 0].numpy()
         return units.restore(total / copies)
@@ -138,20 +138,20 @@ Member = Classical | Neural
 
 def _inputs(design: NetworkConfig, context: Context, after: int) -> Tensor:
     """[R, L + after, F]. Our own networks get them early, to see the steps that they forecast."""
-    lead = 0 if design.body == GIVEN else design.head
+    lead = 0 if design.body == USER_NETWORK else design.head
     steps = np.minimum(lead + np.arange(context.width + after), context.inputs.shape[1] - 1)
     return torch.from_numpy(context.inputs[:, steps])
 
 
 def _training_series(
-    design: NetworkConfig, context: Context, scope: Scope, dtype: torch.dtype
+    design: NetworkConfig, context: Context, periods: Periods, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """Flat values [time, channels], and each series' length.
 
     Padding fills a short row's first windows, but is never a target. Missing values after its end
     let the last origins train on the steps that they do have.
     """
-    values = Units(design, context, scope.season, scope.reach).values()
+    values = Units(design, context, periods.season, periods.reach).values()
     values[context.inside & ~context.observed] = np.nan
     after = (design.unroll or design.head) - 1
     padded = np.pad(values, ((0, 0), (0, after)), constant_values=np.nan)

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 from tsengine.engine import Network
-from tsengine.forecast.models.members import Classical, Member, Neural, Scope, TrainConfig
-from tsengine.forecast.models.networks import NetworkConfig
-from tsengine.forecast.settings import GIVEN, Point, Settings
+from tsengine.forecast.models.members import Classical, Member, Neural, Periods, TrainConfig
+from tsengine.forecast.models.network_config import NetworkConfig
+from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, Point
 
 #: Seasons that are a day of hours or minutes, whose weeks matter too.
 _DAYS = (24, 48, 96)
@@ -25,8 +25,8 @@ _FOR_SPARSE = {"level": 0.5, "recent_mean": 0.2, "smoothing": 0.2, "seasonal_mea
 
 @dataclass(frozen=True)
 class DataProfile:
-    settings: Settings
-    scope: Scope
+    settings: ForecasterSettings
+    periods: Periods
     window: int
     sparse: bool  # the series are intermittent
     examples: int  # about how many values a model can learn from
@@ -38,7 +38,7 @@ class DataProfile:
         return self.settings.point or ("mean" if self.sparse else "median")
 
 
-def usual_window(settings: Settings, season: int, length: int) -> int:
+def usual_window(settings: ForecasterSettings, season: int, length: int) -> int:
     """Whole seasons that span two horizons, for series of a typical `length`."""
     if settings.window:
         return settings.window
@@ -51,7 +51,7 @@ def usual_window(settings: Settings, season: int, length: int) -> int:
     return max(4, min(math.ceil(wanted / season) * season, length, _LONGEST_WINDOW))
 
 
-def reach_for(settings: Settings, season: int, window: int, known: int) -> int:
+def reach_for(settings: ForecasterSettings, season: int, window: int, known: int) -> int:
     """Enough history for the longest window, for a row's statistics, and to meet a rare input."""
     least = 400 if known else 100 if settings.model == "auto" else 64
     if settings.model != "auto":
@@ -65,7 +65,7 @@ def candidates(case: DataProfile) -> list[tuple[Member, float]]:
     settings = case.settings
     if not settings.learns:
         return [(Classical(settings.model), 1.0)]
-    if settings.model == GIVEN:
+    if settings.model == USER_NETWORK:
         return [(_given(case), 1.0)]
     if settings.model != "auto":
         return [(_neural(case, _plain(case, settings.model), settings.members or 1), 1.0)]
@@ -81,9 +81,9 @@ def candidates(case: DataProfile) -> list[tuple[Member, float]]:
 def _plain(case: DataProfile, body: str) -> NetworkConfig:
     """One step at a time if inputs change from step to step, or data are few; else all at once."""
     alone, recurrent = case.settings.per_series, body in ("rnn", "gru", "lstm")
-    head = 1 if alone or case.inputs else min(case.scope.h, _LONGEST_HEAD)
+    head = 1 if alone or case.inputs else min(case.periods.h, _LONGEST_HEAD)
     units = (8 if recurrent else 16) if alone else (32 if recurrent else 64)
-    lag = case.scope.lag if case.scope.lag <= case.window else 1
+    lag = case.periods.lag if case.periods.lag <= case.window else 1
     design = NetworkConfig(
         body, case.window, head, units, 1 if alone else 2, lag, case.point, case.inputs
     )
@@ -92,10 +92,10 @@ def _plain(case: DataProfile, body: str) -> NetworkConfig:
 
 def _varied(case: DataProfile) -> list[NetworkConfig]:
     """Networks that err in different ways, so that their average errs less."""
-    plain, window, season = _plain(case, "mlp"), case.window, case.scope.season
+    plain, window, season = _plain(case, "mlp"), case.window, case.periods.season
     if case.settings.per_series:
         return [plain, _plain(case, "linear")]
-    direct = replace(plain, head=min(case.scope.h, _LONGEST_HEAD), inputs=0)
+    direct = replace(plain, head=min(case.periods.h, _LONGEST_HEAD), inputs=0)
     short, long = max(3, window // 2), min(2 * window, _LONGEST_WINDOW)
     if case.settings.window:
         short = long = window
@@ -116,7 +116,7 @@ def _varied(case: DataProfile) -> list[NetworkConfig]:
     if case.inputs:
         designs[0] = replace(plain, body="linear")
         designs[4] = replace(
-            plain, window=max(min(window, 4), plain.lag), unroll=min(case.scope.h, 4)
+            plain, window=max(min(window, 4), plain.lag), unroll=min(case.periods.h, 4)
         )
     return designs
 
@@ -145,7 +145,7 @@ def _given(case: DataProfile) -> Neural:
     head, fresh = network.architecture.outputs, network.untrained
     unit = "spread" if fresh else "none"
     design = NetworkConfig(
-        GIVEN, network.window, head, point=case.point, inputs=case.inputs, unit=unit
+        USER_NETWORK, network.window, head, point=case.point, inputs=case.inputs, unit=unit
     )  # type: ignore[arg-type]
     effort = _effort(case, network, 1, settings.members or len(network))
     if fresh:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tsengine.data.arrays import Ints
 from tsengine.engine import stack
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.members import Member, Neural
 from tsengine.forecast.preprocess.history import History
 from tsengine.progress import ProgressCallback, subtask
@@ -15,15 +15,15 @@ _VALUES_WANTED = 100_000  # where series are few, older values make up this many
 _VALUES_OF_ONE = 1000  # for a series' own model
 
 
-def recent_values(model: Model, series: int) -> int:
+def recent_values(model: FittedModel, series: int) -> int:
     """How many of each series' newest values are learnt from."""
     wanted = _VALUES_OF_ONE if model.settings.per_series else _VALUES_WANTED // series
-    return max(10 * model.scope.h, wanted)
+    return max(10 * model.periods.h, wanted)
 
 
 def train_members(
     members: list[Member],
-    model: Model,
+    model: FittedModel,
     history: History,
     series: Ints,
     ends: Ints,
@@ -44,24 +44,24 @@ def train_members(
 def _train(
     member: Neural,
     number: int,
-    model: Model,
+    model: FittedModel,
     history: History,
     series: Ints,
     ends: Ints,
     progress: ProgressCallback,
 ) -> Neural:
     recent = min(recent_values(model, len(series)), int(history.lengths(series, ends).max()))
-    width = max(member.design.window + recent, model.scope.reach)
+    width = max(member.design.window + recent, model.periods.reach)
     per_series = model.settings.per_series
     seeds = history.panel.seeds[series] if per_series else np.zeros(1, np.int64)
     seeds = (seeds * 31 + model.settings.seed) * 31 + number
     if not per_series:
         context = model.context(history, series, ends, width)
-        return member.trained(context, model.scope, seeds, False, progress)
+        return member.trained(context, model.periods, seeds, False, progress)
     parts = [
         member.trained(
             context,
-            model.scope,
+            model.periods,
             seeds[rows],
             True,
             subtask(progress, rows.start, len(context), len(series)),

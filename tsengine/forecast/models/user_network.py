@@ -3,10 +3,10 @@
 from tsengine.data import Table
 from tsengine.engine import Network
 from tsengine.errors import InputError, option
-from tsengine.forecast.settings import Settings
+from tsengine.forecast.settings import ForecasterSettings
 
 
-def check_given(network: Network, settings: Settings, table: Table) -> None:
+def check_given(network: Network, settings: ForecasterSettings, table: Table) -> None:
     roles = ("target", *["future"] * len(table.inputs))
     if network.roles != roles or table.static:
         raise InputError(

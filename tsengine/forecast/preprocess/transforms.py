@@ -3,7 +3,7 @@
 import numpy as np
 
 from tsengine.data.arrays import Floats
-from tsengine.forecast.models.networks import NetworkConfig
+from tsengine.forecast.models.network_config import NetworkConfig
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.seasonality import Seasonality
 

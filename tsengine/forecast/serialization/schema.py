@@ -8,9 +8,9 @@ from tsengine.data import Grid, Table
 from tsengine.data.time.frequency import DAY
 from tsengine.errors import InputError
 from tsengine.forecast.ensemble.ensemble import Ensemble
-from tsengine.forecast.intervals.calibration import Calibration
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.intervals.error_scales import STRATA
-from tsengine.forecast.model import Model
 from tsengine.forecast.models import classical
 from tsengine.forecast.models.members import Classical, Neural
 from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
@@ -19,15 +19,15 @@ _LONGEST_SEASON = 10**5  # that a user may give
 _MOST_DAYS = 10**7  # in a step of the calendar: more than there are
 
 
-def check_sound(model: Model, table: Table, grid: Grid) -> None:
+def check_sound(model: FittedModel, table: Table, grid: Grid) -> None:
     """Raises ValueError otherwise."""
     _check_grid(grid)
-    scope, features = model.scope, model.features
-    _equal("the scope's h", scope.h, model.settings.h)
-    check_int("the season", scope.season, 1, max(_LONGEST_SEASON, grid.season or 1))
-    check_choice("the lag", scope.lag, (1, scope.season))
-    check_int("the reach", scope.reach, scope.season + 1, 3 * max(MAX_WINDOW, scope.season))
-    check_int("whole_window", model.whole_window, 0, scope.reach)
+    periods, features = model.periods, model.features
+    _equal("the scope's h", periods.h, model.settings.h)
+    check_int("the season", periods.season, 1, max(_LONGEST_SEASON, grid.season or 1))
+    check_choice("the lag", periods.lag, (1, periods.season))
+    check_int("the reach", periods.reach, periods.season + 1, 3 * max(MAX_WINDOW, periods.season))
+    check_int("whole_window", model.whole_window, 0, periods.reach)
 
     statics = len(features.static) + len(features.categories)
     calendar = grid.calendar([0]).shape[-1] if model.settings.calendar else 0
@@ -51,7 +51,7 @@ def _check_grid(grid: Grid) -> None:
         raise InputError(f"the grid's timezone {grid.timezone!r} is unknown") from error
 
 
-def _check_ensemble(ensemble: Ensemble, model: Model) -> None:
+def _check_ensemble(ensemble: Ensemble, model: FittedModel) -> None:
     weights, labels = ensemble.weights, ensemble.labels
     _equal("the number of members' weights", len(weights), len(ensemble.members))
     if not math.isclose(sum(weights), 1, rel_tol=1e-6) or min(weights) < 0:
@@ -63,15 +63,15 @@ def _check_ensemble(ensemble: Ensemble, model: Model) -> None:
             check_choice("a member's method", member.name, classical.METHODS)
         else:
             _check_neural(member, labels, model)
-    _check_calibration(ensemble.calibration, model.scope.h)
+    _check_calibration(ensemble.calibration, model.periods.h)
 
 
-def _check_neural(member: Neural, labels: list[str] | None, model: Model) -> None:
+def _check_neural(member: Neural, labels: list[str] | None, model: FittedModel) -> None:
     design, network = member.design, member.network
     assert network is not None
     _equal("a design's window", design.window, network.window)
     _equal("a design's head", design.head, network.architecture.outputs)
-    check_int("a design's window", design.window, 1, model.scope.reach)
+    check_int("a design's window", design.window, 1, model.periods.reach)
     check_int("a design's lag", design.lag, int(design.unit == "change"), design.window)
     check_choice("a design's inputs", design.inputs, (0, model.features.count))
     _equal("a network's roles", network.roles, ("target", *["future"] * design.inputs))

@@ -1,7 +1,7 @@
 """A fitted forecaster as one model file. It holds no history."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,29 +12,22 @@ from tsengine.data import Grid, Table
 from tsengine.engine import Network, files
 from tsengine.errors import InputError
 from tsengine.forecast.ensemble.ensemble import Ensemble
-from tsengine.forecast.intervals.calibration import Calibration
-from tsengine.forecast.model import Model
-from tsengine.forecast.models.members import Classical, Member, Neural, Scope, TrainConfig
-from tsengine.forecast.models.networks import NetworkConfig
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.conformal import Calibration
+from tsengine.forecast.models.members import Classical, Member, Neural, Periods, TrainConfig
+from tsengine.forecast.models.network_config import NetworkConfig
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.serialization.records import record
 from tsengine.forecast.serialization.schema import check_sound
-from tsengine.forecast.settings import Settings
+from tsengine.forecast.settings import ForecasterSettings
 
 # The fields that JSON holds as they are.
 _OF_ENSEMBLE = ("weights", "sparse", "point", "labels")
 _OF_CALIBRATION = ("symmetric", "factors")
 
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    model: Model
-    table: Table  # with its columns settled
-    grid: Grid
-
-
-def save(fitted: Fitted, path: files.FilePath) -> None:
-    model, tensors = fitted.model, dict[str, Tensor]()
+def save(model: FittedModel, path: files.FilePath) -> None:
+    tensors = dict[str, Tensor]()
 
     def stored(tensor: Tensor) -> str:
         tensors[name := str(len(tensors))] = tensor.detach().clone()
@@ -58,20 +51,22 @@ def save(fitted: Fitted, path: files.FilePath) -> None:
         }
 
     description = {
-        "table": asdict(fitted.table),
-        "grid": asdict(fitted.grid),
-        **{name: asdict(getattr(model, name)) for name in ("settings", "scope", "features")},
+        "table": asdict(model.table),
+        "grid": asdict(model.grid),
+        "settings": asdict(model.settings),
+        "scope": asdict(model.periods),
+        "features": asdict(model.features),
         "whole_window": model.whole_window,
         "ensembles": [ensemble(one) for one in model.ensembles],
     }
     files.write(path, "forecaster", json.dumps(description), tensors)
 
 
-def load(path: files.FilePath) -> Fitted:
+def load(path: files.FilePath) -> FittedModel:
     return files.load(path, "forecaster", _build)
 
 
-def _build(text: str, tensors: dict[str, Tensor]) -> Fitted:
+def _build(text: str, tensors: dict[str, Tensor]) -> FittedModel:
     def member(one: dict[str, Any]) -> Member:
         if "method" in one:
             return Classical(one["method"])
@@ -93,17 +88,18 @@ def _build(text: str, tensors: dict[str, Tensor]) -> Fitted:
     try:
         saved = json.loads(text)
         model = record(
-            Model,
+            FittedModel,
             {"whole_window": saved["whole_window"]},
-            settings=Settings(**saved["settings"]),
-            scope=record(Scope, saved["scope"]),
+            settings=ForecasterSettings(**saved["settings"]),
+            table=Table(**saved["table"]),
+            grid=record(Grid, saved["grid"]),
+            periods=record(Periods, saved["scope"]),
             features=record(Features, saved["features"]),
             ensembles=[ensemble(one) for one in saved["ensembles"]],
         )
-        table, grid = Table(**saved["table"]), record(Grid, saved["grid"])
-        check_sound(model, table, grid)
+        check_sound(model, model.table, model.grid)
     except KeyError as error:
         raise InputError(f"it does not describe a forecaster: {error} is missing") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"it does not describe a forecaster: {error}") from error
-    return Fitted(model, table, grid)
+    return model

@@ -15,7 +15,7 @@ from tsengine.errors import InputError
 from tsengine.forecast.results import STATUS_NAMES, Status
 from tsengine.jobs.output.parquet import parquet_writer
 from tsengine.jobs.reading import Reading
-from tsengine.jobs.request import Request
+from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run.forecasts import Rows, column_names
 from tsengine.jobs.series import Series
 
@@ -38,7 +38,7 @@ class Output:
     coded: list[str]  # the columns in which values repeat
 
     @classmethod
-    def of(cls, source: pa.Schema, reading: Reading, request: Request) -> "Output":
+    def of(cls, source: pa.Schema, reading: Reading, request: JobRequest) -> "Output":
         table = reading.table
         ids = [source.field(name) for name in table.id_cols]
         lone = len(table.time_cols) == 1

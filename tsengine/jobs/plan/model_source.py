@@ -20,8 +20,8 @@ from tsengine.engine import Network, load
 from tsengine.engine.files import kind_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.serialization import storage
-from tsengine.forecast.settings import GIVEN, ModelName, Settings
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, ModelName
 from tsengine.jobs.input.files import File, FilePath
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
 from tsengine.jobs.output.parquet import read_batches
@@ -33,11 +33,11 @@ ModelIds = FilePath | Sequence[str | int]
 
 @dataclass(frozen=True, eq=False)
 class ModelSource:
-    settings: Settings
+    settings: ForecasterSettings
     fingerprint: str
     network: Network | None = None  # the user's own
     model_ids: pa.Table | None = None  # whose series each of its models is for
-    fitted: storage.Fitted | None = None  # without weights for single series
+    fitted: FittedModel | None = None  # without weights for single series
     saved_weights: Callable[[], Iterator[pa.Table]] | None = None
     fits_new: bool = False  # whether a series without networks of its own is given some
 
@@ -54,16 +54,16 @@ class ModelSource:
         return list(labels.to_pylist())
 
 
-def choose(
+def resolve_model(
     model: FilePath | Network | Forecaster,
     h: int | None,
     model_ids: ModelIds | None,
     options: dict[str, Any],
     budget: MemoryBudget,
 ) -> ModelSource:
-    """`options` are those of `Settings` that were given. A recipe goes before a file's name."""
+    """`options` are the forecaster's settings. A recipe goes before a file's name."""
     if isinstance(model, str) and model in get_args(ModelName):
-        settings = Settings(_horizon(h), model, **options)
+        settings = ForecasterSettings(_horizon(h), model, **options)
         choice = ModelSource(settings, model, fits_new=settings.per_series)
     elif isinstance(model, Network):
         return _of_network(model, h, model_ids, options)
@@ -111,7 +111,10 @@ def _checksum(path: Path) -> str:
 def _of_network(
     network: Network, h: int | None, model_ids: ModelIds | None, options: dict[str, Any]
 ) -> ModelSource:
-    settings, own = Settings(_horizon(h), GIVEN, **options), network.weights.detach().cpu()
+    settings, own = (
+        ForecasterSettings(_horizon(h), USER_NETWORK, **options),
+        network.weights.detach().cpu(),
+    )
     digest = hashlib.sha256(f"{network.spec} {own.dtype} {network.untrained}".encode())
     digest.update(own.contiguous().numpy().data)
     if not network.untrained or model_ids is not None:
@@ -141,9 +144,8 @@ def _read_ids(model_ids: ModelIds) -> pa.Table:
 
 
 def _of_fitted(
-    fitted: storage.Fitted, fingerprint: str, h: int | None, options: dict[str, Any]
+    model: FittedModel, fingerprint: str, h: int | None, options: dict[str, Any]
 ) -> ModelSource:
-    model = fitted.model
     if h not in (None, model.settings.h):
         raise InputError(
             f"the model was fitted for {option('h', model.settings.h)}: leave out {option('h', h)}"
@@ -151,7 +153,7 @@ def _of_fitted(
     if refused := [option(name) for name in options if name != "seed"]:
         raise InputError(f"the model is fitted already, so {', '.join(refused)} cannot apply")
     saved = partial(weights.weight_rows, model) if weights.is_keyed(model) else None
-    bare = replace(fitted, model=weights.without_weights(model))
+    bare = weights.without_weights(model)
     return ModelSource(model.settings, fingerprint, fitted=bare, saved_weights=saved)
 
 
@@ -163,7 +165,7 @@ def _of_job(folder: Path, h: int | None, options: dict[str, Any]) -> ModelSource
         raise InputError(f"{folder} holds a backtest, whose models miss the newest values")
     pooled = folder / MODELS / "pooled-0.safetensors"
     choice = _of_fitted(Forecaster.load(pooled).fitted, _checksum(pooled), h, options)
-    if choice.fitted and choice.settings.per_series and not choice.fitted.model.ensembles:
+    if choice.fitted and choice.settings.per_series and not choice.fitted.ensembles:
         raise InputError(
             f"{folder} had no series long enough to fit: give {option('model')} its recipe again"
         )

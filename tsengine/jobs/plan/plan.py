@@ -10,7 +10,7 @@ from tsengine.data import Table
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.table import STANDARD_NAMES
 from tsengine.errors import InputError, option
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.user_network import check_given
 from tsengine.forecast.serialization import storage
 from tsengine.jobs import direct, settling
@@ -21,9 +21,9 @@ from tsengine.jobs.input.files import File
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan import sample
 from tsengine.jobs.plan.model_source import ModelSource
-from tsengine.jobs.plan.shared_models import Cohort, pooled_models
+from tsengine.jobs.plan.shared_models import Cohort, fit_shared_models
 from tsengine.jobs.reading import Columns, Reading
-from tsengine.jobs.request import Request
+from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import weights
 
 
@@ -36,7 +36,7 @@ class JobSpec:
     table: dict[str, Any]  # the options of `Table` that were given
     text: ingest.CsvOptions
     choice: ModelSource
-    request: Request
+    request: JobRequest
 
     def __post_init__(self) -> None:
         Table(**self.table)
@@ -100,11 +100,11 @@ def make_plan(order: JobSpec, context: JobContext) -> Plan:
     reading = settling.with_common_end(reading, spans, rows, h, context)
 
     if choice.fitted:
-        models = [(Cohort(), choice.fitted.model)]
+        models = [(Cohort(), choice.fitted)]
     else:
         panel, rows = sample.sample_panel(rows, reading, h), None
         stage = context.stage("Fitting", "%", 100)
-        models = list(pooled_models(choice, panel, order.request, stage.set_fraction))
+        models = list(fit_shared_models(choice, panel, order.request, stage.set_fraction))
     latest = models[-1][1]
     if order.request.noise is not None and not direct.own_network(latest):
         raise InputError(
@@ -173,9 +173,9 @@ def _refuse_merged_folders(order: JobSpec, columns: Columns) -> None:
             )
 
 
-def _saved(cohort: Cohort, model: Model, reading: Reading, path: Path) -> Pooled:
+def _saved(cohort: Cohort, model: FittedModel, reading: Reading, path: Path) -> Pooled:
     table = replace(reading.table, as_of=None)
-    storage.save(storage.Fitted(weights.without_weights(model), table, reading.grid), path)
+    storage.save(replace(weights.without_weights(model), table=table, grid=reading.grid), path)
     description = "; ".join(map(str, model.ensembles)) or "baselines"
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-    return Pooled(cohort, checksum, model.scope.season, description)
+    return Pooled(cohort, checksum, model.periods.season, description)

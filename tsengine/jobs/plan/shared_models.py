@@ -11,12 +11,12 @@ from tsengine.engine import Network
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.backtest import cohorts
-from tsengine.forecast.intervals.calibration import Calibration
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models.members import Neural, TrainConfig
 from tsengine.forecast.preprocess.history import History
 from tsengine.jobs.plan.model_source import ModelSource
-from tsengine.jobs.request import Request
+from tsengine.jobs.request import JobRequest
 from tsengine.progress import ProgressCallback, subtask
 
 
@@ -28,9 +28,9 @@ class Cohort:
     ends: list[int] = field(default_factory=list)
 
 
-def pooled_models(
-    choice: ModelSource, sample: Panel, request: Request, progress: ProgressCallback
-) -> Iterator[tuple[Cohort, Model]]:
+def fit_shared_models(
+    choice: ModelSource, sample: Panel, request: JobRequest, progress: ProgressCallback
+) -> Iterator[tuple[Cohort, FittedModel]]:
     """In the order of their times."""
     views = [(Cohort(), sample)]
     if request.n_windows:
@@ -77,7 +77,7 @@ def _cohorts_of(sample: Panel, back: Ints) -> list[Cohort]:
     ]
 
 
-def _keyed(model: Model, fleet: Network, labels: list[str]) -> Model:
+def _keyed(model: FittedModel, fleet: Network, labels: list[str]) -> FittedModel:
     """With each of the fleet's models serving its own series, in place of the first for all."""
     [ensemble] = model.ensembles
     [member] = ensemble.members
@@ -85,6 +85,6 @@ def _keyed(model: Model, fleet: Network, labels: list[str]) -> Model:
     member = replace(
         member, effort=TrainConfig(copies=1, steps=0, batch_size=0, lr=0), network=fleet
     )
-    calibration = Calibration.none(model.scope.h)
+    calibration = Calibration.none(model.periods.h)
     keyed = replace(ensemble, members=[member], calibration=calibration, labels=labels)
     return replace(model, ensembles=[keyed])

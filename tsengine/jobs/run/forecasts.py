@@ -8,12 +8,12 @@ import numpy as np
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.forecast import fitting
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.results import Forecasts, Status, path_seeds, worst_by_series
 from tsengine.jobs import direct
 from tsengine.jobs.plan.shared_models import Cohort, origins_of, turns
-from tsengine.jobs.request import Request
+from tsengine.jobs.request import JobRequest
 
 _PATH_VALUES = 1 << 17  # held at once, so that they are sorted in the cache
 
@@ -29,7 +29,7 @@ class Rows:
     highest_levels: Floats  # [R], up to which its intervals are calibrated
 
     @classmethod
-    def empty(cls, series: Ints, origins: Ints, h: int, request: Request) -> "Rows":
+    def empty(cls, series: Ints, origins: Ints, h: int, request: JobRequest) -> "Rows":
         columns = {name: np.empty((len(series), h)) for name in column_names(request)}
         status = np.full(len(series), Status.OK, np.int64)
         return cls(series, origins, columns, status, np.zeros(len(series)))
@@ -43,20 +43,24 @@ class Rows:
         return worst_by_series(self.series, self.status, self.highest_levels, count)
 
 
-def column_names(request: Request) -> list[str]:
+def column_names(request: JobRequest) -> list[str]:
     return [*Forecasts.empty(0, 1, []).columns(request.levels), *request.quantile_names]
 
 
-def forecast(model: Model, panel: Panel, future: Floats | None, request: Request) -> Rows:
-    result = Rows.empty(np.arange(len(panel)), panel.ends, model.scope.h, request)
+def forecast(model: FittedModel, panel: Panel, future: Floats | None, request: JobRequest) -> Rows:
+    result = Rows.empty(np.arange(len(panel)), panel.ends, model.periods.h, request)
     _fill(result, result.series, model, panel, future, request)
     return result
 
 
 def backtest(
-    models: list[Model], cohorts: list[Cohort], panel: Panel, fits_new: bool, request: Request
+    models: list[FittedModel],
+    cohorts: list[Cohort],
+    panel: Panel,
+    fits_new: bool,
+    request: JobRequest,
 ) -> Rows:
-    h = models[0].scope.h
+    h = models[0].periods.h
     back = request.steps_back(h)
     series, origins = origins_of(panel, back)
     result = Rows.empty(series, origins, h, request)
@@ -73,7 +77,12 @@ def backtest(
 
 
 def _fill(
-    result: Rows, rows: Ints, model: Model, panel: Panel, future: Floats | None, request: Request
+    result: Rows,
+    rows: Ints,
+    model: FittedModel,
+    panel: Panel,
+    future: Floats | None,
+    request: JobRequest,
 ) -> None:
     series, origins, waiting = result.series[rows], result.origins[rows], np.ones(len(rows), bool)
     served = []
@@ -93,7 +102,7 @@ def _fill(
         result.fill(rows[some], columns)
 
 
-def _quantiles(forecasts: Forecasts, seeds: Ints, request: Request) -> dict[str, Floats]:
+def _quantiles(forecasts: Forecasts, seeds: Ints, request: JobRequest) -> dict[str, Floats]:
     """Over the paths that `Forecaster.simulate` draws, of a few rows at a time."""
     shares = np.empty((len(request.quantiles), *forecasts.point.shape))
     size = max(1, _PATH_VALUES // (request.path_count * shares.shape[2]))

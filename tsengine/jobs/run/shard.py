@@ -15,7 +15,7 @@ from tsengine.data.arrays import Floats, Ints
 from tsengine.data.parse.ids import labels_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.serialization import storage
 from tsengine.jobs.future import future_of
 from tsengine.jobs.input import joins
@@ -25,7 +25,7 @@ from tsengine.jobs.output.parquet import parquet_writer, write_parquet
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan.plan import Pooled
 from tsengine.jobs.reading import Reading
-from tsengine.jobs.request import Request
+from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import forecasts, weights
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
 from tsengine.jobs.series import Series
@@ -43,7 +43,7 @@ class Shards:
 
     folder: JobFolder
     reading: Reading
-    request: Request
+    request: JobRequest
     output: Output
     pooled: list[Pooled]
     fits_new: bool
@@ -60,7 +60,7 @@ class Shards:
         """Gives the number of series. Running it twice, even at once, does no harm."""
         number, span = task
         models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.pooled)]
-        reading, h = self.reading, models[0].scope.h
+        reading, h = self.reading, models[0].periods.h
         series = Series(span.read(reading.names, reading.coded), reading, h)
         starts = span.start + series.bounds[:-1]
         status, levels = np.zeros(len(series), np.int64), np.zeros(len(series))
@@ -81,7 +81,12 @@ class Shards:
         return len(series)
 
     def _forecast(
-        self, models: list[Model], panel: Panel, starts: Ints, future: Floats | None, save: Saver
+        self,
+        models: list[FittedModel],
+        panel: Panel,
+        starts: Ints,
+        future: Floats | None,
+        save: Saver,
     ) -> forecasts.Rows:
         if self.folder.weights.exists():
             own = self._weights(starts)
@@ -105,9 +110,9 @@ class Shards:
         ) as file:
             yield lambda tables: [file.write_table(table) for table in tables]
 
-    def _costs(self, series: Series, model: Model) -> Floats:
+    def _costs(self, series: Series, model: FittedModel) -> Floats:
         """The bytes that each series takes while it is forecast."""
-        h, channels = model.scope.h, 1 + len(self.reading.table.inputs)
+        h, channels = model.periods.h, 1 + len(self.reading.table.inputs)
         cells = (self.request.n_windows or 1) * h * (len(self.output.forecasts) + channels)
         paths = self.request.path_count * h * bool(self.request.quantiles)
         steps = (series.ends - series.starts) * series.faults.sound()
@@ -128,7 +133,7 @@ class Shards:
 
 
 @lru_cache(maxsize=8)
-def _load(path: Path, sha256: str) -> Model:
+def _load(path: Path, sha256: str) -> FittedModel:
     if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
         raise InputError(f"{path} is not the model that the job's manifest names")
-    return storage.load(path).model
+    return storage.load(path)

@@ -12,7 +12,7 @@ import torch
 from tsengine.engine import Network
 from tsengine.errors import InputError
 from tsengine.forecast.ensemble.ensemble import Ensemble
-from tsengine.forecast.model import Model
+from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.members import Member, Neural
 
 # `weights` holds the bytes of each of the ensemble's networks in turn.
@@ -20,16 +20,16 @@ SCHEMA = pa.schema({"label": pa.string(), "ensemble": pa.int8(), "weights": pa.b
 BYTES_AT_ONCE = 1 << 22
 
 
-def is_keyed(model: Model) -> bool:
+def is_keyed(model: FittedModel) -> bool:
     return any(ensemble.labels is not None for ensemble in model.ensembles)
 
 
-def bytes_of_a_series(model: Model) -> int:
+def bytes_of_a_series(model: FittedModel) -> int:
     keyed = [ensemble for ensemble in model.ensembles if ensemble.labels is not None]
     return max((sum(map(_size, ensemble.members)) for ensemble in keyed), default=0)
 
 
-def without_weights(model: Model) -> Model:
+def without_weights(model: FittedModel) -> FittedModel:
     """It knows no series. Each member keeps one model, which says what its networks are like."""
 
     def bare(member: Member) -> Member:
@@ -44,7 +44,7 @@ def without_weights(model: Model) -> Model:
     return replace(model, ensembles=ensembles)
 
 
-def weight_rows(model: Model) -> Iterator[pa.Table]:
+def weight_rows(model: FittedModel) -> Iterator[pa.Table]:
     most = max(1, BYTES_AT_ONCE // max(1, bytes_of_a_series(model)))
     for number, ensemble in enumerate(model.ensembles):
         labels = ensemble.labels or []
@@ -58,7 +58,7 @@ def weight_rows(model: Model) -> Iterator[pa.Table]:
             yield pa.table([labels[first : first + most], numbers, weights], schema=SCHEMA)
 
 
-def with_weights(model: Model, rows: pa.Table) -> Model:
+def with_weights(model: FittedModel, rows: pa.Table) -> FittedModel:
     """A model `without_weights`, given these."""
     ensembles = [
         _given(ensemble, rows.filter(pc.equal(rows["ensemble"], number)))

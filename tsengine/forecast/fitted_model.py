@@ -6,28 +6,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tsengine.data import Panel
+from tsengine.data import Grid, Panel, Table
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.ensemble.ensemble import Ensemble, baseline
 from tsengine.forecast.intervals.error_scales import STRATA, error_scales
 from tsengine.forecast.models import classical
-from tsengine.forecast.models.members import Classical, Scope
+from tsengine.forecast.models.members import Classical, Periods
 from tsengine.forecast.preprocess import outliers
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.covariates import without_effects
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.results import Forecasts, Status
-from tsengine.forecast.settings import Settings
+from tsengine.forecast.settings import ForecasterSettings
 
 _VALUES_AT_ONCE = 1 << 20  # so that the temporaries of a pass stay near the cache
 _FEWEST_VALUES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    settings: Settings
-    scope: Scope
+class FittedModel:
+    settings: ForecasterSettings
+    table: Table  # with its column names resolved
+    grid: Grid
+    periods: Periods
     features: Features
     whole_window: int  # of a network that the user trained, which is never given padding; or 0
     ensembles: list[Ensemble]  # at most one for intermittent series, and one for the others
@@ -41,7 +43,7 @@ class Model:
         future: Floats | None = None,
     ) -> Iterator[tuple[slice, Context]]:
         """The rows' contexts, a few at a time."""
-        size = max(1, _VALUES_AT_ONCE // ((width + self.scope.h) * (1 + self.features.count)))
+        size = max(1, _VALUES_AT_ONCE // ((width + self.periods.h) * (1 + self.features.count)))
         for first in range(0, len(series), size):
             rows = slice(first, first + size)
             yield rows, self.context(history, series[rows], origins[rows], width, future)
@@ -54,16 +56,16 @@ class Model:
         width: int,
         future: Floats | None = None,
     ) -> Context:
-        inputs = self.features.around(history.panel, series, origins, width, self.scope.h, future)
+        inputs = self.features.around(history.panel, series, origins, width, self.periods.h, future)
         context = history.context(series, origins, width, inputs)
         if self.whole_window or not self.settings.learns:
             return context
         context = outliers.since_launch(context)
         if known := len(self.features.inputs):  # which may be what a spike comes from
-            return without_effects(context, known, self.scope.reach)
+            return without_effects(context, known, self.periods.reach)
         if self.settings.point == "mean":
             return context
-        return outliers.without_spikes(context, self.scope.season)
+        return outliers.without_spikes(context, self.periods.season)
 
     def triage(self, context: Context) -> tuple[Ints, Bools]:
         """Each row's status before any forecast, and whether it is intermittent."""
@@ -81,7 +83,9 @@ class Model:
         """Which rows a model can forecast, and which are intermittent."""
         sound, sparse = np.zeros((2, len(series)), bool)
         some = np.flatnonzero(history.lengths(series, origins) > 0)
-        for part, context in self.contexts(history, series[some], origins[some], self.scope.reach):
+        for part, context in self.contexts(
+            history, series[some], origins[some], self.periods.reach
+        ):
             status, sparse[some[part]] = self.triage(context)
             sound[some[part]] = status == Status.OK
         return sound, sparse
@@ -100,17 +104,17 @@ class Model:
 
         After a gap, a forecast starts from the last value and runs on for that much longer.
         """
-        history, h = History(panel, self.scope.lag), self.scope.h
+        history, h = History(panel, self.periods.lag), self.periods.h
         result = Forecasts.empty(len(series), h, [one.calibration for one in self.ensembles])
         owners = [None if one.labels is None else one.places_of(panel) for one in self.ensembles]
         result.stale[:] = stale = history.staleness(series, origins)
         extras = 2 ** np.frexp(stale)[1].astype(np.int64) - 1  # few lengths serve all the gaps
         has_values = history.lengths(series, origins) > 0
         for extra in np.unique(extras[has_values]).tolist():
-            longer = replace(self, scope=replace(self.scope, h=h + extra))
+            longer = replace(self, periods=replace(self.periods, h=h + extra))
             some = np.flatnonzero(has_values & (extras == extra))
             at = series[some], (origins - stale)[some]
-            for part, context in longer.contexts(history, *at, self.scope.reach, future):
+            for part, context in longer.contexts(history, *at, self.periods.reach, future):
                 rows = some[part]
                 places = [None if known is None else known[series[rows]] for known in owners]
                 points = longer._fill(result, rows, context, places)
@@ -130,14 +134,14 @@ class Model:
     ) -> Floats:
         """Returns the forecasts, and fills in all else about the `rows`."""
         status, sparse = self.triage(context)
-        points = np.empty((len(context), self.scope.h))
+        points = np.empty((len(context), self.periods.h))
         waiting, h = status == Status.OK, result.point.shape[1]
         for number, (ensemble, places) in enumerate(zip(self.ensembles, owners, strict=True)):
             chosen = waiting & (self.suits(ensemble, sparse) if places is None else places >= 0)
             if chosen.any():
                 part = context if chosen.all() else context.take(chosen)
                 own = None if places is None else places[chosen]
-                points[chosen], diverged = ensemble.forecast(part, self.scope, own)
+                points[chosen], diverged = ensemble.forecast(part, self.periods, own)
                 status[np.flatnonzero(chosen)[diverged]] = Status.GUARDED
                 result.scale[rows[chosen]], strata = error_scales(part, h, ensemble.sparse)
                 result.source[rows[chosen]] = STRATA * number + strata
@@ -155,6 +159,6 @@ class Model:
 
     def _fallback(self, context: Context, sparse: Bools) -> Floats:
         if not self.settings.learns:
-            return Classical(self.settings.model).forecast(context, self.scope, None)
-        means = classical.recent_mean(context, self.scope.h, self.scope.season)
-        return np.where(sparse[:, None], means, baseline(context, self.scope))
+            return Classical(self.settings.model).forecast(context, self.periods, None)
+        means = classical.recent_mean(context, self.periods.h, self.periods.season)
+        return np.where(sparse[:, None], means, baseline(context, self.periods))
