@@ -10,7 +10,7 @@ import torch
 import tsengine as te
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
-from tsengine.backends.reference.layers import Run, affine, apply
+from tsengine.backends.reference.layers import ForwardContext, affine, apply
 from tsengine.layers.recurrent import Recurrent
 from tsengine.layers.scaling import Scaling
 
@@ -35,7 +35,7 @@ def summed_terms(network, x, model_index=None):
     chain, weights = network.architecture.chain, network.weights.detach()
     weights = weights if model_index is None else weights[model_index]
     states = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-    run = Run(list(chain.targets), [x], [x.new_zeros(len(x), size) for size in states])
+    run = ForwardContext(list(chain.targets), [x], [x.new_zeros(len(x), size) for size in states])
     terms = [largest(x)]
     for stage in chain.stages:
         layer, w = stage.layer, stage.weights(weights)

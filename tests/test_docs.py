@@ -95,7 +95,7 @@ def names(page, monkeypatch):
     monkeypatch.setitem(sys.modules, "page", module)
     if page.name == "contributing.md":
         monkeypatch.setitem(sys.modules, "tsengine.layers.gain", module)
-        for name in ("apply", "Tensor", "Weights", "Run"):
+        for name in ("apply", "Tensor", "Weights", "ForwardContext"):
             setattr(module, name, getattr(reference, name))
     return vars(module)
 

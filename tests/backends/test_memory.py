@@ -46,3 +46,10 @@ def test_a_containers_limit_counts_what_is_already_used(monkeypatch, tmp_path):
     assert memory.available_memory() == 0
     limit.write_text("max\n")
     assert memory.available_memory() > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is the peak")
+def test_resident_memory_counts_the_pages_that_are_written():
+    before = memory.resident_memory()
+    block = torch.ones(200 << 20, dtype=torch.uint8)
+    assert memory.resident_memory() - before == pytest.approx(block.numel(), rel=0.1)

@@ -11,7 +11,7 @@ from tests.parity import Kernels, assert_same_bits, by_reference
 from tests.strategies import fleet_of, values
 from tsengine import layers
 from tsengine.backends.reference import training as reference
-from tsengine.backends.triton import envelope
+from tsengine.backends.triton import limits
 
 TRITON = Kernels("triton")
 
@@ -139,6 +139,6 @@ def test_a_listener_can_end_a_run_that_would_take_hours():
 def test_a_lone_model_with_a_large_batch_steps_on_the_kernels(in_the_kernel, monkeypatch):
     jobs = []
     monkeypatch.setattr(reference, "train", lambda *job: jobs.append(job) or in_the_kernel(*job))
-    monkeypatch.setattr(envelope, "MAX_LONE_BATCH", 15)
+    monkeypatch.setattr(limits, "MAX_LONE_BATCH", 15)
     check_rows(linear(), 2)
     assert len(jobs) == 1

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import tsengine as te
 from tsengine import layers
-from tsengine.ops.library import only_runs
+from tsengine.ops.library import can_skip_dispatcher
 
 CHAIN = [
     *(layers.Normalize(), layers.Conv1d(3, 2, "tanh", 1, 2), layers.LSTM(2), layers.Last()),
@@ -155,7 +155,7 @@ def test_a_rollout_skips_the_dispatcher_only_when_nothing_waits_there():
     history = torch.rand(3, 5)
     expected = te.rollout(NETWORK, history, 4)
     with torch.no_grad():
-        assert only_runs(history, NETWORK.weights)
+        assert can_skip_dispatcher(history, NETWORK.weights)
         assert torch.equal(te.rollout(NETWORK, history, np.int64(4)), expected)
         assert torch.equal(te.rollout(NETWORK, torch._neg_view(-history), 4), expected)
         with torch.profiler.profile() as profile:

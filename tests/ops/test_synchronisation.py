@@ -211,4 +211,4 @@ def test_a_graph_takes_a_few_numbers_from_the_host_as_constants(captured):
     values = torch.arange(6).view(2, 3).T
     assert torch.equal(devices._as_constants("origins", values, torch.empty(0)), values)
     with pytest.raises(ValueError, match=r"origins is on the host.*move it to meta before"):
-        devices.beside("origins", torch.arange(65), torch.empty(0, device="meta"))
+        devices.to_device("origins", torch.arange(65), torch.empty(0, device="meta"))

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import resource
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,14 +18,20 @@ _CONTAINER_LIMITS = (
 )
 
 
+def resident_memory() -> int:
+    """The bytes that this process holds in RAM. Without /proc, as on macOS, the peak so far."""
+    if not _STATM.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(_STATM.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def available_memory() -> int:
-    """The bytes that this process can still count on."""
+    """The bytes that this process can still allocate, within its container's limit."""
     if not _MEMINFO.exists():
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _MEMINFO.read_text())
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    used = int(_STATM.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    left = [max(0, int(limit) - used) for limit in limits if limit.isdigit()]
+    left = [max(0, int(limit) - resident_memory()) for limit in limits if limit.isdigit()]
     return min([1024 * sum(map(int, free)), *left])
 
 
@@ -36,8 +43,8 @@ def require_memory(what: str, size: float) -> None:
         )
 
 
-def require_room(what: str, size: Sequence[int], like: Tensor) -> None:
-    """Checks for room in main memory; a GPU's allocator refuses by itself."""
+def require_tensor_memory(what: str, size: Sequence[int], like: Tensor) -> None:
+    """For a tensor in RAM. A GPU's allocator raises by itself."""
     needed = math.prod(size) * like.element_size()
     if needed > _ALWAYS_FITS and like.is_cpu:
         require_memory(f"{what} of shape {list(size)}", needed)

@@ -23,7 +23,7 @@ _PERIODS_OF_STEPS = 100
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainOptions:
     """The settings of `tsengine.train`, which gives their meaning."""
 
     epochs: int | None = None
@@ -83,7 +83,7 @@ class Recipe:
             ("eps", self.optimizer != "sgd", "Adam"),
             ("unroll", self.loss != "cross_entropy", "forecasts of values, not of classes"),
         ):
-            if not applies and getattr(self, name) != getattr(Recipe, name):
+            if not applies and getattr(self, name) != getattr(TrainOptions, name):
                 raise InputError(f"{name}= applies only to {condition}")
 
     @property
@@ -100,9 +100,9 @@ class Recipe:
 
 
 @lru_cache(maxsize=256)
-def parse_recipe(text: str) -> Recipe:
+def parse_recipe(text: str) -> TrainOptions:
     try:
-        return Recipe(**json.loads(text))
+        return TrainOptions(**json.loads(text))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"not a training recipe: {error}") from error
 
@@ -137,7 +137,7 @@ class Training:
 
     chain: Chain  # with `unroll`, one step of a rollout
     known: tuple[int, ...]  # the known-future channels
-    recipe: Recipe
+    recipe: TrainOptions
     weights: Tensor  # [M, parameters], the start
     inputs: Tensor  # [R, steps, C]: the window, then the steps that an unrolled one slides over
     targets: Tensor  # [R, output steps, values], or a class for each step; NaN is missing
@@ -151,7 +151,7 @@ class Training:
         return self.counts_before[spans[:, 1]] - self.counts_before[spans[:, 0]]
 
 
-class Status(IntEnum):
+class TrainStatus(IntEnum):
     TRAINED = 0
     STOPPED = 1  # early, for lack of progress on its validation examples
     DIVERGED = 2

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor, nn
 
-from tsengine.backends.memory import require_room
+from tsengine.backends.memory import require_tensor_memory
 from tsengine.engine import files
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.to_torch import to_torch
@@ -204,7 +204,7 @@ def _drawn(
     architecture: Architecture, start: Start, models: int, seed: int | checks.Indices, like: Tensor
 ) -> Tensor:
     checks.check_float("the network", like)
-    require_room("the weights", (models, architecture.chain.parameter_count + 2), like)
+    require_tensor_memory("the weights", (models, architecture.chain.parameter_count + 2), like)
     seeds = seeds_for(seed, models, like)
     checks.check_indices("seed", seeds, like)
     checks.check_shape("seed", seeds, models)
@@ -223,7 +223,7 @@ def stack(networks: Iterable[Network]) -> Network:
                 f"networks[{position}] has another architecture than networks[0]: "
                 f"{network.spec} against {networks[0].spec}"
             )
-        checks.check_alike(
+        checks.check_same_type(
             f"networks[{position}]", network.weights, "the first", networks[0].weights
         )
     return Network.from_weights(networks[0].spec, torch.cat([net.weights for net in networks]))

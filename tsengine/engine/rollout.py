@@ -16,7 +16,7 @@ from tsengine.layers.limits import check_choice
 from tsengine.ops import devices, rollout_values
 from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor
-from tsengine.ops.library import only_runs
+from tsengine.ops.library import can_skip_dispatcher
 
 Values = Tensor | float | Sequence[float]
 
@@ -83,14 +83,18 @@ def rollout(
         feedback == "argmax",
     )
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    if type(steps) is int and only_runs(history, weights) and all(map(is_, options, repeat(None))):
+    if (
+        type(steps) is int
+        and can_skip_dispatcher(history, weights)
+        and all(map(is_, options, repeat(None)))
+    ):
         return op.run(*job)
 
     check_integers(steps=steps)
     _check_options(future, bounds, paths, quantiles)
     given = [_as_values(values, history) for values in (noise, *(bounds or (None, None)))]
     moved = [
-        None if values is None else devices.beside("noise or a bound", values, history)
+        None if values is None else devices.to_device("noise or a bound", values, history)
         for values in given
     ]
     deviation, low, high = moved

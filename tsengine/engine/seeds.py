@@ -23,7 +23,7 @@ def seeds_for(seed: int | Indices, count: int, like: Tensor, *, by_row: bool = T
         raise TypeError("seed must be an integer, or one for each row; got None")
     else:
         seeds = devices.as_tensor(seed)
-    seeds = devices.beside("seed", seeds, like)
+    seeds = devices.to_device("seed", seeds, like)
     if seeds.dim() == 0:
         rows = torch.arange(count, device=like.device)
         seeds = seeds * 0x2545F4914F6CDD1D + rows if by_row else seeds.expand(count)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine import layers
-from tsengine.backends.reference.layers import Run, Weights, apply
+from tsengine.backends.reference.layers import ForwardContext, Weights, apply
 from tsengine.layers.chain import Stage
 from tsengine.layers.pooling import Pool
 from tsengine.layers.recurrent import Recurrent
@@ -36,7 +36,7 @@ class Defined(nn.Module):
             else:
                 self.register_parameter(name, nn.Parameter(value.clone()))
 
-    def forward(self, x: Tensor, run: Run) -> Tensor:
+    def forward(self, x: Tensor, run: ForwardContext) -> Tensor:
         return apply(self.layer, x, {name: getattr(self, name)[None] for name in self.names}, run)
 
     def extra_repr(self) -> str:
@@ -73,7 +73,7 @@ class PlainNetwork(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if 1 in (self.window, self.channels):
             x = x.reshape(x.shape[0], self.window, self.channels)
-        run = Run(self.targets, [x], [])
+        run = ForwardContext(self.targets, [x], [])
         for layer in self.layers:
             x = layer(x, run) if isinstance(layer, Defined) else layer(x)
         return x[:, 0] if self.flat else x

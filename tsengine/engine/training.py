@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from tsengine.backends.training import Loss, Optimizer, Recipe, Schedule, Status
+from tsengine.backends.training import Loss, Optimizer, Schedule, TrainOptions, TrainStatus
 from tsengine.engine import training_data
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
@@ -17,7 +17,7 @@ from tsengine.ops import checks
 from tsengine.ops import train as op
 from tsengine.progress import ProgressCallback, reporting_to, track
 
-_STATUS_NAMES = [status.name.lower() for status in Status]
+_STATUS_NAMES = [status.name.lower() for status in TrainStatus]
 _FAILURES = {
     "diverged": "diverged: look for infinities, or try a lower lr= or clip=",
     "no_data": "had no target to train on",
@@ -97,7 +97,7 @@ def train(
     """
     network = as_network(network)
     given = locals()
-    recipe = Recipe(**{setting.name: given[setting.name] for setting in fields(Recipe)})
+    recipe = TrainOptions(**{setting.name: given[setting.name] for setting in fields(TrainOptions)})
     if patience is not None and not validation:
         raise InputError("patience= watches the validation loss: give validation= too")
     if ensemble and model_index is not None:
@@ -125,7 +125,7 @@ def _examples(
     offsets: checks.Indices | None,
     model_index: checks.Indices | None,
     ensemble: bool,
-    recipe: Recipe,
+    recipe: TrainOptions,
 ) -> tuple[training_data.Examples, Tensor | None]:
     """The examples, and the model of each group of them unless all models get all."""
     weights, rows = network.weights, isinstance(data, tuple) and len(data) == 2

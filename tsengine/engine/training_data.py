@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tsengine.backends.training import Recipe
+from tsengine.backends.training import TrainOptions
 from tsengine.engine.network import Network
 from tsengine.errors import InputError
 from tsengine.ops import checks
@@ -27,7 +27,7 @@ class Examples:
 
 
 def from_series(
-    network: Network, series: Tensor, offsets: Tensor | None, recipe: Recipe
+    network: Network, series: Tensor, offsets: Tensor | None, recipe: TrainOptions
 ) -> Examples:
     """Every window that has room for its targets after it, up to the last that has any."""
     architecture, window = network.architecture, network.window
@@ -75,7 +75,7 @@ def _flat_series(network: Network, series: Tensor, offsets: Tensor | None) -> tu
     return series.detach().contiguous().view(-1, network.channels), offsets
 
 
-def _targets(network: Network, values: Tensor, recipe: Recipe) -> tuple[Tensor, int, int]:
+def _targets(network: Network, values: Tensor, recipe: TrainOptions) -> tuple[Tensor, int, int]:
     """The values to forecast, from how many of the window's steps, and how far from each."""
     architecture = network.architecture
     architecture.require_roles()
@@ -124,7 +124,7 @@ def _first_true(flags: Tensor, starts: Tensor) -> Tensor:
 
 
 def from_rows(
-    network: Network, x: Tensor, y: Tensor, model_index: Tensor | None, recipe: Recipe
+    network: Network, x: Tensor, y: Tensor, model_index: Tensor | None, recipe: TrainOptions
 ) -> Examples:
     """One group, or with `model_index` one for each model."""
     if recipe.unroll is not None:
@@ -143,14 +143,14 @@ def from_rows(
     return Examples(x, y, counts.cumsum(0) - counts, counts)
 
 
-def _row_targets(network: Network, y: Tensor, x: Tensor, recipe: Recipe) -> Tensor:
+def _row_targets(network: Network, y: Tensor, x: Tensor, recipe: TrainOptions) -> Tensor:
     """`y` as [rows, steps, values]. Axes of size one may be left out, but nothing broadcasts."""
     steps, width, _ = network.architecture.chain.output
     if recipe.loss == "cross_entropy":
         y = y.to(x.dtype)
         _check_classes(y, width)
         width = 1
-    checks.check_alike("y", y, "X", x)
+    checks.check_same_type("y", y, "X", x)
     given = [size for size in y.shape[1:] if size != 1]
     for size in ((steps, width), (1, width)):
         if y.shape[:1] == x.shape[:1] and given == [axis for axis in size if axis != 1]:

@@ -5,7 +5,7 @@ sheet and are not measured: `make gpu-report` times both sides, and records what
 """
 
 from tsengine.backends import triton
-from tsengine.backends.triton.envelope import MAX_WIDTH
+from tsengine.backends.triton.limits import MAX_WIDTH
 from tsengine.layers import Chain, Conv1d, Dense
 from tsengine.layers.recurrent import Recurrent
 from tsengine.nn.crossover import NEVER

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tsengine.layers.limits import MAX_LAYERS, MAX_WIDTH
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
-from tsengine.ops.library import never_compiled
+from tsengine.ops.library import skip_dynamo
 from tsengine.ops.recurrent import GATES, recurrence_op
 
 _CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
@@ -24,7 +24,7 @@ class KernelRecurrence(nn.RNNBase):
 
     # Unless `allow_rnn` is set, torch.compile skips the methods of any recurrent module, and would
     # then compile each function that they call by itself.
-    @never_compiled
+    @skip_dynamo
     def _forward(self, input: Any, hx: Any) -> tuple[Any, Any]:
         if self._takes(input, hx):
             self._update_flat_weights()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.backends import backend_for, forced
-from tsengine.backends.memory import require_room
+from tsengine.backends.memory import require_tensor_memory
 from tsengine.importers import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import Layout, to_engine
@@ -22,7 +22,7 @@ from tsengine.nn.habits import observe
 from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of, overrides_call
 from tsengine.nn.watch import Watch
 from tsengine.ops import devices
-from tsengine.ops.library import only_runs
+from tsengine.ops.library import can_skip_dispatcher
 from tsengine.ops.network import forward
 
 _needs_gradient = attrgetter("requires_grad")
@@ -115,8 +115,8 @@ class Whole:
 
     def run(self, x: Tensor, weights: Tensor) -> Tensor:
         windows = to_engine(x, self.reading.layout)
-        if only_runs(x):  # the op's checks have been made
-            require_room("the output", self._chain.output_size(windows.shape[0]), x)
+        if can_skip_dispatcher(x):  # the op's checks have been made
+            require_tensor_memory("the output", self._chain.output_size(windows.shape[0]), x)
             y = backend_for(x).forward(self._chain, windows, weights, None)
         else:
             y = forward(windows, weights, self._spec)

@@ -10,7 +10,7 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from tsengine.backends.memory import require_room
+from tsengine.backends.memory import require_tensor_memory
 from tsengine.errors import InputError
 from tsengine.ops import devices
 
@@ -37,7 +37,7 @@ def as_indices(values: Indices, like: Tensor) -> Tensor: ...
 def as_indices(values: None, like: Tensor) -> None: ...
 def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:
     """Integers of any kind as int64 beside `like`. Other numbers stay, for the op to refuse."""
-    return None if values is None else devices.beside("an index", as_integers(values), like)
+    return None if values is None else devices.to_device("an index", as_integers(values), like)
 
 
 @overload
@@ -60,7 +60,7 @@ def check_float(name: str, tensor: Tensor) -> None:
         raise TypeError(f"{name} has dtype {tensor.dtype}: convert it to float32 or float64")
 
 
-def check_alike(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+def check_same_type(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
     if tensor.dtype != other.dtype:
         raise TypeError(
             f"{name} has dtype {tensor.dtype} but {other_name} has {other.dtype}: "
@@ -100,28 +100,28 @@ def check_at_least(name: str, value: int, low: int) -> None:
 
 def check_weights(weights: Tensor, parameters: int, data_name: str, data: Tensor) -> None:
     check_float(data_name, data)
-    check_alike(data_name, data, "the weights", weights)
+    check_same_type(data_name, data, "the weights", weights)
     check_shape("weights", weights, "models", parameters)
 
 
-def check_room(what: str, size: Sequence[int], like: Tensor) -> None:
+def check_memory(what: str, size: Sequence[int], like: Tensor) -> None:
     """Call it before reading values: an expanded view can stand for more than memory holds.
 
     An empty axis counts as one, since checks and kernels still work along the others.
     """
-    require_room(what, [length or 1 for length in size] if 0 in size else size, like)
+    require_tensor_memory(what, [length or 1 for length in size] if 0 in size else size, like)
 
 
 def check_gradient(name: str, gradient: Tensor, size: Sequence[int], like: Tensor) -> None:
     """It has the type and shape of the result."""
-    check_alike(name, gradient, "the input", like)
+    check_same_type(name, gradient, "the input", like)
     check_shape(name, gradient, *size)
 
 
-def check_room_for_gradients(**inputs: Tensor | None) -> None:
+def check_gradient_memory(**inputs: Tensor | None) -> None:
     for name, tensor in inputs.items():
         if tensor is not None:
-            check_room(f"the gradient of {name}", tensor.shape, tensor)
+            check_memory(f"the gradient of {name}", tensor.shape, tensor)
 
 
 def check_model_index(model_index: Tensor | None, weights: Tensor, count: int) -> None:
@@ -147,7 +147,7 @@ def checked_models(model_index: Tensor | None, weights: Tensor) -> Tensor | None
     if model_index is None:
         return None
     check_model_values(model_index, weights)
-    return devices.beside("model_index", model_index, weights)
+    return devices.to_device("model_index", model_index, weights)
 
 
 def check_range(name: str, indices: Tensor, count: int, things: str) -> None:
@@ -198,7 +198,7 @@ def check_ends(offsets: Tensor, total: int) -> None:
 
 def ragged_lengths(offsets: Tensor) -> Tensor:
     """Reads values: the length of each series."""
-    check_room("the lengths between offsets", offsets.shape, offsets)
+    check_memory("the lengths between offsets", offsets.shape, offsets)
     if devices.capturing(offsets):
         devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not fall")
     elif (place := first_true(offsets[1:] < offsets[:-1])) is not None:

@@ -51,12 +51,12 @@ def _check(
 ) -> tuple[Conv1d, tuple[int, int, int]]:
     """The layer, and the size of its output."""
     checks.check_float("x", x)
-    checks.check_alike("x", x, "weight", weight)
+    checks.check_same_type("x", x, "weight", weight)
     checks.check_shape("x", x, "batch", "channels", "length")
     models = ("models",) if weight.dim() == 4 else ()
     checks.check_shape("weight", weight, *models, "filters", x.shape[1], "kernel")
     if bias is not None:
-        checks.check_alike("bias", bias, "weight", weight)
+        checks.check_same_type("bias", bias, "weight", weight)
         checks.check_shape("bias", bias, *weight.shape[:-2])
     checks.check_model_index(model_index, weight if models else weight[None], x.shape[0])
     filters, channels, kernel = map(int, weight.shape[-3:])
@@ -73,7 +73,7 @@ def _check(
 
 def _rows(weight: Tensor, bias: Tensor | None) -> Tensor:
     """torch's weight and bias in the layer's own layout, [models, parameters]."""
-    checks.check_room("a copy of weight", weight.shape, weight)
+    checks.check_memory("a copy of weight", weight.shape, weight)
     rows = weight.mT.flatten(-3)
     if bias is not None:
         rows = torch.cat([rows, bias], dim=-1)
@@ -89,7 +89,7 @@ def _forward(
     model_index: Tensor | None = None,
 ) -> Tensor:
     layer, size = _check(x, weight, bias, padding, pool, model_index)
-    checks.check_room("the output", size, x)
+    checks.check_memory("the output", size, x)
     weights = _rows(weight, bias)
     model_index = checks.checked_models(model_index, weights)
     return backend_for(x).convolve(layer, x, weights, model_index)
@@ -117,7 +117,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     layer, size = _check(x, weight, bias, padding, pool, model_index)
     checks.check_gradient("dy", dy, size, x)
-    checks.check_room_for_gradients(x=x)
+    checks.check_gradient_memory(x=x)
     weights = _rows(weight, bias)
     model_index = checks.checked_models(model_index, weights)
     dx, drows = backend_for(x).convolve_backward(layer, x, weights, model_index, dy)

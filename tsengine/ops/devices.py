@@ -29,7 +29,7 @@ def as_tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
     return torch.as_tensor(values, dtype=dtype, device=device)
 
 
-def beside(name: str, values: Tensor, like: Tensor) -> Tensor:
+def to_device(name: str, values: Tensor, like: Tensor) -> Tensor:
     """`values` on the device of `like`. torch's plain copy from the host would wait for it."""
     if values.device == like.device:
         return values

@@ -36,7 +36,7 @@ Op = Callable[..., Any]
 Function = TypeVar("Function", bound=Op)
 
 
-def never_compiled(function: Function) -> Function:
+def skip_dynamo(function: Function) -> Function:
     """Keeps torch.compile from starting on this function, or on what it calls, when they run
     between its graphs. Unlike `torch.compiler.disable`, it costs a call nothing."""
     skip = eval_frame._FrameAction.SKIP
@@ -44,7 +44,7 @@ def never_compiled(function: Function) -> Function:
     return function
 
 
-def only_runs(*tensors: Tensor) -> bool:
+def can_skip_dispatcher(*tensors: Tensor) -> bool:
     """Whether the dispatcher would do nothing with an op on these tensors but run it: no autograd,
     compiler, autocast, profiler, mode or tensor subclass is waiting. A caller whose kernel takes
     mere microseconds may then save the trip."""
@@ -70,7 +70,7 @@ def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:
     name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op: torch._ops.OpOverload = getattr(torch.ops.tsengine, name).default
-    _LIBRARY.impl(name, never_compiled(run), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, skip_dynamo(run), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, _autograd_kernel(op, run, backward), "Autograd", with_keyset=True)
     torch.library.register_fake(op, _without_values(op, fake), lib=_LIBRARY)
     for key in _NOT_STRIDED:
@@ -123,7 +123,7 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
         ctx.forced = forced()
         return below(keys, *inputs)
 
-    @never_compiled
+    @skip_dynamo
     def pull_back(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
         inputs = [other if tensor is None else tensor for tensor, other in pairs]
@@ -145,7 +145,7 @@ def _autograd_kernel(op: torch._ops.OpOverload, run: Op, backward: Op | None) ->
     methods = {"forward": staticmethod(forward), "backward": staticmethod(pull_back)}
     function: Any = type(op.name(), (torch.autograd.Function,), methods)
 
-    @never_compiled
+    @skip_dynamo
     def kernel(keys: torch.DispatchKeySet, *inputs: Any) -> Any:
         tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
         if tracked or forward_ad._current_level >= 0:  # a tangent is refused, and never dropped

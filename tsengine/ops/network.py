@@ -19,7 +19,7 @@ def _check(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None) ->
 
 def _forward(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None) -> Tensor:
     chain = _check(x, weights, spec, model_index)
-    checks.check_room("the output", chain.output_size(x.shape[0]), x)
+    checks.check_memory("the output", chain.output_size(x.shape[0]), x)
     model_index = checks.checked_models(model_index, weights)
     return backend_for(x).forward(chain, x, weights, model_index)
 
@@ -35,7 +35,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     chain = _check(x, weights, spec, model_index)
     checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x)
-    checks.check_room_for_gradients(x=x, weights=weights)
+    checks.check_gradient_memory(x=x, weights=weights)
     model_index = checks.checked_models(model_index, weights)
     return backend_for(x).backward(chain, x, weights, model_index, dy)
 

@@ -113,7 +113,7 @@ def _check_state(
 ) -> None:
     for part in state:
         if part is not None:
-            checks.check_alike(name, part, "x", x)
+            checks.check_same_type(name, part, "x", x)
             checks.check_shape(name, part, layers, x.shape[1], units)
 
 
@@ -149,7 +149,7 @@ def _forward(
     model_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
-    checks.check_room("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
+    checks.check_memory("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
     model_index = checks.checked_models(model_index, weights)
     y, last_h, last_c = _results(x, weights, h, c, cell, units, layers, biases)
     final = (last_h, last_c if cell == "lstm" else None)
@@ -175,7 +175,7 @@ def _backward(
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
-    checks.check_room_for_gradients(x=x, weights=weights, h=h, c=c)
+    checks.check_gradient_memory(x=x, weights=weights, h=h, c=c)
     model_index = checks.checked_models(model_index, weights)
     if dy is not None:
         checks.check_gradient("dy", dy, (*x.shape[:2], units), x)

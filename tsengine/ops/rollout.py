@@ -20,7 +20,7 @@ _DIFFERENTIABLE = (0, 1, 10, 11, 12, 14)  # history, weights, future, low, high 
 
 def run(*arguments: Any) -> Tensor:
     job = describe(*arguments)
-    checks.check_room("the forecasts", job.size, job.history)
+    checks.check_memory("the forecasts", job.size, job.history)
     check_values(job)
     backend = backend_for(job.history)
     return job.history.new_empty(job.size) if 0 in job.size else backend.rollout(job)
@@ -35,9 +35,9 @@ def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[
     """A gradient for each of `_DIFFERENTIABLE`, which is empty unless it is `wanted`."""
     job, places = describe(*arguments), _places(wanted, arguments)
     checks.check_gradient("dforecasts", dforecasts, job.size, job.history)
-    checks.check_room_for_gradients(history=job.history, weights=job.weights, future=job.future)
+    checks.check_gradient_memory(history=job.history, weights=job.weights, future=job.future)
     paths = -(-job.paths // len(job.quantiles)) if job.quantiles else 1  # for each quantile
-    checks.check_room("the windows", (*job.size, paths, job.chain.input.size), job.history)
+    checks.check_memory("the windows", (*job.size, paths, job.chain.input.size), job.history)
     with autograd_on():
         given = [_plain(argument) for argument in arguments]
         leaves = [given[place].requires_grad_() for place in places]

@@ -98,7 +98,7 @@ def check_head(chain: Chain, argmax: bool) -> None:
 def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
     if not job.known:
         raise InputError("future was given, but no channel of the network has the role 'future'")
-    checks.check_alike("future", future, "history", job.history)
+    checks.check_same_type("future", future, "history", job.history)
     rows = future[..., None] if future.dim() == 2 and len(job.known) == 1 else future
     checks.check_shape("future", rows, count, "steps", len(job.known))
     return rows
@@ -106,7 +106,7 @@ def _future_rows(job: Rollout, future: Tensor, count: int) -> Tensor:
 
 def _per_forecast(job: Rollout, name: str, values: Tensor, count: int) -> Tensor:
     """`values` as [series, targets]."""
-    checks.check_alike(name, values, "history", job.history)
+    checks.check_same_type(name, values, "history", job.history)
     size = (count, len(job.chain.targets))
     shaped = by_series(values, size[1])
     pairs = zip(reversed(shaped.shape), reversed(size), strict=False)

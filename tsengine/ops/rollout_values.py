@@ -18,7 +18,7 @@ def check_values(job: Rollout) -> None:
     job.model_index = checks.checked_models(job.model_index, job.weights)
     time = 1 if job.offsets is None else 0
     if job.carry and job.history.stride(time) == 0:  # or reading it might never end
-        checks.check_room("one series of history", job.history.shape[time:], job.history)
+        checks.check_memory("one series of history", job.history.shape[time:], job.history)
     if job.offsets is None and job.origins is None and not job.known:
         if job.history.shape[1] < (window := job.chain.input.steps):
             raise InputError(
@@ -73,10 +73,10 @@ def _as_matrix(values: Tensor) -> Tensor:
 
 def _move_indices(job: Rollout) -> None:
     if job.offsets is not None:
-        job.offsets = devices.beside("offsets", job.offsets, job.history)
+        job.offsets = devices.to_device("offsets", job.offsets, job.history)
     if (origins := job.origins) is not None and origins.device != job.history.device:
         distinct = origins[:1] if origins.stride(0) == 0 else origins
-        job.origins = devices.beside("origins", distinct, job.history).expand(origins.shape)
+        job.origins = devices.to_device("origins", distinct, job.history).expand(origins.shape)
 
 
 def _check_reach(job: Rollout) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.training import Recipe, Training, parse_recipe
+from tsengine.backends.training import Training, TrainOptions, parse_recipe
 from tsengine.errors import InputError
 from tsengine.layers import Chain
 from tsengine.layers.architecture import Architecture, parse
@@ -43,7 +43,7 @@ def _describe(
     checks.check_weights(weights, architecture.chain.parameter_count, "the data", inputs)
     steps = architecture.window + steps_fed_back(architecture, settings.unroll)
     checks.check_shape("inputs", inputs, "examples", steps, architecture.channels)
-    checks.check_alike("targets", targets, "inputs", inputs)
+    checks.check_same_type("targets", targets, "inputs", inputs)
     checks.check_shape("targets", targets, inputs.shape[0], "steps", "values")
     chain = architecture.window_chain if targets.shape[1] == 1 else architecture.chain
     checks.check_shape("targets", targets, "examples", *_target_size(chain, settings))
@@ -64,7 +64,7 @@ def _describe(
     return Training(chain, architecture.known, settings, weights, inputs, targets, *tables)
 
 
-def _target_size(chain: Chain, recipe: Recipe) -> tuple[int, int]:
+def _target_size(chain: Chain, recipe: TrainOptions) -> tuple[int, int]:
     steps, width, _ = chain.output
     if recipe.loss != "cross_entropy":
         return (1, recipe.unroll * len(chain.targets)) if recipe.unroll else (steps, width)
@@ -92,8 +92,8 @@ def _check_spans(job: Training) -> None:
 def _run(*arguments: Any) -> tuple[Tensor, ...]:
     job = _describe(*arguments)
     values = job.weights.shape[1] + 2 * job.recipe.periods
-    checks.check_room("the weights and loss curves", (len(job.weights), values), job.weights)
-    checks.check_room("first_rows", job.first_rows.shape, job.first_rows)
+    checks.check_memory("the weights and loss curves", (len(job.weights), values), job.weights)
+    checks.check_memory("first_rows", job.first_rows.shape, job.first_rows)
     for table in ("first_rows", "counts_before", "training_spans", "validation_spans", "seeds"):
         setattr(job, table, getattr(job, table).contiguous())
     _check_spans(job)

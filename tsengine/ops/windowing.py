@@ -108,13 +108,13 @@ def _as_rows(series: Tensor) -> Tensor:
     try:
         return series.view(size)
     except RuntimeError:  # its leading axes do not merge
-        checks.check_room("a copy of series", size, series)
+        checks.check_memory("a copy of series", size, series)
         return series.reshape(size)
 
 
 def _run_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
     leading = _count_windows(series, size, step, horizon)
-    checks.check_room("the windows", (*leading, size + horizon), series)
+    checks.check_memory("the windows", (*leading, size + horizon), series)
     inputs, targets = backend_for(series).windows(_as_rows(series), size, step, horizon)
     reshape = torch.ops.aten._unsafe_view  # autograd forbids changing a result that is a view
     return reshape(inputs, (*leading, size)), reshape(targets, (*leading, horizon))
@@ -155,7 +155,7 @@ def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Te
     checks.check_ends(offsets, int(offsets[-1]))
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)
-    checks.check_room("the index and its temporaries", (int(counts.sum()), 5), offsets)
+    checks.check_memory("the index and its temporaries", (int(counts.sum()), 5), offsets)
     series = torch.repeat_interleave(counts)
     number = torch.arange(len(series), device=series.device) - (counts.cumsum(0) - counts)[series]
     return torch.stack([series, number * step], dim=1)
@@ -183,12 +183,12 @@ def _run_gather(
         raise InputError("center and scale go together: give both or neither")
     for name, values in (("center", center), ("scale", scale)):
         if values is not None:
-            checks.check_alike(name, values, "series", series)
+            checks.check_same_type(name, values, "series", series)
             checks.check_shape(name, values, count, channels)
     checks.check_indices("index", index, series)
     checks.check_shape("index", index, "windows", 2)
     checks.check_at_least("the number of channels", channels, 1)
-    checks.check_room("the windows", (len(index), size + horizon, channels), series)
+    checks.check_memory("the windows", (len(index), size + horizon, channels), series)
 
     if offsets is not None:
         checks.check_ends(offsets, len(series))

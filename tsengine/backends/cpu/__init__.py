@@ -9,7 +9,7 @@ from tsengine.backends.base import NO_STATE, KernelBackend, Rollout, State
 from tsengine.backends.cpu import _kernels
 from tsengine.backends.cpu.plans import plan, recipe
 from tsengine.backends.cpu.threads import threads
-from tsengine.backends.memory import require_room
+from tsengine.backends.memory import require_tensor_memory
 from tsengine.backends.training import Trained, Training
 from tsengine.layers import Chain, Conv1d
 
@@ -172,7 +172,7 @@ def _models(
         by_model = (model_index if order is None else model_index[order]).argsort(stable=True)
         order = by_model if order is None else order[by_model]
     if not weights.is_contiguous():
-        require_room("a copy of the weights", weights.shape, weights)
+        require_tensor_memory("a copy of the weights", weights.shape, weights)
         weights = weights.contiguous()
     return threads(), plan(chain), weights, model_index, order
 

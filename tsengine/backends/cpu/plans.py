@@ -45,7 +45,7 @@ def _describe(stage: Stage) -> LayerPlan:
     return LayerPlan(layer.kind, layer.options.get("activation") or "none", numbers, blocks)
 
 
-def recipe(given: training.Recipe) -> Recipe:
+def recipe(given: training.TrainOptions) -> Recipe:
     return Recipe(
         given.periods,
         given.steps or 0,

@@ -32,7 +32,7 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 
 
 @dataclass
-class Run:
+class ForwardContext:
     """What layers leave for later ones."""
 
     targets: list[int]
@@ -60,20 +60,20 @@ def run_stages(
     chain: layers.Chain,
     x: Tensor,
     state: Tensor | None,
-    run_stage: Callable[[Stage, Tensor, Run], Tensor],
+    run_stage: Callable[[Stage, Tensor, ForwardContext], Tensor],
 ) -> tuple[Tensor, Tensor]:
     """As `run_chain`, with the caller's way to run a layer."""
     if state is None:
         state = x.new_zeros(len(x), chain.state_size)
     sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-    run = Run(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
+    run = ForwardContext(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
     for stage in chain.stages:
         x = run_stage(stage, x, run)
     return x, torch.cat(run.final, dim=1) if sizes else state
 
 
 @singledispatch
-def apply(layer: layers.Layer, x: Tensor, w: Weights, run: Run) -> Tensor:
+def apply(layer: layers.Layer, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     raise NotImplementedError(f"the reference backend has no {layer.kind}")
 
 
@@ -83,12 +83,12 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 @apply.register
-def dense(layer: layers.Dense, x: Tensor, w: Weights, run: Run) -> Tensor:
+def dense(layer: layers.Dense, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return ACTIVATIONS[layer.activation](affine(x, w["weight"], w.get("bias")))
 
 
 @apply.register
-def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
+def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     span = (layer.kernel - 1) * layer.dilation + 1
     spans = functional.pad(x, (0, 0, *layer.pads)).unfold(1, span, layer.stride)
     patches = spans[..., :: layer.dilation].mT.flatten(2)  # [N, positions, kernel * channels]
@@ -97,27 +97,27 @@ def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 
 @apply.register
-def activate(layer: layers.Activate, x: Tensor, w: Weights, run: Run) -> Tensor:
+def activate(layer: layers.Activate, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     if layer.activation == "leaky_relu":
         return functional.leaky_relu(x, layer.slope)
     return ACTIVATIONS[layer.activation](x)
 
 
 @apply.register
-def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, run: Run) -> Tensor:
+def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     padded = functional.pad(x, (0, 0, *layer.pads), value=-torch.inf)
     return padded.unfold(1, layer.size, layer.output_stride).max(-1).values
 
 
 @apply.register
-def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, run: Run) -> Tensor:
+def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return (
         functional.pad(x, (0, 0, *layer.pads)).unfold(1, layer.size, layer.output_stride).mean(-1)
     )
 
 
 @apply.register
-def recurrent(layer: Recurrent, x: Tensor, w: Weights, run: Run) -> Tensor:
+def recurrent(layer: Recurrent, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     state = run.initial.pop(0)[:, None]
     h, c = state[..., : layer.units], state[..., layer.units :]  # c is empty but in an LSTM
     outputs = []
@@ -140,27 +140,27 @@ def recurrent(layer: Recurrent, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 
 @apply.register
-def flatten(layer: layers.Flatten, x: Tensor, w: Weights, run: Run) -> Tensor:
+def flatten(layer: layers.Flatten, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return (x.mT if layer.channels_first else x).flatten(1)[:, None]
 
 
 @apply.register
-def last(layer: layers.Last, x: Tensor, w: Weights, run: Run) -> Tensor:
+def last(layer: layers.Last, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return x[:, -1:]
 
 
 @apply.register
-def mean(layer: layers.Mean, x: Tensor, w: Weights, run: Run) -> Tensor:
+def mean(layer: layers.Mean, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return x.mean(dim=1, keepdim=True)
 
 
 @apply.register
-def scale(layer: layers.Scale, x: Tensor, w: Weights, run: Run) -> Tensor:
+def scale(layer: layers.Scale, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return run.open_scaling(x, w["center"].detach()[:, None], w["scale"].detach()[:, None])
 
 
 @apply.register
-def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: Run) -> Tensor:
+def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     targets = picked(x, run.targets)
     level = targets[:, -(layer.last or x.shape[1]) :].mean(dim=1, keepdim=True)
     spread = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
@@ -169,7 +169,7 @@ def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: Run) -> Tenso
 
 
 @apply.register
-def inverse(layer: Inverse, x: Tensor, w: Weights, run: Run) -> Tensor:
+def inverse(layer: Inverse, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     run.windows.pop()
     which = torch.arange(x.shape[2], device=x.device) % len(run.targets)
     center, scale = (picked(part, run.targets)[..., which] for part in run.scalings.pop())
@@ -177,11 +177,11 @@ def inverse(layer: Inverse, x: Tensor, w: Weights, run: Run) -> Tensor:
 
 
 @apply.register
-def skip(layer: layers.Skip, x: Tensor, w: Weights, run: Run) -> Tensor:
+def skip(layer: layers.Skip, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     steps = torch.arange(x.shape[2] // len(run.targets), device=x.device) % layer.lag - layer.lag
     return x + picked(run.windows[-1][:, steps], run.targets).flatten(1)[:, None]
 
 
 @apply.register
-def linear_skip(layer: layers.LinearSkip, x: Tensor, w: Weights, run: Run) -> Tensor:
+def linear_skip(layer: layers.LinearSkip, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
     return x + affine(run.windows[-1].flatten(1)[:, None], w["weight"])

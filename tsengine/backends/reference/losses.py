@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tsengine.backends.training import Recipe
+from tsengine.backends.training import TrainOptions
 
 
-def losses(recipe: Recipe, y: Tensor, targets: Tensor) -> Tensor:
+def losses(recipe: TrainOptions, y: Tensor, targets: Tensor) -> Tensor:
     """The loss at each target, and zero where that is missing."""
     missing = targets.isnan()
     if recipe.loss == "cross_entropy":

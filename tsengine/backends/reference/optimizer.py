@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tsengine.backends.training import Recipe, Schedule
+from tsengine.backends.training import Schedule, TrainOptions
 
 
 def rate_share(schedule: Schedule, step: Tensor, total: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def _anneal(start: float, end: float, share: Tensor) -> Tensor:
 class Optimizer:
     """Moves `weights` [models, trainable parameters] in place."""
 
-    def __init__(self, recipe: Recipe, weights: Tensor) -> None:
+    def __init__(self, recipe: TrainOptions, weights: Tensor) -> None:
         self.recipe, self.weights = recipe, weights
         self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
         self.steps = weights.new_zeros(len(weights), 1, dtype=torch.float64)

@@ -12,7 +12,7 @@ from tsengine.backends.passes import autograd_on
 from tsengine.backends.reference.losses import losses
 from tsengine.backends.reference.optimizer import Optimizer, rate_share
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
-from tsengine.backends.training import Status, Trained, Training
+from tsengine.backends.training import Trained, Training, TrainStatus
 
 _VALUES_AT_ONCE = 1 << 26  # in the activations of one batch, over all its models
 
@@ -30,7 +30,7 @@ def train(job: Training, run: Pass) -> Trained:
                 for done in group.train_period(period):
                     share = (period + done) / job.recipe.periods
                     progress.report((first + share * len(group.weights)) / models)
-                if not (group.status == Status.TRAINED).any():
+                if not (group.status == TrainStatus.TRAINED).any():
                     break
             groups.append(group.result())
     return Trained(*(torch.cat(parts) for parts in zip(*groups, strict=True)))
@@ -55,7 +55,7 @@ class Group:
         self.optimizer = Optimizer(job.recipe, self.weights[:, job.chain.fixed_count :])
         self.examples = job.examples_in(job.training_spans)
         self.per_epoch = ((self.examples + batch - 1) // batch).clamp(min=1)
-        self.status = torch.where(self.examples > 0, Status.TRAINED, Status.NO_DATA)
+        self.status = torch.where(self.examples > 0, TrainStatus.TRAINED, TrainStatus.NO_DATA)
         self.losses, self.validation_losses = self.weights.new_full(
             (2, len(self.weights), job.recipe.periods), torch.nan
         )
@@ -74,21 +74,21 @@ class Group:
         summed, counted = self.best_loss.new_zeros(2, len(self.weights))
         for turn in range(turns := int(length.max())):
             step = period * length + turn
-            active = (self.status == Status.TRAINED) & (turn < length) & (step < total)
+            active = (self.status == TrainStatus.TRAINED) & (turn < length) & (step < total)
             loss, count = self._step(step, total, active)
             summed, counted = summed + loss, counted + count
             yield (turn + 1) / turns
         self.seen |= counted > 0
-        self.status[~self.weights.isfinite().all(1) & (self.examples > 0)] = Status.DIVERGED
-        alive = self.status == Status.TRAINED
+        self.status[~self.weights.isfinite().all(1) & (self.examples > 0)] = TrainStatus.DIVERGED
+        alive = self.status == TrainStatus.TRAINED
         self.losses[:, period] = torch.where(alive, summed / counted, torch.nan)
         self._validate(period, alive)
 
     def result(self) -> Trained:
         status = self.status.masked_fill(
-            ~self.seen & (self.status != Status.DIVERGED), Status.NO_DATA
+            ~self.seen & (self.status != TrainStatus.DIVERGED), TrainStatus.NO_DATA
         )
-        from_best = self.best_loss.isfinite() | (status == Status.DIVERGED)
+        from_best = self.best_loss.isfinite() | (status == TrainStatus.DIVERGED)
         weights = torch.where(from_best[:, None], self.best, self.weights)
         fixed = self.job.chain.fixed_count
         weights[:, :fixed] = self.weights[:, :fixed]
@@ -110,7 +110,7 @@ class Group:
         if recipe.reduction == "mean":
             gradient = gradient / count.clamp(min=1)[:, None]
         finite = loss.isfinite() & gradient.isfinite().all(1)
-        self.status = self.status.masked_fill((count > 0) & ~finite, Status.DIVERGED)
+        self.status = self.status.masked_fill((count > 0) & ~finite, TrainStatus.DIVERGED)
         rate = recipe.lr * rate_share(recipe.schedule, step, total)
         self.optimizer.step(gradient, rate[:, None], ((count > 0) & finite)[:, None])
         return loss.detach(), count
@@ -130,7 +130,7 @@ class Group:
         self.best[better], self.best_loss[better] = self.weights[better], mean[better]
         self.waited = torch.where(better, 0, self.waited + (counted > 0))
         if patience and period + 1 < self.job.recipe.periods:
-            self.status[alive & (self.waited >= patience)] = Status.STOPPED
+            self.status[alive & (self.waited >= patience)] = TrainStatus.STOPPED
 
     def _lanes(self) -> Tensor:
         return torch.arange(self.batch, device=self.weights.device)

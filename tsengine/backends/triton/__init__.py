@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from torch import Tensor
 
 from tsengine.backends.base import Backend
-from tsengine.backends.triton.envelope import describe_launches, why_not_one_launch
+from tsengine.backends.triton.limits import describe_launches, why_not_one_launch
 
 __all__ = ["NEEDS", "describe_launches", "installed", "load", "takes", "why_not_one_launch"]
 

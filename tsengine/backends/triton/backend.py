@@ -17,7 +17,7 @@ from tsengine.backends.triton.drivers.quantiles import quantiles
 from tsengine.backends.triton.drivers.rollout import rollout
 from tsengine.backends.triton.drivers.train import train
 from tsengine.backends.triton.drivers.windows import gather_windows, windows
-from tsengine.backends.triton.envelope import why_not_a_program_per_model, why_not_one_launch
+from tsengine.backends.triton.limits import why_not_a_program_per_model, why_not_one_launch
 from tsengine.backends.triton.piecewise import Piecewise
 from tsengine.layers import Chain, Conv1d
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from tsengine.backends.base import Backend
 from tsengine.backends.passes import passes_on
 from tsengine.backends.reference import ReferenceBackend
-from tsengine.backends.reference.layers import Run, apply, run_stages
-from tsengine.backends.triton.envelope import MAX_WIDTH, why_not_one_launch
+from tsengine.backends.reference.layers import ForwardContext, apply, run_stages
+from tsengine.backends.triton.limits import MAX_WIDTH, why_not_one_launch
 from tsengine.layers import Chain, Conv1d, Layer
 from tsengine.layers.chain import Stage
 
@@ -26,7 +26,7 @@ class Piecewise(ReferenceBackend):
         model_index: Tensor | None,
         state: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        def run_stage(stage: Stage, x: Tensor, run: Run) -> Tensor:
+        def run_stage(stage: Stage, x: Tensor, run: ForwardContext) -> Tensor:
             alone = _alone(stage.layer, *stage.input[:2])
             if alone is None:
                 own = stage.weights(weights).items()

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from tsengine import layers, progress
-from tsengine.backends.training import MAX_BUDGET, Status, Trained, Training
+from tsengine.backends.training import MAX_BUDGET, Trained, Training, TrainStatus
 from tsengine.backends.triton.drivers.feedback import Feedback
 from tsengine.backends.triton.drivers.views import view_of
-from tsengine.backends.triton.envelope import MAX_FED_BACK
 from tsengine.backends.triton.language import Table, padded
 from tsengine.backends.triton.launch import launch
 from tsengine.backends.triton.layers.chain import Chain
+from tsengine.backends.triton.limits import MAX_FED_BACK
 from tsengine.backends.triton.tile.layout import Layout
 from tsengine.backends.triton.tile.tiling import WARP, tiling_for
 from tsengine.backends.triton.training.learner import Examples, Learner, Unrolling
@@ -42,7 +42,7 @@ def train(job: Training) -> Trained:
             began = time.perf_counter()
             ranges = (first, end), (done, done + steps)
             launch(train_kernel, programs, warps, weights.device, *fixed, *ranges)
-            left = int((course.totals * (ledger.status == Status.TRAINED))[first:end].max())
+            left = int((course.totals * (ledger.status == TrainStatus.TRAINED))[first:end].max())
             done, seconds = done + steps, time.perf_counter() - began
             steps = max(1, min(8 * steps, int(steps * _SLICE_SECONDS / seconds)))
             progress.report((first + (end - first) * min(1, done / longest)) / count)
@@ -120,7 +120,7 @@ def _ledger(job: Training) -> Ledger:
 
     return Ledger(
         Moments(mean=row(0), square=row(0), powers=each(1, 2)),
-        status=each(Status.TRAINED, dtype=torch.int64),
+        status=each(TrainStatus.TRAINED, dtype=torch.int64),
         summed=each(0),
         counted=each(0),
         seen=each(0),
@@ -134,8 +134,8 @@ def _ledger(job: Training) -> Ledger:
 
 def _result(job: Training, weights: Tensor, ledger: Ledger) -> Trained:
     """A model that diverged has its best weights, which without validation are NaN."""
-    diverged = ledger.status == Status.DIVERGED
-    status = ledger.status.masked_fill((ledger.seen == 0) & ~diverged, Status.NO_DATA)
+    diverged = ledger.status == TrainStatus.DIVERGED
+    status = ledger.status.masked_fill((ledger.seen == 0) & ~diverged, TrainStatus.NO_DATA)
     from_best, free = ledger.best_loss.isfinite() | diverged, slice(job.chain.fixed_count, None)
     weights[:, free] = torch.where(from_best[:, None], ledger.best, weights)[:, free]
     return Trained(weights, ledger.losses, ledger.validation_losses, status)

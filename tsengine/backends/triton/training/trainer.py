@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from tsengine.backends.training import Status
+from tsengine.backends.training import TrainStatus
 from tsengine.backends.triton.drivers.schedule import Memory, Plan
 from tsengine.backends.triton.language import constant, device, kernel, publish
 from tsengine.backends.triton.tile.tiling import pinned
@@ -13,9 +13,9 @@ from tsengine.backends.triton.training.learner import Examples, Learner
 from tsengine.backends.triton.training.optimizer import Moments, Optimizer, Settings, is_finite
 from tsengine.backends.triton.training.order import count_in, epoch_key, rows_at, shuffled
 
-_TRAINED = tl.constexpr(int(Status.TRAINED))
-_STOPPED = tl.constexpr(int(Status.STOPPED))
-_DIVERGED = tl.constexpr(int(Status.DIVERGED))
+_TRAINED = tl.constexpr(int(TrainStatus.TRAINED))
+_STOPPED = tl.constexpr(int(TrainStatus.STOPPED))
+_DIVERGED = tl.constexpr(int(TrainStatus.DIVERGED))
 
 
 class Course(NamedTuple):
