@@ -200,7 +200,7 @@ REFUSED = {
     "activation='relu'": lambda: sequential(L.LSTM(2, "relu")),
     "activation='sigmoid'": lambda: sequential(L.SimpleRNN(2, "sigmoid")),
     "recurrent_activation='hard_sigmoid'": lambda: sequential(L.GRU(2, "tanh", "hard_sigmoid")),
-    "activation='.*keras_model.tanh'": lambda: sequential(L.LSTM(2, tanh)),
+    "activation='.*test_convert.tanh'": lambda: sequential(L.LSTM(2, tanh)),
     "no activation 'softmax'": lambda: sequential(L.Dense(2, "softmax")),
     "max_value=6": lambda: sequential(L.ReLU(6)),
     "Bidirectional .* no such layer": lambda: sequential(L.Bidirectional(L.LSTM(2))),
