@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tsengine.errors import InputError
 
@@ -98,3 +99,8 @@ def decoded(column: Column) -> Column:
 
 def is_text(column: Column) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def null_where(column: Column, mask: Column) -> Column:
+    """`pc.if_else(mask, None, column)`, which corrupts sliced strings before pyarrow 24."""
+    return column.filter(pc.if_else(mask, None, True), null_selection_behavior="emit_null")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tsengine.data import messages
 from tsengine.data.arrays import Bools, Ints
+from tsengine.data.frames import null_where
 from tsengine.data.infer.column_types import cell_contents, content
 from tsengine.data.infer.columns import is_usual_name
 from tsengine.data.io.sheet import TOP, unnamed
@@ -53,7 +54,7 @@ class Header:
 
     def name(self, body: pa.Table, rows_before: int = 0) -> pa.Table:
         """The rows under the header, with its names and with null for empty cells."""
-        columns = [pc.if_else(pc.equal(column, ""), None, column) for column in body.columns]
+        columns = [null_where(column, pc.equal(column, "")) for column in body.columns]
         for column in columns[len(self.names) :]:
             if column.null_count < len(column):
                 row = rows_before + pc.index(column.is_valid(), True).as_py()

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tsengine.data import messages
 from tsengine.data.arrays import Floats
-from tsengine.data.frames import Column, decoded, is_text
+from tsengine.data.frames import Column, decoded, is_text, null_where
 from tsengine.errors import InputError, option
 
 ABSENT = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n"]
@@ -49,7 +49,7 @@ def written(text: Column) -> Column:
     """The cells without padding, and null where they say that nothing is there."""
     text = pc.utf8_trim_whitespace(text)
     absent = pc.is_in(pc.utf8_lower(text), pa.array(ABSENT, text.type))
-    return pc.if_else(absent, None, text)
+    return null_where(text, absent)
 
 
 def looks_numeric(text: Column) -> Column:

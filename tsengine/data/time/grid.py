@@ -108,7 +108,7 @@ class Grid:
             last = (2**63 - 1 - self.phase) // self.step
         else:
             unzoned = dataclasses.replace(self, timezone=None)
-            last = int(unzoned.locate(pd.Index([LAST_DATE]))[0][0])
+            last = int(unzoned.locate(pd.DatetimeIndex(np.array([LAST_DATE], "M8[us]")))[0][0])
         if np.size(ends) and h > (room := last + 1 - int(np.asarray(ends).max())):
             raise InputError(
                 f"{option('h', h)} runs past the last possible date: there is room for"
