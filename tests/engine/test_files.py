@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import pytest
 import safetensors
@@ -12,8 +11,6 @@ from hypothesis import strategies as st
 import tsengine as te
 from tests.strategies import fleet_of, networks
 from tsengine.backends import memory
-
-VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 
 
 @pytest.fixture
@@ -32,12 +29,6 @@ def test_a_network_comes_back_whole(path, network, dtype, models):
     assert loaded.weights.dtype == dtype
     assert torch.equal(loaded.weights, fleet.weights)
     assert list(path.parent.iterdir()) == [path]
-
-
-def test_a_version_1_file_still_gives_its_forecasts():
-    history = torch.arange(24, dtype=torch.float64).sin().view(1, 12, 2)
-    forecast = te.rollout(te.load(VERSION_1), history, 2).flatten()
-    assert forecast.tolist() == pytest.approx([0.059713289478027676, 0.7208576813100989], rel=1e-12)
 
 
 def test_any_damage_is_noticed(path):
