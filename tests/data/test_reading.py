@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.data.tables import next_times, series_of
 from tsengine.data import Dialect, Table, read, to_panel
-from tsengine.data.io.formulas import marked
+from tsengine.data.io.formulas import escape
 from tsengine.data.parse.numbers import to_numbers
 
 PLAIN = "shop,day,kg\na,2024-01-13,1.5\na,2024-01-14,2000.25\nb,2024-01-13,3\nb,2024-01-14,-4\n"
@@ -90,7 +90,7 @@ def test_a_row_that_could_be_a_header_or_data_asks(saved):
 def test_any_id_survives(saved, ids, separator):
     ids = ids | {"007", "07", "7", "NA", "102900005115762"}
     text = io.StringIO()
-    cells = marked(pa.array(sorted(ids))).to_pylist()
+    cells = escape(pa.array(sorted(ids))).to_pylist()
     rows = [(cell, f"2024-01-1{day}", day) for cell in cells for day in (3, 4)]
     csv.writer(text, delimiter=separator).writerows([("unique_id", "ds", "y"), *rows])
     assert series_of(to_panel(read(saved(text.getvalue())))) == {name: [3, 4] for name in ids}

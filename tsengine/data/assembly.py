@@ -14,7 +14,7 @@ from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
 from tsengine.data.parse.numbers import to_numbers
 from tsengine.data.parse.rows import Rows
-from tsengine.data.parse.static import one_each
+from tsengine.data.parse.static import value_per_series
 from tsengine.data.table import Table
 from tsengine.data.time.grid import Grid
 from tsengine.data.time.inference import infer_grid, zone_name
@@ -73,7 +73,7 @@ def _static(source: InputFrame, table: Table, rows: Rows) -> pa.Table:
         column = decoded(source[name])
         if pa.types.is_floating(column.type):
             to_numbers(column, name, rows.where)
-        values, odd = one_each(column, rows.series, len(rows.keys))
+        values, odd = value_per_series(column, rows.series, len(rows.keys))
         if len(odd):
             row, series = int(odd[0]), int(rows.series[odd[0]])
             raise InputError(

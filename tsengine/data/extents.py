@@ -29,7 +29,7 @@ def extents(rows: Rows, positions: Ints, grid: Grid, table: Table) -> tuple[Ints
     if table.as_of is not None:
         end = last_position(table, grid) + 1
         if end <= positions[0]:
-            earliest = messages.stamp(rows.times.stamps[0])
+            earliest = messages.format_time(rows.times.stamps[0])
             raise InputError(f"{option('as_of', table.as_of)} is before the first time, {earliest}")
         starts, ends = np.minimum(starts, end), np.full_like(ends, end)
     elif table.gaps == "zero":
@@ -70,7 +70,7 @@ def _refuse_outliers(rows: Rows, positions: Ints, starts: Ints, ends: Ints) -> N
             odd, other = (gap + 1, gap) if 2 * (gap + 1) >= len(positions) else (gap, gap + 1)
             raise InputError(
                 f"{rows.where(rows.times.first_row(int(odd)))} is {gaps[gap]:,} steps from the "
-                f"nearest time, {messages.stamp(rows.times.stamps[int(other)])}: correct or drop it"
+                f"nearest time, {messages.format_time(rows.times.stamps[int(other)])}: correct or drop it"
             )
 
 

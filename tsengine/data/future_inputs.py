@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tsengine.data import duplicates, messages
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.columns import find, folded
+from tsengine.data.infer.columns import find_column, normalize_name
 from tsengine.data.parse.ids import labels_of
 from tsengine.data.parse.numbers import to_numbers
 from tsengine.data.parse.rows import Rows
@@ -27,14 +27,16 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
     if not source.rows:
         raise InputError("the future inputs have no rows")
     # A lone series needs no id.
-    lone = len(panel) == 1 and not {*map(folded, table.id_cols)} & {*map(folded, source.names)}
+    lone = len(panel) == 1 and not {*map(normalize_name, table.id_cols)} & {
+        *map(normalize_name, source.names)
+    }
     ids = () if lone else table.id_cols
     try:
         table = dataclasses.replace(
             table,
-            id_col=[find(source.names, name, "id_col") for name in ids],
-            time_col=[find(source.names, name, "time_col") for name in table.time_cols],
-            inputs=[find(source.names, name, "inputs") for name in table.inputs],
+            id_col=[find_column(source.names, name, "id_col") for name in ids],
+            time_col=[find_column(source.names, name, "time_col") for name in table.time_cols],
+            inputs=[find_column(source.names, name, "inputs") for name in table.inputs],
         )
         rows = Rows.of(source, table)
         positions = rows.positions(panel.grid)[rows.times.codes]
@@ -56,7 +58,7 @@ def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
     future = placement.inputs(table, lambda name: columns[name][used])
     if (lacking := np.isnan(future)).any():
         slot, channel = divmod(int(lacking.argmax()), len(columns))
-        stamp = messages.stamp(panel.grid.stamps(panel.ends[slot // h] + slot % h)[0])
+        stamp = messages.format_time(panel.grid.stamps(panel.ends[slot // h] + slot % h)[0])
         what = f"value of {table.inputs[channel]!r}" if slot in slots else "row"
         raise InputError(
             f"the future inputs have no {what} for series {panel.labels[slot // h]!r} at {stamp}: "

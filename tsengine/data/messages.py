@@ -63,17 +63,17 @@ def description(grid: "Grid") -> str:
     return f"{text}, {grid.timezone}" if grid.timezone else text
 
 
-def stamp(value: object) -> str:
+def format_time(value: object) -> str:
     if isinstance(value, pd.Timestamp) and value.tz is None:
         return str(value).removesuffix(" 00:00:00")
     return str(value)
 
 
-def row(index: object) -> str:
+def format_row(index: object) -> str:
     return f"row {int(str(index)) + 1}"
 
 
-def listing(names: Iterable[str], most: int = 12) -> str:
+def format_names(names: Iterable[str], most: int = 12) -> str:
     shown = [repr(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest

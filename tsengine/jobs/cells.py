@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.frames import Column, decoded, is_text
 from tsengine.data.parse.numbers import bare, fits, is_numeric, to_numbers, written
-from tsengine.data.parse.static import one_each
+from tsengine.data.parse.static import value_per_series
 from tsengine.errors import InputError, option
 
 Outcome = TypeVar("Outcome")
@@ -104,6 +104,8 @@ def _parsed(column: Column, name: str, decimal: str | None, faults: Faults) -> F
 
 def static_values(column: Column, name: str, faults: Faults) -> Column:
     count = len(faults.bounds) - 1
-    values, odd = one_each(column, np.repeat(np.arange(count), np.diff(faults.bounds)), count)
+    values, odd = value_per_series(
+        column, np.repeat(np.arange(count), np.diff(faults.bounds)), count
+    )
     faults.note_rows(odd, lambda _: f"its static column {name!r} has several values")
     return values

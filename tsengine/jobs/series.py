@@ -96,7 +96,7 @@ class Series:
             later, gaps = _gaps(parts)
 
         def time(stretch: int) -> str:
-            return messages.stamp(self.reading.grid.stamps(parts.positions[stretch])[0])
+            return messages.format_time(self.reading.grid.stamps(parts.positions[stretch])[0])
 
         if self.reading.table.duplicates == "error":
             again = later[gaps < 0]

@@ -11,7 +11,7 @@ from tsengine.data import Grid, Table
 from tsengine.data.arrays import Bools, Indices, Ints
 from tsengine.data.extents import LONGEST_GAP, last_position
 from tsengine.data.frames import Column, InputFrame, is_text
-from tsengine.data.infer.column_types import cell_contents, holds_amounts
+from tsengine.data.infer.column_types import cell_types, holds_quantities
 from tsengine.data.infer.columns import by_number, settle
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.parse.numbers import decimal_mark, refuse_ambiguous
@@ -57,7 +57,7 @@ def _with_names(table: Table, names: list[str]) -> Table:
 
 
 def _holds_numbers(column: Column) -> bool:
-    return holds_amounts(column) if is_text(column) else bool(pa.types.is_floating(column.type))
+    return holds_quantities(column) if is_text(column) else bool(pa.types.is_floating(column.type))
 
 
 def settle_reading(rows: pa.Table, columns: Columns, grid: Grid | None) -> Reading:
@@ -86,7 +86,7 @@ def _likeliest(
     counts, every = np.bincount(codes), np.ones(len(cells), bool)
     choices = [every, 2 * counts > counts.max(), 20 * counts > counts.max()]
     if cells.num_columns == 1 and is_text(cells[0]):
-        kinds = cell_contents(cells[0])
+        kinds = cell_types(cells[0])
         choices.insert(
             1, kinds == max(("dates", "numbers"), key=lambda k: counts[kinds == k].sum())
         )

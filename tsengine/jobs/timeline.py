@@ -177,4 +177,4 @@ def _unreadable(cells: pa.Table, place: int, grid: Grid) -> str:
 
 
 def _off_grid(stamp: object, grid: Grid) -> str:
-    return f"its time {messages.stamp(stamp)} is not on the time grid ({grid.description})"
+    return f"its time {messages.format_time(stamp)} is not on the time grid ({grid.description})"

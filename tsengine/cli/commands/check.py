@@ -47,7 +47,7 @@ def _table(
 ) -> dict[str, str]:
     from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import summary
-    from tsengine.data.messages import listing
+    from tsengine.data.messages import format_names
 
     try:
         data = InputTable.open(file, columns, file_options, time_options)
@@ -58,34 +58,34 @@ def _table(
     panel, table = data.panel, data.panel.table
     facts = summary.of_table(data)
     facts["Season"] = summary.season(usual) if (usual := panel.grid.season) else "found by the fit"
-    facts["Ids"] = listing(panel.labels, 5)
+    facts["Ids"] = format_names(panel.labels, 5)
     facts["Values"] = summary.of_values(panel)
     used = {*table.id_cols, panel.time_name, table.target_col, *table.inputs, *table.static}
     if unused := [name for name in data.frame.columns if name not in used]:
-        facts["Not used"] = listing(unused)
+        facts["Not used"] = format_names(unused)
     return facts
 
 
 def _contents(file: Path, file_options: options.FileOptions) -> dict[str, str]:
     """What each column holds, for choosing among them."""
-    from tsengine.data.infer.column_types import content
+    from tsengine.data.infer.column_types import column_type
     from tsengine.data.io.files import load
 
     table = load(
         file, file_options.encoding, file_options.separator, file_options.header, file_options.sheet
     )[0]
-    kinds = {"whole": "whole numbers", "clock": "times of day"}
+
     facts = {}
     for number, name in enumerate(table.column_names[:_MOST_COLUMNS], 1):
-        kind, first = content(table[name]), table[name].drop_null()[:1].to_pylist()
+        kind, first = column_type(table[name]), table[name].drop_null()[:1].to_pylist()
         example = f", such as {str(first[0])[:40]!r}" if first else ""
-        facts[f"Column {number}"] = f"{name!r}: {kinds.get(kind, kind)}{example}"
+        facts[f"Column {number}"] = f"{name!r}: {kind}{example}"
     return facts
 
 
 def _model(file: Path) -> dict[str, str]:
     from tsengine.cli.output import summary
-    from tsengine.data.messages import listing
+    from tsengine.data.messages import format_names
     from tsengine.engine import load
     from tsengine.engine.files import kind_of
     from tsengine.forecast import Forecaster
@@ -113,5 +113,5 @@ def _model(file: Path) -> dict[str, str]:
         **summary.of_model(model),
     }
     if labels := [label for ensemble in model.ensembles for label in ensemble.labels or ()]:
-        facts["Per series"] = listing(labels, 5)
+        facts["Per series"] = format_names(labels, 5)
     return facts

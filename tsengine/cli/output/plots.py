@@ -25,7 +25,7 @@ def chosen(path: Path | None, ids: list[str] | None, panel: Panel) -> Ints | Non
         )
     series = pd.Index(panel.labels).get_indexer(pd.Index(ids))
     if (series < 0).any():
-        unknown, known = ids[series.argmin()], messages.listing(panel.labels, 5)
+        unknown, known = ids[series.argmin()], messages.format_names(panel.labels, 5)
         raise InputError(f"{option('plot_series')} names {unknown!r}, which is not among {known}")
     return np.asarray(series, np.int64)
 

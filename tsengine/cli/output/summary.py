@@ -71,7 +71,7 @@ def of_columns(origin: dict[str, Any]) -> str:
         "inputs": origin["inputs"],
         "static": origin["static"],
     }
-    parts = [f"{role} {messages.listing(names)}" for role, names in roles.items() if names]
+    parts = [f"{role} {messages.format_names(names)}" for role, names in roles.items() if names]
     layout = {"columns": ["a series in each column"], "rows": ["a series in each row"]}
     if origin["layout"] in layout:
         parts = layout[origin["layout"]] + [part for part in parts if part != "values 'y'"]
@@ -130,7 +130,7 @@ def _empty_ends(panel: Panel) -> str:
 
 
 def _time(panel: Panel, position: Any) -> str:
-    return messages.stamp(panel.grid.stamps([position])[0])
+    return messages.format_time(panel.grid.stamps([position])[0])
 
 
 def _count(number: int, noun: str) -> str:

@@ -81,7 +81,7 @@ def _inert(column: Column) -> Column:
     if not is_text(column):
         return column
     distinct = pc.unique(column)
-    changed = distinct.filter(pc.not_equal(distinct, formulas.marked(distinct)))
+    changed = distinct.filter(pc.not_equal(distinct, formulas.escape(distinct)))
     if not len(changed):
         return column
     warnings.warn(
@@ -89,7 +89,7 @@ def _inert(column: Column) -> Column:
         "tsengine reads it back as it was: for other programs, write .parquet or .xlsx",
         stacklevel=1,
     )
-    return formulas.marked(column)
+    return formulas.escape(column)
 
 
 def _parquet(frame: pd.DataFrame, file: IO[bytes]) -> None:

@@ -12,12 +12,12 @@ from tsengine.data.frames import Column, decoded, is_text
 from tsengine.data.parse.dates import are_dates
 from tsengine.data.parse.numbers import is_numeric, looks_numeric, written
 
-Content: TypeAlias = Literal["dates", "clock", "whole", "numbers", "text", "nothing"]
+Content: TypeAlias = Literal["dates", "times of day", "integers", "numbers", "text", "empty"]
 
 SAMPLE = 1000  # cells from which a column's content is judged
 
 
-def content(column: Column) -> Content:
+def column_type(column: Column) -> Content:
     """What a column holds, going by most of a sample."""
     if len(column) > SAMPLE:
         column = column.drop_null()
@@ -26,35 +26,35 @@ def content(column: Column) -> Content:
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return "dates"
     if pa.types.is_time(cells.type):
-        return "clock"
+        return "times of day"
     if is_numeric(cells):
-        return "whole" if pa.types.is_integer(cells.type) else "numbers"
+        return "integers" if pa.types.is_integer(cells.type) else "numbers"
     if not is_text(cells) or not len(cells := written(cells).drop_null()):
-        return "nothing"
+        return "empty"
     with contextlib.suppress(pa.ArrowInvalid):
         cells.cast(pa.float64())
         digits = pc.utf8_is_decimal(pc.utf8_ltrim(cells, "-"))
-        return "whole" if pc.all(digits).as_py() else "numbers"
+        return "integers" if pc.all(digits).as_py() else "numbers"
     if pc.all(pc.match_substring_regex(cells, r"^\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?$")).as_py():
-        return "clock"
+        return "times of day"
     if pc.mean(looks_numeric(cells)).as_py() > 0.5:
         return "numbers"
     few = cells.take(np.arange(0, len(cells), max(1, len(cells) // 20)))
     return "dates" if are_dates(few.to_pylist()).mean() > 0.5 else "text"
 
 
-def holds_amounts(text: Column) -> bool:
+def holds_quantities(text: Column) -> bool:
     """Whether a column of text is mostly numbers. Codes such as 007 are not."""
-    if content(text) not in ("whole", "numbers"):
+    if column_type(text) not in ("integers", "numbers"):
         return False
     return not pc.any(pc.match_substring_regex(text, r"^(0\d+|\d{16,})$")).as_py()
 
 
-def cell_contents(cells: Column) -> NDArray[np.str_]:
-    """For each cell of text: "nothing", "numbers", "dates" or "text"."""
+def cell_types(cells: Column) -> NDArray[np.str_]:
+    """For each cell of text: "empty", "numbers", "dates" or "text"."""
     numeric = looks_numeric(cells)
     kinds = np.where(numeric.fill_null(False), "numbers", "text")
-    kinds[np.asarray(numeric.is_null())] = "nothing"
+    kinds[np.asarray(numeric.is_null())] = "empty"
     rest = np.flatnonzero(kinds == "text")
     kinds[rest[are_dates(cells.take(rest).to_pylist())]] = "dates"
     return kinds

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column, InputFrame, decoded
-from tsengine.data.infer.column_types import SAMPLE, content
-from tsengine.data.messages import listing
+from tsengine.data.infer.column_types import SAMPLE, column_type
+from tsengine.data.messages import format_names
 from tsengine.data.parse.ids import encode
 from tsengine.data.parse.times import PARTS
 from tsengine.data.table import Table, column_names
@@ -36,7 +36,7 @@ class SeveralTargets(InputError):
     def __str__(self) -> str:
         times = "" if self.has_times else f" (and {option('time_col')} if some hold the time)"
         return (
-            f"the values could be in {listing(self.candidates)}: choose with"
+            f"the values could be in {format_names(self.candidates)}: choose with"
             f" {option('target_col')}{times}"
         )
 
@@ -45,11 +45,14 @@ def settle(source: InputFrame, table: Table) -> Table:
     """The table with every column named as the frame spells it."""
     names = source.names
     inputs, static = (
-        [find(names, name, key) for name in getattr(table, key)] for key in ("inputs", "static")
+        [find_column(names, name, key) for name in getattr(table, key)]
+        for key in ("inputs", "static")
     )
     ids = _named(names, table.id_col, table.id_cols, "id_col")
     times = _named(names, table.time_col, table.time_cols, "time_col")
-    target = None if table.target_col is None else [find(names, table.target_col, "target_col")]
+    target = (
+        None if table.target_col is None else [find_column(names, table.target_col, "target_col")]
+    )
     _check_roles(id_col=ids, time_col=times, target_col=target, inputs=inputs)
 
     def free() -> list[str]:
@@ -72,14 +75,16 @@ def settle(source: InputFrame, table: Table) -> Table:
     )
 
 
-def find(names: Sequence[str], name: str, key: str) -> str:
+def find_column(names: Sequence[str], name: str, key: str) -> str:
     """The column of that name, whatever its case or padding."""
     if name in names:
         return name
-    matches = [other for other in names if folded(other) == folded(name)]
+    matches = [other for other in names if normalize_name(other) == normalize_name(name)]
     if len(matches) == 1:
         return matches[0]
-    problem = f"could be {listing(matches)}" if matches else f"is not among {listing(names)}"
+    problem = (
+        f"could be {format_names(matches)}" if matches else f"is not among {format_names(names)}"
+    )
     raise InputError(f"{option(key)} names the column {name!r}, which {problem}")
 
 
@@ -91,23 +96,25 @@ def by_number(names: Sequence[str], key: str, columns: object) -> list[str]:
     ]
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def is_usual_name(name: str) -> bool:
+def is_time_or_id_name(name: str) -> bool:
     """Whether columns of times or ids are often called so."""
-    name = folded(name)
+    name = normalize_name(name)
     return name == "ds" or bool(_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name))
 
 
 def _named(names: list[str], given: object, wanted: Sequence[str], key: str) -> list[str] | None:
-    return None if given is None else [find(names, name, key) for name in wanted]
+    return None if given is None else [find_column(names, name, key) for name in wanted]
 
 
 def _called(names: list[str], name: str) -> list[str] | None:
     matches = (
-        [name] if name in names else [other for other in names if folded(other) == folded(name)]
+        [name]
+        if name in names
+        else [other for other in names if normalize_name(other) == normalize_name(name)]
     )
     return matches if len(matches) == 1 else None
 
@@ -124,20 +131,20 @@ def _check_roles(**roles: list[str] | None) -> None:
 
 
 def infer_times(source: InputFrame, free: list[str]) -> list[str]:
-    contents = {name: content(source[name]) for name in free}
+    contents = {name: column_type(source[name]) for name in free}
     candidates = [name for name in free if contents[name] == "dates"]
-    clocks = [name for name in free if contents[name] == "clock"]
+    clocks = [name for name in free if contents[name] == "times of day"]
     if len(candidates) == 1 and len(clocks) == 1:
         return candidates + clocks
     if not candidates:
-        called = {folded(name): name for name in free}
+        called = {normalize_name(name): name for name in free}
         for parts in (*(PARTS[:n] for n in (5, 4, 3, 2)), ("year", "quarter"), ("year", "week")):
             if all(part in called for part in parts):
                 return [called[part] for part in parts]
-        candidates = [name for name in free if _TIME_NAME.fullmatch(folded(name))]
+        candidates = [name for name in free if _TIME_NAME.fullmatch(normalize_name(name))]
     if len(candidates) > 1:
         raise InputError(
-            f"the time could be in {listing(candidates)}: choose with {option('time_col')}"
+            f"the time could be in {format_names(candidates)}: choose with {option('time_col')}"
         )
     return candidates
 
@@ -146,7 +153,7 @@ def _refuse_unread_dates(source: InputFrame, free: list[str]) -> None:
     """Refuses to go by the order of the rows beside what may be dates in an unknown spelling."""
     for name in free:
         column = decoded(source[name][:SAMPLE])
-        if content(column) in ("text", "clock") and len(column.unique()) > 1:
+        if column_type(column) in ("text", "times of day") and len(column.unique()) > 1:
             digits = pc.match_substring_regex(column.cast(pa.string()), r"\d\d+\D+\d\d|\W\d{4}")
             if pc.all(digits).as_py():
                 raise InputError(
@@ -158,16 +165,16 @@ def _refuse_unread_dates(source: InputFrame, free: list[str]) -> None:
 
 def _infer_ids(source: InputFrame, free: list[str], times: list[str], spare: bool) -> list[str]:
     """`spare` says that the target is known, so that the last column of numbers may be an id."""
-    contents = {name: content(source[name]) for name in free}
-    numeric = [name for name in free if contents[name] in ("whole", "numbers")]
+    contents = {name: column_type(source[name]) for name in free}
+    numeric = [name for name in free if contents[name] in ("integers", "numbers")]
     possible = [
         name
         for name in free
-        if contents[name] in ("text", "whole") or _is_id_with_point(name, source[name])
+        if contents[name] in ("text", "integers") or _is_id_with_point(name, source[name])
     ]
     codes = {name: _codes(source[name]) for name in possible if spare or [name] != numeric}
     repeating = [name for name in codes if not _distinct(codes[name])]
-    named = [name for name in repeating if _ID_NAME.fullmatch(folded(name))]
+    named = [name for name in repeating if _ID_NAME.fullmatch(normalize_name(name))]
     varying = [name for name in repeating if codes[name].any()]
     texts = [name for name in varying if contents[name] == "text"]
     if not times:
@@ -176,7 +183,7 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], spare: boo
     if moments.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
         if doubtful := [name for name in named if name in varying]:
             raise InputError(
-                f"no time repeats from series to series, so {listing(doubtful)} may be an id or"
+                f"no time repeats from series to series, so {format_names(doubtful)} may be an id or"
                 f" not: name it with {option('id_col')}, or pass {option('id_col', '')} for a"
                 " single series"
             )
@@ -188,7 +195,7 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], spare: boo
     if varying and not likely:
         raise InputError(
             "times repeat, and no one column tells the series apart: name one or more of"
-            f" {listing(varying)} with {option('id_col')}, or pass {option('id_col', '')} for a"
+            f" {format_names(varying)} with {option('id_col')}, or pass {option('id_col', '')} for a"
             " single series"
         )
     return _only_id(likely)
@@ -196,7 +203,7 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], spare: boo
 
 def _is_id_with_point(name: str, column: Column) -> bool:
     """Such as store 1.0, which is how a column that once had an empty cell is saved."""
-    if not _ID_NAME.fullmatch(folded(name)) or content(column) != "numbers":
+    if not _ID_NAME.fullmatch(normalize_name(name)) or column_type(column) != "numbers":
         return False
     cells = decoded(column[:SAMPLE]).cast(pa.string())
     return bool(pc.all(pc.match_substring_regex(cells, r"^\d+(\.0+)?$")).as_py())
@@ -205,7 +212,7 @@ def _is_id_with_point(name: str, column: Column) -> bool:
 def _only_id(candidates: list[str]) -> list[str]:
     if len(candidates) > 1:
         raise InputError(
-            f"the id could be in {listing(candidates)}: choose with {option('id_col')}"
+            f"the id could be in {format_names(candidates)}: choose with {option('id_col')}"
         )
     return candidates
 
@@ -225,14 +232,14 @@ def _fills(series: Ints, moments: Ints) -> bool:
 
 
 def _infer_target(source: InputFrame, free: list[str], has_ids: bool, has_times: bool) -> str:
-    candidates = [name for name in free if content(source[name]) in ("whole", "numbers")]
+    candidates = [name for name in free if column_type(source[name]) in ("integers", "numbers")]
     if len(candidates) > 1:
         candidates = [name for name in candidates if not is_row_number(name, source[name])]
     if len(candidates) == 1:
         return candidates[0]
     if not candidates:
         raise InputError(
-            f"no column of numbers is left to forecast among {listing(source.names)}: "
+            f"no column of numbers is left to forecast among {format_names(source.names)}: "
             f"name it with {option('target_col')}"
         )
     raise SeveralTargets(candidates, has_ids, has_times)
@@ -241,7 +248,7 @@ def _infer_target(source: InputFrame, free: list[str], has_ids: bool, has_times:
 def is_row_number(name: str, column: Column) -> bool:
     """Whether a column is the unnamed index that pandas and R write."""
     unnamed = re.fullmatch(r"|Unnamed: \d+", name) is not None
-    return unnamed and content(column) == "whole" and len(column.unique()) == len(column)
+    return unnamed and column_type(column) == "integers" and len(column.unique()) == len(column)
 
 
 def _codes(column: Column) -> Ints:

@@ -8,8 +8,8 @@ import pyarrow as pa
 from tsengine.data import messages
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import Column, is_text
-from tsengine.data.infer.column_types import SAMPLE, content
-from tsengine.data.io.header import JUDGED
+from tsengine.data.infer.column_types import SAMPLE, column_type
+from tsengine.data.io.header import SAMPLE_COLUMNS
 from tsengine.data.parse.numbers import decimal_mark, refuse_ambiguous, to_numbers
 from tsengine.errors import InputError, option
 
@@ -27,12 +27,16 @@ class DecimalMarks:
 
     @classmethod
     def of(cls, columns: pa.Table, decimal: str | None, separator: str | None) -> "DecimalMarks":
-        samples = [column[:SAMPLE] for column in columns.columns[:JUDGED] if is_text(column)]
-        shown = {decimal_mark(cells) for cells in samples if content(cells) == "numbers"} - {None}
+        samples = [
+            column[:SAMPLE] for column in columns.columns[:SAMPLE_COLUMNS] if is_text(column)
+        ]
+        shown = {decimal_mark(cells) for cells in samples if column_type(cells) == "numbers"} - {
+            None
+        }
         return cls(decimal, shown.pop() if len(shown) == 1 else None, separator == ";")
 
     def numbers(
-        self, column: Column, name: str, where: Callable[[int], str] = messages.row
+        self, column: Column, name: str, where: Callable[[int], str] = messages.format_row
     ) -> Floats:
         if not is_text(column):
             return to_numbers(column, name, where)

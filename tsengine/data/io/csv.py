@@ -13,16 +13,16 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tsengine.data.infer.column_types import content
+from tsengine.data.infer.column_types import column_type
 from tsengine.data.io import formulas
-from tsengine.data.io.header import JUDGED, Header
+from tsengine.data.io.header import SAMPLE_COLUMNS, Header
 from tsengine.data.io.sheet import TOP, check_width, trimmed
 from tsengine.errors import InputError, option
 
 SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal mark
 SAMPLE = 2**18  # characters
 BATCH = 2**26
-LONGEST_LINE = 2**23
+MAX_LINE_BYTES = 2**23
 _END = "\x02"  # a last row of ours: DuckDB drops what follows an open quote, without an error
 
 
@@ -94,7 +94,9 @@ class Dialect:
 def _values(cells: pa.Table) -> int:
     """The columns of numbers or dates. The right separator gives the most."""
     lower = cells.slice(min(len(cells) // 2, TOP), TOP)
-    return sum(content(column) not in ("text", "nothing") for column in lower.columns[:JUDGED])
+    return sum(
+        column_type(column) not in ("text", "empty") for column in lower.columns[:SAMPLE_COLUMNS]
+    )
 
 
 def _encoding(name: str | None) -> str:
@@ -176,7 +178,7 @@ class _Splitter(contextlib.ExitStack):
             quote = '"', comment = '', header = false, auto_detect = false, null_padding = true,
             nullstr = chr(1), parallel = false, hive_partitioning = false)"""
         columns = {f"c{number}": "VARCHAR" for number in range(width)}
-        arguments = [str(self._path), separator, escape, columns, LONGEST_LINE]
+        arguments = [str(self._path), separator, escape, columns, MAX_LINE_BYTES]
         try:
             cells = pa.table(self._connection.sql(query, params=arguments))
         except (self._error, OSError, pa.ArrowException) as error:
@@ -186,7 +188,7 @@ class _Splitter(contextlib.ExitStack):
             if "Expected Number of Columns" in str(error):
                 problem = "has more cells than the lines before it"
             elif "Maximum line size" in str(error):
-                problem = f"is longer than {LONGEST_LINE:,} bytes"
+                problem = f"is longer than {MAX_LINE_BYTES:,} bytes"
             raise InputError(
                 f"{place} {problem}: correct it, or pass {option('separator')}"
             ) from None
@@ -196,6 +198,6 @@ class _Splitter(contextlib.ExitStack):
                 f"correct it, or pass {option('separator')}"
             )
         cells = trimmed(cells.slice(0, len(cells) - 1))
-        if not formulas.may_hold_marks(self._text):
+        if not formulas.may_be_escaped(self._text):
             return cells
-        return pa.table(list(map(formulas.unmarked, cells.columns)), names=cells.column_names)
+        return pa.table(list(map(formulas.unescape, cells.columns)), names=cells.column_names)

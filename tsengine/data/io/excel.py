@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import check_width, trimmed
-from tsengine.data.messages import listing
+from tsengine.data.messages import format_names
 from tsengine.errors import InputError, option
 
 
@@ -39,7 +39,7 @@ def _sheet(book: Any, name: str | None) -> Any:
     if name is not None:
         if name not in sheets:
             raise InputError(
-                f"{option('sheet')} names {name!r}, which is not among {listing(sheets)}"
+                f"{option('sheet')} names {name!r}, which is not among {format_names(sheets)}"
             )
         return sheets[name]
     used = [
@@ -50,7 +50,9 @@ def _sheet(book: Any, name: str | None) -> Any:
     if not used:
         raise InputError("it is empty")
     if len(used) > 1:
-        raise InputError(f"the table could be on {listing(used)}: choose with {option('sheet')}")
+        raise InputError(
+            f"the table could be on {format_names(used)}: choose with {option('sheet')}"
+        )
     return sheets[used[0]]
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data.io.csv import Dialect
 from tsengine.data.io.excel import read_workbook
-from tsengine.data.io.sheet import without_margins
+from tsengine.data.io.sheet import drop_margins
 from tsengine.errors import InputError, option
 
 _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -29,7 +29,7 @@ def load(
     if path.suffix.lower() in _COMPRESSED:
         contents = _decompressed(contents, path.suffix.lower())
     if contents.startswith(b"PK\x03\x04"):
-        return Loaded(without_margins(read_workbook(io.BytesIO(contents), sheet, header)))
+        return Loaded(drop_margins(read_workbook(io.BytesIO(contents), sheet, header)))
     if contents.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("it is an xls file, or has a password: save it as xlsx or CSV")
     if sheet is not None:
@@ -40,7 +40,7 @@ def load(
         io.BytesIO(contents), encoding=encoding, separator=separator, header=header
     )
     columns = pa.concat_tables(dialect.batches(io.BytesIO(contents)))
-    return Loaded(without_margins(columns), separator=dialect.separator)
+    return Loaded(drop_margins(columns), separator=dialect.separator)
 
 
 def _decompressed(contents: bytes, suffix: str) -> bytes:

@@ -1,6 +1,6 @@
 """Text that a spreadsheet would run. In CSV, an apostrophe before it marks it as text.
 
-Text that already looks so marked gets one more, so that `unmarked` undoes `marked` for any text.
+Text that already looks so marked gets one more, so that `unescape` undoes `escape` for any text.
 """
 
 import re
@@ -12,14 +12,14 @@ from tsengine.data.frames import Column
 _FORMULA = r"'*\s*(?:[=@]|[+-](?s:.*)[^\d.,])"  # -1 is only a number
 
 
-def marked(text: Column) -> Column:
+def escape(text: Column) -> Column:
     return pc.replace_substring_regex(text, f"^({_FORMULA})", r"'\1")
 
 
-def unmarked(text: Column) -> Column:
+def unescape(text: Column) -> Column:
     return pc.replace_substring_regex(text, f"^'({_FORMULA})", r"\1")
 
 
-def may_hold_marks(text: str) -> bool:
-    """A quick look at many cells at once, which spares most files `unmarked`."""
+def may_be_escaped(text: str) -> bool:
+    """A quick look at many cells at once, which spares most files `unescape`."""
     return re.search(r"'\s*[=@+-]", text) is not None

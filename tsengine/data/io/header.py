@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from tsengine.data import messages
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import null_where
-from tsengine.data.infer.column_types import cell_contents, content
-from tsengine.data.infer.columns import is_usual_name
+from tsengine.data.infer.column_types import cell_types, column_type
+from tsengine.data.infer.columns import is_time_or_id_name
 from tsengine.data.io.sheet import TOP, unnamed
 from tsengine.data.parse.times import SERIAL_DAYS, YEARS, compact_format
 from tsengine.errors import InputError, option
 
 Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row
 
-JUDGED = 40  # columns by which a row is told from a header
+SAMPLE_COLUMNS = 40  # columns by which a row is told from a header
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Header:
             if column.null_count < len(column):
                 row = rows_before + pc.index(column.is_valid(), True).as_py()
                 raise InputError(
-                    f"{messages.row(row)} has more cells than the header's {len(self.names)}: put"
+                    f"{messages.format_row(row)} has more cells than the header's {len(self.names)}: put"
                     f" quotes around a cell that holds the separator, or pass {option('separator')}"
                 )
         return pa.table(columns[: len(self.names)], names=self.names)
@@ -78,12 +78,12 @@ def _compare(cells: pa.Table) -> _Likeness:
     fits, misfits = np.zeros((2, min(len(cells), TOP)), np.int64)
     dated, undated = np.zeros((2, len(fits)), bool)
     lower = cells.slice(min(len(cells) // 2, TOP), 10 * TOP)
-    for number, column in enumerate(lower.columns[:JUDGED]):
-        kind = {"whole": "numbers"}.get(found := content(column), found)
+    for number, column in enumerate(lower.columns[:SAMPLE_COLUMNS]):
+        kind = {"integers": "numbers"}.get(found := column_type(column), found)
         if kind in ("numbers", "dates"):
-            own = cell_contents(cells[number][:TOP])
+            own = cell_types(cells[number][:TOP])
             fits += own == kind
-            misfits += (own != kind) & (own != "nothing")
+            misfits += (own != kind) & (own != "empty")
             if kind == "dates":
                 dated |= own == kind
                 undated |= own != kind
@@ -109,12 +109,12 @@ def _header_row(top: Cells, filled: Bools, misfits: Ints) -> int | None:
 def _is_header(top: Cells, row: int, cells: pa.Table) -> bool:
     """For a row that is mostly numbers, such as a text id and its values above numeric ids."""
     texts = [cell for cell in top[row] if cell]
-    if any(map(is_usual_name, texts)) or _counts_periods(top, row, cells):
+    if any(map(is_time_or_id_name, texts)) or _counts_periods(top, row, cells):
         return True
     if _starts_as_a_neighbour(top, row):
         return False
     raise InputError(
-        f"the row {messages.listing(texts, 5)} could be the header or data: "
+        f"the row {messages.format_names(texts, 5)} could be the header or data: "
         f"pass {option('header', True)} or {option('header', False)}"
     )
 
@@ -128,7 +128,7 @@ def _starts_as_a_neighbour(top: Cells, row: int) -> bool:
 def _counts_periods(top: Cells, row: int, cells: pa.Table) -> bool:
     """Whether a row is a name and then years, months or 1, 2, 3, over a column of names."""
     numbers = [int(cell) for cell in top[row] if cell and cell.isdecimal() and len(cell) <= 8]
-    if len(numbers) < 3 or content(cells[0][1:]) == "dates" or (top[row, 0] or "").isdecimal():
+    if len(numbers) < 3 or column_type(cells[0][1:]) == "dates" or (top[row, 0] or "").isdecimal():
         return False
     if _starts_as_a_neighbour(top, row):
         return False

@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.frames import ATTRS, Column, InputFrame, is_text
-from tsengine.data.infer.column_types import content, holds_amounts
+from tsengine.data.infer.column_types import column_type, holds_quantities
 from tsengine.data.infer.columns import (
     SeveralTargets,
     by_number,
-    folded,
     infer_times,
     is_row_number,
+    normalize_name,
     settle,
 )
 from tsengine.data.infer.decimal_marks import DecimalMarks, check_decimal
@@ -66,7 +66,7 @@ def read(
         )
         if not len(columns):
             raise InputError("it has no rows under its header")
-        if separator and columns.num_columns == 1 and content(columns[0]) in ("text", "dates"):
+        if separator and columns.num_columns == 1 and column_type(columns[0]) in ("text", "dates"):
             raise InputError(
                 f"it has one column, and no numbers: name its separator with {option('separator')}"
             )
@@ -104,16 +104,16 @@ def _has_series_in_rows(source: InputFrame, table: Table) -> bool:
         return False
     periods = set(period_columns(source, table))
     rest = [name for name in source.names if name not in periods]
-    if not periods or "y" in map(folded, rest) or infer_times(source, rest):
+    if not periods or "y" in map(normalize_name, rest) or infer_times(source, rest):
         return False
-    if any(content(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
+    if any(column_type(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
         return False
     years = all(name.isdecimal() and YEARS[0] <= int(name) <= YEARS[1] for name in periods)
-    if years or content(pa.array(sorted(periods))) == "dates":
+    if years or column_type(pa.array(sorted(periods))) == "dates":
         return True
     # Numbered columns could as well be a series each, unless every row has a name of its own.
     return bool(table.id_cols) or any(
-        content(source[name]) == "text" and len(source[name].unique()) == source.rows
+        column_type(source[name]) == "text" and len(source[name].unique()) == source.rows
         for name in rest
     )
 
@@ -185,7 +185,7 @@ def _free(name: str, taken: Container[str]) -> str:
 
 def _typed(column: Column, name: str, marks: DecimalMarks | None) -> Column:
     """Numbers where every cell is one, and text otherwise."""
-    if marks is None or not is_text(column) or not holds_amounts(column):
+    if marks is None or not is_text(column) or not holds_quantities(column):
         return column
     with contextlib.suppress(pa.ArrowInvalid):
         return column.cast(pa.int64())

@@ -6,18 +6,18 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools
 from tsengine.data.frames import Column
-from tsengine.data.infer.column_types import cell_contents
+from tsengine.data.infer.column_types import cell_types
 from tsengine.data.parse.numbers import looks_numeric
 from tsengine.errors import InputError
 
-MOST_COLUMNS = 20_000
+MAX_COLUMNS = 20_000
 TOP = 100  # rows within which the header lies, and likewise the notes at the end
 
 
 def check_width(columns: int) -> None:
-    if columns > MOST_COLUMNS:
+    if columns > MAX_COLUMNS:
         raise InputError(
-            f"it has {columns:,} columns, and at most {MOST_COLUMNS:,} are read: "
+            f"it has {columns:,} columns, and at most {MAX_COLUMNS:,} are read: "
             f"save it with a row for each series and time"
         )
 
@@ -36,7 +36,7 @@ def trimmed(cells: pa.Table) -> pa.Table:
     return cells if used.all() else cells.filter(used)
 
 
-def without_margins(table: pa.Table) -> pa.Table:
+def drop_margins(table: pa.Table) -> pa.Table:
     """Without empty columns that have no name, and without notes under the last row."""
     table = table.select(
         [
@@ -53,7 +53,7 @@ def without_margins(table: pa.Table) -> pa.Table:
     alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0)
     if not alone[-1:].any():
         return table
-    notes = alone & (cell_contents(tail[0]) == "text")
+    notes = alone & (cell_types(tail[0]) == "text")
     return table.slice(0, len(table) - int(notes[::-1].argmin()))
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from tsengine.data import messages
 from tsengine.data.arrays import Floats, Indices, Ints
 from tsengine.data.frames import Column, InputFrame
-from tsengine.data.infer.column_types import cell_contents, content
-from tsengine.data.infer.columns import find, folded, infer_times, is_row_number
+from tsengine.data.infer.column_types import cell_types, column_type
+from tsengine.data.infer.columns import find_column, infer_times, is_row_number, normalize_name
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.parse.ids import identify
 from tsengine.data.parse.rows import Rows
@@ -44,21 +44,21 @@ def from_columns(
         raise InputError(
             f"with {option('layout', 'columns')} the header holds the ids: drop {option('id_col')}"
         )
-    shared = [find(source.names, name, "inputs") for name in table.inputs]
-    names = [find(source.names, name, "target_col") for name in targets]
+    shared = [find_column(source.names, name, "inputs") for name in table.inputs]
+    names = [find_column(source.names, name, "target_col") for name in targets]
     free = [name for name in source.names if name not in (*shared, *names)]
-    times = [find(source.names, name, "time_col") for name in table.time_cols]
+    times = [find_column(source.names, name, "time_col") for name in table.time_cols]
     if table.time_col is None:
         times = infer_times(source, free)
     names = names or [
         name
         for name in free
         if name not in times
-        and content(source[name]) in ("whole", "numbers", "nothing")
+        and column_type(source[name]) in ("integers", "numbers", "empty")
         and not is_row_number(name, source[name])
     ]
     if not names:
-        raise InputError(f"none of the columns {messages.listing(source.names)} holds numbers")
+        raise InputError(f"none of the columns {messages.format_names(source.names)} holds numbers")
     table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
     found = Rows.of(source, table).times
     values = _numbers(source, names, marks)
@@ -72,13 +72,13 @@ def from_columns(
 def period_columns(source: InputFrame, table: Table) -> list[str]:
     """The columns whose names are dates, numbers, or a run such as V2, V3, V4; or none."""
     names = [name for name in source.names if name not in table.id_cols]
-    dated = cell_contents(pa.array(names, pa.string())) == "dates"
+    dated = cell_types(pa.array(names, pa.string())) == "dates"
     if dated.sum() >= 2:
         return names[int(dated.argmax()) : len(names) - int(dated[::-1].argmax())]
     matches = [re.fullmatch(r"(\D*)(\d+)", name) for name in names]
     stems = pd.Series([match and match[1] for match in matches]).mode()
     run = [match[0] for match in matches if match and match[1] == stems[0]]
-    if run and run[0] == source.names[0] and content(source[run[0]]) == "text":
+    if run and run[0] == source.names[0] and column_type(source[run[0]]) == "text":
         run = run[1:]
     return run if len(run) >= 3 else []
 
@@ -91,7 +91,7 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> Long:
             f" {option('time_col')}, {option('target_col')} and {option('inputs')}"
         )
     table = dataclasses.replace(
-        table, id_col=[find(source.names, n, "id_col") for n in table.id_cols]
+        table, id_col=[find_column(source.names, n, "id_col") for n in table.id_cols]
     )
     periods = period_columns(source, table) or _all_numbers(source, table)
     rest = pd.Index(source.names).difference(periods, sort=False).tolist()
@@ -110,21 +110,23 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> Long:
 
 def _all_numbers(source: InputFrame, table: Table) -> list[str]:
     names = [name for name in source.names if name not in table.id_cols]
-    names = [name for name in names if content(source[name]) in ("whole", "numbers", "nothing")]
+    names = [
+        name for name in names if column_type(source[name]) in ("integers", "numbers", "empty")
+    ]
     if not names:
-        raise InputError(f"none of the columns {messages.listing(source.names)} holds numbers")
+        raise InputError(f"none of the columns {messages.format_names(source.names)} holds numbers")
     return names
 
 
 def _ids(source: InputFrame, rest: list[str]) -> list[str]:
     distinct = [name for name in rest if len(source[name].unique()) == source.rows]
-    called = [name for name in distinct if folded(name) in ("id", "unique id")]
+    called = [name for name in distinct if normalize_name(name) in ("id", "unique id")]
     candidates = (
         called or [n for n in distinct if not is_row_number(n, source[n])] or distinct or rest
     )
     if len(candidates) > 1:
         raise InputError(
-            f"the id could be in {messages.listing(candidates)}: choose with {option('id_col')}"
+            f"the id could be in {messages.format_names(candidates)}: choose with {option('id_col')}"
         )
     return candidates
 
@@ -132,7 +134,7 @@ def _ids(source: InputFrame, rest: list[str]) -> list[str]:
 def _header_stamps(periods: list[str], names: list[str], date_format: str | None) -> Stamps:
     """Dates and plain numbers are times. Other names only give an order."""
     header = pa.array(periods)
-    kinds = cell_contents(header)
+    kinds = cell_types(header)
     headerless = all(name.isdecimal() for name in names) and int(names[0]) == 1
     if date_format or (kinds == "dates").any() or ((kinds == "numbers").all() and not headerless):
         return to_stamps(header, date_format, lambda _: "the header")[0]

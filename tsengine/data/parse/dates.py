@@ -106,7 +106,7 @@ def _choose(readings: dict[str, pd.DatetimeIndex], texts: Texts) -> str:
     forms = regular or list(distinct)
     shown = int(np.argmax(distinct[forms[0]] != distinct[forms[1]]))
     choices = " or ".join(
-        f"{option('date_format', form)} for {messages.stamp(distinct[form][shown])}"
+        f"{option('date_format', form)} for {messages.format_time(distinct[form][shown])}"
         for form in forms
     )
     raise InputError(f"dates such as {texts[shown]!r} can be read in several ways: pass {choices}")

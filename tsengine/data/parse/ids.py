@@ -32,7 +32,9 @@ def _checked_codes(name: str, column: Column, role: str) -> tuple[Indices, Colum
     if column.null_count or pa.types.is_floating(column.type):
         absent = pc.is_null(column, nan_is_null=True).to_numpy()
         if absent.any():
-            raise InputError(f"{messages.row(absent.argmax())} has no {role} in column {name!r}")
+            raise InputError(
+                f"{messages.format_row(absent.argmax())} has no {role} in column {name!r}"
+            )
     return encode(column)
 
 

@@ -22,7 +22,7 @@ _GROUPING = rf"{_SPACES}'\x{{2019}}"
 def to_numbers(
     column: Column,
     name: str,
-    where: Callable[[int], str] = messages.row,
+    where: Callable[[int], str] = messages.format_row,
     decimal: str | None = None,
 ) -> Floats:
     """float64, with NaN for what is missing. Text and infinity are errors."""

@@ -35,11 +35,11 @@ class Rows:
         return repr(labels_of(self.keys.slice(series, 1))[0].as_py())
 
     def place(self, row: int) -> str:
-        stamp = messages.stamp(self.times.stamps[int(self.times.codes[row])])
+        stamp = messages.format_time(self.times.stamps[int(self.times.codes[row])])
         return f"series {self.label(int(self.series[row]))} at {stamp}"
 
     def where(self, row: int) -> str:
-        return f"{messages.row(row)} ({self.place(row)})"
+        return f"{messages.format_row(row)} ({self.place(row)})"
 
     def positions(self, grid: Grid, advice: str = "") -> Ints:
         """The position of each distinct stamp."""

@@ -8,7 +8,7 @@ from tsengine.data.arrays import Indices, Ints
 from tsengine.data.frames import Column
 
 
-def one_each(column: Column, series: Indices, count: int) -> tuple[Column, Ints]:
+def value_per_series(column: Column, series: Indices, count: int) -> tuple[Column, Ints]:
     """The value of each of `count` series, and the rows that differ. Empty cells take no part."""
     given = np.flatnonzero(~np.asarray(pc.is_null(column, nan_is_null=True)))
     chosen = np.full(count, -1)

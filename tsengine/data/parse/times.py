@@ -48,7 +48,7 @@ def read_times(source: InputFrame, table: Table, series: Indices) -> Times:
     codes, keys = identify({name: source[name] for name in names}, "time")
 
     def where(code: int) -> str:
-        return messages.row((codes == code).argmax())
+        return messages.format_row((codes == code).argmax())
 
     distinct = keys[0].combine_chunks() if len(names) == 1 else _joined(keys, where)
     stamps, date_format = to_stamps(distinct, table.date_format, where)

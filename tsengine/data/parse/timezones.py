@@ -23,7 +23,7 @@ def localize(
     if first.hasnans:
         skipped = int(first.isna().argmax())
         raise InputError(
-            f"{messages.row((codes == skipped).argmax())} has the time {stamps[skipped]}, which"
+            f"{messages.format_row((codes == skipped).argmax())} has the time {stamps[skipped]}, which"
             f" clocks in {zone} skipped: check {option('timezone')}, or drop it and pass"
             f" {option('duplicates', 'mean')}"
         )

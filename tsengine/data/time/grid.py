@@ -64,7 +64,7 @@ class Grid:
             stamps = pd.to_datetime(stamps, format="ISO8601")
         positions, exact = self.locate(stamps)
         if not exact.all():
-            stray = messages.stamp(stamps[int(exact.argmin())])
+            stray = messages.format_time(stamps[int(exact.argmin())])
             raise InputError(f"{stray} is not on the time grid ({self.description})")
         return positions
 

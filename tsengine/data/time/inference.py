@@ -22,7 +22,7 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
     dated = isinstance(stamps, pd.DatetimeIndex)
     if dated and len(stamps) == 1:
         raise InputError(
-            f"the only time is {messages.stamp(stamps[0])}, which shows no frequency: pass"
+            f"the only time is {messages.format_time(stamps[0])}, which shows no frequency: pass"
             f" {option('freq')}"
         )
     grid = coarsest_grid(stamps)
@@ -35,7 +35,7 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
             return usual
     if grid.unit in ("elapsed", "wall") and grid.step < DAY and (steps == 1).mean() < 0.25:
         raise InputError(
-            f"the times are not evenly spaced ({', '.join(map(messages.stamp, stamps[:4]))}): round"
+            f"the times are not evenly spaced ({', '.join(map(messages.format_time, stamps[:4]))}): round"
             f" them to a step and pass {option('duplicates', 'sum')} or"
             f" {option('duplicates', 'mean')}, or name the step with {option('freq')}"
             + (f", or the local clock with {option('timezone')}" if grid.timezone else "")

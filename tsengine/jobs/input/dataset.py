@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column
-from tsengine.data.infer.columns import find
+from tsengine.data.infer.columns import find_column
 from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
 from tsengine.jobs.run.executors import WorkerPool
@@ -119,7 +119,7 @@ def _footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema]:
 
 def _named(names: list[str], name: str) -> str:
     try:
-        return find(names, name, "")
+        return find_column(names, name, "")
     except ValueError:
         raise InputError(f"it has no column {name!r}, as the first file has") from None
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data import Dialect
 from tsengine.data.infer.decimal_marks import DecimalMarks, check_decimal
-from tsengine.data.io.sheet import without_margins
+from tsengine.data.io.sheet import drop_margins
 from tsengine.errors import InputError
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, conformed, with_keys
@@ -46,7 +46,7 @@ class CsvOptions:
         with file.opened(as_text=True) as stream:
             for batch, following in pairwise(chain(dialect.batches(stream, _CSV_BATCH), [None])):
                 assert batch is not None
-                yield batch if following is not None else batch[: len(without_margins(batch))]
+                yield batch if following is not None else batch[: len(drop_margins(batch))]
 
 
 def first_rows(files: list[File], text: CsvOptions) -> tuple[pa.Table, DecimalMarks]:

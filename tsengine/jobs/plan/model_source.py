@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import safetensors
 
-from tsengine.data.infer.columns import find
+from tsengine.data.infer.columns import find_column
 from tsengine.data.io.files import load as load_table
 from tsengine.data.parse.ids import labels_of
 from tsengine.engine import Network, load
@@ -45,7 +45,7 @@ class ModelSource:
         assert self.model_ids is not None
         ids = self.model_ids
         if ids.column_names != [""] or len(id_cols) > 1:
-            ids = ids.select([find(ids.column_names, name, "model_ids") for name in id_cols])
+            ids = ids.select([find_column(ids.column_names, name, "model_ids") for name in id_cols])
         labels = labels_of(ids)
         if labels.null_count or pc.count_distinct(labels).as_py() < len(labels):
             raise InputError(
