@@ -87,7 +87,7 @@ def test_a_stray_shard_is_not_published(source, out):
     interrupt(source, out)
     staged = out.with_name("out.partial") / "_staged"
     shutil.copy(staged / "part-000000.parquet", staged / "part-000099.parquet")
-    with pytest.raises(ValueError, match="no shard of this job"):
+    with pytest.raises(ValueError, match="not a shard of this job"):
         run(source, out)
 
 

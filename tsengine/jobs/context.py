@@ -1,4 +1,4 @@
-"""What the steps of a job work with. None of it changes a result."""
+"""The resources that the steps of a job share. None of them changes a result."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from tsengine.jobs.input.database import Database
 from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.run.executors import WorkerPool
 from tsengine.jobs.run.memory import MemoryBudget
-from tsengine.jobs.run.progress import ProgressHandler, StageProgress
+from tsengine.jobs.run.progress import Progress, ProgressHandler, StageProgress
 
 
 @dataclass(frozen=True)
@@ -14,13 +14,13 @@ class JobContext:
     folder: JobFolder
     budget: MemoryBudget
     shard_rows: int
-    listener: ProgressHandler
+    on_progress: ProgressHandler
     pool: WorkerPool
 
     @property
     def database(self) -> Database:
-        """DuckDB's limit leaves out the batches that it reads and gives, and its allocator's."""
+        """Gets half of the memory: DuckDB's limit omits Arrow batches and allocator overhead."""
         return Database(self.folder.spill, self.budget.available // 2)
 
     def stage(self, name: str, unit: str, total: int, done: int = 0) -> StageProgress:
-        return StageProgress(self.listener, name, unit, total, done)
+        return StageProgress(self.on_progress, Progress(name, unit, done, total, 0.0))

@@ -1,7 +1,7 @@
 """DuckDB, for sorts and joins that may not fit in memory.
 
-It reads and gives Arrow streams, under names of ours. So no path, id or column name of a user's
-is ever part of a query, and it needs no extension.
+Tables go in and out as Arrow streams, under generated column names. So a query never contains
+a path, id or column name from the user, and DuckDB needs no extension.
 """
 
 import errno
@@ -12,13 +12,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from tsengine.errors import option
 from tsengine.jobs.run.memory import MB
 
-_MEMORY_OF_A_THREAD = 200 * MB  # with less, DuckDB's sort fails where it should spill
+_MEMORY_PER_THREAD = 200 * MB  # with less, DuckDB's sort fails where it should spill
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,19 @@ class Database:
             "python_enable_replacements": False,
             "temp_directory": str(self.spill),
             "memory_limit": f"{self.memory}B",
-            "threads": max(1, min(torch.get_num_threads(), self.memory // _MEMORY_OF_A_THREAD)),
+            "threads": max(1, min(torch.get_num_threads(), self.memory // _MEMORY_PER_THREAD)),
         }
         failures: list[BaseException] = []
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
                 for name, rows in tables.items():
-                    connection.register(name, _Stream(iter(rows), failures))
+                    connection.register(name, _ArrowStream(iter(rows), failures))
                 yield from map(pa.table, connection.sql(sql).to_arrow_reader(size))
             except (duckdb.Error, OSError) as error:
-                raise (failures[0] if failures else self._cause(error)) from None
+                raise (failures[0] if failures else self._translate(error)) from None
 
-    def _cause(self, error: Exception) -> Exception:
+    def _translate(self, error: Exception) -> Exception:
         if os.strerror(errno.ENOSPC) in str(error) or "max_temp_directory_size" in str(error):
             return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.spill))
         if "Out of Memory" in str(error):
@@ -60,7 +61,19 @@ class Database:
         return OSError(f"sorting in {self.spill} failed: {error}")
 
 
-class _Stream:
+def aliases(count: int) -> list[str]:
+    return [f"c{number}" for number in range(count)]
+
+
+def numbered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """With `aliases` for the column names, and the row number as a last column `n`."""
+    row = 0
+    for batch in batches:
+        numbers = pa.array(np.arange(row, row := row + len(batch)))
+        yield batch.rename_columns(aliases(batch.num_columns)).append_column("n", numbers)
+
+
+class _ArrowStream:
     """A bare Arrow stream: DuckDB would put a reader behind a scanner that reads far ahead."""
 
     def __init__(self, tables: Iterator[pa.Table], failures: list[BaseException]) -> None:

@@ -1,8 +1,9 @@
-"""Parquet files as one long table, of which any range of rows can be read anywhere."""
+"""Parquet files as one long table, of which any process can read any range of rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate, chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -17,15 +18,15 @@ from tsengine.jobs.input.files import File
 from tsengine.jobs.run.executors import WorkerPool
 
 BATCH_ROWS = 1 << 20  # Arrow's usual row group, which is then decoded in one call
-_CODED = pa.dictionary(pa.int32(), pa.string())
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass(frozen=True)
 class RowRange:
-    """Some consecutive rows. It is small, so that a task can carry it."""
+    """Where some consecutive rows are stored. It is small enough to send with a task."""
 
     start: int
-    slices: list[tuple[File, int, int]]  # rows count from each file's start
+    slices: list[tuple[File, int, int]]  # each with its first and its stop row
     schema: pa.Schema
 
     def read(self, names: Sequence[str], coded: Sequence[str]) -> pa.Table:
@@ -36,22 +37,22 @@ class RowRange:
         self, names: Sequence[str], coded: Sequence[str] = (), size: int = BATCH_ROWS
     ) -> Iterator[pa.Table]:
         types = {name: self.schema.field(name).type for name in names}
-        types |= {name: _CODED for name in coded if types[name] == pa.string()}
+        types |= {name: _DICTIONARY for name in coded if types[name] == pa.string()}
         for file, start, stop in self.slices:
             with file.opened() as stream:
-                for batch in _batches(stream, file, types, start, stop, size):
-                    yield conformed(batch, file, types)
+                for batch in _read_rows(stream, file, types, start, stop, size):
+                    yield conform(batch, file, types)
 
 
 @dataclass(frozen=True)
 class ParquetDataset:
     files: list[File]
-    groups: list[list[int]]  # the rows in each row group of each file
+    row_groups: list[list[int]]  # the rows in each row group of each file
     schema: pa.Schema
 
     @classmethod
     def open(cls, files: list[File], names: Sequence[str], pool: WorkerPool) -> Self:
-        groups, schemas = zip(*pool.map(partial(_footer, names), files), strict=True)
+        groups, schemas = zip(*pool.map(partial(_read_footer, names), files), strict=True)
         schema = schemas[0]
         for file, other in zip(files, schemas, strict=True):
             try:
@@ -63,7 +64,7 @@ class ParquetDataset:
     @cached_property
     def offsets(self) -> Ints:
         """Where each file starts, and then the total."""
-        return np.cumsum([0, *map(sum, self.groups)])
+        return np.cumsum([0, *map(sum, self.row_groups)])
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
@@ -76,26 +77,29 @@ class ParquetDataset:
         ]
         return RowRange(start, slices, self.schema)
 
-    def split_points(self, most: int) -> list[int]:
-        """The edges of spans of at most `most` rows, on those of row groups where they can be."""
-        cuts, row = [0], 0
-        for size in (size for groups in self.groups for size in groups if size):
-            if row > cuts[-1] and row + size - cuts[-1] > most:
-                cuts.append(row)
-            parts = -(-size // most)
-            cuts += [row + size * part // parts for part in range(1, parts)]
+    def batches(self, size: int) -> Iterator[pa.Table]:
+        return self.row_range(0, len(self)).batches(self.schema.names, size=size)
+
+    def split_points(self, max_rows: int) -> list[int]:
+        """Boundaries of ranges of at most `max_rows`, at those of row groups where possible."""
+        points, row = [0], 0
+        for size in filter(None, chain(*self.row_groups)):
+            if row > points[-1] and row + size - points[-1] > max_rows:
+                points.append(row)
+            parts = -(-size // max_rows)
+            points += [row + size * part // parts for part in range(1, parts)]
             row += size
-        return [*cuts, row]
+        return [*points, row]
 
 
-def conformed(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:
-    """The columns under the job's names and types. One that the file lacks is in its path."""
-    batch = with_keys(batch, file)
-    columns = [_as(batch[_named(batch.column_names, name)], types[name]) for name in types]
+def conform(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:
+    """The columns under the job's names and types. Hive partitions count as columns."""
+    batch = with_partitions(batch, file)
+    columns = [_cast(batch[_find_column(batch.column_names, name)], types[name]) for name in types]
     return pa.table(columns, names=list(types))
 
 
-def with_keys(batch: pa.Table, file: File) -> pa.Table:
+def with_partitions(batch: pa.Table, file: File) -> pa.Table:
     for name, value in file.keys.items():
         if name not in batch.column_names:
             same = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), [value])
@@ -103,28 +107,30 @@ def with_keys(batch: pa.Table, file: File) -> pa.Table:
     return batch
 
 
-def _as(column: Column, wanted: pa.DataType) -> Column:
-    if wanted == _CODED and not pa.types.is_dictionary(column.type):
+def _cast(column: Column, wanted: pa.DataType) -> Column:
+    if wanted == _DICTIONARY and not pa.types.is_dictionary(column.type):
         return column.cast(pa.string()).dictionary_encode()
     return column.cast(wanted)
 
 
-def _footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema]:
+def _read_footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema]:
     with file.opened() as stream:
         reader = pq.ParquetFile(stream)
-        empty = with_keys(reader.schema_arrow.empty_table(), file)
-        types = {name: _plain(empty[_named(empty.column_names, name)].type) for name in names}
+        empty = with_partitions(reader.schema_arrow.empty_table(), file)
+        types = {
+            name: _value_type(empty[_find_column(empty.column_names, name)].type) for name in names
+        }
     return _group_sizes(reader.metadata), pa.schema(types)
 
 
-def _named(names: list[str], name: str) -> str:
+def _find_column(names: list[str], name: str) -> str:
     try:
         return find_column(names, name, "")
-    except ValueError:
+    except InputError:
         raise InputError(f"it has no column {name!r}, as the first file has") from None
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
+def _value_type(kind: pa.DataType) -> pa.DataType:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
@@ -133,26 +139,23 @@ def _group_sizes(footer: pq.FileMetaData) -> list[int]:
     return [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
 
-def _batches(
+def _read_rows(
     stream: Any, file: File, types: dict[str, pa.DataType], start: int, stop: int, size: int
 ) -> Iterator[pa.Table]:
     footer = pq.read_metadata(stream)
     names = [*footer.schema.to_arrow_schema().names, *file.keys]
-    own = {name: _named(names, name) for name in types}
+    own = {name: _find_column(names, name) for name in types}
     stored = {name: own[name] for name in types if own[name] in footer.schema.names}
     reader = pq.ParquetFile(
         stream,
         metadata=footer,
-        read_dictionary=[stored[name] for name in stored if types[name] == _CODED],
+        read_dictionary=[stored[name] for name in stored if types[name] == _DICTIONARY],
         pre_buffer=False,
         buffer_size=1 << 16,  # so that a row group's first rows cost only its first pages
         page_checksum_verification=True,
     )
-    sizes = _group_sizes(footer)
-    for group, (first, rows) in enumerate(
-        zip(np.cumsum([0, *sizes]).tolist(), sizes, strict=False)
-    ):
-        row, end = first, min(stop, first + rows)
+    for group, (first, last) in enumerate(pairwise(accumulate(_group_sizes(footer), initial=0))):
+        row, end = first, min(stop, last)
         if max(first, start) >= end:
             continue
         batches = reader.iter_batches(

@@ -1,4 +1,4 @@
-"""The files of an input, on any file system, and whether they are still the same."""
+"""Finds input files by path, folder, glob or URI, and detects changes to them."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ from tsengine.errors import InputError
 FilePath = str | os.PathLike[str]
 
 _PARQUET = (".parquet", ".parq", ".pq")
-_TAIL = 1 << 16  # bytes that are hashed: a Parquet footer, or a CSV file's newest rows
+_HASHED_TAIL = 1 << 16  # bytes: a Parquet footer, or a CSV file's newest rows
 # A question mark is a wildcard, unless it starts the options of a URI.
 _ESCAPED = re.compile(r"[][# ]|\?(?!\w+=[^/]*$)")
 _WILDCARD = re.compile(r"[*?[]")
@@ -31,7 +31,7 @@ class File:
     path: str
     size: int
     modified: int | None
-    keys: dict[str, str] = field(default_factory=dict)  # from folders such as store=7
+    keys: dict[str, str] = field(default_factory=dict)  # Hive partitions, such as store=7
 
     @classmethod
     def local(cls, path: Path) -> Self:
@@ -40,17 +40,17 @@ class File:
 
     @contextmanager
     def opened(self, *, as_text: bool = False) -> Iterator[Any]:
-        """Errors name the file, and so does a change that was made before the block ended."""
+        """Errors in the block name the file. It is also an error if the file has changed."""
         opener = self.filesystem.open_input_stream if as_text else self.filesystem.open_input_file
         try:
             with opener(self.path) as stream:
                 yield stream
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, UnicodeError, InputError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             self._check_unchanged()
-            ours = isinstance(error, InputError)
-            cause = str(error) if ours else f"it is damaged ({str(error).strip()})"
+            cause = str(error).strip()
+            cause = cause if isinstance(error, InputError) else f"it is damaged ({cause})"
             raise InputError(f"{self.path}: {cause}") from error
         self._check_unchanged()
 
@@ -63,7 +63,7 @@ class File:
 
     def fingerprint(self) -> str:
         with self.opened() as stream:
-            stream.seek(max(0, self.size - _TAIL))
+            stream.seek(max(0, self.size - _HASHED_TAIL))
             tail = hashlib.sha256(stream.read()).hexdigest()[:16]
         return f"{self.size} bytes, modified {self.modified}, tail {tail}"
 
@@ -76,12 +76,12 @@ class File:
 def find_files(
     source: FilePath | Sequence[FilePath], filesystem: Any, ours: Sequence[Path]
 ) -> list[File]:
-    """What the files, folders or globs hold, outside `ours`: each one's by path, in turn."""
+    """The files of each source in turn, sorted by path, except those in the job's own folders."""
     found: dict[str, File] = {}
     for one in [source] if isinstance(source, str | os.PathLike) else source:
         files = [
             file
-            for file in _listed(os.fspath(one), filesystem)
+            for file in _list_files(os.fspath(one), filesystem)
             if not any(Path(file.path).is_relative_to(folder) for folder in ours)
         ]
         if not files:
@@ -92,19 +92,17 @@ def find_files(
     return list(found.values())
 
 
-def _listed(source: str, given: Any) -> Iterator[File]:
-    filesystem, path = _resolved(source, given)
+def _list_files(source: str, filesystem: Any) -> Iterator[File]:
+    filesystem, path = _resolve(source, filesystem)
     parts = path.split("/")
 
-    def is_plain(end: int) -> bool:  # a name may hold a bracket
+    def exists(end: int) -> bool:  # then it is a name, even if it holds a bracket
         return bool(filesystem.get_file_info("/".join(parts[:end])).type != fs.FileType.NotFound)
 
-    wild = (
-        end for end, part in enumerate(parts, 1) if _WILDCARD.search(part) and not is_plain(end)
-    )
+    wild = (end for end, part in enumerate(parts, 1) if _WILDCARD.search(part) and not exists(end))
     cut = next(wild, len(parts) + 1) - 1
     base, pattern = "/".join(parts[:cut]), parts[cut:]
-    for info in _found(filesystem, filesystem.get_file_info(base), pattern):
+    for info in _glob(filesystem, filesystem.get_file_info(base), pattern):
         folders = info.path.split("/")[:-1]
         first = min(len(folders), cut)
         while first and "=" in folders[first - 1]:  # a shell may have expanded the partitions
@@ -113,8 +111,11 @@ def _listed(source: str, given: Any) -> Iterator[File]:
         yield File(filesystem, info.path, info.size, info.mtime_ns, dict(pairs))
 
 
-def _found(filesystem: fs.FileSystem, top: fs.FileInfo, pattern: list[str]) -> Iterator[Any]:
-    """The files that match under `top`. A folder that matches stands for all that it holds."""
+def _glob(filesystem: fs.FileSystem, top: fs.FileInfo, pattern: list[str]) -> Iterator[Any]:
+    """The files that match under `top`. A folder that matches stands for all that it holds.
+
+    fsspec's glob will not do: it takes the folder `data[1]` for a pattern, and lists hidden files.
+    """
     if top.is_file and not pattern:
         yield top
     elif top.type == fs.FileType.Directory:
@@ -123,23 +124,26 @@ def _found(filesystem: fs.FileSystem, top: fs.FileInfo, pattern: list[str]) -> I
         for info in filesystem.get_file_info(fs.FileSelector(top.path, recursive=deep)):
             names = info.path.removeprefix(top.path).strip("/").split("/")
             if _matches(names, pattern) and (info.is_file or pattern[-1] != "**"):
-                yield from _found(filesystem, info, [])
+                yield from _glob(filesystem, info, [])
 
 
-def _resolved(source: str, given: Any) -> tuple[fs.FileSystem, str]:
-    if given is not None:
-        native = isinstance(given, fs.FileSystem)
-        return given if native else fs.PyFileSystem(fs.FSSpecHandler(given)), source.rstrip("/")
+def _resolve(source: str, filesystem: Any) -> tuple[fs.FileSystem, str]:
+    if filesystem is not None:
+        if not isinstance(filesystem, fs.FileSystem):
+            filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
+        return filesystem, source.rstrip("/")
     if "://" in source:
-        filesystem, path = fs.FileSystem.from_uri(
-            _ESCAPED.sub(lambda found: quote(found[0]), source)
-        )
+        uri = _ESCAPED.sub(lambda found: quote(found[0]), source)
+        try:
+            filesystem, path = fs.FileSystem.from_uri(uri)
+        except pa.ArrowException as error:
+            raise InputError(f"the input {source} cannot be opened: {error}") from None
         return filesystem, path.rstrip("/")
     return fs.LocalFileSystem(), str(Path(source).expanduser().resolve())
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:
-    """A wildcard passes over names that start with a dot or an underscore, as Arrow does."""
+    """A wildcard skips names that start with a dot or an underscore, as Arrow does."""
     if not names or not pattern:
         return not names and pattern in ([], ["**"])
     hidden = names[0].startswith((".", "_"))

@@ -1,4 +1,4 @@
-"""From Parquet or CSV files to named columns whose rows can be read by range."""
+"""Opens the input as a `ParquetDataset`. CSV files are first copied to Parquet."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from tsengine.data import Dialect
 from tsengine.data.infer.decimal_marks import DecimalMarks, check_decimal
 from tsengine.data.io.sheet import drop_margins
-from tsengine.errors import InputError
+from tsengine.errors import InputError, prefixed
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import ParquetDataset, conformed, with_keys
+from tsengine.jobs.input.dataset import ParquetDataset, conform, with_partitions
 from tsengine.jobs.input.files import File
-from tsengine.jobs.output.parquet import write_parquet
+from tsengine.jobs.output.parquet import parquet_writer
 
-_HEAD_CELLS = 1 << 19  # from which columns are inferred
+_HEAD_CELLS = 1 << 19  # the first cells, from which columns are inferred
 _CSV_BATCH = 1 << 22  # characters
 
 
@@ -49,7 +49,7 @@ class CsvOptions:
                 yield batch if following is not None else batch[: len(drop_margins(batch))]
 
 
-def first_rows(files: list[File], text: CsvOptions) -> tuple[pa.Table, DecimalMarks]:
+def first_rows(files: list[File], csv: CsvOptions) -> tuple[pa.Table, DecimalMarks]:
     """The first rows of the first file that has any."""
     for file in files:
         if file.is_parquet():
@@ -58,15 +58,15 @@ def first_rows(files: list[File], text: CsvOptions) -> tuple[pa.Table, DecimalMa
                 size = max(1, _HEAD_CELLS // max(1, reader.metadata.num_columns))
                 first, separator = next(reader.iter_batches(size), None), None
         else:
-            first, separator = next(text.batches(file)), text.dialect(file).separator
+            first, separator = next(csv.batches(file)), csv.dialect(file).separator
         if first is not None and len(first):
-            rows = with_keys(pa.table(first), file)
-            return rows, DecimalMarks.of(rows, text.decimal, separator)
+            rows = with_partitions(pa.table(first), file)
+            return rows, DecimalMarks.of(rows, csv.decimal, separator)
     raise InputError(f"{files[0].path}: it has no rows")
 
 
 def open_dataset(
-    files: list[File], names: list[str], text: CsvOptions, context: JobContext, first_copy: int = 0
+    files: list[File], names: list[str], csv: CsvOptions, context: JobContext, first_copy: int = 0
 ) -> ParquetDataset:
     kinds = {file.is_parquet(): file.path for file in files}
     if len(kinds) > 1:
@@ -76,18 +76,19 @@ def open_dataset(
     if False in kinds:
         copies = [context.folder.copy(first_copy + number) for number in range(len(files))]
         advance = context.stage("Reading CSV", "files", len(files))
-        for _ in context.pool.map(partial(_copy_csv, names, text), zip(files, copies, strict=True)):
+        for _ in context.pool.map(partial(_copy_csv, names, csv), zip(files, copies, strict=True)):
             advance(1)
         files = [File.local(copy) for copy in copies]
     return ParquetDataset.open(files, names, context.pool)
 
 
-def _copy_csv(names: list[str], text: CsvOptions, task: tuple[File, Path]) -> None:
-    """Cells stay text, so that one which is no number or date spoils only its own series."""
+def _copy_csv(names: list[str], csv: CsvOptions, task: tuple[File, Path]) -> None:
+    """Cells stay text, so that a bad number or date invalidates only its own series."""
     file, copy = task
+    if copy.exists():
+        return
     types = dict.fromkeys(names, pa.string())
-    if not copy.exists():
-        with closing(text.batches(file)) as batches:
-            write_parquet(
-                copy, pa.schema(types), (conformed(batch, file, types) for batch in batches)
-            )
+    with closing(csv.batches(file)) as batches, parquet_writer(copy, pa.schema(types)) as writer:
+        for batch in batches:
+            with prefixed(file.path):
+                writer.write_table(conform(batch, file, types))

@@ -1,7 +1,8 @@
-"""Rows that are keyed by id, put in the order of the input so that a shard can read its own."""
+"""Joins saved weights and future inputs by id, in input order, so that a shard reads its own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tsengine.data.frames import decoded
 from tsengine.data.parse.ids import labels_of
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
+from tsengine.jobs.input.database import aliases, numbered
 from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.parquet import parquet_writer, read_batches, write_parquet
@@ -27,20 +29,18 @@ _FUTURE_ROWS = 1 << 16
 def join_weights(
     rows: Iterable[pa.Table], size: int, context: JobContext, keep_absent: bool
 ) -> None:
-    """`size` bytes for each series. Those that the input lacks can be kept for a later job."""
+    """`size` is the bytes per series. `keep_absent` keeps those of series not in the input."""
     query = """SELECT label, ensemble, weights, row FROM saved LEFT JOIN series USING (label)
         ORDER BY row"""
-    folder, most = context.folder, max(1, weights.BYTES_AT_ONCE // (size + 64))
-    schema, saved = weights.SCHEMA.append(pa.field(ROW, pa.int64())), weights.SCHEMA.empty_table()
+    folder, batch_rows = context.folder, max(1, weights.BYTES_AT_ONCE // (size + 64))
+    schema = weights.SCHEMA.append(pa.field(ROW, pa.int64()))
+    saved = chain([weights.SCHEMA.empty_table()], rows)
     series = read_batches([folder.index], ["label", "row"])
+    writer = partial(parquet_writer, use_dictionary=False)
     with (
-        closing(
-            context.database.query(query, most, saved=chain([saved], rows), series=series)
-        ) as found,
-        parquet_writer(
-            folder.weights, schema, use_dictionary=False, write_statistics=[ROW]
-        ) as joined,
-        parquet_writer(folder.absent, weights.SCHEMA, use_dictionary=False) as absent,
+        closing(context.database.query(query, batch_rows, saved=saved, series=series)) as found,
+        writer(folder.weights, schema, write_statistics=[ROW]) as joined,
+        writer(folder.absent, weights.SCHEMA) as absent,
     ):
         for batch in found:
             batch = batch.rename_columns(schema.names).cast(schema)
@@ -56,30 +56,21 @@ def join_future(future: ParquetDataset, id_cols: tuple[str, ...], context: JobCo
     if not len(future):
         raise InputError(f"{option('future')} has no rows")
     schema = future.schema.append(pa.field(ROW, pa.int64()))
-    names = [f"c{number}" for number in range(len(future.schema))]
-
-    def labelled() -> Iterator[pa.Table]:
-        row = 0
-        for batch in future.row_range(0, len(future)).batches(
-            future.schema.names, size=_FUTURE_ROWS
-        ):
-            places = np.arange(row, row := row + len(batch))
-            columns = [*map(decoded, batch.columns), labels_of(batch.select(id_cols)), places]
-            yield pa.table(columns, [*names, "label", "place"])
-
-    query = f"""SELECT {", ".join(names)}, row FROM future JOIN series USING (label)
-        ORDER BY row, place"""
+    *names, label = aliases(len(schema))
+    query = f"""SELECT {", ".join(names)}, row FROM future JOIN series ON {label} = label
+        ORDER BY row, n"""
+    rows = numbered(
+        pa.table([*map(decoded, batch.columns), labels_of(batch.select(id_cols))], schema.names)
+        for batch in future.batches(_FUTURE_ROWS)
+    )
     series = read_batches([context.folder.index], ["label", "row"])
-    with closing(
-        context.database.query(query, _FUTURE_ROWS, future=labelled(), series=series)
-    ) as found:
-        write_parquet(
-            context.folder.future, schema, (rows.rename_columns(schema.names) for rows in found)
-        )
+    with closing(context.database.query(query, _FUTURE_ROWS, future=rows, series=series)) as found:
+        renamed = (batch.rename_columns(schema.names) for batch in found)
+        write_parquet(context.folder.future, schema, renamed)
 
 
 def read_joined(path: Path, first: int, last: int) -> pa.Table:
-    """Those of the series that start from input row `first` to `last`."""
+    """The joined rows of the series that start between input rows `first` and `last`."""
     with File.local(path).opened() as source:
         reader = pq.ParquetFile(source, pre_buffer=False)
         groups = (reader.metadata.row_group(number) for number in range(reader.num_row_groups))

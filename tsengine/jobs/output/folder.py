@@ -7,63 +7,36 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tsengine.atomic import replacing
 from tsengine.errors import InputError, option
 
-# Arrow passes over names that start with an underscore, and `OUT/*.parquet` over folders.
+# Arrow skips names that start with an underscore, and `OUT/*.parquet` skips folders.
 MANIFEST, STATUS, MODELS = "_manifest.json", "_status", "_models"
 
 _LOCK = "_lock"
-_UNFINISHED = r"\.tsengine-[0-9a-f]{16}\.partial"
+# The names of the files that a job writes. It deletes no others.
+_TEMPORARY = r"\.tsengine-[0-9a-f]{16}\.partial"
 _COPY = r"copy-\d{6,}\.parquet"
 _SCRATCH = rf"{_COPY}|(index|regrouped|weights|future)\.parquet"
 _RESULTS = r"(part-\d{6,}|absent)\.parquet|pooled-\d+\.safetensors"
 _SPILLED = r"duckdb_temp_[-\w]+(\.tmp|\.block)?"
 
 
-@dataclass(frozen=True)
 class JobFolder:
-    out: Path
-
-    @property
-    def partial(self) -> Path:
-        return self.out.with_name(f"{self.out.name}.partial")
-
-    @property
-    def staged(self) -> Path:
-        return self.partial / "_staged"
-
-    @property
-    def scratch(self) -> Path:
-        return self.partial / "_scratch"
-
-    @property
-    def spill(self) -> Path:
-        return self.scratch / "spill"
-
-    @property
-    def index(self) -> Path:
-        return self.scratch / "index.parquet"
-
-    @property
-    def regrouped(self) -> Path:
-        return self.scratch / "regrouped.parquet"
-
-    @property
-    def weights(self) -> Path:
-        return self.scratch / "weights.parquet"
-
-    @property
-    def future(self) -> Path:
-        return self.scratch / "future.parquet"
-
-    @property
-    def absent(self) -> Path:
-        return self.staged / MODELS / "absent.parquet"
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.partial = out.parent / f"{out.name}.partial"
+        self.staged = self.partial / "_staged"  # becomes `out`
+        self.absent = self.staged / MODELS / "absent.parquet"  # weights of series not in the input
+        self.scratch = self.partial / "_scratch"
+        self.spill = self.scratch / "spill"
+        self.index = self.scratch / "index.parquet"
+        self.sorted_copy = self.scratch / "regrouped.parquet"
+        self.weights = self.scratch / "weights.parquet"
+        self.future = self.scratch / "future.parquet"
 
     def copy(self, number: int) -> Path:
         return self.scratch / f"copy-{number:06}.parquet"
@@ -87,13 +60,13 @@ class JobFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process ends, however it does."""
+        """Keeps other jobs out. The system frees the lock even if the process is killed."""
         if self.is_published and not (self.partial / _LOCK).exists():
             with suppress(OSError):
                 self.partial.rmdir()  # if a kill came just before this last step
             yield
             return
-        self._refuse_foreign()
+        self._check_no_other_files()
         self.partial.mkdir(parents=True, exist_ok=True)
         path = self.partial / _LOCK
         with path.open("ab") as lock:
@@ -110,27 +83,27 @@ class JobFolder:
                 yield
             finally:
                 if self.is_published or not (self.partial / MANIFEST).exists():
-                    self._clear()
+                    self._remove_partial()
 
     def discard_if_no_shards(self) -> None:
-        """Without a finished shard, a mistake in one command must not stand in the next's way."""
+        """A job that failed before its first shard must not block the corrected command."""
         if not any(self.staged.glob("part-*")):
-            self._discard()
+            self._remove_job_files()
             (self.partial / MANIFEST).unlink(missing_ok=True)
 
     def prepare(self) -> None:
         for folder in (self.staged / STATUS, self.staged / MODELS, self.scratch):
             folder.mkdir(parents=True, exist_ok=True)
-        self._sweep()
+        self._remove_temporaries()
 
     def drop_copies(self) -> None:
         _remove(self.scratch, _COPY)
 
     def publish(self, manifest: dict[str, Any]) -> None:
-        self._sweep()
+        self._remove_temporaries()
         _write_json(self.staged / MANIFEST, manifest)
         for folder in self._result_folders():
-            _sync(folder)
+            _fsync(folder)
         try:
             self.staged.rename(self.out)
         except OSError as error:
@@ -139,9 +112,9 @@ class JobFolder:
                     f"files appeared in {self.out} while the job ran: move them, and run it again"
                 ) from error
             raise
-        _sync(self.out.parent)
+        _fsync(self.out.parent)
 
-    def _refuse_foreign(self) -> None:
+    def _check_no_other_files(self) -> None:
         if not self.is_published:
             if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
                 raise FileExistsError(
@@ -153,9 +126,7 @@ class JobFolder:
                 )
         names = [path.name for path in self.partial.iterdir()] if self.partial.exists() else []
         if names and _LOCK not in names:  # a job writes its lock first, and removes it last
-            raise FileExistsError(
-                f"{self.partial} is not a job's: move it, or choose another folder"
-            )
+            raise FileExistsError(f"{self.partial} is no job's: move it, or choose another folder")
         if MANIFEST in names:
             read_manifest(self.partial / MANIFEST)
 
@@ -163,21 +134,20 @@ class JobFolder:
         folders = (self.staged / STATUS, self.staged / MODELS, self.staged)
         return [folder for folder in folders if folder.exists()]
 
-    def _sweep(self) -> None:
+    def _remove_temporaries(self) -> None:
         """Removes what a process was writing when it died."""
         for folder in (*self._result_folders(), self.scratch, self.partial):
-            _remove(folder, _UNFINISHED)
+            _remove(folder, _TEMPORARY)
         _remove(self.spill, _SPILLED)
 
-    def _discard(self) -> None:
-        """Files go by their names, so a stranger's stay."""
-        self._sweep()
+    def _remove_job_files(self) -> None:
+        self._remove_temporaries()
         _remove(self.scratch, _SCRATCH)
         for folder in self._result_folders():
             _remove(folder, _RESULTS)
 
-    def _clear(self) -> None:
-        self._discard()
+    def _remove_partial(self) -> None:
+        self._remove_job_files()
         for folder in (self.spill, self.scratch, *self._result_folders()):
             with suppress(OSError):
                 folder.rmdir()
@@ -206,7 +176,7 @@ def _remove(folder: Path, pattern: str) -> None:
             path.unlink(missing_ok=True)
 
 
-def _sync(folder: Path) -> None:
+def _fsync(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

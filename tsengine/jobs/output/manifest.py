@@ -1,4 +1,4 @@
-"""What a job's manifest pins, so that the shards of two different jobs are never mixed."""
+"""A job's manifest: its input, model and settings, so that shards of two jobs never mix."""
 
 import hashlib
 import json
@@ -12,16 +12,16 @@ from tsengine.errors import InputError, option
 from tsengine.jobs.plan.plan import JobSpec
 
 
-def describe(order: JobSpec) -> dict[str, Any]:
-    """Memory, shard size and executor are not among them: they change no result."""
-    table = asdict(Table(**order.table))
-    settings = asdict(order.choice.settings) | asdict(order.request) | asdict(order.text)
-    settings |= {name: table[name] for name in order.table} | {"tsengine": _version()}
+def describe(spec: JobSpec) -> dict[str, Any]:
+    """Memory, shard size and executor are left out: they change no result."""
+    table = asdict(Table(**spec.table))
+    settings = asdict(spec.choice.settings) | asdict(spec.request) | asdict(spec.text)
+    settings |= {name: table[name] for name in spec.table} | {"tsengine": _version()}
     manifest = {
         "format": "tsengine.job",
-        "input": {file.path: file.fingerprint() for file in order.files},
-        "future": {file.path: file.fingerprint() for file in order.future},
-        "model": order.choice.fingerprint,
+        "input": {file.path: file.fingerprint() for file in spec.files},
+        "future": {file.path: file.fingerprint() for file in spec.future},
+        "model": spec.choice.fingerprint,
         "settings": settings,
     }
     return dict(json.loads(json.dumps(manifest)))  # as it is read back
@@ -32,28 +32,28 @@ def job_id(manifest: dict[str, Any]) -> str:
 
 
 def check_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
-    if change := _change(recorded, wanted):
+    if difference := _difference(recorded, wanted):
         raise InputError(
-            f"{folder} holds another job: {change}. Choose another {option('out')}, or delete that"
-            " folder"
+            f"{folder} holds another job: {difference}. "
+            f"Choose another {option('out')}, or delete that folder"
         )
 
 
-def _change(recorded: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+def _difference(recorded: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     for kind in ("input", "future"):
-        then, now = recorded[kind], wanted[kind]
-        for path in then | now:
-            if then.get(path) != now.get(path):
-                how = "is new" if path not in then else "has changed" if path in now else "is gone"
+        old, new = recorded[kind], wanted[kind]
+        for path in old | new:
+            if old.get(path) != new.get(path):
+                how = "is new" if path not in old else "has changed" if path in new else "is gone"
                 return f"the {kind} file {path} {how}"
-        if list(then) != list(now):
+        if list(old) != list(new):
             return f"its {kind} files came in another order"
     if recorded["model"] != wanted["model"]:
         return "it has another model"
-    then, now = recorded["settings"], wanted["settings"]
-    for name in then | now:
-        if then.get(name) != now.get(name):
-            return f"its {name} is {json.dumps(then.get(name))}, not {json.dumps(now.get(name))}"
+    old, new = recorded["settings"], wanted["settings"]
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            return f"its {name} is {json.dumps(old.get(name))}, not {json.dumps(new.get(name))}"
     return None
 
 

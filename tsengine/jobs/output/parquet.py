@@ -1,4 +1,4 @@
-"""Writing and reading a job's own Parquet files."""
+"""Writes and reads a job's own Parquet files."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from tsengine.jobs.input.files import File
 
 @contextmanager
 def parquet_writer(path: Path, schema: pa.Schema, **options: Any) -> Iterator[pq.ParquetWriter]:
-    """A Parquet file that is whole or not there."""
+    """Writes atomically: the file appears when the block ends without an error."""
     with replacing(path) as staged, pq.ParquetWriter(staged, schema, **options) as writer:
         yield writer
 
@@ -30,7 +30,7 @@ def write_parquet(
 def read_batches(
     paths: Iterable[Path], names: list[str] | None = None, size: int = 1 << 16
 ) -> Iterator[pa.Table]:
-    """The rows of local files, a few at a time."""
+    """The rows of local files, `size` at a time."""
     for path in paths:
         with File.local(path).opened() as source:
             reader = pq.ParquetFile(source, pre_buffer=False)

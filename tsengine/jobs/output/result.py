@@ -1,4 +1,4 @@
-"""A finished job."""
+"""The result of a finished job, and the check of its shards before they are published."""
 
 import warnings
 from collections import Counter
@@ -23,14 +23,22 @@ _WITHOUT_INTERVALS = pa.array(["constant", "empty", INVALID])
 
 @dataclass(frozen=True)
 class Result:
-    """`pandas.read_parquet(result.path)` gives the forecasts."""
+    """What `rollout` returns. `pandas.read_parquet(result.path)` gives the forecasts.
 
-    path: Path
+    >>> import tempfile, pandas as pd, tsengine as te
+    >>> with tempfile.TemporaryDirectory() as tmp:
+    ...     pd.DataFrame({"unique_id": "a", "ds": range(9), "y": range(9)}).to_parquet(f"{tmp}/in")
+    ...     result = te.jobs.rollout(f"{tmp}/in", model="naive", h=2, out=f"{tmp}/out")
+    ...     result.statuses, pd.read_parquet(result.path)["forecast"].tolist()
+    ({'ok': 1}, [8.0, 8.0])
+    """
+
+    path: Path  # the output folder
     series: int
-    rows: int
+    rows: int  # of forecasts
     shards: int
-    statuses: dict[str, int]  # how many series have each
-    computed: int  # how many of the shards this call had to run
+    statuses: dict[str, int]  # the number of series with each status
+    computed: int  # the shards that this call ran; an earlier one finished the rest
 
     def report(self) -> "pd.DataFrame":
         """A row for each series: its ids, `status` and `reason`."""
@@ -41,36 +49,36 @@ class Result:
 def count_results(
     folder: JobFolder, job: str, series: list[int], levels: list[float]
 ) -> dict[str, Any]:
-    """What the staged shards hold. Each must account for just the series that it was given."""
-    statuses, rows, guesses = Counter[str](), 0, 0
+    """The manifest's counts. Checks that the job wrote every shard, each with all its series."""
+    statuses, rows, uncalibrated = Counter[str](), 0, 0
     for kind in ("", STATUS):
         parts = {folder.part(number, kind) for number in range(len(series))}
-        if strays := set((folder.staged / kind).glob("[!_.]*")) - parts:
-            raise InputError(f"{min(strays)} is no shard of this job: move it, and run this again")
+        if extra := set((folder.staged / kind).glob("[!_.]*")) - parts:
+            raise InputError(f"{min(extra)} is not a shard of this job: move it, and run again")
     for number, expected in enumerate(series):
         with File.local(folder.part(number)).opened() as source:
-            rows += _written_by(job, source).metadata.num_rows
+            rows += _open_shard(job, source).metadata.num_rows
         with File.local(folder.part(number, STATUS)).opened() as source:
-            report = _written_by(job, source).read(["status", "calibrated_to"], use_threads=False)
+            report = _open_shard(job, source).read(["status", "calibrated_to"], use_threads=False)
             if len(report) != expected:
                 raise InputError(f"it has {len(report):,} series, not {expected:,}: delete it")
         counts = pc.value_counts(report["status"]).to_pylist()
         statuses.update({one["values"]: one["counts"] for one in counts})
         if levels:
             low = report["status"].filter(pc.less(report["calibrated_to"], levels[-1]))
-            guesses += len(low) - (pc.sum(pc.is_in(low, _WITHOUT_INTERVALS)).as_py() or 0)
+            uncalibrated += len(low) - (pc.sum(pc.is_in(low, _WITHOUT_INTERVALS)).as_py() or 0)
     models = [folder.absent, *(folder.part(number, MODELS) for number in range(len(series)))]
     return {
         "series": sum(series),
         "rows": rows,
         "shards": len(series),
         "statuses": dict(statuses.most_common()),
-        "uncalibrated": guesses,
+        "uncalibrated": uncalibrated,
         "models": [path.name for path in models if path.exists()],
     }
 
 
-def _written_by(job: str, source: Any) -> pq.ParquetFile:
+def _open_shard(job: str, source: Any) -> pq.ParquetFile:
     file = pq.ParquetFile(source)
     if (file.metadata.metadata or {}).get(JOB) != job.encode():
         raise InputError("another job wrote it: delete it, and run this one again")
@@ -78,6 +86,7 @@ def _written_by(job: str, source: Any) -> pq.ParquetFile:
 
 
 def result_of(folder: JobFolder, counts: dict[str, Any], computed: int) -> Result:
+    """Checks that the published folder still has every shard."""
     for number in range(counts["shards"]):
         if not (part := folder.out / folder.part(number).name).exists():
             raise InputError(
@@ -89,5 +98,5 @@ def result_of(folder: JobFolder, counts: dict[str, Any], computed: int) -> Resul
             f"interval, which is a guess there: see calibrated_to in {folder.out / STATUS}",
             stacklevel=4,
         )
-    figures = {name: counts[name] for name in ("series", "rows", "shards", "statuses")}
-    return Result(folder.out, **figures, computed=computed)
+    fields = {name: counts[name] for name in ("series", "rows", "shards", "statuses")}
+    return Result(folder.out, **fields, computed=computed)

@@ -1,7 +1,7 @@
 """Where tasks run: on threads of this process, or on a Dask cluster."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, copy_context
@@ -10,50 +10,56 @@ from typing import Any, TypeVar
 
 import torch
 
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, _flags, as_flags, option
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
 class WorkerPool:
     executor: Executor
-    ahead: int  # how many tasks are submitted before the oldest is waited for
+    max_pending: int  # how many tasks are submitted before the oldest is waited for
 
     def map(
-        self, task: Callable[[Item], Outcome], items: Iterable[Item], most: int | None = None
-    ) -> Generator[Outcome, None, None]:
-        """In order. Unlike `Executor.map`, it holds few tasks and results: `most`, if given."""
-        waiting: deque[Future[Outcome]] = deque()
+        self, task: Callable[[Item], Value], items: Iterable[Item], limit: int | None = None
+    ) -> Generator[Value, None, None]:
+        """Results in order. Unlike `Executor.map`, it holds few tasks at once, at most `limit`."""
+        pending: deque[Future[Value]] = deque()
         try:
             for item in items:
-                waiting.append(self.executor.submit(task, item))
-                if len(waiting) >= min(self.ahead, most or self.ahead):
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+                pending.append(self.executor.submit(_call, _flags.get(), task, item))
+                if len(pending) >= min(self.max_pending, limit or self.max_pending):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
         finally:
-            for future in waiting:
+            for future in pending:
                 future.cancel()
 
 
+def _call(flags: Collection[str], task: Callable[[Item], Value], item: Item) -> Value:
+    """An error in another process must spell options as the caller does."""
+    with as_flags(flags):
+        return task(item)
+
+
 @contextmanager
-def thread_pool(lanes: int) -> Iterator[WorkerPool]:
-    """Each lane reads, computes and writes a shard of its own, so the three overlap."""
+def thread_pool(workers: int) -> Iterator[WorkerPool]:
+    """Each worker reads, computes and writes a shard of its own, so the three overlap."""
     threads = torch.get_num_threads()
-    share = max(1, threads // lanes)
-    executor = ThreadPoolExecutor(lanes, "tsengine-lane", _start_lane, (copy_context(), share))
+    arguments = copy_context(), max(1, threads // workers)
+    executor = ThreadPoolExecutor(workers, "tsengine-worker", _start_worker, arguments)
     try:
-        yield WorkerPool(executor, 4 * lanes)
+        yield WorkerPool(executor, 4 * workers)
     finally:
         executor.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
 
 
-def _start_lane(context: Context, threads: int) -> None:
+def _start_worker(context: Context, threads: int) -> None:
     torch.set_num_threads(threads)
-    for variable, value in context.items():  # such as a backend that the caller forces
+    for variable, value in context.items():  # such as a forced backend
         variable.set(value)
 
 
@@ -61,7 +67,11 @@ def _start_lane(context: Context, threads: int) -> None:
 def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Iterator[WorkerPool]:
     from distributed import Client, KilledWorker
 
-    with Client(address, set_as_default=False) as client:
+    try:
+        client = Client(address, set_as_default=False)
+    except ValueError as error:
+        raise InputError(f"{option('address', address)} is not a Dask address: {error}") from None
+    with client:
         _check_resources(client, resources)
         executor = client.get_executor(pure=False, retries=retries, resources=resources or None)
         try:
@@ -76,7 +86,7 @@ def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Ite
 
 
 def _check_resources(client: Any, resources: Mapping[str, float]) -> None:
-    """Dask would wait for ever. A cluster that has no workers yet may still get the right ones."""
+    """Dask would wait forever. A cluster without workers passes: the right ones may yet join."""
     offers = [worker["resources"] for worker in client.scheduler_info(-1)["workers"].values()]
     enough = (all(offer.get(name, 0) >= resources[name] for name in resources) for offer in offers)
     if offers and not any(enough):

@@ -1,4 +1,4 @@
-"""How a bound on resident memory is shared out."""
+"""A job's memory limit, and the shard size and number of workers that follow from it."""
 
 import os
 import re
@@ -13,13 +13,14 @@ from tsengine.backends.memory import available_memory
 from tsengine.errors import InputError, option
 
 MB = 10**6
-CHUNK_BYTES = 64 * MB  # for the panel, weights and results of the series that are forecast together
-ROW = 160  # bytes for each row of a shard that is out of order; one in order takes a quarter
+CHUNK_BYTES = 64 * MB  # for the panel, weights and results of series that are forecast together
+ROW_BYTES = 160  # for each row of an unsorted shard; a sorted one takes a quarter
 
-_LANE = CHUNK_BYTES + 96 * MB  # with a model's temporaries, and Arrow's buffers
+_WORKER_OVERHEAD = 96 * MB  # a model's temporaries, and Arrow's buffers
+_WORKER_BYTES = CHUNK_BYTES + _WORKER_OVERHEAD
 _RESERVE = 128 * MB  # for code that is loaded later, and for what allocators keep
-_LEAST = 448 * MB  # fitting on the largest sample takes this much
-_USUAL_SHARD = 1 << 21
+_MINIMUM = 448 * MB  # fitting on the largest sample takes this much
+_DEFAULT_SHARD_ROWS = 1 << 21
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {f"{unit}i": 1024 ** (n + 1) for n, unit in enumerate("kmgt")}
 
@@ -27,42 +28,41 @@ _UNITS |= {f"{unit}i": 1024 ** (n + 1) for n, unit in enumerate("kmgt")}
 @dataclass(frozen=True)
 class MemoryBudget:
     total: int
-    available: int  # what the process has not taken already
+    available: int  # the total, less what the process holds already
 
     @classmethod
     def of(cls, memory: int | str | None) -> Self:
-        """Without a bound, half of what is available."""
-        taken = resident() + _RESERVE
-        total = taken + max(_LEAST, available_memory() // 2) if memory is None else _bytes(memory)
-        if total < taken + _LEAST:
-            least = option("memory", f"{(taken + _LEAST) // MB + 20}MB")
+        """Without a limit, half of the free memory."""
+        used = resident() + _RESERVE
+        total = used + max(_MINIMUM, available_memory() // 2) if memory is None else _size(memory)
+        if total < used + _MINIMUM:
+            least = option("memory", f"{(used + _MINIMUM) // MB + 20}MB")
             raise InputError(
                 f"{option('memory', memory)} is too little: this process holds {resident() // MB}"
                 f" MB with torch loaded, so pass at least {least}"
             )
-        return cls(total, total - taken)
+        return cls(total, total - used)
 
     @property
     def shard_rows(self) -> int:
-        """The usual size, or what lets two lanes overlap."""
-        return min(_USUAL_SHARD, (self.available // 2 - _LANE) // ROW)
+        """The default size, or less so that two workers fit."""
+        return min(_DEFAULT_SHARD_ROWS, (self.available // 2 - _WORKER_BYTES) // ROW_BYTES)
 
     def workers(self, shard_rows: int) -> int:
-        """One more than there are threads, so that waiting for a file leaves none idle."""
+        """One more than there are threads, so that no core idles during I/O."""
         self.require(shard_rows)
-        return min(torch.get_num_threads() + 1, self.available // (_LANE + ROW * shard_rows))
-
-    def series_limit(self, shard_rows: int) -> int:
-        """What one series may take in a lane, beside the shard's decoded rows."""
-        return (
-            self.available // self.workers(shard_rows)
-            - (_LANE - CHUNK_BYTES)
-            - ROW * shard_rows // 4
+        return min(
+            torch.get_num_threads() + 1, self.available // (_WORKER_BYTES + ROW_BYTES * shard_rows)
         )
 
+    def series_limit(self, shard_rows: int) -> int:
+        """The bytes that one series may take in a worker, beside the shard's decoded rows."""
+        per_worker = self.available // self.workers(shard_rows)
+        return per_worker - _WORKER_OVERHEAD - ROW_BYTES * shard_rows // 4
+
     def require(self, rows: int) -> None:
-        if (lacking := _LANE + ROW * rows - self.available) > 0:
-            needed = option("memory", f"{(self.total + lacking) // MB + 20}MB")
+        if (shortfall := _WORKER_BYTES + ROW_BYTES * rows - self.available) > 0:
+            needed = option("memory", f"{(self.total + shortfall) // MB + 20}MB")
             raise MemoryError(
                 f"a shard of {rows:,} rows needs {needed}: pass that, or start a new job with a"
                 f" lower {option('shard_rows')} if no series is so long"
@@ -76,10 +76,10 @@ def resident() -> int:
     return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _bytes(memory: int | str) -> int:
+def _size(memory: int | str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]i?)?b?", str(memory).strip().lower())
     if not match:
         raise InputError(
             f'{option("memory")} takes bytes, or a size such as "2GB" or "1.5GiB", not {memory!r}'
         )
-    return int(float(match[1]) * _UNITS[match[2] or ""])
+    return int(min(float(match[1]) * _UNITS[match[2] or ""], 2**60))  # DuckDB counts in 64 bits

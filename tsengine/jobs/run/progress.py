@@ -1,8 +1,8 @@
-"""How far a job has come."""
+"""The progress of a job, by stage."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from tsengine.progress import ProgressDisplay
@@ -10,11 +10,17 @@ from tsengine.progress import ProgressDisplay
 
 @dataclass(frozen=True)
 class Progress:
-    stage: str
-    unit: str  # what the numbers count: series, rows, files, shards or per cent
+    """What a `progress=` function of `rollout` is called with, as each stage advances.
+
+    >>> print(Progress("Forecasting", "series", done=250, total=1000, per_second=10))
+    Forecasting: 250 of 1,000 series, 10 series/s, 0:01:15 left
+    """
+
+    stage: str  # such as "Indexing", "Sorting", "Fitting" or "Forecasting"
+    unit: str  # "series", "rows", "files", "shards" or "%"
     done: int
     total: int
-    per_second: float  # in this run, so what an earlier one finished does not count
+    per_second: float  # in this run: work that an earlier one finished does not count
 
     @property
     def seconds_left(self) -> float | None:
@@ -34,21 +40,18 @@ ProgressHandler = Callable[[Progress], object]
 class StageProgress:
     """Call it with the amount of work that has just been finished."""
 
-    def __init__(
-        self, listener: ProgressHandler, name: str, unit: str, total: int, done: int = 0
-    ) -> None:
-        self._listener, self._name, self._unit, self._total = listener, name, unit, total
-        self._before, self._since, self._started = done, 0, time.perf_counter()
-        listener(Progress(name, unit, done, total, 0.0))
+    def __init__(self, handler: ProgressHandler, start: Progress) -> None:
+        self._handler, self._start = handler, start
+        self._done, self._started = 0, time.perf_counter()
+        handler(start)
 
     def __call__(self, amount: int) -> None:
-        self._since += amount
-        rate = self._since / (time.perf_counter() - self._started)
-        done = self._before + self._since
-        self._listener(Progress(self._name, self._unit, done, self._total, rate))
+        self._done += amount
+        rate = self._done / (time.perf_counter() - self._started)
+        self._handler(replace(self._start, done=self._start.done + self._done, per_second=rate))
 
-    def set_fraction(self, share: float) -> None:
-        self(int(share * self._total) - self._since)
+    def set_fraction(self, fraction: float) -> None:
+        self(int(fraction * self._start.total) - self._done)
 
 
 class Display(ProgressDisplay):
