@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from typer.main import get_command
@@ -11,9 +10,8 @@ from typer.testing import CliRunner
 
 import tsengine as te
 from tests.cli.commands import NAIVE, refusal, run, sales, save
-from tsengine.cli import options, parity
+from tsengine.cli import parity
 from tsengine.cli.app import app
-from tsengine.forecast.settings import ModelName
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -95,7 +93,6 @@ def test_every_option_of_the_library_is_a_flag(name):
     }
     flags = {flag for option in get_command(app).commands[name].params for flag in option.opts}
     assert {"--" + word.replace("_", "-") for word in keywords - {"path", "progress"}} <= flags
-    assert get_args(ModelName) == options.MODEL_NAMES
 
 
 def test_check_lists_the_columns_and_names_the_option_that_it_needs():

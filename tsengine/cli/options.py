@@ -8,9 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tsengine.cli.option_groups import OptionGroup
-from tsengine.errors import InputError, option
-
-MODEL_NAMES = ("auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "naive", "seasonal_naive")
+from tsengine.model_names import MODEL_NAMES, model_path
 
 _column = partial(Option, rich_help_panel="Columns, by name or number", metavar="COLUMN")
 _file = partial(Option, rich_help_panel="The file")
@@ -147,12 +145,4 @@ class ModelOptions(OptionGroup):
     seed: Annotated[int | None, _model(metavar="N", help="Default: 0.")] = None
 
     def model_file(self) -> Path | None:
-        """A name goes before a file of that name."""
-        if self.model is None or self.model in MODEL_NAMES:
-            return None
-        if not (path := Path(self.model).expanduser()).is_file():
-            raise InputError(
-                f"{option('model')} is a file or one of {', '.join(MODEL_NAMES)}, not"
-                f" {self.model!r}"
-            )
-        return path
+        return None if self.model is None else model_path(self.model)

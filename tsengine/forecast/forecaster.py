@@ -21,8 +21,9 @@ from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.user_network import check_given
 from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels, path_seeds
 from tsengine.forecast.serialization import storage
-from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, ModelName, Point
+from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, Point
 from tsengine.layers.limits import check_int
+from tsengine.model_names import ModelName
 from tsengine.progress import ProgressCallback, track
 
 Frame = Any  # of pandas or polars, or an Arrow table; as input, also a `Panel`

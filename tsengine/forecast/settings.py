@@ -5,9 +5,8 @@ from typing import Literal, get_args
 
 from tsengine.errors import InputError, option
 from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
+from tsengine.model_names import MODEL_NAMES
 
-Body = Literal["mlp", "cnn", "rnn", "gru", "lstm", "linear"]
-ModelName = Literal["auto", Body, "naive", "seasonal_naive"]
 Point = Literal["median", "mean"]
 
 USER_NETWORK = "given"  # stands for a model that is the user's own network
@@ -49,7 +48,7 @@ class ForecasterSettings:
             object.__setattr__(self, name, bool(getattr(self, name)))
         check_choice(option("point"), self.point, (*get_args(Point), None))
         if self.model != USER_NETWORK:
-            check_choice(option("model"), self.model, get_args(ModelName))
+            check_choice(option("model"), self.model, MODEL_NAMES)
         self._refuse_idle_settings()
 
     def _whole(self, name: str, low: int, high: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,12 +21,13 @@ from tsengine.engine.files import kind_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, ModelName
+from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings
 from tsengine.jobs.input.files import File, FilePath
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
 from tsengine.jobs.output.parquet import read_batches
 from tsengine.jobs.run import weights
 from tsengine.jobs.run.memory import MB, MemoryBudget
+from tsengine.model_names import model_path
 
 ModelIds = FilePath | Sequence[str | int]
 
@@ -62,22 +63,17 @@ def resolve_model(
     budget: MemoryBudget,
 ) -> ModelSource:
     """`options` are the forecaster's settings. A recipe goes before a file's name."""
-    if isinstance(model, str) and model in get_args(ModelName):
-        settings = ForecasterSettings(_horizon(h), model, **options)
-        choice = ModelSource(settings, model, fits_new=settings.per_series)
-    elif isinstance(model, Network):
+    if isinstance(model, Network):
         return _of_network(model, h, model_ids, options)
     elif isinstance(model, Forecaster):
         with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
             model.save(path := Path(folder, "forecaster"))
             choice = _of_fitted(model.fitted, _checksum(path), h, options)
-    elif (path := Path(model).expanduser()).is_dir():
+    elif (path := model_path(model, or_folder=True)) is None:
+        settings = ForecasterSettings(_horizon(h), str(model), **options)
+        choice = ModelSource(settings, settings.model, fits_new=settings.per_series)
+    elif path.is_dir():
         choice = _of_job(path, h, options)
-    elif not path.exists():
-        recipes = ", ".join(get_args(ModelName))
-        raise InputError(
-            f"{option('model')} is a file, a job's folder or one of {recipes}, not {str(model)!r}"
-        )
     else:
         _require_room(path, budget)
         if kind_of(path) == "network":

@@ -1,0 +1,22 @@
+"""The names that `model=` takes. They stand apart from `forecast`, so `--help` needs no torch."""
+
+import os
+from pathlib import Path
+from typing import Literal, get_args
+
+from tsengine.errors import InputError, option
+
+ModelName = Literal["auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "naive", "seasonal_naive"]
+MODEL_NAMES: tuple[str, ...] = get_args(ModelName)
+
+
+def model_path(model: str | os.PathLike[str], *, or_folder: bool = False) -> Path | None:
+    """The file that `model` names, or None for a model's name, even if a file has that name."""
+    if model in MODEL_NAMES:
+        return None
+    path = Path(os.path.expanduser(model))
+    if not (path.is_file() or (or_folder and path.is_dir())):
+        kinds = "a file, a job's folder" if or_folder else "a file"
+        names = ", ".join(MODEL_NAMES)
+        raise InputError(f"{option('model')} is {kinds} or one of {names}, not {str(model)!r}")
+    return path
