@@ -16,7 +16,7 @@ MODIFIED_NS = 1_700_000_000 * 10**9
 FINISHED_JOBS = {
     "shared": {"source": "sales.parquet", "model": "linear", "h": 4, "level": 80},
     "per_series": {
-        "source": "sales.parquet",
+        "source": "earlier.parquet",  # so that fitting again on sales.parquet gives other weights
         "model": "rnn",
         "per_series": True,
         "h": 4,

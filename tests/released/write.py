@@ -198,6 +198,7 @@ def write_jobs(folder):
     sales = series(8, pd.date_range("2024-01-01", periods=40))
     sales.loc[130, "y"] = np.inf  # which makes one series invalid
     write_table(sales, folder / "tables/sales.parquet")
+    write_table(sales[sales["ds"] < "2024-02-01"], folder / "tables/earlier.parquet")
     write_table(sales[:80], folder / "tables/some.parquet")
     sales.sample(frac=1, random_state=0).to_csv(folder / "tables/shuffled.csv", index=False)
 
