@@ -1,4 +1,4 @@
-"""Models from elsewhere, as networks."""
+"""Converts torch and Keras models to networks."""
 
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.keras.convert import from_keras

@@ -1,11 +1,31 @@
-class UnsupportedModel(ValueError):
-    """The model computes something that the engine's layers cannot."""
+"""The error for a model that cannot be imported."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tsengine.errors import InputError
+
+
+class UnsupportedModel(InputError):
+    """The model computes something that tsengine's layers cannot. The message names the op.
+
+    >>> te.from_torch(torch.nn.ELU(), torch.zeros(2, 7))
+    Traceback (most recent call last):
+    tsengine.importers.errors.UnsupportedModel: cannot import ELU: elu: this op is not supported
+    """
+
+
+@contextmanager
+def unsupported_in(where: str) -> Iterator[None]:
+    """Turns an InputError of this block into an UnsupportedModel that says where it arose."""
+    try:
+        yield
+    except InputError as error:
+        raise UnsupportedModel(f"{where}: {error}") from error
 
 
 def require(**settings: tuple[object, object]) -> None:
-    """Each setting is a pair: the model's value, and the one that the engine has."""
-    for name, (seen, supported) in settings.items():
-        if seen != supported:
-            raise UnsupportedModel(
-                f"it has {name}={seen!r}, and the engine only {name}={supported!r}"
-            )
+    """Each setting is a pair: the model's value, and the only supported one."""
+    for name, (seen, only) in settings.items():
+        if seen != only:
+            raise UnsupportedModel(f"it has {name}={seen!r}, but only {name}={only!r} is supported")

@@ -1,4 +1,4 @@
-"""Constant gains and shifts, such as batch norm's, merged into a neighbouring affine layer.
+"""Folds per-channel gains and shifts, such as batch norm's, into a neighbouring affine layer.
 
 The arithmetic is in float64, so that a float32 network's weights are rounded once.
 """
@@ -13,16 +13,28 @@ from tsengine.importers.traced_value import TracedValue, WeightedLayer
 from tsengine.layers import Conv1d, Dense, Flatten, Last, Mean
 from tsengine.layers.recurrent import Recurrent
 
+Layers = tuple[WeightedLayer, ...]
+
 
 def rescale(x: TracedValue, gain: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> TracedValue:
-    """`x * gain + shift`: in the layer before if that is affine, or else as a diagonal layer."""
+    """`x * gain + shift`, folded into a preceding affine layer, or else as a diagonal layer."""
     terms = [torch.as_tensor(t, dtype=torch.float64, device=x.index.device) for t in (gain, shift)]
     index, *terms = torch.broadcast_tensors(x.index, *terms)
-    for flow in (x.at(index), x.at(index).flattened()):
-        gains, shifts = (_by_channel(flow, term) for term in terms)
+    for y in (x.reindex(index), x.reindex(index).infer_flatten()):
+        gains, shifts = (_by_channel(y, term) for term in terms)
         if gains is not None and shifts is not None:
-            return replace(flow, layers=fold_back(flow.layers, gains, shifts))
+            return replace(y, layers=fold_into_previous(y.layers, gains, shifts))
     raise UnsupportedModel("its constant differs between sequences or steps, not only by channel")
+
+
+def fold_batch_norm(
+    x: TracedValue, axis: int, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None
+) -> TracedValue:
+    """Batch norm along `axis`, with running statistics. `var` includes epsilon."""
+    gain = var.rsqrt() * (1 if weight is None else weight)
+    shift = (0 if bias is None else bias) - mean * gain
+    shape = (-1, *[1] * (x.index.dim() - 1 - axis % x.index.dim()))
+    return rescale(x, gain.view(shape), shift.view(shape))
 
 
 def _by_channel(x: TracedValue, values: Tensor) -> Tensor | None:
@@ -31,9 +43,7 @@ def _by_channel(x: TracedValue, values: Tensor) -> Tensor | None:
     return table if table[channels].equal(values) else None
 
 
-def fold_back(
-    layers: tuple[WeightedLayer, ...], gain: Tensor, shift: Tensor
-) -> tuple[WeightedLayer, ...]:
+def fold_into_previous(layers: Layers, gain: Tensor, shift: Tensor) -> Layers:
     """The layers, followed by a gain and a shift for each channel."""
     end = len(layers)
     while end and isinstance(layers[end - 1].layer, Last | Mean):
@@ -45,41 +55,41 @@ def fold_back(
             weights = {"weight": weight, "bias": before.weights.get("bias", 0) * gain + shift}
             folded = replace(before, layer=replace(before.layer, bias=True), weights=weights)
             return (*layers[: end - 1], folded, *layers[end:])
-    diagonal = WeightedLayer(
-        Dense(len(gain)), {"weight": gain.diag(), "bias": shift}, diagonal=True
-    )
-    return (*layers, diagonal)
+    weights = {"weight": gain.diag(), "bias": shift}
+    return (*layers, WeightedLayer(Dense(len(gain)), weights, diagonal=True))
 
 
-def fold_forward(layers: tuple[WeightedLayer, ...]) -> tuple[WeightedLayer, ...]:
-    """Without each diagonal layer that the next weighted layer can take in."""
+def fold_into_next(layers: Layers) -> Layers:
+    """Folds each diagonal layer into the next layer with weights, where that is exact."""
     kept: list[WeightedLayer] = []
-    for filled in layers:
+    for weighted in layers:
         between = kept[-1].layer if kept and isinstance(kept[-1].layer, Flatten | Mean) else None
         position = len(kept) - (2 if between else 1)
-        if position >= 0 and _is_pure_diagonal(kept[position]) and _takes_a_shift(filled):
+        if position >= 0 and _is_pure_diagonal(kept[position]) and _can_absorb(weighted):
             channels_first = isinstance(between, Flatten) and between.channels_first
-            filled = _absorb(kept.pop(position), filled, channels_first)
-        kept.append(filled)
+            weighted = _absorb(kept.pop(position), weighted, channels_first)
+        kept.append(weighted)
     return tuple(kept)
 
 
-def _is_pure_diagonal(filled: WeightedLayer) -> bool:
-    layer = filled.layer
-    return filled.diagonal and isinstance(layer, Dense) and layer.activation is None
+def _is_pure_diagonal(weighted: WeightedLayer) -> bool:
+    layer = weighted.layer
+    return weighted.diagonal and isinstance(layer, Dense) and layer.activation is None
 
 
-def _takes_a_shift(filled: WeightedLayer) -> bool:
-    layer = filled.layer
+def _can_absorb(weighted: WeightedLayer) -> bool:
+    layer = weighted.layer
     if isinstance(layer, Conv1d):
         return layer.padding == 0  # the padding's zeros must not be shifted
     return layer.biases > 0 if isinstance(layer, Recurrent) else isinstance(layer, Dense)
 
 
-def _absorb(diagonal: WeightedLayer, filled: WeightedLayer, channels_first: bool) -> WeightedLayer:
-    layer = filled.layer
+def _absorb(
+    diagonal: WeightedLayer, weighted: WeightedLayer, channels_first: bool
+) -> WeightedLayer:
+    layer = weighted.layer
     suffix = "_ih" if isinstance(layer, Recurrent) else ""
-    weight, bias = filled.weights[f"weight{suffix}"], filled.weights.get(f"bias{suffix}", 0)
+    weight, bias = weighted.weights[f"weight{suffix}"], weighted.weights.get(f"bias{suffix}", 0)
     gain, shift = diagonal.weights["weight"].diagonal(), diagonal.weights["bias"]
     steps = weight.shape[-1] // len(gain)  # more than one after Flatten
     gain, shift = (
@@ -92,4 +102,4 @@ def _absorb(diagonal: WeightedLayer, filled: WeightedLayer, channels_first: bool
     }
     if isinstance(layer, Dense | Conv1d):
         layer = replace(layer, bias=True)
-    return WeightedLayer(layer, filled.weights | folded)
+    return WeightedLayer(layer, weighted.weights | folded)

@@ -1,14 +1,14 @@
-"""What a model computes, in the engine's layers and, where it can be, its own tensors."""
+"""A model as a chain of tsengine layers, with the tensor that each weight comes from."""
 
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tsengine.importers.folding import fold_forward
-from tsengine.importers.layout import Layout, OutputLayout, settle
+from tsengine.importers.folding import fold_into_next
+from tsengine.importers.layout import Layout, OutputLayout, infer_output
 from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import Chain
 
@@ -20,15 +20,11 @@ class TensorRef(NamedTuple):
     axes: tuple[int, ...]
 
 
-#: "derived" is computed from the module's tensors, as by folding.
-Source = TensorRef | Literal["derived"]
-
-
 class ImportedWeight(NamedTuple):
     """One of a layer's parameters, in the engine's shape."""
 
     value: Tensor
-    source: Source
+    source: TensorRef | None  # None if it is computed from other tensors, as by folding
 
 
 @dataclass(frozen=True)
@@ -41,13 +37,11 @@ class ImportedModel:
     dtype: torch.dtype
     layout: Layout
     output: OutputLayout
-    #: Parameters and buffers that are no block's source. The reading holds while they keep their
-    #: values: they were folded, or were found to be zero.
-    assumed: frozenset[str]
-    #: The module computes something else in training mode.
-    mode_dependent: bool
-    #: It cuts the gradient somewhere between its input and its result.
-    detached: bool
+    #: Parameters and buffers that were folded, or found to be zero. The import is valid only
+    #: while they keep their values.
+    constants: frozenset[str]
+    mode_dependent: bool  # it differs between training and evaluation mode
+    detached: bool  # it stops the gradient somewhere between input and output
 
     def weights(self, like: Tensor) -> Tensor:
         """The blocks as one model's weights, [1, parameters], on the dtype and device of `like`."""
@@ -55,38 +49,34 @@ class ImportedModel:
         return torch.cat([like.new_empty(0), *values])[None]
 
 
-def conclude(
+def from_trace(
     y: TracedValue, layout: Layout, dtype: torch.dtype, stored: dict[str, Tensor]
 ) -> ImportedModel:
-    """The reading of a model whose result is `y`, and which has used the tensors in `stored`."""
-    y, output = settle(y)
-    layers = fold_forward(y.layers)
-    chain = Chain(y.window.steps, y.window.width, [filled.layer for filled in layers], y.targets)
+    """The model whose output is `y`. `stored` has the parameters and buffers that it used."""
+    y, output = infer_output(y)
+    layers = fold_into_next(y.layers)
+    chain = Chain(
+        y.window.steps, y.window.width, [weighted.layer for weighted in layers], y.targets
+    )
     blocks = tuple(
         ImportedWeight(value, _source(value, stored))
-        for stage, filled in zip(chain.stages, layers, strict=True)
-        for value in map(filled.weights.__getitem__, stage.parameters)
+        for stage, weighted in zip(chain.stages, layers, strict=True)
+        for value in map(weighted.weights.__getitem__, stage.parameters)
     )
     sources = {block.source.name for block in blocks if isinstance(block.source, TensorRef)}
+    constants = frozenset(stored.keys() - sources)
     return ImportedModel(
-        chain,
-        blocks,
-        dtype,
-        layout,
-        output,
-        assumed=frozenset(stored.keys() - sources),
-        mode_dependent=y.mode_dependent,
-        detached=y.detached,
+        chain, blocks, dtype, layout, output, constants, y.mode_dependent, y.detached
     )
 
 
-def _source(value: Tensor, stored: dict[str, Tensor]) -> Source:
+def _source(value: Tensor, stored: dict[str, Tensor]) -> TensorRef | None:
     for name, tensor in stored.items():
         if tensor.data_ptr() == value.data_ptr():
             for axes in permutations(range(tensor.dim())):
                 if _geometry(tensor.permute(axes)) == _geometry(value):
                     return TensorRef(name, axes)
-    return "derived"
+    return None
 
 
 def _geometry(tensor: Tensor) -> list[tuple[int, int]]:

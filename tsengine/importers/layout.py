@@ -1,4 +1,4 @@
-"""How a module's input and result lie, beside the engine's [batch, steps, width]."""
+"""The axis order of a model's input and output, relative to the engine's [batch, steps, width]."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def candidate_layouts(example: Tensor, layout: Layout | None) -> tuple[Layout, .
 
 
 def to_engine(x: Tensor, layout: Layout) -> Tensor:
-    """The module's input as a view of [batch, window, channels]."""
+    """The model's input as a view of [batch, window, channels]."""
     match layout:
         case "BTC":
             return x
@@ -48,12 +48,12 @@ def to_engine(x: Tensor, layout: Layout) -> Tensor:
 
 
 def from_engine(x: Tensor, layout: Layout) -> Tensor:
-    """[batch, window, channels] as a view of the module's input."""
+    """[batch, window, channels] as a view of the model's input."""
     return x.flatten(1) if len(layout) == 2 else to_engine(x, layout)
 
 
-def window_flow(probe: Tensor, layout: Layout) -> TracedValue:
-    """An input of the shape of `probe`, before any layer."""
+def traced_input(probe: Tensor, layout: Layout) -> TracedValue:
+    """The model's input, of the shape of `probe`."""
     x = to_engine(probe, layout)
     index = torch.arange(x.numel(), device=x.device).view(x.shape)
     return TracedValue(Shape(x.shape[1], x.shape[2]), (), from_engine(index, layout))
@@ -61,7 +61,7 @@ def window_flow(probe: Tensor, layout: Layout) -> TracedValue:
 
 @dataclass(frozen=True)
 class OutputLayout:
-    """The module's result is the engine's, permuted by `axes` and then reshaped to `shape`."""
+    """The model's output is the engine's, permuted by `axes` and then reshaped to `shape`."""
 
     axes: tuple[int, ...]
     shape: tuple[int, ...]  # -1 on the axis that grows with the batch
@@ -70,23 +70,23 @@ class OutputLayout:
         return y.permute(self.axes).reshape(self.shape)
 
 
-def settle(y: TracedValue) -> tuple[TracedValue, OutputLayout]:
-    """The result with the `Last` or `Flatten` that its shape implies, and how it lies."""
+def infer_output(y: TracedValue) -> tuple[TracedValue, OutputLayout]:
+    """The output with the `Last` or `Flatten` that its shape implies, and its layout."""
     window, shape = y.window, y.shape
     if window.steps > 1 or y.index.dim() < 3:
-        y = y.newest()
+        y = y.infer_last()
     squeezed_head_on_every_step = shape.width == 1 and shape.steps == window.steps
     if y.index.shape == (BATCH, shape.size) and not squeezed_head_on_every_step:
-        y = y.flattened()
+        y = y.infer_flatten()
 
-    grid = y.grid[:, 0] if y.shape.flat else y.grid
-    for axes in permutations(range(grid.dim())):
-        if y.index.flatten().equal(grid.permute(axes).flatten()):
-            outer = math.prod(grid.shape[axis] for axis in axes[: axes.index(0)])
+    full = y.full_index[:, 0] if y.shape.flat else y.full_index
+    for axes in permutations(range(full.dim())):
+        if y.index.flatten().equal(full.permute(axes).flatten()):
+            outer = math.prod(full.shape[axis] for axis in axes[: axes.index(0)])
             sizes = list(y.index.shape)
             sizes[next(i for i in range(len(sizes)) if math.prod(sizes[: i + 1]) > outer)] = -1
             return y, OutputLayout(axes, tuple(sizes))
     raise UnsupportedModel(
-        "its result picks or reorders the last layer's values, and a network returns all of them, "
-        "for every step or for the newest"
+        "its output picks or reorders the last layer's values, but a network returns all of them, "
+        "for every step or for the last"
     )

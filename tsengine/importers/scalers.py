@@ -13,7 +13,7 @@ Array = NDArray[np.float64]
 
 @runtime_checkable
 class Transformer(Protocol):
-    """A fitted scaler in scikit-learn's manner, which maps [rows, channels] to the same shape."""
+    """A fitted scikit-learn-style scaler, which maps [rows, channels] to the same shape."""
 
     def transform(self, rows: Any, /) -> Any: ...
 
@@ -50,13 +50,13 @@ def _check_columns(name: str, columns: int, widths: tuple[int, ...]) -> None:
 
 
 def _measure(name: str, scaler: Transformer, columns: int) -> tuple[Array, Array]:
-    """Finds the map from what `transform` does, so that no class or option needs to be known."""
+    """Probes `transform` for its center and scale, so that any affine scaler class works."""
     center, scale = np.zeros(columns), np.full(columns, 1e9)  # a long step is not rounded away
     with np.errstate(all="ignore"):  # what is not affine may give infinities, and fails below
         for _ in range(3):  # each pass probes nearer to the data, and loses fewer digits
-            reach = np.maximum(np.abs(center), np.abs(scale))
-            at_center, beyond = _transform(name, scaler, np.stack([center, center + reach]))
-            scale = reach / (beyond - at_center)
+            step = np.maximum(np.abs(center), np.abs(scale))
+            at_center, beyond = _transform(name, scaler, np.stack([center, center + step]))
+            scale = step / (beyond - at_center)
             center = center - at_center * scale
         rows = np.random.default_rng(0).normal(size=(4, columns)) * [[0.1], [1], [10], [1000]]
         rows = center + rows * scale

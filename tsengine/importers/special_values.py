@@ -1,7 +1,7 @@
-"""Tensors that depend on the input, but are not just some layers' output rearranged.
+"""Traced tensors that are not a rearranged layer output: recurrent states, padding and argmax.
 
-Each has an `index`, on which reshapes run as on a flow's. A handler that does not ask for one by
-its type gets its `flow()`.
+Reshapes run on their `index`, as on a `TracedValue`'s. A handler gets the result of `resolve()`,
+unless it accepts the special value itself.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ class SpecialValue:
     index: Tensor
     sources: tuple[TracedValue, ...]
 
-    def flow(self) -> TracedValue:
+    def resolve(self) -> TracedValue:
         raise NotImplementedError
 
     def detach(self) -> Self:
@@ -26,36 +26,35 @@ class SpecialValue:
 
 
 class FinalState(SpecialValue):
-    """A recurrent module's `h_n`, indexed through [layers, batch, units]. Each layer's output is
-    a source."""
+    """An RNN's `h_n`, indexed through [layers, batch, units]. Each layer's output is a source."""
 
-    def flow(self) -> TracedValue:
+    def resolve(self) -> TracedValue:
         per_layer = BATCH * self.sources[0].shape.width
         layers = (self.index // per_layer).unique().tolist()
         if len(layers) != 1:
             raise UnsupportedModel("it reads the final states of several layers: take h_n[-1]")
         output: TracedValue = self.sources[layers[0]]
-        return output.at(output.grid[:, -1].flatten()[self.index % per_layer])
+        return output.reindex(output.full_index[:, -1].flatten()[self.index % per_layer])
 
 
 class CellState(SpecialValue):
-    """An LSTM's `c`, with the index and the sources of the `h` beside it."""
+    """An LSTM's `c`, with the index and the sources of its `h`."""
 
-    def flow(self) -> TracedValue:
-        raise UnsupportedModel("it reads an LSTM's cell state, which the engine keeps inside")
+    def resolve(self) -> TracedValue:
+        raise UnsupportedModel("it reads an LSTM's cell state, which no layer outputs")
 
 
 class Padded(SpecialValue):
-    """The values of one source among zeros, whose index is -1."""
+    """One source with zero padding, which has the index -1."""
 
-    def flow(self) -> TracedValue:
+    def resolve(self) -> TracedValue:
         if (self.index < 0).any():
-            raise UnsupportedModel("it reads the zeros of a pad, as only conv1d and avg_pool1d can")
-        return self.sources[0].at(self.index)
+            raise UnsupportedModel("it reads zero padding, which only conv1d and avg_pool1d can")
+        return self.sources[0].reindex(self.index)
 
 
 class Argmax(SpecialValue):
-    """The second result of a maximum."""
+    """The indices that a maximum returns."""
 
-    def flow(self) -> TracedValue:
-        raise UnsupportedModel("it reads where a maximum lies, and the engine keeps only its value")
+    def resolve(self) -> TracedValue:
+        raise UnsupportedModel("it reads the indices of a maximum, which no layer outputs")

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from tsengine.errors import InputError
 from tsengine.layers.activate import Activate
 from tsengine.layers.base import Layer
-from tsengine.layers.chain import Chain
+from tsengine.layers.chain import Chain, head_start
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
 from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, check_choice, check_int
@@ -120,10 +120,7 @@ class Architecture:
     def _rollout_chain(self, steps: int) -> Chain:
         layers = list(self.layers)
         if not self.chain.output.flat:  # a head on every step: only the newest is a forecast
-            head = len(layers)
-            while head and layers[head - 1].per_step:
-                head -= 1
-            layers.insert(head, Last())
+            layers.insert(head_start(layers), Last())
         return Chain(steps, self.channels, layers, self.chain.targets)
 
 

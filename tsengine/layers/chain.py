@@ -78,6 +78,14 @@ class Chain:
         return self.input.steps - wanted
 
 
+def head_start(layers: Sequence[Layer]) -> int:
+    """The position of the head: the trailing layers that treat each step by itself."""
+    head = len(layers)
+    while head and layers[head - 1].per_step:
+        head -= 1
+    return head
+
+
 def _open_scalings(layers: Sequence[Layer]) -> list[Layer]:
     """Those that no inverse has closed by the end."""
     opened: list[Layer] = []

@@ -43,8 +43,8 @@ class Whole:
         stored.update(module.named_parameters(remove_duplicate=False))
         self._gather = Gather(reading, stored, example.device)
         # A folded weight may have come from any tensor, even one that is also used as it is.
-        folded = any(block.source == "derived" for block in reading.blocks)
-        assumed = {id(stored[name]) for name in reading.assumed}
+        folded = any(block.source is None for block in reading.blocks)
+        assumed = {id(stored[name]) for name in reading.constants}
         free = [] if folded else [tensor for tensor in stored.values() if id(tensor) not in assumed]
         self._watch = Watch(module, self._habits.uses, free)
         self._fixed = self._watch.tensors

@@ -201,10 +201,10 @@ REFUSED = {
     "activation='sigmoid'": lambda: sequential(L.SimpleRNN(2, "sigmoid")),
     "recurrent_activation='hard_sigmoid'": lambda: sequential(L.GRU(2, "tanh", "hard_sigmoid")),
     "activation='.*test_convert.tanh'": lambda: sequential(L.LSTM(2, tanh)),
-    "no activation 'softmax'": lambda: sequential(L.Dense(2, "softmax")),
+    "activation 'softmax' is not": lambda: sequential(L.Dense(2, "softmax")),
     "max_value=6": lambda: sequential(L.ReLU(6)),
-    "Bidirectional .* no such layer": lambda: sequential(L.Bidirectional(L.LSTM(2))),
-    "GetItem .* no such layer": lambda: functional(lambda x: x[:, 0]),
+    "Bidirectional .* not supported": lambda: sequential(L.Bidirectional(L.LSTM(2))),
+    "GetItem .* not supported": lambda: functional(lambda x: x[:, 0]),
     "layer='Dropout'": lambda: sequential(L.TimeDistributed(L.Dropout(0.1))),
     "'channels_first'": lambda: sequential(L.Conv1D(2, 2, data_format="channels_first")),
     "groups=2": lambda: sequential(L.Conv1D(2, 2, groups=2)),
@@ -219,7 +219,7 @@ REFUSED = {
     "no input shape yet": lambda: keras.Sequential([L.Dense(1)]),
     "pass window=": lambda: sequential(L.LSTM(2), shape=(None, 1)),
     "its input must be": lambda: sequential(L.Dense(1), shape=(2, 2, 2)),
-    "differs from the layers read": patched,
+    "differs from the imported layers": patched,
 }
 
 

@@ -24,7 +24,7 @@ def test_blocks_name_the_modules_own_tensors():
     own = [module.get_parameter(name).permute(axes) for _, (name, axes) in reading.blocks]
     weights = torch.cat([block.flatten() for block in own])
     assert weights.equal(reading.weights(like=weights)[0])
-    assert (reading.assumed, reading.mode_dependent, reading.detached) == (set(), False, False)
+    assert (reading.constants, reading.mode_dependent, reading.detached) == (set(), False, False)
 
 
 def test_folded_blocks_are_derived():
@@ -33,10 +33,10 @@ def test_folded_blocks_are_derived():
     assert sources == [
         TensorRef("0.weight", (0, 2, 1)),
         TensorRef("0.bias", (0,)),
-        "derived",
-        "derived",
+        None,
+        None,
     ]
-    assert {"2.running_mean", "4.weight"} <= reading.assumed
+    assert {"2.running_mean", "4.weight"} <= reading.constants
     assert reading.mode_dependent
 
 
@@ -44,7 +44,7 @@ def test_a_cell_in_a_loop_names_its_tensors_once():
     _, reading = read_case("a cell on projected steps")
     names = [block.source.name for block in reading.blocks]
     assert names[:4] == ["embed.weight", "embed.bias", "cell.weight_ih", "cell.weight_hh"]
-    assert not reading.assumed
+    assert not reading.constants
 
 
 @pytest.mark.parametrize("state", [0, 1])
@@ -81,7 +81,7 @@ def test_a_learned_state_that_is_still_zero_is_an_assumption():
         start=nn.Parameter(torch.zeros(1, 1, 4)),
     )
     reading = import_model(module, torch.randn(2, 6, 1))
-    assert reading.assumed == {"start"}
+    assert reading.constants == {"start"}
 
 
 @pytest.mark.parametrize(

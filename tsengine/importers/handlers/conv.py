@@ -1,19 +1,17 @@
-"""Convolution along time, and the zeros that pad it."""
+"""Convolution along time, and zero padding."""
 
 from torch import Tensor
 from torch.nn import functional
 
 from tsengine.importers.errors import UnsupportedModel, require
 from tsengine.importers.handlers.dense import linear
-from tsengine.importers.handlers.registry import reads
 from tsengine.importers.special_values import Padded
-from tsengine.importers.traced_value import TracedValue, WeightedLayer
+from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import Conv1d
 
 Size = tuple[int] | list[int]
 
 
-@reads("pad")
 def pad(
     x: TracedValue, pad: list[int], mode: str = "constant", value: float | None = None
 ) -> Padded:
@@ -21,12 +19,10 @@ def pad(
     return Padded(functional.pad(x.index, pad, value=-1), (x,))
 
 
-@reads("constant_pad_nd")
 def constant_pad(x: TracedValue, sides: list[int], value: float = 0) -> Padded:
     return pad(x, sides, value=value)
 
 
-@reads("conv1d", takes=(Padded,))
 def conv1d(
     x: TracedValue | Padded,
     weight: Tensor,
@@ -44,10 +40,10 @@ def conv1d(
         zeros = 2 * padding[0]
     if isinstance(x, TracedValue) and (x.index.shape[-1], zeros) == (1, 0) and not _is_time_last(x):
         # With nothing to slide along, it is a linear map, often of lags passed as channels.
-        y = linear(x.at(x.index.mT), weight[..., 0], bias)
-        return y.at(y.index.mT)
+        y = linear(x.reindex(x.index.mT), weight[..., 0], bias)
+        return y.reindex(y.index.mT)
 
-    x, before, after = along_time(x)
+    x, before, after = split_padding(x)
     layer = Conv1d(
         filters,
         kernel,
@@ -56,19 +52,17 @@ def conv1d(
         dilation=dilation[0],
         stride=stride[0],
     )
-    y = x.then(
-        WeightedLayer(layer, {"weight": weight.mT} | ({} if bias is None else {"bias": bias}))
-    )
-    return y.at(y.grid.mT)
+    y = x.then(layer, weight=weight.mT, bias=bias)
+    return y.reindex(y.full_index.mT)
 
 
-def along_time(x: TracedValue | Padded) -> tuple[TracedValue, int, int]:
-    """The flow that `x` holds as [batch, channels, steps], and the zeros before and after it."""
+def split_padding(x: TracedValue | Padded) -> tuple[TracedValue, int, int]:
+    """The unpadded value, which must be [batch, channels, steps], and its padding on each side."""
     before = after = 0
     if isinstance(x, Padded):
         is_value = (x.index >= 0).flatten(end_dim=-2).any(0).int()
         before, after = int(is_value.argmax()), int(is_value.flip(0).argmax())
-        x = x.sources[0].at(x.index[..., before : len(is_value) - after])
+        x = x.sources[0].reindex(x.index[..., before : len(is_value) - after])
     if not _is_time_last(x):
         raise UnsupportedModel(
             f"its input is not the whole of [batch, {x.shape.width} channels, "
@@ -78,4 +72,4 @@ def along_time(x: TracedValue | Padded) -> tuple[TracedValue, int, int]:
 
 
 def _is_time_last(x: TracedValue) -> bool:
-    return not x.shape.flat and x.index.equal(x.grid.mT)
+    return not x.shape.flat and x.index.equal(x.full_index.mT)

@@ -1,4 +1,4 @@
-"""A Keras model as a `Network`."""
+"""`from_keras`. This module does not import Keras."""
 
 import sys
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def from_keras(
     target_scaler: Scaler | None = None,
     roles: Sequence[Role] | None = None,
 ) -> Network:
-    """A network with a copy of the model's weights, which computes what it predicts.
+    """Converts a Keras model to a network with a copy of its weights, as `from_torch` does.
 
     Args:
         model: A Keras 3 model: Sequential, or functional with a single path.
@@ -26,13 +26,15 @@ def from_keras(
         roles: For each channel "target", "future" or "past", where not all are targets. A 2-D
             input is a window of one channel, unless `roles` has an entry for each of its columns.
 
-    Raises:
-        UnsupportedModel: The engine's layers cannot compute what the model does.
+    >>> import keras
+    >>> model = keras.Sequential([keras.Input((7, 1)), keras.layers.GRU(8)])
+    >>> from_keras(model).layers
+    (GRU(units=8, biases=2), Last())
     """
     keras = sys.modules.get("keras")  # whoever has a Keras model has imported Keras
     if keras is None or not isinstance(model, keras.Model):
         raise TypeError(f"model must be a Keras 3 model, got {type(model).__name__}")
     from tsengine.importers.keras.graph import import_model
 
-    reading = import_model(model, window, channels=None if roles is None else len(roles))
-    return build_network(reading, scaler, target_scaler, roles)
+    imported = import_model(model, window, channels=None if roles is None else len(roles))
+    return build_network(imported, scaler, target_scaler, roles)

@@ -1,4 +1,4 @@
-"""From a Keras model to a `ImportedModel` that has been checked against it."""
+"""Converts a Keras model's layers in the order in which they run, and verifies the result."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from tsengine.errors import InputError
 from tsengine.importers import verify
-from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.imported_model import ImportedModel, conclude
-from tsengine.importers.keras.layers import as_tensor, describe, read_layer
-from tsengine.importers.layout import Layout, window_flow
+from tsengine.importers.errors import UnsupportedModel, unsupported_in
+from tsengine.importers.imported_model import ImportedModel, from_trace
+from tsengine.importers.keras.layers import as_tensor, convert_layer, describe
+from tsengine.importers.layout import Layout, traced_input
 from tsengine.importers.torch import tracing
 from tsengine.importers.traced_value import BATCH
 from tsengine.layers.limits import MAX_WINDOW, check_int
@@ -21,50 +21,50 @@ _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
 def import_model(model: keras.Model, window: int | None, channels: int | None) -> ImportedModel:
-    try:
-        layers = list(_path(model))
+    if window is not None:
+        check_int("window", window, 1, MAX_WINDOW)
+    with unsupported_in(f"cannot import {describe(model)}"):
+        layers = list(_layers_in_order(model))
         sizes, dtype = _input_sizes(model, window), _dtype(layers)
         layout: Layout = "BTC" if len(sizes) == 2 else "BC" if channels == sizes[0] else "BT"
         probe = torch.zeros(BATCH, *sizes, dtype=dtype, device="cpu")
-        x = window_flow(probe, layout)
+        x = traced_input(probe, layout)
         for layer in layers:
-            try:
-                x = read_layer(layer, x)
-            except ValueError as error:
-                raise UnsupportedModel(f"{describe(layer)}: {error}") from error
-        reading = conclude(x, layout, dtype, stored={})
+            with unsupported_in(describe(layer)):
+                x = convert_layer(layer, x)
+        imported = from_trace(x, layout, dtype, stored={})
         with tracing.isolated(probe.device):
             # Keras rounds float64 products to float32 on some backends.
-            verify.compare(reading, partial(_predict, model), probe, torch.float32)
-    except UnsupportedModel as error:
-        raise UnsupportedModel(f"cannot import {describe(model)}: {error}") from error
-    return reading
+            verify.verify(imported, partial(_predict, model), probe, torch.float32)
+    if window not in (None, sizes[0]):
+        raise InputError(f"{window=}, but the model takes {sizes[0]} steps: leave window out")
+    return imported
 
 
-def _path(layer: keras.Operation) -> Iterator[keras.Operation]:
-    """The layers in the order in which they run, with nested models opened."""
+def _layers_in_order(layer: keras.Operation) -> Iterator[keras.Operation]:
+    """The layers in the order in which they run, with nested models expanded."""
     if not isinstance(layer, keras.Model):
         yield layer
         return
     if type(layer) is keras.Sequential:
         parts = layer.layers
     elif isinstance(layer, keras.Function) and type(layer).__module__.startswith("keras."):
-        parts = _functional_path(layer)
+        parts = _functional_layers(layer)
     else:
         raise UnsupportedModel(
-            f"{type(layer).__name__} is a subclass, whose call cannot be read: "
+            f"{type(layer).__name__} is a subclass, whose call() cannot be inspected: "
             "put its layers in a keras.Sequential"
         )
     for part in parts:
-        yield from _path(part)
+        yield from _layers_in_order(part)
 
 
-def _functional_path(model: keras.Model) -> list[keras.Operation]:
+def _functional_layers(model: keras.Model) -> list[keras.Operation]:
     """Follows the calls back from the output, since `model.layers` lists a shared layer once."""
     if len(model.inputs) != 1 or len(model.outputs) != 1:
         raise UnsupportedModel(
             f"it has {len(model.inputs)} inputs and {len(model.outputs)} outputs, "
-            "and a network one of each"
+            "but a network has one of each"
         )
     path, tensor = [], model.outputs[0]
     while tensor is not model.inputs[0]:
@@ -73,7 +73,7 @@ def _functional_path(model: keras.Model) -> list[keras.Operation]:
         if len(arguments.keras_tensors) != 1:
             raise UnsupportedModel(
                 f"{describe(layer)} takes {len(arguments.keras_tensors)} tensors, "
-                "and a network is one chain of layers"
+                "but a network is one chain of layers"
             )
         for name in ("training", "mask", "initial_state"):
             if (value := arguments.kwargs.get(name)) is not None and value is not False:
@@ -85,17 +85,16 @@ def _functional_path(model: keras.Model) -> list[keras.Operation]:
 
 def _input_sizes(model: keras.Model, window: int | None) -> list[int]:
     """The input's shape without the batch."""
-    if not hasattr(model, "inputs"):
-        raise UnsupportedModel("it has no input shape yet: start it with keras.Input, or fit it")
-    shape = model.inputs[0].shape
+    try:
+        shape = model.inputs[0].shape
+    except (AttributeError, ValueError):  # which of them depends on the version of Keras
+        raise UnsupportedModel("it has no input shape yet: add a keras.Input, or fit it") from None
     if len(shape) not in (2, 3) or None in shape[2:]:
         raise UnsupportedModel(
             f"its input must be [batch, window] or [batch, window, channels], got {list(shape)}"
         )
     if shape[1] is None and window is None:
         raise UnsupportedModel("its input has any number of steps: pass window= to choose one")
-    if shape[1] is not None and window not in (None, shape[1]):
-        raise InputError(f"{window=}, but the model takes {shape[1]} steps: leave window out")
     return [check_int("window", shape[1] or window, 1, MAX_WINDOW), *shape[2:]]
 
 
@@ -104,13 +103,24 @@ def _dtype(layers: list[keras.Operation]) -> torch.dtype:
     policies = sorted({layer.dtype_policy.name for layer in weighted}) or [keras.config.floatx()]
     if len(policies) > 1 or policies[0] not in _DTYPES:
         raise UnsupportedModel(
-            f"its layers compute in {' and '.join(policies)}, and a network in float32 or float64"
+            f"its layers compute in {' and '.join(policies)}, but must all be float32 or float64"
         )
     return _DTYPES[policies[0]]
 
 
 def _predict(model: keras.Model, x: Tensor) -> Tensor:
-    # A model may take and give its one tensor inside a list or a dict.
-    nested = model.input if isinstance(model, keras.Function) else model.inputs[0]
-    y = model(keras.tree.map_structure(lambda _: x.numpy(), nested), training=False)
-    return as_tensor(keras.tree.flatten(y)[0])
+    # A model may take and return its tensor in lists and dicts. Keras 3.0 has no keras.tree.
+    structure = model.input if isinstance(model, keras.Function) else None
+    y = model(_nested(x.numpy(), structure), training=False)
+    while isinstance(y, dict | list | tuple):
+        (y,) = y.values() if isinstance(y, dict) else y
+    return as_tensor(y)
+
+
+def _nested(x: object, structure: object) -> object:
+    if isinstance(structure, dict):
+        return {key: _nested(x, item) for key, item in structure.items()}
+    if isinstance(structure, list | tuple):
+        items = [_nested(x, item) for item in structure]
+        return items if isinstance(structure, list) else tuple(items)
+    return x

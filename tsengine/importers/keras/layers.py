@@ -1,4 +1,4 @@
-"""How each Keras layer changes a flow, whose index has the shape of Keras's tensor."""
+"""A handler for each supported Keras layer. A value's index has the shape of Keras's tensor."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,25 +10,23 @@ from keras import activations, layers
 from torch import Tensor
 
 from tsengine.importers.errors import UnsupportedModel, require
-from tsengine.importers.folding import rescale
+from tsengine.importers.folding import fold_batch_norm, rescale
 from tsengine.importers.handlers.activations import activate, leaky_relu
 from tsengine.importers.handlers.conv import conv1d, pad
 from tsengine.importers.handlers.dense import linear
-from tsengine.importers.handlers.pooling import pool
-from tsengine.importers.handlers.recurrent import WEIGHT_NAMES, require_sequences
-from tsengine.importers.handlers.reductions import amax, mean
-from tsengine.importers.traced_value import BATCH, TracedValue, WeightedLayer
+from tsengine.importers.handlers.pooling import amax, mean, pool
+from tsengine.importers.handlers.recurrent import WEIGHT_NAMES, Kind, require_sequences
+from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import GRU, LSTM, RNN, AvgPool, MaxPool
-from tsengine.layers.recurrent import Recurrent
 
 
-def read_layer(layer: keras.Operation, x: TracedValue) -> TracedValue:
-    if type(layer) not in _READERS:
-        if isinstance(layer, tuple(_READERS)):
-            raise UnsupportedModel("it is a subclass, whose call cannot be read")
-        raise UnsupportedModel("the engine has no such layer")
+def convert_layer(layer: keras.Operation, x: TracedValue) -> TracedValue:
+    if type(layer) not in _HANDLERS:
+        if isinstance(layer, tuple(_HANDLERS)):
+            raise UnsupportedModel("it is a subclass, whose call() cannot be inspected")
+        raise UnsupportedModel("this layer is not supported")
     require(data_format=(getattr(layer, "data_format", "channels_last"), "channels_last"))
-    return _READERS[type(layer)](layer, x)
+    return _HANDLERS[type(layer)](layer, x)
 
 
 def describe(layer: keras.Operation) -> str:
@@ -47,14 +45,14 @@ def _bias(layer: keras.Layer) -> Tensor | None:
 def _activate(layer: keras.Layer, x: TracedValue) -> TracedValue:
     function = layer.activation
     if isinstance(function, keras.Layer):
-        return read_layer(function, x)
+        return convert_layer(function, x)
     if function not in _ACTIVATIONS:
-        raise UnsupportedModel(f"the engine has no activation {_name(function)!r}")
+        raise UnsupportedModel(f"activation {_name(function)!r} is not supported")
     return _ACTIVATIONS[function](x)
 
 
 def _name(activation: Any) -> str:
-    """With its module unless it is Keras's own, so that a user's `tanh` does not pass for that."""
+    """Qualified unless it is Keras's own, so that a user's `tanh` is not mistaken for Keras's."""
     named = activation if hasattr(activation, "__name__") else type(activation)
     name: str = named.__name__
     return name if str(named.__module__).startswith("keras.") else f"{named.__module__}.{name}"
@@ -71,63 +69,57 @@ def _dense(layer: keras.Layer, x: TracedValue) -> TracedValue:
 
 def _time_distributed(layer: keras.Layer, x: TracedValue) -> TracedValue:
     require(layer=(type(layer.layer).__name__, "Dense"))
-    return read_layer(layer.layer, x)
+    return convert_layer(layer.layer, x)
 
 
 def _conv(layer: keras.Layer, x: TracedValue) -> TracedValue:
-    reach = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
-    padded = pad(_transposed(x), list(_margins(layer, x, reach)))
+    span = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
+    padded = pad(_transposed(x), list(_pads(layer, x, span)))
     weight = as_tensor(layer.kernel).permute(2, 1, 0)
     y = conv1d(padded, weight, _bias(layer), layer.strides, (0,), layer.dilation_rate, layer.groups)
     return _activate(layer, _transposed(y))
 
 
 def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: TracedValue) -> TracedValue:
-    margins = _margins(layer, x, layer.pool_size[0])
-    if kind is AvgPool and any(margins):
+    pads = _pads(layer, x, layer.pool_size[0])
+    if kind is AvgPool and any(pads):
         raise UnsupportedModel(
-            "with padding='same' it averages fewer steps at the ends, and the engine's pool cannot"
+            "with padding='same' it averages fewer steps at the ends, which is not supported"
         )
-    return _transposed(pool(_transposed(x), kind(layer.pool_size[0], layer.strides[0], margins)))
+    return _transposed(pool(_transposed(x), kind(layer.pool_size[0], layer.strides[0], pads)))
 
 
-def _margins(layer: keras.Layer, x: TracedValue, reach: int) -> tuple[int, int]:
+def _pads(layer: keras.Layer, x: TracedValue, span: int) -> tuple[int, int]:
     if layer.padding != "same":
-        return (reach - 1 if layer.padding == "causal" else 0, 0)
-    # Just enough for a result at each stride that starts in the input, with the odd one after.
-    total = max(0, reach - 1 - (x.index.shape[1] - 1) % layer.strides[0])
+        return (span - 1 if layer.padding == "causal" else 0, 0)
+    # Just enough for an output at each stride that starts in the input. An odd step goes after.
+    total = max(0, span - 1 - (x.index.shape[1] - 1) % layer.strides[0])
     return total // 2, total - total // 2
 
 
 def _transposed(x: TracedValue) -> TracedValue:
-    return x.at(x.index.mT)
+    return x.reindex(x.index.mT)
 
 
 def _simple_rnn(layer: keras.Layer, x: TracedValue) -> TracedValue:
-    if _name(layer.activation) == "relu":
-        return _recur(partial(RNN, activation="relu"), [0], layer, x)
-    if _name(layer.activation) == "tanh":
-        return _recur(RNN, [0], layer, x)
-    raise UnsupportedModel(
-        f"it has activation={_name(layer.activation)!r}, and the engine only 'tanh' or 'relu'"
-    )
+    activation = _name(layer.activation)
+    if activation not in ("tanh", "relu"):
+        raise UnsupportedModel(f"it has {activation=}, but only 'tanh' and 'relu' are supported")
+    kind: Kind = partial(RNN, activation="relu") if activation == "relu" else RNN
+    return _recurrent(kind, [0], layer, x)
 
 
-def _gated(
-    kind: type[Recurrent], gates: list[int], layer: keras.Layer, x: TracedValue
-) -> TracedValue:
+def _gated(kind: Kind, gates: list[int], layer: keras.Layer, x: TracedValue) -> TracedValue:
     require(
         activation=(_name(layer.activation), "tanh"),
         recurrent_activation=(_name(layer.recurrent_activation), "sigmoid"),
     )
     if kind is GRU:
         require(reset_after=(layer.reset_after, True))
-    return _recur(kind, gates, layer, x)
+    return _recurrent(kind, gates, layer, x)
 
 
-def _recur(
-    kind: Callable[..., Recurrent], gates: list[int], layer: keras.Layer, x: TracedValue
-) -> TracedValue:
+def _recurrent(kind: Kind, gates: list[int], layer: keras.Layer, x: TracedValue) -> TracedValue:
     """`gates` has Keras's position for each of the engine's gates."""
     require(
         go_backwards=(layer.go_backwards, False),
@@ -142,8 +134,8 @@ def _recur(
         name: block.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)
         for name, block in zip(WEIGHT_NAMES, blocks, strict=False)
     }
-    y = x.then(WeightedLayer(kind(layer.units, biases=len(biases)), weights))
-    return y.at(y.grid if layer.return_sequences else y.grid[:, -1])
+    y = x.then(kind(layer.units, biases=len(biases)), **weights)
+    return y.reindex(y.full_index if layer.return_sequences else y.full_index[:, -1])
 
 
 def _normalization(layer: keras.Layer, x: TracedValue) -> TracedValue:
@@ -153,12 +145,10 @@ def _normalization(layer: keras.Layer, x: TracedValue) -> TracedValue:
 
 
 def _batch_normalization(layer: keras.Layer, x: TracedValue) -> TracedValue:
-    gain = (as_tensor(layer.moving_variance) + layer.epsilon).rsqrt()
-    gain = gain * as_tensor(layer.gamma) if layer.scale else gain
-    shift = (as_tensor(layer.beta) if layer.center else 0) - as_tensor(layer.moving_mean) * gain
-    along_axis = [1] * x.index.dim()
-    along_axis[layer.axis] = -1
-    return rescale(x, gain.view(along_axis), shift.view(along_axis))
+    mean, var = as_tensor(layer.moving_mean), as_tensor(layer.moving_variance) + layer.epsilon
+    weight = as_tensor(layer.gamma) if layer.scale else None
+    bias = as_tensor(layer.beta) if layer.center else None
+    return fold_batch_norm(x, layer.axis, mean, var, weight, bias)
 
 
 def _only_in_training(layer: keras.Layer, x: TracedValue) -> TracedValue:
@@ -175,7 +165,7 @@ _ACTIVATIONS: dict[Any, Callable[[TracedValue], TracedValue]] = {
     activations.leaky_relu: partial(leaky_relu, negative_slope=0.2),
 }
 
-_READERS: dict[type, Callable[[keras.Layer, TracedValue], TracedValue]] = {
+_HANDLERS: dict[type, Callable[[keras.Layer, TracedValue], TracedValue]] = {
     layers.Dense: _dense,
     layers.TimeDistributed: _time_distributed,
     layers.Conv1D: _conv,
@@ -183,8 +173,8 @@ _READERS: dict[type, Callable[[keras.Layer, TracedValue], TracedValue]] = {
     layers.MaxPooling1D: partial(_pool, MaxPool),
     layers.GlobalAveragePooling1D: lambda layer, x: mean(x, [1], layer.keepdims),
     layers.GlobalMaxPooling1D: lambda layer, x: amax(x, [1], layer.keepdims),
-    layers.Flatten: lambda layer, x: x.at(x.index.reshape(BATCH, -1)),
-    layers.Reshape: lambda layer, x: x.at(x.index.reshape(BATCH, *layer.target_shape)),
+    layers.Flatten: lambda layer, x: x.reindex(x.index.reshape(BATCH, -1)),
+    layers.Reshape: lambda layer, x: x.reindex(x.index.reshape(BATCH, *layer.target_shape)),
     layers.SimpleRNN: _simple_rnn,
     layers.GRU: partial(_gated, GRU, [1, 0, 2]),  # Keras has the update gate before the reset
     layers.LSTM: partial(_gated, LSTM, [0, 1, 2, 3]),

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 
 def rebind(memo: dict[int, Any]) -> None:
-    """Turns the functions on each copy in `deepcopy`'s `memo` to the copies there."""
+    """Rebinds the closures of each copy in `deepcopy`'s `memo`, so that they use the copies."""
     for part in list(memo.values()):
         for name, value in getattr(part, "__dict__", {}).items():
             if any(map(_captures, tree_leaves(value))):
@@ -39,7 +39,7 @@ def _rebound(function: Any, memo: dict[int, Any]) -> Any:
 
 
 def _copied(value: Any, memo: dict[int, Any]) -> Any:
-    """What is no module, and no part of one, stays shared."""
+    """Anything that is not a module, or a part of one, stays shared."""
     if isinstance(value.__self__ if isinstance(value, MethodType) else value, nn.Module):
         return copy.deepcopy(value, memo)
     return memo.get(id(value), _rebound(value, memo))

@@ -1,4 +1,4 @@
-"""From a torch module to a `ImportedModel` that has been checked against it."""
+"""`from_torch`: traces a module, converts its graph to layers, and verifies the result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,14 +9,19 @@ from torch.export import ExportedProgram
 
 from tsengine.engine import Network
 from tsengine.errors import InputError
-from tsengine.importers import verify
 from tsengine.importers.build_network import build_network
-from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.imported_model import ImportedModel, conclude
-from tsengine.importers.layout import Layout, candidate_layouts, from_engine, to_engine, window_flow
+from tsengine.importers.errors import UnsupportedModel, unsupported_in
+from tsengine.importers.imported_model import ImportedModel, from_trace
+from tsengine.importers.layout import (
+    Layout,
+    candidate_layouts,
+    from_engine,
+    to_engine,
+    traced_input,
+)
 from tsengine.importers.scalers import Scaler
 from tsengine.importers.special_values import CellState, FinalState, SpecialValue
-from tsengine.importers.torch import branches, tracing
+from tsengine.importers.torch import tracing, verify
 from tsengine.importers.torch.graph import GraphInterpreter
 from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import Conv1d
@@ -24,7 +29,7 @@ from tsengine.layers.architecture import Role
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 
-#: An example may be a whole data set, and a check learns nothing from more rows than this.
+#: An example may be a whole data set, so verification uses at most this many of its rows.
 EXAMPLE_ROWS = 256
 
 
@@ -37,23 +42,25 @@ def from_torch(
     target_scaler: Scaler | None = None,
     roles: Sequence[Role] | None = None,
 ) -> Network:
-    """A network with a copy of the module's weights, which computes what it does in evaluation
-    mode. The network takes [batch, window, channels], whatever the module takes.
+    """Converts a module, as it runs in evaluation mode, to a network with a copy of its weights.
+
+    The network takes [batch, window, channels], whatever the module's layout. Raises
+    `UnsupportedModel` if tsengine's layers cannot compute what the module does.
 
     Args:
         example: A batch as the module takes it.
         layout: The example's axes, of Batch, Time and Channel: "BTC", "BCT", "TBC", "BT" or "BC".
             By default the batch comes first, and a 2-D example is a window.
-        scaler: What the module's inputs and targets were scaled with: a fitted scikit-learn scaler,
+        scaler: The scaler of the module's inputs and targets: a fitted scikit-learn scaler,
             or a pair (center, scale). The network then works in the original units.
-        target_scaler: What its targets were scaled with, if not with their columns of `scaler`.
+        target_scaler: The scaler of its targets, if they have their own.
         roles: For each channel "target", "future" or "past", where not all are targets.
 
-    Raises:
-        UnsupportedModel: The engine's layers cannot compute what the module does.
+    >>> from_torch(torch.nn.Linear(7, 1), torch.zeros(8, 7)).layers
+    (Flatten(channels_first=False), Dense(units=1, activation=None, bias=True))
     """
-    reading = import_model(module, example, layout)
-    return build_network(reading, scaler, target_scaler, roles).to(example.device)
+    model = import_model(module, example, layout)
+    return build_network(model, scaler, target_scaler, roles).to(example.device)
 
 
 def import_model(module: nn.Module, example: Tensor, layout: Layout | None = None) -> ImportedModel:
@@ -70,48 +77,44 @@ def import_model(module: nn.Module, example: Tensor, layout: Layout | None = Non
         rows = to_engine(example.detach(), layouts[0])[:EXAMPLE_ROWS]
         example = from_engine(rows, layouts[0]).contiguous()
         probe = from_engine(rows[torch.arange(BATCH) % len(rows)], layouts[0]).contiguous()
-        try:
+        with unsupported_in(f"cannot import {type(module).__name__}"):
             dtype = tracing.call(tracing.private_copy(module), probe).dtype
             if dtype not in (torch.float32, torch.float64):
-                raise UnsupportedModel(f"it returns {dtype}, and a network float32 or float64")
+                raise UnsupportedModel(f"it returns {dtype}, but must return float32 or float64")
             with torch.enable_grad():
                 program = tracing.export(module, probe.clone())
-            reading = _read_in_any(program, probe, layouts, dtype)
-            verify.require(reading, module, example)
-            branches.require_none(module, program, probe, reading.layout.index("B"))
-            mode_dependent = reading.mode_dependent or verify.training_differs(module, probe)
-        except UnsupportedModel as error:
-            raise UnsupportedModel(f"cannot import {type(module).__name__}: {error}") from error
-    return replace(reading, mode_dependent=mode_dependent)
+            model = _try_layouts(program, probe, layouts, dtype)
+            verify.verify_module(model, module, example)
+            verify.check_branches(module, program, probe, model.layout.index("B"))
+            mode_dependent = model.mode_dependent or verify.differs_in_training(module, probe)
+    return replace(model, mode_dependent=mode_dependent)
 
 
-def _read_in_any(
+def _try_layouts(
     program: ExportedProgram, probe: Tensor, layouts: tuple[Layout, ...], dtype: torch.dtype
 ) -> ImportedModel:
-    """The reading in the first layout that fits, or the refusal that came latest in the graph."""
-    refusals = []
+    """Imports in the first layout that fits, or raises the error that came latest in the graph."""
+    failures = []
     for layout in layouts:
-        walk = GraphInterpreter(program, window_flow(probe, layout), dtype)
+        interpreter = GraphInterpreter(program, traced_input(probe, layout), dtype)
         try:
-            reading = _finish(walk, layout)
-        except UnsupportedModel as error:
-            refusals.append((len(walk.values), error))
+            model = from_trace(_forecast(*interpreter.run()), layout, dtype, interpreter.stored)
+        except InputError as error:
+            failures.append((len(interpreter.values), error))
             continue
-        # Only these layers know time from channels. Others fit either way round, by accident.
-        tells = any(isinstance(stage.layer, Conv1d | Recurrent) for stage in reading.chain.stages)
-        if tells or not refusals:
-            return reading
-    raise max(refusals, key=lambda refusal: refusal[0])[1]
+        # Only these layers tell time from channels. Others would fit a second layout by accident.
+        temporal = any(isinstance(stage.layer, Conv1d | Recurrent) for stage in model.chain.stages)
+        if temporal or not failures:
+            return model
+    raise max(failures, key=lambda failure: failure[0])[1]
 
 
-def _finish(walk: GraphInterpreter, layout: Layout) -> ImportedModel:
-    result, *others = walk.results()
-    if not isinstance(result, TracedValue | SpecialValue):
-        raise UnsupportedModel("its result does not depend on its input")
+def _forecast(output: object, *others: object) -> TracedValue:
+    if not isinstance(output, TracedValue | SpecialValue):
+        raise UnsupportedModel("its output does not depend on its input")
     if not all(isinstance(other, FinalState | CellState) for other in others):
         raise UnsupportedModel(
-            f"it returns {1 + len(others)} results, and a network gives one: "
+            f"it returns {1 + len(others)} outputs, but a network has one: "
             "wrap it in a module that returns the forecast alone"
         )
-    y = result if isinstance(result, TracedValue) else result.flow()
-    return conclude(y, layout, walk.dtype, walk.stored)
+    return output if isinstance(output, TracedValue) else output.resolve()

@@ -1,4 +1,4 @@
-"""A walk through an exported graph, from the window to the result."""
+"""Interprets an exported graph node by node, from the input to the output."""
 
 import operator
 from dataclasses import replace
@@ -13,26 +13,26 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.handlers import HANDLERS
+from tsengine.importers.errors import UnsupportedModel, unsupported_in
+from tsengine.importers.handlers import ACCEPTS, BINARY, HANDLERS
 from tsengine.importers.special_values import SpecialValue
 from tsengine.importers.traced_value import TracedValue, WeightedLayer
 
 Traced = TracedValue | SpecialValue
 
 #: These only pick and move elements, so they run on the index as they would on the values.
-_MOVES = {
+_REARRANGING = {
     *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"),
     *("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "mT", "numpy_T"),
     *("select", "slice", "narrow", "index", "index_select", "split", "split_with_sizes", "chunk"),
     *("unbind", "flip", "expand", "repeat", "view_as", "reshape_as", "expand_as"),
 }
 #: These change no value, given that each result's dtype is checked.
-_COPIES = {"alias", "clone", "contiguous", "detach", "to", "_to_copy", "type_as"}
+_IDENTITIES = {"alias", "clone", "contiguous", "detach", "to", "_to_copy", "type_as"}
 #: These read no more of a tensor than its shape and dtype.
-_SHAPE_READERS = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
+_SHAPE_ONLY = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
 #: These do the same with their second argument.
-_IMITATORS = {"type_as", "view_as", "reshape_as", "expand_as"}
+_SHAPE_ONLY_SECOND = {"type_as", "view_as", "reshape_as", "expand_as"}
 
 
 class GraphInterpreter:
@@ -44,19 +44,17 @@ class GraphInterpreter:
         self.stored: dict[str, Tensor] = {}  # the parameters and buffers in use, by name
         self._overwritten: list[tuple[WeightedLayer, ...]] = []
 
-    def results(self) -> list[Any]:
+    def run(self) -> list[Any]:
         *nodes, output = self.program.graph.nodes
         for node in nodes:
             if node.op == "placeholder":
                 self.values[node] = self._input(node)
-                continue
-            try:
-                self.values[node] = self._visit(node)
-            except ValueError as error:
-                raise UnsupportedModel(f"{_describe(node)}: {error}") from error
-        results = list(tree_leaves(map_arg(output.args, self.values.__getitem__)))
-        self._require_intact(results)
-        return results
+            else:
+                with unsupported_in(_describe(node)):
+                    self.values[node] = self._visit(node)
+        outputs = list(tree_leaves(map_arg(output.args, self.values.__getitem__)))
+        self._check_not_overwritten(outputs)
+        return outputs
 
     def _input(self, node: Node) -> Any:
         specs = self.program.graph_signature.input_specs
@@ -79,44 +77,50 @@ class GraphInterpreter:
         name = _name(op)
         if name == "_assert_tensor_metadata":
             return None
-        if name in _SHAPE_READERS:
-            args = map_arg(node.args, self._constant_or_blank)
-        if name in _IMITATORS:
-            args = (args[0], map_arg(node.args[1], self._constant_or_blank))
+        if name in _SHAPE_ONLY:
+            args = map_arg(node.args, self._constant_or_zeros)
+        if name in _SHAPE_ONLY_SECOND:
+            args = (args[0], map_arg(node.args[1], self._constant_or_zeros))
         if not _is_traced((args, kwargs)):
             return _compute(op, args, kwargs)
-        self._require_intact(args)
-        result = self._read(op, args, kwargs)
+        self._check_not_overwritten(args)
+        result = self._apply(op, args, kwargs)
         if isinstance(result, Traced) and (dtype := node.meta["val"].dtype) != self.dtype:
             self._require_raw_input(result, dtype)
         return result
 
-    def _read(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+    def _apply(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         name, x = _name(op), args[0]
-        if name in _COPIES:
+        if name in _IDENTITIES:
             return x.detach() if name == "detach" else x
-        if name in _MOVES:
+        if name in _REARRANGING:
             _require_constants(op, args, kwargs, after=1)
             moved = op(x.index.clone(memory_format=torch.contiguous_format), *args[1:], **kwargs)
             y = tree_map_only(Tensor, lambda index: replace(x, index=index), moved)
-            return y.chomped() if name in ("slice", "narrow") and isinstance(y, TracedValue) else y
+            return (
+                y.trim_padding()
+                if name in ("slice", "narrow") and isinstance(y, TracedValue)
+                else y
+            )
         if name not in HANDLERS:
-            raise UnsupportedModel("the engine has no such operation")
-        read, operands, takes = HANDLERS[name]
-        _require_constants(op, args, kwargs, after=operands)
-        args = tree_map_only(SpecialValue, lambda a: a if isinstance(a, takes) else a.flow(), args)
-        result = read(*args, **kwargs)
+            raise UnsupportedModel("this op is not supported")
+        _require_constants(op, args, kwargs, after=2 if name in BINARY else 1)
+        kept = ACCEPTS.get(name, ())
+        args = tree_map_only(
+            SpecialValue, lambda a: a if isinstance(a, kept) else a.resolve(), args
+        )
+        result = HANDLERS[name](*args, **kwargs)
         if op._schema.is_mutable and isinstance(x, TracedValue) and result.layers is not x.layers:
             self._overwritten.append(x.layers)
         return result
 
-    def _constant_or_blank(self, node: Node) -> Any:
+    def _constant_or_zeros(self, node: Node) -> Any:
         if not _is_traced(self.values[node]):
             return self.values[node]
         fake = node.meta["val"]
         return torch.zeros(fake.shape, dtype=fake.dtype, device=fake.device)
 
-    def _require_intact(self, values: Any) -> None:
+    def _check_not_overwritten(self, values: Any) -> None:
         for value in tree_leaves(values):
             if isinstance(value, TracedValue) and any(
                 value.layers is old for old in self._overwritten
@@ -133,7 +137,7 @@ def _compute(op: OpOverload, args: Any, kwargs: Any) -> Any:
     if torch.Tag.nondeterministic_seeded in op.tags:
         raise UnsupportedModel("it draws random numbers, even in evaluation mode")
     value = op(*args, **kwargs)
-    # A detached parameter gets no gradient, so it must not pass for the parameter itself.
+    # A detached parameter gets no gradient, so it must not be mistaken for the parameter itself.
     return value.clone() if _name(op) == "detach" else value
 
 

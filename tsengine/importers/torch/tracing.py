@@ -1,4 +1,4 @@
-"""Running and exporting a module without leaving a mark on it, or on the process."""
+"""Runs and exports a module, without side effects on it or on the process."""
 
 import copy
 import io
@@ -22,7 +22,7 @@ from tsengine.importers.torch.closures import rebind
 
 @contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
-    """Full precision whatever the caller has turned on, and every random state put back after."""
+    """Turns off autocast, TF32 and gradients, and restores every random state afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with (
@@ -40,7 +40,7 @@ def isolated(device: torch.device) -> Iterator[None]:
 
 def private_copy(module: nn.Module) -> nn.Module:
     """A copy in evaluation mode, since both calling and exporting a module can change it."""
-    # deepcopy refuses a tensor with a history, such as a state kept from the last training step.
+    # deepcopy fails on a non-leaf tensor, such as a state kept from the last training step.
     memo: dict[int, Any] = {
         id(value): value.detach().clone()
         for part in module.modules()
@@ -48,16 +48,16 @@ def private_copy(module: nn.Module) -> nn.Module:
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:
-        twin = copy.deepcopy(module, memo)
+        clone = copy.deepcopy(module, memo)
         rebind(memo)
     except Exception as error:
-        raise UnsupportedModel(f"it is read from a copy, and deepcopy fails: {error}") from error
-    twin.eval()
-    return twin
+        raise UnsupportedModel(f"tracing needs a copy, and deepcopy fails: {error}") from error
+    clone.eval()
+    return clone
 
 
 def call(module: nn.Module, x: Tensor) -> Tensor:
-    """The module's first result."""
+    """The module's first output."""
     try:
         results = tree_leaves(module(x.clone()))
     except Exception as error:
@@ -74,10 +74,10 @@ def export(module: nn.Module, x: Tensor) -> ExportedProgram:
     # It loads sympy, which takes most of a second, and users of `te.nn` alone need not wait.
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-    twin = private_copy(module)
+    clone = private_copy(module)
     try:
         with _quiet():
-            return torch.export.export(twin, (x,), strict=False)
+            return torch.export.export(clone, (x,), strict=False)
     except GuardOnDataDependentSymNode as error:
         raise UnsupportedModel("it branches on the values in a tensor") from error
     except Exception as error:
@@ -87,12 +87,12 @@ def export(module: nn.Module, x: Tensor) -> ExportedProgram:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """torch.export prints and logs the graph of a trace that fails, where a refusal says enough."""
+    """torch.export prints and logs the graph of a failed trace, but our error says enough."""
     level = logging.root.manager.disable
     logging.disable(max(level, logging.ERROR))
     try:
         with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
-            # torch's own recurrent modules set this off.
+            # torch's own recurrent modules trigger this.
             warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
             yield
     finally:

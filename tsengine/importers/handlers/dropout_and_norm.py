@@ -1,23 +1,20 @@
-"""Operations that mean something else in training."""
+"""Dropout and batch norm, as they run in evaluation mode."""
 
 from dataclasses import replace
 
 from torch import Tensor
 
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.folding import rescale
-from tsengine.importers.handlers.registry import reads
+from tsengine.importers.folding import fold_batch_norm
 from tsengine.importers.traced_value import TracedValue
 
 
-@reads("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def dropout(x: TracedValue, p: float, train: bool) -> TracedValue:
     if p > 0 and train:
         raise UnsupportedModel("it stays on in evaluation mode: pass training=self.training")
     return replace(x, mode_dependent=x.mode_dependent or p > 0)
 
 
-@reads("batch_norm")
 def batch_norm(
     x: TracedValue,
     weight: Tensor | None,
@@ -31,8 +28,5 @@ def batch_norm(
 ) -> TracedValue:
     if training:
         raise UnsupportedModel("it uses the batch's own statistics, even in evaluation mode")
-    gain = (running_var.double() + eps).rsqrt() * (1 if weight is None else weight)
-    shift = (0 if bias is None else bias) - running_mean * gain
-    along_axis_one = (-1, *[1] * (x.index.dim() - 2))
-    y = rescale(x, gain.view(along_axis_one), shift.view(along_axis_one))
+    y = fold_batch_norm(x, 1, running_mean, running_var.double() + eps, weight, bias)
     return replace(y, mode_dependent=True)
