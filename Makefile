@@ -5,11 +5,13 @@ CXX_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 KERNEL_SOURCES := setup.py pyproject.toml $(CXX_SOURCES)
 PACKAGE_SOURCES := MANIFEST.in README.md $(shell find tsengine -name '*.py' -o -name '*.pyi')
 
+REQUIREMENTS := $(BIN)/python checks/requirements.py
+
 # Python keeps the bytecode of the few modules that it imports, which spares pip compiling them all.
 INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format sanitize gpu-report clean
+.PHONY: demo test test-oldest lint format sanitize gpu-report clean
 .PHONY: bench bench-quick bench-headline bench-compare bench-publish
 .PHONY: wheel try-wheel installs torch-versions clang emulated
 
@@ -21,6 +23,9 @@ demo: .venv/demo.installed .venv/built
 # A test that needs threads asks for them: two pools that spin on two cores would crawl.
 test: .venv/demo.installed .venv/test.installed .venv/oldest-triton .venv/built
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+test-oldest: .venv/test.installed wheel
+	checks/oldest.sh $(ARGS)
 
 lint: .venv/demo.installed .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check
@@ -71,21 +76,21 @@ emulated: .venv/test.installed wheel
 clean:
 	rm -rf .venv build *.egg-info tsengine/backends/cpu/*.so
 
-.venv/created: requirements-dev.txt
+.venv/created: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/$(INSTALL) -r requirements-dev.txt
+	$(REQUIREMENTS) build > .venv/build.txt
+	$(BIN)/$(INSTALL) -r requirements-dev.txt -r .venv/build.txt
 	touch $@
 
 # The package's own dependencies, and those of the extra named in the stem.
-.venv/%.installed: .venv/created pyproject.toml
-	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-		print(*p['dependencies'], *p['optional-dependencies']['$*'], sep='\n')" > .venv/$*.txt
+.venv/%.installed: .venv/created
+	$(REQUIREMENTS) core $* > .venv/$*.txt
 	$(BIN)/$(INSTALL) -r .venv/$*.txt
 	touch $@
 
 # The kernels must also compile under the oldest Triton that the package accepts.
 .venv/oldest-triton: .venv/created
-	$(BIN)/$(INSTALL) --no-deps --upgrade --target $@ triton==3.6.0
+	$(BIN)/$(INSTALL) --no-deps --upgrade --target $@ $$($(REQUIREMENTS) --oldest gpu)
 	touch $@
 
 # An editable install with the wheel's kernels, so that they are compiled once. The wheel is no

@@ -26,6 +26,17 @@ install_into() {
   "$1/bin/python" -m pip install --quiet --no-compile "${@:2}"
 }
 
+site_packages() {
+  "$1/bin/python" -c "import sysconfig; print(sysconfig.get_path('purelib'))"
+}
+
+# borrowing_environment ENVIRONMENT: a new one that sees the packages of .venv behind its own.
+# Python reads no .pth file in a folder that a .pth file names, so the editable install stays out.
+borrowing_environment() {
+  "$root/.venv/bin/python" -m venv --clear --without-pip "$1"
+  site_packages "$root/.venv" > "$(site_packages "$1")/borrowed.pth"
+}
+
 # forecast ENVIRONMENT: its `tsengine` must train networks that continue a weekly pattern.
 forecast() {
   "$1/bin/python" "$root/checks/forecast.py"

@@ -1,17 +1,10 @@
 #!/usr/bin/env bash
-# Tries the wheel in an environment of its own, which saves time by borrowing the dependencies of
-# .venv. A folder named in a .pth file does not bring its own, so the editable install stays out.
+# Checks the files of the sdist and the wheel, and then tries the wheel in a new environment.
 source checks/common.sh
-python=$root/.venv/bin/python
 
-site_packages() {
-  "$1" -c "import sysconfig; print(sysconfig.get_path('purelib'))"
-}
+"$root/.venv/bin/python" "$root/checks/contents.py" "$root/build/wheel"
 
-"$python" "$root/checks/contents.py" "$root/build/wheel"
-
-"$python" -m venv --without-pip env
-site_packages "$python" > "$(site_packages env/bin/python)/borrowed.pth"
+borrowing_environment env
 install_into env --no-deps --ignore-installed "$root"/build/wheel/*.whl
 forecast env
 
