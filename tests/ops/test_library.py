@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import tsengine as te
 from tsengine import layers
-from tsengine.ops.library import can_skip_dispatcher
+from tsengine.backends.torch_private import can_skip_dispatcher
 
 CHAIN = [
     *(layers.Normalize(), layers.Conv1d(3, 2, "tanh", 1, 2), layers.LSTM(2), layers.Last()),

@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from tsengine.backends.torch_private import can_skip_dispatcher
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.errors import InputError
@@ -16,7 +17,6 @@ from tsengine.layers.limits import check_choice
 from tsengine.ops import devices, rollout_values
 from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor
-from tsengine.ops.library import can_skip_dispatcher
 
 Values = Tensor | float | Sequence[float]
 

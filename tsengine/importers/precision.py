@@ -18,14 +18,14 @@ _FULL = ("none", "ieee")
 def full_precision() -> Iterator[None]:
     """cuDNN computes in TF32 by default, and cuBLAS where the user has allowed it."""
     # Not `cudnn.flags`, which raises once a precision has been set through torch's newer names.
-    enabled = torch._C._get_cudnn_enabled()
-    torch._C._set_cudnn_enabled(False)
+    enabled = torch.backends.cudnn.enabled
+    torch.backends.cudnn.enabled = False
     exact = torch.backends.cuda.matmul.fp32_precision in _FULL
     try:
         with _cudnn_settings_agree(), nullcontext() if exact else _exact_products():
             yield
     finally:
-        torch._C._set_cudnn_enabled(enabled)
+        torch.backends.cudnn.enabled = enabled
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def _cudnn_settings_agree() -> Iterator[None]:
 
 def _older_cudnn_setting_is_readable() -> bool:
     try:
-        torch._C._get_cudnn_allow_tf32()
+        _ = torch.backends.cudnn.allow_tf32
     except RuntimeError:
         return False
     return True

@@ -6,16 +6,15 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 
 from tsengine.backends import forced
+from tsengine.backends.torch_private import CAN_INSPECT_MODULES, is_exporting, lazy_disable
 from tsengine.engine import Network
 from tsengine.importers.layout import Layout, candidate_layouts
 from tsengine.importers.torch.convert import EXAMPLE_ROWS
 from tsengine.layers.architecture import Role
 from tsengine.nn.classes import alias, subclass
-from tsengine.nn.eligibility import is_exporting
 from tsengine.nn.parts import runs_in
 from tsengine.nn.paths import Paths
 
@@ -47,7 +46,7 @@ def accelerate(
     original = module._tsengine_paths.module if isinstance(module, Accelerated) else module
     rows = _first_rows(example, layout) if isinstance(example, Tensor) else None
     recurs = any(isinstance(part, nn.RNNBase) for part in original.modules())
-    has_parts = recurs or any(map(runs_in, original.modules()))
+    has_parts = CAN_INSPECT_MODULES and (recurs or any(map(runs_in, original.modules())))
     paths = Paths(original, rows, layout, roles, recurs, has_parts)
     paths.whole()
     return cast(Module, _accelerated(paths))
@@ -110,8 +109,7 @@ class Accelerated(nn.Module):
         return self._tsengine_paths.module._replicate_for_data_parallel()
 
 
-# torch.compiler.disable, without importing the compiler until it is in use.
-_run_uncompiled = _disable_dynamo(Paths.run)
+_run_uncompiled = lazy_disable(Paths.run)
 
 
 class _Child:

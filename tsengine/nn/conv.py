@@ -49,10 +49,9 @@ def padding_of(conv: nn.Conv1d) -> int | None:
     plain = conv.stride == conv.dilation == (1,) and conv.groups == 1
     if not plain or conv.padding_mode != "zeros":
         return None
-    before, after = conv._reversed_padding_repeated_twice
-    if isinstance(conv.padding, str):
-        return before if before == after else None
-    return conv.padding[0]
+    if conv.padding == "same":
+        return conv.kernel_size[0] // 2 if conv.kernel_size[0] % 2 else None
+    return 0 if isinstance(conv.padding, str) else conv.padding[0]
 
 
 def is_large_enough(conv: nn.Conv1d, x: object) -> bool:

@@ -4,17 +4,10 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
+
+from tsengine.backends.torch_private import in_forward_ad, in_functorch, is_exporting
 
 FLOATS = (torch.float32, torch.float64)
-
-
-def _flagged_as_exporting() -> bool:
-    return torch.compiler._is_exporting_flag
-
-
-# An older torch's own function also says yes under torch.compile, and a newer one has no flag.
-is_exporting = torch.compiler.is_exporting if torch.__version__ >= "2.13" else _flagged_as_exporting
 
 
 def kernels_take(x: object) -> bool:
@@ -29,8 +22,8 @@ def kernels_take(x: object) -> bool:
         # An exported or traced graph must hold torch's own ops, for whoever reads it next.
         and not is_exporting()
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
+        and not in_functorch()
+        and not in_forward_ad()
     )
 
 

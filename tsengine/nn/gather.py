@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from tsengine.backends.torch_private import flatten_tensors
 from tsengine.importers.imported_model import ImportedModel, ImportedWeight, TensorRef
 from tsengine.nn.eligibility import weights_fit
 
@@ -35,8 +36,7 @@ class Gather:
         if not weights_fit(self._sources, like):
             return None
         blocks = [tensor if axes is None else tensor.permute(axes) for tensor, axes in self._pieces]
-        row: Tensor = torch._C._nn.flatten_dense_tensors(blocks)
-        return row.unsqueeze(0)
+        return flatten_tensors(blocks).unsqueeze(0)
 
     def _views_hold(self) -> bool:
         return (

@@ -3,17 +3,13 @@
 from typing import Any
 
 from torch import nn
-from torch.nn.modules import module as torch_module
 
-_KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-
-#: The hooks that apply to every module.
-GLOBAL_HOOKS: list[dict[int, Any]] = [getattr(torch_module, f"_global{kind}") for kind in _KINDS]
+from tsengine.backends.torch_private import GLOBAL_HOOKS, HOOK_TABLES
 
 
 def hooks_of(module: nn.Module) -> list[dict[int, Any]]:
     """The module's own tables, in which later hooks will show too."""
-    return [getattr(module, kind) for kind in _KINDS]
+    return [getattr(module, table) for table in HOOK_TABLES]
 
 
 def forward_hooks(module: nn.Module) -> dict[str, list[Any]]:

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from tsengine.backends.torch_private import CAN_INSPECT_MODULES, GLOBAL_HOOKS
 from tsengine.engine import Network
 from tsengine.importers import UnsupportedModel, from_torch
 from tsengine.importers.layout import Layout
 from tsengine.layers.architecture import Role
 from tsengine.nn import parts
 from tsengine.nn.eligibility import FLOATS, kernels_take
-from tsengine.nn.hooks import GLOBAL_HOOKS, forward_hooks, overrides_call
+from tsengine.nn.hooks import forward_hooks, overrides_call
 from tsengine.nn.whole import Whole
 from tsengine.ops import devices
 
@@ -70,6 +71,8 @@ class Paths:
         example = self.current_example()
         if example is None:
             return _NOT_ONE_TENSOR
+        if not CAN_INSPECT_MODULES:
+            return "this version of torch keeps its hooks elsewhere"
         if "forward" in vars(self.module):
             return "its forward has been replaced"
         if not (example.is_cpu or example.is_cuda):
@@ -101,7 +104,8 @@ class Paths:
     def to_network(self) -> Network:
         """The first call imports the module with all of `from_torch`'s checks, which takes far
         longer than a rollout. Later ones only gather its weights, while nothing else changes."""
-        example, hooks = self.current_example(), forward_hooks(self.module)
+        example = self.current_example()
+        hooks = forward_hooks(self.module) if CAN_INSPECT_MODULES else {}
         if example is None:
             raise UnsupportedModel(f"cannot import {type(self.module).__name__}: {_NOT_ONE_TENSOR}")
         _refuse_users_hooks(hooks)

@@ -1,16 +1,20 @@
 """torch's recurrent modules on the kernels."""
 
 from collections.abc import Sequence
-from operator import is_
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tsengine.backends.torch_private import (
+    flatten_tensors,
+    rnn_weights,
+    rnn_weights_are_cached,
+    skip_dynamo,
+)
 from tsengine.layers.limits import MAX_LAYERS, MAX_WIDTH
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
-from tsengine.ops.library import skip_dynamo
 from tsengine.ops.recurrent import GATES, recurrence_op
 
 _CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
@@ -27,8 +31,7 @@ class KernelRecurrence(nn.RNNBase):
     @skip_dynamo
     def _forward(self, input: Any, hx: Any) -> tuple[Any, Any]:
         if self._takes(input, hx):
-            self._update_flat_weights()
-            weights: list[Any] = self._flat_weights
+            weights = rnn_weights(self)
             if weights_fit(weights, input):
                 return self._run(input, self._states(hx), weights)
         result: tuple[Any, Any] = super().forward(input, hx)
@@ -53,8 +56,7 @@ class KernelRecurrence(nn.RNNBase):
 
     def _weights_have_changed(self) -> bool:
         """torch asks at each call. A quicker answer pays for the choice of torch in a small one."""
-        present = map(self._parameters.get, self._flat_weights_names)
-        return not all(map(is_, present, self._flat_weights)) and super()._weights_have_changed()
+        return not rnn_weights_are_cached(self) and super()._weights_have_changed()
 
     def _states(self, hx: Any) -> Sequence[Tensor]:
         """h, and c in an LSTM. Nothing, if `hx` is None or of the wrong form."""
@@ -102,7 +104,7 @@ class KernelRecurrence(nn.RNNBase):
     def _layers(
         self, x: Tensor, weights: list[Tensor], states: Sequence[Tensor], layers: int
     ) -> Sequence[Tensor]:
-        row = torch._C._nn.flatten_dense_tensors(weights).unsqueeze(0)
+        row = flatten_tensors(weights).unsqueeze(0)
         h, c = (*states, None, None)[:2]
         stack = (_CELLS[self.mode], self.hidden_size, layers, 2 if self.bias else 0)
         results: Sequence[Tensor] = recurrence_op(x, row, h, c, *stack)

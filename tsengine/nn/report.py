@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.backends import forced, instruction_set, triton
+from tsengine.backends.torch_private import CAN_INSPECT_MODULES
 from tsengine.engine import Network
 from tsengine.layers import Chain
 from tsengine.nn import conv, crossover, gpu_crossover, parts, recurrent
@@ -67,7 +68,8 @@ def _paths(paths: Paths, example: Tensor | None) -> list[str]:
         lines += ["Read as:", *_layers(whole.reading.chain)]
         lines += _launches(whole.reading.chain, x) if x is not None else []
     if falls_back:
-        fused = _fused_parts(paths.module) + _own_parts(paths.module)
+        fused = _fused_parts(paths.module) if CAN_INSPECT_MODULES else []
+        fused += _own_parts(paths.module)
         lines += ["In its own forward:", *fused, f"  {'the rest' if fused else 'all'}: torch"]
     return lines
 
@@ -75,7 +77,7 @@ def _paths(paths: Paths, example: Tensor | None) -> list[str]:
 def _is_compiled(paths: Paths) -> bool:
     """After `compile()` on the original, every call goes to that. A recurrence in the accelerated
     module leaves the graph."""
-    if (call := paths.module._compiled_call_impl) is None:
+    if not CAN_INSPECT_MODULES or (call := paths.module._compiled_call_impl) is None:
         return False
     owner = getattr(inspect.unwrap(call), "__self__", None)
     return not (paths.recurs and isinstance(owner, Accelerated))

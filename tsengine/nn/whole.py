@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tsengine.backends import backend_for, forced
 from tsengine.backends.memory import require_tensor_memory
+from tsengine.backends.torch_private import GLOBAL_HOOKS, can_skip_dispatcher
 from tsengine.importers import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import Layout, to_engine
@@ -19,10 +20,9 @@ from tsengine.nn.classes import subclass
 from tsengine.nn.eligibility import kernels_take
 from tsengine.nn.gather import Gather, ascends
 from tsengine.nn.habits import observe
-from tsengine.nn.hooks import GLOBAL_HOOKS, hooks_of, overrides_call
+from tsengine.nn.hooks import hooks_of, overrides_call
 from tsengine.nn.watch import Watch
 from tsengine.ops import devices
-from tsengine.ops.library import can_skip_dispatcher
 from tsengine.ops.network import forward
 
 _needs_gradient = attrgetter("requires_grad")

@@ -113,7 +113,7 @@ def _backward(
     bias: Tensor | None,
     padding: int,
     pool: int,
-    model_index: Tensor | None,
+    model_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     layer, size = _check(x, weight, bias, padding, pool, model_index)
     checks.check_gradient("dy", dy, size, x)
@@ -142,7 +142,7 @@ def _gradients(inputs: list[object], dy: Tensor) -> tuple[Tensor, Tensor, Tensor
 
 _ARGUMENTS = "Tensor x, Tensor weight, Tensor? bias, int padding, int pool, Tensor? model_index"
 _conv_backward = define(
-    f"conv_relu_pool_backward(Tensor dy, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    f"conv_relu_pool_backward(Tensor dy, {_ARGUMENTS}=None) -> (Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )

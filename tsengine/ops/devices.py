@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.cuda_modes import capturing as capturing
+from tsengine.backends.torch_private import assert_async
 from tsengine.errors import InputError
 
 #: A CUDA graph takes a launch for each number from the host.
@@ -62,4 +63,4 @@ def _as_constants(name: str, values: Tensor, like: Tensor) -> Tensor:
 
 def assert_on_replay(holds: Tensor, message: str) -> None:
     """Records a check in the graph. If it fails, the device stops before the next kernel."""
-    torch._assert_async(holds.all(), f"tsengine: {message}")
+    assert_async(holds.all(), f"tsengine: {message}")

@@ -31,7 +31,7 @@ def _fake_forward(
 
 
 def _backward(
-    dy: Tensor, x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None
+    dy: Tensor, x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     chain = _check(x, weights, spec, model_index)
     checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x)
@@ -47,7 +47,7 @@ def _fake_backward(
 
 
 backward = define(
-    "backward(Tensor dy, Tensor x, Tensor weights, str spec, Tensor? model_index) "
+    "backward(Tensor dy, Tensor x, Tensor weights, str spec, Tensor? model_index=None) "
     "-> (Tensor, Tensor)",
     _backward,
     _fake_backward,

@@ -171,7 +171,7 @@ def _backward(
     units: int,
     layers: int,
     biases: int,
-    model_index: Tensor | None,
+    model_index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
     chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
@@ -205,7 +205,7 @@ _STACK = (
 )
 _recurrence_backward = define(
     f"recurrence_backward(Tensor? dy, Tensor? dh, Tensor? dc, {_STACK}, "
-    "Tensor? model_index) -> (Tensor, Tensor, Tensor, Tensor)",
+    "Tensor? model_index=None) -> (Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )

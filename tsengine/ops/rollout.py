@@ -71,7 +71,10 @@ def _fake_backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> t
 
 
 def _gradients(inputs: list[Any], dforecasts: Tensor) -> list[Tensor | None]:
-    wanted = [getattr(inputs[place], "requires_grad", False) for place in _DIFFERENTIABLE]
+    wanted = [
+        place < len(inputs) and getattr(inputs[place], "requires_grad", False)
+        for place in _DIFFERENTIABLE
+    ]
     results = zip(_DIFFERENTIABLE, _rollout_backward(dforecasts, wanted, *inputs), strict=True)
     found = dict(compress(results, wanted))
     return [found.get(place) for place in range(max(found) + 1)]

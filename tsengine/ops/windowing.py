@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
+from tsengine.backends.torch_private import unsafe_view
 from tsengine.errors import InputError
 from tsengine.ops import checks, devices
 from tsengine.ops.library import define
@@ -116,8 +117,7 @@ def _run_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
     leading = _count_windows(series, size, step, horizon)
     checks.check_memory("the windows", (*leading, size + horizon), series)
     inputs, targets = backend_for(series).windows(_as_rows(series), size, step, horizon)
-    reshape = torch.ops.aten._unsafe_view  # autograd forbids changing a result that is a view
-    return reshape(inputs, (*leading, size)), reshape(targets, (*leading, horizon))
+    return unsafe_view(inputs, (*leading, size)), unsafe_view(targets, (*leading, horizon))
 
 
 def _fake_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:

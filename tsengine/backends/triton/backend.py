@@ -8,6 +8,7 @@ from tsengine.backends.cuda_modes import without_tf32
 from tsengine.backends.passes import passes_on
 from tsengine.backends.reference import training
 from tsengine.backends.reference.rollout import roll_out
+from tsengine.backends.torch_private import unsafe_view
 from tsengine.backends.training import Trained, Training
 from tsengine.backends.triton.drivers import signals
 from tsengine.backends.triton.drivers.backward import backward
@@ -85,9 +86,7 @@ class TritonBackend(KernelBackend):
             return roll_out(job, passes_on(self)).clone(memory_format=torch.contiguous_format)
         if job.quantiles:
             return quantiles(job)
-        # Autograd forbids changing a result that is a view.
-        forecasts: Tensor = torch.ops.aten._unsafe_view(rollout(job), job.size)
-        return forecasts
+        return unsafe_view(rollout(job), job.size)
 
     def train(self, job: Training) -> Trained:
         if why_not_a_program_per_model(job):

@@ -7,7 +7,8 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from torch import nn
-from torch.utils._pytree import tree_leaves, tree_map
+
+from tsengine.backends.torch_private import tree_leaves, tree_map
 
 
 def rebind(memo: dict[int, Any]) -> None:

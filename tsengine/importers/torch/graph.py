@@ -6,13 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tsengine.backends.torch_private import (
+    OpOverload,
+    argument_name,
+    is_in_place,
+    tree_leaves,
+    tree_map_only,
+)
 from tsengine.importers.errors import UnsupportedModel, unsupported_in
 from tsengine.importers.handlers import ACCEPTS, BINARY, HANDLERS
 from tsengine.importers.special_values import SpecialValue
@@ -110,7 +115,7 @@ class GraphInterpreter:
             SpecialValue, lambda a: a if isinstance(a, kept) else a.resolve(), args
         )
         result = HANDLERS[name](*args, **kwargs)
-        if op._schema.is_mutable and isinstance(x, TracedValue) and result.layers is not x.layers:
+        if is_in_place(op) and isinstance(x, TracedValue) and result.layers is not x.layers:
             self._overwritten.append(x.layers)
         return result
 
@@ -142,8 +147,8 @@ def _compute(op: OpOverload, args: Any, kwargs: Any) -> Any:
 
 
 def _require_constants(op: OpOverload, args: Any, kwargs: Any, after: int) -> None:
-    names = [argument.name for argument in op._schema.arguments]
-    for name, value in [*zip(names[after:], args[after:], strict=False), *kwargs.items()]:
+    named = {argument_name(op, position): args[position] for position in range(after, len(args))}
+    for name, value in (named | kwargs).items():
         if _is_traced(value):
             raise UnsupportedModel(f"its argument {name!r} depends on the input, and must not")
 
@@ -154,7 +159,7 @@ def _is_traced(values: Any) -> bool:
 
 def _name(op: OpOverload) -> str:
     """As in "relu", which stands for `aten::relu` and `aten::relu_`."""
-    name: str = op._schema.name
+    name: str = op.name().split(".")[0]
     return name.removeprefix("aten::").removesuffix("_")
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
+from tsengine.backends.torch_private import tree_leaves
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.precision import full_precision
 from tsengine.importers.torch.closures import rebind

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
 
+from tsengine.backends.torch_private import tree_leaves
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.torch.tracing import call, export, private_copy

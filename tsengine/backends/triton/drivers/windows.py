@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.cuda_modes import capturing
+from tsengine.backends.torch_private import assert_async
 from tsengine.backends.triton.activations import divide
 from tsengine.backends.triton.drivers.views import View, view_of
 from tsengine.backends.triton.language import device, kernel
@@ -66,7 +67,7 @@ def gather_windows(
     _copy(source, choice, inputs, 0, size)
     _copy(source, choice, targets, size, horizon)
     if capturing(series):  # the kernel has read nothing for such a window
-        torch._assert_async(faults == 0, "tsengine: a window lies outside its series")
+        assert_async(faults == 0, "tsengine: a window lies outside its series")
     elif faults.item():
         raise IndexError("a window lies outside its series")
     return inputs, targets

@@ -1,0 +1,218 @@
+"""torch's private APIs, each with a slower fallback on public ones. A missing name warns once.
+
+Names are looked up at import, so an error that arises inside a call is never taken for one.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import reduce
+from operator import attrgetter, is_, or_
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.fx.node import map_aggregate
+
+Op = Callable[..., Any]
+Function = TypeVar("Function", bound=Op)
+
+
+def _find(path: str, fallback: Any = None, root: object = torch) -> Any:
+    try:
+        return attrgetter(path)(root)
+    except AttributeError:
+        message = f"torch {torch.__version__} has no {path}, so tsengine takes a slower path"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return fallback
+
+
+def _assert_by_indexing(condition: Tensor, message: str) -> None:
+    """An index out of range is a device-side assertion too, but it cannot show the message."""
+    condition.view(1).index_select(0, (~condition).view(1).long())
+
+
+def _leaves(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_aggregate(tree, leaves.append)
+    return leaves
+
+
+assert_async: Callable[[Tensor, str], None] = _find("_assert_async", _assert_by_indexing)
+#: A reshape that autograd does not see as a view, so that an op's result can be changed in place.
+unsafe_view: Callable[[Tensor, tuple[int, ...]], Tensor] = _find(
+    "ops.aten._unsafe_view", lambda tensor, shape: tensor.view(shape).clone()
+)
+flatten_tensors: Callable[[list[Tensor]], Tensor] = _find(
+    "_C._nn.flatten_dense_tensors", lambda tensors: torch.cat([t.flatten() for t in tensors])
+)
+tree_leaves: Callable[[Any], list[Any]] = _find("utils._pytree.tree_leaves", _leaves)
+tree_map: Op = _find("utils._pytree.tree_map", lambda function, tree: map_aggregate(tree, function))
+
+
+def tree_map_only(kind: Any, function: Op, tree: Any) -> Any:
+    return tree_map(lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf, tree)
+
+
+OpOverload: Any = type(torch.ops.aten.relu.default)
+_HAS_SCHEMAS = _find("ops.aten.relu.default._schema") is not None
+
+
+def is_in_place(op: OpOverload) -> bool:
+    return bool(op._schema.is_mutable if _HAS_SCHEMAS else op.name().split(".")[0].endswith("_"))
+
+
+def argument_name(op: OpOverload, position: int) -> str:
+    return str(op._schema.arguments[position].name if _HAS_SCHEMAS else position)
+
+
+#: `torch.compiler.disable`, without importing the compiler until the first call.
+lazy_disable: Op = _find("_compile._disable_dynamo", torch.compiler.disable)
+_EVAL_FRAME = ("set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction.SKIP")
+_set_strategy, _Strategy, _SKIP = (_find(f"_C._dynamo.eval_frame.{name}") for name in _EVAL_FRAME)
+
+
+def skip_dynamo(function: Function) -> Function:
+    """Keeps torch.compile from starting on this function, or on what it calls, when they run
+    between its graphs. Unlike `torch.compiler.disable`, it adds nothing to a call."""
+    if None in (_set_strategy, _Strategy, _SKIP):
+        return cast(Function, lazy_disable(function))
+    _set_strategy(function.__code__, _Strategy(_SKIP, _SKIP))
+    return function
+
+
+def _exporting_flag() -> bool:
+    return torch.compiler._is_exporting_flag
+
+
+# An older torch's own function is also true under torch.compile, and a newer one has no flag.
+_HAS_FLAG = torch.__version__ < "2.13" and _find("compiler._is_exporting_flag") is not None
+is_exporting = _exporting_flag if _HAS_FLAG else torch.compiler.is_exporting
+
+
+def _functorch_refuses_function() -> bool:
+    """Under a `torch.func` transform, an autograd function without `setup_context` raises."""
+    try:
+        _WithoutSetupContext.apply()
+    except RuntimeError:
+        return True
+    return False
+
+
+_WithoutSetupContext: Any = type("Probe", (torch.autograd.Function,), {"forward": lambda ctx: None})
+in_functorch: Op = _find("_C._are_functorch_transforms_active", _functorch_refuses_function)
+_HAS_LEVEL = _find("autograd.forward_ad._current_level") is not None
+
+
+def in_forward_ad() -> bool:
+    if _HAS_LEVEL:
+        return forward_ad._current_level >= 0
+    return forward_ad.unpack_dual(probe := torch.empty(0)).primal is not probe  # else it is a view
+
+
+_included_keys = _find("_C._dispatch_tls_local_include_set")
+_keys_of = _find("_C._dispatch_keys")
+_autocast_enabled = _find("_C._is_any_autocast_enabled")
+_profiler_enabled = _find("_C._autograd._profiler_enabled")
+_CAN_READ_KEYS = None not in (_included_keys, _keys_of, _autocast_enabled, _profiler_enabled)
+_any_requires_grad = _find("_C._any_requires_grad")
+_below_autograd = _find("_C._AutoDispatchBelowAutograd")
+_KEYS_BELOW_AUTOGRAD = _find("_C._after_autograd_keyset")
+
+
+def _key_mask(*names: str) -> int:
+    keys = [torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in names]
+    return reduce(or_, keys)
+
+
+_ONE_DEVICE = (_key_mask("CPU", "AutogradCPU"), _key_mask("CUDA", "AutogradCUDA"))
+_PASS_THROUGH = _key_mask("BackendSelect", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA")
+_OTHER_KEYS = ~reduce(or_, _ONE_DEVICE, _PASS_THROUGH)
+
+
+def can_skip_dispatcher(*tensors: Tensor) -> bool:
+    """Whether the dispatcher would only call an op's kernel: no autograd, compiler, autocast,
+    profiler, mode or tensor subclass would see it. For calls that take microseconds."""
+    if torch.compiler.is_compiling() or torch.is_grad_enabled():
+        return False
+    if not _CAN_READ_KEYS or in_forward_ad():
+        return False
+    keys = _included_keys().raw_repr()
+    for tensor in tensors:
+        keys |= _keys_of(tensor).raw_repr()
+    return not (
+        keys & _OTHER_KEYS
+        or _autocast_enabled()
+        or _profiler_enabled()
+        or torch.overrides.has_torch_function(tensors)
+    )
+
+
+def register_kernel_and_autograd(
+    library: torch.library.Library, op: OpOverload, run: Op, setup_context: Op, backward: Op
+) -> None:
+    """As `torch.library.register_autograd`, but without its second dispatch where that would only
+    call `run`: it costs as much as a small kernel. A forward-mode tangent raises."""
+
+    def refuse_tangents(*inputs: Any) -> Any:
+        tensors = [value for value in inputs if isinstance(value, Tensor) and in_forward_ad()]
+        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(f"{op.name()} has no jvp for forward-mode AD")
+        return run(*inputs)
+
+    if any(part is None for part in (_any_requires_grad, _below_autograd, _KEYS_BELOW_AUTOGRAD)):
+        library.impl(op, skip_dynamo(refuse_tangents), "CompositeExplicitAutograd")
+        torch.library.register_autograd(op, backward, setup_context=setup_context, lib=library)
+        return
+
+    def redispatch(keys: torch.DispatchKeySet, inputs: tuple[Any, ...]) -> Any:
+        with _below_autograd():
+            if keys.raw_repr() in _ONE_DEVICE:
+                return run(*inputs)
+            return op.redispatch(keys & _KEYS_BELOW_AUTOGRAD, *inputs)
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        setup_context(ctx, inputs := arguments[:-1], None)
+        return redispatch(arguments[-1], inputs)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(op.name(), (torch.autograd.Function,), methods)
+
+    def kernel(keys: torch.DispatchKeySet, *inputs: Any) -> Any:
+        if (torch.is_grad_enabled() and _any_requires_grad(*inputs)) or in_forward_ad():
+            return function.apply(*inputs, keys)
+        return redispatch(keys, inputs)
+
+    library.impl(op, skip_dynamo(run), "CompositeExplicitAutograd")
+    library.impl(op, skip_dynamo(kernel), "Autograd", with_keyset=True)
+
+
+HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_GLOBAL_HOOKS = [_find(f"nn.modules.module._global{table}") for table in HOOK_TABLES]
+GLOBAL_HOOKS: list[dict[int, Any]] = [table for table in _GLOBAL_HOOKS if table is not None]
+_MODULE_FIELDS = (*HOOK_TABLES, "_modules", "_parameters", "_buffers", "_compiled_call_impl")
+#: No public API lists a module's hooks. `nn/` reads these fields itself, for speed, and without
+#: them `accelerate` leaves every call to the module's own `forward`.
+CAN_INSPECT_MODULES = (
+    None not in _GLOBAL_HOOKS
+    and all(_find(name, False, nn.Module()) is not False for name in _MODULE_FIELDS)
+    and _find("Tensor._version") is not None
+)
+
+
+def rnn_weights(module: nn.RNNBase) -> list[Any]:
+    """`all_weights` as one list. Its fields exist only on instances, so this looks at each call."""
+    try:
+        module._update_flat_weights()
+        return module._flat_weights
+    except AttributeError:
+        return [weight for cell in module.all_weights for weight in cell]
+
+
+def rnn_weights_are_cached(module: nn.RNNBase) -> bool:
+    """Whether torch's own list of the weights holds the module's parameters. False if unknown."""
+    try:
+        current = map(module._parameters.get, module._flat_weights_names)
+        return all(map(is_, current, module._flat_weights))
+    except AttributeError:
+        return False
