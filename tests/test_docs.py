@@ -76,7 +76,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
-    monkeypatch.setattr(memory, "resident", lambda: 400 * memory.MB)  # as in a process of its own
+    monkeypatch.setattr(memory, "resident_memory", lambda: 400 * memory.MB)  # as in a new process
     days = pd.date_range("2024-01-01", periods=100)
     sold = np.random.default_rng(0).poisson(20 + 5 * days.day_of_week, (2, len(days)))
     sales = pd.DataFrame({"sku": np.repeat([*"ab"], 100), "date": [*days] * 2, "kg": sold.ravel()})

@@ -114,7 +114,7 @@ def test_a_backtest_is_scored_beside_seasonal_naive_and_loads_in_utilsforecast(f
         "--out cv.parquet --scores scores.csv --by horizon --plot cv.png"
     )
     assert ["MAE", "1.500", "0"] in [line.split() for line in result.stderr.splitlines()]
-    assert "80% band" in result.stderr
+    assert "80% interval" in result.stderr
     assert pd.read_csv("scores.csv")["mae"].tolist() == [1, 0, 2, 0]
     names = {"id_col": "sku", "time_col": "day", "target_col": "kg"}
     assert set(evaluate(pd.read_parquet("cv.parquet"), [mae], **names)["forecast"]) == {1.5}

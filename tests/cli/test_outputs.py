@@ -78,8 +78,8 @@ def test_a_plot_is_of_a_bounded_number_of_series_or_of_those_named(monkeypatch):
         ("--out out.txt", ".csv, .parquet, .xlsx"),
         ("--plot plot.csv", ".png, .svg, .pdf"),
         ("--plot absent/plot.png", "cannot be written"),
-        ("--out folder.csv", "is a folder"),
-        ("--out loop.csv", "is a folder or the like"),
+        ("--out folder.csv", "is not a regular file"),
+        ("--out loop.csv", "is not a regular file"),
     ],
 )
 def test_a_bad_destination_is_refused_before_the_fit(options, message, folder):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import tsengine as te
 from tests.cli.commands import NAIVE, refusal, run, sales, save
-from tsengine.cli import parity
+from tsengine.cli import self_test
 from tsengine.cli.app import app
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -126,6 +126,6 @@ def test_info_fails_on_a_wrong_kernel(factor, monkeypatch):
     def wrong(*arguments):
         return te.rollout(*arguments) * (1 if te.backends.forced() == "reference" else factor)
 
-    monkeypatch.setattr(parity, "rollout", wrong)
-    monkeypatch.setattr(parity, "instruction_sets", lambda: ["baseline"])
-    assert "parity test failed for cpu" in refusal("info --check")
+    monkeypatch.setattr(self_test, "rollout", wrong)
+    monkeypatch.setattr(self_test, "instruction_sets", lambda: ["baseline"])
+    assert "self-test failed for cpu" in refusal("info --check")

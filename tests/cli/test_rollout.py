@@ -47,7 +47,7 @@ def test_several_inputs_with_columns_by_number_and_a_backtest(folder):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("rollout sales.csv --h 3 --out out", "--model must name"),
+        ("rollout sales.csv --h 3 --out out", "--model must be"),
         (f"rollout none/*.csv {NAIVE} --out out", "matches no file"),
         (f"rollout sales.csv {NAIVE} --out .", "neither empty nor a job's: choose another"),
         (f"{JOB} --memory 100MB", "at least --memory"),

@@ -5,30 +5,28 @@ import sys
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import typer
 
-from tsengine.cli.output.terminal import say
+from tsengine.cli.output.terminal import print_message
 from tsengine.errors import InputError, as_flags
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
-_OPTIONAL = ("matplotlib", "openpyxl", "triton")
+_OPTIONAL_PACKAGES = ("matplotlib", "openpyxl", "triton")
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def fail(message: str) -> NoReturn:
+    print_message("Error", message, "bold red")
+    raise typer.Exit(1) from None
 
 
 @contextmanager
-def reported(options: Collection[str]) -> Iterator[None]:
+def report_errors(options: Collection[str]) -> Iterator[None]:
     """Ends the program with one message on bad input. Any other error is a bug, and is raised."""
 
-    def fail(message: str) -> typer.Exit:
-        say("Error", message, "bold red")
-        return typer.Exit(1)
-
     def warn(message: Warning | str, *_: object, **__: object) -> None:
-        say("Warning", str(message), "bold yellow")
+        print_message("Warning", str(message), "bold yellow")
 
     try:
         with warnings.catch_warnings(), as_flags(options):
@@ -43,10 +41,12 @@ def reported(options: Collection[str]) -> Iterator[None]:
         raise typer.Exit(_PIPE_CLOSED) from None
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        raise fail(f"{place}{error.strerror or error}") from None
+        fail(f"{place}{error.strerror or error}")
     except (InputError, MemoryError) as error:
-        raise fail(str(error) or "out of memory") from None
+        fail(str(error) or "out of memory")
+    except UnicodeEncodeError as error:  # from stray bytes in an argument, or a narrow locale
+        fail(f"{error.object[:200]!r} cannot be encoded as {error.encoding}")
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in _OPTIONAL:
+        if (package := str(error.name).partition(".")[0]) not in _OPTIONAL_PACKAGES:
             raise
-        raise fail(f"this needs {package}: pip install {package}") from None
+        fail(f"this needs {package}: pip install {package}")

@@ -1,67 +1,86 @@
 """What `--model` stands for: a name, a saved network or a saved forecaster."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Self
 
 import torch
 
 from tsengine.backends import backend_for
-from tsengine.cli.errors import flag
 from tsengine.cli.input_table import InputTable
-from tsengine.cli.options import ColumnOptions, ModelOptions, TimeOptions
+from tsengine.cli.options import ModelOptions, TableOptions
+from tsengine.cli.output import summary
+from tsengine.data.messages import format_names
 from tsengine.engine import load
 from tsengine.engine.files import kind_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.fitted_model import FittedModel
 
 
-class Saved(Forecaster):
-    """A loaded forecaster that reads frames as its `table` says now, and not as it did then."""
-
-    @property
-    def fitted(self) -> FittedModel:
-        return replace(super().fitted, table=self.table)
-
-    @classmethod
-    def open(
-        cls,
-        path: Path,
-        h: int | None,
-        columns: ColumnOptions,
-        time_options: TimeOptions,
-        model_options: ModelOptions,
-    ) -> Self:
-        """Refuses the options that only a fit could follow."""
-        _check_backend()
-        saved = cls.load(path)
-        given = columns.given | time_options.given | model_options.given
-        fixed = ("inputs", "static", "freq", *vars(model_options))
-        if refused := [flag(name) for name in fixed if name in given and name != "model"]:
-            raise InputError(
-                f"{path} is fitted already, so {', '.join(refused)} cannot apply: "
-                "leave that out, or fit a new forecaster"
-            )
-        if h not in (None, saved.settings.h):
-            raise InputError(
-                f"{path} was fitted for {option('h', saved.settings.h)}: leave out"
-                f" {option('h', h)}, or fit a new forecaster"
-            )
-        return saved
-
-
-def unfitted(h: int, model_options: ModelOptions, data: InputTable) -> Forecaster:
+def open_for_fit(
+    file: Path, h: int, table: TableOptions, model: ModelOptions
+) -> tuple[InputTable, Forecaster]:
+    """The table, and a new forecaster for it."""
     _check_backend()
-    options = model_options.given
-    if path := model_options.model_file():
+    options = model.given
+    if path := model.path:
         if kind_of(path) == "forecaster":
             raise InputError(
-                f"{path} is fitted already, and serves only tsengine forecast: "
+                f"{path} is fitted already, and works only with tsengine forecast: "
                 f"give {option('model')} a name or a saved network"
             )
         options["model"] = load(path)
-    return Forecaster(h, **options, **asdict(data.panel.table))
+    data = InputTable.open(file, table.columns, table.file, table.time)
+    return data, Forecaster(h, **options, **asdict(data.panel.table))
+
+
+def open_fitted(
+    file: Path, h: int | None, table: TableOptions, model: ModelOptions
+) -> tuple[InputTable, Forecaster] | None:
+    """If `--model` is a saved forecaster: the table, read as in its fit, and that forecaster."""
+    if not (path := model.path) or kind_of(path) != "forecaster":
+        return None
+    _check_backend()
+    saved = Forecaster.load(path)
+    fixed = {"inputs", "static", "freq", *vars(model)} - {"model"}
+    if refused := [option(name) for name in table.given | model.given if name in fixed]:
+        raise InputError(
+            f"{path} is fitted already, so {', '.join(refused)} cannot apply: "
+            "leave that out, or fit a new forecaster"
+        )
+    if h not in (None, saved.settings.h):
+        raise InputError(
+            f"{path} was fitted for {option('h', saved.settings.h)}: "
+            f"leave out {option('h', h)}, or fit a new forecaster"
+        )
+    grid = saved.fitted.grid
+    return InputTable.open(file, table.columns, table.file, table.time, saved.table, grid), saved
+
+
+def describe_file(path: Path) -> dict[str, str]:
+    """For `tsengine check`. Loading the file verifies its checksum."""
+    if kind_of(path) == "network":
+        network = load(path)
+        count, size = network.weights.shape
+        return {
+            "File": "a network, whose checksum matches",
+            "Window": f"{network.window:,} steps",
+            "Channels": ", ".join(network.roles or [str(network.channels)]),
+            "Layers": ", ".join(map(repr, network.architecture.layers)),
+            "Weights": f"{count:,} model(s) of {size:,}, in {network.weights.dtype}",
+        }
+    model = Forecaster.load(path).fitted
+    table = model.table
+    columns = vars(table) | {"id_col": table.id_cols, "time_col": table.time_cols, "layout": "long"}
+    labels = [label for ensemble in model.ensembles for label in ensemble.labels or ()]
+    return {
+        "File": "a forecaster, whose checksum matches",
+        "Horizon": f"{model.settings.h:,} steps",
+        "Columns": summary.format_columns(columns),
+        "Frequency": f"{model.grid.description} ({model.grid.name})",
+        "Options": f"--gaps {table.gaps} --duplicates {table.duplicates}",
+        **summary.describe_model(model),
+        "Per series": format_names(labels, 5) if labels else "",
+    }
 
 
 def _check_backend() -> None:

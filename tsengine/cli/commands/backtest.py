@@ -10,12 +10,19 @@ from typer import Option
 from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show, stderr
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE")
+
+
+class BacktestOutputOptions(options.OutputOptions):
+    scores: Path | None = options.output_option("FILE", "Writes the scores.")
+    by: Literal["series", "horizon"] | None = options.output_option(
+        "GROUP", "Splits --scores by series or by horizon."
+    )
 
 
 def backtest(
@@ -26,80 +33,52 @@ def backtest(
     step_size: Annotated[
         int | None, Option(metavar="STEPS", help="Between cutoffs. Default: --h.")
     ] = None,
-    refit: Annotated[
-        bool, Option("--refit", help="Fits before each cutoff, and not just the first.")
-    ] = False,
+    refit: Annotated[bool, Option("--refit", help="Fits again before every cutoff.")] = False,
     level: options.Levels = None,
-    out: options.Out = None,
-    scores: Annotated[Path | None, Option(metavar="FILE", help="Writes the scores.")] = None,
-    by: Annotated[
-        Literal["series", "horizon"] | None,
-        Option(metavar="GROUP", help="Splits --scores by series or by horizon."),
-    ] = None,
-    report: options.Report = None,
-    plot: options.Plot = None,
-    plot_series: options.PlotSeries = None,
-    columns: options.ColumnOptions,
-    file_options: options.FileOptions,
-    time_options: options.TimeOptions,
+    outputs: BacktestOutputOptions,
+    table: options.TableOptions,
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts from past cutoffs, and scores the result beside seasonal naive."""
-    check_destinations(
-        {"the input": file, "the model": model_options.model_file()},
-        tables={"--out": out, "--scores": scores, "--report": report},
-        plot=plot,
-    )
-    if by and not scores:
-        raise InputError(
-            f"{option('by')} splits the table that {option('scores')} writes: give that too"
-        )
+    check_destinations(outputs.paths, file, model_options.path)
+    if (by := outputs.by) and not outputs.scores:
+        raise InputError("--by splits the table that --scores writes: give that too")
 
     from tsengine.cli import models
-    from tsengine.cli.input_table import InputTable
-    from tsengine.cli.output import plots, summary, tables
+    from tsengine.cli.output import summary
+    from tsengine.cli.output.writer import ResultWriter
+    from tsengine.forecast.plots import Lines
 
-    data = InputTable.open(file, columns, file_options, time_options)
-    forecaster, panel = models.unfitted(h, model_options, data), data.panel
-    drawn = plots.chosen(plot, plot_series, panel)
-    tables.check_fits(out, panel, len(panel) * n_windows * h)
-    tables.check_fits(scores, panel, 2 * len(panel) if by == "series" else 2 * h)
-    tables.check_fits(report, panel, len(panel))
-    show(summary.of_table(data))
+    data, forecaster = models.open_for_fit(file, h, table, model_options)
+    panel = data.panel
+    score_rows = 2 * (len(panel) if by == "series" else h)
+    writer = ResultWriter(outputs, panel, out=len(panel) * n_windows * h, scores=score_rows)
+    show(summary.describe_table(data))
 
-    result = forecaster.backtest(
-        data.frame, n_windows, step_size=step_size, refit=refit, level=level
-    )
-    statuses, overall = result.report(), result.scores()
-    show({"Season": summary.season(result.season)} | summary.of_report(statuses))
+    result = forecaster.backtest(panel, n_windows, step_size=step_size, refit=refit, level=level)
+    report, overall = result.report(), result.scores()
+    show({"Season": summary.format_season(result.season)} | summary.describe_report(report))
     stderr.print(_score_table(overall))
     if undefined := overall["mase_undefined"][0]:
         show({"No MASE": f"{undefined:,} series, with no seasonal change in the history"})
-
-    if out:
-        tables.write(result.frame(), out)
-    if scores:
-        tables.write(result.scores(by) if by else overall, scores)
-    if report:
-        tables.write(statuses, report)
-    if plot:
-        plots.of_backtest(plot, result, drawn)
-    show(summary.of_files(out, scores, report, plot))
-    if not out:  # last, since its reader may close the pipe
-        tables.write(result.frame(), None)
+    lines = Lines(result.series, result.origins, result.columns)
+    scores = result.scores(by) if by else overall
+    writer.write(lines, result.season, out=result.frame(), report=report, scores=scores)
 
 
 def _score_table(scores: "pd.DataFrame") -> Table:
     models = (Column(name, justify="right") for name in ("forecast", "seasonal naive"))
     table = Table(Column("Scores", min_width=10), *models, box=None, pad_edge=False)
     for name in _SCORES:
-        table.add_row(name, *map(_figure, scores[name.lower()]))
+        table.add_row(name, *map(_format_score, scores[name.lower()]))
     for name in scores.columns[scores.columns.str.startswith("coverage-")]:
-        table.add_row(f"{name.removeprefix('coverage-')}% band", f"covers {scores[name][0]:.1f}%")
+        table.add_row(
+            f"{name.removeprefix('coverage-')}% interval", f"covers {scores[name][0]:.1f}%"
+        )
     return table
 
 
-def _figure(score: float) -> str:
+def _format_score(score: float) -> str:
     if math.isnan(score):
         return "undefined"
     return f"{score:,.3f}" if 0.01 <= score < 1e12 else f"{score:.3g}"

@@ -15,32 +15,26 @@ def fit(
     *,
     h: options.RequiredHorizon,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the forecaster.")],
-    report: options.Report = None,
-    columns: options.ColumnOptions,
-    file_options: options.FileOptions,
-    time_options: options.TimeOptions,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="The status of each series.")
+    ] = None,
+    table: options.TableOptions,
     model_options: options.ModelOptions,
 ) -> None:
     """Fits a forecaster and saves it, for forecast --model to use on newer history."""
-    sources = {"the input": file, "the model": model_options.model_file()}
-    check_destinations(sources, tables={"--report": report}, model=out)
+    paths = {"out": out} | ({"report": report} if report else {})
+    check_destinations(paths, file, model_options.path, saves_model=True)
 
     from tsengine.cli import models
-    from tsengine.cli.input_table import InputTable
     from tsengine.cli.output import summary, tables
 
-    data = InputTable.open(file, columns, file_options, time_options)
-    forecaster = models.unfitted(h, model_options, data)
-    tables.check_fits(report, data.panel, len(data.panel))
-    show(summary.of_table(data))
+    data, forecaster = models.open_for_fit(file, h, table, model_options)
+    tables.check_workbook(report, data.panel, len(data.panel))
+    show(summary.describe_table(data))
 
-    forecaster.fit(data.frame)
-    forecaster.save(out)
+    forecaster.fit(data.panel).save(out)
     statuses = forecaster.report()
     if report:
         tables.write(statuses, report)
-    show(
-        summary.of_model(forecaster.fitted)
-        | summary.of_report(statuses)
-        | summary.of_files(out, report)
-    )
+    show(summary.describe_model(forecaster.fitted) | summary.describe_report(statuses))
+    show({"Wrote": ", ".join(map(str, paths.values()))})

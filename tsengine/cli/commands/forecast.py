@@ -21,67 +21,35 @@ def forecast(
     future: Annotated[
         Path | None, Option(metavar="FILE", help="The --inputs of the steps to forecast.")
     ] = None,
-    out: options.Out = None,
-    report: options.Report = None,
-    plot: options.Plot = None,
-    plot_series: options.PlotSeries = None,
-    columns: options.ColumnOptions,
-    file_options: options.FileOptions,
-    time_options: options.TimeOptions,
+    outputs: options.OutputOptions,
+    table: options.TableOptions,
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts every series in a table, with a new model or a saved one."""
-    model_file = model_options.model_file()
-    check_destinations(
-        {"the input": file, "the future inputs": future, "the model": model_file},
-        tables={"--out": out, "--report": report},
-        plot=plot,
-    )
-    if h is None and model_file is None:
+    check_destinations(outputs.paths, file, model_options.path, future)
+    if h is None and model_options.path is None:
         raise InputError(_NO_HORIZON)
 
     from tsengine.cli import models
-    from tsengine.cli.input_table import InputTable
-    from tsengine.cli.output import plots, summary, tables
-    from tsengine.engine.files import kind_of
-    from tsengine.forecast import Forecaster
+    from tsengine.cli.output import summary
+    from tsengine.cli.output.writer import ResultWriter, forecast_lines
     from tsengine.forecast.results import as_levels
 
     levels = as_levels(level)
-    forecaster: Forecaster
-    if model_file and kind_of(model_file) == "forecaster":
-        forecaster = models.Saved.open(model_file, h, columns, time_options, model_options)
-        grid = forecaster.fitted.grid
-        data = InputTable.open(file, columns, file_options, time_options, forecaster.table, grid)
-        forecaster.table = data.panel.table
+    if fitted := models.open_fitted(file, h, table, model_options):
+        data, forecaster = fitted
     elif h is None:
         raise InputError(_NO_HORIZON)
     else:
-        data = InputTable.open(file, columns, file_options, time_options)
-        forecaster = models.unfitted(h, model_options, data)
+        data, forecaster = models.open_for_fit(file, h, table, model_options)
     panel, h = data.panel, forecaster.settings.h
-    known = data.future(future, h)
-    drawn = plots.chosen(plot, plot_series, panel)
-    tables.check_fits(out, panel, len(panel) * h)
-    tables.check_fits(report, panel, len(panel))
-    show(summary.of_table(data))
+    future_inputs = data.future(future, h)
+    writer = ResultWriter(outputs, panel, out=len(panel) * h)
+    show(summary.describe_table(data))
 
-    if isinstance(forecaster, models.Saved):
-        result = forecaster.predict(
-            data.frame, level=levels, future=known, as_of=time_options.as_of
-        )
-    else:
-        forecaster.fit(data.frame)
-        result = forecaster.predict(level=levels, future=known)
-    statuses, model = forecaster.report(), forecaster.fitted
-    show(summary.of_model(model) | summary.of_report(statuses))
-
-    if out:
-        tables.write(result, out)
-    if report:
-        tables.write(statuses, report)
-    if plot:
-        plots.of_forecast(plot, panel, result, model.periods.season, drawn)
-    show(summary.of_files(out, report, plot))
-    if not out:  # last, since its reader may close the pipe
-        tables.write(result, None)
+    if not fitted:
+        forecaster.fit(panel)
+    result = forecaster.predict(panel, level=levels, future=future_inputs)
+    report, model = forecaster.report(), forecaster.fitted
+    show(summary.describe_model(model) | summary.describe_report(report))
+    writer.write(forecast_lines(panel, result), model.periods.season, out=result, report=report)

@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Option
 
 from tsengine.cli.output.terminal import show, stdout
-from tsengine.errors import InputError
 
 _PACKAGES = ("torch", "numpy", "pandas", "pyarrow", "duckdb")
 _EXTRAS = ("triton", "matplotlib", "openpyxl")
@@ -26,9 +25,11 @@ def info(
     from tsengine.backends import instruction_set, instruction_sets, triton
 
     gpus = [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
-    kernels = "Triton's kernels" if triton.installed() else "plain torch, for want of Triton"
+    kernels = (
+        "Triton's kernels" if triton.installed() else "plain torch, as Triton is not installed"
+    )
     settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
-    facts = {
+    summary = {
         "tsengine": _version("tsengine"),
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "Packages": ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
@@ -38,9 +39,11 @@ def info(
         "GPU": f"{', '.join(gpus)}, with {kernels}" if gpus else "none that torch can use",
         "Settings": ", ".join(settings) or "none",
     }
-    show(facts, stdout)
+    show(summary, stdout)
     if check:
-        _check()
+        from tsengine.cli import self_test
+
+        self_test.run()
 
 
 def _version(package: str) -> str:
@@ -48,18 +51,3 @@ def _version(package: str) -> str:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return "not installed"
-
-
-def _check() -> None:
-    from tsengine.cli import parity
-
-    failed = []
-    for kernels in parity.available():
-        passed, verdict = parity.judge(kernels)
-        show({"Parity": f"{kernels}: {verdict}"}, stdout)
-        failed += [] if passed else [str(kernels)]
-    if failed:
-        raise InputError(
-            f"the parity test failed for {', '.join(failed)}. TSENGINE_ISA or TSENGINE_BACKEND "
-            "can force one that passed; please report this with the lines above"
-        )

@@ -1,74 +1,42 @@
 """`tsengine rollout`."""
 
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from tsengine.cli import options
-from tsengine.cli.errors import flag
-from tsengine.cli.option_groups import OptionGroup
+from tsengine.cli.option_groups import OptionGroup, help_panel
 from tsengine.cli.output.terminal import show
 from tsengine.errors import InputError, option
 
-_result = partial(Option, rich_help_panel="Quantiles, backtests and models")
-_running = partial(Option, rich_help_panel="Running it")
+_result = help_panel("Quantiles, backtests and models")
+_run = help_panel("Memory and Dask")
 
 _NOT_FOR_JOBS = ("layout", "sheet", "retrain")
 
 
-@dataclass(frozen=True)
-class Results(OptionGroup):
-    quantiles: Annotated[
-        list[float] | None,
-        _result(metavar="SHARE", help="Adds a quantile over paths, such as 0.9. Repeatable."),
-    ] = None
-    paths: Annotated[int | None, _result(metavar="N", help="To simulate. Default: 100.")] = None
-    noise: Annotated[
-        float | None,
-        _result(
-            metavar="SD", help="A saved network's paths feed back a normal error of this size."
-        ),
-    ] = None
-    n_windows: Annotated[
-        int | None, _result(metavar="N", help="Backtests from so many cutoffs.")
-    ] = None
-    step_size: Annotated[
-        int | None, _result(metavar="STEPS", help="Between cutoffs. Default: --h.")
-    ] = None
-    future: Annotated[
-        str | None, _result(metavar="FILES", help="The --inputs of the steps to forecast.")
-    ] = None
-    model_ids: Annotated[
-        Path | None, _result(metavar="FILE", help="The id for each model of a saved network.")
-    ] = None
-    save_models: Annotated[
-        bool | None,
-        _result("--save-models", help="Keeps each series' networks, for --model DIR to reuse."),
-    ] = None
+class JobOptions(OptionGroup):
+    """The options of `jobs.rollout`."""
 
-
-@dataclass(frozen=True)
-class Running(OptionGroup):
-    memory: Annotated[
-        str | None, _running(metavar="SIZE", help="Such as 2GB. Default: half of what is free.")
-    ] = None
-    shard_rows: Annotated[
-        int | None, _running(metavar="N", help="Input rows in a shard. Default: about 2 million.")
-    ] = None
-    executor: Annotated[
-        Literal["local", "dask"] | None, _running(metavar="NAME", help="local (default) or dask.")
-    ] = None
-    address: Annotated[str | None, _running(metavar="URL", help="Of the Dask scheduler.")] = None
-    retries: Annotated[
-        int | None, _running(metavar="N", help="Of a task that fails on Dask. Default: 2.")
-    ] = None
-    resources: Annotated[
-        list[str] | None,
-        _running(metavar="NAME=N", help="What a task needs of a Dask worker, such as GPU=1."),
-    ] = None
+    quantiles: list[float] | None = _result("Q", "Adds a quantile, such as 0.9. Repeatable.")
+    paths: int | None = _result("N", "Sample paths for the quantiles. Default: 100.")
+    noise: float | None = _result("SD", "Of a normal error that a saved network's paths feed back.")
+    n_windows: int | None = _result("N", "Backtests from this many cutoffs.")
+    step_size: int | None = _result("STEPS", "Between cutoffs. Default: --h.")
+    future: str | None = _result("FILES", "The --inputs of the steps to forecast.")
+    model_ids: Path | None = _result("FILE", "The id for each model of a saved network.")
+    save_models: bool | None = _result(
+        "--save-models", "Keeps each series' networks, for --model DIR to reuse."
+    )
+    memory: str | None = _run("SIZE", "Such as 2GB. Default: half of what is free.")
+    shard_rows: int | None = _run("N", "Input rows in a shard. Default: about 2 million.")
+    executor: Literal["local", "dask"] | None = _run("NAME", "local (default) or dask.")
+    address: str | None = _run("URL", "Of the Dask scheduler.")
+    retries: int | None = _run("N", "Of a task that fails on Dask. Default: 2.")
+    resources: list[str] | None = _run("NAME=N", "What a task needs of a Dask worker, as GPU=1.")
+    table: options.TableOptions
+    model_options: options.ModelOptions
 
 
 def rollout(
@@ -76,46 +44,36 @@ def rollout(
         list[str], Argument(metavar="INPUT", help="Parquet or CSV: files, folders, globs or URIs.")
     ],
     *,
-    out: Annotated[Path, Option(metavar="DIR", help="The Parquet data set to write.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The Parquet dataset to write.")],
     h: options.Horizon = None,
     level: options.Levels = None,
-    results: Results,
-    running: Running,
-    columns: options.ColumnOptions,
-    file_options: options.FileOptions,
-    time_options: options.TimeOptions,
-    model_options: options.ModelOptions,
+    job: JobOptions,
 ) -> None:
     """Forecasts more series than fit in memory. Run it again to resume after a crash."""
-    groups = (results, running, columns, file_options, time_options, model_options)
-    given: dict[str, Any] = {name: value for group in groups for name, value in group.given.items()}
-    if refused := [flag(name) for name in _NOT_FOR_JOBS if name in given]:
+    given = job.given
+    if refused := [option(name) for name in _NOT_FOR_JOBS if name in given]:
         raise InputError(f"{', '.join(refused)} cannot apply to a job")
     if "model" not in given:
-        raise InputError(
-            f"{option('model')} must name a recipe, a saved model, or an earlier job's folder"
-        )
-    if running.resources:
-        given["resources"] = dict(map(_resource, running.resources))
+        raise InputError("--model must be a model name, a saved model, or an earlier job's folder")
+    if job.resources:
+        given["resources"] = dict(map(_parse_resource, job.resources))
 
     from tsengine import jobs
 
     result = jobs.rollout(source, out=out, h=h, level=level, **given)
     statuses = ", ".join(f"{count:,} {name}" for name, count in result.statuses.items())
     reused = result.shards - result.computed
-    facts = {
+    summary = {
         "Series": f"{result.series:,}: {statuses}",
         "Shards": f"{result.shards:,}" + f", of which {reused:,} were done already" * bool(reused),
         "Wrote": f"{result.rows:,} rows to {out}, and each series' status to {out / '_status'}",
     }
-    show(facts)
+    show(summary)
 
 
-def _resource(text: str) -> tuple[str, float]:
+def _parse_resource(text: str) -> tuple[str, float]:
     name, _, amount = text.partition("=")
     try:
         return name, float(amount)
     except ValueError:
-        raise InputError(
-            f"{option('resources')} takes a name and an amount, as GPU=1, not {text!r}"
-        ) from None
+        raise InputError(f"--resources takes NAME=AMOUNT, as GPU=1, not {text!r}") from None

@@ -1,69 +1,65 @@
-"""Whether results can go where they are sent, found out before the work that makes them."""
+"""Checks output paths before any work is done."""
 
 import os
 import tempfile
-from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
-from tsengine.errors import InputError
+from tsengine.errors import InputError, option
 
-TABLES = (".csv", ".parquet", ".xlsx")
-PICTURES = (".png", ".svg", ".pdf")
-_PACKAGES = {".xlsx": "openpyxl", **dict.fromkeys(PICTURES, "matplotlib")}
-
-Named = Mapping[str, Path | None]  # by the option that gives each
+_TABLES = (".csv", ".parquet", ".xlsx")
+_PLOTS = (".png", ".svg", ".pdf")
+_PACKAGES = {".xlsx": "openpyxl", **dict.fromkeys(_PLOTS, "matplotlib")}
 
 
 def check_destinations(
-    sources: Named, *, tables: Named, plot: Path | None = None, model: Path | None = None
+    outputs: dict[str, Path],
+    table: Path,
+    model: Path | None,
+    future: Path | None = None,
+    *,
+    saves_model: bool = False,
 ) -> None:
-    """Refuses a wrong kind of file, one that cannot be written, and one that is in use."""
-    taken = {name: path.expanduser() for name, path in sources.items() if path}
-    wanted: list[tuple[str, Path | None, tuple[str, ...]]] = [
-        *((option, path, TABLES) for option, path in tables.items()),
-        ("--plot", plot, PICTURES),
-        ("--out", model, ()),
-    ]
-    for option, path, suffixes in wanted:
-        if path is None:
-            continue
-        for name, other in taken.items():
-            if _same(path, other):
-                raise InputError(f"{option} {path} would overwrite {name}: choose another name")
-        _check_suffix(option, path, suffixes)
-        _check_writable(option, path)
-        taken[f"the file of {option}"] = path
+    """Refuses a wrong suffix, a file that cannot be written, and one that the command reads."""
+    inputs = {"the input": table, "the future inputs": future, "the model": model}
+    in_use = {role: path.expanduser() for role, path in inputs.items() if path}
+    suffixes = {"plot": _PLOTS, "out": () if saves_model else _TABLES}
+    for name, path in outputs.items():
+        flag = option(name)
+        for role, other in in_use.items():
+            if _same_file(path, other):
+                raise InputError(f"{flag} {path} would overwrite {role}: choose another name")
+        _check_suffix(flag, path, suffixes.get(name, _TABLES))
+        _check_writable(flag, path)
+        in_use[f"the file of {flag}"] = path
 
 
-def _same(one: Path, other: Path) -> bool:
+def _same_file(one: Path, other: Path) -> bool:
     if one.exists() and other.exists():
         return one.samefile(other)
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _check_suffix(option: str, path: Path, suffixes: tuple[str, ...]) -> None:
+def _check_suffix(flag: str, path: Path, suffixes: tuple[str, ...]) -> None:
     suffix = path.suffix.lower()
     if suffixes and suffix not in suffixes:
-        raise InputError(f"{option} {path} must end in one of {', '.join(suffixes)}")
-    if not suffixes and suffix in (*TABLES, *PICTURES):
-        raise InputError(
-            f"{option} {path} would hold a model, which is no {suffix} file: "
-            f"call it {path.with_suffix('.safetensors')}, say"
-        )
+        raise InputError(f"{flag} {path} must end in one of {', '.join(suffixes)}")
+    if not suffixes and suffix in (*_TABLES, *_PLOTS):
+        better = path.with_suffix(".safetensors")
+        raise InputError(f"{flag} {path} would hold a model, not {suffix} data: call it {better}")
     if suffix in _PACKAGES:
         import_module(_PACKAGES[suffix])
 
 
-def _check_writable(option: str, path: Path) -> None:
+def _check_writable(flag: str, path: Path) -> None:
     target = Path(os.path.realpath(path))
     if os.path.lexists(target) and not target.is_file():
-        raise InputError(f"{option} {path} is a folder or the like: name a file")
+        raise InputError(f"{flag} {path} is not a regular file: name a file")
     if target.exists() and not os.access(target, os.W_OK):
-        raise InputError(f"{option} {path} is read-only")
+        raise InputError(f"{flag} {path} is read-only")
     try:
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise InputError(
-            f"{option} {path} cannot be written in {target.parent}: {error.strerror}"
+            f"{flag} {path} cannot be written in {target.parent}: {error.strerror}"
         ) from None

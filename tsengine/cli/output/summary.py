@@ -1,4 +1,4 @@
-"""A table, and the model fitted on it, in a few lines."""
+"""The lines of the summary: each a label and its text."""
 
 import shlex
 from pathlib import Path
@@ -8,15 +8,18 @@ import numpy as np
 import pandas as pd
 
 from tsengine.cli.input_table import InputTable
+from tsengine.cli.options import FileOptions
 from tsengine.data import Panel, messages
+from tsengine.data.infer.column_types import column_type
+from tsengine.data.io.files import load
 
 if TYPE_CHECKING:
     from tsengine.forecast.fitted_model import FittedModel
 
-Facts = dict[str, str]
+_MAX_COLUMNS = 20
 
 _FALLBACKS = {
-    "constant": "constant of late, and forecast so",
+    "constant": "with constant recent values, and a constant forecast",
     "guarded": "with a baseline in place of a network that diverged",
     "short": "with too few recent values, and given a baseline",
     "unseen": "not fitted, and given a baseline",
@@ -24,15 +27,15 @@ _FALLBACKS = {
 }
 
 
-def of_table(data: InputTable) -> Facts:
+def describe_table(data: InputTable) -> dict[str, str]:
     panel, grid = data.panel, data.panel.grid
     shortest, longest = int(panel.lengths.min()), int(panel.lengths.max())
     lengths = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
     period = f"{_time(panel, panel.starts.min())} to {_time(panel, panel.ends.max() - 1)}"
     # Series without times of their own all start at zero, and merely differ in length.
     timed = data.origin["time_col"] or grid.unit != "integer" or panel.starts.any()
-    facts = {
-        "Columns": of_columns(data.origin),
+    return {
+        "Columns": format_columns(data.origin),
         "Series": f"{len(panel):,}, of {lengths} steps, from {period}",
         "Frequency": f"{grid.description} ({grid.name})",
         "Gaps": _gaps(panel),
@@ -40,30 +43,49 @@ def of_table(data: InputTable) -> Facts:
         "Early ends": _early_ends(panel) if timed else "",
         "Empty ends": _empty_ends(panel),
     }
-    return {label: text for label, text in facts.items() if text}
 
 
-def of_model(model: "FittedModel") -> Facts:
-    ensembles = "; ".join(map(str, model.ensembles)) or "baselines alone: nothing to learn from"
-    return {"Season": season(model.periods.season), "Model": ensembles}
+def describe_contents(data: InputTable) -> dict[str, str]:
+    """What `tsengine check` adds."""
+    panel = data.panel
+    used = {*panel.table.id_cols, panel.time_name, panel.table.target_col}
+    used |= {*panel.table.inputs, *panel.table.static}
+    unused = [name for name in data.frame.columns if name not in used]
+    return {
+        "Season": format_season(panel.grid.season) if panel.grid.season else "found by the fit",
+        "Ids": messages.format_names(panel.labels, 5),
+        "Values": _values(panel),
+        "Not used": messages.format_names(unused) if unused else "",
+    }
 
 
-def of_report(report: pd.DataFrame) -> Facts:
+def list_columns(path: Path, file: FileOptions) -> dict[str, str]:
+    """The type and first value of each column, for choosing among them."""
+    table = load(path, file.encoding, file.separator, file.header, file.sheet).columns
+    lines = {}
+    for number, name in enumerate(table.column_names[:_MAX_COLUMNS], 1):
+        first = table[name].drop_null()[:1].to_pylist()
+        example = f", such as {str(first[0])[:40]!r}" if first else ""
+        lines[f"Column {number}"] = f"{name!r}: {column_type(table[name])}{example}"
+    return lines
+
+
+def describe_model(model: "FittedModel") -> dict[str, str]:
+    ensembles = "; ".join(map(str, model.ensembles)) or "baselines only: no series to train on"
+    return {"Season": format_season(model.periods.season), "Model": ensembles}
+
+
+def describe_report(report: pd.DataFrame) -> dict[str, str]:
     counts = report["status"].value_counts()
     found = [f"{counts[name]:,} {text}" for name, text in _FALLBACKS.items() if name in counts]
     return {"Fallbacks": "; ".join(found) + " (--report lists them)" if found else "none"}
 
 
-def of_files(*paths: Path | None) -> Facts:
-    written = [str(path) for path in paths if path]
-    return {"Wrote": ", ".join(written)} if written else {}
-
-
-def season(length: int) -> str:
+def format_season(length: int) -> str:
     return "none" if length == 1 else f"{length:,} steps"
 
 
-def of_columns(origin: dict[str, Any]) -> str:
+def format_columns(origin: dict[str, Any]) -> str:
     roles = {
         "id": origin["id_col"],
         "time": origin["time_col"],
@@ -80,7 +102,7 @@ def of_columns(origin: dict[str, Any]) -> str:
     return "; ".join(parts)
 
 
-def of_values(panel: Panel) -> str:
+def _values(panel: Panel) -> str:
     values = panel.values[~np.isnan(panel.values)]
     if not len(values):
         return "none"
@@ -108,7 +130,7 @@ def _early_ends(panel: Panel) -> str:
         return ""
     text = f"{early:,} series, each forecast from its own end"
     last = _time(panel, panel.ends.max() - 1)
-    return f"{text}. To go on from {last}, pass --gaps zero, or --as-of {shlex.quote(last)}"
+    return f"{text}. To forecast from {last}, pass --gaps zero, or --as-of {shlex.quote(last)}"
 
 
 def _empty_ends(panel: Panel) -> str:
@@ -126,7 +148,7 @@ def _empty_ends(panel: Panel) -> str:
     )
     if np.count_nonzero(empty) < len(panel):
         return f"{text}. --as-of sets where all series end"
-    return f"{text}. To go on from the last value, pass --as-of {shlex.quote(last)}"
+    return f"{text}. To forecast from the last value, pass --as-of {shlex.quote(last)}"
 
 
 def _time(panel: Panel, position: Any) -> str:

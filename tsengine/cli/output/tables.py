@@ -1,4 +1,4 @@
-"""Frames as CSV, Parquet or xlsx, whose ids read back as they were, and never run."""
+"""Writes CSV, Parquet and xlsx. Ids read back unchanged, and never run as formulas."""
 
 import csv
 import io
@@ -23,11 +23,11 @@ from tsengine.errors import InputError
 
 _SHEET_ROWS = 2**20 - 1  # under the header
 _SHEET_DIGITS = 15
-_NOT_IN_A_SHEET = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
+_ILLEGAL_IN_SHEET = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
 _NEEDS_QUOTES = r'[",;\t\r\n]'  # a spreadsheet may also split at a semicolon or a tab
 
 
-def check_fits(path: Path | None, panel: Panel, rows: int) -> None:
+def check_workbook(path: Path | None, panel: Panel, rows: int) -> None:
     """Refuses what a workbook cannot hold."""
     if path is None or path.suffix.lower() != ".xlsx":
         return
@@ -36,48 +36,45 @@ def check_fits(path: Path | None, panel: Panel, rows: int) -> None:
             f"{path} would have {rows:,} rows, and a sheet holds {_SHEET_ROWS:,}: "
             "write .csv or .parquet"
         )
-    if text := _first_text(panel, _NOT_IN_A_SHEET):
-        raise InputError(f"a workbook cannot hold the text {text!r}: write .csv or .parquet")
+    # Ids and column names are all the text that results take from the input.
+    names = pa.array([*panel.keys.column_names, panel.time_name, panel.table.target_col])
+    for column in filter(is_text, [*panel.keys.columns, names]):
+        if len(found := column.filter(pc.match_substring_regex(column, _ILLEGAL_IN_SHEET))):
+            text = found[0].as_py()
+            raise InputError(f"a workbook cannot hold the text {text!r}: write .csv or .parquet")
 
 
 def write(frame: pd.DataFrame, path: Path | None) -> None:
     """In the format of the path's suffix. Without a path, as CSV on standard output."""
     if path is None:
-        _csv(frame, sys.stdout.buffer)
+        _write_csv(frame, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    writer = {".csv": _csv, ".parquet": _parquet, ".xlsx": _workbook}[path.suffix.lower()]
+    writers = {".csv": _write_csv, ".parquet": _write_parquet, ".xlsx": _write_xlsx}
     with replacing(path) as staged, staged.open("wb") as file:
-        writer(frame, file)
+        writers[path.suffix.lower()](frame, file)
 
 
-def _first_text(panel: Panel, pattern: str) -> str | None:
-    """Among the ids and column names, which are all the text that results take from a file."""
-    names = pa.array([*panel.keys.column_names, panel.time_name, panel.table.target_col])
-    for column in filter(is_text, [*panel.keys.columns, names]):
-        if len(found := column.filter(pc.match_substring_regex(column, pattern))):
-            return str(found[0].as_py())
-    return None
-
-
-def _csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
-    header, names = io.StringIO(), _inert(pa.array(frame.columns)).to_pylist()
+def _write_csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
+    header, names = io.StringIO(), _escape_formulas(pa.array(frame.columns)).to_pylist()
     quoted = re.search(_NEEDS_QUOTES, "".join(names))
     quoting: Literal[0, 1] = csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL
     csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names)
     file.write(header.getvalue().encode())
     times = {name: _as_text(column) for name, column in frame.items() if column.dtype.kind == "M"}
     table = pa.table({name: times.get(name, column) for name, column in frame.items()})
-    columns = [_inert(decoded(column)) for column in table.columns]
+    columns = [_escape_formulas(decoded(column)) for column in table.columns]
     texts = map(pc.unique, filter(is_text, columns))
-    awkward = any(pc.any(pc.match_substring_regex(text, _NEEDS_QUOTES)).as_py() for text in texts)
-    style = "needed" if awkward else "none"  # Arrow quotes all text or none
+    needs_quotes = any(
+        pc.any(pc.match_substring_regex(text, _NEEDS_QUOTES)).as_py() for text in texts
+    )
+    style = "needed" if needs_quotes else "none"  # Arrow quotes all text or none
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
     pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
 
 
-def _inert(column: Column) -> Column:
-    """With formulas marked as text. It warns, since other readers of CSV keep the mark."""
+def _escape_formulas(column: Column) -> Column:
+    """Prevents CSV injection. It warns, since other readers keep the apostrophe."""
     if not is_text(column):
         return column
     distinct = pc.unique(column)
@@ -92,11 +89,11 @@ def _inert(column: Column) -> Column:
     return formulas.escape(column)
 
 
-def _parquet(frame: pd.DataFrame, file: IO[bytes]) -> None:
+def _write_parquet(frame: pd.DataFrame, file: IO[bytes]) -> None:
     pyarrow.parquet.write_table(pa.Table.from_pandas(frame, preserve_index=False), file)
 
 
-def _workbook(frame: pd.DataFrame, file: IO[bytes]) -> None:
+def _write_xlsx(frame: pd.DataFrame, file: IO[bytes]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils import get_column_letter

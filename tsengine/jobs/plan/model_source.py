@@ -67,8 +67,8 @@ def resolve_model(
         return _of_network(model, h, model_ids, options)
     elif isinstance(model, Forecaster):
         with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
-            model.save(path := Path(folder, "forecaster"))
-            choice = _of_fitted(model.fitted, _checksum(path), h, options)
+            model.save(file := Path(folder, "forecaster"))
+            choice = _of_fitted(model.fitted, _checksum(file), h, options)
     elif (path := model_path(model, or_folder=True)) is None:
         settings = ForecasterSettings(_horizon(h), str(model), **options)
         choice = ModelSource(settings, settings.model, fits_new=settings.per_series)

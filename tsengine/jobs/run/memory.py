@@ -1,15 +1,12 @@
 """A job's memory limit, and the shard size and number of workers that follow from it."""
 
-import os
 import re
-import resource
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import torch
 
-from tsengine.backends.memory import available_memory
+from tsengine.backends.memory import available_memory, resident_memory
 from tsengine.errors import InputError, option
 
 MB = 10**6
@@ -33,13 +30,13 @@ class MemoryBudget:
     @classmethod
     def of(cls, memory: int | str | None) -> Self:
         """Without a limit, half of the free memory."""
-        used = resident() + _RESERVE
+        used = resident_memory() + _RESERVE
         total = used + max(_MINIMUM, available_memory() // 2) if memory is None else _size(memory)
         if total < used + _MINIMUM:
             least = option("memory", f"{(used + _MINIMUM) // MB + 20}MB")
             raise InputError(
-                f"{option('memory', memory)} is too little: this process holds {resident() // MB}"
-                f" MB with torch loaded, so pass at least {least}"
+                f"{option('memory', memory)} is too little: this process holds "
+                f"{resident_memory() // MB} MB with torch loaded, so pass at least {least}"
             )
         return cls(total, total - used)
 
@@ -67,13 +64,6 @@ class MemoryBudget:
                 f"a shard of {rows:,} rows needs {needed}: pass that, or start a new job with a"
                 f" lower {option('shard_rows')} if no series is so long"
             )
-
-
-def resident() -> int:
-    statm = Path("/proc/self/statm")
-    if not statm.exists():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS counts bytes
-    return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _size(memory: int | str) -> int:
