@@ -18,13 +18,13 @@ _LATEST = pages.ROOT / "build" / "results.json"
 def run(options: argparse.Namespace) -> None:
     if options.out.suffix != ".json" or options.out.is_dir():
         raise ValueError(f"--out must name a .json file, got {options.out}")
-    _confine(options.threads)
+    _pin_to_cores(options.threads)
     from benchmarks.run import run  # torch and JAX count the cores when they are imported
     from benchmarks.selection import Selection
 
     chosen = (options.quick, options.headline, options.only, options.models, options.data)
     rows, notes = Selection(*chosen, peers=not options.no_peers).rows()
-    results, status = run(rows, options.out, seconds_a_turn=0.15 if options.quick else 0.3)
+    results, status = run(rows, options.out, seconds_per_round=0.15 if options.quick else 0.3)
     if results.rows and not options.silent:
         _print(results)
         if options.headline and headline_rows(results):
@@ -66,7 +66,7 @@ def compare(options: argparse.Namespace) -> None:
     print(comparison(*commits.measure(names, passed_on)))
 
 
-def _confine(threads: int) -> None:
+def _pin_to_cores(threads: int) -> None:
     """Every runner gets the same cores, also those that take no number of threads."""
     cores = sorted(os.sched_getaffinity(0))
     if not 1 <= threads <= len(cores):

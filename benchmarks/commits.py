@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.report.pages import ROOT
 from benchmarks.report.results import Results
 
-_ROUNDS = 2  # the commits take turns, as runners do
+_ROUNDS = 2  # the commits are interleaved, as runners are
 
 
 def measure(names: list[str], options: list[str]) -> list[list[Results]]:

@@ -13,15 +13,17 @@ import pytest
 import torch
 
 import tsengine as te
-from benchmarks import limits, timing
+from benchmarks import roofline, timing
 from benchmarks.report.results import Record, Results
 from benchmarks.rows.base import Row
 
 _PACKAGES = ("torch", "jax", "onnxruntime", "pandas", "pyarrow")
 
 
-def run(rows: list[Row], out: Path, seconds_a_turn: float) -> tuple[Results, pytest.ExitCode | int]:
-    """The results, and how pytest ended. The file is whole after each row."""
+def run(
+    rows: list[Row], out: Path, seconds_per_round: float
+) -> tuple[Results, pytest.ExitCode | int]:
+    """The results, and how pytest ended. The file is saved after each row."""
     results, commit = Results(_machine(), []), _commit()
 
     def keep(record: Record) -> None:
@@ -38,13 +40,11 @@ def run(rows: list[Row], out: Path, seconds_a_turn: float) -> tuple[Results, pyt
         "--disable-warnings",
     ]
     arguments += ["--benchmark-quiet", "--benchmark-min-rounds=3"]
-    arguments += [f"--benchmark-max-time={seconds_a_turn}"]
-    os.environ["PYTHONPATH"] = str(
-        Path(te.__file__).parents[1]
-    )  # for the processes that rows start
+    arguments += [f"--benchmark-max-time={seconds_per_round}"]
+    os.environ["PYTHONPATH"] = str(Path(te.__file__).parents[1])  # for the rows' subprocesses
     with TemporaryDirectory() as cache:  # an earlier run's would hide torch.compile's time
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        status = pytest.main(arguments, [timing.Session(rows, keep)])
+        status = pytest.main(arguments, [timing.Plugin(rows, keep)])
     return results, status
 
 
@@ -57,8 +57,8 @@ def _machine() -> dict:
         "threads": torch.get_num_threads(),
         "versions": {"Python": platform.python_version()}
         | {name: installed[name] for name in _PACKAGES if name in installed},
-        "GFLOP/s": 2 * limits.multiply_adds_per_second(4) / 1e9,
-        "GB/s": limits.bytes_per_second(1 << 29) / 1e9,
+        "GFLOP/s": 2 * roofline.multiply_adds_per_second(4) / 1e9,
+        "GB/s": roofline.bytes_per_second(1 << 29) / 1e9,
     }
 
 

@@ -36,7 +36,7 @@ class Selection:
     def rows(self) -> tuple[list[Row], list[str]]:
         """The rows to run, and a note on each that lacks its data."""
         rows, notes = [], []
-        for row in filter(self._wants, _users(self.models) if self.models else every_row()):
+        for row in filter(self._wants, _user_rows(self.models) if self.models else every_row()):
             found = [self._find(file.name) for file in row.files]
             if None in found:
                 notes.append(f"{row.label} needs {' and '.join(map(str, row.files))} under --data")
@@ -68,7 +68,7 @@ def every_row() -> list[Row]:
     return [row for name in _MODULES for row in import_module(f"benchmarks.rows.{name}").rows()]
 
 
-def _users(file: Path) -> list[Row]:
+def _user_rows(file: Path) -> list[Row]:
     loads = runpy.run_path(str(file)).get("WORKLOADS")
     if not isinstance(loads, list | tuple) or not all(isinstance(x, Workload) for x in loads):
         raise ValueError(f"{file} must set WORKLOADS to a list of Workload, got {loads!r}")

@@ -3,8 +3,8 @@
 source checks/common.sh
 sysroot=$root/build/arm
 python=(qemu-aarch64 -cpu neoverse-n1 -L "$sysroot" "$sysroot/usr/bin/python3")
-need qemu-aarch64 qemu-user
-need aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
+require_command qemu-aarch64 qemu-user
+require_command aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
 
 announce "aarch64"
 [[ -f $sysroot/created ]] || (cd "$root" && checks/arm_sysroot.sh)

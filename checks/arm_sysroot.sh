@@ -3,7 +3,7 @@
 # the system, and needs no root.
 source checks/common.sh
 sysroot=$root/build/arm
-need apt-get apt
+require_command apt-get apt
 
 rm -rf "$sysroot"
 mkdir -p "$sysroot" lists/partial cache/archives/partial

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Builds with Clang, where plain threads stand in for OpenMP, and runs the core tests on two.
+# Builds with Clang, where plain threads replace OpenMP, and runs the core tests on two threads.
 source checks/common.sh
 python=$root/.venv/bin/python
-need clang++ clang
+require_command clang++ clang
 
 announce "$(clang++ --version | head -n 1)"
 CC=clang CXX=clang++ build_package "$python"

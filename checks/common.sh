@@ -16,8 +16,8 @@ fail() {
   exit 1
 }
 
-# need COMMAND PACKAGE
-need() {
+# require_command COMMAND PACKAGE
+require_command() {
   command -v "$1" > /dev/null || fail "$1 is missing. On Debian: apt-get install $2"
 }
 
@@ -37,9 +37,9 @@ borrowing_environment() {
   site_packages "$root/.venv" > "$(site_packages "$1")/borrowed.pth"
 }
 
-# forecast ENVIRONMENT: its `tsengine` must train networks that continue a weekly pattern.
-forecast() {
-  "$1/bin/python" "$root/checks/forecast.py"
+# smoke_test ENVIRONMENT: its `tsengine` must train networks that continue a weekly pattern.
+smoke_test() {
+  "$1/bin/python" "$root/checks/smoke_test.py"
 }
 
 # build_package PYTHON...: compiles the checkout's package into the current folder.
@@ -52,19 +52,20 @@ build_package() {
 
 # run_tests PYTEST...: runs a copy of the tests, which cannot import the checkout's package.
 run_tests() {
-  cp -r "$root/tests" "$root/pyproject.toml" .
+  cp -r "$root"/{tests,benchmarks,pyproject.toml} .
   PYTEST_ADDOPTS="--quiet -k 'not triton and not emulated'" "$@"
 }
 
 # core_tests PYTHON PYTEST_ARGUMENT...: without Inductor, whose compiling would double the time.
 core_tests() {
-  run_tests "$1" -m pytest tests/test_release.py tests/backends/test_{activations,determinism}.py \
+  run_tests "$1" -m pytest tests/test_portability.py \
+    tests/backends/test_{activations,determinism}.py \
     tests/engine/test_{files,network,rollout,training}.py tests/ops/test_library.py \
     --deselect tests/ops/test_library.py::test_the_public_calls_compile_into_one_graph "${@:2}"
 }
 
 # emulated_tests PYTHON...
 emulated_tests() {
-  OMP_NUM_THREADS=1 PYTHONPATH=. run_tests "$@" "$root/checks/on_baseline.py" \
-    tests/test_release.py tests/backends/test_activations.py
+  OMP_NUM_THREADS=1 PYTHONPATH=. run_tests "$@" "$root/checks/pytest_on_baseline.py" \
+    tests/test_portability.py tests/backends/test_activations.py
 }

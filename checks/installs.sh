@@ -6,5 +6,5 @@ for package in "$root"/build/wheel/*.{whl,tar.gz} "git+file://$root"; do
   announce "pip install $package"
   "$PYTHON" -m venv --clear env
   install_into env --constraint "$root/requirements-dev.txt" "$package"
-  forecast env
+  smoke_test env
 done

@@ -15,7 +15,7 @@ borrowing_environment "$env"
 install_into "$env" --no-warn-conflicts -r oldest.txt -r test.txt
 install_into "$env" --no-build-isolation --no-deps --ignore-installed "$root"/build/wheel/*.tar.gz
 
-forecast "$env"
+smoke_test "$env"
 OMP_NUM_THREADS=1 run_tests "$env/bin/python" -m pytest -n 2 --dist worksteal \
   -o testpaths="$(echo tests/{cli,data,forecast,jobs,released,importers/keras} \
     tests/engine/test_files.py tests/test_{errors,metrics,progress}.py)" "$@"

@@ -9,7 +9,7 @@ for version in ${TORCH_VERSIONS:-2.11.0 2.16.0}; do
   [[ -d $env ]] || "$PYTHON" -m venv "$env"
   install_into "$env" "torch==$version" hypothesis pytest "$root"/build/wheel/*.whl
   install_into "$env" --no-deps --force-reinstall "$root"/build/wheel/*.whl
-  forecast "$env"
+  smoke_test "$env"
   OMP_NUM_THREADS=1 core_tests "$env/bin/python" tests/nn tests/importers/torch/test_convert.py \
     --ignore tests/nn/test_gpu.py "$@" # which needs a Triton that can interpret the kernels
 done

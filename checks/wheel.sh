@@ -2,11 +2,11 @@
 # Checks the files of the sdist and the wheel, and then tries the wheel in a new environment.
 source checks/common.sh
 
-"$root/.venv/bin/python" "$root/checks/contents.py" "$root/build/wheel"
+"$root/.venv/bin/python" "$root/checks/package_contents.py" "$root/build/wheel"
 
 borrowing_environment env
 install_into env --no-deps --ignore-installed "$root"/build/wheel/*.whl
-forecast env
+smoke_test env
 
 # To compare the stub's names with the module's, mypy need read no other source.
 printf '[mypy]\nfollow_imports = skip\n' > mypy.ini

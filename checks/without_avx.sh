@@ -2,7 +2,7 @@
 # Runs the wheel on an emulated Nehalem, which has SSE4.2 and faults on any AVX instruction.
 source checks/common.sh
 python=$root/.venv/bin/python
-need qemu-x86_64 qemu-user
+require_command qemu-x86_64 qemu-user
 
 announce "x86-64 without AVX"
 "$python" -m zipfile --extract "$root"/build/wheel/*.whl .

@@ -1,4 +1,4 @@
-"""What the examples share: the command line, the reading of a file, and the picture."""
+"""What the examples share: the command line, reading a file, and the plot."""
 
 import argparse
 import re
@@ -22,8 +22,8 @@ from tsengine.data import Table, to_panel
 Options = argparse.Namespace
 
 _COLUMNS = ("id_col", "time_col", "target_col")
-_OF_FILE = (*_COLUMNS, "layout", "date_format", "encoding", "separator", "decimal", "sheet")
-_OF_GRID = ("freq", "gaps", "duplicates", "timezone", "as_of")
+_FILE_OPTIONS = (*_COLUMNS, "layout", "date_format", "encoding", "separator", "decimal", "sheet")
+_GRID_OPTIONS = ("freq", "gaps", "duplicates", "timezone", "as_of")
 _STYLE: Any = {"date.converter": "concise", "lines.linewidth": 1}
 
 
@@ -34,19 +34,19 @@ def command_line(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("file", nargs="?", type=Path, help="without one, data are generated")
-    picture = Path(parser.prog).with_suffix(".png").name
-    parser.add_argument("--plot", type=Path, default=picture, help="default: %(default)s")
+    plot = Path(parser.prog).with_suffix(".png").name
+    parser.add_argument("--plot", type=Path, default=plot, help="default: %(default)s")
     parser.add_argument("--epochs", type=int, default=epochs, help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, help="of the start and the shuffles")
+    parser.add_argument("--seed", type=int, default=0, help="for initialisation and shuffling")
     table = parser.add_argument_group("reading the file, as in docs/tables.md")
     table.add_argument("--header", action=argparse.BooleanOptionalAction)
-    for name in _OF_FILE + _OF_GRID if grid else _OF_FILE:
+    for name in _FILE_OPTIONS + _GRID_OPTIONS if grid else _FILE_OPTIONS:
         table.add_argument(_flag(name), action="append" if name in _COLUMNS else "store")
     return parser
 
 
-def run(job: Callable[[Options, Figure], None], parser: argparse.ArgumentParser) -> None:
-    """Calls `job` with the options and a figure to draw on. Bad input ends with one message."""
+def run(example: Callable[[Options, Figure], None], parser: argparse.ArgumentParser) -> None:
+    """Calls `example` with the options and a figure to draw on. Bad input ends with one message."""
     options = parser.parse_args()
     source = options.file.name if options.file else "GENERATED data, not real measurements"
     try:
@@ -57,7 +57,7 @@ def run(job: Callable[[Options, Figure], None], parser: argparse.ArgumentParser)
                 raise ValueError(f"--plot must end in .png, .svg or .pdf, got {options.plot}")
             options.plot.parent.mkdir(parents=True, exist_ok=True)
             print(f"Data: {source}")
-            job(options, figure)
+            example(options, figure)
             title(figure, source, "the data file")
             figure.savefig(options.plot)
     except (ValueError, OSError) as error:
@@ -67,12 +67,12 @@ def run(job: Callable[[Options, Figure], None], parser: argparse.ArgumentParser)
 
 def read(options: Options, **defaults: Any) -> pd.DataFrame:
     """The file in the long format. An option that the user gives overrides its default."""
-    return te.read(options.file, **defaults | _given(options, (*_OF_FILE, "header")))
+    return te.read(options.file, **defaults | _given(options, (*_FILE_OPTIONS, "header")))
 
 
 def all_series(frame: pd.DataFrame, options: Options) -> dict[str, "pd.Series[float]"]:
     """By id, each from its first value on, with NaN at the times that have none."""
-    panel, found = to_panel(frame, Table(**_given(options, _OF_GRID))), {}
+    panel, found = to_panel(frame, Table(**_given(options, _GRID_OPTIONS))), {}
     parts = np.split(panel.values, panel.offsets[1:-1])
     for label, start, values in zip(panel.labels, panel.starts, parts, strict=True):
         series = pd.Series(values, panel.grid.stamps(start + np.arange(len(values))))
@@ -80,12 +80,14 @@ def all_series(frame: pd.DataFrame, options: Options) -> dict[str, "pd.Series[fl
     return found
 
 
-def one_series(frame: pd.DataFrame, options: Options, least: int) -> "pd.Series[float]":
+def one_series(frame: pd.DataFrame, options: Options, min_values: int) -> "pd.Series[float]":
     series, *others = all_series(frame, options).values()
     if others:
         raise ValueError(f"this example takes one series, and the file has {len(others) + 1:,}")
-    if series.count() < least:
-        raise ValueError(f"this example needs {least} values, and the file has {series.count()}")
+    if series.count() < min_values:
+        raise ValueError(
+            f"this example needs {min_values} values, and the file has {series.count()}"
+        )
     return series
 
 
@@ -102,7 +104,7 @@ def trained(fit: te.Fit) -> te.Network:
     return fit.network.requires_grad_(False)
 
 
-def title(place: Axes | Figure, text: str, otherwise: str) -> None:
+def title(place: Axes | Figure, text: str, fallback: str) -> None:
     """Shows a user's text as it is, in a font that has its characters, or says that none has."""
     show = place.suptitle if isinstance(place, Figure) else place.set_title
     upright = (font for font in font_manager.fontManager.ttflist if font.style == "normal")
@@ -112,8 +114,8 @@ def title(place: Axes | Figure, text: str, otherwise: str) -> None:
             font = font_manager.FontProperties(fname=path, size="large")
             show(text, fontproperties=font, parse_math=False)
             return
-    print(f"  No installed font can draw {text!r}: the picture calls it {otherwise!r}")
-    show(f"{otherwise} (no font for its name)")
+    print(f"  No installed font can draw {text!r}: the plot calls it {fallback!r}")
+    show(f"{fallback} (no font for its name)")
 
 
 def _given(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
@@ -127,6 +129,6 @@ def _flag(name: str) -> str:
 def _with_flags(message: str) -> str:
     """The library's messages name keywords, such as `id_col=` or `layout="rows"`."""
     message = message.replace("header=True", "--header").replace("header=False", "--no-header")
-    for name in (*_OF_FILE, *_OF_GRID, "epochs"):
+    for name in (*_FILE_OPTIONS, *_GRID_OPTIONS, "epochs"):
         message = re.sub(rf'\b{name}(?:(?==")|=)', _flag(name), message)
     return message

@@ -16,7 +16,7 @@ WINDOW, TRAINING_SHARE, HORIZONS = 4, 0.6, (1, 4, 16, 64)
 
 
 def generated() -> pd.DataFrame:
-    """A sine with noise of variance 0.04. No honest forecast has an MSE well under that."""
+    """A sine with noise of variance 0.04. An MSE well under that would mean leakage."""
     times = np.arange(1, 1001)
     noise = np.random.default_rng(0).normal(0, 0.2, len(times))
     return pd.DataFrame({"ds": times, "y": np.sin(0.01 * times) + noise})
@@ -24,18 +24,18 @@ def generated() -> pd.DataFrame:
 
 def main(options: harness.Options, figure: Figure) -> None:
     frame = harness.read(options) if options.file else generated()
-    series = harness.one_series(frame, options, least=3 * HORIZONS[-1])
+    series = harness.one_series(frame, options, min_values=3 * HORIZONS[-1])
     values = torch.tensor(series.to_numpy(), dtype=torch.float32)
     history = torch.tensor(series.ffill().to_numpy(), dtype=torch.float32)[None]
     length, seed = len(values), options.seed
     split = int(TRAINING_SHARE * length) + WINDOW
 
     stack = [layers.Flatten(), layers.Dense(10, "relu"), layers.Dense(1)]
-    start = te.Network(WINDOW, stack, start="xavier", seed=seed)
-    with harness.timed(f"{start.weights.numel()} weights on {split:,} values"):
+    untrained = te.Network(WINDOW, stack, start="xavier", seed=seed)
+    with harness.timed(f"{untrained.weights.numel()} weights on {split:,} values"):
         seen, epochs = values[None, :split], options.epochs
         fit = te.train(
-            start, seen, epochs=epochs, batch_size=16, lr=0.01, reduction="sum", seed=seed
+            untrained, seen, epochs=epochs, batch_size=16, lr=0.01, reduction="sum", seed=seed
         )
     network = harness.trained(fit)
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import tsengine as te
 from tsengine import layers, metrics
 
-WINDOW, HORIZON, TRAINING_SHARE, FEWEST_VALUES, MOST_PLOTTED = 7, 7, 0.75, 28, 6
+WINDOW, HORIZON, TRAINING_SHARE, MIN_VALUES, MAX_PLOTTED = 7, 7, 0.75, 28, 6
 SCORES = (metrics.mse, metrics.rmse, metrics.mae, metrics.mape, metrics.rmspe)
 
 
@@ -42,27 +42,27 @@ def generated() -> pd.DataFrame:
 
 def main(options: harness.Options, figure: Figure) -> None:
     found = harness.all_series(harness.read(options) if options.file else generated(), options)
-    sales = {name: series for name, series in found.items() if series.count() >= FEWEST_VALUES}
+    sales = {name: series for name, series in found.items() if series.count() >= MIN_VALUES}
     if not sales:
-        raise ValueError(f"this example needs a series of {FEWEST_VALUES} values, and has none")
+        raise ValueError(f"this example needs a series of {MIN_VALUES} values, and has none")
     if short := [name for name in found if name not in sales]:
-        print(f"Left out, with under {FEWEST_VALUES} values: {', '.join(short)}")
+        print(f"Left out, with under {MIN_VALUES} values: {', '.join(short)}")
 
     values = [torch.tensor(series.to_numpy()) for series in sales.values()]
     training = [each[: int(TRAINING_SHARE * len(each))] for each in values]
-    units = [float(each.nan_to_num().abs().max()) or 1.0 for each in training]
-    scaled = torch.cat([each / unit for each, unit in zip(training, units, strict=True)]).float()
+    scales = [float(each.nan_to_num().abs().max()) or 1.0 for each in training]
+    scaled = torch.cat([each / scale for each, scale in zip(training, scales, strict=True)]).float()
     offsets = torch.tensor([0, *map(len, training)]).cumsum(0)
 
     stack = [layers.RNN(8, "relu", biases=1), layers.Last(), layers.Dense(1)]
-    # With one start for all, a category's result does not depend on which others the file has.
+    # With one initialisation for all, a category's result does not depend on the other categories.
     fleet = te.stack([te.Network(WINDOW, stack, start="keras", seed=options.seed)] * len(sales))
     with harness.timed(f"{len(fleet):,} models of {fleet.weights.shape[1]} weights"):
         fit = te.train(
             fleet, scaled, offsets=offsets, epochs=options.epochs, eps=1e-7, seed=options.seed
         )
 
-    grid = figure.add_gridspec((min(len(sales), MOST_PLOTTED) + 1) // 2, min(len(sales), 2))
+    grid = figure.add_gridspec((min(len(sales), MAX_PLOTTED) + 1) // 2, min(len(sales), 2))
     print("One step ahead on the last quarter. MAPE and RMSPE are in %, without days of no sales.")
     print(" " * 14 + "".join(f"{score.__name__.upper():>11}" for score in (*SCORES, metrics.mase)))
     for row, (name, series) in enumerate(sales.items()):
@@ -70,15 +70,12 @@ def main(options: harness.Options, figure: Figure) -> None:
         if fit.status[row] != "trained":
             print(f"  no forecast: training ended as {fit.status[row]!r}")
             continue
-        network, split, unit = (
-            fit.network[row].requires_grad_(False),
-            len(training[row]),
-            units[row],
-        )
+        network = fit.network[row].requires_grad_(False)
+        split, scale = len(training[row]), scales[row]
         history, actual = torch.tensor(series.ffill().to_numpy()), values[row][split:]
-        origins, inputs = torch.arange(split, len(history)), (history / unit).float()[None]
-        one_step = te.rollout(network, inputs, 1, origins=origins).flatten() * unit
-        week = te.rollout(network, inputs, HORIZON)[0] * unit
+        origins, inputs = torch.arange(split, len(history)), (history / scale).float()[None]
+        one_step = te.rollout(network, inputs, 1, origins=origins).flatten() * scale
+        week = te.rollout(network, inputs, HORIZON)[0] * scale
 
         for label, forecast in ("RNN", one_step), ("last value", history[origins - 1]):
             scores = [score(actual, forecast) for score in SCORES]
@@ -86,7 +83,7 @@ def main(options: harness.Options, figure: Figure) -> None:
             print(f"  {label:12}" + "".join(f" {score:10.3f}" for score in scores))
         print(f"  next {HORIZON}:     " + "".join(f" {value:8.1f}" for value in week))
 
-        if row < MOST_PLOTTED:
+        if row < MAX_PLOTTED:
             axes, steps = figure.add_subplot(grid[row]), np.arange(1 - len(actual), 1)
             axes.plot(steps, actual, ".-", color="0.6", markersize=2, label="actual")
             axes.plot(steps, one_step, label="one step ahead")

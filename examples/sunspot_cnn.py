@@ -38,7 +38,9 @@ def load(options: harness.Options) -> pd.DataFrame:
 
 
 def main(options: harness.Options, figure: Figure) -> None:
-    series = harness.one_series(load(options) if options.file else generated(), options, least=20)
+    series = harness.one_series(
+        load(options) if options.file else generated(), options, min_values=20
+    )
     values, history = torch.tensor(series.to_numpy()), torch.tensor(series.ffill().to_numpy())
     split = int(TRAINING_SHARE * len(values))
 
@@ -47,12 +49,12 @@ def main(options: harness.Options, figure: Figure) -> None:
         layers.Conv1d(64, 2, "relu", padding=1, pool=3),
     ]
     head = [layers.Flatten(), layers.Dense(32), layers.Dense(1)]
-    start = te.Network(
+    untrained = te.Network(
         WINDOW, convolutions + head, start=0.01, seed=options.seed, dtype=torch.float64
     )
-    train = partial(te.train, start, epochs=options.epochs, shuffle="once", seed=options.seed)
-    train = partial(train, loss="huber", delta=math.inf, reduction="sum")  # half squares
-    with harness.timed(f"{start.weights.numel():,} weights on {split:,} values"):
+    train = partial(te.train, untrained, epochs=options.epochs, shuffle="once", seed=options.seed)
+    train = partial(train, loss="huber", delta=math.inf, reduction="sum")  # half the squared error
+    with harness.timed(f"{untrained.weights.numel():,} weights on {split:,} values"):
         network = harness.trained(train(values[None, :split]))
     # The same run again gives the test curve. It keeps its best epoch, so it must not be scored.
     curves = train(values[None], validation=len(values) - split)

@@ -14,7 +14,7 @@ from tsengine import layers
 
 CELLS = {"RNN": layers.RNN, "GRU": layers.GRU, "LSTM": layers.LSTM}
 STYLES = {"RNN": "o-", "GRU": "x--", "LSTM": "+-."}  # which stay apart where scores are equal
-TEST_ROWS, SHORTEST = 100, 4
+TEST_ROWS, MIN_LENGTH = 100, 4
 
 
 def generated() -> Tensor:
@@ -33,9 +33,9 @@ def load(options: harness.Options) -> Tensor:
     for row, step in np.argwhere(~np.isin(symbols, (0, 1)))[:1]:
         found = "nothing" if np.isnan(symbols[row, step]) else f"{symbols[row, step]:g}"
         raise ValueError(f"a symbol is 0 or 1, but sequence {row + 1} has {found} at {step + 1}")
-    if len(symbols) <= TEST_ROWS or symbols.shape[1] < SHORTEST:
+    if len(symbols) <= TEST_ROWS or symbols.shape[1] < MIN_LENGTH:
         raise ValueError(
-            f"this example needs over {TEST_ROWS} sequences of at least {SHORTEST} symbols, "
+            f"this example needs over {TEST_ROWS} sequences of at least {MIN_LENGTH} symbols, "
             f"and the file has {len(symbols):,} of {symbols.shape[1]:,}"
         )
     return torch.tensor(symbols, dtype=torch.float32)
@@ -50,7 +50,7 @@ def main(options: harness.Options, figure: Figure) -> None:
         raise ValueError(f"--layers must be at least 1, got {options.layers}")
     symbols = load(options) if options.file else generated()
     training, test = symbols[:-TEST_ROWS], symbols[-TEST_ROWS:]
-    lengths = sorted({max(SHORTEST, symbols.shape[1] // parts) for parts in (4, 2, 1)})
+    lengths = sorted({max(MIN_LENGTH, symbols.shape[1] // parts) for parts in (4, 2, 1)})
     prefix, rest = test.tensor_split([lengths[-1] // 2], dim=1)
     one_step: dict[str, list[te.metrics.Floats]] = {name: [] for name in CELLS}
     fed_back = {}

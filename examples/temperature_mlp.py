@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import tsengine as te
 from tsengine import layers
 
-TRAINING_SHARE, FEWEST_ROWS, MOST_CATEGORIES, PLOTTED_COLUMNS = 0.75, 20, 50, 4
+TRAINING_SHARE, MIN_ROWS, MAX_CATEGORIES, PLOTTED_COLUMNS = 0.75, 20, 50, 4
 
 
 def generated() -> pd.DataFrame:
@@ -31,15 +31,15 @@ def load(options: harness.Options) -> pd.DataFrame:
     frame = harness.read(options, target_col="actual").dropna(subset="y")
     if (count := frame.pop("unique_id").nunique()) > 1:
         raise ValueError(f"this example takes one series, and the file has {count:,}")
-    if len(frame) < FEWEST_ROWS:
-        raise ValueError(f"this example needs {FEWEST_ROWS} rows, and the file has {len(frame)}")
+    if len(frame) < MIN_ROWS:
+        raise ValueError(f"this example needs {MIN_ROWS} rows, and the file has {len(frame)}")
     return frame
 
 
 def features(rows: pd.DataFrame) -> pd.DataFrame:
     """The date in three columns, the numbers as they are, and text one-hot."""
     for name, column in rows.select_dtypes(exclude="number").items():
-        if column.nunique() > MOST_CATEGORIES:
+        if column.nunique() > MAX_CATEGORIES:
             raise ValueError(
                 f"column {name!r} is neither numbers nor a few categories: correct it or remove it"
             )
@@ -69,17 +69,19 @@ def main(options: harness.Options, figure: Figure) -> None:
     predictions = {}
 
     stack = [*front, layers.Dense(128, "relu"), layers.Dense(1)]
-    start = te.Network(1, stack, channels=size, start=1.0, seed=seed, dtype=torch.float64)
+    untrained = te.Network(1, stack, channels=size, start=1.0, seed=seed, dtype=torch.float64)
     with harness.timed(f"the ReLU network on {split:,} rows of {size} inputs"):
         data = x[:split], y[:split]
-        fit = te.train(start, data, steps=epochs, batch_size=None, optimizer="sgd", shuffle=False)
+        fit = te.train(
+            untrained, data, steps=epochs, batch_size=None, optimizer="sgd", shuffle=False
+        )
     predictions["ReLU, descent"] = harness.trained(fit)(x)[:, 0]
 
     stack = [*front, layers.Dense(128, "sigmoid"), layers.Dense(1)]
-    start = te.Network(1, stack, channels=size, seed=seed)
+    untrained = te.Network(1, stack, channels=size, seed=seed)
     with harness.timed("the sigmoid network"):
         data = x[:split].float(), y[:split].float()
-        fit = te.train(start, data, epochs=epochs, batch_size=16, seed=seed)
+        fit = te.train(untrained, data, epochs=epochs, batch_size=16, seed=seed)
     predictions["sigmoid, Adam"] = harness.trained(fit)(x.float())[:, 0]
     predictions["previous row"] = torch.cat([y[:1], y[:-1]])
 

@@ -32,7 +32,7 @@ class Snippet(NamedTuple):
     text: str
 
     @property
-    def obstacle(self):
+    def skip_reason(self):
         if self.language in SHELLS:
             return "it runs other programs than tsengine"
         if self.language not in ("python", "tsengine"):
@@ -61,18 +61,18 @@ def cases():
     """One for all that can run on a page, and a skipped one for each snippet that cannot."""
     for page in PAGES:
         found = [*snippets(page)]
-        if runnable := [snippet for snippet in found if not snippet.obstacle]:
+        if runnable := [snippet for snippet in found if not snippet.skip_reason]:
             yield pytest.param(page, runnable, id=page.name)
         for snippet in found:
-            if snippet.obstacle:
+            if snippet.skip_reason:
                 name = f"{page.name}:{snippet.line}"
-                skip = pytest.mark.skip(reason=f"{name}: {snippet.obstacle}")
+                skip = pytest.mark.skip(reason=f"{name}: {snippet.skip_reason}")
                 yield pytest.param(page, [snippet], id=name, marks=skip)
 
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
-    """Those that the pages name."""
+    """Writes the files that the pages name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))

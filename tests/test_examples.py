@@ -14,8 +14,8 @@ pytestmark = pytest.mark.filterwarnings("error:Glyph")
 
 
 class Output:
-    def __init__(self, text, picture):
-        self.text, self.picture = text, picture
+    def __init__(self, text, svg):
+        self.text, self.svg = text, svg
 
     def rows(self, label):
         """The figures on each line that starts with `label`."""
@@ -38,7 +38,7 @@ def run(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
         runpy.run_path(str(path), run_name="__main__")
         output = Output(capsys.readouterr().out, plot.read_text(encoding="utf-8"))
-        assert ("GENERATED" in output.text) == ("GENERATED" in output.picture) == (table is None)
+        assert ("GENERATED" in output.text) == ("GENERATED" in output.svg) == (table is None)
         return output
 
     return run
@@ -84,13 +84,13 @@ def test_temperatures_are_predicted_from_their_own_rows(run):
         "temperature_mlp", table.sample(frac=1, random_state=0), "--target-col kg --epochs 100"
     )
     assert output.rows("sigmoid")[0, 1] < output.rows("previous row")[0, 1] / 10
-    assert "<!-- $a_$ -->" in output.picture
+    assert "<!-- $a_$ -->" in output.svg
 
 
 def test_the_markov_mlp_comes_near_the_noise_and_not_under_it(run):
     output = run("markov_mlp", None, "")
     assert "61 weights on 604 values" in output.text
-    assert "933 origins" in output.picture
+    assert "933 origins" in output.svg
     network, naive = output.rows("one step")[0]
     assert 0.035 < network < naive
     assert output.rows("64 steps")[0, 0] > 2 * network
@@ -138,9 +138,9 @@ def test_ids_stay_text_and_one_without_a_font_is_explained(run, monkeypatch):
     monkeypatch.setattr(font_manager.fontManager, "ttflist", fonts)
     parts = [daily(np.arange(40.0), id=name).drop(index=20) for name in ("$5 ^ $", "茄类")]
     output = run("sales_rnn", pd.concat(parts), "--epochs 1")
-    assert "<!-- $5 ^ $ -->" in output.picture
+    assert "<!-- $5 ^ $ -->" in output.svg
     assert "No installed font can draw '茄类'" in output.text
-    assert "series 2 (no font for its name)" in output.picture
+    assert "series 2 (no font for its name)" in output.svg
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_ids_stay_text_and_one_without_a_font_is_explained(run, monkeypatch):
         ("sunspot_cnn", daily(range(9)), "", "needs 20 values, and the file has 9"),
         ("sunspot_cnn", daily(range(30), price=1.5), "", "choose with --target-col"),
         ("temperature_mlp", daily(range(30)), "", "actual"),
-        ("temperature_mlp", None, "--plot picture.txt", "--plot must end in"),
+        ("temperature_mlp", None, "--plot plot.txt", "--plot must end in"),
         ("markov_mlp", pd.concat([daily([1, 2], id=i) for i in "ab"]), "", "takes one series"),
         ("markov_mlp", None, "--epochs 0", "epochs"),
         ("symbol_rnn", matrix([[0, 1, 1, 0], [1, 1, 2, 0]]), "", "sequence 2 has 2 at 3"),

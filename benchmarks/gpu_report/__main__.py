@@ -12,7 +12,7 @@ from benchmarks.gpu_report.pool import Pool
 from benchmarks.gpu_report.results import Results
 
 NO_GPU = 2
-_MOST_WORKERS = 15  # each holds a CUDA context, of about half a gigabyte
+_MAX_WORKERS = 15  # each holds a CUDA context, of about half a gigabyte
 _SECONDS_TO_END = 10  # for stopping the workers, and writing the file
 
 
@@ -24,7 +24,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--scratch", type=Path, default=build, help="where to make the folder gpu-report-scratch")
     add("--seconds", type=float, default=465, help="the time for everything")
     add("--only", default="", help="a regular expression for the checks and rows to run")
-    add("--workers", type=int, default=min(_MOST_WORKERS, len(os.sched_getaffinity(0)) - 1) or 1)
+    add("--workers", type=int, default=min(_MAX_WORKERS, len(os.sched_getaffinity(0)) - 1) or 1)
     add("--toy", action="store_true", help="try the logic in Triton's interpreter, on the CPU")
     options = parser.parse_args(arguments)
     if options.workers < 1:

@@ -1,4 +1,4 @@
-"""The parity promise, as a check. Each returns the error as a share of what is allowed."""
+"""Comparisons with the reference. Each returns the error as a share of the tolerance."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,7 +24,9 @@ def within(what: str, got: Tensor, exact: Tensor, allowed: float) -> float:
     return error / allowed if error else 0.0
 
 
-def promised(what: str, got: Tensor, exact: Tensor, by_torch: Tensor, terms: float) -> float:
+def within_parity_bound(
+    what: str, got: Tensor, exact: Tensor, by_torch: Tensor, terms: float
+) -> float:
     """At most 4 times torch's own error in float32, or a share of the summed terms."""
     allowed = _SHARE_OF_TERMS[got.dtype] * max(terms, largest(exact))
     if got.dtype == torch.float32:
@@ -55,7 +57,7 @@ def against_reference(
     results = tree_leaves(function(*arguments) if got is None else got)
     exact, by_torch = (by_reference(function, arguments, t) for t in (torch.float64, torch.float32))
     for place, three in enumerate(zip(results, exact, by_torch, strict=True)):
-        yield promised(f"{what}, result {place}", *three, terms)
+        yield within_parity_bound(f"{what}, result {place}", *three, terms)
 
 
 def same_bits(what: str, got: Any, expected: Any) -> float:
@@ -65,11 +67,11 @@ def same_bits(what: str, got: Any, expected: Any) -> float:
     return 0.0
 
 
-def gradients(network: te.Network, x: Tensor, pull: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def gradients(network: te.Network, x: Tensor, grad_output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and the gradients of the input and the weights."""
     x = x.detach().requires_grad_()
     y = network(x)
-    return y.detach(), *torch.autograd.grad(y, [x, network.weights], pull)
+    return y.detach(), *torch.autograd.grad(y, [x, network.weights], grad_output)
 
 
 def forecasts(network: te.Network, history: Tensor, steps: int, options: Any = None) -> Tensor:

@@ -45,8 +45,8 @@ class KernelRow(Row):
         one, theirs, ours = replace(self.shape, batch=1).parts
         device, batch = self.machine.device, self.shape.batch
         x = torch.randn(batch, *one.shape[1:], device=device)
-        pull = torch.rand(batch, *output(theirs, one).shape[1:], device=device)
-        return x, pull, theirs.to(device), ours.to(device)
+        grad_output = torch.rand(batch, *output(theirs, one).shape[1:], device=device)
+        return x, grad_output, theirs.to(device), ours.to(device)
 
     @cached_property
     def _compiled(self) -> nn.Module:
@@ -54,16 +54,16 @@ class KernelRow(Row):
         return torch.compile(self._parts[2], dynamic=False)
 
     def prepare(self, runner: str) -> Callable:
-        x, pull, theirs, ours = self._parts
+        x, grad_output, theirs, ours = self._parts
         module = self._compiled if "compile" in runner else ours if runner == ENGINE else theirs
-        run = passes(module, x, pull if self.backward else None)
+        run = passes(module, x, grad_output if self.backward else None)
         return self.machine.graph(run) if runner.endswith(IN_A_GRAPH) else run
 
     @cached_property
     def _exact(self) -> list[Tensor]:
-        x, pull, theirs, _ = self._parts
+        x, grad_output, theirs, _ = self._parts
         exact = copy.deepcopy(theirs).double()
-        return passes(exact, x.double(), pull.double() if self.backward else None)()
+        return passes(exact, x.double(), grad_output.double() if self.backward else None)()
 
     def error(self, result: Any) -> float:
         return error_by_norm(result, self._exact, self.backward)

@@ -13,7 +13,7 @@ from benchmarks.gpu_report.results import ENGINE
 
 IN_A_GRAPH = " in a graph"
 _SAMPLING_MS = 60  # for a runner, within the counts below
-_LEAST_SAMPLES, _MOST_SAMPLES = 5, 200
+_MIN_SAMPLES, _MAX_SAMPLES = 5, 200
 _SLOW_MS = 400  # from here on the least count is 3, and from five times this it is 1
 
 
@@ -76,7 +76,7 @@ def times(machine: Machine, run: Callable) -> dict[str, Any]:
     elif first > _SLOW_MS:
         samples = [first, *(machine.milliseconds(run) for _ in range(2))]
     else:  # the first was more warming up
-        count = min(max(_LEAST_SAMPLES, int(_SAMPLING_MS / max(first, 1e-3))), _MOST_SAMPLES)
+        count = min(max(_MIN_SAMPLES, int(_SAMPLING_MS / max(first, 1e-3))), _MAX_SAMPLES)
         samples = [machine.milliseconds(run) for _ in range(count)]
     low, median, high = np.percentile(samples, [10, 50, 90]).tolist()
     return {"median_ms": median, "p10_ms": low, "p90_ms": high, "samples": len(samples)}

@@ -14,9 +14,9 @@ from benchmarks.gpu_report.comparing import (
     forecasts,
     gradients,
     largest,
-    promised,
     same_bits,
     within,
+    within_parity_bound,
 )
 from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.measuring import Mismatch
@@ -33,33 +33,36 @@ def normal(machine: Machine, *size: int, dtype: torch.dtype = torch.float32) -> 
     return torch.randn(size, dtype=dtype, generator=generator).to(machine.device)
 
 
-def passes(network: te.Network, x: Tensor, pull: Tensor) -> Errors:
+def passes(network: te.Network, x: Tensor, grad_output: Tensor) -> Errors:
     """The terms of a shared weight's gradient are the gradients that each row gives it."""
 
-    def row_by_row(network: te.Network, x: Tensor, pull: Tensor) -> tuple[Tensor, ...]:
-        return gradients(network[torch.arange(len(x)) % len(network)], x, pull)
+    def row_by_row(network: te.Network, x: Tensor, grad_output: Tensor) -> tuple[Tensor, ...]:
+        return gradients(network[torch.arange(len(x)) % len(network)], x, grad_output)
 
-    pull = pull * _clear_of_kinks(network, x, pull)[:, None]
-    got = gradients(network, x, pull)
-    each = by_reference(row_by_row, (network, x, pull), torch.float64)[2]
+    grad_output = grad_output * _clear_of_kinks(network, x, grad_output)[:, None]
+    got = gradients(network, x, grad_output)
+    each = by_reference(row_by_row, (network, x, grad_output), torch.float64)[2]
     summed = largest(each.abs().sum(0) if len(network) == 1 else each)
     exact, by_torch = (
-        by_reference(gradients, (network, x, pull), t) for t in (torch.float64, torch.float32)
+        by_reference(gradients, (network, x, grad_output), t)
+        for t in (torch.float64, torch.float32)
     )
     names = ("the output", "the input's gradient", "the weights' gradient")
-    terms = (largest(x), largest(pull), summed)
-    yield from map(promised, names, got, exact, by_torch, terms)
+    terms = (largest(x), largest(grad_output), summed)
+    yield from map(within_parity_bound, names, got, exact, by_torch, terms)
 
 
-def _clear_of_kinks(network: te.Network, x: Tensor, pull: Tensor) -> Tensor:
+def _clear_of_kinks(network: te.Network, x: Tensor, grad_output: Tensor) -> Tensor:
     """The rows whose gradient does not jump nearby. At a jump, rounding may take either side."""
 
-    def jumps(network: te.Network, x: Tensor, pull: Tensor) -> Tensor:
+    def jumps(network: te.Network, x: Tensor, grad_output: Tensor) -> Tensor:
         nudge = 1e-4 * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
-        below, at, above = (gradients(network, x + side * nudge, pull)[1] for side in (-1, 0, 1))
+        below, at, above = (
+            gradients(network, x + side * nudge, grad_output)[1] for side in (-1, 0, 1)
+        )
         return (below + above - 2 * at).abs().flatten(1).amax(1) > 1e-7 * largest(at)
 
-    clear = ~by_reference(jumps, (network, x, pull), torch.float64)[0]
+    clear = ~by_reference(jumps, (network, x, grad_output), torch.float64)[0]
     if 2 * clear.sum() < len(clear):
         raise RuntimeError("most of the inputs lie at a kink, so they would check nothing")
     return clear.to(x.device)
@@ -165,7 +168,7 @@ def drop_in(machine: Machine) -> Errors:
     if "its own forward" in (explanation := te.explain(fast)):
         raise Mismatch(f"it does not run as one op: {explanation}")
     for got in results:
-        yield promised("the accelerated module", got, exact, by_torch, largest(x))
+        yield within_parity_bound("the accelerated module", got, exact, by_torch, largest(x))
 
 
 CHECKS: dict[str, Callable[[Machine], Errors]] = {

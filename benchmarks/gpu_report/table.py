@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 from benchmarks.gpu_report.results import ENGINE, GPU_KIND
 
-_MOST_FAULTS = 8
+_MAX_FAULTS = 8
 
 
 def render(document: dict) -> str:
@@ -23,8 +23,8 @@ def render(document: dict) -> str:
     lines += ["", f"Checks: {passed} of {len(checks)} passed."]
     runs = Counter(run["status"] for row in rows.values() for run in row["runners"].values())
     lines.append(f"Timings: {', '.join(f'{n} {status}' for status, n in runs.items()) or 'none'}.")
-    lines += [f"FAULT: {fault}" for fault in document["faults"][:_MOST_FAULTS]]
-    if (more := len(document["faults"]) - _MOST_FAULTS) > 0:
+    lines += [f"FAULT: {fault}" for fault in document["faults"][:_MAX_FAULTS]]
+    if (more := len(document["faults"]) - _MAX_FAULTS) > 0:
         lines.append(f"... and {more} more faults")
     return "\n".join(lines)
 

@@ -10,10 +10,10 @@ from functools import lru_cache
 import tsengine as te
 from benchmarks.gpu_report import (
     first_call,
-    hazards,
     kernel_rows,
     parity,
     rollout_rows,
+    stress,
     training_rows,
 )
 from benchmarks.gpu_report.machine import Machine, choose
@@ -21,7 +21,7 @@ from benchmarks.gpu_report.measuring import Mismatch, Row, ceilings, measure
 from benchmarks.gpu_report.pool import Answer, Task
 from benchmarks.gpu_report.results import ENGINE
 
-CHECKS = hazards.CHECKS | parity.CHECKS
+CHECKS = stress.CHECKS | parity.CHECKS
 _NO_ROOM = ("out of memory", "resource_exhausted", "alloc_failed", "allocation_failed")
 
 
@@ -79,7 +79,7 @@ class Worker:
     def _plan(self) -> Answer:
         return {
             "machine": self._machine.describe(),
-            "checks": [{"name": name, "heavy": name in hazards.HEAVY} for name in CHECKS],
+            "checks": [{"name": name, "heavy": name in stress.HEAVY} for name in CHECKS],
             "first_calls": [{"name": name} for name in first_call.CALLS],
             "rows": [row.describe() for row in rows_on(self._machine).values()],
         }

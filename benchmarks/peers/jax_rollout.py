@@ -27,9 +27,9 @@ def cell(
         (xr, xz, xn), (hr, hz, hn) = jnp.split(from_input, 3, axis), jnp.split(from_state, 3, axis)
         new = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
         return (h - new) * jax.nn.sigmoid(xz + hz) + new, c
-    admit, forget, candidate, emit = jnp.split(from_input + from_state, 4, axis)
-    c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
-    return jax.nn.sigmoid(emit) * jnp.tanh(c), c
+    input_gate, forget_gate, candidate, output_gate = jnp.split(from_input + from_state, 4, axis)
+    c = jax.nn.sigmoid(forget_gate) * c + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(output_gate) * jnp.tanh(c), c
 
 
 def recur(layer: Layer, w: Weights, x: jax.Array, state: tuple | None, unroll: bool):
@@ -60,7 +60,7 @@ def convolve(layer: Conv1d, w: Weights, x: jax.Array, unroll: bool) -> jax.Array
     return y[:, : pooled * layer.pool].reshape(len(y), pooled, layer.pool, -1).mean(2)
 
 
-def translates(layers: tuple) -> bool:
+def supports(layers: tuple) -> bool:
     """Dense layers, plain convolutions, and a recurrent layer whose last step alone is read."""
     for layer, after in zip(layers, (*layers[1:], None), strict=True):
         match layer:

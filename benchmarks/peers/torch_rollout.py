@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from benchmarks.workloads.rollouts import Workload
 
 
-class Slide(nn.Module):
+class WindowStep(nn.Module):
     """window -> forecast, next window."""
 
     def __init__(self, module: nn.Module, input_shape: tuple[int, ...]) -> None:
@@ -25,7 +25,7 @@ class Slide(nn.Module):
         return forecast, torch.cat([window[:, 1:], forecast], dim=1)
 
 
-class Carry(nn.Module):
+class CarryStep(nn.Module):
     """inputs, state -> forecast, the next inputs, next state."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -62,9 +62,9 @@ def _step(workload: Workload) -> tuple[nn.Module, tuple[Tensor, ...]]:
     """The step, and what it is first given."""
     if workload.carried_history:
         zeros = workload.history.new_zeros(1, workload.sequences, workload.module.rnn.hidden_size)
-        return Carry(workload.module), (workload.history, zeros)
+        return CarryStep(workload.module), (workload.history, zeros)
     module = StackedRNN(workload) if workload.per_series else workload.module
-    return Slide(module, workload.input_shape).eval(), (workload.history,)
+    return WindowStep(module, workload.input_shape).eval(), (workload.history,)
 
 
 def _loop(step: Callable, carried: tuple, steps: int, join: Callable) -> Callable:

@@ -1,1 +1,1 @@
-"""A results file, and all that is made from it."""
+"""The results file, and the tables, chart and comparison made from it."""

@@ -5,12 +5,12 @@ from statistics import median
 from benchmarks.report.markdown import spread, table
 from benchmarks.report.results import Results, Timing
 
-_LEAST_SAMPLES = 3
+_MIN_SAMPLES = 3
 
 
 def comparison(old: list[Results], new: list[Results]) -> str:
     """Each side may have several runs, and then its spread spans them all."""
-    old[0].require_alike(new[0])
+    old[0].require_same_machine(new[0])
     before, after = _timings(old), _timings(new)
     if not (shared := [key for key in before if key in after]):
         raise ValueError("the two results have no row in common")
@@ -37,7 +37,7 @@ def _timings(runs: list[Results]) -> dict[tuple[str, str], Timing]:
 
 
 def _verdict(old: Timing, new: Timing) -> str:
-    if min(old.samples, new.samples) < _LEAST_SAMPLES:
+    if min(old.samples, new.samples) < _MIN_SAMPLES:
         return "too few calls"
     if new.p90_ms < old.p10_ms:
         return "faster"

@@ -1,4 +1,4 @@
-"""Fills the docs from the results. A page marks each place:
+"""Fills the docs from the results. A page has a placeholder for each table:
 
 <!-- results: SECTION -->
 <!-- end -->
@@ -14,7 +14,9 @@ from benchmarks.report.tables import machine, section_table
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "docs" / "speed.svg"
-PLACE = re.compile(r"^(<!-- results: (.+?) -->\n).*?^(<!-- end -->)", re.MULTILINE | re.DOTALL)
+PLACEHOLDER = re.compile(
+    r"^(<!-- results: (.+?) -->\n).*?^(<!-- end -->)", re.MULTILINE | re.DOTALL
+)
 _SUMMARIES = {"headline": headline, "machine": machine}
 
 
@@ -30,12 +32,12 @@ def filled_pages(results: Results) -> Iterator[tuple[Path, str]]:
         return f"{opening}{section_table(results, name)}\n{end}"
 
     for page, text in _pages().items():
-        if PLACE.search(text):
-            yield page, PLACE.sub(fill, text)
+        if PLACEHOLDER.search(text):
+            yield page, PLACEHOLDER.sub(fill, text)
 
 
 def sections_shown() -> set[str]:
-    return {place[2] for text in _pages().values() for place in PLACE.finditer(text)}
+    return {place[2] for text in _pages().values() for place in PLACEHOLDER.finditer(text)}
 
 
 def _pages() -> dict[Path, str]:

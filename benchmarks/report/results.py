@@ -1,7 +1,7 @@
 """The results file: a machine, and a record for each row."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ class Timing:
     p10_ms: float
     p90_ms: float
     samples: int
-    compile_s: float  # preparing and the first call, less a later call
+    compile_s: float  # set-up and the first call, minus a later call
     figures: dict[str, float]
 
 
@@ -27,13 +27,15 @@ class Record:
     section: str
     name: str
     timings: dict[str, Timing]
-    target: float | None = None
-    aim: float | None = None
-    against: str | None = None
-    floor_ms: float | None = None
-    limit: str | None = None  # which sets the floor
+    floor_ms: float | None = None  # the roofline: the least time that the machine allows
+    limit: str | None = None  # what bounds it: "FMA" or "memory"
     absent: list[str] = field(default_factory=list)  # peers that were omitted, or failed
-    measured: str = ""
+    measured: str = ""  # the date and the commit
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        timings = {name: Timing(**each) for name, each in saved["timings"].items()}
+        return cls(**{key.name: saved[key.name] for key in fields(cls)} | {"timings": timings})
 
     @property
     def key(self) -> tuple[str, str]:
@@ -54,7 +56,7 @@ class Record:
         return theirs and theirs.median_ms / self.ours.median_ms
 
     @property
-    def share_of_limit(self) -> float | None:
+    def share_of_roofline(self) -> float | None:
         return self.floor_ms and self.floor_ms / self.ours.median_ms
 
 
@@ -69,9 +71,7 @@ class Results:
             saved = json.loads(path.read_bytes())
             if saved["format"] != _FORMAT:
                 raise ValueError(f"its format is {saved['format']!r}, and this reads {_FORMAT}")
-            for row in saved["rows"]:
-                row["timings"] = {name: Timing(**each) for name, each in row["timings"].items()}
-            return cls(saved["machine"], [Record(**row) for row in saved["rows"]])
+            return cls(saved["machine"], [Record.from_dict(row) for row in saved["rows"]])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is not a results file: {error!r}") from error
 
@@ -91,13 +91,15 @@ class Results:
         rows = {row.key: row for row in [*self.rows, *newer.rows]}
         if len(rows) == len(newer.rows):
             return newer
-        self.require_alike(newer, "versions")
+        self.require_same_machine(newer, "versions")
         return type(self)(self.machine, list(rows.values()))
 
-    def require_alike(self, other: Self, *also: str) -> None:
-        for fact in ("processor", "instruction set", "threads", *also):
-            if (ours := self.machine[fact]) != (theirs := other.machine[fact]):
-                raise ValueError(f"results with {fact} {ours} and {theirs} cannot stand together")
+    def require_same_machine(self, other: Self, *also: str) -> None:
+        for key in ("processor", "instruction set", "threads", *also):
+            if (ours := self.machine[key]) != (theirs := other.machine[key]):
+                raise ValueError(
+                    f"results with {key} {ours} and {theirs} cannot be combined or compared"
+                )
 
 
 def _line(value: Any) -> str:

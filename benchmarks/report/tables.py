@@ -8,20 +8,16 @@ from benchmarks.report.results import NAIVE, Record, Results
 
 Cells = dict[str, str]
 
-_MEAN_TARGET, _MEAN_AIM = 5, 10  # for each stand-alone kernel, over its shapes
-_MOST_SECONDS, _MOST_POINTS_OFF, _MOST_SHARE_OFF = 30, 5, 0.2  # of a fit, a coverage, a total
-_MISSED = ", **missed**"
 _ESTIMATED_SERIES = 100_000_000
 
 
 def section_table(results: Results, section: str) -> str:
     rows = results.section(section)
-    lines = [_COLUMNS.get(section, _race)(row) for row in rows]
+    lines = [_COLUMNS.get(section, _speed)(row) for row in rows]
     if section.endswith(("forward", "backward")) and len(rows) > 1 and rows[0].ratio():
         mean = geometric_mean(row.ratio() for row in rows)
-        bars = {"Target": _verdict(mean, _MEAN_TARGET), "Next": str(_MEAN_AIM)}
         lines.append(
-            {"Work": f"Geometric mean of these {len(rows)}", "Ratio": f"{mean:.2f}"} | bars
+            {"Workload": f"Geometric mean of these {len(rows)}", "Speed-up": f"{mean:.2f}"}
         )
     return table(lines)
 
@@ -31,39 +27,27 @@ def machine(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
     return (
         f"{facts['processor']}, {facts['instruction set']}, {facts['threads']} threads; measured "
-        f"limits {facts['GFLOP/s']:.0f} GFLOP/s in float32 and {facts['GB/s']:.0f} GB/s from "
+        f"peaks {facts['GFLOP/s']:.0f} GFLOP/s in float32 and {facts['GB/s']:.0f} GB/s from "
         f"memory.\n{versions}."
     )
-
-
-def _verdict(value: float | None, target: float | None, lower_is_better: bool = False) -> str:
-    if value is None or target is None:
-        return ""
-    missed = value > target if lower_is_better else value < target
-    return f"{target:g}" + _MISSED * missed
 
 
 def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
-def _race(row: Record) -> Cells:
+def _speed(row: Record) -> Cells:
     peer, ratio = row.fastest_peer, row.ratio()
-    theirs, plain = row.timings.get(peer), row.timings.get("torch")
-    target = _verdict(row.ratio(row.against), row.target)
-    if row.against and target:
-        target += f" over {row.against}: {number(row.ratio(row.against))}"
+    theirs, eager = row.timings.get(peer), row.timings.get("torch")
     return {
-        "Work": row.name,
+        "Workload": row.name,
         "tsengine ms": spread(row.ours),
-        "torch ms": number(plain.median_ms) if plain and len(row.timings) > 2 else "",
+        "torch ms": number(eager.median_ms) if eager and len(row.timings) > 2 else "",
         "Fastest peer ms": f"{peer} {spread(theirs)}" if theirs else "",
-        "Its compile s": f"{theirs.compile_s:.1f}" if theirs and peer not in _EAGER else "",
-        "Ratio": "" if not ratio else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**",
-        "Target": target,
-        "Next": f"{row.aim:g}" + f" over {peer}" * bool(row.against and peer) if row.aim else "",
-        "Of limit": f"{_percent(row.share_of_limit)} {row.limit}" if row.limit else "",
-        "Run without": ", ".join(row.absent),
+        "Peer compile s": f"{theirs.compile_s:.1f}" if theirs and peer not in _EAGER else "",
+        "Speed-up": "" if not ratio else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**",
+        "Of roofline": f"{_percent(row.share_of_roofline)} {row.limit}" if row.limit else "",
+        "Missing peers": ", ".join(row.absent),
     }
 
 
@@ -73,10 +57,6 @@ def _figure(row: Record, name: str, style: str, runner: str | None = None) -> st
 
 
 def _accuracy(row: Record) -> Cells:
-    def covered(level: int) -> str:
-        share = row.ours.figures[f"covered {level}"]
-        return f"{share:.1f}" + _MISSED * (abs(share - level) > _MOST_POINTS_OFF)
-
     score, style = ("OWA", ".3f") if "OWA" in row.ours.figures else ("sMAPE", ".2f")
     return {
         "Data": row.name,
@@ -84,22 +64,17 @@ def _accuracy(row: Record) -> Cells:
         "MASE": _figure(row, "MASE", ".3f"),
         "OWA": _figure(row, "OWA", ".3f"),
         "Seasonal naive": (naive := _figure(row, score, style, NAIVE)) and f"{score} {naive}",
-        "Target": _verdict(row.ours.figures[score], row.target, lower_is_better=True),
-        "Next": f"{row.aim:g}",
-        **{f"{level}% covers": covered(level) for level in (80, 95)},
-        "Seconds": spread(row.ours, 1e3) + _MISSED * (row.ours.median_ms > 1e3 * _MOST_SECONDS),
+        **{f"{level}% coverage": _figure(row, f"covered {level}", ".1f") for level in (80, 95)},
+        "Seconds": spread(row.ours, 1e3),
     }
 
 
 def _intermittent(row: Record) -> Cells:
-    ours, naive = row.ours.figures, row.timings.get(NAIVE)
-    beaten = bool(naive and naive.figures["RMSSE"] <= ours["RMSSE"])
     return {
         "Intermittent sales": row.name,
-        "RMSSE": f"{ours['RMSSE']:.3f}" + _MISSED * beaten,
+        "RMSSE": _figure(row, "RMSSE", ".3f"),
         "Seasonal naive": _figure(row, "RMSSE", ".3f", NAIVE),
-        "Forecast total over sold": f"{ours['total']:.2f}"
-        + _MISSED * (abs(ours["total"] - 1) > _MOST_SHARE_OFF),
+        "Total forecast / total sold": _figure(row, "total", ".2f"),
     }
 
 
@@ -107,7 +82,7 @@ def _example(row: Record) -> Cells:
     scores = dict(row.ours.figures)
     naive, seconds = scores.pop("last value"), scores.pop("training s")
     return {
-        "Recipe and test score": row.name,
+        "Example and test metric": row.name,
         "Networks": ", ".join(f"{name} {score:.4g}" for name, score in scores.items()),
         "Last value": f"{naive:.4g}",
         "Training s": f"{seconds:.2g}",

@@ -19,18 +19,18 @@ _MODELS = {ENGINE: "auto", NAIVE: "seasonal_naive"}
 
 
 @dataclass(eq=False, kw_only=True)
-class ScoredRow(Row):
+class AccuracyRow(Row):
     peers: tuple[str, ...] = (NAIVE,)
-    turns: int = 1
+    rounds: int = 1
 
-    long = True
+    slow = True
 
 
 @dataclass(eq=False, kw_only=True)
-class SplitRow(ScoredRow):
+class HoldoutRow(AccuracyRow):
     read: Callable[..., datasets.Split]
-    season: int  # as the forecaster is told it
-    scored_season: int  # as the competition takes it, for MASE and for seasonal naive
+    season: int  # passed to the forecaster
+    scored_season: int  # the competition's, for MASE and for seasonal naive
     naive2: tuple[float, float] | None = None  # its published sMAPE and MASE
 
     @cached_property
@@ -66,7 +66,7 @@ class SplitRow(ScoredRow):
         return found
 
 
-class ItemsRow(ScoredRow):
+class BacktestRow(AccuracyRow):
     """Daily sales of vegetables, in a rolling backtest."""
 
     def prepare(self, runner: str) -> Callable[[], Any]:
@@ -81,26 +81,26 @@ class ItemsRow(ScoredRow):
 
 
 def rows() -> list[Row]:
-    def m3(kind: str, season: int, **bars: Any) -> Row:
+    def m3(kind: str, season: int) -> Row:
         described = {
             "section": "accuracy",
             "name": f"M3 {kind}",
             "read": partial(datasets.m3, kind),
         }
-        return SplitRow(**described, season=season, scored_season=season, **bars)
+        return HoldoutRow(**described, season=season, scored_season=season)
 
     def m4(kind: str, **settings: Any) -> Row:
         files = (Path(f"{kind}-train.csv"), Path(f"{kind}-test.csv"))
         described = {"section": "accuracy", "name": f"M4 {kind}", "read": datasets.m4}
-        return SplitRow(**described, files=files, **settings)
+        return HoldoutRow(**described, files=files, **settings)
 
     return [
-        m3("monthly", 12, target=13.8, aim=13.2),
-        m3("quarterly", 4, target=9.15, aim=8.8),
-        m3("yearly", 1, target=16.7, aim=15.9),
-        m4("Hourly", season=24, scored_season=24, naive2=(18.383, 2.395), target=0.46, aim=0.40),
-        m4("Weekly", season=52, scored_season=1, naive2=(9.161, 2.777), target=0.79, aim=0.73),
-        SplitRow(
+        m3("monthly", 12),
+        m3("quarterly", 4),
+        m3("yearly", 1),
+        m4("Hourly", season=24, scored_season=24, naive2=(18.383, 2.395)),
+        m4("Weekly", season=52, scored_season=1, naive2=(9.161, 2.777)),
+        HoldoutRow(
             section="intermittent",
             name="2,674 car parts, the last 12 months",
             files=(Path("car_parts_dataset_with_missing_values.tsf"),),
@@ -108,7 +108,7 @@ def rows() -> list[Row]:
             season=12,
             scored_season=12,
         ),
-        ItemsRow(
+        BacktestRow(
             section="intermittent",
             name="246 vegetables, 8 cutoffs of 7 days",
             files=(Path("item_sales.csv"),),

@@ -17,28 +17,25 @@ class Row(ABC):
     section: str
     name: str
     peers: tuple[str, ...] = ()
-    omitted: tuple[str, ...] = ()  # peers that this run does without
-    target: float | None = None  # what it must reach: a ratio, unless its table says otherwise
-    aim: float | None = None  # what it should reach next
-    against: str | None = None  # the peer that the target is set against, if not the fastest
-    models: int = 1  # times are given for one
-    turns: int = 3
-    files: tuple[Path, ...] = ()  # public data that it reads, which is looked for by name
+    omitted: tuple[str, ...] = ()  # peers that this run leaves out
+    models: int = 1  # times are reported per model
+    rounds: int = 3
+    files: tuple[Path, ...] = ()  # public data that it reads, found by name under --data
 
-    #: A call may take seconds. So a turn is one call, and none is spent on warming up.
-    long: ClassVar[bool] = False
+    #: A call may take seconds. So a round is one call, with no warm-up.
+    slow: ClassVar[bool] = False
     #: Otherwise every runner works under `no_grad`.
     autograd: ClassVar[bool] = False
 
     def set_up(self) -> None:  # noqa: B027
-        """Makes the data, so that this is not taken for a runner's compile time."""
+        """Makes the data, so that it is not counted as a runner's compile time."""
 
     @abstractmethod
     def prepare(self, runner: str) -> Callable[[], Any]:
         """A function that does the work, and returns its result."""
 
-    def lacks(self, runner: str) -> str | None:
-        """Why the runner cannot do this work, if it cannot."""
+    def unsupported(self, runner: str) -> str | None:
+        """Why the runner cannot run this row, or None if it can."""
         return None
 
     def models_of(self, runner: str) -> int:
@@ -61,9 +58,9 @@ class Row(ABC):
         return (ENGINE, *self.peers)
 
 
-class Race(Row):
+class CheckedRow(Row):
     """A row whose runners must all give the reference's result."""
 
     @abstractmethod
     def error(self, runner: str, first_result: Any) -> float:
-        """As a share of what is allowed. A long row gets no result, and makes a short run."""
+        """As a share of the tolerance. A slow row gets no result, and checks a shorter run."""

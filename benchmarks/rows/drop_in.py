@@ -12,22 +12,21 @@ from torch.nn import functional
 
 import tsengine as te
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import Race, Row
+from benchmarks.rows.base import CheckedRow, Row
 from benchmarks.workloads.rollouts import cnn
 from benchmarks.workloads.work import Work, multiply_adds, with_backward
 from tsengine.models import MarkovMLP, SalesRNN, SymbolRNN, TemperatureMLP
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Setup:
     name: str
     build: Callable[[], nn.Module]
     batch: tuple[int, ...]
-    optimiser: type[torch.optim.Optimizer] = torch.optim.Adam
+    optimizer: type[torch.optim.Optimizer] = torch.optim.Adam
     symbols: bool = False  # cross-entropy on every step, and clipped gradients
-    mlp: bool = False  # it must be no slower, where the others must be faster
 
-    def start(self) -> tuple[nn.Module, Tensor, Tensor]:
+    def model_and_batch(self) -> tuple[nn.Module, Tensor, Tensor]:
         torch.manual_seed(0)
         module = self.build()
         if self.symbols:
@@ -41,21 +40,21 @@ class Recipe:
         return functional.mse_loss(forecast, y)
 
 
-RECIPES = [
-    Recipe("Sunspot CNN", cnn, (128, 1, 6)),
-    Recipe("Temperature MLP (a)", TemperatureMLP, (348, 14), torch.optim.SGD, mlp=True),
-    Recipe("Temperature MLP (b)", partial(TemperatureMLP, "sigmoid"), (16, 14), mlp=True),
-    Recipe("Markov MLP", MarkovMLP, (16, 4), mlp=True),
-    Recipe("Symbol RNN", partial(SymbolRNN, "rnn"), (64, 32, 1), symbols=True),
-    Recipe("Symbol GRU", partial(SymbolRNN, "gru"), (64, 32, 1), symbols=True),
-    Recipe("Symbol LSTM", partial(SymbolRNN, "lstm"), (64, 32, 1), symbols=True),
-    Recipe("Sales RNN", SalesRNN, (128, 7, 1)),
+SETUPS = [
+    Setup("Sunspot CNN", cnn, (128, 1, 6)),
+    Setup("Temperature MLP (a)", TemperatureMLP, (348, 14), torch.optim.SGD),
+    Setup("Temperature MLP (b)", partial(TemperatureMLP, "sigmoid"), (16, 14)),
+    Setup("Markov MLP", MarkovMLP, (16, 4)),
+    Setup("Symbol RNN", partial(SymbolRNN, "rnn"), (64, 32, 1), symbols=True),
+    Setup("Symbol GRU", partial(SymbolRNN, "gru"), (64, 32, 1), symbols=True),
+    Setup("Symbol LSTM", partial(SymbolRNN, "lstm"), (64, 32, 1), symbols=True),
+    Setup("Sales RNN", SalesRNN, (128, 7, 1)),
 ]
 
 
 @dataclass(eq=False, kw_only=True)
-class DropInRow(Race):
-    recipe: Recipe
+class DropInRow(CheckedRow):
+    setup: Setup
     trains: bool
 
     @property
@@ -63,28 +62,28 @@ class DropInRow(Race):
         return self.trains
 
     def prepare(self, runner: str) -> Callable[[], Any]:
-        recipe, (module, x, y) = self.recipe, self._start(runner)
+        setup, (module, x, y) = self.setup, self._model_and_batch(runner)
         if not self.trains:
             return partial(module.eval(), x)
-        # So slow that thousands of steps on one batch do not fit it, and leave denormal gradients.
-        optimiser = recipe.optimiser(module.parameters(), lr=1e-7)
+        # At a higher rate, thousands of steps would fit the batch, and leave denormal gradients.
+        optimizer = setup.optimizer(module.parameters(), lr=1e-7)
 
         def step() -> None:
-            optimiser.zero_grad()
-            recipe.loss(module(x), y).backward()
-            if recipe.symbols:
+            optimizer.zero_grad()
+            setup.loss(module(x), y).backward()
+            if setup.symbols:
                 nn.utils.clip_grad_norm_(module.parameters(), 1.0)
-            optimiser.step()
+            optimizer.step()
 
         return step
 
     def error(self, runner: str, first_result: Any) -> float:
         """Of the forecasts, or of the gradients that a step takes, against float64 torch's."""
-        module, x, y = self.recipe.start()
+        module, x, y = self.setup.model_and_batch()
         exact = copy.deepcopy(module).double()
         if self.trains:
-            found = self._gradients(*self._start(runner))
-            wanted = self._gradients(exact, x.double(), y if self.recipe.symbols else y.double())
+            found = self._gradients(*self._model_and_batch(runner))
+            wanted = self._gradients(exact, x.double(), y if self.setup.symbols else y.double())
         else:
             found, wanted = first_result, exact(x.double())
         share = 1e-5 if x.dtype == torch.float32 else 1e-12
@@ -92,17 +91,17 @@ class DropInRow(Race):
 
     @property
     def work(self) -> Work:
-        module, x, _ = self.recipe.start()
+        module, x, _ = self.setup.model_and_batch()
         chain = te.from_torch(module, x).architecture.chain
         each = with_backward(chain) if self.trains else multiply_adds(chain)
         return Work(len(x) * each, x.numel() + chain.parameter_count, x.dtype)
 
-    def _start(self, runner: str) -> tuple[nn.Module, Tensor, Tensor]:
-        module, x, y = self.recipe.start()
+    def _model_and_batch(self, runner: str) -> tuple[nn.Module, Tensor, Tensor]:
+        module, x, y = self.setup.model_and_batch()
         return te.accelerate(module, x) if runner == ENGINE else module, x, y
 
     def _gradients(self, module: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-        gradients = torch.autograd.grad(self.recipe.loss(module(x), y), list(module.parameters()))
+        gradients = torch.autograd.grad(self.setup.loss(module(x), y), list(module.parameters()))
         return torch.cat([gradient.flatten() for gradient in gradients])
 
 
@@ -110,12 +109,11 @@ def rows() -> list[Row]:
     return [
         DropInRow(
             section="drop-in",
-            name=f"{recipe.name}, {'training step' if trains else 'inference'}",
+            name=f"{setup.name}, {'training step' if trains else 'inference'}",
             peers=("torch",),
-            target=1 if recipe.mlp else 2 if trains else 3,
-            recipe=recipe,
+            setup=setup,
             trains=trains,
         )
-        for recipe in RECIPES
+        for setup in SETUPS
         for trains in (True, False)
     ]

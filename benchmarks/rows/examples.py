@@ -18,12 +18,12 @@ _NUMBER = r" +([\d.]+)"
 @dataclass(eq=False, kw_only=True)
 class ExampleRow(Row):
     section: str = "examples"
-    turns: int = 1
+    rounds: int = 1
     script: str
     options: tuple[str, ...] = ()
     scores: dict[str, str]  # what is printed just before each; several are averaged
 
-    long = True
+    slow = True
 
     def prepare(self, runner: str) -> Callable[[], str]:
         def run() -> str:

@@ -24,7 +24,7 @@ def _frame(series: int, shuffled: bool = False) -> pd.DataFrame:
 class PanelRow(Row):
     shuffled: bool
 
-    long = True
+    slow = True
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         return partial(to_panel, _frame(100_000, self.shuffled), Table())
@@ -34,7 +34,7 @@ class PanelRow(Row):
 class PredictRow(Row):
     series: int
 
-    long = True
+    slow = True
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         forecaster = te.Forecaster(_H, model="mlp", progress=False).fit(_frame(1000))
@@ -53,7 +53,7 @@ def rows() -> list[Row]:
         ),
         *(
             PredictRow(
-                section="frames", name=f"{count:,} series to forecasts", series=count, turns=n
+                section="frames", name=f"{count:,} series to forecasts", series=count, rounds=n
             )
             for count, n in ((10_000, 3), (100_000, 3), (1_000_000, 1))
         ),

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 import tsengine as te
 from benchmarks.report.results import ENGINE
-from benchmarks.rows import children
+from benchmarks.rows import subprocesses
 from benchmarks.rows.base import Row
 from benchmarks.workloads import sales
 from benchmarks.workloads.sales import FILES, POINTS
@@ -49,7 +49,7 @@ class FilesRow(Row):
     series: int
     shuffled: bool = False
 
-    long = True
+    slow = True
 
     def set_up(self) -> None:
         sales.write_parquet(self.path("input"), self.series, self.shuffled)
@@ -74,7 +74,12 @@ class CommandRow(FilesRow):
             return self._pyarrow_alone()
         options = ("--model", self.path("model"), "--h", _H, "--memory", _MEMORY)
         return partial(
-            children.tsengine, "rollout", self.path("input"), *options, "--out", self.path("out")
+            subprocesses.tsengine,
+            "rollout",
+            self.path("input"),
+            *options,
+            "--out",
+            self.path("out"),
         )
 
     def figures(self, runner: str, result: Any) -> dict[str, float]:
@@ -116,7 +121,7 @@ class RateRow(FilesRow):
         options = {"model": str(self.path("model")), "h": _H, "memory": _MEMORY}
         options["shard_rows"] = POINTS * (5_000 if self.series == 100_000 else 2_500)
         given = json.dumps(options | _KINDS[self.name][1])
-        return partial(children.python, _RATE, self.path("input"), self.path("out"), given)
+        return partial(subprocesses.python, _RATE, self.path("input"), self.path("out"), given)
 
     def figures(self, runner: str, result: dict[str, float]) -> dict[str, float]:
         return result
@@ -135,13 +140,13 @@ def rows() -> list[Row]:
             section="jobs",
             name=f"{series:,}, {'shuffled' if shuffled else 'grouped'}",
             peers=("pyarrow",),
-            turns=1 if shuffled else 3,
+            rounds=1 if shuffled else 3,
             series=series,
             shuffled=shuffled,
         )
         for series, shuffled in sizes
     ]
     return commands + [
-        RateRow(section="job rates", name=name, turns=1, series=series)
+        RateRow(section="job rates", name=name, rounds=1, series=series)
         for name, (series, _) in _KINDS.items()
     ]

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import Race, Row
+from benchmarks.rows.base import CheckedRow, Row
 from benchmarks.workloads.kernels import SHAPES, Convolution, Recurrence, error_by_norm, passes
 from benchmarks.workloads.work import Work, multiply_adds, with_backward
 
 
 @dataclass(eq=False, kw_only=True)
-class KernelRow(Race):
+class KernelRow(CheckedRow):
     shape: Convolution | Recurrence
     backward: bool
 
@@ -30,7 +30,7 @@ class KernelRow(Race):
         if runner == "torch.compile":
             torch.compiler.reset()
             theirs = torch.compile(theirs, dynamic=False)
-        return passes(ours if runner == ENGINE else theirs, x, self._pull)
+        return passes(ours if runner == ENGINE else theirs, x, self._grad_output)
 
     def error(self, runner: str, first_result: Any) -> float:
         return error_by_norm(first_result, self._exact, self.backward)
@@ -47,15 +47,15 @@ class KernelRow(Race):
         return Work(batch * with_backward(chain, to_input), batch * values)
 
     @cached_property
-    def _pull(self) -> Tensor | None:
+    def _grad_output(self) -> Tensor | None:
         x, theirs, _ = self.shape.parts
         return torch.rand(passes(theirs, x, None)()[0].shape) if self.backward else None
 
     @cached_property
     def _exact(self) -> Sequence[Tensor]:
         x, theirs, _ = self.shape.parts
-        pull = None if self._pull is None else self._pull.double()
-        return passes(copy.deepcopy(theirs).double(), x.double(), pull)()
+        grad_output = None if self._grad_output is None else self._grad_output.double()
+        return passes(copy.deepcopy(theirs).double(), x.double(), grad_output)()
 
 
 def rows() -> list[Row]:
@@ -65,7 +65,6 @@ def rows() -> list[Row]:
             name=str(shape).removeprefix(f"{shape.family}, "),
             # The compiler leaves recurrent modules to eager torch.
             peers=("torch", "torch.compile")[: 1 + isinstance(shape, Convolution)],
-            target=1.8,
             shape=shape,
             backward=backward,
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from benchmarks.rows import children
+from benchmarks.rows import subprocesses
 from benchmarks.rows.base import Row
 
 _MEASURE = """
@@ -43,11 +43,11 @@ def measure(name: str) -> dict[str, Any]:
     call = "te.rollout(network, data, 28, **options)"
     if name in _TRAININGS:
         call = "te.train(network, data, progress=False, **options).network.weights"
-    return children.python(_MEASURE.format(arguments=(ROLLOUTS | _TRAININGS)[name], call=call))
+    return subprocesses.python(_MEASURE.format(arguments=(ROLLOUTS | _TRAININGS)[name], call=call))
 
 
 class MemoryRow(Row):
-    long = True
+    slow = True
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         return partial(measure, self.name)
@@ -57,4 +57,4 @@ class MemoryRow(Row):
 
 
 def rows() -> list[Row]:
-    return [MemoryRow(section="memory", name=name, turns=1) for name in ROLLOUTS | _TRAININGS]
+    return [MemoryRow(section="memory", name=name, rounds=1) for name in ROLLOUTS | _TRAININGS]

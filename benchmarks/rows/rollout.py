@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.peers import torch_rollout
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import Race, Row
+from benchmarks.rows.base import CheckedRow, Row
 from benchmarks.workloads.rollouts import WORKLOADS, Workload
 from benchmarks.workloads.work import Work
 from tsengine.layers import Conv1d
@@ -22,18 +22,18 @@ _LOOPS: dict[str, Callable[[Workload], Callable]] = {
 }
 _JAX = ("JAX unrolled", "JAX", "JAX series last", "JAX written out")
 PEERS = ("torch", *_JAX, "ONNX Runtime", "torch.compile")
-_MOST_WRITTEN_OUT = 16  # columns; with more, a matrix product is many times faster
+_MAX_WRITTEN_OUT = 16  # columns; with more, a matrix product is many times faster
 
 
 @dataclass(eq=False, kw_only=True)
-class RolloutRow(Race):
+class RolloutRow(CheckedRow):
     workload: Workload
     peers: tuple[str, ...] = PEERS
 
     def set_up(self) -> None:
         _ = self.workload.module, self.workload.history
 
-    def lacks(self, runner: str) -> str | None:
+    def unsupported(self, runner: str) -> str | None:
         load, layers = self.workload, self.workload.network.layers
         if runner == "ONNX Runtime" and load.dtype == torch.float64:
             return "it lacks float64 kernels for most layers"
@@ -41,7 +41,7 @@ class RolloutRow(Race):
             return None
         from benchmarks.peers import jax_rollout
 
-        if not jax_rollout.translates(layers):
+        if not jax_rollout.supports(layers):
             return "the benchmarks have no JAX form of these layers"
         if runner == "JAX unrolled" and not any(
             isinstance(one, Conv1d | Recurrent) for one in layers
@@ -50,7 +50,7 @@ class RolloutRow(Race):
         if runner == "JAX series last" and load.per_series:
             return "its products take one model"
         widest = max(stage.input.width for stage in load.network.architecture.chain.stages)
-        if runner == "JAX written out" and widest > _MOST_WRITTEN_OUT and not load.per_series:
+        if runner == "JAX written out" and widest > _MAX_WRITTEN_OUT and not load.per_series:
             return "a layer is too wide"
         return None
 
@@ -72,7 +72,4 @@ class RolloutRow(Race):
 
 
 def rows() -> list[Row]:
-    return [
-        RolloutRow(section="rollout", name=load.label, workload=load, target=target, aim=aim)
-        for load, (target, aim) in WORKLOADS.items()
-    ]
+    return [RolloutRow(section="rollout", name=load.label, workload=load) for load in WORKLOADS]

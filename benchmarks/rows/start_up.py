@@ -1,11 +1,11 @@
-"""What a new process pays before its first result."""
+"""Start-up time: imports and the first call in a new process."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks.rows import children
+from benchmarks.rows import subprocesses
 from benchmarks.rows.base import Row
 
 _STAGES = """
@@ -44,7 +44,7 @@ _CALLS = {
 class StartUpRow(Row):
     run: Callable[[], dict[str, Any]]
 
-    long = True
+    slow = True
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         return self.run
@@ -54,8 +54,8 @@ class StartUpRow(Row):
 
 
 def rows() -> list[Row]:
-    runs = {"`tsengine --help`": partial(children.tsengine, "--help")} | {
-        name: partial(children.python, _STAGES.format(set_up=set_up, call=call))
+    runs = {"`tsengine --help`": partial(subprocesses.tsengine, "--help")} | {
+        name: partial(subprocesses.python, _STAGES.format(set_up=set_up, call=call))
         for name, (set_up, call) in _CALLS.items()
     }
     return [StartUpRow(section="start-up", name=name, run=run) for name, run in runs.items()]

@@ -1,4 +1,4 @@
-"""Whole training runs, from the same start and on the same batches."""
+"""Whole training runs, from the same initial weights and on the same batches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,9 +6,8 @@ from typing import Any
 
 from benchmarks.peers.torch_training import torch_loop, torch_stacked
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import Race, Row
-from benchmarks.workloads import training
-from benchmarks.workloads.training import CHECKED_EPOCHS, Training
+from benchmarks.rows.base import CheckedRow, Row
+from benchmarks.workloads.training import CHECKED_EPOCHS, WORKLOADS, Training
 from benchmarks.workloads.work import Work
 
 
@@ -27,13 +26,13 @@ _RUNNERS = {
 
 
 @dataclass(eq=False, kw_only=True)
-class TrainingRow(Race):
+class TrainingRow(CheckedRow):
     job: Training
 
     autograd = True
 
     @property
-    def long(self) -> bool:
+    def slow(self) -> bool:
         return self.job.epochs > 10
 
     def set_up(self) -> None:
@@ -43,7 +42,7 @@ class TrainingRow(Race):
         return _RUNNERS[runner](self.job)
 
     def error(self, runner: str, first_result: Any) -> float:
-        if self.long:
+        if self.slow:
             first_result = _RUNNERS[runner](replace(self.job, epochs=CHECKED_EPOCHS))()
         return self.job.error(first_result)
 
@@ -56,15 +55,14 @@ class TrainingRow(Race):
 
 
 def rows() -> list[Row]:
-    def row(job: Training, **bars: Any) -> Row:
-        peers = ("JAX", "torch", "torch stacked")[: 2 + (job.models > 1)]
-        described = {"section": "training", "name": job.name, "models": job.models}
-        return TrainingRow(**described, peers=peers, job=job, **bars)
-
+    peers = ("JAX", "torch", "torch stacked")
     return [
-        row(training.SALES, target=12, aim=20),
-        row(training.SHUFFLED_SALES, target=10, aim=20),
-        row(training.MARKOV, target=100, against="torch", aim=2),
-        row(training.TEMPERATURE, target=40, against="torch", aim=2),
-        row(training.SUNSPOTS, target=8, against="torch", aim=2),
+        TrainingRow(
+            section="training",
+            name=job.name,
+            models=job.models,
+            peers=peers if job.models > 1 else peers[:2],
+            job=job,
+        )
+        for job in WORKLOADS
     ]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import tsengine as te
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import Race, Row
+from benchmarks.rows.base import CheckedRow, Row
 from benchmarks.workloads.work import Work
 
 _SERIES, _LENGTH, _GATHERED_VALUES = 1000, 1000, 4_000_000
@@ -19,7 +19,7 @@ _COPIES = {"torch": torch.clone, "NumPy": lambda part: part.numpy().copy()}
 
 
 @dataclass(eq=False, kw_only=True)
-class WindowingRow(Race):
+class WindowingRow(CheckedRow):
     size: int
     shuffled: bool
 
@@ -59,7 +59,6 @@ def rows() -> list[Row]:
             section="windowing",
             name=f"{'A shuffled, scaled batch' if shuffled else 'Every window'}, size {size}",
             peers=tuple(_COPIES),
-            target=0.7,
             size=size,
             shuffled=shuffled,
         )

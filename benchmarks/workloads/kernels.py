@@ -83,19 +83,21 @@ def output(module: nn.Module, x: Tensor) -> Tensor:
     return y[0] if isinstance(y, tuple) else y
 
 
-def passes(module: nn.Module, x: Tensor, pull: Tensor | None) -> Callable[[], Sequence[Tensor]]:
-    """The output, or with its gradient `pull`, the gradients of the weights.
+def passes(
+    module: nn.Module, x: Tensor, grad_output: Tensor | None
+) -> Callable[[], Sequence[Tensor]]:
+    """A function that gives the output, or with `grad_output` the weights' gradients.
 
-    The input gets one too, unless it is a network's own: a single channel.
+    The input gets a gradient too, unless it has one channel, as a network's first layer does.
     """
-    if pull is None:
+    if grad_output is None:
         return torch.no_grad()(lambda: [output(module, x)])
     x = x.detach().requires_grad_(min(x.shape[1:]) > 1)
     leaves = [x] * x.requires_grad + list(module.parameters())
-    return lambda: torch.autograd.grad(output(module, x), leaves, pull)
+    return lambda: torch.autograd.grad(output(module, x), leaves, grad_output)
 
 
 def error_by_norm(found: Sequence[Tensor], exact: Sequence[Tensor], backward: bool) -> float:
-    """As a share of what is allowed. Rounding puts a few of so many values past ReLU's kink."""
+    """As a share of the tolerance. By norm, as rounding moves a few values past ReLU's kink."""
     errors = [(a - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
     return float(torch.stack(errors).max()) / (1e-3 if backward else 1e-6)

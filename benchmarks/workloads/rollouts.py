@@ -13,7 +13,7 @@ from benchmarks.workloads.checked_rows import rows_of, spread_rows
 from benchmarks.workloads.work import Work, multiply_adds, products
 
 _CHECKED_ROWS = 256
-_MOST_DRAWN = 100_000  # models; more series get copies of these
+_MAX_DISTINCT_MODELS = 100_000  # more series get copies of these
 
 
 class Recurrent(nn.Module):
@@ -33,8 +33,8 @@ def relu_rnn(units: int = 8) -> nn.Module:
 
 
 def cnn() -> nn.Module:
-    """The sunspot network, started as torch would: its own start gives forecasts too small for a
-    parity check to mean anything."""
+    """The sunspot network, with torch's default initialisation. Its own gives forecasts too small
+    for a parity check to mean anything."""
     module = te.models.SunspotCNN()
     for layer in module.modules():
         if isinstance(layer, nn.Conv1d | nn.Linear):
@@ -54,7 +54,7 @@ class Workload:
     dtype: torch.dtype = torch.float32
     per_series: bool = False
     carried_history: int | None = None  # its length, for state="carry"
-    contracts: bool = False  # rounding dies away, so parity must hold end to end
+    contractive: bool = False  # rounding errors decay, so parity must hold end to end
     device: str = "cpu"
 
     @property
@@ -80,7 +80,7 @@ class Workload:
             )
         if not self.per_series:
             return network.to(self.device)
-        models = network.repeat(min(self.sequences, _MOST_DRAWN)).to(self.device)
+        models = network.repeat(min(self.sequences, _MAX_DISTINCT_MODELS)).to(self.device)
         return models[torch.arange(self.sequences, device=self.device) % len(models)]
 
     @cached_property
@@ -110,13 +110,13 @@ class Workload:
         return lambda: te.rollout(network, history, steps, state=state)
 
     def error(self, forecasts: Any) -> float:
-        """Of some rows against the float64 reference, as a share of what is allowed."""
+        """Of some rows against the float64 reference, as a share of the tolerance."""
         rows = spread_rows(self.sequences, _CHECKED_ROWS)
         network = self.network[rows.to(self.device) if self.per_series else 0].cpu().double()
         history, found = rows_of(self.history, rows), rows_of(forecasts, rows)
         roll = partial(te.rollout, network, state=self.state)
         with te.backend("reference"), torch.no_grad():
-            if self.contracts:
+            if self.contractive:
                 exact = roll(history, self.steps)
             else:  # each step, on the runner's own earlier forecasts
                 origins = history.shape[1] + torch.arange(self.steps)
@@ -126,22 +126,21 @@ class Workload:
         return float((found - exact).abs().max() / (share * history.abs().max()))
 
 
-_contracting = partial(Workload, contracts=True)
-MLP = _contracting("Markov MLP", te.models.MarkovMLP, (4,), 100_000, 64)
-CNN = _contracting("Sunspot CNN", cnn, (1, 6), 16_384, 24)
-RNN_8 = _contracting("RNN 8", relu_rnn, (7, 1), 100_000, 7)
+_contractive = partial(Workload, contractive=True)
+MLP = _contractive("Markov MLP", te.models.MarkovMLP, (4,), 100_000, 64)
+CNN = _contractive("Sunspot CNN", cnn, (1, 6), 16_384, 24)
+RNN_8 = _contractive("RNN 8", relu_rnn, (7, 1), 100_000, 7)
 
-#: Each with the ratio to the fastest peer that it must reach on a CPU, and the one to aim for.
-WORKLOADS: dict[Workload, tuple[float, float | None]] = {
-    MLP: (8, 16),
-    replace(MLP, sequences=933): (7, 16),
-    replace(MLP, sequences=1, steps=396): (0.5, 1),
-    CNN: (3.5, 5),
-    RNN_8: (3, 5),
-    _contracting("RNN 64", partial(Recurrent, nn.RNN, 64), (24, 1), 2_048, 24): (1.3, 2),
-    _contracting("GRU 32", partial(Recurrent, nn.GRU, 32), (24, 1), 2_048, 24): (4.5, 7),
-    _contracting("LSTM 64", partial(Recurrent, nn.LSTM, 64), (24, 1), 1_024, 24): (1.4, 2),
-    replace(RNN_8, name="RNN 8 per series", per_series=True): (2, None),
-    replace(RNN_8, name="RNN 8 carried", carried_history=56): (2, None),
-    replace(CNN, name="Sunspot CNN float64", dtype=torch.float64): (2, None),
-}
+WORKLOADS = [
+    MLP,
+    replace(MLP, sequences=933),
+    replace(MLP, sequences=1, steps=396),
+    CNN,
+    RNN_8,
+    _contractive("RNN 64", partial(Recurrent, nn.RNN, 64), (24, 1), 2_048, 24),
+    _contractive("GRU 32", partial(Recurrent, nn.GRU, 32), (24, 1), 2_048, 24),
+    _contractive("LSTM 64", partial(Recurrent, nn.LSTM, 64), (24, 1), 1_024, 24),
+    replace(RNN_8, name="RNN 8 per series", per_series=True),
+    replace(RNN_8, name="RNN 8 carried", carried_history=56),
+    replace(CNN, name="Sunspot CNN float64", dtype=torch.float64),
+]

@@ -15,7 +15,7 @@ from benchmarks.workloads.work import Work, with_backward
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
 from tsengine.models import MarkovMLP, SalesRNN, SunspotCNN, TemperatureMLP
 
-CHECKED_EPOCHS = 3  # later, rounding sends two runs apart
+CHECKED_EPOCHS = 3  # after that, rounding makes two runs diverge
 _CHECKED_MODELS = 8
 
 
@@ -40,10 +40,10 @@ class Training:
 
     @cached_property
     def network(self) -> te.Network:
-        """A few different starts, over and over."""
+        """A few different initialisations, repeated."""
         example = torch.zeros(2, *self.input_shape).to(next(self.modules[0].parameters()))
-        starts = te.stack(te.from_torch(module, example) for module in self.modules)
-        return starts[torch.arange(self.models) % len(starts)].to(self.device)
+        initial = te.stack(te.from_torch(module, example) for module in self.modules)
+        return initial[torch.arange(self.models) % len(initial)].to(self.device)
 
     @cached_property
     def series(self) -> Tensor:
@@ -57,7 +57,7 @@ class Training:
 
     @cached_property
     def orders(self) -> Tensor:
-        """[epochs, examples]: the engine's own."""
+        """[epochs, examples]: the engine's shuffle of each epoch."""
         count = self.rows[0].shape[1]
         places = torch.arange(count).expand(self.epochs, -1)
         keys = epoch_key(
@@ -78,7 +78,7 @@ class Training:
         return partial(self._losses, self.network, self._data, self.epochs)
 
     def error(self, losses: Any) -> float:
-        """Of the first epochs' losses against the float64 reference, as a share of what is allowed.
+        """Of the first epochs' losses against the float64 reference, as a share of the tolerance.
 
         A peer may train the first model alone.
         """
@@ -114,3 +114,4 @@ TEMPERATURE = Training(
 SUNSPOTS = Training(
     "Sunspot CNN float64, 1,800 steps", SunspotCNN, (1, 6), 2308, 128, 100, shuffle="once"
 )
+WORKLOADS = [SALES, SHUFFLED_SALES, MARKOV, TEMPERATURE, SUNSPOTS]

@@ -1,4 +1,4 @@
-"""The least that a machine must do for a piece of work."""
+"""The multiply-adds and the memory traffic of a workload, for its roofline."""
 
 from typing import NamedTuple
 

@@ -42,12 +42,12 @@ def test_a_users_model_is_timed_and_a_wrong_runner_is_not(tmp_path):
     assert row.floor_ms > 0
 
 
-@pytest.mark.parametrize("contracts", [True, False])
+@pytest.mark.parametrize("contractive", [True, False])
 @pytest.mark.parametrize(
     "load", [MLP, CNN, replace(RNN_8, carried_history=9)], ids=lambda x: x.name
 )
-def test_parity_passes_the_engine_and_torch_and_fails_a_small_error(load, contracts):
-    load = replace(load, sequences=5, steps=4, contracts=contracts)
+def test_parity_passes_the_engine_and_torch_and_fails_a_small_error(load, contractive):
+    load = replace(load, sequences=5, steps=4, contractive=contractive)
     with torch.no_grad():
         forecasts = load.engine()()
         assert load.error(forecasts) <= 1

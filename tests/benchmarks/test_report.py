@@ -40,21 +40,26 @@ def test_the_chart_shows_the_published_results():
     assert re.findall(r">([\d.]+x)</text>", pages.CHART.read_text()) == [*map(chart.label, ratios)]
 
 
-def test_every_row_is_published_with_its_target_and_shown():
+def test_every_row_is_published_and_shown():
     published = Results.load(PUBLISHED).rows
-    wanted = {(row.section, row.name): (row.target, row.aim) for row in selection.every_row()}
-    assert {row.key: (row.target, row.aim) for row in published} == wanted
+    wanted = {(row.section, row.name) for row in selection.every_row()}
+    assert {row.key for row in published} == wanted
     assert {row.section for row in published} <= pages.sections_shown()
     assert not any(row.absent for row in published)
 
 
-def test_a_row_gives_its_ratio_to_the_fastest_peer_and_its_share_of_the_limit():
+def test_a_row_gives_its_ratio_to_the_fastest_peer_and_its_share_of_the_roofline():
     timings = {ENGINE: timing(2), "torch": timing(50), "JAX": timing(5)}
-    row = Record("rollout", "a|b", timings, target=3, floor_ms=0.5, limit="FMA")
+    row = Record("rollout", "a|b", timings, floor_ms=0.5, limit="FMA")
     assert section_table(Results(MACHINE, [row]), "rollout").splitlines()[-1] == (
         r"| a\|b | 2.00 (1.80 to 2.20) | 50.0 | JAX 5.00 (4.50 to 5.50) | 1.5 | 2.50 "
-        "| 3, **missed** | 25% FMA |"
+        "| 25% FMA |"
     )
+
+
+def test_a_loss_is_shown_in_bold():
+    row = Record("rollout", "a", {ENGINE: timing(2), "torch": timing(1)})
+    assert section_table(Results(MACHINE, [row]), "rollout").endswith("| **0.50** |")
 
 
 def test_a_table_leaves_out_an_empty_column():

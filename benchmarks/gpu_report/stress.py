@@ -1,4 +1,4 @@
-"""What only a GPU can show: its limits on sizes, races, streams and graphs."""
+"""Checks that need a real GPU: large sizes, data races, streams and CUDA graphs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -74,11 +74,11 @@ def far_offsets(machine: Machine) -> Errors:
 def repeats(name: str, machine: Machine) -> Errors:
     """A full GPU, on which a missing barrier shows as a result that moves."""
     network, count = NETWORKS[name]().to(machine.device), machine.size(20_011, 2)
-    x, pull = normal(machine, count, network.window, 1), normal(machine, count, 1)
+    x, grad_output = normal(machine, count, network.window, 1), normal(machine, count, 1)
     steps = machine.size(40, 2)
 
     def run() -> tuple:
-        return forecasts(network, x, steps), gradients(network, x, pull)
+        return forecasts(network, x, steps), gradients(network, x, grad_output)
 
     first = run()
     for repeat in range(machine.size(20, 1)):
@@ -104,9 +104,9 @@ def _calls(machine: Machine, indexed: bool) -> tuple[Tensor, Callable]:
     """An input, and a function that calls each op on it."""
     device, count = machine.device, machine.size(300, 2)
     network = NETWORKS[machine.size("RNN 8", "MLP")]().to(device)
-    x, pull = normal(machine, count, network.window), normal(machine, count, 1)
+    x, grad_output = normal(machine, count, network.window), normal(machine, count, 1)
     fleet, weight = network.repeat(2), normal(machine, 3, 1, 2)
-    options = {"bounds": (-1, [1.0]), "paths": 3, "noise": pull.abs(), "quantiles": [0.5]}
+    options = {"bounds": (-1, [1.0]), "paths": 3, "noise": grad_output.abs(), "quantiles": [0.5]}
     options |= {"origins": [network.window] * 2, "seed": 7}
     index = torch.zeros(2, 2, dtype=torch.int64, device=device)
     if indexed:
@@ -117,7 +117,7 @@ def _calls(machine: Machine, indexed: bool) -> tuple[Tensor, Callable]:
         rolled = forecasts(*((fleet, x.flatten()) if indexed else (network, x)), 2, options)
         convolved = te.ops.conv_relu_pool(x[:, None], weight, None, 1, 2)
         windows = te.ops.gather_windows(x, index, 2) if indexed else te.ops.windows(x, 2)
-        return [rolled, gradients(network, x, pull), convolved, windows]
+        return [rolled, gradients(network, x, grad_output), convolved, windows]
 
     return x, run
 

@@ -1,4 +1,4 @@
-"""The machine's measured limits, and the least time in which they allow a piece of work."""
+"""The machine's peak FMA rate and memory bandwidth, and the least time that they allow."""
 
 import ctypes
 import subprocess
@@ -12,18 +12,18 @@ import torch
 
 from benchmarks.workloads.work import Work
 
-_TURNS, _TRIES = 2_000_000, 40
+_ITERATIONS, _REPEATS = 2_000_000, 40
 
 
-def floor(work: Work) -> tuple[float, str]:
-    """Seconds, and which limit sets them."""
+def minimum_time(work: Work) -> tuple[float, str]:
+    """Seconds, and which of the two bounds them."""
     arithmetic = work.multiply_adds / multiply_adds_per_second(work.dtype.itemsize)
     return max((arithmetic, "FMA"), (work.bytes / bytes_per_second(work.bytes), "memory"))
 
 
 @cache
 def multiply_adds_per_second(bytes_each: int) -> float:
-    arguments = (bytes_each, ctypes.c_long(_TURNS), torch.get_num_threads())
+    arguments = (bytes_each, ctypes.c_long(_ITERATIONS), torch.get_num_threads())
     loop = _peak_loop()
     return loop(*arguments) / _best_seconds(lambda: loop(*arguments))
 
@@ -43,14 +43,14 @@ def _copy_rate(bits: int) -> float:
 
 
 def _best_seconds(run: Callable[[], object]) -> float:
-    return min(timeit.repeat(run, number=1, repeat=_TRIES))
+    return min(timeit.repeat(run, number=1, repeat=_REPEATS))
 
 
 @cache
 def _peak_loop() -> Callable[..., float]:
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
     with TemporaryDirectory() as folder:
-        library = f"{folder}/limits.so"
+        library = f"{folder}/roofline.so"
         subprocess.run(
             ["g++", *flags, Path(__file__).with_suffix(".cpp"), "-o", library], check=True
         )

@@ -1,4 +1,4 @@
-"""pytest, once the baseline is seen to be the chosen instruction set.
+"""Checks that tsengine chooses the baseline instruction set, and then runs pytest.
 
 One process does both, because an emulator takes long to import torch.
 """

@@ -1,4 +1,4 @@
-"""Runs this environment's `tsengine forecast` in the current folder, and judges its answer."""
+"""Runs this environment's `tsengine forecast` in the current folder, and checks the forecast."""
 
 import csv
 import subprocess

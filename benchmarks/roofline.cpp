@@ -1,4 +1,4 @@
-// What the machine at hand can do at best. Built for it alone, unlike the kernels.
+// Measures the peak FMA rate. Unlike the kernels, it is built with -march=native.
 
 #if defined(__AVX512F__)
 constexpr int kBytes = 64;
@@ -12,7 +12,7 @@ volatile float unknown_half = 0.5;
 
 // Twelve independent sums in registers keep any processor's multiply-add units full.
 template <class T>
-double multiply_adds(long turns, int threads) {
+double multiply_adds(long iterations, int threads) {
   typedef T Vector __attribute__((vector_size(kBytes)));
   constexpr int kSums = 12, kLanes = kBytes / sizeof(T);
   double done = 0;
@@ -22,21 +22,21 @@ double multiply_adds(long turns, int threads) {
     for (int lane = 0; lane < kLanes; ++lane) half[lane] = unknown_half;
 #pragma GCC unroll 12
     for (int i = 0; i < kSums; ++i) sums[i] = half + T(i);
-    for (long turn = 0; turn < turns; ++turn) {
+    for (long step = 0; step < iterations; ++step) {
 #pragma GCC unroll 12
       for (int i = 0; i < kSums; ++i) sums[i] = sums[i] * half + half;
     }
-    // Every lane has settled at one. Counting by them keeps the compiler from dropping any.
+    // Every lane has converged to one. Counting by them keeps the compiler from dropping any.
     Vector total{};
 #pragma GCC unroll 12
     for (int i = 0; i < kSums; ++i) total += sums[i];
-    for (int lane = 0; lane < kLanes; ++lane) done += double(turns) * total[lane];
+    for (int lane = 0; lane < kLanes; ++lane) done += double(iterations) * total[lane];
   }
   return done;
 }
 
-// Returns how many it did.
-extern "C" double multiply_adds(int bytes_each, long turns, int threads) {
-  return bytes_each == 4 ? multiply_adds<float>(turns, threads)
-                         : multiply_adds<double>(turns, threads);
+// Reiterations how many it did.
+extern "C" double multiply_adds(int bytes_each, long iterations, int threads) {
+  return bytes_each == 4 ? multiply_adds<float>(iterations, threads)
+                         : multiply_adds<double>(iterations, threads);
 }

@@ -1,11 +1,11 @@
-"""Python in a process of its own, for what a warm process would hide: imports, and peak memory."""
+"""Runs Python in a new process, to measure imports and peak memory."""
 
 import json
 import subprocess
 import sys
 from typing import Any
 
-# It reads the peak itself, as the one that its parent is told starts from the parent's own.
+# The child reads its own peak, because the ru_maxrss that a parent gets includes the parent's.
 _PRELUDE = """
 import atexit, json, re, time
 
