@@ -57,7 +57,7 @@ def test_ids_stay_text_in_a_plot():
 
 
 def test_a_plot_is_of_a_bounded_number_of_series_or_of_those_named(monkeypatch):
-    monkeypatch.setattr(plots, "MOST_SERIES", 2)
+    monkeypatch.setattr(plots, "MAX_SERIES", 2)
     save(sales(["small", "middle", "large"]))
     for option, shown in (("", {"small", "large"}), ("--plot-series middle", {"middle"})):
         run(f"forecast sales.csv {NAIVE} --plot plot.svg {option}")

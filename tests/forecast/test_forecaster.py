@@ -137,8 +137,8 @@ def test_a_season_is_found_in_series_without_dates(pattern, season):
 
 def test_a_season_that_the_series_do_not_follow_is_not_leant_on():
     walks = np.random.default_rng(0).standard_normal((9, 200)).cumsum(axis=1)
-    scope = quick(model="naive").fit(long(dict(enumerate(walks)), "W")).fitted.periods
-    assert (scope.season, scope.lag) == (52, 1)
+    periods = quick(model="naive").fit(long(dict(enumerate(walks)), "W")).fitted.periods
+    assert (periods.season, periods.lag) == (52, 1)
 
 
 def promotions():
@@ -197,7 +197,7 @@ def test_a_series_gets_the_same_networks_whenever_it_is_added():
     whole = quick(model="mlp", per_series=True).fit(table)
     model = quick(model="mlp", per_series=True).fit(table[table["unique_id"] == "s2"]).fitted
     panel = to_panel(table, whole.table)
-    forecasts = fitting.extend(model, panel, print).forecast(panel, np.arange(4), panel.ends)
+    forecasts = fitting.fit_new_series(model, panel).forecast(panel, np.arange(4), panel.ends)
     assert np.array_equal(forecasts.point.ravel(), whole.predict()["forecast"])
 
 

@@ -11,8 +11,8 @@ import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
 from tsengine.backends.cpu import CpuBackend
 from tsengine.data import to_panel
+from tsengine.forecast.intervals import distribution
 from tsengine.jobs.input import index
-from tsengine.jobs.run import forecasts as forecasting
 from tsengine.jobs.run import shard
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
@@ -101,7 +101,7 @@ def test_the_sample_does_not_depend_on_order_or_shard_size(frame, source, tmp_pa
 
 
 def test_quantiles_are_those_of_the_simulated_paths(frame, source, out, monkeypatch):
-    monkeypatch.setattr(forecasting, "_PATH_VALUES", 1000)
+    monkeypatch.setattr(distribution, "_PATH_VALUES_PER_BATCH", 1000)
     options = {"quantiles": [0.9, 0.025], "paths": 50, "seed": 2}
     result = run(source, out, shard_rows=400, **options)
     forecaster = te.Forecaster(H, model=network(), seed=2).fit(frame)
@@ -170,8 +170,8 @@ def test_known_inputs_are_joined_by_id_and_time(tmp_path, out, own):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"paths": 5}, "serve quantiles="),
-        ({"quantiles": 90}, "shares from 0 to 1"),
+        ({"paths": 5}, "apply only to quantiles"),
+        ({"quantiles": 90}, "fractions from 0 to 1"),
         ({"step_size": 2}, "pass n_windows="),
         ({"n_windows": 20}, "lower n_windows="),
         ({"model": "naive", "quantiles": 0.5, "noise": 1}, "one trained network"),

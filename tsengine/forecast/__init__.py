@@ -1,8 +1,8 @@
-"""From a table to forecasts: ensembles, intervals, backtests and their scores.
+"""From a panel to forecasts, prediction intervals and backtests.
 
-`history` cuts a `context` for each origin. `recipes` names the `members`, `lessons` trains them,
-`tails` tries them, `weighting` and `calibration` learn from their errors, and `fitting` puts these
-in order. The result is a `model`, whose `results` the `forecaster` turns into frames.
+`fitting` makes a `FittedModel`: it takes the members that a recipe in `models` lists, validates
+them on a holdout, and sets the `ensemble` weights and the `intervals` from their errors.
+`prediction` turns the model into result columns. `Forecaster` and jobs both call these two.
 """
 
 from tsengine.forecast.evaluation.backtest import Backtest

@@ -1,9 +1,8 @@
-"""From a table to forecasts, intervals and backtests."""
+"""The user's entry point: from a table to forecasts, intervals and backtests."""
 
 import copy
 import datetime
 import os
-import warnings
 from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
@@ -16,37 +15,49 @@ from tsengine.engine import Network
 from tsengine.engine.network import SupportsToNetwork, as_network
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
-from tsengine.forecast.evaluation import backtest
+from tsengine.forecast.evaluation.backtest import Backtest, run_backtest
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.models.user_network import check_given
-from tsengine.forecast.results import STATUS_NAMES, Forecasts, Levels, as_levels, path_seeds
+from tsengine.forecast.intervals.distribution import path_seeds
+from tsengine.forecast.prediction import Predictions, predict, warn_uncalibrated
+from tsengine.forecast.request import ForecastRequest, Levels, as_levels
 from tsengine.forecast.serialization import storage
-from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, Point
+from tsengine.forecast.settings import SEED_RANGE, USER_NETWORK, ForecasterSettings, Point
+from tsengine.forecast.status import STATUS_NAMES
 from tsengine.layers.limits import check_int
 from tsengine.model_names import ModelName
 from tsengine.progress import ProgressCallback, track
 
-Frame = Any  # of pandas or polars, or an Arrow table; as input, also a `Panel`
-Moment = str | int | datetime.date
+Frame = Any  # a pandas or polars DataFrame, or an Arrow table; as input, also a `Panel`
+Time = str | int | datetime.date
 
 
 class Forecaster:
-    """Forecasts `h` steps of every series in a long frame. Results are frames of the same kind.
+    """Forecasts `h` steps of each of the N series in a long frame, and returns the same kind.
 
     Args:
-        model: "auto" is an ensemble, weighted on the newest values. A network of your own is
-            trained if it is as it was started, and otherwise used as it is.
-        per_series: Each series gets networks of its own, joined to it by id.
-        members: How many independently started copies of each network are averaged.
-        season_length: Without it, the frequency's usual season, or one found in the values.
-        window, steps: Of each network, and of its training. They follow the data unless given.
+        model: "auto" is an ensemble, weighted on a holdout. A `Network` is trained if its weights
+            are still the initial ones, and otherwise used as it is.
+        per_series: Local networks for each series, joined to it by id, in place of global ones.
+        members: How many independently initialised copies of each network are averaged.
+        season_length: By default the frequency's usual season, or one detected in the values.
+        window, steps: The networks' input length and training steps. Defaults follow the data.
         calendar: Gives the networks the time of day, week and year.
-        point: Without it, intermittent series get their mean and others their median.
-        allow_negative: Even where a history has no negative value.
-        retrain: Goes on training a trained network, in the data's own units.
-        progress: Whether a long fit shows it; or a function of the share that is done.
+        point: By default, intermittent series get their mean and others their median.
+        allow_negative: Allows negative forecasts even where a history has no negative value.
+        retrain: Fine-tunes a trained network, in the data's own units.
+        progress: Whether a long fit shows progress; or a callback for the fraction done.
 
     The options from `id_col` on say how the frame is read: see `tsengine.data.Table`.
+
+    >>> import pandas as pd, tsengine as te
+    >>> df = pd.DataFrame({"ds": pd.date_range("2024-01-01", periods=70), "y": [*range(7)] * 10})
+    >>> fc = te.Forecaster(h=3, model="seasonal_naive").fit(df)
+    >>> fc.predict()["forecast"].tolist()
+    [0.0, 1.0, 2.0]
+    >>> list(fc.predict(level=80))
+    ['unique_id', 'ds', 'forecast', 'forecast-lo-80', 'forecast-hi-80']
+    >>> len(fc.simulate(paths=10)), len(fc.cross_validation(df, n_windows=2))
+    (30, 6)
     """
 
     def __init__(
@@ -75,30 +86,26 @@ class Forecaster:
         duplicates: Literal["error", "sum", "mean", "last"] = "error",
         timezone: str | None = None,
         date_format: str | None = None,
-        as_of: Moment | None = None,
+        as_of: Time | None = None,
     ) -> None:
         given: dict[str, Any] = locals().copy()
         given["model"] = model if isinstance(model, str) else USER_NETWORK
         self.settings = ForecasterSettings(
-            **{field.name: given[field.name] for field in fields(ForecasterSettings)}
+            **{f.name: given[f.name] for f in fields(ForecasterSettings)}
         )
-        self.table = Table(**{field.name: given[field.name] for field in fields(Table)})
+        self.table = Table(**{f.name: given[f.name] for f in fields(Table)})
         self.progress = progress
         self._network = None
-        if model == USER_NETWORK or not isinstance(model, str):
+        if self.settings.model == USER_NETWORK:
             network = as_network(model)  # type: ignore[arg-type]
             self._network = copy.deepcopy(network).cpu().requires_grad_(False)
-            check_given(self._network, self.settings, self.table)
-        elif not self.settings.learns and (inputs or static):
-            raise InputError(
-                f"{option('inputs')} and {option('static')} do not apply to"
-                f" {option('model', model)}"
-            )
+        fitting.check_columns(self.settings, self.table, self._network)
         self._fitted: FittedModel | None = None
         self._panel: Panel | None = None  # the one that was fitted
-        self._latest: tuple[Panel, Forecasts | None] | None = None  # what `report` is about
+        self._latest: tuple[Panel, Predictions | None] | None = None
 
     def fit(self, df: Frame) -> Self:
+        """Fits on a frame with a row for each series and time, and keeps it for `predict`."""
         panel = df if isinstance(df, Panel) else to_panel(df, self.table)
         panel.grid.check_horizon(panel.ends, self.settings.h)
         with track("Fitting", self.progress) as progress:
@@ -112,20 +119,22 @@ class Forecaster:
         *,
         level: Levels = None,
         future: Frame = None,
-        as_of: Moment | None = None,
+        as_of: Time | None = None,
     ) -> Frame:
-        """The ids, the time, `forecast`, and `forecast-lo-95` to `forecast-hi-95` for each level.
+        """N * h rows: ids, time, `forecast`, and `forecast-lo-95` to `forecast-hi-95` by `level`.
 
         Args:
-            df: Other or newer history, without a refit. By default, the fitted one.
-            future: The `inputs` of the steps to forecast, joined by id and time.
-            as_of: Where `df` ends.
+            df: Other or newer history, used without a refit. By default, the fitted one.
+            future: The `inputs` of the steps ahead: a frame with ids and times, or [N, h, inputs].
+            as_of: The time at which `df` ends.
         """
-        levels, h = as_levels(level), self.settings.h
-        panel, forecasts = self._forecast(df, future, as_of)
-        _warn_of_guesses(forecasts.uncalibrated(levels[-1]) if levels else 0, levels)
-        series, positions = np.repeat(np.arange(len(panel)), h), panel.ends[:, None] + np.arange(h)
-        return panel.frame(series, positions, forecasts.columns(levels))
+        request, h = ForecastRequest(as_levels(level)), self.settings.h
+        panel, inputs = self._prepare(df, future, as_of)
+        result = predict(self.fitted, panel, request, inputs)
+        self._latest = panel, result
+        _warn_if_uncalibrated(result, request)
+        positions = result.origins[:, None] + np.arange(h)
+        return panel.frame(np.repeat(result.series, h), positions, result.columns)
 
     def simulate(
         self,
@@ -134,14 +143,20 @@ class Forecaster:
         paths: int = 100,
         seed: int = 0,
         future: Frame = None,
-        as_of: Moment | None = None,
+        as_of: Time | None = None,
     ) -> Frame:
-        """The ids, the time, `path` and `forecast`, with errors like the past ones added."""
-        paths, h = check_int(option("paths"), paths, 1), self.settings.h
-        seed = check_int(option("seed"), seed, -(2**63), 2**63 - 1)
-        panel, forecasts = self._forecast(df, future, as_of)
-        values = forecasts.paths(paths, path_seeds(panel.seeds, seed))
-        series, path, step = np.indices((len(panel), paths, h))
+        """N * paths * h rows of sample paths: ids, time, `path` and `forecast`. See `predict`."""
+        paths, seed = (
+            check_int(option("paths"), paths, 1),
+            check_int(option("seed"), seed, *SEED_RANGE),
+        )
+        panel, inputs = self._prepare(df, future, as_of)
+        every = np.arange(len(panel))
+        forecast = self.fitted.forecast(panel, every, panel.ends, inputs)
+        report = forecast.status, forecast.ensemble_index, forecast.calibrated_to
+        self._latest = panel, Predictions(every, panel.ends, forecast.columns([]), *report)
+        values = forecast.paths(paths, path_seeds(panel.seeds, seed))
+        series, path, step = np.indices(values.shape)
         return panel.frame(series, panel.ends[series] + step, {"path": path, "forecast": values})
 
     def backtest(
@@ -152,27 +167,18 @@ class Forecaster:
         step_size: int | None = None,
         refit: bool = False,
         level: Levels = None,
-    ) -> backtest.Backtest:
+    ) -> Backtest:
         """Forecasts from `n_windows` cutoffs, `step_size` apart, the last h before a series' end.
 
         The model is fitted before the first cutoff, or with `refit` before each. This forecaster
-        is left as it was.
+        is not changed. `Backtest` has an example.
         """
-        h, levels = self.settings.h, as_levels(level)
         windows = check_int(option("n_windows"), n_windows, 1)
-        step = h if step_size is None else check_int(option("step_size"), step_size, 1, 2**40)
+        request = ForecastRequest(as_levels(level), n_windows=windows, step_size=step_size)
         panel = df if isinstance(df, Panel) else to_panel(df, self.table)
-        first, longest = h + (windows - 1) * step, int(panel.lengths.max(initial=0))
-        if first >= longest:
-            raise InputError(
-                f"the first cutoff would lie {first:,} steps before the end, and the longest series"
-                f" has {longest:,}: lower {option('n_windows')}, {option('step_size')} or"
-                f" {option('h')}"
-            )
-        back = h + step * np.arange(windows)[::-1]
         with track("Backtesting", self.progress) as progress:
-            result = backtest.backtest(panel, self._fit, back, bool(refit), levels, progress)
-        _warn_of_guesses(result.uncalibrated, levels)
+            result = run_backtest(panel, self._fit, self.settings.h, request, refit, progress)
+        _warn_if_uncalibrated(result.predictions, request)
         return result
 
     def cross_validation(
@@ -184,25 +190,29 @@ class Forecaster:
         refit: bool = False,
         level: Levels = None,
     ) -> Frame:
-        """A `backtest` as a frame: the ids, the time, `cutoff`, `forecast` and the actual value."""
+        """A `backtest` as a frame of up to N * n_windows * h rows: see `Backtest.frame`."""
         return self.backtest(df, n_windows, step_size=step_size, refit=refit, level=level).frame()
 
     def report(self) -> Frame:
-        """A row for each series of the latest fit or forecast."""
-        model = self.fitted
-        if self._latest is None:
-            raise RuntimeError("a loaded forecaster has no series to report on: call predict(df)")
-        panel, forecasts = self._latest
-        forecasts = forecasts or model.forecast(panel, np.arange(len(panel)), panel.ends)
-        points = np.array([*(ensemble.point for ensemble in model.ensembles), "baseline"], object)
+        """N rows on the latest fit or forecast: each series' status, calibration and gaps."""
+        panel, result = self.latest()
+        points = np.array([*(one.point for one in self.fitted.ensembles), "baseline"], object)
         columns = {
-            "status": STATUS_NAMES[forecasts.status],
-            "point": points[forecasts.ensembles],
-            "calibrated_to": forecasts.highest_levels,
+            "status": STATUS_NAMES[result.status],
+            "point": points[result.ensemble_index],
+            "calibrated_to": result.calibrated_to,
             **{name: getattr(panel, name) for name in ("missing", "filled", "merged")},
             "steps": panel.lengths,
         }
         return panel.series_frame(columns, {"last": panel.ends - 1})
+
+    def latest(self) -> tuple[Panel, Predictions]:
+        """The series of the latest fit or forecast, and their forecasts as arrays."""
+        model = self.fitted
+        if self._latest is None:
+            raise RuntimeError("a loaded forecaster has no series to report on: call predict(df)")
+        panel, result = self._latest
+        return panel, result or predict(model, panel, ForecastRequest())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which replaces `path` only once it is complete."""
@@ -211,10 +221,13 @@ class Forecaster:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
-        fitted = storage.load(path)
-        forecaster = cls(fitted.settings.h)
-        forecaster.settings, forecaster.table = fitted.settings, fitted.table
-        forecaster._fitted = fitted
+        model = storage.load(path)
+        forecaster = cls(model.settings.h)
+        forecaster.settings, forecaster.table, forecaster._fitted = (
+            model.settings,
+            model.table,
+            model,
+        )
         return forecaster
 
     @property
@@ -225,72 +238,54 @@ class Forecaster:
 
     def __repr__(self) -> str:
         lines = [f"Forecaster(h={self.settings.h}, model={self.settings.model!r})"]
-        if self._fitted:
-            model = self._fitted
-            lines.append(f"  {self._fitted.grid.description}, season {model.periods.season}")
+        if model := self._fitted:
+            lines.append(f"  {model.grid.description}, season {model.periods.season}")
             lines += [f"  {ensemble}" for ensemble in model.ensembles]
         return "\n".join(lines)
 
     def _fit(self, panel: Panel, progress: ProgressCallback) -> FittedModel:
         if self.settings.model == USER_NETWORK and self._network is None:
             raise RuntimeError("to fit a network of your own again, give it to a new Forecaster")
+        fitting.check_columns(self.settings, panel.table, self._network)  # a ready panel's own
         return fitting.fit(panel, self.settings, self._network, progress)
 
-    def _forecast(self, df: Frame, future: Frame, as_of: Moment | None) -> tuple[Panel, Forecasts]:
-        fitted, panel = self.fitted, self._panel
-        if isinstance(df, Panel):
-            _check_panel(panel := df, fitted, as_of)
-        elif df is not None:
-            panel = to_panel(df, replace(fitted.table, as_of=as_of), fitted.grid)
-        elif panel is None or as_of is not None:
-            cause = (
-                "a loaded forecaster has no history"
-                if panel is None
-                else f"{option('as_of')} cuts a frame"
-            )
-            raise InputError(f"{cause}: pass the frame, as in predict(df)")
-        panel.grid.check_horizon(panel.ends, self.settings.h)
-        if fitted.table.inputs and future is None:
-            names = ", ".join(fitted.table.inputs)
+    def _prepare(self, df: Frame, future: Frame, as_of: Time | None) -> tuple[Panel, Floats | None]:
+        """The panel to forecast, and its future inputs."""
+        model, h = self.fitted, self.settings.h
+        if (panel := self._panel if df is None else df) is None:
+            raise InputError("a loaded forecaster has no history: pass a frame, as in predict(df)")
+        if not isinstance(panel, Panel):
+            panel = to_panel(df, replace(model.table, as_of=as_of), model.grid)
+        elif as_of is not None:
+            raise InputError(f"{option('as_of')} cuts a frame: pass one, as in predict(df)")
+        _check_panel(panel, model)
+        panel.grid.check_horizon(panel.ends, h)
+        name, inputs = option("future"), model.table.inputs
+        if future is None and inputs:
             raise InputError(
-                f"{option('future')} must give the inputs ({names}) of the steps to forecast"
+                f"{name} must give the inputs ({', '.join(inputs)}) of the steps ahead"
             )
-        if future is not None and not fitted.table.inputs:
-            raise InputError(
-                f"{option('future')} was given, but the forecaster has no {option('inputs')}"
-            )
-        known = None if future is None else _future_inputs(panel, future, self.settings.h)
-        forecasts = fitted.forecast(panel, np.arange(len(panel)), panel.ends, known)
-        self._latest = panel, forecasts
-        return panel, forecasts
+        if future is not None and not inputs:
+            raise InputError(f"{name} was given, but the forecaster has no {option('inputs')}")
+        if not isinstance(future, np.ndarray):
+            return panel, None if future is None else panel.future_inputs(future, h)
+        if future.shape != (shape := (len(panel), h, len(inputs))):
+            raise InputError(f"{name} must have the shape {shape}, got {future.shape}")
+        return panel, future
 
 
-def _check_panel(panel: Panel, fitted: FittedModel, as_of: Moment | None) -> None:
-    if as_of is not None:
-        raise InputError(f"{option('as_of')} cuts a frame, not a Panel: give it to `to_panel`")
-    if panel.grid != fitted.grid:
+def _check_panel(panel: Panel, model: FittedModel) -> None:
+    if panel.grid != model.grid:
         raise InputError(
             f"the panel is on another time grid ({panel.grid.description}) than the fitted one "
-            f"({fitted.grid.description}): give `to_panel` the fitted grid"
+            f"({model.grid.description}): give `to_panel` the fitted grid"
         )
     for role in ("inputs", "static"):
-        found, expected = getattr(panel.table, role), getattr(fitted.table, role)
+        found, expected = getattr(panel.table, role), getattr(model.table, role)
         if len(found) != len(expected):
             raise InputError(f"the panel needs the fitted {option(role, expected)}, got {found}")
 
 
-def _future_inputs(panel: Panel, future: Frame, h: int) -> Floats:
-    if not isinstance(future, np.ndarray):
-        return panel.future_inputs(future, h)
-    if future.shape != (shape := (len(panel), h, len(panel.table.inputs))):
-        raise InputError(f"{option('future')} must have the shape {shape}, got {future.shape}")
-    return future
-
-
-def _warn_of_guesses(count: int, levels: list[float]) -> None:
-    if count:
-        warnings.warn(
-            f"{count:,} forecast(s) had too few past errors to calibrate the {levels[-1]:g}% "
-            "interval, which is a guess there: see calibrated_to in the report",
-            stacklevel=3,
-        )
+def _warn_if_uncalibrated(result: Predictions, request: ForecastRequest) -> None:
+    if request.levels and (count := result.count_uncalibrated(level := request.levels[-1])):
+        warn_uncalibrated(f"{count:,} forecast(s)", f"{level:g}%", "the report", stacklevel=3)

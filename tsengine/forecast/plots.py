@@ -1,8 +1,7 @@
-"""History, forecasts and their bands, for a few series. It needs matplotlib only to draw."""
+"""Plots of history, forecasts and intervals. matplotlib is imported only to draw."""
 
 import math
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +10,16 @@ import pandas as pd
 
 from tsengine.atomic import replacing
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Ints
+from tsengine.forecast.prediction import Predictions
+from tsengine.forecast.request import intervals_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_SERIES = 12
-_MOST_ORIGINS = 50  # of a series, the newest
+MAX_SERIES = 12
+_MAX_ORIGINS = 50  # the latest of each series
 _STYLE: Any = {
     "text.parse_math": False,  # an id may hold dollar signs
     "text.usetex": False,
@@ -32,56 +33,51 @@ _STYLE: Any = {
 }
 
 
-@dataclass(frozen=True)
-class Lines:
-    """R forecasts of h steps."""
-
-    series: Ints  # [R]
-    origins: Ints  # [R]
-    columns: dict[str, Floats]  # the forecast and its intervals, each [R, h]
-
-
-def save(path: Path, panel: Panel, lines: Lines, season: int, series: Ints | None = None) -> None:
-    """Draws `series`, or else a spread from large to small, in the format of the path's suffix."""
+def save(
+    path: Path, panel: Panel, result: Predictions, season: int, series: Ints | None = None
+) -> None:
+    """Draws `series`, or else some from large to small. The path's suffix sets the format."""
     import matplotlib
 
-    series = _spread(panel, lines) if series is None else series
+    series = _select(panel, result) if series is None else series
     titles = [_title(label) for label in panel.labels[series]]
-    fonts, lacking = _fonts_for("".join(titles))
-    if lacking and path.suffix.lower() != ".svg":
+    fonts, missing = _fonts_for("".join(titles))
+    if missing and path.suffix.lower() != ".svg":
         warnings.warn(
-            f"no installed font has {min(lacking)!r}, so the plot shows boxes for some letters: "
+            f"no installed font has {min(missing)!r}, so the plot shows boxes for some letters: "
             "install one that has, or draw to .svg",
             stacklevel=2,
         )
     with matplotlib.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = _figure(panel, lines, season, series, titles)
+        figure = _figure(panel, result, season, series, titles)
         with replacing(path) as staged:
             figure.savefig(staged, format=path.suffix[1:].lower(), dpi=110)
 
 
-def _spread(panel: Panel, lines: Lines) -> Ints:
-    """Evenly by the size of their forecasts. Those of nothing are left out if others remain."""
-    if len(panel) <= MOST_SERIES:
+def _select(panel: Panel, result: Predictions) -> Ints:
+    """Evenly spaced by forecast size. All-zero forecasts are left out if enough others remain."""
+    if len(panel) <= MAX_SERIES:
         return np.arange(len(panel))
     sizes = np.zeros(len(panel))
-    sizes[lines.series] = np.nan_to_num(abs(lines.columns["forecast"]).mean(axis=1))
-    ranked = np.argsort(-sizes, kind="stable")[: max(MOST_SERIES, np.count_nonzero(sizes))]
-    return ranked.take(np.linspace(0, len(ranked) - 1, MOST_SERIES).round().astype(np.int64))
+    sizes[result.series] = np.nan_to_num(abs(result.columns["forecast"]).mean(axis=1))
+    ranked = np.argsort(-sizes, kind="stable")[: max(MAX_SERIES, np.count_nonzero(sizes))]
+    return ranked.take(np.linspace(0, len(ranked) - 1, MAX_SERIES).round().astype(np.int64))
 
 
-def _figure(panel: Panel, lines: Lines, season: int, series: Ints, titles: list[str]) -> "Figure":
+def _figure(
+    panel: Panel, result: Predictions, season: int, series: Ints, titles: list[str]
+) -> "Figure":
     from matplotlib.figure import Figure
 
-    across = 1 if len(series) <= 3 else 2 if len(series) <= 8 else 3
-    down = math.ceil(len(series) / across)
-    figure = Figure(figsize=(8 + 2 * across, 2 + 2 * down), layout="constrained")
+    columns = 1 if len(series) <= 3 else 2 if len(series) <= 8 else 3
+    rows = math.ceil(len(series) / columns)
+    figure = Figure(figsize=(8 + 2 * columns, 2 + 2 * rows), layout="constrained")
     legend: dict[str, Any] = {}
-    for place, (one, title) in enumerate(zip(series, titles, strict=True), 1):
-        axes = figure.add_subplot(down, across, place)
+    for number, (one, title) in enumerate(zip(series, titles, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, number)
         axes.set_title(title, loc="left")
-        _draw(axes, panel, lines, int(one), season)
+        _draw(axes, panel, result, int(one), season)
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
     some = f"{len(series)} of {len(panel):,} series" if len(series) < len(panel) else None
@@ -91,26 +87,24 @@ def _figure(panel: Panel, lines: Lines, season: int, series: Ints, titles: list[
     return figure
 
 
-def _draw(axes: "Axes", panel: Panel, lines: Lines, series: int, season: int) -> None:
-    rows = np.flatnonzero(lines.series == series)[-_MOST_ORIGINS:]
-    h, origin = lines.columns["forecast"].shape[1], lines.origins[rows].min(initial=2**62)
+def _draw(axes: "Axes", panel: Panel, result: Predictions, series: int, season: int) -> None:
+    rows = np.flatnonzero(result.series == series)[-_MAX_ORIGINS:]
+    h, origin = result.h, result.origins[rows].min(initial=2**62)
     _draw_history(axes, panel.take([series]), origin, max(3 * h, 3 * season, 40))
     for row in rows:
-        times = _times(panel, lines.origins[row] + np.arange(h))
-        for name, low in lines.columns.items():
-            if (level := name.removeprefix("forecast-lo-")) != name:
-                high = lines.columns[f"forecast-hi-{level}"]
-                shade = 0.1 + 0.6 * (1 - float(level) / 100)
-                edge = 6 if h == 1 else 0  # a band of one step has no width of its own
-                axes.fill_between(
-                    times, low[row], high[row], color="C0", alpha=shade, lw=edge, label=f"{level}%"
-                )
+        times = _times(panel, result.origins[row] + np.arange(h))
+        for level, low, high in intervals_in(result.columns):
+            shade = 0.1 + 0.6 * (1 - float(level) / 100)
+            edge = 6 if h == 1 else 0  # a band of one step has no width of its own
+            axes.fill_between(
+                times, low[row], high[row], color="C0", alpha=shade, lw=edge, label=f"{level}%"
+            )
         marker = "." if h <= 3 else None
-        axes.plot(times, lines.columns["forecast"][row], "C0", marker=marker, label="forecast")
+        axes.plot(times, result.columns["forecast"][row], "C0", marker=marker, label="forecast")
 
 
 def _draw_history(axes: "Axes", one: Panel, origin: int, before: int) -> None:
-    """From `before` steps ahead of the last value that the first forecast saw."""
+    """Starts `before` steps earlier than the last value that the first forecast saw."""
     positions = np.arange(one.starts[0], one.ends[0])
     seen = np.flatnonzero(~np.isnan(one.values) & (positions < origin))
     shown = slice(max(0, seen.max(initial=0) - before), None)
@@ -122,7 +116,7 @@ def _draw_history(axes: "Axes", one: Panel, origin: int, before: int) -> None:
 
 
 def _times(panel: Panel, positions: Ints) -> Any:
-    """On the local clock."""
+    """In local time."""
     stamps = panel.grid.stamps(positions)
     return (stamps.tz_localize(None) if isinstance(stamps, pd.DatetimeIndex) else stamps).to_numpy()
 
@@ -133,16 +127,16 @@ def _title(label: str) -> str:
 
 
 def _fonts_for(text: str) -> tuple[list[str], set[str]]:
-    """The usual font, then installed ones that have more of the letters; and the letters left."""
+    """The default font, then installed ones that add glyphs; and the letters that none has."""
     from matplotlib import font_manager
 
-    usual = font_manager.findfont(font_manager.FontProperties())
+    default = font_manager.findfont(font_manager.FontProperties())
     installed = {font.name: font.fname for font in font_manager.fontManager.ttflist}
-    names, lacking = list[str](), set(text)
-    for name, file in {"sans-serif": usual, **installed}.items():
-        if (lacking or not names) and "Last Resort" not in name and Path(file).exists():
+    names, missing = list[str](), set(text)
+    for name, file in {"sans-serif": default, **installed}.items():
+        if (missing or not names) and "Last Resort" not in name and Path(file).exists():
             font = font_manager.get_font(file)
-            found = {letter for letter in lacking if font.get_char_index(ord(letter))}
+            found = {letter for letter in missing if font.get_char_index(ord(letter))}
             names += [name] if found or not names else []
-            lacking -= found
-    return names, lacking
+            missing -= found
+    return names, missing

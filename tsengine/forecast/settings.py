@@ -1,4 +1,4 @@
-"""What a user may choose about a forecaster, other than how its table is read."""
+"""A forecaster's model options. Those for reading its table are in `tsengine.data.Table`."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -9,14 +9,14 @@ from tsengine.model_names import MODEL_NAMES
 
 Point = Literal["median", "mean"]
 
-USER_NETWORK = "given"  # stands for a model that is the user's own network
-MAX_HORIZON = 10_000
-MAX_MEMBERS = 256
+USER_NETWORK = "given"  # the model name of a user's `Network`, as files store it
+MAX_SEASON = 10**5
+SEED_RANGE = (-(2**63), 2**63 - 1)
 
 
 @dataclass(frozen=True)
 class ForecasterSettings:
-    """`tsengine.Forecaster` gives the meaning of each."""
+    """`tsengine.Forecaster` describes the fields."""
 
     h: int
     model: str = "auto"
@@ -32,41 +32,33 @@ class ForecasterSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        self._whole("h", 1, MAX_HORIZON)
-        self._whole("seed", -(2**63), 2**63 - 1)
-        limits = {
-            "members": MAX_MEMBERS,
-            "season_length": 10**5,
-            "window": MAX_WINDOW,
-            "steps": 10**9,
-        }
-        for name, most in limits.items():
-            if getattr(self, name) is not None:
-                self._whole(name, 1, most)
+        check_integers(self, required=True, h=(1, 10_000), seed=SEED_RANGE)
+        check_integers(self, members=(1, 256), season_length=(1, MAX_SEASON))
+        check_integers(self, window=(1, MAX_WINDOW), steps=(1, 10**9))
         for name in ("per_series", "calendar", "allow_negative", "retrain"):
             check_choice(option(name), getattr(self, name), (True, False))
             object.__setattr__(self, name, bool(getattr(self, name)))
         check_choice(option("point"), self.point, (*get_args(Point), None))
-        if self.model != USER_NETWORK:
+        if self.model == USER_NETWORK:
+            model, unused = "a network of your own", ["window", "calendar"]
+        else:
             check_choice(option("model"), self.model, MODEL_NAMES)
-        self._refuse_idle_settings()
-
-    def _whole(self, name: str, low: int, high: int) -> None:
-        object.__setattr__(self, name, check_int(option(name), getattr(self, name), low, high))
-
-    def _refuse_idle_settings(self) -> None:
-        idle = ["window", "calendar"] if self.model == USER_NETWORK else ["retrain"]
-        if not self.learns:
-            idle += ["members", "window", "steps", "calendar", "point", "per_series"]
-        for name in idle:
+            model, unused = option("model", self.model), ["retrain"]
+        if self.is_baseline:
+            unused += ["members", "window", "steps", "calendar", "point", "per_series"]
+        for name in unused:
             if getattr(self, name):
-                model = (
-                    "a network of your own"
-                    if self.model == USER_NETWORK
-                    else option("model", self.model)
-                )
                 raise InputError(f"{option(name)} does not apply to {model}")
 
     @property
-    def learns(self) -> bool:
-        return self.model not in ("naive", "seasonal_naive")
+    def is_baseline(self) -> bool:
+        return self.model in ("naive", "seasonal_naive")
+
+
+def check_integers(
+    options: object, required: bool = False, **ranges: tuple[int, int | None]
+) -> None:
+    """Checks these fields of a frozen dataclass against (min, max), and makes them Python ints."""
+    for name, (low, high) in ranges.items():
+        if (value := getattr(options, name)) is not None or required:
+            object.__setattr__(options, name, check_int(option(name), value, low, high))

@@ -12,7 +12,7 @@ from tsengine.data import Table
 from tsengine.engine import Network
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.results import Levels, as_levels
+from tsengine.forecast.request import Levels, as_levels, as_quantiles
 from tsengine.forecast.settings import ForecasterSettings
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import FilePath, find_files
@@ -23,7 +23,7 @@ from tsengine.jobs.output.result import Result, count_results, result_of
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan.model_source import ModelIds, resolve_model
 from tsengine.jobs.plan.plan import JobSpec, Plan, make_plan
-from tsengine.jobs.request import JobRequest, as_quantiles
+from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import executors
 from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.progress import Display, ProgressHandler

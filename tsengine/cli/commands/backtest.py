@@ -47,7 +47,6 @@ def backtest(
     from tsengine.cli import models
     from tsengine.cli.output import summary
     from tsengine.cli.output.writer import ResultWriter
-    from tsengine.forecast.plots import Lines
 
     data, forecaster = models.open_for_fit(file, h, table, model_options)
     panel = data.panel
@@ -61,9 +60,9 @@ def backtest(
     stderr.print(_score_table(overall))
     if undefined := overall["mase_undefined"][0]:
         show({"No MASE": f"{undefined:,} series, with no seasonal change in the history"})
-    lines = Lines(result.series, result.origins, result.columns)
     scores = result.scores(by) if by else overall
-    writer.write(lines, result.season, out=result.frame(), report=report, scores=scores)
+    frames = {"out": result.frame(), "report": report, "scores": scores}
+    writer.write(result.predictions, result.season, **frames)
 
 
 def _score_table(scores: "pd.DataFrame") -> Table:

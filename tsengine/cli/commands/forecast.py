@@ -32,8 +32,8 @@ def forecast(
 
     from tsengine.cli import models
     from tsengine.cli.output import summary
-    from tsengine.cli.output.writer import ResultWriter, forecast_lines
-    from tsengine.forecast.results import as_levels
+    from tsengine.cli.output.writer import ResultWriter
+    from tsengine.forecast.request import as_levels
 
     levels = as_levels(level)
     if fitted := models.open_fitted(file, h, table, model_options):
@@ -52,4 +52,4 @@ def forecast(
     result = forecaster.predict(panel, level=levels, future=future_inputs)
     report, model = forecaster.report(), forecaster.fitted
     show(summary.describe_model(model) | summary.describe_report(report))
-    writer.write(forecast_lines(panel, result), model.periods.season, out=result, report=report)
+    writer.write(forecaster.latest()[1], model.periods.season, out=result, report=report)

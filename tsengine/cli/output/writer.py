@@ -11,6 +11,7 @@ from tsengine.data.arrays import Ints
 from tsengine.data.messages import format_names
 from tsengine.errors import InputError, option
 from tsengine.forecast import plots
+from tsengine.forecast.prediction import Predictions
 
 
 class ResultWriter:
@@ -21,11 +22,11 @@ class ResultWriter:
         for name, count in (rows | {"report": len(panel)}).items():
             tables.check_workbook(self._paths.get(name), panel, count)
 
-    def write(self, lines: plots.Lines, season: int, **frames: pd.DataFrame) -> None:
+    def write(self, forecasts: Predictions, season: int, **frames: pd.DataFrame) -> None:
         """Each of `frames` goes to the file of the option that has its name."""
         for name, path in self._paths.items():
             if name == "plot":
-                plots.save(path, self._panel, lines, season, self._plotted)
+                plots.save(path, self._panel, forecasts, season, self._plotted)
             else:
                 tables.write(frames[name], path)
         show({"Wrote": ", ".join(map(str, self._paths.values()))})
@@ -36,16 +37,10 @@ class ResultWriter:
         flag, labels = option("plot_series"), self._panel.labels
         if "plot" not in self._paths:
             raise InputError(f"{flag} chooses what {option('plot')} draws: give that too")
-        if len(ids) > plots.MOST_SERIES:
-            raise InputError(f"{flag} takes at most {plots.MOST_SERIES} series, not {len(ids)}")
+        if len(ids) > plots.MAX_SERIES:
+            raise InputError(f"{flag} takes at most {plots.MAX_SERIES} series, not {len(ids)}")
         series = pd.Index(labels).get_indexer(pd.Index(ids))
         if (series < 0).any():
             unknown, known = ids[series.argmin()], format_names(labels, 5)
             raise InputError(f"{flag} names {unknown!r}, which is not among {known}")
         return np.asarray(series, np.int64)
-
-
-def forecast_lines(panel: Panel, forecasts: pd.DataFrame) -> plots.Lines:
-    names = forecasts.columns[len(panel.keys.columns) + 1 :]
-    columns = {name: forecasts[name].to_numpy().reshape(len(panel), -1) for name in names}
-    return plots.Lines(np.arange(len(panel)), panel.ends, columns)

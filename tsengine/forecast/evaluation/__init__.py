@@ -1,1 +1,1 @@
-"""Backtests, their scores, and plots."""
+"""Backtests (time series cross-validation) and their scores."""

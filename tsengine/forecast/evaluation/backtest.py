@@ -1,133 +1,79 @@
-"""Forecasts from past origins, by models that saw nothing after them."""
+"""Forecasts from past cutoffs, by models that saw nothing after them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, Ints
-from tsengine.errors import InputError, option
-from tsengine.forecast.evaluation import scores
+from tsengine.forecast.evaluation.cutoffs import Cutoffs, find_cohorts
+from tsengine.forecast.evaluation.scores import score_table
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.models import classical
+from tsengine.forecast.prediction import Predictions, predict_rows
 from tsengine.forecast.preprocess.history import History
-from tsengine.forecast.results import STATUS_NAMES, worst_by_series
+from tsengine.forecast.request import ForecastRequest
+from tsengine.forecast.status import STATUS_NAMES
 from tsengine.progress import ProgressCallback, subtask
-
-_MOST_COHORTS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Backtest:
-    """R forecasts of h steps, by series and then by cutoff."""
+    """The result of `Forecaster.backtest`. Its methods return frames of the input's kind.
+
+    >>> import pandas as pd, tsengine as te
+    >>> backtest = te.Forecaster(h=2, model="naive").backtest(pd.DataFrame({"y": range(20)}), 3)
+    >>> backtest.frame()["forecast"].tolist()
+    [13.0, 13.0, 15.0, 15.0, 17.0, 17.0]
+    >>> backtest.scores(by="horizon").query("model == 'forecast'")["mae"].tolist()
+    [1.0, 2.0]
+    """
 
     panel: Panel
-    series: Ints  # [R]
-    origins: Ints  # [R]
-    columns: dict[str, Floats]  # the forecast and its intervals, each [R, h]
-    status: Ints  # [R]
-    highest_levels: Floats  # [R]
-    uncalibrated: int  # how many rows have a widest interval that is a guess
+    predictions: Predictions
     season: int
 
     def frame(self) -> Any:
-        """The ids, the time, `cutoff`, `forecast` with its intervals, and the actual values."""
-        h = self.columns["forecast"].shape[1]
-        actual = History(self.panel).actuals(self.series, self.origins, h)
-        columns = self.columns | {str(self.panel.table.target_col): actual}
-        cutoffs = {"cutoff": np.repeat(self.origins - 1, h)}
-        positions = self.origins[:, None] + np.arange(h)
-        return self.panel.frame(np.repeat(self.series, h), positions, columns, cutoffs)
+        """h rows for each cutoff: ids, time, `cutoff`, `forecast`, intervals and actual value."""
+        rows, h = self.predictions, self.predictions.h
+        actual = History(self.panel).actuals(rows.series, rows.origins, h)
+        columns = rows.columns | {str(self.panel.table.target_col): actual}
+        cutoffs = {"cutoff": np.repeat(rows.origins - 1, h)}
+        positions = rows.origins[:, None] + np.arange(h)
+        return self.panel.frame(np.repeat(rows.series, h), positions, columns, cutoffs)
 
     def scores(self, by: Literal["series", "horizon"] | None = None) -> Any:
-        """A row for the forecast and one for seasonal naive: overall, or in each group."""
-        history, h = History(self.panel), self.columns["forecast"].shape[1]
-        no_inputs = np.empty((len(self.series), 0, 0), np.float32)
-        context = History(self.panel, self.season).context(
-            self.series, self.origins, self.season, no_inputs
-        )
-        compared = scores.Comparison(
-            history.actuals(self.series, self.origins, h),
-            self.columns,
-            classical.seasonal_naive(context, h, self.season),
-            scores.naive_errors(history, self.series, self.origins, self.season),
-        )
-        return scores.table(self.panel, self.series, compared, by)
+        """A row of metrics for the forecast and one for seasonal naive: overall, or by group."""
+        return score_table(self.panel, self.predictions, self.season, by)
 
     def report(self) -> Any:
-        """A row for each series: how many cutoffs it had, and the worst status among them."""
-        cutoffs = np.bincount(self.series, minlength=len(self.panel))
-        worst, level = worst_by_series(self.series, self.status, self.highest_levels, len(cutoffs))
-        columns = {"status": STATUS_NAMES[worst], "cutoffs": cutoffs, "calibrated_to": level}
+        """A row for each series: its worst `status`, its number of `cutoffs`, `calibrated_to`."""
+        cutoffs = np.bincount(self.predictions.series, minlength=len(self.panel))
+        status, level = self.predictions.worst(len(self.panel))
+        columns = {"status": STATUS_NAMES[status], "cutoffs": cutoffs, "calibrated_to": level}
         return self.panel.series_frame(columns)
 
 
-def backtest(
+def run_backtest(
     panel: Panel,
     fit: Callable[[Panel, ProgressCallback], FittedModel],
-    back: Ints,
+    h: int,
+    request: ForecastRequest,
     refit: bool,
-    levels: list[float],
     progress: ProgressCallback,
 ) -> Backtest:
-    """From the origins that lie `back` steps before each series' end, oldest first."""
-    require_memory("the backtest", 64 * len(panel) * len(back))
-    origins = panel.ends[:, None] - back
-    series = np.broadcast_to(np.arange(len(panel))[:, None], origins.shape)
-    series, window = np.nonzero(History(panel).lengths(series, origins) > 0)
-    if not len(series):
-        raise InputError(
-            f"no series has a value before its last cutoff: the longest has "
-            f"{panel.lengths.max(initial=0)} steps, so lower {option('h')}"
-        )
-    origins = origins[series, window]
-    # What a model may see: each series before its own cutoff, and before any cutoff that it serves.
-    turns = window if refit else np.zeros_like(window)
-    rounds = [
-        (rows, np.minimum(panel.ends - back[turn], origins[rows].min()))
-        for turn in np.unique(turns)
-        for rows in cohorts(np.flatnonzero(turns == turn), series, origins)
+    """Fits a model for each cohort, or with `refit` for each cohort in each window."""
+    cutoffs = Cutoffs.of(request, h)
+    series, origins = cutoffs.checked_rows(panel)
+    result, ends = Predictions.empty(series, origins, h, request), panel.ends[series]
+    held_out = ends - origins if refit else np.full(len(series), cutoffs.first)
+    fits = [
+        (steps, cohort)
+        for steps in np.unique(held_out)[::-1]
+        for cohort in find_cohorts(ends[held_out == steps], origins[held_out == steps])
     ]
-
-    parts, guesses = [], 0
-    for number, (rows, ends) in enumerate(rounds):
-        model = fit(panel.until(ends), subtask(progress, number, 1, len(rounds)))
-        forecasts = model.forecast(panel, series[rows], origins[rows])
-        parts.append((forecasts.columns(levels), forecasts.status, forecasts.highest_levels))
-        guesses += forecasts.uncalibrated(levels[-1]) if levels else 0
-    order = np.concatenate([rows for rows, _ in rounds]).argsort()
-    columns, status, highest = zip(*parts, strict=True)
-    joined = {name: np.concatenate([part[name] for part in columns])[order] for name in columns[0]}
-    by_row = np.concatenate(status)[order], np.concatenate(highest)[order]
-    return Backtest(panel, series, origins, joined, *by_row, guesses, model.periods.season)
-
-
-def cohorts(rows: Ints, series: Ints, origins: Ints) -> Iterator[Ints]:
-    """The rows in groups that share a model, so that few wait long between its fit and a cutoff.
-
-    Series that end earlier have earlier cutoffs, and their model must not learn from what the
-    others did later. All that end together are one group.
-    """
-    _, last = np.unique(series[rows][::-1], return_index=True)
-    _, own = np.unique(series[rows], return_inverse=True)
-    _, ending = np.unique(origins[rows][::-1][last][own], return_inverse=True)
-    earliest = np.full(ending.max() + 1, origins.max())
-    np.minimum.at(earliest, ending, origins[rows])
-    groups = np.searchsorted(_fit_times(earliest[ending]), earliest[ending], side="right")
-    return (rows[groups == number] for number in np.unique(groups))
-
-
-def _fit_times(cutoffs: Ints) -> Ints:
-    """The earliest of `cutoffs`, then each time the one that spares its rows the most waiting."""
-    times, counts = np.unique(cutoffs, return_counts=True)
-    rows_before, fits = np.append(0, counts.cumsum()), times[:1]
-    for _ in range(min(_MOST_COHORTS, len(times)) - 1):
-        following = np.searchsorted(fits, times, side="right")
-        next_fit = np.append(fits, times[-1] + 1)[following]
-        served = rows_before[np.searchsorted(times, next_fit)] - rows_before[:-1]
-        spared = (times - fits[following - 1]) * served
-        fits = np.sort(np.append(fits, times[spared.argmax()]))
-    return fits
+    for number, (steps, cohort) in enumerate(fits):
+        model = fit(cohort.training_data(panel, steps), subtask(progress, number, 1, len(fits)))
+        rows = np.flatnonzero((held_out == steps) & np.isin(ends, cohort.ends))
+        predict_rows(result, rows, model, panel, request)
+    return Backtest(panel, result, model.periods.season)

@@ -1,4 +1,4 @@
-"""A backtest's scores, beside seasonal naive's. They are those of `tsengine.metrics`, by group."""
+"""The metrics of `tsengine.metrics` for a backtest and for seasonal naive, by group."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,54 +9,63 @@ from tsengine import metrics
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.errors import option
+from tsengine.forecast.models import classical
+from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.request import intervals_in
 from tsengine.layers.limits import check_choice
 
 
 @dataclass(frozen=True)
-class Comparison:
-    actual: Floats  # [R, h]
-    columns: dict[str, Floats]  # the forecast and its intervals
-    seasonal_naive: Floats
-    naive_errors: tuple[Floats, Floats]  # [R]: mean absolute and squared, before the origin
+class _Groups:
+    keys: Ints  # [R, h], the group of each value
+    size: int
+    observed: Bools  # [R, h], whether there is an actual value
+
+    def sum(self, terms: Any, where: Any = True) -> Floats:
+        chosen = self.observed & where
+        terms = np.broadcast_to(terms, chosen.shape)[chosen]
+        return np.bincount(self.keys[chosen], terms, self.size).astype(float)
+
+    def mean(self, terms: Any, where: Any = True) -> Floats:
+        return metrics.ratio(self.sum(terms, where), self.sum(1.0, where))
 
 
-def naive_errors(
-    history: History, series: Ints, origins: Ints, season: int
-) -> tuple[Floats, Floats]:
-    """NaN where there is none, or it is zero."""
-    values, first = history.panel.values, history.panel.offsets[series]
-    changes = np.append(abs(values[season:] - values[:-season]), np.nan)
-    end = np.maximum(history.places(series, origins) - season, first)
-    bounds = np.minimum(np.stack([first, end], axis=1).ravel(), len(changes) - 1)
-    seen, changes = ~np.isnan(changes), np.nan_to_num(changes)
-    counts, *sums = (
-        np.add.reduceat(part, bounds, dtype=float)[::2] for part in (seen, changes, changes**2)
-    )
-    absolute, squared = (
-        np.where((end > first) & (total > 0), total, np.nan) / counts for total in sums
-    )
-    return absolute, squared
-
-
-def table(panel: Panel, series: Ints, compared: Comparison, by: str | None) -> Any:
+def score_table(panel: Panel, predictions: Predictions, season: int, by: str | None) -> Any:
     check_choice(option("by"), by, ("series", "horizon", None))
-    rows, h = compared.actual.shape
+    series, origins, h = predictions.series, predictions.origins, predictions.h
+    history = History(panel, season)
+    actual = history.actuals(series, origins, h)
     keys, size = {
         None: (np.zeros((1, 1), int), 1),
         "series": (series[:, None], len(panel)),
         "horizon": (np.arange(h), h),
     }[by]
-    groups = Groups(
-        np.broadcast_to(keys, (rows, h)), size, ~np.isnan(compared.actual), by != "horizon"
-    )
-    ours = _scores(groups, compared, compared.columns["forecast"], series)
-    naive = _scores(groups, compared, compared.seasonal_naive, series)
-    for name, low in reversed(compared.columns.items()):
-        if (level := name.removeprefix("forecast-lo-")) != name:
-            high = compared.columns[f"forecast-hi-{level}"]
-            inside = (low <= compared.actual) & (compared.actual <= high)
-            ours[f"coverage-{level}"] = 100 * groups.mean(inside)
+    groups = _Groups(np.broadcast_to(keys, actual.shape), size, ~np.isnan(actual))
+    naive_mae, naive_mse = _in_sample_errors(history, series, origins, season)
+    scaled, magnitude = ~np.isnan(naive_mae), abs(actual)
+    unscaled = np.unique((groups.keys + size * series[:, None])[groups.observed & ~scaled])
+
+    def scores(forecast: Floats) -> dict[str, Any]:
+        error, relative = abs(forecast - actual), metrics.relative_errors(actual, forecast)
+        # As in the M5 competition, each forecast has an RMSSE, and those are averaged.
+        rmse = error if by == "horizon" else metrics.rmse(actual, forecast, axis=1)[:, None]
+        return {
+            "mae": groups.mean(error),
+            "rmse": np.sqrt(groups.mean(error**2)),
+            "mape": 100 * groups.mean(relative, magnitude > 0),
+            "smape": 200 * groups.mean(metrics.symmetric_errors(actual, forecast)),
+            "rmspe": 100 * np.sqrt(groups.mean(relative**2, magnitude > 0)),
+            "wape": metrics.ratio(100 * groups.sum(error), groups.sum(magnitude)),
+            "mase": groups.mean(error / naive_mae, scaled),
+            "rmsse": groups.mean(rmse / np.sqrt(naive_mse), scaled),
+            "mase_undefined": np.bincount(unscaled % size, minlength=size),
+        }
+
+    ours = scores(predictions.columns["forecast"])
+    naive = scores(classical.seasonal_naive(history.context(series, origins, season), h, season))
+    for level, low, high in reversed(intervals_in(predictions.columns)):
+        ours[f"coverage-{level}"] = 100 * groups.mean((low <= actual) & (actual <= high))
 
     columns = {"model": np.tile(np.array(["forecast", "seasonal_naive"], object), size)}
     for name, values in ours.items():
@@ -67,39 +76,14 @@ def table(panel: Panel, series: Ints, compared: Comparison, by: str | None) -> A
     return panel.form.frame(({"horizon": each + 1} if by else {}) | columns)
 
 
-@dataclass(frozen=True)
-class Groups:
-    keys: Ints  # [R, h]
-    size: int
-    counted: Bools  # [R, h]
-    whole_rows: bool
-
-    def total(self, terms: Any, where: Any = True) -> Floats:
-        chosen = self.counted & where
-        terms = np.broadcast_to(terms, chosen.shape)[chosen]
-        return np.bincount(self.keys[chosen], terms, self.size).astype(float)
-
-    def mean(self, terms: Any, where: Any = True) -> Floats:
-        return metrics.ratio(self.total(terms, where), self.total(1.0, where))
-
-
-def _scores(groups: Groups, compared: Comparison, forecast: Floats, series: Ints) -> dict[str, Any]:
-    size, error = abs(compared.actual), abs(forecast - compared.actual)
-    absolute, squared = (scale[:, None] for scale in compared.naive_errors)
-    relative, scaled = metrics.relative_errors(compared.actual, forecast), ~np.isnan(absolute)
-    # As in the M5 competition, each forecast has an RMSSE, and those are averaged.
-    typical = (
-        metrics.rmse(compared.actual, forecast, axis=1)[:, None] if groups.whole_rows else error
+def _in_sample_errors(history: History, series: Ints, origins: Ints, season: int) -> list[Floats]:
+    """Seasonal naive's MAE and MSE [R, 1] before each origin. NaN where undefined or zero."""
+    values, first = history.panel.values, history.panel.offsets[series]
+    changes = np.append(abs(values[season:] - values[:-season]), np.nan)
+    end = np.maximum(history.flat_index(series, origins) - season, first)
+    bounds = np.minimum(np.stack([first, end], axis=1).ravel(), len(changes) - 1)
+    seen, changes = ~np.isnan(changes), np.nan_to_num(changes)
+    counts, *sums = (
+        np.add.reduceat(part, bounds, dtype=float)[::2] for part in (seen, changes, changes**2)
     )
-    unscaled = (groups.keys + groups.size * series[:, None])[groups.counted & ~scaled]
-    return {
-        "mae": groups.mean(error),
-        "rmse": np.sqrt(groups.mean(error**2)),
-        "mape": 100 * groups.mean(relative, size > 0),
-        "smape": 200 * groups.mean(metrics.symmetric_errors(compared.actual, forecast)),
-        "rmspe": 100 * np.sqrt(groups.mean(relative**2, size > 0)),
-        "wape": metrics.ratio(100 * groups.total(error), groups.total(size)),
-        "mase": groups.mean(error / absolute, scaled),
-        "rmsse": groups.mean(typical / np.sqrt(squared), scaled),
-        "mase_undefined": np.bincount(np.unique(unscaled) % groups.size, minlength=groups.size),
-    }
+    return [(np.where((end > first) & (s > 0), s, np.nan) / counts)[:, None] for s in sums]

@@ -1,20 +1,20 @@
-"""How large a row's errors should be, so that those of different rows can be pooled."""
+"""The expected size of a row's errors, by which they are normalised before they are pooled."""
 
 import numpy as np
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.forecast.preprocess.context import Context
 
-#: Intermittent rows are calibrated apart, on either side of these recent shares of zeros.
+#: Intermittent rows are calibrated in strata, split at these recent fractions of zeros.
 _ZERO_SHARES = (0.35, 0.75)
 STRATA = len(_ZERO_SHARES) + 1
 _HALF_LIFE = 12  # of a value's weight, in steps
 
 
-def error_scales(context: Context, h: int, sparse: bool) -> tuple[Floats, Ints]:
+def error_scales(context: Context, h: int, intermittent: bool) -> tuple[Floats, Ints]:
     """[R, h], and each row's stratum."""
-    if sparse:
-        return _of_sparse(context, h)
+    if intermittent:
+        return _intermittent_scales(context, h)
     # Over a season, a smooth row's changes grow from those of one step; a noisy row's do not.
     lag = context.lag
     whole = _change(context, lag)
@@ -25,18 +25,18 @@ def error_scales(context: Context, h: int, sparse: bool) -> tuple[Floats, Ints]:
 
 
 def _change(context: Context, lag: int) -> Floats:
-    """A positive row's changes may grow with its level or not: it gets the mean of both views."""
-    change = context.typical_change(context.values, lag)
-    if (positive := context.lowest > 0).any():
+    """For a positive row, the geometric mean of the additive and the multiplicative estimate."""
+    change = context.mean_abs_change(context.values, lag)
+    if (positive := context.minimum > 0).any():
         part = context.take(positive)
         level = part.values[:, -context.lag :].mean(axis=1)
-        relative = part.typical_change(np.log(part.values), lag)
+        relative = part.mean_abs_change(np.log(part.values), lag)
         change[positive] = np.sqrt(change[positive]) * np.sqrt(relative * level)
     return change
 
 
-def _of_sparse(context: Context, h: int) -> tuple[Floats, Ints]:
-    """Such rows come and go, so their newest values count most."""
+def _intermittent_scales(context: Context, h: int) -> tuple[Floats, Ints]:
+    """An exponentially weighted deviation, since intermittent demand comes and goes."""
     weights = (0.5 ** (np.arange(context.width)[::-1] / _HALF_LIFE) + 0.002) * context.observed
     weights /= weights.sum(axis=1, keepdims=True)
     mean = (weights * context.values).sum(axis=1, keepdims=True)

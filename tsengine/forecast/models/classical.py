@@ -1,17 +1,15 @@
-"""Forecasts that need no training. Each works on all rows of a context at once."""
+"""Statistical methods that need no training. Each maps (context, h, season) to [R, h]."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tsengine.data.arrays import Floats
+from tsengine.data.arrays import Floats, Ints
+from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.seasonality import Seasonality
 
-Method = Callable[[Context, int, int], Floats]  # (context, h, season) -> [R, h]
-
-_LEVEL_RATES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
+_ALPHAS = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
 
 
 def naive(context: Context, h: int, season: int) -> Floats:
@@ -28,15 +26,15 @@ def theta(context: Context, h: int, season: int) -> Floats:
     """Exponential smoothing plus half the linear trend, on seasonally adjusted values."""
     seasonality = Seasonality.of(context, season)
     values = seasonality.remove(context.values)
-    level, rate = _smoothed(values, context)
-    ahead = np.arange(h) + ((1 - (1 - rate) ** context.lengths) / rate)[:, None]
+    level, alpha = _fit_ses(values, context)
+    ahead = np.arange(h) + ((1 - (1 - alpha) ** context.lengths) / alpha)[:, None]
     return seasonality.restore(level[:, None] + _slope(values, context)[:, None] / 2 * ahead)
 
 
 def smoothing(context: Context, h: int, season: int) -> Floats:
     """Exponential smoothing, on seasonally adjusted values."""
     seasonality = Seasonality.of(context, season)
-    level, _ = _smoothed(seasonality.remove(context.values), context)
+    level, _ = _fit_ses(seasonality.remove(context.values), context)
     return seasonality.restore(np.repeat(level[:, None], h, axis=1))
 
 
@@ -44,18 +42,18 @@ def damped(context: Context, h: int, season: int) -> Floats:
     """Holt's method with a damped trend, on seasonally adjusted values."""
     seasonality = Seasonality.of(context, season)
     values = seasonality.remove(context.values)
-    rates, shares = (
-        grid.reshape(-1, 1) for grid in np.meshgrid(_LEVEL_RATES[2::2], [0.02, 0.1, 0.3])
-    )
-    level = np.tile(_first_values(values, context), (len(rates), 1))
-    trend, squares = np.zeros_like(level) + _slope(values, context), np.zeros_like(level)
-    for value, inside, observed in zip(values.T, context.inside.T, context.observed.T, strict=True):
-        trend = np.where(inside, 0.98 * trend, trend)
+    alphas, betas = (grid.reshape(-1, 1) for grid in np.meshgrid(_ALPHAS[2::2], [0.02, 0.1, 0.3]))
+    level = np.tile(_first_values(values, context), (len(alphas), 1))
+    trend, sse = np.zeros_like(level) + _slope(values, context), np.zeros_like(level)
+    for value, unpadded, observed in zip(
+        values.T, context.unpadded.T, context.observed.T, strict=True
+    ):
+        trend = np.where(unpadded, 0.98 * trend, trend)
         error = (value - level - trend) * observed
-        level += trend * inside + rates * error
-        trend += rates * shares * error
-        squares += error * error
-    best = squares.argmin(axis=0), np.arange(len(context))
+        level += trend * unpadded + alphas * error
+        trend += alphas * betas * error
+        sse += error * error
+    best = sse.argmin(axis=0), np.arange(len(context))
     ahead = np.cumsum(0.95 ** np.arange(1, h + 1))
     return seasonality.restore(level[best][:, None] + trend[best][:, None] * ahead)
 
@@ -73,26 +71,28 @@ def drift(context: Context, h: int, season: int) -> Floats:
 
 def growth(context: Context, h: int, season: int) -> Floats:
     """`drift` on the logarithms of the rows that are positive."""
-    positive = context.lowest[:, None] > 0
+    positive = context.minimum[:, None] > 0
     logs = np.log(context.values, where=positive, out=context.values.copy())
     forecasts = drift(replace(context, values=logs), h, season)
-    with np.errstate(over="ignore"):  # the guard's affair
+    with np.errstate(over="ignore"):  # the ensemble replaces a diverged forecast
         return np.exp(forecasts, where=positive, out=forecasts)
 
 
 def level(context: Context, h: int, season: int) -> Floats:
-    """Exponential smoothing, whatever the season."""
-    return np.repeat(_smoothed(context.values, context)[0][:, None], h, axis=1)
+    """Simple exponential smoothing, without seasonal adjustment."""
+    return np.repeat(_fit_ses(context.values, context)[0][:, None], h, axis=1)
 
 
 def recent_mean(context: Context, h: int, season: int) -> Floats:
     recent = context.last(max(2 * h, season, 12))
-    change = ((recent.values - recent.values[:, -1:]) * recent.inside).sum(axis=1) / recent.lengths
+    change = ((recent.values - recent.values[:, -1:]) * recent.unpadded).sum(
+        axis=1
+    ) / recent.lengths
     return np.repeat(recent.values[:, -1:] + change[:, None], h, axis=1)
 
 
 def seasonal_mean(context: Context, h: int, season: int) -> Floats:
-    """Of the last three seasons."""
+    """The mean of the last three seasons, at each phase."""
     seasons = min(3, context.width // season)
     means = (
         context.values[:, -seasons * season :].reshape(len(context), seasons, season).mean(axis=1)
@@ -100,33 +100,30 @@ def seasonal_mean(context: Context, h: int, season: int) -> Floats:
     return np.asarray(means[:, np.arange(h) % season])
 
 
-_ALL = (
-    naive,
-    seasonal_naive,
-    theta,
-    smoothing,
-    damped,
-    drift,
-    growth,
-    level,
-    recent_mean,
-    seasonal_mean,
-)
-METHODS: dict[str, Method] = {method.__name__: method for method in _ALL}
+_SIMPLE = naive, seasonal_naive, drift, growth, recent_mean, seasonal_mean
+METHODS = {method.__name__: method for method in (*_SIMPLE, level, smoothing, theta, damped)}
 
 
-def _smoothed(values: Floats, context: Context) -> tuple[Floats, Floats]:
-    """Each row's final level, and the rate that fitted it best."""
-    rates = _LEVEL_RATES[:, None]
-    level = np.tile(_first_values(values, context), (len(rates), 1))
-    squares, seen = np.zeros_like(level), np.zeros(len(context))
+@dataclass(frozen=True)
+class ClassicalMember:
+    name: str  # a key of `METHODS`; files store it
+
+    def forecast(self, context: Context, periods: Periods, label_index: Ints | None) -> Floats:
+        return METHODS[self.name](context, periods.h, periods.season)
+
+
+def _fit_ses(values: Floats, context: Context) -> tuple[Floats, Floats]:
+    """Each row's final level, and the smoothing parameter that fitted it best."""
+    alphas = _ALPHAS[:, None]
+    level = np.tile(_first_values(values, context), (len(alphas), 1))
+    sse, seen = np.zeros_like(level), np.zeros(len(context))
     for value, observed in zip(values.T, context.observed.T, strict=True):
         seen += observed
         error = (value - level) * observed
-        level += np.maximum(rates, 1 / np.maximum(seen, 1)) * error  # a plain mean at first
-        squares += error * error
-    best = squares.argmin(axis=0)
-    return level[best, np.arange(len(context))], _LEVEL_RATES[best]
+        level += np.maximum(alphas, 1 / np.maximum(seen, 1)) * error  # a plain mean at first
+        sse += error * error
+    best = sse.argmin(axis=0)
+    return level[best, np.arange(len(context))], _ALPHAS[best]
 
 
 def _first_values(values: Floats, context: Context) -> Floats:
@@ -136,5 +133,5 @@ def _first_values(values: Floats, context: Context) -> Floats:
 def _slope(values: Floats, context: Context) -> Floats:
     steps = np.arange(context.width) * context.observed
     time = (steps - (steps.sum(axis=1) / context.counts.clip(min=1))[:, None]) * context.observed
-    rise = (time * (values - values[:, -1:])).sum(axis=1)
-    return np.asarray(rise / np.maximum((time * time).sum(axis=1), 0.5))
+    covariance = (time * (values - values[:, -1:])).sum(axis=1)
+    return np.asarray(covariance / np.maximum((time * time).sum(axis=1), 0.5))

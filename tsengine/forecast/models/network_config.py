@@ -1,56 +1,70 @@
-"""A network member of an ensemble, before it is trained."""
+"""The architectures and training settings of the built-in networks."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+from torch import Tensor
 
 from tsengine import layers
 from tsengine.engine import Network
 from tsengine.forecast.settings import Point
 from tsengine.layers.architecture import Role
 
+#: What a row is divided by: its mean absolute change, its standard deviation, or nothing.
+Scaling = Literal["change", "spread", "none"]
 
-@dataclass(frozen=True)
-class NetworkConfig:
-    body: str
+
+class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    copies: int  # initialised independently; their forecasts are averaged
+    steps: int
+    batch_size: int
+    lr: float
+
+
+class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """A field's `name=` is its key in saved files."""
+
+    kind: str = field(name="body")
     window: int
-    head: int  # the steps that one pass gives
+    outputs: int = field(name="head")  # the steps that one forward pass gives
     units: int = 64
     depth: int = 2
-    lag: int = 1  # it learns a correction to the value this far back; with 0, to the window's mean
+    lag: int = 1  # it learns a residual to the value this far back; with 0, to the window's mean
     point: Point = "median"
-    inputs: int = 0  # the channels beside the values
+    inputs: int = 0  # the channels beside the target
     unroll: int | None = None
-    #: What a row is divided by: its typical change, its spread about its mean, or nothing.
-    unit: Literal["change", "spread", "none"] = "change"
-    by_level: float = 0.0  # moves the unit towards the row's level, as in a percentage error
-    log: bool = False  # of the rows that are positive
-    adjust: bool = False  # for the season
+    scaling: Scaling = field(name="unit", default="change")
+    #: Moves the scale towards the row's level, so that the loss is more like a percentage error.
+    level_power: Annotated[float, Meta(ge=0, le=1)] = field(name="by_level", default=0.0)
+    log: bool = False  # applies to the rows that are positive
+    deseasonalize: bool = field(name="adjust", default=False)
 
     def build(self) -> Network:
-        """A start that forecasts the naive baseline, as `zero_head` leaves it."""
-        # Without a lag, windows are often all zero, and their own spread says nothing.
+        # Without a lag, windows are often all zero, and their own deviation says nothing.
         normalize = layers.Normalize(self.lag) if self.lag else layers.Normalize(epsilon=1.0)
-        skips = [layers.LinearSkip()] if self.body == "linear" or self.units > 16 else []
-        chain = [normalize, *self._body(), layers.Dense(self.head), *skips]
-        chain += (
-            [layers.Skip(self.lag), layers.Denormalize()] if self.lag else [layers.Denormalize()]
-        )
+        skips: list[layers.Layer] = [layers.Skip(self.lag)] if self.lag else []
+        if self.kind == "linear" or self.units > 16:
+            skips.insert(0, layers.LinearSkip())
+        chain = [normalize, *self._body(), layers.Dense(self.outputs), *skips, layers.Denormalize()]
         roles: list[Role] = ["target", "future"]
         return Network(self.window, chain, roles=roles[:1] + roles[1:] * self.inputs)
 
-    def zero_head(self, network: Network) -> None:
+    def initialize(self, seeds: Tensor) -> Network:
+        """A model for each seed. Its output layer is zero, so it starts as the naive forecast."""
+        network = self.build().repeat(len(seeds), seed=seeds)
         for block in network.layer_weights(len(self._body()) + 1).values():
             block.zero_()
+        return network
 
     def _body(self) -> list[layers.Layer]:
-        if self.body == "linear":
+        if self.kind == "linear":
             return [layers.Last()]
-        if self.body == "mlp":
+        if self.kind == "mlp":
             return [layers.Flatten(), *[layers.Dense(self.units, "relu")] * self.depth]
-        if self.body == "cnn":
+        if self.kind == "cnn":
             # The padding makes the length even, so that pooling discards nothing.
             padding = (2 + self.window % 2, 0)
             conv = layers.Conv1d(max(4, self.units // 4), 3, "relu", padding, pool=2)
             return [conv, layers.Flatten(), layers.Dense(self.units, "relu")]
-        cell = {"rnn": layers.RNN, "gru": layers.GRU, "lstm": layers.LSTM}[self.body]
+        cell = {"rnn": layers.RNN, "gru": layers.GRU, "lstm": layers.LSTM}[self.kind]
         return [cell(self.units), layers.Last()]

@@ -1,4 +1,4 @@
-"""What a forecast may know: the values before its origin, as one row of a matrix.
+"""Context windows: the values before each forecast origin, as the rows of a matrix.
 
 Every statistic of a series comes from its row. So a backtest cannot see past a cutoff, and a
 forecast does not depend on the rows beside it.
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tsengine.data.arrays import Bools, Floats, Ints
 
-_SPARSE_SHARE = 0.25  # of zeros: a sale less than every 1.33 steps, as Syntetos and Boylan have it
+_INTERMITTENT_SHARE = 0.25  # of zeros: Syntetos and Boylan's demand interval of 1.33 steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +23,8 @@ class Context:
     observed: Bools  # [R, L]: neither filled nor padding
     lengths: Ints  # [R], without the padding
     inputs: NDArray[np.float32]  # [R, L + h, F]
-    lag: int  # the season if the series follow it, or else one
-    #: What known inputs will add, [R, h], if their effects have been taken out of `values`.
+    lag: int  # the season if the series are seasonal, or else 1
+    #: What known inputs will add, [R, h], if their effects have been subtracted from `values`.
     effects: Floats | float = 0.0
 
     def __len__(self) -> int:
@@ -47,7 +47,7 @@ class Context:
         )
 
     def padded(self, lengths: Ints) -> "Context":
-        """With all but the newest `lengths` values of each row made padding."""
+        """With all but the last `lengths` values of each row replaced by padding."""
         short = np.flatnonzero(lengths < self.width)
         if not len(short):
             return self
@@ -62,8 +62,8 @@ class Context:
         )
 
     @cached_property
-    def inside(self) -> Bools:
-        """[R, L]: not padding."""
+    def unpadded(self) -> Bools:
+        """[R, L]: the steps that belong to the series, filled gaps included."""
         return np.arange(self.width) >= (self.width - self.lengths)[:, None]
 
     @cached_property
@@ -77,32 +77,32 @@ class Context:
         )
 
     @property
-    def sparse(self) -> Bools:
-        return self.zero_shares >= _SPARSE_SHARE
+    def intermittent(self) -> Bools:
+        return self.zero_shares >= _INTERMITTENT_SHARE
 
     @cached_property
-    def lowest(self) -> Floats:
+    def minimum(self) -> Floats:
         return np.asarray(self.values.min(axis=1))
 
     @cached_property
-    def highest(self) -> Floats:
+    def maximum(self) -> Floats:
         return np.asarray(self.values.max(axis=1))
 
-    def typical_change(self, values: Floats, lag: int) -> Floats:
+    def mean_abs_change(self, values: Floats, lag: int) -> Floats:
         """Each row's mean absolute change in `values` over `lag` steps, between observed ones.
 
-        Where that says nothing, it is over one step, and then across the gaps too.
+        Where that is zero or has too few pairs, it is over one step, and then over filled gaps too.
         """
         change = _mean_change(values, self.observed, lag)
-        for counted in (self.observed, self.inside) if not change.all() else ():
-            silent = change == 0
-            change[silent] = _mean_change(values[silent], counted[silent], 1, fewest=1)
+        for counted in (self.observed, self.unpadded) if not change.all() else ():
+            zero = change == 0
+            change[zero] = _mean_change(values[zero], counted[zero], 1, min_pairs=1)
         return change
 
 
-def _mean_change(values: Floats, counted: Bools, lag: int, fewest: int = 3) -> Floats:
+def _mean_change(values: Floats, counted: Bools, lag: int, min_pairs: int = 3) -> Floats:
     changes, pairs = values[:, lag:] - values[:, :-lag], counted[:, lag:] & counted[:, :-lag]
     np.abs(changes, out=changes)
     changes *= pairs
     counts = pairs.sum(axis=1)
-    return np.where(counts >= fewest, changes.sum(axis=1) / counts.clip(min=1), 0)
+    return np.where(counts >= min_pairs, changes.sum(axis=1) / counts.clip(min=1), 0)

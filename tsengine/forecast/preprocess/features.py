@@ -1,8 +1,8 @@
-"""Known inputs, static columns and the calendar, as channels beside the values."""
+"""Known inputs, static columns and the calendar, encoded as channels beside the target."""
 
-from dataclasses import dataclass, field
 from typing import Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,17 +12,16 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import InputError, option
 
-_MOST_CATEGORIES = 16  # of a static column get a channel, the most common first
-_MOST_DEVIATIONS = 10  # a value far outside those that were seen would be extrapolated wildly
+_MAX_CATEGORIES = 16  # a static column's most frequent values are one-hot encoded
+_MAX_Z_SCORE = 10  # a value far outside those that were seen would be extrapolated wildly
 
 
-@dataclass(frozen=True)
-class Features:
-    """Each column's mean and spread, or its categories. With `raw`, inputs pass as they are."""
+class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Each column's (mean, deviation) or categories. With `raw`, inputs are not standardised."""
 
-    inputs: list[tuple[float, float]] = field(default_factory=list)
-    static: list[tuple[float, float]] = field(default_factory=list)
-    categories: list[list[str]] = field(default_factory=list)
+    inputs: list[tuple[float, float]] = msgspec.field(default_factory=list)
+    static: list[tuple[float, float]] = msgspec.field(default_factory=list)
+    categories: list[list[str]] = msgspec.field(default_factory=list)
     calendar: int = 0  # channels
     raw: bool = False
 
@@ -32,7 +31,7 @@ class Features:
         return cls(
             [_moments(column) for column in panel.inputs.T],
             [_moments(column) for column in numbers],
-            [_commonest(column) for column in labels],
+            [_most_frequent(column) for column in labels],
             panel.grid.calendar([0]).shape[-1] if calendar else 0,
             raw,
         )
@@ -41,7 +40,7 @@ class Features:
     def count(self) -> int:
         return len(self.inputs) + len(self.static) + sum(map(len, self.categories)) + self.calendar
 
-    def around(
+    def encode(
         self, panel: Panel, series: Ints, origins: Ints, before: int, h: int, future: Floats | None
     ) -> NDArray[np.float32]:
         """[R, before + h, F]. Past a series' end, inputs come from `future` [N, h, inputs]."""
@@ -60,7 +59,7 @@ class Features:
         return channels
 
     def _known(self, panel: Panel, series: Ints, positions: Ints, future: Floats | None) -> Floats:
-        """A missing input takes the one before it, or else the mean."""
+        """Missing inputs are filled forward, or else with the mean."""
         steps, last = positions - panel.starts[series, None], panel.lengths[series, None] - 1
         values = panel.inputs[panel.offsets[series, None] + np.clip(steps, 0, last)]
         if future is not None:
@@ -72,16 +71,15 @@ class Features:
         values = np.take_along_axis(values, np.maximum.accumulate(latest, axis=1), axis=1)
         if self.raw:
             return np.where(np.isnan(values), [mean for mean, _ in self.inputs], values)
-        return _standardised(values, self.inputs)
+        return _standardized(values, self.inputs)
 
     def _static(self, panel: Panel, series: Ints) -> Floats:
         numbers, labels = _static_columns(panel, series)
         if (len(numbers), len(labels)) != (len(self.static), len(self.categories)):
             raise InputError(
-                f"a {option('static')} column held numbers when fitting and now text, or the"
-                " reverse"
+                f"a {option('static')} column changed between numbers and text since the fit"
             )
-        columns = [_standardised(np.reshape(numbers, (len(numbers), len(series))).T, self.static)]
+        columns = [_standardized(np.reshape(numbers, (len(numbers), len(series))).T, self.static)]
         for column, known in zip(labels, self.categories, strict=True):
             which = pc.index_in(column, pa.array(known, pa.string())).fill_null(-1).to_numpy()
             columns.append(which[:, None] == np.arange(len(known)))
@@ -102,20 +100,20 @@ def _static_columns(
 
 
 def _moments(values: Floats) -> tuple[float, float]:
-    """A column that never varied has taught nothing, so its spread is taken as endless."""
+    """A constant column gets deviation 0, and is then always encoded as 0."""
     seen = values[np.isfinite(values)]
     if not len(seen):
         return 0.0, 0.0
     return float(seen.mean()), float(seen.std()) if np.ptp(seen) else 0.0
 
 
-def _commonest(column: pa.Array) -> list[str]:
+def _most_frequent(column: pa.Array) -> list[str]:
     counts = pc.value_counts(column.drop_null()).to_pylist()
     counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
-    return [entry["values"] for entry in counts[:_MOST_CATEGORIES]]
+    return [entry["values"] for entry in counts[:_MAX_CATEGORIES]]
 
 
-def _standardised(values: Floats, moments: list[tuple[float, float]]) -> Floats:
-    mean, spread = np.reshape(moments, (-1, 2)).T
-    scaled = np.nan_to_num((values - mean) / np.where(spread > 0, spread, np.inf))
-    return np.asarray(scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
+def _standardized(values: Floats, moments: list[tuple[float, float]]) -> Floats:
+    mean, std = np.reshape(moments, (-1, 2)).T
+    scaled = np.nan_to_num((values - mean) / np.where(std > 0, std, np.inf))
+    return np.asarray(scaled.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE))

@@ -1,4 +1,4 @@
-"""Cuts contexts out of a panel."""
+"""Cuts context windows out of a panel, and fills missing values."""
 
 from functools import cached_property
 
@@ -16,21 +16,22 @@ class History:
 
     def __init__(self, panel: Panel, lag: int = 1) -> None:
         self.panel, self.lag = panel, lag
-        #: Where each series has its first value, among the flat values.
-        self.firsts = first_where(~np.isnan(panel.values), panel.offsets)
+        #: The flat index of each series' first value that is not missing.
+        self.first_valid = _first_true(~np.isnan(panel.values), panel.offsets)
 
-    def places(self, series: Ints, origins: Ints) -> Ints:
+    def flat_index(self, series: Ints, origins: Ints) -> Ints:
+        """Where each origin lies in `panel.values`."""
         return self.panel.offsets[series] + origins - self.panel.starts[series]
 
     def lengths(self, series: Ints, origins: Ints) -> Ints:
         """The steps from a series' first value to the origin."""
-        return (self.places(series, origins) - self.firsts[series]).clip(min=0)
+        return (self.flat_index(series, origins) - self.first_valid[series]).clip(min=0)
 
     def context(
-        self, series: Ints, origins: Ints, width: int, inputs: NDArray[np.float32]
+        self, series: Ints, origins: Ints, width: int, inputs: NDArray[np.float32] | None = None
     ) -> Context:
         """Each series must have a value before its origin."""
-        ends, lengths = self.places(series, origins), self.lengths(series, origins)
+        ends, lengths = self.flat_index(series, origins), self.lengths(series, origins)
         values, observed = np.empty((len(series), width)), np.ones((len(series), width), bool)
         whole, gapless = lengths >= width, self._filled is self.panel.values
         if whole.any():
@@ -39,55 +40,53 @@ class History:
                 spans = sliding_window_view(self.panel.values, width)[ends[whole] - width]
                 observed[whole] = ~np.isnan(spans)
 
-        places = (ends[~whole, None] + np.arange(-width, 0)).clip(min=0)
-        values[~whole], observed[~whole] = (
-            self._filled[places],
-            ~np.isnan(self.panel.values[places]),
-        )
-        return Context(values, observed, np.full(len(series), width), inputs, self.lag).padded(
-            lengths
-        )
+        index = (ends[~whole, None] + np.arange(-width, 0)).clip(min=0)
+        values[~whole] = self._filled[index]
+        observed[~whole] = ~np.isnan(self.panel.values[index])
+        inputs = np.empty((len(series), 0, 0), np.float32) if inputs is None else inputs
+        context = Context(values, observed, np.full(len(series), width), inputs, self.lag)
+        return context.padded(lengths)
 
-    def staleness(self, series: Ints, origins: Ints) -> Ints:
+    def trailing_gaps(self, series: Ints, origins: Ints) -> Ints:
         """How many values are missing just before each origin, in a series that has had one."""
-        places, gaps = self.places(series, origins), np.isnan(self.panel.values)
-        stale = (self.lengths(series, origins) > 0) & np.append(False, gaps)[places.clip(min=0)]
-        if not stale.any():
-            return np.zeros_like(places)
+        index, gaps = self.flat_index(series, origins), np.isnan(self.panel.values)
+        after_gap = (self.lengths(series, origins) > 0) & np.append(False, gaps)[index.clip(min=0)]
+        if not after_gap.any():
+            return np.zeros_like(index)
         gap_starts = np.flatnonzero(gaps[1:] & ~gaps[:-1]) + 1
-        return np.where(stale, places - gap_starts[np.searchsorted(gap_starts, places) - 1], 0)
+        return np.where(after_gap, index - gap_starts[np.searchsorted(gap_starts, index) - 1], 0)
 
     def actuals(self, series: Ints, origins: Ints, h: int) -> Floats:
         """[R, h]: what followed each origin, and NaN past the series' end."""
-        places = self.places(series, origins)[:, None] + np.arange(h)
+        index = self.flat_index(series, origins)[:, None] + np.arange(h)
         ends = self.panel.offsets[series + 1, None]
-        return np.where(places < ends, self.panel.values[np.minimum(places, ends - 1)], np.nan)
+        return np.where(index < ends, self.panel.values[np.minimum(index, ends - 1)], np.nan)
 
     def never_negative(self, series: Ints, origins: Ints) -> Bools:
-        return self._first_negatives[series] >= self.places(series, origins)
+        return self._first_negatives[series] >= self.flat_index(series, origins)
 
     @cached_property
     def _first_negatives(self) -> Ints:
-        return first_where(self.panel.values < 0, self.panel.offsets)
+        return _first_true(self.panel.values < 0, self.panel.offsets)
 
     @cached_property
     def _filled(self) -> Floats:
         """A gap takes the value `lag` steps before it, or in a series' first steps the last one."""
         values = self.panel.values
         gaps = np.flatnonzero(np.isnan(values))
-        age = gaps - self.firsts[np.searchsorted(self.panel.offsets, gaps, side="right") - 1]
+        age = gaps - self.first_valid[np.searchsorted(self.panel.offsets, gaps, side="right") - 1]
         gaps, age = gaps[age > 0], age[age > 0]
         if not len(gaps):
             return values
         source = np.arange(len(values))
         source[gaps] -= np.where(age < self.lag, 1, self.lag)
         while len(gaps := gaps[np.isnan(values[source[gaps]])]):
-            source[gaps] = source[source[gaps]]  # each round doubles the reach
+            source[gaps] = source[source[gaps]]  # each round doubles the distance
         return values[source]
 
 
-def first_where(flags: Bools, offsets: Ints) -> Ints:
-    """The place of each series' first true flag, or else its end."""
+def _first_true(flags: Bools, offsets: Ints) -> Ints:
+    """The flat index of each series' first true flag, or else its end."""
     rises = np.flatnonzero(flags[1:] & ~flags[:-1]) + 1
     later = np.append(rises, len(flags))[np.searchsorted(rises, offsets[:-1])]
     at_start = np.append(flags, False)[offsets[:-1]]

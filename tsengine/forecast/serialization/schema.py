@@ -1,98 +1,73 @@
-"""Whether the parts of a loaded forecaster fit each other, as those of a fitted one do."""
+"""The JSON description in a forecaster file. A field's `name=` is its saved key."""
 
-import math
+import json
+from dataclasses import asdict
+from typing import Annotated, Any, NoReturn
 
-import numpy as np
+import msgspec
+from msgspec import Meta, Struct, field
 
-from tsengine.data import Grid, Table
-from tsengine.data.time.frequency import DAY
+from tsengine.data import Grid
 from tsengine.errors import InputError
-from tsengine.forecast.ensemble.ensemble import Ensemble
-from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.intervals.error_scales import STRATA
-from tsengine.forecast.models import classical
-from tsengine.forecast.models.members import Classical, Neural
-from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
-
-_LONGEST_SEASON = 10**5  # that a user may give
-_MOST_DAYS = 10**7  # in a step of the calendar: more than there are
+from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
+from tsengine.forecast.periods import Periods
+from tsengine.forecast.preprocess.features import Features
+from tsengine.forecast.settings import Point
 
 
-def check_sound(model: FittedModel, table: Table, grid: Grid) -> None:
-    """Raises ValueError otherwise."""
-    _check_grid(grid)
-    periods, features = model.periods, model.features
-    _equal("the scope's h", periods.h, model.settings.h)
-    check_int("the season", periods.season, 1, max(_LONGEST_SEASON, grid.season or 1))
-    check_choice("the lag", periods.lag, (1, periods.season))
-    check_int("the reach", periods.reach, periods.season + 1, 3 * max(MAX_WINDOW, periods.season))
-    check_int("whole_window", model.whole_window, 0, periods.reach)
-
-    statics = len(features.static) + len(features.categories)
-    calendar = grid.calendar([0]).shape[-1] if model.settings.calendar else 0
-    _equal("the number of inputs", len(features.inputs), len(table.inputs))
-    _equal("the number of static columns", statics, len(table.static))
-    _equal("the number of calendar channels", features.calendar, calendar)
-    check_int("the number of ensembles", len(model.ensembles), 0, 2)
-    for ensemble in model.ensembles:
-        _check_ensemble(ensemble, model)
+class SavedNetwork(Struct):
+    config: NetworkConfig = field(name="design")
+    train_config: TrainConfig | None = field(name="effort")
+    spec: str
+    weights: str  # the name of a tensor
 
 
-def _check_grid(grid: Grid) -> None:
-    in_days = grid.unit in ("business", "month")
-    check_int("the grid's step", grid.step, 1, _MOST_DAYS if in_days else None)
-    check_int("the grid's phase", grid.phase, 0, grid.step - 1)
-    check_int("the grid's clock", grid.clock, 0, DAY - 1)
-    check_int("the grid's day", grid.day, 1, 31)
-    try:
-        grid.stamps([0])
-    except (KeyError, ValueError, OSError, IndexError) as error:
-        raise InputError(f"the grid's timezone {grid.timezone!r} is unknown") from error
+class SavedEnsemble(Struct):
+    members: list[Any]  # each a `SavedNetwork`, or {"method": name}
+    weights: list[Annotated[float, Meta(ge=0)]]
+    intermittent: bool = field(name="sparse")
+    point: Point
+    labels: list[str] | None
+    errors: str  # the name of a tensor
+    strata: list[Annotated[int, Meta(ge=0, lt=STRATA)]] | None
+    symmetric: bool
+    factors: dict[str, Annotated[float, Meta(gt=0)]]
 
 
-def _check_ensemble(ensemble: Ensemble, model: FittedModel) -> None:
-    weights, labels = ensemble.weights, ensemble.labels
-    _equal("the number of members' weights", len(weights), len(ensemble.members))
-    if not math.isclose(sum(weights), 1, rel_tol=1e-6) or min(weights) < 0:
-        raise InputError(f"the members' weights must be shares of one, got {weights}")
-    if labels is not None:
-        _equal("the number of distinct labels", len(set(labels)), len(labels))
-    for member in ensemble.members:
-        if isinstance(member, Classical):
-            check_choice("a member's method", member.name, classical.METHODS)
-        else:
-            _check_neural(member, labels, model)
-    _check_calibration(ensemble.calibration, model.periods.h)
+class SavedForecaster(Struct):
+    table: dict[str, Any]  # `Table` and `ForecasterSettings` check their own fields
+    grid: Grid
+    settings: dict[str, Any]
+    periods: Periods = field(name="scope")
+    features: Features
+    pretrained_window: int = field(name="whole_window")
+    ensembles: Annotated[list[SavedEnsemble], Meta(max_length=2)]
 
 
-def _check_neural(member: Neural, labels: list[str] | None, model: FittedModel) -> None:
-    design, network = member.design, member.network
-    assert network is not None
-    _equal("a design's window", design.window, network.window)
-    _equal("a design's head", design.head, network.architecture.outputs)
-    check_int("a design's window", design.window, 1, model.periods.reach)
-    check_int("a design's lag", design.lag, int(design.unit == "change"), design.window)
-    check_choice("a design's inputs", design.inputs, (0, model.features.count))
-    _equal("a network's roles", network.roles, ("target", *["future"] * design.inputs))
-    if not 0 <= design.by_level <= 1:
-        raise InputError(f"a design's by_level must lie in [0, 1], got {design.by_level}")
-    if member.effort and labels != []:  # a job keeps the models of its series elsewhere
-        copies = member.effort.copies * (1 if labels is None else len(labels))
-        _equal("the number of a member's models", len(network), copies)
+def encode(saved: SavedForecaster) -> str:
+    """In the `json` module's spelling: the file's checksum covers this text, and jobs pin it."""
+
+    def as_dict(value: Any) -> dict[str, Any]:
+        if not isinstance(value, Struct):
+            return asdict(value)
+        return {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
+
+    return json.dumps(saved, default=as_dict)
 
 
-def _check_calibration(calibration: Calibration, h: int) -> None:
-    errors, strata = calibration.errors, calibration.strata
-    _equal("the shape of a path of errors", errors.shape[1:], (h,))
-    if min(calibration.factors.values(), default=1) <= 0:
-        raise InputError("the factors of the errors must be positive")
-    if strata is not None:
-        _equal("the shape of the strata", strata.shape, errors.shape[:1])
-        if not np.isin(strata, range(STRATA)).all():
-            raise InputError(f"the strata must be whole numbers below {STRATA}")
+def decode(text: str) -> SavedForecaster:
+    """Checks every type. It also refuses what JSON can spell, but NumPy or Arrow cannot use."""
 
+    def refuse(number: str) -> NoReturn:
+        raise InputError(f"it holds the number {number[:30]}")
 
-def _equal(name: str, value: object, expected: object) -> None:
-    if value != expected:
-        raise InputError(f"{name} must be {expected}, got {value}")
+    document = json.loads(
+        text,
+        parse_int=lambda s: int(s) if -(2**63) <= int(s) < 2**63 else refuse(s),
+        parse_constant=lambda s: refuse(s) if s == "NaN" else float(s),
+    )
+    saved = msgspec.convert(document, SavedForecaster)
+    Grid(**document["grid"])  # fails on an unknown key, which msgspec ignores in a dataclass
+    msgspec.json.encode([saved.features, saved.ensembles])  # fails on text that is not Unicode
+    return saved

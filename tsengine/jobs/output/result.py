@@ -1,6 +1,5 @@
 """The result of a finished job, and the check of its shards before they are published."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tsengine.errors import InputError, option
+from tsengine.forecast.prediction import warn_uncalibrated
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
 from tsengine.jobs.output.tables import INVALID, JOB
@@ -93,10 +93,6 @@ def result_of(folder: JobFolder, counts: dict[str, Any], computed: int) -> Resul
                 f"{part} has been removed: choose another {option('out')} to run the job again"
             )
     if counts["uncalibrated"]:
-        warnings.warn(
-            f"{counts['uncalibrated']:,} series had too few past errors to calibrate the widest "
-            f"interval, which is a guess there: see calibrated_to in {folder.out / STATUS}",
-            stacklevel=4,
-        )
+        warn_uncalibrated(f"{counts['uncalibrated']:,} series", "widest", folder.out / STATUS, 4)
     fields = {name: counts[name] for name in ("series", "rows", "shards", "statuses")}
     return Result(folder.out, **fields, computed=computed)

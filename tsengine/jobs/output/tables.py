@@ -12,18 +12,18 @@ from tsengine.data import Grid, Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.data.time.grid import span
 from tsengine.errors import InputError
-from tsengine.forecast.results import STATUS_NAMES, Status
+from tsengine.forecast.prediction import Predictions
+from tsengine.forecast.status import STATUS_NAMES, Status
 from tsengine.jobs.output.parquet import parquet_writer
 from tsengine.jobs.reading import Reading
 from tsengine.jobs.request import JobRequest
-from tsengine.jobs.run.forecasts import Rows, column_names
 from tsengine.jobs.series import Series
 
 JOB = b"tsengine.job"  # the key under which a file names the job that wrote it
 INVALID = "invalid"  # the status of a series that cannot be read, and has no forecast
 
 _REASONS = {
-    Status.CONSTANT: "its recent values are all one, which is its forecast",
+    Status.CONSTANT: "its recent values are constant, and that value is its forecast",
     Status.GUARDED: "a model diverged on it, and a baseline stood in",
     Status.SHORT: "it has too few values, so it got a baseline",
     Status.UNSEEN: "no network was fitted for it, so it got a baseline",
@@ -44,7 +44,7 @@ class Output:
         lone = len(table.time_cols) == 1
         time = _time_type(source.field(table.time_cols[0]).type if lone else None, reading.grid)
         times = [table.time_cols[0] if lone else "ds", *["cutoff"] * bool(request.n_windows)]
-        values = [*column_names(request), *[str(table.target_col)] * bool(request.n_windows)]
+        values = [*request.column_names, *[str(table.target_col)] * bool(request.n_windows)]
         forecasts = pa.schema(
             [*ids, *((name, time) for name in times), *((name, pa.float64()) for name in values)]
         )
@@ -63,7 +63,7 @@ class Output:
     def writing(self, path: Path) -> AbstractContextManager[pq.ParquetWriter]:
         return parquet_writer(path, self.forecasts, use_dictionary=self.coded)
 
-    def forecast_table(self, panel: Panel, rows: Rows) -> pa.Table:
+    def forecast_table(self, panel: Panel, rows: Predictions) -> pa.Table:
         h = rows.columns["forecast"].shape[1]
         ids = panel.keys.take(np.repeat(rows.series, h)).columns
         times = [self._times(panel, (rows.origins[:, None] + np.arange(h)).ravel())]

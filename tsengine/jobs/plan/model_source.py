@@ -1,4 +1,4 @@
-"""What `model=` stands for: a recipe, a network, a forecaster, or the models of an earlier job."""
+"""What `model=` stands for: a model name, a network, a forecaster, or an earlier job's models."""
 
 import hashlib
 import os
@@ -37,10 +37,15 @@ class ModelSource:
     settings: ForecasterSettings
     fingerprint: str
     network: Network | None = None  # the user's own
-    model_ids: pa.Table | None = None  # whose series each of its models is for
-    fitted: FittedModel | None = None  # without weights for single series
+    model_ids: pa.Table | None = None  # the series that each of its models is for
+    fitted: FittedModel | None = None  # without its per-series weights
     saved_weights: Callable[[], Iterator[pa.Table]] | None = None
-    fits_new: bool = False  # whether a series without networks of its own is given some
+    fits_new: bool = False  # whether a series without networks of its own gets them fitted
+
+    @property
+    def shared_network(self) -> Network | None:
+        """The network to fit with. With `model_ids`, the first model stands for them all."""
+        return self.network[0] if self.network and self.model_ids is not None else self.network
 
     def model_labels(self, id_cols: Sequence[str]) -> list[str]:
         assert self.model_ids is not None
@@ -62,35 +67,35 @@ def resolve_model(
     options: dict[str, Any],
     budget: MemoryBudget,
 ) -> ModelSource:
-    """`options` are the forecaster's settings. A recipe goes before a file's name."""
+    """`options` holds those of the forecaster's settings that the caller gave."""
     if isinstance(model, Network):
-        return _of_network(model, h, model_ids, options)
-    elif isinstance(model, Forecaster):
+        return _from_network(model, h, model_ids, options)
+    if isinstance(model, Forecaster):
         with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
-            model.save(file := Path(folder, "forecaster"))
-            choice = _of_fitted(model.fitted, _checksum(file), h, options)
+            model.save(saved := Path(folder, "forecaster"))
+            source = _from_fitted(model.fitted, _checksum(saved), h, options)
     elif (path := model_path(model, or_folder=True)) is None:
         settings = ForecasterSettings(_horizon(h), str(model), **options)
-        choice = ModelSource(settings, settings.model, fits_new=settings.per_series)
+        source = ModelSource(settings, settings.model, fits_new=settings.per_series)
     elif path.is_dir():
-        choice = _of_job(path, h, options)
+        source = _from_job(path, h, options)
     else:
-        _require_room(path, budget)
+        _check_memory(path, budget)
         if kind_of(path) == "network":
-            return _of_network(load(path), h, model_ids, options)
-        choice = _of_fitted(Forecaster.load(path).fitted, _checksum(path), h, options)
+            return _from_network(load(path), h, model_ids, options)
+        source = _from_fitted(Forecaster.load(path).fitted, _checksum(path), h, options)
     if model_ids is not None:
         raise InputError(f"{option('model_ids')} applies only to a saved network")
-    return choice
+    return source
 
 
 def _horizon(h: int | None) -> int:
     if h is None:
-        raise InputError("say how many steps to forecast, as in h=28")
+        raise InputError(f"say how many steps to forecast, as in {option('h', 28)}")
     return h
 
 
-def _require_room(path: Path, budget: MemoryBudget) -> None:
+def _check_memory(path: Path, budget: MemoryBudget) -> None:
     if (size := path.stat().st_size) > budget.available // 3:
         raise MemoryError(
             f"{path} is loaded once to split it by shard, which takes {3 * size // MB:,} MB: raise"
@@ -104,17 +109,15 @@ def _checksum(path: Path) -> str:
         return str(file.metadata()["sha256"])
 
 
-def _of_network(
+def _from_network(
     network: Network, h: int | None, model_ids: ModelIds | None, options: dict[str, Any]
 ) -> ModelSource:
-    settings, own = (
-        ForecasterSettings(_horizon(h), USER_NETWORK, **options),
-        network.weights.detach().cpu(),
-    )
-    digest = hashlib.sha256(f"{network.spec} {own.dtype} {network.untrained}".encode())
-    digest.update(own.contiguous().numpy().data)
+    settings = ForecasterSettings(_horizon(h), USER_NETWORK, **options)
+    values = network.weights.detach().cpu()
+    digest = hashlib.sha256(f"{network.spec} {values.dtype} {network.untrained}".encode())
+    digest.update(values.contiguous().numpy().data)
     if not network.untrained or model_ids is not None:
-        network = Network.from_weights(network.spec, own).requires_grad_(False)
+        network = Network.from_weights(network.spec, values).requires_grad_(False)
     if model_ids is None:
         if len(network) > 1 and not network.untrained and not settings.members:
             raise InputError(
@@ -139,7 +142,7 @@ def _read_ids(model_ids: ModelIds) -> pa.Table:
         raise InputError(f"{os.fspath(model_ids)}: {error}") from None
 
 
-def _of_fitted(
+def _from_fitted(
     model: FittedModel, fingerprint: str, h: int | None, options: dict[str, Any]
 ) -> ModelSource:
     if h not in (None, model.settings.h):
@@ -148,32 +151,36 @@ def _of_fitted(
         )
     if refused := [option(name) for name in options if name != "seed"]:
         raise InputError(f"the model is fitted already, so {', '.join(refused)} cannot apply")
-    saved = partial(weights.weight_rows, model) if weights.is_keyed(model) else None
-    bare = weights.without_weights(model)
-    return ModelSource(model.settings, fingerprint, fitted=bare, saved_weights=saved)
+    saved = partial(weights.weight_rows, model) if weights.is_per_series(model) else None
+    shared = weights.without_weights(model)
+    return ModelSource(model.settings, fingerprint, fitted=shared, saved_weights=saved)
 
 
-def _of_job(folder: Path, h: int | None, options: dict[str, Any]) -> ModelSource:
+def _from_job(folder: Path, h: int | None, options: dict[str, Any]) -> ModelSource:
     manifest = read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
     if "result" not in manifest:
-        raise InputError(f"{option('model')} names the folder {folder}, which is no finished job's")
-    if manifest["settings"]["n_windows"]:
-        raise InputError(f"{folder} holds a backtest, whose models miss the newest values")
-    pooled = folder / MODELS / "pooled-0.safetensors"
-    choice = _of_fitted(Forecaster.load(pooled).fitted, _checksum(pooled), h, options)
-    if choice.fitted and choice.settings.per_series and not choice.fitted.ensembles:
         raise InputError(
-            f"{folder} had no series long enough to fit: give {option('model')} its recipe again"
+            f"{option('model')} names the folder {folder}, which holds no finished job"
         )
-    if choice.saved_weights is None:
-        return choice
+    if manifest["settings"]["n_windows"]:
+        raise InputError(f"{folder} holds a backtest, whose models miss the latest values")
+    pooled = folder / MODELS / "pooled-0.safetensors"
+    source = _from_fitted(Forecaster.load(pooled).fitted, _checksum(pooled), h, options)
+    if source.fitted and source.settings.per_series and not source.fitted.ensembles:
+        raise InputError(
+            f"{folder} had no series long enough to fit: give {option('model')} a name again"
+        )
+    if source.saved_weights is None:
+        return source
     if not manifest["settings"]["save_models"]:
-        raise InputError(f"{folder} has no models of its series: run it with save_models=True")
+        raise InputError(
+            f"{folder} has no per-series models: run that job with {option('save_models', True)}"
+        )
     parts = [folder / MODELS / name for name in manifest["result"]["models"]]
-    prints = [choice.fingerprint, *(File.local(part).fingerprint() for part in parts)]
+    fingerprints = [source.fingerprint, *(File.local(part).fingerprint() for part in parts)]
     return replace(
-        choice,
-        fingerprint=hashlib.sha256("".join(prints).encode()).hexdigest(),
+        source,
+        fingerprint=hashlib.sha256("".join(fingerprints).encode()).hexdigest(),
         saved_weights=partial(read_batches, parts, size=1 << 11),
-        fits_new=choice.settings.per_series,
+        fits_new=source.settings.per_series,
     )

@@ -10,10 +10,12 @@ from tsengine.data import Table
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.table import STANDARD_NAMES
 from tsengine.errors import InputError, option
+from tsengine.forecast.evaluation.cutoffs import Cohort
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.models.user_network import check_given
+from tsengine.forecast.fitting import check_columns
+from tsengine.forecast.models.user_network import has_fast_path
 from tsengine.forecast.serialization import storage
-from tsengine.jobs import direct, settling
+from tsengine.jobs import settling
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input import grouping, ingest, joins
 from tsengine.jobs.input.dataset import ParquetDataset
@@ -21,7 +23,7 @@ from tsengine.jobs.input.files import File
 from tsengine.jobs.output.tables import Output
 from tsengine.jobs.plan import sample
 from tsengine.jobs.plan.model_source import ModelSource
-from tsengine.jobs.plan.shared_models import Cohort, fit_shared_models
+from tsengine.jobs.plan.shared_models import fit_shared_models
 from tsengine.jobs.reading import Columns, Reading
 from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import weights
@@ -46,7 +48,7 @@ class JobSpec:
             )
         if self.choice.fitted and (fixed := {"inputs", "static", "freq"} & set(self.table)):
             raise InputError(f"the model is fitted already, so {option(min(fixed))} cannot apply")
-        if self.choice.model_ids is not None and self.request.is_calibrated:
+        if self.choice.model_ids is not None and self.request.needs_calibration:
             raise InputError(
                 f"with {option('model_ids')} there are no past errors for {option('level')}, and"
                 f" {option('quantiles')} need {option('noise')}"
@@ -106,7 +108,7 @@ def make_plan(order: JobSpec, context: JobContext) -> Plan:
         stage = context.stage("Fitting", "%", 100)
         models = list(fit_shared_models(choice, panel, order.request, stage.set_fraction))
     latest = models[-1][1]
-    if order.request.noise is not None and not direct.own_network(latest):
+    if order.request.noise is not None and not has_fast_path(latest):
         raise InputError(
             f"{option('noise')} applies to one trained network; other models draw past errors"
         )
@@ -132,14 +134,7 @@ def _columns(order: JobSpec) -> tuple[Columns, DecimalMarks]:
     table = columns.table
     table.check_key_order(saved)
     _refuse_merged_folders(order, columns)
-    if choice.network:
-        alone = choice.network if choice.model_ids is None else choice.network[0]
-        check_given(alone, choice.settings, table)
-    elif not choice.settings.learns and (table.inputs or table.static):
-        raise InputError(
-            f"{option('inputs')} and {option('static')} do not apply to"
-            f" {option('model', choice.settings.model)}"
-        )
+    check_columns(choice.settings, table, choice.shared_network)
     if bool(order.future) != bool(table.inputs and not order.request.n_windows):
         raise InputError(
             f"{option('future')} gives the {option('inputs')} of the steps to forecast: a forecast"

@@ -16,6 +16,7 @@ from tsengine.data.parse.ids import labels_of
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
 from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.serialization import storage
 from tsengine.jobs.future import future_of
 from tsengine.jobs.input import joins
@@ -87,7 +88,7 @@ class Shards:
         starts: Ints,
         future: Floats | None,
         save: Saver,
-    ) -> forecasts.Rows:
+    ) -> Predictions:
         if self.folder.weights.exists():
             own = self._weights(starts)
             models = [weights.with_weights(model, own) for model in models]
@@ -96,7 +97,7 @@ class Shards:
             return forecasts.backtest(models, cohorts, panel, self.fits_new, self.request)
         [model] = models
         if self.fits_new:
-            model = fitting.extend(model, panel, lambda share: None)
+            model = fitting.fit_new_series(model, panel)
         save(weights.weight_rows(model))
         return forecasts.forecast(model, panel, future, self.request)
 

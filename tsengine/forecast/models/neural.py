@@ -1,0 +1,141 @@
+"""An ensemble member that is a network: its training run and its forecast on the engine."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tsengine.data.arrays import Floats, Ints
+from tsengine.engine import Network, rollout, train
+from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
+from tsengine.forecast.periods import Periods
+from tsengine.forecast.preprocess.context import Context
+from tsengine.forecast.preprocess.transforms import TargetTransform
+from tsengine.forecast.settings import USER_NETWORK
+from tsengine.progress import ProgressCallback
+
+
+@dataclass(frozen=True, eq=False)
+class NeuralMember:
+    """With a network per series, row `i * copies + c` of the weights is copy c for series i."""
+
+    config: NetworkConfig
+    train_config: TrainConfig | None  # None if it is never trained
+    network: Network | None = None  # before training, only a user's network is set
+
+    @property
+    def name(self) -> str:
+        return self.config.kind
+
+    @property
+    def pretrained(self) -> bool:
+        """Whether the user trained it, so that it works in the data's own units."""
+        return self.config.scaling == "none"
+
+    def require_network(self) -> Network:
+        assert self.network is not None
+        return self.network
+
+    @property
+    def copies(self) -> int:
+        return self.train_config.copies if self.train_config else len(self.require_network())
+
+    def train(
+        self,
+        context: Context,
+        periods: Periods,
+        seeds: Ints,
+        per_series: bool,
+        progress: ProgressCallback,
+    ) -> Network:
+        """`seeds` holds one number, or with `per_series` one for each row."""
+        config, training, copies = self.config, self.train_config, self.copies
+        assert training is not None
+        model_seeds = torch.from_numpy(seeds[:, None] * 1021 + np.arange(copies)).flatten()
+        initial = self._initial_network(model_seeds)
+        series, lengths = self._training_series(context, periods, initial.weights.dtype)
+        if per_series and copies > 1:
+            series, lengths = series.repeat(copies, 1), lengths.repeat(copies)
+        model_index = torch.arange(len(initial)).view(-1, copies).T.flatten()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # divergence shows in a series' status
+            fit = train(
+                initial,
+                series,
+                offsets=torch.nn.functional.pad(lengths.cumsum(0), (1, 0)),
+                model_index=model_index if per_series else None,
+                ensemble=not per_series,
+                seed=model_seeds,
+                steps=training.steps,
+                batch_size=training.batch_size,
+                unroll=config.unroll,
+                loss="mae" if config.point == "median" else "mse",
+                lr=training.lr,
+                schedule="one_cycle",
+                clip=1.0,
+                progress=progress,
+            )
+        return fit.network.requires_grad_(False)
+
+    def forecast(self, context: Context, periods: Periods, label_index: Ints | None) -> Floats:
+        """[R, h]. `label_index` picks each row's own networks, if there are some per series."""
+        network, copies, h = self.require_network(), self.copies, periods.h
+        transform = TargetTransform(self.config, context, periods)
+        history, future = self.rollout_inputs(transform.values(self.config.window), context, h)
+        total = np.zeros((len(context), h))
+        for copy in range(copies):
+            models = network[copy] if label_index is None else network
+            index = None if label_index is None else torch.from_numpy(label_index * copies + copy)
+            with torch.no_grad():
+                ahead = rollout(
+                    models, history, h, state="window", model_index=index, future=future
+                )
+            total += ahead[..., 0].numpy()
+        return transform.invert(total / copies)
+
+    def rollout_inputs(
+        self, values: Floats, context: Context, h: int
+    ) -> tuple[Tensor, Tensor | None]:
+        """From `values` [R, window]: the history [R, window, 1 + F] and the future [R, h, F]."""
+        window, weights = self.config.window, self.require_network().weights
+        history = torch.from_numpy(values).to(weights)[..., None]
+        if not self.config.inputs:
+            return history, None
+        inputs = self._inputs(context, context.width - window, h).to(weights)
+        return torch.cat([history, inputs[:, :window]], dim=2), inputs[:, window:]
+
+    def _initial_network(self, seeds: Tensor) -> Network:
+        if self.config.kind != USER_NETWORK:
+            return self.config.initialize(seeds)
+        if self.pretrained:
+            return self.require_network()[torch.arange(len(seeds)) % len(self.require_network())]
+        return self.require_network()[0].repeat(len(seeds), seed=seeds)
+
+    def _inputs(self, context: Context, first: int, after: int) -> Tensor:
+        """[R, L - first + after, F]. Built-in networks get them shifted to the forecast steps."""
+        lead = 0 if self.config.kind == USER_NETWORK else self.config.outputs
+        steps = lead + np.arange(first, context.width + after)
+        return torch.from_numpy(context.inputs[:, steps.clip(max=context.inputs.shape[1] - 1)])
+
+    def _training_series(
+        self, context: Context, periods: Periods, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """Flat values [time, channels], and each series' length.
+
+        Padding fills a short row's first windows, but is never a target. NaN after its end lets
+        the last origins train on the steps that they do have.
+        """
+        config = self.config
+        values = TargetTransform(config, context, periods).values()
+        values[context.unpadded & ~context.observed] = np.nan
+        after = (config.unroll or config.outputs) - 1
+        padded = np.pad(values, ((0, 0), (0, after)), constant_values=np.nan)
+        series = torch.from_numpy(padded).to(dtype)[..., None]
+        if config.inputs:
+            series = torch.cat([series, self._inputs(context, 0, after).to(dtype)], dim=2)
+        warm_up = np.minimum(min(config.window, max(config.lag, 3)), (context.lengths + 1) // 2)
+        first = context.width - context.lengths + warm_up - config.window
+        kept = torch.from_numpy(np.arange(series.shape[1]) >= first[:, None])
+        return series[kept], kept.sum(1)

@@ -1,0 +1,85 @@
+"""Checks that the parts of a loaded model agree with each other. Messages use the saved keys."""
+
+import math
+
+from tsengine.data import Grid
+from tsengine.data.time.frequency import DAY
+from tsengine.errors import InputError
+from tsengine.forecast.ensemble.ensemble import Ensemble
+from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.models.classical import METHODS, ClassicalMember
+from tsengine.forecast.models.neural import NeuralMember
+from tsengine.forecast.settings import MAX_SEASON
+from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
+
+_MAX_CALENDAR_STEP = 10**7  # business days or months: more than any timestamp can span
+
+
+def check_consistent(model: FittedModel) -> None:
+    periods, features, grid, season = (
+        model.periods,
+        model.features,
+        model.grid,
+        model.periods.season,
+    )
+    _check_grid(grid)
+    _equal("scope.h", periods.h, model.settings.h)
+    check_int("scope.season", season, 1, max(MAX_SEASON, grid.season or 1))
+    check_choice("scope.lag", periods.lag, (1, season))
+    check_int("scope.reach", periods.context_length, season + 1, 3 * max(MAX_WINDOW, season))
+    check_int("whole_window", model.pretrained_window, 0, periods.context_length)
+
+    statics = len(features.static) + len(features.categories)
+    calendar = grid.calendar([0]).shape[-1] if model.settings.calendar else 0
+    _equal("the number of inputs", len(features.inputs), len(model.table.inputs))
+    _equal("the number of static columns", statics, len(model.table.static))
+    _equal("the number of calendar channels", features.calendar, calendar)
+    for ensemble in model.ensembles:
+        _check_ensemble(ensemble, model)
+
+
+def _check_grid(grid: Grid) -> None:
+    by_calendar = grid.unit in ("business", "month")
+    check_int("grid.step", grid.step, 1, _MAX_CALENDAR_STEP if by_calendar else None)
+    check_int("grid.phase", grid.phase, 0, grid.step - 1)
+    check_int("grid.clock", grid.clock, 0, DAY - 1)
+    check_int("grid.day", grid.day, 1, 31)
+    try:
+        grid.stamps([0])
+    except (KeyError, ValueError, OSError, IndexError) as error:
+        raise InputError(f"the grid's timezone {grid.timezone!r} is unknown") from error
+
+
+def _check_ensemble(ensemble: Ensemble, model: FittedModel) -> None:
+    weights, labels, calibration = ensemble.weights, ensemble.labels, ensemble.calibration
+    _equal("the number of ensemble weights", len(weights), len(ensemble.members))
+    if not math.isclose(sum(weights), 1, rel_tol=1e-6):
+        raise InputError(f"the ensemble weights must sum to one, got {weights}")
+    if labels is not None:
+        _equal("the number of distinct labels", len(set(labels)), len(labels))
+    for member in ensemble.members:
+        if isinstance(member, ClassicalMember):
+            check_choice("a member's method", member.name, METHODS)
+        else:
+            _check_neural(member, labels, model)
+    _equal("the shape of a row of errors", calibration.errors.shape[1:], (model.periods.h,))
+    if calibration.strata is not None:
+        _equal("the shape of the strata", calibration.strata.shape, calibration.errors.shape[:1])
+
+
+def _check_neural(member: NeuralMember, labels: list[str] | None, model: FittedModel) -> None:
+    config, network = member.config, member.require_network()
+    _equal("design.window", config.window, network.window)
+    _equal("design.head", config.outputs, network.architecture.outputs)
+    check_int("design.window", config.window, 1, model.periods.context_length)
+    check_int("design.lag", config.lag, int(config.scaling == "change"), config.window)
+    check_choice("design.inputs", config.inputs, (0, model.features.count))
+    _equal("a network's roles", network.roles, ("target", *["future"] * config.inputs))
+    if member.train_config and labels != []:  # a job keeps its per-series weights elsewhere
+        models = member.copies * (1 if labels is None else len(labels))
+        _equal("the number of a member's models", len(network), models)
+
+
+def _equal(name: str, value: object, expected: object) -> None:
+    if value != expected:
+        raise InputError(f"{name} must be {expected}, got {value}")
