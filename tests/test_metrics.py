@@ -19,7 +19,7 @@ POINT_SCORES = {
 
 
 @pytest.mark.parametrize(("name", "expected"), POINT_SCORES.items())
-def test_each_score_by_hand(name, expected):
+def test_each_metric_on_a_worked_example(name, expected):
     score = getattr(metrics, name)
     assert score(ACTUAL, torch.tensor(FORECAST).float().requires_grad_()) == pytest.approx(expected)
     assert score([ACTUAL, ACTUAL], [FORECAST, ACTUAL], axis=1) == pytest.approx([expected, 0])
@@ -34,7 +34,7 @@ def test_scaled_errors_use_the_training_values():
     assert metrics.rmsse(ACTUAL, FORECAST, training, 2) == pytest.approx((29 / 3 / 10) ** 0.5)
 
 
-def test_scores_of_nothing_are_undefined():
+def test_no_values_give_nan():
     zeros = np.zeros(3)
     scores = [metrics.mase(zeros, zeros, zeros), metrics.mape(zeros, zeros), metrics.mae([], [])]
     assert np.isnan(scores).all()
@@ -45,7 +45,7 @@ def test_coverage_includes_the_ends():
 
 
 @given(st.integers(0, 2**31), st.floats(1e-3, 1e3))
-def test_relative_scores_ignore_the_unit(seed, unit):
+def test_relative_metrics_are_scale_free(seed, unit):
     y, f, training = np.random.default_rng(seed).normal(size=(3, 9))
     for score in (metrics.mape, metrics.rmspe, metrics.smape, metrics.wape):
         assert score(unit * y, unit * f) == pytest.approx(score(y, f))

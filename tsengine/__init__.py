@@ -42,28 +42,19 @@ __all__ = [
     "train",
 ]
 
-_PACKAGE_OF = {
-    "backend": "backends",
-    "instruction_set": "backends",
-    "instruction_sets": "backends",
-    "Forecaster": "forecast",
-    "InputError": "errors",
-    "read": "data",
-    "Fit": "engine",
-    "Network": "engine",
-    "load": "engine",
-    "rollout": "engine",
-    "stack": "engine",
-    "train": "engine",
-    "UnsupportedModel": "importers",
-    "from_keras": "importers",
-    "from_torch": "importers",
-    "accelerate": "nn",
-    "explain": "nn",
+_EXPORTS = {
+    "backends": ["backend", "instruction_set", "instruction_sets"],
+    "data": ["read"],
+    "engine": ["Fit", "Network", "load", "rollout", "stack", "train"],
+    "errors": ["InputError"],
+    "forecast": ["Forecaster"],
+    "importers": ["UnsupportedModel", "from_keras", "from_torch"],
+    "nn": ["accelerate", "explain"],
 }
-# Python locks a module before its package. So a thread that entered a package by one of its
-# modules could find that half-loaded, while another thread was importing the package itself.
-_BUILT_ON = {
+_PACKAGE_OF = {name: package for package, names in _EXPORTS.items() for name in names}
+# Imported bottom-up. Python locks a module before its package, so a thread that imports a
+# submodule could otherwise see it half-loaded while another thread imports the package.
+_DEPENDENCIES = {
     "backends": ["layers"],
     "ops": ["backends"],
     "engine": ["ops"],
@@ -76,7 +67,7 @@ _BUILT_ON = {
 
 
 def _load(package: str) -> Any:
-    for lower in _BUILT_ON.get(package, ()):
+    for lower in _DEPENDENCIES.get(package, ()):
         _load(lower)
     return import_module(f"tsengine.{package}")
 

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or not there."""
+"""Atomic file writes."""
 
 import os
 import secrets
@@ -9,11 +9,11 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields an empty file to write, which takes the place of `path` when the block ends well.
+    """Yields an empty file to write, which replaces `path` if the block succeeds.
 
-    Whenever the process or the machine stops, there is the old file or the whole new one.
+    After a crash, `path` holds either the old file or the complete new one.
     """
-    target = Path(path).resolve()  # through a link, as an ordinary write goes
+    target = Path(path).resolve()  # follows a symlink, as an ordinary write does
     staged = target.with_name(f".tsengine-{secrets.token_hex(8)}.partial")
     try:
         with staged.open("xb") as file:

@@ -1,7 +1,7 @@
-"""Forecast errors, in the data's own units or in per cent.
+"""Forecast accuracy metrics, in the data's own units or in per cent.
 
 Each takes arrays or tensors of one shape, and averages over `axis` or over everything. A missing
-actual value is left out, and a score of nothing is NaN. A missing forecast is never left out.
+actual value is left out, and no values give NaN. A missing forecast makes the metric NaN.
 """
 
 from typing import Any
@@ -18,56 +18,99 @@ Axis = int | tuple[int, ...] | None
 
 
 def mae(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    y, f = _alike(actual, forecast)
+    """Mean absolute error.
+
+    >>> float(mae([2, 4], [2, 1]))
+    1.5
+    """
+    y, f = _as_arrays(actual, forecast)
     return _mean(abs(y - f), ~np.isnan(y), axis)
 
 
 def mse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    y, f = _alike(actual, forecast)
+    """Mean squared error.
+
+    >>> float(mse([2, 4], [2, 1]))
+    4.5
+    """
+    y, f = _as_arrays(actual, forecast)
     return _mean((y - f) ** 2, ~np.isnan(y), axis)
 
 
 def rmse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    """Root mean squared error.
+
+    >>> float(rmse([2, 4], [5, 1]))
+    3.0
+    """
     return np.sqrt(mse(actual, forecast, axis))
 
 
 def mape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Actual values of zero are left out."""
-    y, f = _alike(actual, forecast)
+    """Mean absolute percentage error. Actual values of zero are left out.
+
+    >>> float(mape([2, 4], [2, 1]))
+    37.5
+    """
+    y, f = _as_arrays(actual, forecast)
     return 100 * _mean(relative_errors(y, f), abs(y) > 0, axis)
 
 
 def rmspe(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Actual values of zero are left out."""
-    y, f = _alike(actual, forecast)
+    """Root mean squared percentage error. Actual values of zero are left out.
+
+    >>> float(rmspe([2, 4], [1, 2]))
+    50.0
+    """
+    y, f = _as_arrays(actual, forecast)
     return 100 * np.sqrt(_mean(relative_errors(y, f) ** 2, abs(y) > 0, axis))
 
 
 def smape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """From 0 to 200, as in the M4 competition. A zero forecast of zero has no error."""
-    y, f = _alike(actual, forecast)
+    """Symmetric MAPE, from 0 to 200 as in the M4 competition. A zero forecast of zero is exact.
+
+    >>> float(smape([0, 3], [0, 1]))
+    50.0
+    """
+    y, f = _as_arrays(actual, forecast)
     return 200 * _mean(symmetric_errors(y, f), ~np.isnan(y), axis)
 
 
 def wape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """The sum of absolute errors over that of absolute actual values."""
-    y, f = _alike(actual, forecast)
+    """Weighted absolute percentage error: the sum of absolute errors over that of actual values.
+
+    >>> float(wape([2, 4], [2, 1]))
+    50.0
+    """
+    y, f = _as_arrays(actual, forecast)
     return 100 * ratio(mae(y, f, axis), mae(y, np.zeros_like(y), axis))
 
 
 def mase(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
-    """Along the last axis: the MAE over that of seasonal naive on the `training` values."""
-    return ratio(mae(actual, forecast, -1), mae(*_naive(training, season), -1))
+    """Mean absolute scaled error, along the last axis: MAE over seasonal naive's on `training`.
+
+    >>> float(mase([2, 4], [2, 1], training=[1, 3, 5]))
+    0.75
+    """
+    return ratio(mae(actual, forecast, -1), mae(*_seasonal_naive(training, season), -1))
 
 
 def rmsse(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
-    """As `mase`, with RMSE for MAE."""
-    return ratio(rmse(actual, forecast, -1), rmse(*_naive(training, season), -1))
+    """Root mean squared scaled error: as `mase`, with RMSE for MAE.
+
+    >>> float(rmsse([2, 4], [5, 1], training=[1, 3, 5]))
+    1.5
+    """
+    return ratio(rmse(actual, forecast, -1), rmse(*_seasonal_naive(training, season), -1))
 
 
 def coverage(actual: ArrayLike, low: ArrayLike, high: ArrayLike, axis: Axis = None) -> Floats:
-    """The percentage of actual values that lie within their interval, ends included."""
-    y, lower, upper = _alike(actual, low, high)
+    """The percentage of actual values within their prediction interval, ends included.
+
+    >>> float(coverage([2, 4], low=[1, 1], high=[3, 3]))
+    50.0
+    """
+    y, lower, upper = _as_arrays(actual, low, high)
     return 100 * _mean((lower <= y) & (y <= upper), ~np.isnan(y), axis)
 
 
@@ -77,30 +120,30 @@ def relative_errors(y: Floats, f: Floats) -> Floats:
 
 
 def symmetric_errors(y: Floats, f: Floats) -> Floats:
-    """Those of `smape`."""
+    """The terms of `smape`."""
     return np.where(y == f, 0, ratio(abs(y - f), abs(y) + abs(f)))
 
 
-def ratio(above: Any, below: Any) -> Floats:
-    """NaN where `below` is zero."""
-    quotient: Floats = above / np.where(below == 0, np.nan, below)
+def ratio(numerator: Any, denominator: Any) -> Floats:
+    """NaN where `denominator` is zero."""
+    quotient: Floats = numerator / np.where(denominator == 0, np.nan, denominator)
     return quotient
 
 
-def _alike(*given: Any) -> list[Floats]:
+def _as_arrays(*given: Any) -> list[Floats]:
     plain = [values.detach().cpu() if hasattr(values, "detach") else values for values in given]
     arrays = [np.asarray(values).astype(np.float64, copy=False) for values in plain]
     if len({array.shape for array in arrays}) > 1:
         shapes = " and ".join(str(list(array.shape)) for array in arrays)
-        raise InputError(f"a score compares values one to one, but got the shapes {shapes}")
+        raise InputError(f"a metric compares values one to one, but got the shapes {shapes}")
     return arrays
 
 
-def _naive(training: ArrayLike, season: int) -> tuple[Floats, Floats]:
-    """The values that have one a season before them, and those."""
+def _seasonal_naive(training: ArrayLike, season: int) -> tuple[Floats, Floats]:
+    """The actual values and the in-sample seasonal naive forecasts of them."""
     if season < 1:
         raise InputError(f"season must be at least 1, got {season}")
-    (values,) = _alike(training)
+    (values,) = _as_arrays(training)
     earlier = values[..., :-season]
     return np.where(np.isnan(earlier), np.nan, values[..., season:]), earlier
 

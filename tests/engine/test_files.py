@@ -21,7 +21,7 @@ def path(tmp_path):
 
 @settings(max_examples=30)
 @given(networks(), st.sampled_from([torch.float32, torch.float64]), st.integers(1, 3))
-def test_a_network_comes_back_whole(path, network, dtype, models):
+def test_save_and_load_round_trip(path, network, dtype, models):
     fleet = fleet_of(network, models).to(dtype)
     fleet.save(path)
     loaded = te.load(str(path))
@@ -31,7 +31,7 @@ def test_a_network_comes_back_whole(path, network, dtype, models):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_any_damage_is_noticed(path):
+def test_any_corruption_is_detected(path):
     whole = path.read_bytes()
     expected = te.load(path)
     flipped = (whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(len(whole)))
@@ -42,7 +42,7 @@ def test_any_damage_is_noticed(path):
     assert expected.weights.isfinite().all()  # it did not go on reading the file
 
 
-def test_other_files_are_named_for_what_they_are(path):
+def test_the_error_says_what_kind_of_file_it_is(path):
     with safetensors.safe_open(path, "pt") as file:
         metadata, tensors = file.metadata(), {"weights": file.get_tensor("weights").clone()}
     safetensors.torch.save_file(tensors, path, metadata | {"version": "2"})
@@ -84,7 +84,7 @@ def test_weights_that_could_not_be_loaded_are_not_saved(path):
 
 
 @pytest.mark.parametrize("shape", [[0, 2**63], [2**62, 0, 2**62]])
-def test_an_empty_tensor_of_an_impossible_shape_is_damage(path, shape):
+def test_an_empty_tensor_of_an_impossible_shape_is_rejected(path, shape):
     metadata = {"format": "tsengine.network", "version": "1"}
     weights = {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}
     header = json.dumps({"__metadata__": metadata, "weights": weights}).encode()
@@ -93,7 +93,7 @@ def test_an_empty_tensor_of_an_impossible_shape_is_damage(path, shape):
         te.load(path)
 
 
-def test_a_file_larger_than_memory_is_refused(path, monkeypatch):
+def test_a_file_larger_than_memory_raises(path, monkeypatch):
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
     monkeypatch.setattr(memory, "available_memory", lambda: 100)
     with pytest.raises(MemoryError, match=r"loading .*model\.safetensors"):

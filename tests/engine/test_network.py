@@ -14,7 +14,7 @@ def small(scale=2.0, **options):
     return te.Network(7, [*chain, layers.Unscale()], **options)
 
 
-def test_a_seed_fixes_the_start_and_leaves_the_global_generator_alone():
+def test_a_seed_fixes_the_weights_and_leaves_the_global_generator_alone():
     state = torch.get_rng_state()
     assert torch.equal(small(seed=3).weights, small(seed=3).weights)
     assert not torch.equal(small(seed=3).weights, small(seed=4).weights)
@@ -22,7 +22,7 @@ def test_a_seed_fixes_the_start_and_leaves_the_global_generator_alone():
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_repeat_starts_each_model_afresh_and_keeps_the_scaler():
+def test_repeat_initialises_each_model_and_keeps_the_scaler():
     fleet = small().repeat(50, seed=1)
     assert len(fleet.layer_weights(1)["weight_hh"][:, 0, 0].unique()) == len(fleet) == 50
     assert fleet.layer_weights(0)["scale"].unique().tolist() == [2.0]
@@ -46,7 +46,7 @@ def test_a_network_rebuilt_from_its_layers_keeps_the_scaler():
         te.Network(7, te.stack([small(2.0), small(50.0)]).layers)
 
 
-def test_stacking_unlike_networks_is_refused():
+def test_stacking_different_architectures_raises():
     with pytest.raises(ValueError, match="another architecture"):
         te.stack([small(), te.Network(7, [layers.Dense(1)])])
     with pytest.raises(TypeError, match="dtype"):
@@ -68,7 +68,7 @@ def test_it_trains_as_its_torch_copy_does_and_the_scaler_stays_fixed():
     assert network.layer_weights(0)["scale"].item() == 2.0
 
 
-def test_an_axis_of_one_may_be_left_out_or_stand_anywhere():
+def test_an_axis_of_size_one_may_be_absent_or_anywhere():
     network, x = small(), torch.randn(3, 7)
     assert torch.equal(network(x), network(x[:, :, None]))
     assert torch.equal(network(x), network(x[:, None]))
@@ -77,7 +77,7 @@ def test_an_axis_of_one_may_be_left_out_or_stand_anywhere():
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
-def test_a_copy_gives_the_same(duplicate):
+def test_a_copy_gives_the_same_output(duplicate):
     network, x = small(), torch.randn(3, 7)
     te.rollout(network, x, 2)
     assert torch.equal(duplicate(network)(x), network(x))

@@ -54,7 +54,7 @@ def test_origin_t_sees_the_history_before_t(state):
 
 
 @pytest.mark.parametrize("state", ["window", "carry"])
-def test_ragged_series_each_go_on_from_their_own_end(any_backend, state):
+def test_ragged_series_each_continue_from_their_own_end(any_backend, state):
     longest = any_backend.size(300, 20)
     network, series = forecaster(), [torch.randn(length) for length in (9, 4, longest)]
     got = te.rollout(network, torch.cat(series), 5, offsets=[0, 9, 13, 13 + longest], state=state)
@@ -69,7 +69,7 @@ def test_which_model_runs():
     assert_close(te.rollout(fleet, history, 5, model_index=[2, 2, 0]), table[[0, 1, 2], [2, 2, 0]])
 
 
-def test_known_inputs_move_on_and_past_ones_hold():
+def test_future_covariates_advance_and_past_ones_keep_their_last_value():
     network = forecaster(roles=["past", "target", "future"])
     history, future = torch.randn(2, 6, 3), torch.randn(2, 5)
     window, expected = history[:, -4:], []
@@ -260,7 +260,7 @@ WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
         ({"feedback": "argmax"}, ValueError, "two or more class scores"),
     ],
 )
-def test_refusals(change, error, message):
+def test_invalid_arguments(change, error, message):
     arguments = {"network": forecaster(), "history": torch.zeros(2, 6), "steps": 3}
     with pytest.raises(error, match=message):
         te.rollout(**arguments | change)

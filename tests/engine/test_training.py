@@ -65,7 +65,7 @@ def test_a_head_that_sees_later_steps_learns_only_from_the_newest(trainer):
     assert_same_fit(te.train(network, series, **QUICK), te.train(network, (x, y), **QUICK))
 
 
-def test_a_missing_value_is_no_target_and_as_an_input_takes_the_one_before(trainer):
+def test_nan_targets_are_skipped_and_nan_inputs_forward_filled(trainer):
     nan = torch.nan
     series = torch.tensor([[1, 2, 3, nan, 5, 6], [nan, nan, 7, 8, nan, 9], [nan] * 6]).double()
     x = torch.tensor([[1, 2, 3], [2, 3, 3], [3, 3, 5], [7, 8, 8]]).double()
@@ -74,18 +74,18 @@ def test_a_missing_value_is_no_target_and_as_an_input_takes_the_one_before(train
     assert series.isnan().sum() == 10
 
 
-def test_missing_values_at_the_end_are_no_examples(trainer):
+def test_trailing_nans_make_no_examples(trainer):
     series, options = values(0, 1, 30), QUICK | {"validation": 0.2}
     padded = torch.cat([series, torch.full_like(series, torch.nan)], dim=1)
     assert_same_fit(te.train(linear(), padded, **options), te.train(linear(), series, **options))
 
 
-def test_a_model_that_cannot_be_validated_is_named():
+def test_a_model_that_cannot_be_validated_warns():
     with pytest.warns(RuntimeWarning, match="1 of 2 models had too few targets.* first is 1"):
         te.train(linear().repeat(2), values(0, 40), offsets=[0, 32, 40], validation=9, **QUICK)
 
 
-def test_huge_float32_values_are_no_divergence(trainer):
+def test_huge_float32_values_do_not_count_as_divergence(trainer):
     series = 1e9 * (1 + torch.rand(1, 300))
     assert te.train(linear().float(), series, steps=20, clip=1).status == ["trained"]
 
@@ -113,14 +113,14 @@ def test_members_of_an_ensemble_see_different_batches():
     assert not torch.equal(weights[0], weights[1])
 
 
-def test_a_budget_in_steps_has_at_most_a_hundred_points(trainer):
+def test_a_loss_curve_in_steps_has_at_most_a_hundred_points(trainer):
     series, options = values(0, 1, 9), {"batch_size": 2, "schedule": "cosine"}
     by_steps = te.train(linear(), series, steps=201, **options)
     assert_same_fit(by_steps, te.train(linear(), series, epochs=67, **options))
 
 
 @pytest.mark.parametrize("validation", [5, 0.2])
-def test_validation_is_on_a_tail_whose_targets_training_never_sees(trainer, validation):
+def test_validation_targets_do_not_leak_into_training(trainer, validation):
     network, series = linear(2), values(0, 1, 29)  # 25 examples
     fit = te.train(network, series, validation=validation, **QUICK)
     assert_close(fit.losses, te.train(network, series[:, :-6], **QUICK).losses)
@@ -128,7 +128,7 @@ def test_validation_is_on_a_tail_whose_targets_training_never_sees(trainer, vali
     assert_close((fit.network(x) - y).square().mean(), fit.validation_losses.min())
 
 
-def test_each_model_stops_by_itself_and_keeps_its_best_weights(trainer):
+def test_each_model_stops_early_and_keeps_its_best_weights(trainer):
     x, index = torch.ones(8, 3).double(), [0] * 4 + [1] * 4
     y = torch.tensor([9, 9, 9, 2, 9, 9, 9, 9]).double()  # the first model passes its tail's best
     fit = te.train(
@@ -171,7 +171,7 @@ def test_a_shuffle_is_a_permutation(count, seed):
     assert torch.equal(order.sort().values, torch.arange(count))
 
 
-def test_shuffles_put_each_example_everywhere_and_beside_every_other():
+def test_shuffles_are_uniform_in_positions_and_neighbours():
     epochs, count = 20_000, 50
     keys = epoch_key(torch.tensor(0), torch.arange(epochs)[:, None])
     orders = shuffled(keys, torch.tensor(count), torch.arange(count).expand(epochs, -1))
@@ -198,16 +198,16 @@ def test_an_interrupt_stops_a_run_that_would_take_hours(lengths, batch_size):
     assert sys.float_info.min / 4 > 0, "denormals are still flushed"
 
 
-def test_progress_rises_and_its_listener_can_end_the_run(trainer):
+def test_progress_rises_and_its_callback_can_end_the_run(trainer):
     shares = []
 
-    def listener(share):
+    def callback(share):
         shares.append(share)
         if len(shares) == 3:
             raise TimeoutError
 
     with pytest.raises(TimeoutError):
-        te.train(linear(), values(0, 1, 10**5), **ENDLESS | {"progress": listener})
+        te.train(linear(), values(0, 1, 10**5), **ENDLESS | {"progress": callback})
     assert 0 < shares[0] < shares[1] < shares[2] < 1
 
 
@@ -256,7 +256,7 @@ ROWS = values(0, 5, 3), values(1, 5)
         ({"seed": [1, 2]}, ValueError, r"seed must have shape \[1\]"),
     ],
 )
-def test_refusals(change, error, message):
+def test_invalid_arguments(change, error, message):
     with pytest.raises(error, match=message):
         te.train(**{"network": linear(), "data": values(0, 2, 9), "epochs": 1} | change)
 
@@ -265,7 +265,7 @@ def test_refusals(change, error, message):
     ("place", "table"),
     [(0, [1]), (0, [-1]), (1, [0, 6]), (1, [1, 5]), (1, [0, -1]), (2, [[0, 2]]), (3, [[1, 0]])],
 )
-def test_the_op_refuses_spans_that_leave_its_examples(place, table):
+def test_the_op_rejects_index_tables_out_of_range(place, table):
     tables = [[0], [0, 5], [[0, 1]], [[0, 0]], [0]]
     tables[place] = table
     x, y, network = ROWS[0][..., None], ROWS[1][:, None, None], linear()

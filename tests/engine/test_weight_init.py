@@ -21,7 +21,7 @@ def assert_uniform(weights, limit):
     assert abs(weights.mean()) < 0.04 * limit
 
 
-def test_torchs_start():
+def test_torch_initialisation():
     network = fleet("torch")
     assert_uniform(network.layer_weights(0)["weight"], 1 / math.sqrt(3))
     assert_uniform(network.layer_weights(1)["weight_hh"], 1 / math.sqrt(5))
@@ -43,7 +43,7 @@ def test_keras_has_orthogonal_recurrences_and_no_bias_but_the_forget_gates():
     assert lstm["bias_ih"].unique(dim=0).tolist() == [[0] * 5 + [1] * 5 + [0] * 10]
 
 
-def test_a_normal_start_leaves_a_linear_skip_at_zero():
+def test_normal_initialisation_leaves_a_linear_skip_at_zero():
     drawn, skip = fleet(0.01).weights.detach().tensor_split([-4], dim=1)
     assert abs(drawn.std() / 0.01 - 1) < 0.01
     assert abs((drawn.abs() > 0.0196).float().mean() - 0.05) < 0.002
@@ -60,12 +60,12 @@ def test_a_model_depends_on_its_seed_alone(start):
 
 
 @pytest.mark.parametrize("start", ["glorot", -1.0, math.nan, True])
-def test_an_unknown_start_is_refused(start):
+def test_an_unknown_initialisation_raises(start):
     with pytest.raises(ValueError, match="start, unless it is a standard deviation, must be"):
         te.Network(4, CHAIN, start=start)
 
 
-def test_a_network_knows_whether_it_is_as_it_was_drawn():
+def test_untrained_is_true_until_the_weights_change():
     network = te.Network(4, CHAIN)
     assert network.double().untrained
     assert network.repeat(2).untrained

@@ -70,7 +70,7 @@ def test_a_pair():
 @pytest.mark.parametrize(
     ("center", "scale"), [(0, 1), (5, -2), (1e9, 3), (3e17, 1e17), (1e-12, 1e-13), (0, 1e12)]
 )
-def test_measures_a_scaler_of_any_size(center, scale):
+def test_probes_a_scaler_of_any_magnitude(center, scale):
     scaler = Fitted(1, lambda rows: rows * (1 / scale) - center / scale)
     measured = center_and_scale("scaler", scaler, (2,))
     np.testing.assert_allclose(measured, [[center], [scale]], rtol=1e-12)
@@ -89,6 +89,6 @@ def test_measures_a_scaler_of_any_size(center, scale):
         ("standard", TypeError, "scaler must be a pair"),
     ],
 )
-def test_refuses_what_is_not_a_scaling(scaler, error, message):
+def test_rejects_a_scaler_that_is_not_affine(scaler, error, message):
     with pytest.raises(error, match=message):
         center_and_scale("scaler", scaler, (2,))

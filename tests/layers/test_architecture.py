@@ -31,13 +31,13 @@ def test_causal_padding_keeps_the_length():
 
 
 @given(networks())
-def test_the_json_form_says_everything(network):
+def test_the_spec_round_trips(network):
     again = Architecture(network.window, network.layers, roles=network.roles)
     assert again.spec == network.spec
 
 
 @given(networks(), st.data())
-def test_a_description_with_any_value_spoilt_is_refused_or_sound(network, data):
+def test_a_corrupted_spec_is_rejected_or_valid(network, data):
     fields = json.loads(network.spec)
     place = data.draw(st.sampled_from([fields, *fields["layers"]]))
     junk = st.sampled_from([None, -1, 0, 10**30, 1.5, "x", [], [[]], {}, True, float("nan")])
@@ -79,6 +79,6 @@ def test_a_description_with_any_value_spoilt_is_refused_or_sound(network, data):
         (lambda: Architecture(3, [Last()], 1, ["y"]), ValueError, "each of roles must be one of"),
     ],
 )
-def test_refusals(build, error, message):
+def test_invalid_arguments(build, error, message):
     with pytest.raises(error, match=message):
         build()

@@ -1,4 +1,4 @@
-"""Networks, and what is done with them."""
+"""The `Network` class, and rollout, training and model files for it."""
 
 from tsengine.engine.network import Network, load, stack
 from tsengine.engine.rollout import rollout

@@ -1,7 +1,6 @@
-"""A description and one weight tensor."""
+"""`Network`: an architecture and one weight tensor, with a row for each model."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Protocol, Self
@@ -13,7 +12,7 @@ from tsengine.backends.memory import require_tensor_memory
 from tsengine.engine import files
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.to_torch import to_torch
-from tsengine.engine.weight_init import Start, fresh_weights
+from tsengine.engine.weight_init import Init, initial_weights
 from tsengine.errors import InputError
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
@@ -24,20 +23,25 @@ from tsengine.ops.network import forward
 
 
 class Network(nn.Module):
-    """`layers` on a window of `window` steps, with `weights` of [models, parameters].
+    """A torch module that runs `layers` on windows of `window` steps, with one or many models.
 
-    One row of weights serves all series; many rows are a model for each series or ensemble member.
-    `roles` says of each channel whether it is a "target", known in the "future", or known only in
-    the "past". Without it, all channels are targets if the output has room for them.
+    `weights` is [models, parameters]. One row is a global model for all series. Many rows are a
+    model for each series or ensemble member: `len`, indexing and iteration go over them.
 
-    `start` is how weights are drawn: as in "torch" or "keras", as torch's but with "xavier"-uniform
-    matrices, or all from a normal distribution with the given standard deviation.
+    Args:
+        roles: For each channel "target", "future" (a known covariate) or "past". By default all
+            are targets, if the number of outputs is a multiple of `channels`.
+        start: The initialisation: "torch", "keras", "xavier", or a normal's standard deviation.
+
+    >>> net = Network(7, [te.layers.GRU(8), te.layers.Last(), te.layers.Dense(1)])
+    >>> net(torch.zeros(32, 7)).shape, net.weights.shape
+    (torch.Size([32, 1]), torch.Size([1, 273]))
     """
 
     architecture: Architecture
     weights: nn.Parameter
-    start: Start
-    _fresh: int | None = None  # the fingerprint of the weights as they were drawn
+    start: Init
+    _initial_fingerprint: int | None = None
 
     def __init__(
         self,
@@ -46,29 +50,24 @@ class Network(nn.Module):
         *,
         channels: int | None = None,
         roles: Sequence[Role] | None = None,
-        start: Start = "torch",
+        start: Init = "torch",
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         architecture = Architecture(window, layers, channels, roles)
-        if unread := architecture.chain.unread_steps():
-            warnings.warn(
-                f"pooling discards a remainder, so the newest {unread} of the {window} inputs "
-                "never get past it: change the window, the padding or the pool",
-                stacklevel=2,
-            )
-        weights = _drawn(architecture, start, 1, seed, torch.empty(0, dtype=dtype))
-        self._adopt(architecture.spec, weights, start)
-        self._as_fresh()
+        architecture.chain.warn_of_unused_steps()
+        weights = _initialize(architecture, start, 1, seed, torch.empty(0, dtype=dtype))
+        self._set_up(architecture.spec, weights, start)
+        self._mark_untrained()
 
     @classmethod
-    def from_weights(cls, spec: str, weights: Tensor, start: Start = "torch") -> Self:
-        """The network that `spec` describes, on the memory of `weights` [models, parameters]."""
+    def from_weights(cls, spec: str, weights: Tensor, start: Init = "torch") -> Self:
+        """A network from a JSON `spec`. It shares the memory of `weights` [models, parameters]."""
         network = cls.__new__(cls)
-        network._adopt(spec, weights, start)
+        network._set_up(spec, weights, start)
         return network
 
-    def _adopt(self, spec: str, weights: Tensor, start: Start) -> None:
+    def _set_up(self, spec: str, weights: Tensor, start: Init) -> None:
         super().__init__()
         self.start = start
         self.architecture = parse(spec)
@@ -91,7 +90,7 @@ class Network(nn.Module):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        """A `Scale` comes with its present values, [models, channels] if the models differ."""
+        """The layers. A `Scale` has its current values, [models, channels] if models differ."""
         layers = list(self.architecture.layers)
         for position, layer in enumerate(layers):
             if isinstance(layer, Scale):
@@ -103,17 +102,21 @@ class Network(nn.Module):
 
     @property
     def spec(self) -> str:
-        """The description as JSON, as the ops take it."""
+        """The architecture as JSON, as the ops take it."""
         return self.architecture.spec
 
     def forward(self, x: Tensor, model_index: checks.Indices | None = None) -> Tensor:
-        """One step: [batch, window, channels] -> [batch, outputs], or [batch, steps, outputs]."""
+        """[batch, window, channels] -> [batch, outputs], or [batch, steps, outputs].
+
+        `model_index` [batch] picks each sequence's model. Without it there must be one model, or
+        one for each sequence.
+        """
         x = self.as_windows(x)
         y: Tensor = forward(x, self.weights, self.spec, checks.as_integers(model_index))
         return y
 
     def as_windows(self, x: Tensor) -> Tensor:
-        """Where the window or the channels number one, that axis may be absent or anywhere."""
+        """`x` as [batch, window, channels]. An axis of size one may be absent or misplaced."""
         checks.check_tensor("x", x)
         window, channels = self.architecture.window, self.architecture.channels
         if 1 in (window, channels) and x.shape[1:] in ((window * channels,), (channels, window)):
@@ -121,48 +124,58 @@ class Network(nn.Module):
         return x
 
     def layer_weights(self, position: int) -> dict[str, Tensor]:
-        """The weights of one layer by name, each a writable view of shape [models, ...]."""
+        """The weights of one layer by name, each a writable view of shape [models, ...].
+
+        >>> Network(7, [te.layers.Dense(4)]).layer_weights(0)["weight"].shape
+        torch.Size([1, 4, 1])
+        """
         return self.architecture.chain.stages[position].weights(self.weights.detach())
 
     def repeat(
-        self, models: int, *, seed: int | checks.Indices = 0, start: Start | None = None
+        self, models: int, *, seed: int | checks.Indices = 0, start: Init | None = None
     ) -> Self:
-        """Independently started models of this architecture, which keep its fixed scaling.
+        """`models` newly initialised models of this architecture, which keep its `Scale` values.
 
-        With a seed for each, such as its id, a model does not depend on its row.
+        With a seed for each, such as its id, a model's weights do not depend on its row.
+
+        >>> len(Network(7, [te.layers.Dense(4)]).repeat(100))
+        100
         """
-        if len(self) != 1:
-            raise InputError(
-                f"repeat needs a single model, got {len(self)}: pick one, as in net[0]"
-            )
+        self._require_one_model("repeat")
         start, own = self.start if start is None else start, self.weights.detach()
-        weights = _drawn(self.architecture, start, check_int("models", models, 1), seed, own)
+        weights = _initialize(self.architecture, start, check_int("models", models, 1), seed, own)
         fixed = self.architecture.chain.fixed_count
         weights[:, :fixed] = own[:, :fixed]
-        return self.from_weights(self.spec, weights, start)._as_fresh()
+        return self.from_weights(self.spec, weights, start)._mark_untrained()
 
     @property
     def untrained(self) -> bool:
-        """Whether the weights are as the constructor or `repeat` drew them."""
-        return self._fresh is not None and self._fresh == self._fingerprint()
+        """Whether the weights are still as the constructor or `repeat` initialised them."""
+        known = self._initial_fingerprint
+        return known is not None and known == self._fingerprint()
 
-    def _as_fresh(self) -> Self:
-        self._fresh = self._fingerprint()
+    def _mark_untrained(self) -> Self:
+        self._initial_fingerprint = self._fingerprint()
         return self
+
+    def _require_one_model(self, call: str) -> None:
+        if len(self) != 1:
+            raise InputError(f"{call} needs a single model, got {len(self)}: pick one, like net[0]")
 
     def _fingerprint(self) -> int:
         return int(self.weights.detach().float().view(torch.int32).sum())
 
     def to_torch(self) -> nn.Module:
-        """A copy in plain torch modules, which gives what `self(x)` gives."""
-        if len(self) != 1:
-            raise InputError(
-                f"to_torch needs a single model, got {len(self)}: pick one, as in net[0]"
-            )
+        """A copy of a single model in `torch.nn` modules, with the same input and output.
+
+        >>> Network(7, [te.layers.Dense(4)]).to_torch()(torch.zeros(32, 7)).shape
+        torch.Size([32, 7, 4])
+        """
+        self._require_one_model("to_torch")
         return to_torch(self.architecture.chain, self.weights.detach())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a safetensors file, which replaces `path` only once it is complete."""
+        """Writes a safetensors file atomically. `load` reads it, and has an example."""
         checks.check_float("weights", self.weights)
         files.write(path, "network", self.spec, {"weights": self.weights.detach()})
 
@@ -184,7 +197,7 @@ class Network(nn.Module):
 
 
 class SupportsToNetwork(Protocol):
-    """Such as the module that `accelerate` returns."""
+    """A module that converts to a network, such as the one that `accelerate` returns."""
 
     def to_network(self) -> Network: ...
 
@@ -200,19 +213,23 @@ def as_network(network: Network | SupportsToNetwork) -> Network:
     return network.to_network()
 
 
-def _drawn(
-    architecture: Architecture, start: Start, models: int, seed: int | checks.Indices, like: Tensor
+def _initialize(
+    architecture: Architecture, start: Init, models: int, seed: int | checks.Indices, like: Tensor
 ) -> Tensor:
     checks.check_float("the network", like)
     require_tensor_memory("the weights", (models, architecture.chain.parameter_count + 2), like)
     seeds = seeds_for(seed, models, like)
     checks.check_indices("seed", seeds, like)
     checks.check_shape("seed", seeds, models)
-    return fresh_weights(architecture.chain, start, seeds, like)
+    return initial_weights(architecture.chain, start, seeds, like)
 
 
 def stack(networks: Iterable[Network]) -> Network:
-    """One network that holds a copy of all these networks' models, in order."""
+    """One network with a copy of all the models of these networks, which share an architecture.
+
+    >>> len(stack(Network(7, [te.layers.Dense(4)], seed=seed) for seed in range(3)))
+    3
+    """
     networks = list(networks)
     checks.check_at_least("the number of networks", len(networks), 1)
     for position, network in enumerate(networks):
@@ -220,7 +237,7 @@ def stack(networks: Iterable[Network]) -> Network:
             raise TypeError(f"networks[{position}] must be a Network, got {type(network).__name__}")
         if network.spec != networks[0].spec:
             raise InputError(
-                f"networks[{position}] has another architecture than networks[0]: "
+                f"networks[{position}] has a different architecture from networks[0]: "
                 f"{network.spec} against {networks[0].spec}"
             )
         checks.check_same_type(
@@ -230,7 +247,12 @@ def stack(networks: Iterable[Network]) -> Network:
 
 
 def load(path: str | os.PathLike[str]) -> Network:
-    """The network that `Network.save` wrote to `path`."""
+    """Reads a network that `Network.save` wrote. A damaged file raises `InputError`.
+
+    >>> Network(7, [te.layers.Dense(4)]).save("net.safetensors")
+    >>> load("net.safetensors").window
+    7
+    """
     return files.load(path, "network", _from_file)
 
 

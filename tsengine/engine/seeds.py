@@ -1,4 +1,4 @@
-"""From a user's seed to one for each series or model."""
+"""Expands a user's seed to one seed for each series or model."""
 
 from numbers import Integral
 from typing import SupportsInt
@@ -11,8 +11,7 @@ from tsengine.ops.checks import Indices, as_indices
 
 
 def seeds_for(seed: int | Indices, count: int, like: Tensor, *, by_row: bool = True) -> Tensor:
-    """From one number, rows count on from a start that is far from that of any nearby number.
-    Without `by_row`, they all get that number."""
+    """Row i gets `hash(seed) + i`, or without `by_row` the seed itself. Sequences pass through."""
     if isinstance(seed, Integral) and not by_row:
         return torch.full((count,), _signed(seed), device=like.device)
     if isinstance(seed, Integral):

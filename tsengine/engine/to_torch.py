@@ -24,8 +24,8 @@ _ACTIVATIONS: dict[str | None, Callable[[], nn.Module]] = {
 }
 
 
-class Defined(nn.Module):
-    """A layer for which torch has no module, computed by its definition."""
+class ReferenceLayer(nn.Module):
+    """A layer that has no torch module, computed by the reference backend."""
 
     def __init__(self, stage: Stage, weights: Weights) -> None:
         super().__init__()
@@ -36,22 +36,24 @@ class Defined(nn.Module):
             else:
                 self.register_parameter(name, nn.Parameter(value.clone()))
 
-    def forward(self, x: Tensor, run: ForwardContext) -> Tensor:
-        return apply(self.layer, x, {name: getattr(self, name)[None] for name in self.names}, run)
+    def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
+        return apply(
+            self.layer, x, {name: getattr(self, name)[None] for name in self.names}, context
+        )
 
     def extra_repr(self) -> str:
         return repr(self.layer)
 
 
-class OverChannels(nn.Sequential):
-    """Modules that take channels before time."""
+class ChannelsFirst(nn.Sequential):
+    """Runs modules that take [batch, channels, steps] on [batch, steps, channels]."""
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = super().forward(x.transpose(1, 2))
         return y.transpose(1, 2)
 
 
-class Outputs(nn.Module):
+class RNNOutput(nn.Module):
     """A recurrent module from a zero state, without its final state."""
 
     def __init__(self, rnn: nn.RNNBase) -> None:
@@ -63,7 +65,7 @@ class Outputs(nn.Module):
         return y
 
 
-class PlainNetwork(nn.Module):
+class TorchNetwork(nn.Module):
     def __init__(self, chain: layers.Chain, modules: list[nn.Module]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(modules)
@@ -73,9 +75,9 @@ class PlainNetwork(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if 1 in (self.window, self.channels):
             x = x.reshape(x.shape[0], self.window, self.channels)
-        run = ForwardContext(self.targets, [x], [])
+        context = ForwardContext(self.targets, [x], [])
         for layer in self.layers:
-            x = layer(x, run) if isinstance(layer, Defined) else layer(x)
+            x = layer(x, context) if isinstance(layer, ReferenceLayer) else layer(x)
         return x[:, 0] if self.flat else x
 
 
@@ -84,11 +86,11 @@ def to_torch(chain: layers.Chain, weights: Tensor) -> nn.Module:
     for stage in chain.stages:
         values = {name: value[0] for name, value in stage.weights(weights).items()}
         modules.append(_module(stage.layer, stage, values))
-    return PlainNetwork(chain, modules)
+    return TorchNetwork(chain, modules)
 
 
-def _filled(module: nn.Module, weights: Weights) -> nn.Module:
-    """Gives weights to a module built on the meta device, where it drew no random numbers."""
+def _load_weights(module: nn.Module, weights: Weights) -> nn.Module:
+    """The module was built on the meta device, so that it drew no random numbers."""
     copies = {name: w.clone(memory_format=torch.contiguous_format) for name, w in weights.items()}
     module.load_state_dict(copies, assign=True)
     return module
@@ -96,13 +98,13 @@ def _filled(module: nn.Module, weights: Weights) -> nn.Module:
 
 @singledispatch
 def _module(layer: layers.Layer, stage: Stage, weights: Weights) -> nn.Module:
-    return Defined(stage, weights)
+    return ReferenceLayer(stage, weights)
 
 
 @_module.register
 def _dense(layer: layers.Dense, stage: Stage, weights: Weights) -> nn.Module:
     linear = nn.Linear(stage.input.width, layer.units, layer.bias, device="meta")
-    return nn.Sequential(_filled(linear, weights), _ACTIVATIONS[layer.activation]())
+    return nn.Sequential(_load_weights(linear, weights), _ACTIVATIONS[layer.activation]())
 
 
 @_module.register
@@ -110,17 +112,17 @@ def _conv(layer: layers.Conv1d, stage: Stage, weights: Weights) -> nn.Module:
     sizes = (stage.input.width, layer.filters, layer.kernel, layer.stride)
     both = min(layer.pads)
     conv = nn.Conv1d(*sizes, both, layer.dilation, bias=layer.bias, device="meta")
-    _filled(conv, weights | {"weight": weights["weight"].mT})
+    _load_weights(conv, weights | {"weight": weights["weight"].mT})
     pad = _pad(layer.pads[0] - both, layer.pads[1] - both, 0.0)
     pool = [nn.AvgPool1d(layer.pool)] if layer.pool > 1 else []
-    return OverChannels(*pad, conv, _ACTIVATIONS[layer.activation](), *pool)
+    return ChannelsFirst(*pad, conv, _ACTIVATIONS[layer.activation](), *pool)
 
 
 @_module.register
 def _pool(layer: Pool, stage: Stage, weights: Weights) -> nn.Module:
     is_max = isinstance(layer, layers.MaxPool)
     pool = (nn.MaxPool1d if is_max else nn.AvgPool1d)(layer.size, layer.output_stride)
-    return OverChannels(*_pad(*layer.pads, -torch.inf if is_max else 0.0), pool)
+    return ChannelsFirst(*_pad(*layer.pads, -torch.inf if is_max else 0.0), pool)
 
 
 def _pad(before: int, after: int, value: float) -> list[nn.Module]:
@@ -146,7 +148,7 @@ def _recurrent(layer: Recurrent, stage: Stage, weights: Weights) -> nn.Module:
     )
     if layer.biases == 1:
         weights = weights | {"bias_hh": torch.zeros_like(weights["bias_ih"])}
-    _filled(rnn, {f"{name}_l0": value for name, value in weights.items()})
+    _load_weights(rnn, {f"{name}_l0": value for name, value in weights.items()})
     if layer.biases == 1:
         rnn.bias_hh_l0.requires_grad_(False)
-    return Outputs(rnn)
+    return RNNOutput(rnn)

@@ -1,4 +1,4 @@
-"""The public `train`, which puts data and options into the form that the op takes."""
+"""`train`: checks data and options, and calls the train op."""
 
 import warnings
 from dataclasses import dataclass, fields
@@ -11,7 +11,7 @@ from tsengine.backends.training import Loss, Optimizer, Schedule, TrainOptions, 
 from tsengine.engine import training_data
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
-from tsengine.engine.validation_split import share_out
+from tsengine.engine.validation_split import split_examples
 from tsengine.errors import InputError
 from tsengine.ops import checks
 from tsengine.ops import train as op
@@ -21,15 +21,20 @@ _STATUS_NAMES = [status.name.lower() for status in TrainStatus]
 _FAILURES = {
     "diverged": "diverged: look for infinities, or try a lower lr= or clip=",
     "no_data": "had no target to train on",
-    "unchecked": "had too few targets for validation=, and keep their last weights",
+    "unvalidated": "had too few targets for validation=, and keep their last weights",
 }
 
 
 @dataclass(frozen=True, repr=False)
 class Fit:
-    """The curves are [models, periods]: the mean loss at a target, and NaN once a model has ended.
+    """The result of `train`: the trained `network`, its loss curves and each model's `status`.
 
-    A model's status is "trained", "stopped" (early), "diverged" or "no_data".
+    The curves are [models, periods]: the mean loss per target, and NaN once a model has stopped.
+    A status is "trained", "stopped" (early), "diverged" or "no_data".
+
+    >>> fit = train(te.Network(7, [te.layers.Dense(1)]), torch.rand(10, 50), epochs=3)
+    >>> fit.losses.shape, fit.status
+    (torch.Size([1, 3]), ['trained'])
     """
 
     network: Network
@@ -76,40 +81,52 @@ def train(
     `data` is series, [N, T] or [N, T, C], in which NaN is missing; or a tuple of rows `(X, y)`.
 
     Args:
-        epochs, steps: The budget of each model; give one. A period, which ends with a point on the
-            loss curves, is an epoch or a hundredth of `steps`.
+        epochs, steps: How long each model trains; give one. The loss curves have a point for each
+            period: an epoch, or a hundredth of `steps`.
         batch_size: None takes all of a model's examples at once.
-        shuffle: Anew in each epoch, "once", or not at all.
-        seed: Of the shuffles: a number, or one for each model.
-        offsets: For ragged series, laid end to end: where each starts, then the total.
+        shuffle: In each epoch, "once", or not at all.
+        seed: For shuffling: a number, or one for each model.
+        offsets: For ragged series, concatenated: where each starts, then the total.
         model_index: The model of each series or row. Without it, one model takes them all, or each
             series has its own.
         ensemble: Trains every model on all the data.
         unroll: Takes the loss over this many steps of a rollout, with gradients through them all.
-        delta, quantile: Of the "huber" and "pinball" losses.
+        delta, quantile: For the "huber" and "pinball" losses.
         reduction: Whether a batch's gradient is that of its mean loss, or of its sum.
-        schedule: How the rate moves from step to step. `lr` is its highest value.
-        clip: The largest norm of a model's gradient.
+        schedule: The learning rate schedule. `lr` is its peak.
+        clip: Clips each model's gradient to this norm.
         validation: The last examples of each series, or the last rows, to hold out: their number
-            or their share. Each model then keeps its best weights.
-        patience: Stops a model after this many periods without a better validation loss.
-        progress: Whether a long run shows it; or a function of the share that is done.
+            or their fraction. Each model then keeps its best weights.
+        patience: Early stopping, after this many periods without a better validation loss.
+        progress: Whether a long run shows a progress bar, or a callback for the fraction done.
+
+    >>> net = te.Network(7, [te.layers.Flatten(), te.layers.Dense(1)])
+    >>> train(net.repeat(10), torch.rand(10, 50), epochs=3)  # a model for each series
+    Fit(10 trained)
     """
     network = as_network(network)
     given = locals()
-    recipe = TrainOptions(**{setting.name: given[setting.name] for setting in fields(TrainOptions)})
+    options = TrainOptions(**{field.name: given[field.name] for field in fields(TrainOptions)})
     if patience is not None and not validation:
         raise InputError("patience= watches the validation loss: give validation= too")
     if ensemble and model_index is not None:
         raise InputError("ensemble=True trains every model on all the data: leave out model_index")
 
     weights = network.weights.detach()
-    found, owners = _examples(network, data, offsets, model_index, ensemble, recipe)
-    spans = share_out(found, len(weights), owners, validation)
+    examples, model_of_group = _training_data(
+        network, data, offsets, model_index, ensemble, options
+    )
+    tables = split_examples(examples, len(weights), model_of_group, validation)
     seeds = seeds_for(seed, len(weights), weights, by_row=bool(ensemble))
     with track("Training", progress) as callback, reporting_to(callback):
         weights, losses, validation_losses, codes = op.train(
-            found.inputs, found.targets, weights, network.spec, recipe.to_json(), *spans, seeds
+            examples.inputs,
+            examples.targets,
+            weights,
+            network.spec,
+            options.to_json(),
+            *tables,
+            seeds,
         )
     if callable(progress):
         progress(1.0)
@@ -119,15 +136,15 @@ def train(
     return Fit(trained, losses, validation_losses if validation else None, status)
 
 
-def _examples(
+def _training_data(
     network: Network,
     data: Tensor | tuple[Tensor, Tensor],
     offsets: checks.Indices | None,
     model_index: checks.Indices | None,
     ensemble: bool,
-    recipe: TrainOptions,
-) -> tuple[training_data.Examples, Tensor | None]:
-    """The examples, and the model of each group of them unless all models get all."""
+    options: TrainOptions,
+) -> tuple[training_data.TrainingData, Tensor | None]:
+    """The examples, and each group's model, or None if every model trains on every group."""
     weights, rows = network.weights, isinstance(data, tuple) and len(data) == 2
     first = data[0] if rows else data
     checks.check_tensor("X" if rows else "data, unless it is a tuple (X, y),", first)
@@ -147,9 +164,9 @@ def _examples(
 
     own = None if ensemble or len(network) == 1 else torch.arange(len(network), device=first.device)
     if rows:
-        return training_data.from_rows(network, first, data[1], index, recipe), own
+        return training_data.from_rows(network, first, data[1], index, options), own
     return training_data.from_series(
-        network, first, starts, recipe
+        network, first, starts, options
     ), own if index is None else index
 
 
@@ -157,7 +174,7 @@ def _warn_of_failures(status: list[str], validation_losses: Tensor | None) -> No
     if validation_losses is not None:
         pairs = zip(status, validation_losses[:, 0].isnan().tolist(), strict=True)
         status = [
-            "unchecked" if name == "trained" and unscored else name for name, unscored in pairs
+            "unvalidated" if name == "trained" and no_loss else name for name, no_loss in pairs
         ]
     for name, outcome in _FAILURES.items():
         if name in status:

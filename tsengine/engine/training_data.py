@@ -1,4 +1,4 @@
-"""Series or rows as training examples, which are views and not copies."""
+"""Training examples from series or from rows (X, y), as views and not copies."""
 
 import math
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from tsengine.errors import InputError
 from tsengine.ops import checks
 from tsengine.ops.train import steps_fed_back
 
-_VALUES_AT_ONCE = 1 << 20
+_CHUNK_SIZE = 1 << 20
 
 
 @dataclass
-class Examples:
-    """Group g is the `counts[g]` examples from `first_rows[g]` on: a series', or a model's rows."""
+class TrainingData:
+    """Group g, one series or one model's rows, is `counts[g]` examples from `first_rows[g]` on."""
 
     inputs: Tensor  # [examples, steps, channels]
     targets: Tensor  # [examples, output steps, values]
@@ -27,20 +27,20 @@ class Examples:
 
 
 def from_series(
-    network: Network, series: Tensor, offsets: Tensor | None, recipe: TrainOptions
-) -> Examples:
-    """Every window that has room for its targets after it, up to the last that has any."""
+    network: Network, series: Tensor, offsets: Tensor | None, options: TrainOptions
+) -> TrainingData:
+    """Every sliding window with a full horizon after it, up to the last that has a target."""
     architecture, window = network.architecture, network.window
     values, offsets = _flat_series(network, series, offsets)
-    later, steps, horizon = _targets(network, values, recipe)
-    width = later.shape[1]
+    targets, steps, horizon = _targets(network, values, options)
+    width = targets.shape[1]
 
     inputs, first_rows, ends = values, offsets[:-1], offsets[1:]
     if math.isnan(values.sum()):  # examples start once each channel has had a value
-        inputs = _filled(values)
+        inputs = _forward_fill(values)
         for channel in values.unbind(1):
             first_rows = first_rows.maximum(_first_true(~channel.isnan(), offsets[:-1]))
-        has_target = ~later.isnan().all(1)
+        has_target = ~targets.isnan().all(1)
         last = len(values) - 1 - _first_true(has_target.flip(0), len(values) - ends)
         ends = ends.minimum(last + horizon + steps - 1)
     counts = (ends - first_rows).sub_(window + horizon - 1).clamp_(min=0)
@@ -49,10 +49,13 @@ def from_series(
             f"no series has the {window + horizon} values that one example needs: "
             f"a window of {window} and {horizon} to forecast"
         )
-    rows, reach = len(values) - window - horizon + 1, steps_fed_back(architecture, recipe.unroll)
-    return Examples(
-        inputs.unfold(0, window + reach, 1).mT[:rows],
-        later[window - steps + 1 :].as_strided((rows, steps, horizon * width), (width, width, 1)),
+    rows, fed_back = (
+        len(values) - window - horizon + 1,
+        steps_fed_back(architecture, options.unroll),
+    )
+    return TrainingData(
+        inputs.unfold(0, window + fed_back, 1).mT[:rows],
+        targets[window - steps + 1 :].as_strided((rows, steps, horizon * width), (width, width, 1)),
         first_rows.clamp(max=rows),  # even where a series has no example
         counts,
         overlap=steps + horizon - 2,
@@ -75,38 +78,38 @@ def _flat_series(network: Network, series: Tensor, offsets: Tensor | None) -> tu
     return series.detach().contiguous().view(-1, network.channels), offsets
 
 
-def _targets(network: Network, values: Tensor, recipe: TrainOptions) -> tuple[Tensor, int, int]:
-    """The values to forecast, from how many of the window's steps, and how far from each."""
+def _targets(network: Network, values: Tensor, options: TrainOptions) -> tuple[Tensor, int, int]:
+    """The target values, the number of window steps that have a loss, and the horizon."""
     architecture = network.architecture
     architecture.require_roles()
     chain, channels = architecture.chain, list(architecture.chain.targets)
-    later = values if len(channels) == values.shape[1] else values[:, channels].contiguous()
-    # A layer that reads the whole window would show earlier steps their own targets.
+    targets = values if len(channels) == values.shape[1] else values[:, channels].contiguous()
+    # A layer that reads the whole window would leak their targets to earlier steps.
     causal = not chain.output.flat and not any(layer.needs_window for layer in architecture.layers)
-    steps = network.window if causal and recipe.unroll is None else 1
+    steps = network.window if causal and options.unroll is None else 1
 
-    if recipe.loss != "cross_entropy":
+    if options.loss != "cross_entropy":
         if architecture.outputs % len(channels):
             raise InputError(
                 f"the network's {architecture.outputs} outputs are not whole steps of "
                 f"{len(channels)} targets"
             )
-        return later, steps, recipe.unroll or architecture.outputs // len(channels)
+        return targets, steps, options.unroll or architecture.outputs // len(channels)
     if len(channels) == architecture.outputs > 1:  # one-hot
-        missing = later.isnan().any(1, keepdim=True)
-        later = later.argmax(1, keepdim=True).to(later).masked_fill(missing, torch.nan)
+        missing = targets.isnan().any(1, keepdim=True)
+        targets = targets.argmax(1, keepdim=True).to(targets).masked_fill(missing, torch.nan)
     elif len(channels) != 1:
         raise InputError(
             "loss='cross_entropy' needs one target channel of class numbers, or one for each "
             f"class; the network has {architecture.outputs} outputs and {len(channels)} targets"
         )
-    _check_classes(later, architecture.outputs)
-    return later, steps, 1
+    _check_classes(targets, architecture.outputs)
+    return targets, steps, 1
 
 
-def _filled(values: Tensor) -> Tensor:
-    """A copy in which each gap takes the value before it."""
-    filled, size = values.clone(), max(1, _VALUES_AT_ONCE // values.shape[1])
+def _forward_fill(values: Tensor) -> Tensor:
+    """A copy in which each NaN takes the value before it."""
+    filled, size = values.clone(), max(1, _CHUNK_SIZE // values.shape[1])
     for first in range(0, len(values), size):
         part = filled[max(0, first - 1) : first + size]
         times = torch.arange(len(part), device=part.device)[:, None]
@@ -115,38 +118,38 @@ def _filled(values: Tensor) -> Tensor:
 
 
 def _first_true(flags: Tensor, starts: Tensor) -> Tensor:
-    """The first place from each of `starts` on, or else the end."""
+    """The first true position from each of `starts` on, or else the end."""
     flags = torch.cat([flags, flags.new_ones(1)])
-    rises = torch.cat(
+    edges = torch.cat(
         [(flags[1:] & ~flags[:-1]).nonzero()[:, 0] + 1, starts.new_tensor([len(flags)])]
     )
-    return torch.where(flags[starts], starts, rises[torch.searchsorted(rises, starts.contiguous())])
+    return torch.where(flags[starts], starts, edges[torch.searchsorted(edges, starts.contiguous())])
 
 
 def from_rows(
-    network: Network, x: Tensor, y: Tensor, model_index: Tensor | None, recipe: TrainOptions
-) -> Examples:
+    network: Network, x: Tensor, y: Tensor, model_index: Tensor | None, options: TrainOptions
+) -> TrainingData:
     """One group, or with `model_index` one for each model."""
-    if recipe.unroll is not None:
+    if options.unroll is not None:
         raise InputError("unroll= needs series: the rows of (X, y) have no steps to feed back")
     x = network.as_windows(x.detach())
     checks.check_shape("X", x, "rows", network.window, network.channels)
     checks.check_at_least("the number of rows in X", len(x), 1)
-    if (place := checks.first_true(x.isnan())) is not None:
-        raise InputError(f"row {place[0]} of X has a missing value: fill it, or drop the row")
-    y = _row_targets(network, y.detach(), x, recipe)
+    if (position := checks.first_true(x.isnan())) is not None:
+        raise InputError(f"row {position[0]} of X has a missing value: fill it, or drop the row")
+    y = _row_targets(network, y.detach(), x, options)
     if model_index is None:
         counts = torch.full((1,), len(x), device=x.device)
     else:
         order = model_index.argsort(stable=True)
         x, y, counts = x[order], y[order], model_index.bincount(minlength=len(network))
-    return Examples(x, y, counts.cumsum(0) - counts, counts)
+    return TrainingData(x, y, counts.cumsum(0) - counts, counts)
 
 
-def _row_targets(network: Network, y: Tensor, x: Tensor, recipe: TrainOptions) -> Tensor:
+def _row_targets(network: Network, y: Tensor, x: Tensor, options: TrainOptions) -> Tensor:
     """`y` as [rows, steps, values]. Axes of size one may be left out, but nothing broadcasts."""
     steps, width, _ = network.architecture.chain.output
-    if recipe.loss == "cross_entropy":
+    if options.loss == "cross_entropy":
         y = y.to(x.dtype)
         _check_classes(y, width)
         width = 1
@@ -161,8 +164,8 @@ def _row_targets(network: Network, y: Tensor, x: Tensor, recipe: TrainOptions) -
 
 def _check_classes(targets: Tensor, classes: int) -> None:
     valid = targets.isnan() | ((targets >= 0) & (targets < classes) & (targets == targets.round()))
-    if (place := checks.first_true(~valid)) is not None:
+    if (position := checks.first_true(~valid)) is not None:
         raise InputError(
             f"loss='cross_entropy' needs class numbers from 0 to {classes - 1}, "
-            f"got {float(targets[place]):g}"
+            f"got {float(targets[position]):g}"
         )

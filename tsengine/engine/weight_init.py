@@ -1,4 +1,4 @@
-"""Fresh weights. Each is a hash of its model's seed and its place, whatever the dtype."""
+"""Weight initialisation. A weight is a hash of its model's seed and its position, in any dtype."""
 
 import math
 from numbers import Real
@@ -12,13 +12,13 @@ from tsengine.layers import LSTM, Chain
 from tsengine.layers.chain import Stage
 from tsengine.layers.limits import check_choice
 
-#: A number is the standard deviation of a normal start.
-Start = Literal["torch", "xavier", "keras"] | float
+#: A number is the standard deviation of a normal distribution.
+Init = Literal["torch", "xavier", "keras"] | float
 
-_WEIGHTS_AT_ONCE = 1 << 18  # keeps the hash's temporaries in the cache
+_CHUNK_SIZE = 1 << 18  # keeps the hash's temporaries in the cache
 
 
-def fresh_weights(chain: Chain, start: Start, seeds: Tensor, like: Tensor) -> Tensor:
+def initial_weights(chain: Chain, start: Init, seeds: Tensor, like: Tensor) -> Tensor:
     if isinstance(start, bool) or not (isinstance(start, Real) and 0 <= float(start) < math.inf):
         check_choice(
             "start, unless it is a standard deviation,", start, ("torch", "xavier", "keras")
@@ -27,31 +27,31 @@ def fresh_weights(chain: Chain, start: Start, seeds: Tensor, like: Tensor) -> Te
     keys = noise.split(seeds.cpu(), 2)[:, None]
     for stage in chain.stages:
         for name, block in stage.weights(weights).items():
-            models = max(1, _WEIGHTS_AT_ONCE // stage.parameters[name].size)
-            for part, its_keys in zip(block.split(models), keys.split(models), strict=True):
-                part.copy_(_block(stage, name, start, its_keys))
+            models = max(1, _CHUNK_SIZE // stage.parameters[name].size)
+            for part, part_keys in zip(block.split(models), keys.split(models), strict=True):
+                part.copy_(_sample(stage, name, start, part_keys))
     return weights.to(like.device)
 
 
-def _block(stage: Stage, name: str, start: Start, keys: Tensor) -> Tensor:
+def _sample(stage: Stage, name: str, start: Init, keys: Tensor) -> Tensor:
     """[models, *shape], or something that broadcasts to it."""
     parameter = stage.parameters[name]
     shape, is_bias = parameter.shape, len(parameter.shape) == 1
-    if parameter.spread == 0:
-        return torch.tensor(parameter.start, dtype=torch.float64)
-    places = stage.offsets[name] + torch.arange(parameter.size)
+    if parameter.init_range == 0:
+        return torch.tensor(parameter.init_value, dtype=torch.float64)
+    positions = stage.offsets[name] + torch.arange(parameter.size)
 
     if not isinstance(start, str):
-        values = start * noise.normal(keys, places)
+        values = start * noise.normal(keys, positions)
     elif start == "keras" and is_bias:
         values = torch.zeros(1, parameter.size)
         if isinstance(stage.layer, LSTM) and name == "bias_ih":
             values.view(LSTM.gates, -1)[1] = 1  # the forget gate
     elif start == "keras" and name == "weight_hh":
-        q, r = torch.linalg.qr(noise.normal(keys, places).unflatten(1, shape))
+        q, r = torch.linalg.qr(noise.normal(keys, positions).unflatten(1, shape))
         values = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]
     else:
         fans = math.prod(shape[1:]) + math.prod(shape[:-1])
-        spread = parameter.spread if start == "torch" or is_bias else math.sqrt(6 / fans)
-        values = spread * (noise.split(keys, places).double() / 2**63)
+        bound = parameter.init_range if start == "torch" or is_bias else math.sqrt(6 / fans)
+        values = bound * (noise.split(keys, positions).double() / 2**63)
     return values.reshape(-1, *shape).float()

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tsengine.layers import Chain, Conv1d, Flatten, Last, Layer
 from tsengine.layers.base import Shape
-from tsengine.layers.chain import head_start
+from tsengine.layers.chain import head_position
 
 #: The batch size for tracing. At 1, an op that mixes sequences would not show.
 BATCH = 3
@@ -90,7 +90,7 @@ class TracedValue:
         size, width = self.shape.size, self.shape.width
         if self.shape.flat or (self.index % size < size - width).any():
             return self
-        head = head_start([weighted.layer for weighted in self.layers])
+        head = head_position([weighted.layer for weighted in self.layers])
         layers = (*self.layers[:head], WeightedLayer(Last()), *self.layers[head:])
         return replace(self, layers=layers, index=self.index // size * width + self.index % width)
 
@@ -106,7 +106,7 @@ class TracedValue:
     def trim_padding(self) -> Self:
         """Shortens a convolution's right padding, if a slice (a TCN's chomp) drops those steps."""
         size, width = self.shape.size, self.shape.width
-        position = head_start([weighted.layer for weighted in self.layers]) - 1
+        position = head_position([weighted.layer for weighted in self.layers]) - 1
         conv = self.layers[position].layer if position >= 0 else None
         steps = (self.index % size // width).unique()
         if not isinstance(conv, Conv1d) or not steps.equal(self.arange(len(steps))):

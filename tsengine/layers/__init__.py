@@ -1,4 +1,4 @@
-"""What a network is: layer descriptions, shapes and the weight layout. No arithmetic lives here."""
+"""Layer specs: their options, shapes and weight layout. The backends do the arithmetic."""
 
 from tsengine.layers.activate import Activate
 from tsengine.layers.architecture import Architecture

@@ -1,4 +1,4 @@
-"""A network without its weights: the window, what each channel is, and the layers."""
+"""A network without its weights: the window, the channels' roles, and the layers."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from tsengine.errors import InputError
 from tsengine.layers.activate import Activate
 from tsengine.layers.base import Layer
-from tsengine.layers.chain import Chain, head_start
+from tsengine.layers.chain import Chain, head_position
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
 from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, check_choice, check_int
@@ -28,14 +28,14 @@ _KINDS: dict[str, type[Layer]] = {
     )
     for kind in group
 }
-_SAY_ROLES = (
+_ROLES_HINT = (
     "say what each channel is, as in roles=['target', 'future', 'past'], "
     "when you build or import the network"
 )
 
 
 class Architecture:
-    """`spec` is its JSON form, which is how it travels through torch ops and into files."""
+    """`spec` is its JSON form, which the torch ops take and model files store."""
 
     def __init__(
         self,
@@ -52,10 +52,10 @@ class Architecture:
                 raise TypeError(f"layers must come from tsengine.layers, got {layer!r}")
         if channels is None:
             channels = 1 if roles is None else len(roles)
-        untargeted = Chain(self.window, channels, self.layers)
-        self.channels = untargeted.input.width
-        self.outputs = untargeted.output.width
-        self.roles = self._settle(roles)
+        without_targets = Chain(self.window, channels, self.layers)
+        self.channels = without_targets.input.width
+        self.outputs = without_targets.output.width
+        self.roles = self._resolve_roles(roles)
         self.chain = Chain(self.window, self.channels, self.layers, self.channels_in("target"))
         self.known = self.channels_in("future")
         self._check_targets()
@@ -69,9 +69,9 @@ class Architecture:
         )
 
     def channels_in(self, role: Role) -> tuple[int, ...]:
-        return tuple(channel for channel, its in enumerate(self.roles or ()) if its == role)
+        return tuple(channel for channel, name in enumerate(self.roles or ()) if name == role)
 
-    def _settle(self, roles: Sequence[Role] | None) -> tuple[Role, ...] | None:
+    def _resolve_roles(self, roles: Sequence[Role] | None) -> tuple[Role, ...] | None:
         if roles is None:
             target: Role = "target"
             return (target,) * self.channels if self.outputs % self.channels == 0 else None
@@ -87,7 +87,7 @@ class Architecture:
         targets = len(self.chain.targets)
         for stage in self.chain.stages:
             if stage.layer.needs_targets and not targets:
-                raise InputError(f"{stage.layer} must know the target channels: {_SAY_ROLES}")
+                raise InputError(f"{stage.layer} must know the target channels: {_ROLES_HINT}")
             if (
                 isinstance(stage.layer, Skip | Unscale | Denormalize)
                 and stage.input.width % targets
@@ -101,7 +101,7 @@ class Architecture:
         if self.roles is None:
             raise InputError(
                 f"the network reads {self.channels} channels and gives {self.outputs} values, "
-                f"so a rollout cannot tell what to feed back: {_SAY_ROLES}"
+                f"so a rollout cannot tell what to feed back: {_ROLES_HINT}"
             )
 
     @cached_property
@@ -119,8 +119,8 @@ class Architecture:
 
     def _rollout_chain(self, steps: int) -> Chain:
         layers = list(self.layers)
-        if not self.chain.output.flat:  # a head on every step: only the newest is a forecast
-            layers.insert(head_start(layers), Last())
+        if not self.chain.output.flat:  # a head on every step: only the last step is a forecast
+            layers.insert(head_position(layers), Last())
         return Chain(steps, self.channels, layers, self.chain.targets)
 
 

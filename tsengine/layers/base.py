@@ -1,4 +1,4 @@
-"""What every layer description has in common."""
+"""The base class of all layers."""
 
 import math
 from dataclasses import dataclass, fields
@@ -12,7 +12,7 @@ LEAKY_RELU_SLOPE = 0.01  # the slope of "leaky_relu" below zero, as in torch
 
 
 class Shape(NamedTuple):
-    """One sequence between two layers. A flat shape has lost its time axis, and has one step."""
+    """The shape of one sequence. A flat shape has no time axis, and counts as one step."""
 
     steps: int
     width: int
@@ -24,12 +24,12 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parameter:
-    """A block of a model's weights, which starts uniformly within `spread` of `start`."""
+class ParameterSpec:
+    """One weight tensor of a layer, initialised uniformly within `init_range` of `init_value`."""
 
     shape: tuple[int, ...]
-    spread: float = 0.0
-    start: float | tuple[float, ...] = 0.0
+    init_range: float = 0.0
+    init_value: float | tuple[float, ...] = 0.0
     fixed: bool = False  # its gradient is zero, and `repeat` keeps its value
 
     @property
@@ -39,7 +39,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer's description. Each backend holds the arithmetic under the same name."""
+    """A layer's options and shapes, without weights. Each backend implements it by its name."""
 
     #: It reads the time axis, so it cannot follow Flatten, Last or Mean.
     needs_time: ClassVar[bool] = False
@@ -56,7 +56,7 @@ class Layer:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The settings that tell this layer from others of its kind."""
+        """The constructor arguments that go into the JSON spec."""
         return {field.name: getattr(self, field.name) for field in fields(self) if field.compare}
 
     @property
@@ -65,28 +65,28 @@ class Layer:
         return 0
 
     def output(self, x: Shape, window: Shape) -> Shape:
-        """The shape it makes of `x`, in a network whose input is `window`."""
+        """Its output shape for the input `x`, in a network whose input is `window`."""
         return x
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         """Its weights, in the order in which they are stored."""
         return {}
 
-    def steps_read(self, x: Shape, wanted: int) -> int:
-        """How many of the oldest steps of `x` reach the oldest `wanted` steps of its output."""
+    def steps_used(self, x: Shape, wanted: int) -> int:
+        """How many of the oldest steps of `x` affect the oldest `wanted` steps of its output."""
         return wanted
 
-    def _whole(self, name: str, low: int, high: int | None = None) -> None:
+    def _check_int(self, name: str, low: int, high: int | None = None) -> None:
         number = check_int(f"{self.kind}'s {name}", getattr(self, name), low, high)
         object.__setattr__(self, name, number)
 
-    def _one_of(self, name: str, choices: tuple[object, ...]) -> None:
+    def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
         check_choice(f"{self.kind}'s {name}", getattr(self, name), choices)
         object.__setattr__(self, name, choices[choices.index(getattr(self, name))])
 
 
-def weight_and_bias(shape: tuple[int, ...], bias: bool) -> dict[str, Parameter]:
-    """The weights of an affine map, started as torch starts them."""
-    spread = 1 / math.sqrt(math.prod(shape[1:]))
-    weight = {"weight": Parameter(shape, spread)}
-    return weight | {"bias": Parameter(shape[:1], spread)} if bias else weight
+def weight_and_bias(shape: tuple[int, ...], bias: bool) -> dict[str, ParameterSpec]:
+    """The weights of an affine map, initialised as in torch."""
+    bound = 1 / math.sqrt(math.prod(shape[1:]))
+    weight = {"weight": ParameterSpec(shape, bound)}
+    return weight | {"bias": ParameterSpec(shape[:1], bound)} if bias else weight

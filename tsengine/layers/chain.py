@@ -1,11 +1,12 @@
-"""Layers laid end to end: the shape between each two, and where their weights lie."""
+"""A sequence of layers, with each one's input and output shape and the offsets of its weights."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 from tsengine.layers.limits import MAX_WIDTH, check_int
 from tsengine.layers.scaling import Inverse, Scaling
 
@@ -15,12 +16,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Stage:
-    """A layer in its place."""
+    """A layer of a chain, with its shapes and weight offsets."""
 
     layer: Layer
     input: Shape
     output: Shape
-    parameters: dict[str, Parameter]
+    parameters: dict[str, ParameterSpec]
     offsets: dict[str, int]  # where each parameter starts in a model's row of weights
 
     def weights(self, weights: "Tensor") -> dict[str, "Tensor"]:
@@ -34,7 +35,7 @@ class Stage:
 class Chain:
     """What a backend runs: `layers` on inputs of [steps, channels].
 
-    `targets` lists the channels that the output forecasts, and may be empty if no layer asks.
+    `targets` lists the channels that the output forecasts, and may be empty if no layer needs it.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Chain:
             self._append(layer)
         self.state_size = sum(layer.state_size for layer in layers)
         blocks = [block for stage in self.stages for block in stage.parameters.values()]
-        #: These lead the row of weights, as only scalings have any.
+        #: Fixed weights come first in the row, since only scalings have them.
         self.fixed_count = sum(block.size for block in blocks if block.fixed)
         self.open_scalings = _open_scalings(layers)
 
@@ -70,15 +71,20 @@ class Chain:
         steps, width, flat = self.output
         return (count, width) if flat else (count, steps, width)
 
-    def unread_steps(self) -> int:
-        """How many of the input's newest steps are lost to pooling."""
+    def warn_of_unused_steps(self) -> None:
+        """Warns the caller's caller if pooling drops the newest steps of the input."""
         wanted = self.output.steps
         for stage in reversed(self.stages):
-            wanted = stage.layer.steps_read(stage.input, wanted)
-        return self.input.steps - wanted
+            wanted = stage.layer.steps_used(stage.input, wanted)
+        if unused := self.input.steps - wanted:
+            warnings.warn(
+                f"pooling discards a remainder, so the newest {unused} of the {self.input.steps} "
+                "inputs have no effect on the output: change the window, the padding or the pool",
+                stacklevel=3,
+            )
 
 
-def head_start(layers: Sequence[Layer]) -> int:
+def head_position(layers: Sequence[Layer]) -> int:
     """The position of the head: the trailing layers that treat each step by itself."""
     head = len(layers)
     while head and layers[head - 1].per_step:
@@ -87,7 +93,7 @@ def head_start(layers: Sequence[Layer]) -> int:
 
 
 def _open_scalings(layers: Sequence[Layer]) -> list[Layer]:
-    """Those that no inverse has closed by the end."""
+    """The scalings that no inverse has undone by the end."""
     opened: list[Layer] = []
     for position, layer in enumerate(layers):
         if isinstance(layer, Scaling):

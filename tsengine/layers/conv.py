@@ -1,17 +1,21 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tsengine.layers.base import ACTIVATIONS, Activation, Parameter, Shape, weight_and_bias
+from tsengine.layers.base import ACTIVATIONS, Activation, ParameterSpec, Shape, weight_and_bias
 from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW
 from tsengine.layers.sliding import Padding, Sliding
 
 
 @dataclass(frozen=True)
 class Conv1d(Sliding):
-    """`avg_pool1d(activation(conv1d(x)), pool)` along time, with zeros for padding.
+    """`avg_pool1d(activation(conv1d(x)), pool)` along time: [batch, steps, width] to
+    [batch, new steps, filters].
 
-    "causal" padding keeps the length, and lets no step see a later one. The weight is stored as
-    [filters, kernel, channels], so that a filter and the steps under it lie in the same order.
+    Padding is zeros. "causal" padding keeps the length, and no step sees a later one. The weight is
+    stored as [filters, kernel, channels], in the same order as the input under it.
+
+    >>> te.Network(7, [Conv1d(4, 3, "relu", padding="causal")])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 7, 4])
     """
 
     filters: int
@@ -24,13 +28,13 @@ class Conv1d(Sliding):
     stride: int = 1
 
     def __post_init__(self) -> None:
-        self._whole("filters", 1, MAX_WIDTH)
+        self._check_int("filters", 1, MAX_WIDTH)
         for name in ("kernel", "pool", "dilation", "stride"):
-            self._whole(name, 1, MAX_WINDOW)
-        self._one_of("activation", ACTIVATIONS)
-        self._one_of("bias", (True, False))
+            self._check_int(name, 1, MAX_WINDOW)
+        self._check_choice("activation", ACTIVATIONS)
+        self._check_choice("bias", (True, False))
         causal = ((self.kernel - 1) * self.dilation, 0)
-        self._settle_padding(causal if self.padding == "causal" else self.padding)
+        self._set_padding(causal if self.padding == "causal" else self.padding)
 
     @property
     def receptive_field(self) -> int:
@@ -43,5 +47,5 @@ class Conv1d(Sliding):
     def output(self, x: Shape, window: Shape) -> Shape:
         return super().output(x, window)._replace(width=self.filters)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         return weight_and_bias((self.filters, self.kernel, x.width), self.bias)

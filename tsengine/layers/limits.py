@@ -1,4 +1,4 @@
-"""The engine's stated limits, and the checks that hold a description to them."""
+"""The documented size limits, and the checks of integer and choice arguments."""
 
 from collections.abc import Collection
 from numbers import Integral

@@ -1,4 +1,4 @@
-"""Pooling along time, as torch's. A remainder at the end is discarded."""
+"""Pooling along time, as in torch. A remainder at the end is dropped."""
 
 from dataclasses import dataclass
 
@@ -8,18 +8,18 @@ from tsengine.layers.sliding import Padding, Sliding
 
 @dataclass(frozen=True)
 class Pool(Sliding):
-    """`stride` is `size` unless it is given."""
+    """[batch, steps, width] -> [batch, new steps, width]."""
 
     size: int
     stride: int | None = None
     padding: Padding = 0
 
     def __post_init__(self) -> None:
-        self._whole("size", 1, MAX_WINDOW)
+        self._check_int("size", 1, MAX_WINDOW)
         if self.stride is None:
             object.__setattr__(self, "stride", self.size)
-        self._whole("stride", 1, MAX_WINDOW)
-        self._settle_padding(self.padding, most=self.size - 1)
+        self._check_int("stride", 1, MAX_WINDOW)
+        self._set_padding(self.padding, high=self.size - 1)
 
     @property
     def receptive_field(self) -> int:
@@ -30,11 +30,17 @@ class Pool(Sliding):
         return self.stride or self.size
 
 
-@dataclass(frozen=True)
 class MaxPool(Pool):
-    """Padding never wins."""
+    """The maximum of each `size` steps, which ignores padding. `stride` defaults to `size`.
+
+    >>> te.Network(7, [MaxPool(3, stride=2)])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 3, 1])
+    """
 
 
-@dataclass(frozen=True)
 class AvgPool(Pool):
-    """Padding counts as zeros. After a convolution, its own `pool` is faster."""
+    """The mean of each `size` steps, with zero padding. After a `Conv1d`, its `pool` is faster.
+
+    >>> te.Network(7, [AvgPool(3, stride=2)])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 3, 1])
+    """

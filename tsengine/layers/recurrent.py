@@ -4,14 +4,12 @@ import math
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 from tsengine.layers.limits import MAX_WIDTH
 
 
 @dataclass(frozen=True)
 class Recurrent(Layer):
-    """`biases` is 2 as in torch, 1 (on the input side alone) as in Keras, or 0."""
-
     units: int
     biases: int = field(default=2, kw_only=True)
 
@@ -19,8 +17,8 @@ class Recurrent(Layer):
     needs_time = True
 
     def __post_init__(self) -> None:
-        self._whole("units", 1, MAX_WIDTH)
-        self._whole("biases", 0, 2)
+        self._check_int("units", 1, MAX_WIDTH)
+        self._check_int("biases", 0, 2)
 
     @property
     def state_size(self) -> int:
@@ -29,38 +27,52 @@ class Recurrent(Layer):
     def output(self, x: Shape, window: Shape) -> Shape:
         return x._replace(width=self.units)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         rows = self.gates * self.units
         shapes: dict[str, tuple[int, ...]]
         shapes = {"weight_ih": (rows, x.width), "weight_hh": (rows, self.units)}
         shapes |= dict.fromkeys(("bias_ih", "bias_hh")[: self.biases], (rows,))
-        return {name: Parameter(shape, 1 / math.sqrt(self.units)) for name, shape in shapes.items()}
+        return {
+            name: ParameterSpec(shape, 1 / math.sqrt(self.units)) for name, shape in shapes.items()
+        }
 
 
 @dataclass(frozen=True)
 class RNN(Recurrent):
-    """An Elman layer, as `torch.nn.RNN`."""
+    """An Elman layer, as `torch.nn.RNN`: [batch, steps, width] -> [batch, steps, units].
+
+    `biases` is 2 as in torch, 1 (only `bias_ih`) as in Keras, or 0.
+
+    >>> te.Network(7, [RNN(8, "relu")])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 7, 8])
+    """
 
     activation: Literal["tanh", "relu"] = "tanh"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._one_of("activation", ("tanh", "relu"))
+        self._check_choice("activation", ("tanh", "relu"))
 
 
-@dataclass(frozen=True)
 class GRU(Recurrent):
-    """As `torch.nn.GRU`: the gates are reset, update, new."""
+    """As `torch.nn.GRU`, with gates reset, update, new. Shapes and `biases` are as for `RNN`.
+
+    >>> te.Network(7, [GRU(8)])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 7, 8])
+    """
 
     gates = 3
 
 
-@dataclass(frozen=True)
 class LSTM(Recurrent):
-    """As `torch.nn.LSTM`: the gates are input, forget, cell, output. Its state is h, then c."""
+    """As `torch.nn.LSTM`, with gates input, forget, cell, output. Otherwise as `RNN`.
+
+    >>> te.Network(7, [LSTM(8)])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 7, 8])
+    """
 
     gates = 4
 
     @property
     def state_size(self) -> int:
-        return 2 * self.units
+        return 2 * self.units  # h, then c

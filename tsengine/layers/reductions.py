@@ -5,39 +5,50 @@ from dataclasses import dataclass
 from tsengine.layers.base import Layer, Shape
 
 
-@dataclass(frozen=True)
-class OverTime(Layer):
+class TimeReduction(Layer):
     needs_time = True
 
     def output(self, x: Shape, window: Shape) -> Shape:
         return Shape(1, x.width, flat=True)
 
-    def steps_read(self, x: Shape, wanted: int) -> int:
+    def steps_used(self, x: Shape, wanted: int) -> int:
         return x.steps
 
 
 @dataclass(frozen=True)
-class Flatten(OverTime):
-    """All steps side by side; `channels_first` gives the order of a flattened torch Conv1d."""
+class Flatten(TimeReduction):
+    """[batch, steps, width] -> [batch, steps * width].
+
+    `channels_first` gives the order of a flattened torch Conv1d output.
+
+    >>> te.Network(7, [Flatten()])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 7])
+    """
 
     channels_first: bool = False
 
     needs_window = True
 
     def __post_init__(self) -> None:
-        self._one_of("channels_first", (True, False))
+        self._check_choice("channels_first", (True, False))
 
     def output(self, x: Shape, window: Shape) -> Shape:
         return Shape(1, x.size, flat=True)
 
 
-@dataclass(frozen=True)
-class Last(OverTime):
-    """The newest step."""
+class Last(TimeReduction):
+    """The last step: [batch, steps, width] -> [batch, width].
+
+    >>> te.Network(7, [Last()])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 1])
+    """
 
 
-@dataclass(frozen=True)
-class Mean(OverTime):
-    """The mean of all steps."""
+class Mean(TimeReduction):
+    """The mean over time: [batch, steps, width] -> [batch, width].
+
+    >>> te.Network(7, [Mean()])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 1])
+    """
 
     needs_window = True

@@ -1,6 +1,6 @@
-"""Layers that change the window's units, and the inverses that bring a forecast back.
+"""Layers that scale the input window, and their inverses, which unscale the forecast.
 
-Scalings open a network, and their inverses close them innermost first, like brackets.
+Scalings come first in a network. Their inverses follow in reverse order, like brackets.
 """
 
 from dataclasses import dataclass, field
@@ -11,25 +11,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 
 
-@dataclass(frozen=True)
 class Scaling(Layer):
     needs_time = True
 
 
 @dataclass(frozen=True)
 class Scale(Scaling):
-    """`(x - center) / scale`, with a number or one value per channel for each.
+    """`(x - center) / scale`, each a number or one value per channel. The shape is unchanged.
 
-    The values go into the network's weights, so each model of a stack keeps its own.
+    The values are stored as fixed weights, so each model of a stack keeps its own.
+
+    >>> te.Network(2, [Scale(10, 2)])(torch.tensor([[10.0, 14.0]])).tolist()
+    [[[0.0], [2.0]]]
     """
 
     center: ArrayLike = field(default=0.0, compare=False, repr=False)
     scale: ArrayLike = field(default=1.0, compare=False, repr=False)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         blocks = {}
         for name in ("center", "scale"):
             values = np.asarray(getattr(self, name), dtype=np.float64).ravel()
@@ -41,16 +43,19 @@ class Scale(Scaling):
                 raise InputError(
                     f"Scale's scale has a zero: {values}; use 1 for a constant channel"
                 )
-            blocks[name] = Parameter((x.width,), start=tuple(values.tolist()), fixed=True)
+            blocks[name] = ParameterSpec((x.width,), init_value=tuple(values.tolist()), fixed=True)
         return blocks
 
 
 @dataclass(frozen=True)
 class Normalize(Scaling):
-    """Centres and scales each target channel by its own window; other channels pass unchanged.
+    """Instance normalisation of each target channel by its own window. Others are unchanged.
 
     The centre is the mean of the `last` newest values, or of all. The scale is the whole window's
     mean absolute deviation from that centre, plus `epsilon`.
+
+    >>> te.Network(2, [Normalize(epsilon=2)])(torch.tensor([[10.0, 14.0]])).tolist()
+    [[[-0.5], [0.5]]]
     """
 
     last: int | None = None
@@ -61,7 +66,7 @@ class Normalize(Scaling):
 
     def __post_init__(self) -> None:
         if self.last is not None:
-            self._whole("last", 1)
+            self._check_int("last", 1)
         if not isinstance(self.epsilon, Real) or not 1e-30 <= self.epsilon <= 1e30:
             raise InputError(f"Normalize's epsilon must lie in [1e-30, 1e30], got {self.epsilon!r}")
         object.__setattr__(self, "epsilon", float(self.epsilon))
@@ -72,22 +77,27 @@ class Normalize(Scaling):
         return x
 
 
-@dataclass(frozen=True)
 class Inverse(Layer):
     undoes: ClassVar[type[Scaling]]
     needs_targets = True
     per_step = True
 
 
-@dataclass(frozen=True)
 class Unscale(Inverse):
-    """Returns forecasts to the units from before `Scale`."""
+    """The inverse of `Scale`, for the target channels.
+
+    >>> te.Network(2, [Scale(10, 2), Unscale()])(torch.tensor([[10.0, 14.0]])).tolist()
+    [[[10.0], [14.0]]]
+    """
 
     undoes = Scale
 
 
-@dataclass(frozen=True)
 class Denormalize(Inverse):
-    """Returns forecasts to the units from before `Normalize`."""
+    """The inverse of `Normalize`, for the target channels.
+
+    >>> te.Network(2, [Normalize(epsilon=2), Denormalize()])(torch.tensor([[10.0, 14.0]])).tolist()
+    [[[10.0], [14.0]]]
+    """
 
     undoes = Normalize

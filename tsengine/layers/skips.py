@@ -1,13 +1,12 @@
-"""Layers that add to a forecast straight from the window, as the open scalings have left it."""
+"""Skip connections from the input window to the forecast. They see the window as it is scaled."""
 
 from dataclasses import dataclass
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 
 
-@dataclass(frozen=True)
-class FromWindow(Layer):
+class SkipConnection(Layer):
     needs_window = True
 
     def output(self, x: Shape, window: Shape) -> Shape:
@@ -17,11 +16,13 @@ class FromWindow(Layer):
 
 
 @dataclass(frozen=True)
-class Skip(FromWindow):
-    """Adds each target's value from `lag` steps before the forecast.
+class Skip(SkipConnection):
+    """Adds each target's value from `lag` steps before the forecast, to [batch, outputs].
 
-    A head that gives more than `lag` steps gets the last `lag` values over again, as in the
-    seasonal naive forecast.
+    If the head forecasts more than `lag` steps, the last `lag` values repeat, as in seasonal naive.
+
+    >>> te.Network(3, [te.layers.Last(), Skip(3)])(torch.tensor([[1.0, 2.0, 4.0]])).tolist()
+    [[5.0]]
     """
 
     lag: int = 1
@@ -29,7 +30,7 @@ class Skip(FromWindow):
     needs_targets = True
 
     def __post_init__(self) -> None:
-        self._whole("lag", 1)
+        self._check_int("lag", 1)
 
     def output(self, x: Shape, window: Shape) -> Shape:
         if self.lag > window.steps:
@@ -37,9 +38,12 @@ class Skip(FromWindow):
         return super().output(x, window)
 
 
-@dataclass(frozen=True)
-class LinearSkip(FromWindow):
-    """Adds a linear map of the whole window, which starts at zero."""
+class LinearSkip(SkipConnection):
+    """Adds a linear map of the whole window to [batch, outputs]. It is initialised to zero.
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
-        return {"weight": Parameter((x.width, window.size))}
+    >>> te.Network(7, [te.layers.Last(), LinearSkip()])(torch.zeros(32, 7, 1)).shape
+    torch.Size([32, 1])
+    """
+
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
+        return {"weight": ParameterSpec((x.width, window.size))}

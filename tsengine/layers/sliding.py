@@ -1,6 +1,4 @@
-"""What convolution and pooling share: a kernel that slides along time."""
-
-from dataclasses import dataclass
+"""The base class of convolution and pooling, which slide a kernel along time."""
 
 from tsengine.errors import InputError
 from tsengine.layers.base import Layer, Shape
@@ -10,7 +8,6 @@ from tsengine.layers.limits import MAX_WINDOW, check_int
 Padding = int | tuple[int, int]
 
 
-@dataclass(frozen=True)
 class Sliding(Layer):
     needs_time = True
     needs_window = True
@@ -37,15 +34,15 @@ class Sliding(Layer):
             raise InputError(f"{self} needs at least {needed} steps, got {x.steps}")
         return x._replace(steps=(x.steps - needed) // self.output_stride + 1)
 
-    def steps_read(self, x: Shape, wanted: int) -> int:
+    def steps_used(self, x: Shape, wanted: int) -> int:
         return max(
             0, min(x.steps, (wanted - 1) * self.output_stride + self.receptive_field - self.pads[0])
         )
 
-    def _settle_padding(self, padding: object, most: int = MAX_WINDOW) -> None:
-        """Keeps one spelling of each padding, so that equal layers compare equal."""
+    def _set_padding(self, padding: object, high: int = MAX_WINDOW) -> None:
+        """Stores the padding in a canonical form, so that equal layers compare equal."""
         sides = (
             padding if isinstance(padding, tuple | list) and len(padding) == 2 else [padding] * 2
         )
-        before, after = (check_int(f"{self.kind}'s padding", side, 0, most) for side in sides)
+        before, after = (check_int(f"{self.kind}'s padding", side, 0, high) for side in sides)
         object.__setattr__(self, "padding", before if before == after else (before, after))

@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 from sklearn.preprocessing import MinMaxScaler
 
 import tsengine as te
@@ -33,7 +34,7 @@ def functional(function, shape=(8, 2)):
 
 
 def trained(model):
-    """Keras starts biases at zero, which would hide a mistake in their order."""
+    """Keras initialises biases to zero, which would hide a mistake in their order."""
     rng = np.random.default_rng(0)
     for weight in model.weights:
         low = 0.5 if "variance" in weight.name else -0.7
@@ -94,7 +95,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("kinds", MODELS)
-def test_agrees_in_one_step_and_in_rollout(kinds):
+def test_matches_the_original_in_one_step_and_in_rollout(kinds):
     model = trained(MODELS[kinds]())
     network = from_keras(model)
     assert " ".join(layer.kind for layer in network.layers) == kinds
@@ -115,6 +116,8 @@ def test_agrees_in_one_step_and_in_rollout(kinds):
 @pytest.mark.parametrize("steps", [6, 7, 8])
 @pytest.mark.parametrize(("size", "strides"), [(1, 3), (2, 1), (2, 3), (3, 2), (4, 2)])
 def test_same_padding(steps, size, strides):
+    if strides > size and Version(keras.__version__) < Version("3.9"):
+        pytest.skip("Keras's torch backend computes a negative padding here before 3.9")
     for layer in (L.Conv1D(2, size, strides, "same"), L.MaxPooling1D(size, strides, "same")):
         model, x = sequential(layer, shape=(steps, 2)), torch.randn(3, steps, 2)
         torch.testing.assert_close(from_keras(model)(x), predict(model, x))
@@ -128,7 +131,7 @@ def test_has_as_many_weights_as_keras():
     assert network.weights.numel() == model.count_params()
 
 
-def test_scalers_and_an_open_window():
+def test_scalers_and_a_variable_length_input():
     rows = np.random.default_rng(0).normal([50, -3], [10, 2], size=(24, 2))
     scaler, target_scaler = MinMaxScaler().fit(rows), MinMaxScaler((-1, 1)).fit(rows[:, :1])
     model = trained(sequential(L.LSTM(3), L.Dense(1), shape=(None, 2)))
@@ -150,13 +153,14 @@ def test_an_adapted_normalization_of_a_table():
     torch.testing.assert_close(network(x), predict(model, x))
 
 
-def test_float64_and_named_tensors():
+@pytest.mark.parametrize("nest", [lambda x: [x], lambda x: (x,), lambda x: {"lags": x}])
+def test_float64_and_nested_tensors(nest):
     x = keras.Input((4,), dtype="float64", name="lags")
-    model = keras.Model({"lags": x}, {"forecast": L.Dense(1, dtype="float64")(x)})
+    model = keras.Model(nest(x), nest(L.Dense(1, dtype="float64")(x)))
     assert from_keras(model).weights.dtype == torch.float64
 
 
-def test_leaves_no_mark():
+def test_has_no_side_effects():
     model = trained(sequential(L.Dropout(0.5), L.BatchNormalization(), L.LSTM(2, dropout=0.5)))
 
     def snapshot():
@@ -192,7 +196,7 @@ def patched():
     return model
 
 
-REFUSED = {
+UNSUPPORTED = {
     "GRU 'g': it has reset_after=False": lambda: sequential(L.GRU(2, reset_after=False, name="g")),
     "go_backwards=True": lambda: sequential(L.LSTM(2, go_backwards=True)),
     "stateful=True": lambda: keras.Sequential([keras.Input((8, 2), 1), L.GRU(2, stateful=True)]),
@@ -223,10 +227,10 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("reason", REFUSED)
-def test_refuses_by_name(reason):
+@pytest.mark.parametrize("reason", UNSUPPORTED)
+def test_the_error_names_what_is_unsupported(reason):
     with pytest.raises(UnsupportedModel, match=f"cannot import .*{reason}"):
-        from_keras(REFUSED[reason]())
+        from_keras(UNSUPPORTED[reason]())
 
 
 def test_bad_arguments():

@@ -58,7 +58,7 @@ def loop(case, network, history, steps):
 
 @pytest.mark.filterwarnings("ignore:Using padding=.same.")
 @pytest.mark.parametrize("name", CASES)
-def test_agrees_in_one_step_and_in_rollout(name):
+def test_matches_the_original_in_one_step_and_in_rollout(name):
     case = CASES[name]
     dtype = next(case.module.parameters()).dtype
     example = torch.randn(case.shape, dtype=dtype)
@@ -124,7 +124,7 @@ def test_symbols_roll_out_on_a_growing_prefix():
         [layers.GRU(3), layers.Mean(), layers.Dense(4), layers.Skip(3), layers.LinearSkip()],
     ],
 )
-def test_reads_back_to_torch(chain):
+def test_to_torch_and_from_torch_round_trip(chain):
     network = te.Network(6, chain, channels=2)
     nn.init.normal_(network.weights, std=0.3)
     again = te.from_torch(network.to_torch(), torch.randn(2, 6, 2))
@@ -145,7 +145,7 @@ def test_roles_must_match_the_residual():
         te.from_torch(case.module, torch.randn(case.shape), roles=["target", "past", "past"])
 
 
-def test_refuses_a_forecast_with_time_last():
+def test_rejects_a_forecast_with_time_last():
     module = Custom(lambda m, x: m.fc(x.flatten(1)).view(-1, 2, 3), fc=nn.Linear(10, 6))
     with pytest.raises(UnsupportedModel, match=r"must be \[batch, steps, 2 targets\]"):
         te.from_torch(module, torch.randn(4, 2, 5), layout="BCT")

@@ -13,42 +13,42 @@ from tsengine.importers.layout import OutputLayout
 from tsengine.importers.torch.convert import import_model
 
 
-def read_case(name):
+def import_case(name):
     case = (cases() | stepwise.cases())[name]
     return case.module, import_model(case.module, torch.randn(case.shape), case.layout)
 
 
-def test_blocks_name_the_modules_own_tensors():
-    module, reading = read_case("CNN then time-major LSTM")
-    assert reading.blocks[0].source == TensorRef("conv.weight", (0, 2, 1))
-    own = [module.get_parameter(name).permute(axes) for _, (name, axes) in reading.blocks]
+def test_weights_refer_to_the_modules_own_tensors():
+    module, model = import_case("CNN then time-major LSTM")
+    assert model.blocks[0].source == TensorRef("conv.weight", (0, 2, 1))
+    own = [module.get_parameter(name).permute(axes) for _, (name, axes) in model.blocks]
     weights = torch.cat([block.flatten() for block in own])
-    assert weights.equal(reading.weights(like=weights)[0])
-    assert (reading.constants, reading.mode_dependent, reading.detached) == (set(), False, False)
+    assert weights.equal(model.weights(like=weights)[0])
+    assert (model.constants, model.mode_dependent, model.detached) == (set(), False, False)
 
 
-def test_folded_blocks_are_derived():
-    _, reading = read_case("batch norm before a flatten")
-    sources = [block.source for block in reading.blocks]
+def test_folded_weights_have_no_source():
+    _, model = import_case("batch norm before a flatten")
+    sources = [block.source for block in model.blocks]
     assert sources == [
         TensorRef("0.weight", (0, 2, 1)),
         TensorRef("0.bias", (0,)),
         None,
         None,
     ]
-    assert {"2.running_mean", "4.weight"} <= reading.constants
-    assert reading.mode_dependent
+    assert {"2.running_mean", "4.weight"} <= model.constants
+    assert model.mode_dependent
 
 
 def test_a_cell_in_a_loop_names_its_tensors_once():
-    _, reading = read_case("a cell on projected steps")
-    names = [block.source.name for block in reading.blocks]
+    _, model = import_case("a cell on projected steps")
+    names = [block.source.name for block in model.blocks]
     assert names[:4] == ["embed.weight", "embed.bias", "cell.weight_ih", "cell.weight_hh"]
-    assert not reading.constants
+    assert not model.constants
 
 
 @pytest.mark.parametrize("state", [0, 1])
-def test_notes_a_state_detached_in_a_loop(state):
+def test_detects_a_state_detached_in_a_loop(state):
     def forward(m, x):
         states = None
         for value in x.split(1, dim=1):
@@ -59,29 +59,29 @@ def test_notes_a_state_detached_in_a_loop(state):
     assert import_model(Custom(forward, cell=nn.LSTMCell(1, 2)), torch.randn(2, 3)).detached
 
 
-def test_notes_a_detached_final_state():
+def test_detects_a_detached_final_state():
     module = Custom(lambda m, x: m.rnn(x)[1].detach()[-1], rnn=gru())
     assert import_model(module, torch.randn(2, 3, 1)).detached
 
 
 def test_a_squeezed_result():
-    _, reading = read_case("ReLU on the final state, and a bare squeeze")
-    assert reading.output == OutputLayout((0, 1), (-1,))
+    _, model = import_case("ReLU on the final state, and a bare squeeze")
+    assert model.output == OutputLayout((0, 1), (-1,))
 
 
 def test_a_time_major_result():
-    _, reading = read_case("time first, with a head on every step")
-    assert reading.output == OutputLayout((1, 0, 2), (6, -1, 2))
+    _, model = import_case("time first, with a head on every step")
+    assert model.output == OutputLayout((1, 0, 2), (6, -1, 2))
 
 
-def test_a_learned_state_that_is_still_zero_is_an_assumption():
+def test_a_learned_state_that_is_still_zero_is_a_constant():
     module = Custom(
         lambda m, x: m.rnn(x, m.start.repeat(1, len(x), 1)),
         rnn=gru(),
         start=nn.Parameter(torch.zeros(1, 1, 4)),
     )
-    reading = import_model(module, torch.randn(2, 6, 1))
-    assert reading.constants == {"start"}
+    model = import_model(module, torch.randn(2, 6, 1))
+    assert model.constants == {"start"}
 
 
 @pytest.mark.parametrize(
@@ -93,9 +93,9 @@ def test_a_learned_state_that_is_still_zero_is_an_assumption():
         (lambda m, x: m.fc(x) + x[:, -1:].detach(), False, True),
     ],
 )
-def test_notes_what_matters_in_training(function, mode_dependent, detached):
-    reading = import_model(Custom(function, fc=nn.Linear(6, 1)), torch.randn(2, 6))
-    assert (reading.mode_dependent, reading.detached) == (mode_dependent, detached)
+def test_detects_mode_dependence_and_detach(function, mode_dependent, detached):
+    model = import_model(Custom(function, fc=nn.Linear(6, 1)), torch.randn(2, 6))
+    assert (model.mode_dependent, model.detached) == (mode_dependent, detached)
 
 
 def test_a_module_may_convert_its_input():
@@ -103,13 +103,13 @@ def test_a_module_may_convert_its_input():
     assert import_model(module, torch.randn(2, 6, 1, dtype=torch.float64)).dtype == torch.float32
 
 
-def test_reads_under_inference_mode_and_autocast():
+def test_imports_under_inference_mode_and_autocast():
     module = nn.Linear(6, 1)
     with torch.inference_mode(), torch.autocast("cpu"):
         assert import_model(module, torch.randn(2, 6)).dtype == torch.float32
 
 
-def test_leaves_no_mark():
+def test_has_no_side_effects():
     def forward(m, x):
         m.draws = (random.random(), np.random.rand())
         m.states = m.rnn(m.drop(x.mul_(2)))[0]

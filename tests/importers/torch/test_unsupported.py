@@ -58,7 +58,7 @@ def differs_on_large_inputs(fc, x):
 
 
 # All take [batch, 6, 1].
-REFUSED = {
+UNSUPPORTED = {
     "gru in self.rnn: its recurrence runs across the batch": recurrent(last_step, nn.GRU(1, 4)),
     "initial state is not zero": recurrent(starts_from_ones),
     "'hx' depends on the input": recurrent(lambda m, x: m.fc(m.rnn(x, m.rnn(x)[1])[1][0])),
@@ -112,10 +112,10 @@ REFUSED = {
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
-@pytest.mark.parametrize("reason", REFUSED)
-def test_refuses_by_name(reason):
+@pytest.mark.parametrize("reason", UNSUPPORTED)
+def test_the_error_names_what_is_unsupported(reason):
     with pytest.raises(UnsupportedModel, match=f"cannot import Custom: .*{reason}"):
-        from_torch(REFUSED[reason], torch.randn(4, 6, 1))
+        from_torch(UNSUPPORTED[reason], torch.randn(4, 6, 1))
 
 
 def test_a_forgotten_batch_first_shows_on_a_single_sequence():
@@ -123,7 +123,7 @@ def test_a_forgotten_batch_first_shows_on_a_single_sequence():
         from_torch(recurrent(last_step, nn.RNN(1, 4)), torch.randn(1, 6, 1))
 
 
-def test_a_linear_map_along_time_does_not_pass_for_one_across_channels():
+def test_a_linear_map_along_time_is_not_mistaken_for_one_across_channels():
     module = Custom(lambda m, x: m.fc(x.mT).mT, fc=nn.Linear(6, 2))
     with pytest.raises(UnsupportedModel, match="linear"):
         from_torch(module, torch.randn(4, 6, 2))

@@ -33,7 +33,7 @@ def test_sizes_and_independent_rows(build, parameters, dtype, takes, gives, batc
     torch.testing.assert_close(module(x)[-1:], module(x[-1:]))
 
 
-def test_starts():
+def test_initialisation():
     torch.manual_seed(0)
     assert flat(SunspotCNN()).std() == pytest.approx(0.01, rel=0.05)
     assert flat(TemperatureMLP("relu")).std() == pytest.approx(1, rel=0.05)
