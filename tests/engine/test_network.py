@@ -47,7 +47,7 @@ def test_a_network_rebuilt_from_its_layers_keeps_the_scaler():
 
 
 def test_stacking_different_architectures_raises():
-    with pytest.raises(ValueError, match="another architecture"):
+    with pytest.raises(ValueError, match="a different architecture"):
         te.stack([small(), te.Network(7, [layers.Dense(1)])])
     with pytest.raises(TypeError, match="dtype"):
         te.stack([small(), small(dtype=torch.float64)])

@@ -251,7 +251,7 @@ ROWS = values(0, 5, 3), values(1, 5)
         ({"loss": "cross_entropy", "network": linear(2)}, ValueError, "class numbers from 0 to 1"),
         ({"patience": 3}, ValueError, "give validation="),
         ({"validation": 6}, ValueError, "leaves nothing to train on"),
-        ({"validation": 1.5}, ValueError, "a share below 1"),
+        ({"validation": 1.5}, ValueError, "a fraction below 1"),
         ({"seed": None}, TypeError, "seed must be an integer"),
         ({"seed": [1, 2]}, ValueError, r"seed must have shape \[1\]"),
     ],
