@@ -42,8 +42,9 @@ def products(stage: Stage, from_zero: bool = True) -> int:
         from_input, from_state = (stage.parameters[f"weight_{end}"].size for end in ("ih", "hh"))
         return from_input * steps + from_state * (steps - from_zero)
     if isinstance(layer, Conv1d):
+        left_pad = layer.padding if isinstance(layer.padding, int) else layer.padding[0]
         taps = sum(
-            0 <= position * layer.stride + tap * layer.dilation - layer.pads[0] < steps
+            0 <= position * layer.stride + tap * layer.dilation - left_pad < steps
             for position in range(stage.output.steps * layer.pool)
             for tap in range(layer.kernel)
         )
