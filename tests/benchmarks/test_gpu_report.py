@@ -1,6 +1,9 @@
 """The GPU report: its work at toy size in the interpreter, and its direction with mock workers."""
 
 import json
+import os
+import re
+import subprocess
 import sys
 import time
 
@@ -12,6 +15,7 @@ from benchmarks.gpu_report import building, first_call, schedule, table, worker
 from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.pool import LATE, Pool, Task
 from benchmarks.gpu_report.results import ENGINE, Results
+from checks.requirements import requirements
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine.backends import triton
 
@@ -157,6 +161,23 @@ def test_a_toy_run_cannot_pass_for_a_gpus(tmp_path, capsys):
     assert [run["status"] for run in row["runners"].values()] == ["ok"] * 3
     assert "met" not in row
     assert "Ratio" not in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="with a GPU, the report itself is the test")
+def test_it_runs_without_the_libraries_that_a_gpu_host_may_lack(tmp_path):
+    declared = {re.match(r"\w+", requirement)[0] for requirement in requirements(["core"])}
+    absent = sorted(declared - {"torch", "numpy", "safetensors"})
+    blocker = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    (tmp_path / "sitecustomize.py").write_text(blocker)
+    command = [sys.executable, "-m", "benchmarks.gpu_report", "--toy", "--workers=1"]
+    command += ["--only=^Parity of (training the MLP|the drop-in)$|^RNN 8,"]
+    command += [f"--scratch={tmp_path}", f"--out={tmp_path}/r.json"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        command, cwd=building.ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Checks: 2 of 2 passed" in done.stdout
 
 
 @pytest.fixture(scope="module")
