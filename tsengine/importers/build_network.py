@@ -43,8 +43,8 @@ def build_network(
         last = (WeightedLayer(Unscale()),) if target_scaler is None else ()
         layers = (first, *layers, *last)
 
-    descriptions = [weighted.layer for weighted in layers]
-    network = Network(window, descriptions, channels=channels, roles=roles, dtype=model.dtype)
+    specs = [weighted.layer for weighted in layers]
+    network = Network(window, specs, channels=channels, roles=roles, dtype=model.dtype)
     for position, weighted in enumerate(layers):
         for name, value in weighted.weights.items():
             network.layer_weights(position)[name].copy_(value)

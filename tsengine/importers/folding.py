@@ -84,12 +84,10 @@ def _can_absorb(weighted: WeightedLayer) -> bool:
     return layer.biases > 0 if isinstance(layer, Recurrent) else isinstance(layer, Dense)
 
 
-def _absorb(
-    diagonal: WeightedLayer, weighted: WeightedLayer, channels_first: bool
-) -> WeightedLayer:
-    layer = weighted.layer
+def _absorb(diagonal: WeightedLayer, into: WeightedLayer, channels_first: bool) -> WeightedLayer:
+    layer = into.layer
     suffix = "_ih" if isinstance(layer, Recurrent) else ""
-    weight, bias = weighted.weights[f"weight{suffix}"], weighted.weights.get(f"bias{suffix}", 0)
+    weight, bias = into.weights[f"weight{suffix}"], into.weights.get(f"bias{suffix}", 0)
     gain, shift = diagonal.weights["weight"].diagonal(), diagonal.weights["bias"]
     steps = weight.shape[-1] // len(gain)  # more than one after Flatten
     gain, shift = (
@@ -102,4 +100,4 @@ def _absorb(
     }
     if isinstance(layer, Dense | Conv1d):
         layer = replace(layer, bias=True)
-    return WeightedLayer(layer, weighted.weights | folded)
+    return WeightedLayer(layer, into.weights | folded)

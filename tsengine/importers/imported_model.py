@@ -1,6 +1,6 @@
 """A model as a chain of tsengine layers, with the tensor that each weight comes from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import NamedTuple
 
@@ -54,19 +54,16 @@ def from_trace(
 ) -> ImportedModel:
     """The model whose output is `y`. `stored` has the parameters and buffers that it used."""
     y, output = infer_output(y)
-    layers = fold_into_next(y.layers)
-    chain = Chain(
-        y.window.steps, y.window.width, [weighted.layer for weighted in layers], y.targets
-    )
+    y = replace(y, layers=fold_into_next(y.layers))
     blocks = tuple(
         ImportedWeight(value, _source(value, stored))
-        for stage, weighted in zip(chain.stages, layers, strict=True)
+        for stage, weighted in zip(y.chain.stages, y.layers, strict=True)
         for value in map(weighted.weights.__getitem__, stage.parameters)
     )
-    sources = {block.source.name for block in blocks if isinstance(block.source, TensorRef)}
+    sources = {block.source.name for block in blocks if block.source is not None}
     constants = frozenset(stored.keys() - sources)
     return ImportedModel(
-        chain, blocks, dtype, layout, output, constants, y.mode_dependent, y.detached
+        y.chain, blocks, dtype, layout, output, constants, y.mode_dependent, y.detached
     )
 
 

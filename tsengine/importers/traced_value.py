@@ -47,9 +47,13 @@ class TracedValue:
     detached: bool = False
 
     @cached_property
-    def shape(self) -> Shape:
+    def chain(self) -> Chain:
         layers = [weighted.layer for weighted in self.layers]
-        return Chain(self.window.steps, self.window.width, layers).output
+        return Chain(self.window.steps, self.window.width, layers, self.targets)
+
+    @property
+    def shape(self) -> Shape:
+        return self.chain.output
 
     @property
     def full_index(self) -> Tensor:
@@ -61,6 +65,9 @@ class TracedValue:
 
     def reindex(self, index: Tensor) -> Self:
         return replace(self, index=index)
+
+    def transposed(self) -> Self:
+        return self.reindex(self.index.mT)
 
     def then(self, layer: Layer, **weights: Tensor | None) -> Self:
         """Appends a layer. If that changes the shape, the caller must reindex."""

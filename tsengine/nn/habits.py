@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from tsengine.importers import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
+from tsengine.importers.isolation import isolated
 from tsengine.importers.layout import from_engine
 from tsengine.importers.torch import tracing
 from tsengine.nn.classes import subclass, users_class
@@ -37,11 +38,11 @@ def observe(module: nn.Module, reading: ImportedModel, example: Tensor) -> Habit
         from_engine(example.new_ones(batch, steps, channels), reading.layout).contiguous()
         for batch in (1, 3)
     )
-    with tracing.isolated(example.device):
+    with isolated(example.device):
         spy = _Spy(tracing.private_copy(module), several)
     for parameter in twin.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
-    with tracing.isolated(example.device):
+    with isolated(example.device):
         watch = Watch(twin, spy.uses)
         with torch.enable_grad(), _HookSpotter() as spotter:
             x = several.requires_grad_().clone()

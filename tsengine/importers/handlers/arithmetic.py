@@ -12,9 +12,10 @@ from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import Dense, Flatten, LinearSkip, Skip
 
 Constant = Tensor | float
+Operand = TracedValue | Tensor | float
 
 
-def add(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float = 1) -> TracedValue:
+def add(x: Operand, other: Operand, alpha: float = 1) -> TracedValue:
     if alpha != 1:
         other = rescale(other, gain=alpha) if isinstance(other, TracedValue) else other * alpha
     if isinstance(x, TracedValue) and isinstance(other, TracedValue):
@@ -23,15 +24,15 @@ def add(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float =
     return rescale(value, shift=constant)
 
 
-def sub(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float = 1) -> TracedValue:
+def sub(x: Operand, other: Operand, alpha: float = 1) -> TracedValue:
     return add(x, other, -alpha)
 
 
-def rsub(x: TracedValue | Constant, other: TracedValue | Constant, alpha: float = 1) -> TracedValue:
+def rsub(x: Operand, other: Operand, alpha: float = 1) -> TracedValue:
     return add(other, x, -alpha)
 
 
-def mul(x: TracedValue | Constant, other: TracedValue | Constant) -> TracedValue:
+def mul(x: Operand, other: Operand) -> TracedValue:
     if isinstance(x, TracedValue) and isinstance(other, TracedValue):
         for value, gate in ((x, other), (other, x)):
             if gate.layers == activate("sigmoid", value).layers and gate.index.equal(value.index):
@@ -46,9 +47,7 @@ def div(x: TracedValue, other: Constant, rounding_mode: str | None = None) -> Tr
     return rescale(x, gain=1 / torch.as_tensor(other, dtype=torch.float64))
 
 
-def _value_and_constant(
-    a: TracedValue | Constant, b: TracedValue | Constant
-) -> tuple[TracedValue, Constant]:
+def _value_and_constant(a: Operand, b: Operand) -> tuple[TracedValue, Constant]:
     if isinstance(a, TracedValue) and not isinstance(b, TracedValue):
         return a, b
     if isinstance(b, TracedValue) and not isinstance(a, TracedValue):
@@ -61,10 +60,8 @@ def _add_branches(a: TracedValue, b: TracedValue) -> TracedValue:
     a, b = a.reindex(indices[0]), b.reindex(indices[1])
     for skip in (_skip, _linear_skip):
         for forecast, branch in ((a.infer_last(), b), (b.infer_last(), a)):
-            whole = forecast.shape.flat and forecast.index.flatten().equal(
-                forecast.full_index.flatten()
-            )
-            if whole and (y := skip(forecast, branch)):
+            whole = forecast.index.flatten().equal(forecast.full_index.flatten())
+            if forecast.shape.flat and whole and (y := skip(forecast, branch)):
                 return y.merge_flags(a, b)
     raise UnsupportedModel(
         "it joins two branches, but the only supported skip connections add each target's lagged "

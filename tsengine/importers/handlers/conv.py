@@ -40,8 +40,7 @@ def conv1d(
         zeros = 2 * padding[0]
     if isinstance(x, TracedValue) and (x.index.shape[-1], zeros) == (1, 0) and not _is_time_last(x):
         # With nothing to slide along, it is a linear map, often of lags passed as channels.
-        y = linear(x.reindex(x.index.mT), weight[..., 0], bias)
-        return y.reindex(y.index.mT)
+        return linear(x.transposed(), weight[..., 0], bias).transposed()
 
     x, before, after = split_padding(x)
     layer = Conv1d(

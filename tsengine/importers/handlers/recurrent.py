@@ -60,9 +60,7 @@ def _append(kind: Kind, x: TracedValue, params: list[Tensor]) -> TracedValue:
 
 def _require_zero(states: list[Tensor]) -> None:
     if any(state.any() for state in states):
-        raise UnsupportedModel(
-            "its initial state is not zero, but a network always starts from zero"
-        )
+        raise UnsupportedModel("its initial state is not zero, which is not supported")
 
 
 def require_sequences(x: TracedValue, index: Tensor) -> None:

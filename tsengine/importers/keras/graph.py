@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from tsengine.errors import InputError
-from tsengine.importers import verify
 from tsengine.importers.errors import UnsupportedModel, unsupported_in
 from tsengine.importers.imported_model import ImportedModel, from_trace
+from tsengine.importers.isolation import isolated
 from tsengine.importers.keras.layers import as_tensor, convert_layer, describe
 from tsengine.importers.layout import Layout, traced_input
-from tsengine.importers.torch import tracing
 from tsengine.importers.traced_value import BATCH
+from tsengine.importers.verify import verify
 from tsengine.layers.limits import MAX_WINDOW, check_int
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
@@ -33,9 +33,9 @@ def import_model(model: keras.Model, window: int | None, channels: int | None) -
             with unsupported_in(describe(layer)):
                 x = convert_layer(layer, x)
         imported = from_trace(x, layout, dtype, stored={})
-        with tracing.isolated(probe.device):
+        with isolated(probe.device):
             # Keras rounds float64 products to float32 on some backends.
-            verify.verify(imported, partial(_predict, model), probe, torch.float32)
+            verify(imported, partial(_predict, model), probe, torch.float32)
     if window not in (None, sizes[0]):
         raise InputError(f"{window=}, but the model takes {sizes[0]} steps: leave window out")
     return imported

@@ -74,10 +74,10 @@ def _time_distributed(layer: keras.Layer, x: TracedValue) -> TracedValue:
 
 def _conv(layer: keras.Layer, x: TracedValue) -> TracedValue:
     span = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
-    padded = pad(_transposed(x), list(_pads(layer, x, span)))
+    padded = pad(x.transposed(), list(_pads(layer, x, span)))
     weight = as_tensor(layer.kernel).permute(2, 1, 0)
     y = conv1d(padded, weight, _bias(layer), layer.strides, (0,), layer.dilation_rate, layer.groups)
-    return _activate(layer, _transposed(y))
+    return _activate(layer, y.transposed())
 
 
 def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: TracedValue) -> TracedValue:
@@ -86,7 +86,7 @@ def _pool(kind: type[AvgPool | MaxPool], layer: keras.Layer, x: TracedValue) -> 
         raise UnsupportedModel(
             "with padding='same' it averages fewer steps at the ends, which is not supported"
         )
-    return _transposed(pool(_transposed(x), kind(layer.pool_size[0], layer.strides[0], pads)))
+    return pool(x.transposed(), kind(layer.pool_size[0], layer.strides[0], pads)).transposed()
 
 
 def _pads(layer: keras.Layer, x: TracedValue, span: int) -> tuple[int, int]:
@@ -95,10 +95,6 @@ def _pads(layer: keras.Layer, x: TracedValue, span: int) -> tuple[int, int]:
     # Just enough for an output at each stride that starts in the input. An odd step goes after.
     total = max(0, span - 1 - (x.index.shape[1] - 1) % layer.strides[0])
     return total // 2, total - total // 2
-
-
-def _transposed(x: TracedValue) -> TracedValue:
-    return x.reindex(x.index.mT)
 
 
 def _simple_rnn(layer: keras.Layer, x: TracedValue) -> TracedValue:

@@ -12,6 +12,7 @@ from tsengine.errors import InputError
 from tsengine.importers.build_network import build_network
 from tsengine.importers.errors import UnsupportedModel, unsupported_in
 from tsengine.importers.imported_model import ImportedModel, from_trace
+from tsengine.importers.isolation import isolated
 from tsengine.importers.layout import (
     Layout,
     candidate_layouts,
@@ -73,7 +74,7 @@ def import_model(module: nn.Module, example: Tensor, layout: Layout | None = Non
     if example.numel() == 0:
         raise InputError(f"example must not be empty, got shape {list(example.shape)}")
 
-    with tracing.isolated(example.device):
+    with isolated(example.device):
         rows = to_engine(example.detach(), layouts[0])[:EXAMPLE_ROWS]
         example = from_engine(rows, layouts[0]).contiguous()
         probe = from_engine(rows[torch.arange(BATCH) % len(rows)], layouts[0]).contiguous()

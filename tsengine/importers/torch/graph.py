@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -102,18 +103,12 @@ class GraphInterpreter:
             _require_constants(op, args, kwargs, after=1)
             moved = op(x.index.clone(memory_format=torch.contiguous_format), *args[1:], **kwargs)
             y = tree_map_only(Tensor, lambda index: replace(x, index=index), moved)
-            return (
-                y.trim_padding()
-                if name in ("slice", "narrow") and isinstance(y, TracedValue)
-                else y
-            )
+            sliced = name in ("slice", "narrow") and isinstance(y, TracedValue)
+            return y.trim_padding() if sliced else y
         if name not in HANDLERS:
             raise UnsupportedModel("this op is not supported")
         _require_constants(op, args, kwargs, after=2 if name in BINARY else 1)
-        kept = ACCEPTS.get(name, ())
-        args = tree_map_only(
-            SpecialValue, lambda a: a if isinstance(a, kept) else a.resolve(), args
-        )
+        args = tree_map_only(SpecialValue, partial(_resolve, ACCEPTS.get(name, ())), args)
         result = HANDLERS[name](*args, **kwargs)
         if is_in_place(op) and isinstance(x, TracedValue) and result.layers is not x.layers:
             self._overwritten.append(x.layers)
@@ -126,16 +121,18 @@ class GraphInterpreter:
         return torch.zeros(fake.shape, dtype=fake.dtype, device=fake.device)
 
     def _check_not_overwritten(self, values: Any) -> None:
-        for value in tree_leaves(values):
-            if isinstance(value, TracedValue) and any(
-                value.layers is old for old in self._overwritten
-            ):
-                raise UnsupportedModel("it reads a tensor that an in-place operation has changed")
+        chains = [value.layers for value in tree_leaves(values) if isinstance(value, TracedValue)]
+        if any(chain is old for chain in chains for old in self._overwritten):
+            raise UnsupportedModel("it reads a tensor that an in-place operation has changed")
 
     def _require_raw_input(self, result: Traced, dtype: torch.dtype) -> None:
         """Only the input may have another dtype than the network, until the module converts it."""
         if dtype != torch.float64 or not (isinstance(result, TracedValue) and not result.layers):
             raise UnsupportedModel(f"it gives {dtype} in a network that computes in {self.dtype}")
+
+
+def _resolve(accepted: type | tuple[()], value: SpecialValue) -> Traced:
+    return value if isinstance(value, accepted) else value.resolve()
 
 
 def _compute(op: OpOverload, args: Any, kwargs: Any) -> Any:

@@ -3,39 +3,18 @@
 import copy
 import io
 import logging
-import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from tsengine.backends.torch_private import tree_leaves
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.precision import full_precision
 from tsengine.importers.torch.closures import rebind
-
-
-@contextmanager
-def isolated(device: torch.device) -> Iterator[None]:
-    """Turns off autocast, TF32 and gradients, and restores every random state afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast(device.type, enabled=False),
-            full_precision(),
-        ):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def private_copy(module: nn.Module) -> nn.Module:

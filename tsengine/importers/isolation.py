@@ -1,17 +1,37 @@
-"""Keeps TF32 out of a comparison with the running model.
+"""Runs a user's model at full precision, and leaves torch's settings and the random states alone.
 
-torch has an older and a newer way to set a precision, and parts of it raise while the two disagree.
+torch has an older and a newer API for TF32, and parts of it raise while the two disagree.
 """
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 from tsengine.backends.cuda_modes import restore_precision
 
 _FULL = ("none", "ieee")
+
+
+@contextmanager
+def isolated(device: torch.device) -> Iterator[None]:
+    """Turns off autocast, TF32 and gradients, and restores every random state afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+            full_precision(),
+        ):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 @contextmanager
@@ -22,14 +42,14 @@ def full_precision() -> Iterator[None]:
     torch.backends.cudnn.enabled = False
     exact = torch.backends.cuda.matmul.fp32_precision in _FULL
     try:
-        with _cudnn_settings_agree(), nullcontext() if exact else _exact_products():
+        with _cudnn_settings_agree(), nullcontext() if exact else _no_tf32_matmul():
             yield
     finally:
         torch.backends.cudnn.enabled = enabled
 
 
 @contextmanager
-def _exact_products() -> Iterator[None]:
+def _no_tf32_matmul() -> Iterator[None]:
     libraries: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
     newer = [library.matmul.fp32_precision for library in libraries]
     try:
