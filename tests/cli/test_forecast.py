@@ -98,7 +98,7 @@ def test_future_inputs_reach_the_forecast(columns, options):
         ("--h 3 --model naive --members 2", "--members does not apply to --model naive"),
         ("--h 3 --inputs price", "--future must name"),
         ("--h 3 --future sales.csv", "no column is named with --inputs"),
-        ("--h 3 --inputs price --future sales.csv", "no row for series 'a' at 2024-02-12"),
+        ("--h 3 --inputs price --future sales.csv", "series 'a' has no row for 2024-02-12"),
         ("--h 3 --plot p.png --plot-series c", "'c', which is not among 'a', 'b'"),
         ("--h 3 --plot-series a", "--plot draws"),
     ],

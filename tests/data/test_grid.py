@@ -86,7 +86,7 @@ def test_a_zone_resolves_the_hour_that_comes_twice(order):
     stamps = pd.date_range("2024-10-27", periods=12, freq="30min", tz="Europe/Berlin")
     times, values = stamps.tz_localize(None).repeat(2)[::order], np.arange(24)[::order]
     ids = ["a", "b"][::order] * 12
-    with pytest.raises(ValueError, match=r"both for series .* 2024-10-27 02:.*timezone="):
+    with pytest.raises(ValueError, match=r"several rows for 2024-10-27 02:.*timezone="):
         panel_of(times, values, ids)
     panel = panel_of(times, values, ids, timezone="Europe/Berlin")
     assert series_of(panel) == {"a": list(range(0, 24, 2)), "b": list(range(1, 24, 2))}

@@ -92,7 +92,9 @@ def test_as_of_sets_where_every_series_ends():
 @pytest.mark.parametrize(("how", "merged"), [("sum", 8), ("mean", 4), ("last", 5)])
 def test_duplicates(how, merged):
     times, values = [2, 1, 2, 2, 3, 3], [3, 1, 5, None, None, None]
-    with pytest.raises(ValueError, match=r"rows 1 and 3 .* 'a' at 2: .*duplicates="):
+    with pytest.raises(
+        ValueError, match=r"'a' has several rows for 2 \(rows 1 and 3\): .*duplicates="
+    ):
         panel_of(times, values)
     panel = panel_of(times, values, duplicates=how)
     assert (series_of(panel), panel.merged) == ({"a": [1, merged, None]}, 3)
@@ -206,7 +208,7 @@ def test_static_columns_hold_one_value_a_series(kind):
     frame = frame.assign(size=[np.nan, 2, 1, np.nan], town=pd.Categorical(list("xxyz")))
     panel = to_panel(kind(frame), Table(static=["size", "town"]))
     assert panel.static.to_pydict() == {"size": [1, 2, None], "town": ["y", "x", "z"]}
-    with pytest.raises(ValueError, match=r"static=.*series 'b' has both"):
+    with pytest.raises(ValueError, match=r"series 'b' .*'w' in the static= column .* 'x'"):
         to_panel(kind(frame.assign(town=list("wxyz"))), Table(static="town"))
 
 
@@ -218,10 +220,10 @@ def test_future_inputs_join_by_id_and_time(kind):
     future = pd.DataFrame(rows, columns=["unique_id", "ds", "x"])
     assert panel.future_inputs(kind(future), 2).tolist() == [[[15], [16]], [[22], [23]]]
     for frame, message in [
-        (future[future.x != 23], "no row for series '2' at 3"),
-        (future.replace(16, np.nan), "no value of 'x' for series '1' at 6"),
+        (future[future.x != 23], "series '2' has no row for 3"),
+        (future.replace(16, np.nan), "series '1' has no value of 'x' for 6"),
         (pd.concat([future, future]), "duplicates="),
-        (future.drop(columns="x"), "future inputs, inputs="),
+        (future.drop(columns="x"), "future inputs: inputs="),
     ]:
         with pytest.raises(ValueError, match=message):
             panel.future_inputs(kind(frame), 2)

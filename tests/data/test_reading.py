@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.data.tables import next_times, series_of
 from tsengine.data import Dialect, Table, read, to_panel
 from tsengine.data.io.formulas import escape
-from tsengine.data.parse.numbers import to_numbers
+from tsengine.data.parse.numbers import parse_numbers
 
 PLAIN = "shop,day,kg\na,2024-01-13,1.5\na,2024-01-14,2000.25\nb,2024-01-13,3\nb,2024-01-14,-4\n"
 SERIES = {"a": [1.5, 2000.25], "b": [3, -4]}
@@ -122,7 +122,8 @@ def test_an_encoding_is_named_and_never_guessed(encoding, saved):
     ],
 )
 def test_numbers_as_people_write_them(cells, values):
-    assert to_numbers(pa.array(cells), "kg").tolist() == values
+    numbers, faults = parse_numbers(pa.array(cells), "kg")
+    assert (numbers.tolist(), faults) == (values, [])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write
 from tsengine.jobs import Progress
-from tsengine.jobs.run.shard import Shards
+from tsengine.jobs.run.shard import ShardRunner
 
 
 def parts(out):
@@ -26,9 +26,9 @@ def interrupt(source, out, **options):
             raise KeyboardInterrupt
         return whole(shards, task)
 
-    whole = Shards.run
+    whole = ShardRunner.run
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Shards, "run", failing)
+        patch.setattr(ShardRunner, "run", failing)
         with pytest.raises(KeyboardInterrupt):
             run(source, out, shard_rows=250, **options)
     assert len(parts(out)) == 2

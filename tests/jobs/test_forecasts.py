@@ -163,8 +163,8 @@ def test_known_inputs_are_joined_by_id_and_time(tmp_path, out, own):
     result = run(source, out, future=future, shard_rows=80, **options)
     assert_same_bits(forecasts(result), expected[~expected["unique_id"].isin(["s0", "s1"])])
     reasons = result.report().set_index("unique_id")["reason"]
-    assert reasons["s0"] == "it has fewer than 4 rows in future="
-    assert "no value of 'price' for series 's1' at 2024-01-29" in reasons["s1"]
+    assert "in the future inputs, it has no row for 2024-01-27" in reasons["s0"]
+    assert "no value of 'price' for 2024-01-29" in reasons["s1"]
 
 
 @pytest.mark.parametrize(

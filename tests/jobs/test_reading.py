@@ -14,9 +14,9 @@ from pyarrow import fs
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
 from tsengine.data import Grid, Table, to_panel
+from tsengine.data.assembly import PanelBuilder
+from tsengine.data.infer.schema import TableSchema
 from tsengine.jobs.input import grouping, index
-from tsengine.jobs.reading import Reading
-from tsengine.jobs.series import Series
 
 
 def in_memory(frame, **options):
@@ -46,8 +46,9 @@ def test_a_shard_makes_the_panel_that_to_panel_makes(rows, gaps, duplicates, as_
     table = Table("i", "t", "y", gaps=gaps, duplicates=duplicates, as_of=as_of)
     expected = to_panel(frame, table, Grid("integer"))
     end = int(expected.ends[0]) if as_of or gaps == "zero" else None
-    series = Series(frame, Reading(table, None, [], Grid("integer"), 5000, end), H)
-    actual = series.panel(np.arange(len(series)))
+    actual = PanelBuilder.of_grouped(
+        frame, TableSchema(table, Grid("integer"), 5000, end), H
+    ).build()
     for name in ("values", "offsets", "starts", "present", "merged"):
         np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name))
 
@@ -103,11 +104,11 @@ def test_a_bad_series_gets_a_reason_and_spoils_no_other(tmp_path, out, shuffle):
         "s1": ("y", "inf", "'inf' in column 'y'|infinite"),
         "s2": ("y", "twelve", "'twelve' in column 'y'"),
         "s3": ("ds", "2024-01-01", "several rows for 2024-01-01: pass duplicates="),
-        "s4": ("ds", "2024-01-06 12:30", r"12:30:00 is not on the time grid \(daily\)"),
-        "s5": ("ds", "soon", "'soon' is no date"),
+        "s4": ("ds", "2024-01-06 12:30", r"12:30:00, which is not on the time grid \(daily\)"),
+        "s5": ("ds", "soon", "'soon', which is not a date"),
         "s6": ("ds", None, "has no time"),
-        "s7": ("ds", "9999-01-01", "9999-01-01 follows a gap of"),
-        "s8": ("ds", "06/01/2024", "'06/01/2024' is no date"),
+        "s7": ("ds", "9999-01-01", "9999-01-01, .* steps from the others"),
+        "s8": ("ds", "06/01/2024", "'06/01/2024', which is not a date"),
     }
     for name, (column, cell, _) in spoilt.items():
         text.loc[20 * int(name[1:]) + 5, column] = cell
@@ -171,7 +172,9 @@ def test_every_kind_of_time(tmp_path, out, kind, interleaved):
     table = pa.table(columns).take(np.argsort(step if interleaved else series, kind="stable"))
     result = run(write(table, tmp_path / "input"), out, shard_rows=30, **options)
     actual = pq.read_table(result.path).sort_by([("unique_id", "ascending"), ("ds", "ascending")])
-    assert actual.equals(in_memory(table, **options))
+    expected = in_memory(table, **options)  # which keeps pandas 2's nanoseconds
+    assert actual.equals(expected.cast(actual.schema))
+    assert str(actual.schema.types) == str(expected.schema.types).replace("[ns", "[us")
 
 
 def test_files_may_differ_in_types_and_keep_ids_in_folder_names(tmp_path, out):

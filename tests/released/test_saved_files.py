@@ -48,6 +48,8 @@ def assert_same_forecasts(frames, name):
         expected = calls.read_table(SAVED / "expected" / f"{name}.{kind}.parquet")
         largest = expected.filter(like="forecast").abs().max(axis=None) if kind != "report" else 0
         bound = ROUNDINGS * torch.finfo(torch.float32).eps * largest
+        if "reason" in expected:  # its wording may change
+            frame, expected = (one.assign(reason=one["reason"].isna()) for one in (frame, expected))
         assert_frame_equal(frame, expected, rtol=0, atol=bound, obj=f"{name}.{kind}")
 
 

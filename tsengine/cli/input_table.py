@@ -1,20 +1,25 @@
-"""A file as a frame under the file's own column names, which results then carry."""
+"""A command's file as a panel, under the file's own column names, which results then carry."""
 
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import pyarrow as pa
 
 from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
-from tsengine.data import Grid, Panel, Table, read, to_panel
-from tsengine.data.frames import ATTRS
-from tsengine.data.table import STANDARD_NAMES
-from tsengine.errors import InputError, option
+from tsengine.data import Grid, Panel, Table, read
+from tsengine.data.arrays import Floats
+from tsengine.data.assembly import assemble
+from tsengine.data.io.reader import read_long
+from tsengine.data.parse.ids import factorize
+from tsengine.data.parse.rows import RowIndex
+from tsengine.data.parse.times import Times
+from tsengine.data.table import COLUMN_OPTIONS, STANDARD_NAMES
+from tsengine.errors import InputError, option, prefixed
 
 # No name at all, or one that results have for a column of their own.
-_UNUSABLE = re.compile(
+_RESERVED = re.compile(
     r"\d*|Unnamed: \d+|unique_id|ds|y|forecast(-(lo|hi)-.*)?|cutoffs?|model|status|point|last"
     r"|calibrated_to|missing|filled|merged|steps"
 )
@@ -22,9 +27,9 @@ _UNUSABLE = re.compile(
 
 @dataclass(frozen=True)
 class InputTable:
-    frame: pd.DataFrame
     panel: Panel
-    origin: dict[str, Any]  # the file's columns behind each key, as `read` notes them
+    origin: dict[str, Any]  # the file's columns behind each option, as `read` notes them
+    unused: list[str]  # the names of the other columns
     file_options: FileOptions
 
     @classmethod
@@ -38,16 +43,16 @@ class InputTable:
         grid: Grid | None = None,
     ) -> "InputTable":
         """A saved forecaster's table stands in for the options that are not given."""
-        table = replace(saved or Table(), **time_options.given)
-        frame = read(path, **_remembered(table) | columns.given | file_options.given)
-        origin = frame.attrs[ATTRS]
-        names = _own_names(origin)
-        key = origin["id_col"] if len(origin["id_col"]) > 1 else []
+        table = replace((saved or Table()).for_file(), **time_options.given)
+        options = {key: getattr(table, key) for key in (*COLUMN_OPTIONS, "date_format")}
+        long = read_long(path, **options | columns.given | file_options.given)
+        origin, names = long.origin, _result_names(long.origin)
+        keys = long.keys.rename_columns([names["unique_id"], *long.keys.column_names[1:]])
         # Future inputs follow a history without times by the order of their own rows.
         in_order = origin["inputs"] and not origin["time_col"]
         table = replace(
             table,
-            id_col=[names["unique_id"], *key],
+            id_col=keys.column_names,
             time_col=() if in_order else names["ds"],
             target_col=names["y"],
             inputs=origin["inputs"],
@@ -55,14 +60,20 @@ class InputTable:
             date_format=None,
         )
         table.check_key_order(saved or table)
-        frame = frame.rename(columns=names)
-        try:
-            return cls(frame, to_panel(frame, table, grid), origin, file_options)
-        except ValueError as error:
-            raise InputError(f"{path}: {error}") from None
+        values = {
+            new: long.column(old) for old, new in long.names.items() if new in table.value_cols
+        }
+        unused = [name for name in long.names.values() if name not in values]
+        values[names["y"]] = pa.array(long.values)
+        with prefixed(path):
+            ranks, keys, _ = factorize({name: keys[name] for name in table.id_cols}, "id")
+            series = ranks[long.index.series]
+            times = Times(long.index.times.codes, long.index.times.stamps)
+            index = RowIndex(keys, series, times.localized(table.timezone, series))
+            return cls(assemble(index, values, table, grid), origin, unused, file_options)
 
-    def future(self, path: Path | None, h: int) -> pd.DataFrame | None:
-        """The inputs of the steps to forecast, checked so that a fit is not spent in vain."""
+    def future(self, path: Path | None, h: int) -> Floats | None:
+        """[N, h, F]: the inputs of the steps to forecast."""
         table = self.panel.table
         if path is None and table.inputs:
             names = ", ".join(map(repr, table.inputs))
@@ -87,27 +98,14 @@ class InputTable:
         )
         if not self.origin["id_col"]:  # a series in each column, or just one: they share the inputs
             frame = self.panel.keys.to_pandas().merge(frame, how="cross")
-        frame = frame.rename(columns=_own_names(self.origin))
-        self.panel.future_inputs(frame, h)
-        return frame
+        frame = frame.rename(columns=_result_names(self.origin))
+        return self.panel.future_inputs(frame, h)
 
 
-def _own_names(origin: dict[str, Any]) -> dict[str, str]:
+def _result_names(origin: dict[str, Any]) -> dict[str, str]:
     """For `unique_id`, `ds` and `y`: the name of the one column that each came from."""
     names = {}
     for key, standard in STANDARD_NAMES.items():
         own = [origin[key]] if key == "target_col" else origin[key]
-        names[standard] = own[0] if len(own) == 1 and not _UNUSABLE.fullmatch(own[0]) else standard
+        names[standard] = own[0] if len(own) == 1 and not _RESERVED.fullmatch(own[0]) else standard
     return names
-
-
-def _remembered(table: Table) -> dict[str, Any]:
-    """The table as options of `read`, less the standard names: those may be in no file."""
-    options: dict[str, Any] = {"inputs": table.inputs, "static": table.static}
-    for key, standard in STANDARD_NAMES.items():
-        names = getattr(table, key)
-        if isinstance(names, tuple):
-            options[key] = [name for name in names if name != standard]
-        elif names != standard:
-            options[key] = names
-    return options | {"date_format": table.date_format}

@@ -1,96 +1,209 @@
-"""From a frame to a Panel. Each row is written straight to its slot, so nothing is sorted."""
+"""From parsed rows to a Panel: the one assembly behind `to_panel`, the command line and jobs."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tsengine.data import duplicates
-from tsengine.data.extents import check_spacing, extents
-from tsengine.data.frames import InputFrame, decoded
-from tsengine.data.infer.columns import settle
+from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.frames import Column, InputFrame, decoded, is_text
+from tsengine.data.infer.columns import resolve_columns
+from tsengine.data.infer.schema import TableSchema, infer_schema
+from tsengine.data.messages import format_time
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
-from tsengine.data.parse.numbers import to_numbers
-from tsengine.data.parse.rows import Rows
-from tsengine.data.parse.static import value_per_series
+from tsengine.data.parse.faults import faults_where
+from tsengine.data.parse.numbers import parse_numbers
+from tsengine.data.parse.rows import RowIndex
+from tsengine.data.placement import Placement
 from tsengine.data.table import Table
 from tsengine.data.time.grid import Grid
-from tsengine.data.time.inference import infer_grid, zone_name
 from tsengine.errors import InputError, option
+
+_ALLOWED_SLOTS = 2**28  # a panel may always be this large (2 GiB), however few its rows
 
 
 def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -> Panel:
-    """The series of a pandas, polars or Arrow frame, on `grid` or on the one that they lie on."""
+    """The series of a long pandas, polars or Arrow frame, on `grid` or on the one they lie on.
+
+    >>> frame = pa.table({"unique_id": ["a", "a", "b"], "ds": [1, 3, 2], "y": [5, 7, 9]})
+    >>> panel = to_panel(frame, Table(freq=1, gaps="zero"))
+    >>> panel.values.tolist(), panel.offsets.tolist()  # [total], [N + 1]
+    ([5.0, 0.0, 7.0, 9.0, 0.0], [0, 3, 5])
+    """
     source = InputFrame(frame)
     if not source.rows:
         raise InputError("the table has no rows")
-    table = settle(source, table or Table())
-    rows = Rows.of(source, table)
-    table = dataclasses.replace(table, date_format=rows.times.date_format)
-    inferred = grid is None and table.freq is None
-    advice = "" if grid else f": correct or drop it, or pass another {option('freq')}"
-    if advice and table.timezone is None and zone_name(rows.times.stamps):
-        advice += f", or the {option('timezone')} whose clock the times follow"
-    grid = grid or infer_grid(rows.times.stamps, table.freq)
-    positions = rows.positions(grid, advice)
-    starts, ends = extents(rows, positions, grid, table)
-    offsets = np.append(0, np.cumsum(ends - starts))
-
-    slots = positions[rows.times.codes]
-    kept = slice(None) if positions[-1] < ends.max() else np.flatnonzero(slots < ends.max())
-    slots += (offsets[:-1] - starts)[rows.series]
-    placement = duplicates.Placement.of(slots := slots[kept], offsets)
-    if inferred:
-        check_spacing(rows, placement.present, offsets, grid)
-    if len(repeated := placement.repeated) and table.duplicates == "error":
-        numbers = np.arange(source.rows)[kept][repeated]
-        first, second = numbers[slots[repeated] == slots[repeated[0]]][:2]
-        raise duplicates.refusal(rows, int(first), int(second))
-
-    values, inputs = placement.spread(
-        table, lambda name: to_numbers(source[name], name, rows.where)[kept]
-    )
-    return Panel(
-        values=values,
-        offsets=offsets,
-        starts=starts,
-        inputs=inputs,
-        present=placement.present,
-        merged=placement.merged,
-        keys=rows.keys,
-        static=_static(source, table, rows),
-        grid=grid,
-        table=table,
-        form=_form(source, table, rows),
-    )
+    table = resolve_columns(source, table or Table())
+    index = RowIndex.of(source, table)
+    panel = assemble(index, {name: source[name] for name in table.value_cols}, table, grid)
+    return dataclasses.replace(panel, form=OutputFormat.of(source, table, index.times.arrow_type))
 
 
-def _static(source: InputFrame, table: Table, rows: Rows) -> pa.Table:
-    static = rows.keys.select([])
-    for name in table.static:
-        column = decoded(source[name])
-        if pa.types.is_floating(column.type):
-            to_numbers(column, name, rows.where)
-        values, odd = value_per_series(column, rows.series, len(rows.keys))
-        if len(odd):
-            row, series = int(odd[0]), int(rows.series[odd[0]])
-            raise InputError(
-                f"{option('static')} names {name!r}, but series {rows.label(series)} has both "
-                f"{column[row].as_py()!r} and {values[series].as_py()!r} there: "
-                f"pass it as {option('inputs')} if it varies"
+def assemble(
+    index: RowIndex, columns: Mapping[str, Column], table: Table, grid: Grid | None
+) -> Panel:
+    """A whole table, whose schema is inferred from all its rows."""
+    schema = infer_schema(index.times, index.series, table, grid, sampled=False)
+    builder = PanelBuilder(index, columns, schema, advise_freq=grid is None)
+    slots, rows = (builder.ends - builder.starts).sum(dtype=np.float64), len(index.series)
+    if not slots:
+        first = format_time(index.times.stamps[0])
+        raise InputError(f"{option('as_of', table.as_of)} is before the first time, {first}")
+    if slots > max(_ALLOWED_SLOTS, 100 * rows):
+        raise InputError(
+            f"{rows:,} rows would spread over {slots:,.0f} steps ({schema.grid.description}): "
+            f"check the times, {option('freq')} and {option('as_of')}"
+        )
+    return builder.build()
+
+
+class PanelBuilder:
+    """Checks the rows, before any panel is allocated. The index raises or reports each fault."""
+
+    def __init__(
+        self,
+        index: RowIndex,
+        columns: Mapping[str, Column],
+        schema: TableSchema,
+        advise_freq: bool = False,
+    ) -> None:
+        self.index, self.schema, self._columns = index, schema, columns
+        table = schema.table
+        self._positions = index.positions(schema.grid, advise_freq)
+        self.starts, self.ends = self._extents()
+        self._placement = self._place(index.valid)
+        index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
+        self._numbers = {name: self._parse(name) for name in (str(table.target_col), *table.inputs)}
+        self._static = {name: self._static_values(name) for name in table.static}
+
+    @classmethod
+    def of_grouped(cls, rows: pa.Table, schema: TableSchema, h: int) -> Self:
+        """For a part of a table, grouped by series. Faults are reported in `index.invalid`."""
+        index = RowIndex.of_grouped(rows, schema.table, schema.grid, schema.time_format)
+        builder = cls(index, {name: rows[name] for name in schema.table.value_cols}, schema)
+        too_late = builder.ends > schema.grid.limit - h
+        index.check_series(
+            faults_where(too_late, lambda _: f"ends within {h} steps of the last possible date")
+        )
+        return builder
+
+    def build(self, series: Ints | None = None) -> Panel:
+        """The panel of all series, or of some valid ones in rising order."""
+        table, placement = self.schema.table, self._placement
+        if series is None or len(series) == len(self.starts):
+            series = np.arange(len(self.starts))
+        else:
+            placement = self._place(np.bincount(series, minlength=len(self.starts)) > 0)
+        keys = self.index.keys.take(series)
+        static = keys.select([])
+        for name, column in self._static.items():
+            static = static.append_column(name, column.take(series))
+        return Panel(
+            values=placement.values(table, self._numbers),
+            offsets=np.append(placement.offsets[series], placement.offsets[-1]),
+            starts=self.starts[series],
+            inputs=placement.inputs(table, self._numbers),
+            present=placement.present,
+            merged=placement.merged[series],
+            keys=keys,
+            static=static,
+            grid=self.schema.grid,
+            table=table,
+        )
+
+    def _place(self, chosen: Bools) -> Placement:
+        ends = np.where(chosen, self.ends, self.starts)
+        crop = self.schema.table.as_of is not None or not chosen.all()
+        return Placement.of(self.index, self._positions, self.starts, ends, crop)
+
+    def _extents(self) -> tuple[Ints, Ints]:
+        """Each series' first position, and the one after its last."""
+        index, end, first = self.index, self.schema.end, self._positions
+        last = first if index.bounds is None else first + (index.lengths - 1)
+        starts, ends = (np.full(len(index.keys), limit) for limit in (first.max(), first.min()))
+        np.minimum.at(starts, index.series, first)
+        np.maximum.at(ends, index.series, last)
+        ends += 1
+        if self.schema.longest_gap is not None:
+            self._check_gaps(last, ends - starts.astype(float), self.schema.longest_gap)
+        if end is None and self.schema.table.gaps == "zero" and index.strict:
+            end = int(ends.max())
+        if end is None:
+            return starts, ends
+        self._check_ends(ends, end)
+        return np.minimum(starts, end), np.full_like(ends, end)
+
+    def _check_gaps(self, last: Ints, spans: Floats, longest: int) -> None:
+        """A time that is far from the rest of its series is a mistake, such as the year 9999."""
+        index, first = self.index, self._positions
+        if not (spans > longest).any():
+            return
+        runs = np.flatnonzero((spans > longest)[index.series])
+        if self.schema.end is not None and self.schema.table.as_of is not None:
+            runs = runs[first[runs] < self.schema.end]
+        runs = runs[np.lexsort((first[runs], index.series[runs]))]
+        series, gaps = index.series[runs], np.zeros(len(first))
+        steps = (first[runs[1:]] - last[runs[:-1]].astype(float)) * (series[1:] == series[:-1])
+        far = np.flatnonzero(steps > longest)
+        lower, upper = (np.searchsorted(series, series[far], side) for side in ("left", "right"))
+        alone = (first == last)[runs[far]] & (far + 1 - lower < upper - far - 1)
+        gaps[runs[np.where(alone, far, far + 1)]] = steps[far]  # on the side with fewer runs
+        index.check_runs(
+            faults_where(
+                gaps > 0,
+                lambda run: (
+                    f"has the time {self._time(first[run])}, {gaps[run]:,.0f} steps from the "
+                    f"others of its series: correct or drop it"
+                ),
             )
-        static = static.append_column(name, values)
-    return static
+        )
 
+    def _check_ends(self, ends: Ints, end: int) -> None:
+        index, short = self.index, end - ends.astype(float)
+        cited = index.cite(np.ravel(self._positions.argmax()))
 
-def _form(source: InputFrame, table: Table, rows: Rows) -> OutputFormat:
-    time_type = rows.times.arrow_type
-    same_type = time_type is not None and time_type == source[table.time_cols[0]].type
-    return OutputFormat(
-        source.kind,
-        {name: source.dtype(name) for name in table.id_cols},
-        time_type,
-        source.dtype(table.time_cols[0]) if same_type else None,
-    )
+        def describe(series: int) -> str:
+            side = "before" if short[series] > 0 else "after"
+            text = (
+                f"ends {abs(short[series]):,.0f} steps {side} the last time, {self._time(end - 1)}"
+            )
+            return f"{text}: check {option('as_of')}" if as_of else f"{text}{cited}"
+
+        as_of = self.schema.table.as_of is not None
+        early = short > (self.schema.longest_gap or np.inf)
+        index.check_series(faults_where(early | (short < 0) & (not as_of), describe))
+
+    def _time(self, position: Any) -> str:
+        return format_time(self.schema.grid.stamps(position)[0])
+
+    def _parse(self, name: str) -> Floats:
+        values, faults = parse_numbers(self._columns[name], name, self.schema.decimal)
+        self.index.check_rows(faults)
+        return values
+
+    def _static_values(self, name: str) -> Column:
+        """The one value of each series. Empty cells take no part."""
+        column, series = decoded(self._columns[name]), self.index.row_series
+        if name in self.schema.numeric_static or pa.types.is_floating(column.type):
+            numbers = self._parse(name)
+            column = pa.array(numbers) if is_text(column) else column
+        given = ~np.asarray(pc.is_null(column, nan_is_null=True))
+        chosen = np.full(len(self.starts), -1)
+        chosen[series[given]] = np.flatnonzero(given)
+        values = column.take(pa.array(chosen, mask=chosen < 0))
+        if given.any():
+            self.index.check_rows(
+                faults_where(
+                    given & np.asarray(pc.not_equal(column, values.take(series)).fill_null(False)),
+                    lambda row: (
+                        f"has {column[row].as_py()!r} in the {option('static')} column {name!r}, "
+                        f"and another has {values[int(series[row])].as_py()!r}: pass it as "
+                        f"{option('inputs')} if it varies"
+                    ),
+                )
+            )
+        return values

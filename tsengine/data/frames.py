@@ -101,6 +101,11 @@ def is_text(column: Column) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
+def is_numeric(column: Column) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(column.type) for test in tests)
+
+
 def null_where(column: Column, mask: Column) -> Column:
     """`pc.if_else(mask, None, column)`, which corrupts sliced strings before pyarrow 24."""
     return column.filter(pc.if_else(mask, None, True), null_selection_behavior="emit_null")

@@ -1,67 +1,74 @@
-"""Known inputs for the steps ahead, joined by id and time."""
+"""Known inputs for the steps to forecast, joined by id and time."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from tsengine.data import duplicates, messages
-from tsengine.data.arrays import Floats
+from tsengine.data.arrays import Floats, Ints
 from tsengine.data.frames import InputFrame
 from tsengine.data.infer.columns import find_column, normalize_name
+from tsengine.data.infer.schema import TableSchema
+from tsengine.data.messages import format_time
+from tsengine.data.parse.faults import faults_where
 from tsengine.data.parse.ids import labels_of
-from tsengine.data.parse.numbers import to_numbers
-from tsengine.data.parse.rows import Rows
+from tsengine.data.parse.numbers import parse_numbers
+from tsengine.data.parse.rows import RowIndex
+from tsengine.data.placement import Placement
+from tsengine.data.table import Table
+from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError
 
-if TYPE_CHECKING:
-    from tsengine.data.panel import Panel
 
-
-def future_inputs(panel: "Panel", frame: Any, h: int) -> Floats:
-    table = panel.table
-    if not table.inputs:
-        return np.empty((len(panel), h, 0))
+def join_future(frame: Any, table: Table, grid: Grid, keys: pa.Table, ends: Ints, h: int) -> Floats:
+    """[N, h, F] from a frame, for the series that have these `keys` and `ends`."""
     source = InputFrame(frame)
     if not source.rows:
-        raise InputError("the future inputs have no rows")
-    # A lone series needs no id.
-    lone = len(panel) == 1 and not {*map(normalize_name, table.id_cols)} & {
-        *map(normalize_name, source.names)
-    }
-    ids = () if lone else table.id_cols
-    try:
-        table = dataclasses.replace(
-            table,
-            id_col=[find_column(source.names, name, "id_col") for name in ids],
-            time_col=[find_column(source.names, name, "time_col") for name in table.time_cols],
-            inputs=[find_column(source.names, name, "inputs") for name in table.inputs],
+        raise InputError("there are no rows")
+    has_ids = {*map(normalize_name, table.id_cols)} & {*map(normalize_name, source.names)}
+    lone = len(keys) == 1 and not has_ids  # a lone series needs no id
+    table = dataclasses.replace(
+        table,
+        id_col=[find_column(source.names, name, "id_col") for name in table.id_cols if not lone],
+        time_col=[find_column(source.names, name, "time_col") for name in table.time_cols],
+        inputs=[find_column(source.names, name, "inputs") for name in table.inputs],
+    )
+    index = RowIndex.of(source, table)
+    if not lone:  # other ids follow the wanted ones, and get no slots
+        labels = pa.concat_arrays([labels_of(keys), labels_of(index.keys)])
+        first = pc.index_in(labels, labels).to_numpy()[len(keys) :]
+        index = dataclasses.replace(
+            index, keys=pa.table([labels], ["id"]), series=first[index.series]
         )
-        rows = Rows.of(source, table)
-        positions = rows.positions(panel.grid)[rows.times.codes]
-        columns = {name: to_numbers(source[name], name, rows.where) for name in table.inputs}
-    except ValueError as error:
-        raise InputError(f"in the future inputs, {error}") from None
+    else:
+        index = dataclasses.replace(index, keys=keys)
+    return place_future(index, source, TableSchema(table, grid, None), ends, h)
 
-    known = pc.index_in(labels_of(rows.keys), labels_of(panel.keys)).fill_null(-1).to_numpy()
-    series = (rows.series if lone else known[rows.series]).astype(np.int64)
-    steps = positions - panel.ends[series] if table.time_cols else positions
-    used = np.flatnonzero((series >= 0) & (steps >= 0) & (steps < h))
-    slots = series[used] * h + steps[used]
-    placement = duplicates.Placement.of(slots, h * np.arange(len(panel) + 1))
-    if len(repeated := placement.repeated) and table.duplicates == "error":
-        first, second = used[slots == slots[repeated[0]]][:2]
-        refusal = duplicates.refusal(rows, int(first), int(second))
-        raise InputError(f"in the future inputs, {refusal}")
 
-    future = placement.inputs(table, lambda name: columns[name][used])
-    if (lacking := np.isnan(future)).any():
-        slot, channel = divmod(int(lacking.argmax()), len(columns))
-        stamp = messages.format_time(panel.grid.stamps(panel.ends[slot // h] + slot % h)[0])
-        what = f"value of {table.inputs[channel]!r}" if slot in slots else "row"
-        raise InputError(
-            f"the future inputs have no {what} for series {panel.labels[slot // h]!r} at {stamp}: "
-            f"each series needs the {h} steps after its end"
+def place_future(
+    index: RowIndex, columns: InputFrame, schema: TableSchema, ends: Ints, h: int
+) -> Floats:
+    """[N, h, F] for the index's first N series. One that lacks a value has a fault."""
+    table, grid, others = schema.table, schema.grid, (0, len(index.keys) - len(ends))
+    positions, numbers = index.positions(grid), {}
+    for name in table.inputs:
+        numbers[name], faults = parse_numbers(columns[name], name, schema.decimal)
+        index.check_rows(faults)
+    starts = np.pad(ends if table.time_cols else np.zeros_like(ends), others)
+    stops = starts + np.pad(np.full(len(ends), h), others)
+    placement = Placement.of(index, positions, starts, stops, crop=True)
+    index.check_series(placement.duplicate_faults(index, table, grid))
+    future = placement.inputs(table, numbers).reshape(len(ends), h, len(numbers))
+
+    def describe(series: int) -> str:
+        step, channel = np.argwhere(np.isnan(future[series]))[0]
+        what = (
+            f"value of {table.inputs[channel]!r}" if placement.present[series * h + step] else "row"
         )
-    return future.reshape(len(panel), h, len(columns))
+        time = format_time(grid.stamps(ends[series] + step)[0])
+        return f"has no {what} for {time}: it needs the {h} steps after its end"
+
+    index.check_series(faults_where(np.isnan(future).any(axis=(1, 2)), describe))
+    return future

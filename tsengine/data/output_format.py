@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Indices
-from tsengine.data.frames import Column, Kind
+from tsengine.data.frames import Column, InputFrame, Kind
+from tsengine.data.table import Table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +23,15 @@ class OutputFormat:
     time_type: Any = None  # in Arrow; None where the times were text, or in several columns
     time_dtype: Any = None
 
+    @classmethod
+    def of(cls, frame: InputFrame, table: Table, time_type: Any) -> "OutputFormat":
+        same_type = time_type is not None and time_type == frame[table.time_cols[0]].type
+        time_dtype = frame.dtype(table.time_cols[0]) if same_type else None
+        id_dtypes = {name: frame.dtype(name) for name in table.id_cols}
+        return cls(frame.kind, id_dtypes, time_type, time_dtype)
+
     def column(self, values: Column, dtype: Any, rows: Indices) -> Any:
-        """`values[rows]` in the caller's library. Converts first: the rows are the many."""
+        """`values[rows]` in the caller's library. It converts first, since `rows` is longer."""
         if self.kind == "arrow":
             if dtype is not None and pa.types.is_dictionary(dtype):
                 values = values.dictionary_encode()

@@ -9,18 +9,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.future_inputs import future_inputs
+from tsengine.data.arrays import Bools, Floats, Ints, compact_range, concatenate_ranges
+from tsengine.data.future_inputs import join_future
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.data.table import Table
-from tsengine.data.time.grid import Grid, span
-from tsengine.errors import InputError
+from tsengine.data.time.grid import Grid
+from tsengine.errors import InputError, prefixed
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Panel:
-    """Series i is `values[offsets[i]:offsets[i + 1]]`, one value a step from `starts[i]` on."""
+    """Series i is `values[offsets[i]:offsets[i + 1]]`, one value a step from `starts[i]` on.
+
+    `to_panel` makes one, and has an example.
+    """
 
     values: Floats  # [total], NaN where missing
     offsets: Ints  # [N + 1]
@@ -31,7 +34,7 @@ class Panel:
     keys: pa.Table  # [N], the id columns, sorted
     static: pa.Table  # [N]
     grid: Grid
-    table: Table  # with the columns settled
+    table: Table  # with the columns resolved
     form: OutputFormat = dataclasses.field(default_factory=OutputFormat)
 
     def __len__(self) -> int:
@@ -99,7 +102,10 @@ class Panel:
 
     def future_inputs(self, frame: Any, h: int) -> Floats:
         """[N, h, F]: the inputs of the h steps after each series' end. Other rows are ignored."""
-        return future_inputs(self, frame, h)
+        if not self.table.inputs:
+            return np.empty((len(self), h, 0))
+        with prefixed("the future inputs"):
+            return join_future(frame, self.table, self.grid, self.keys, self.ends, h)
 
     def frame(
         self,
@@ -109,39 +115,33 @@ class Panel:
         times: Mapping[str, ArrayLike] | None = None,
     ) -> Any:
         """A frame of the caller's kind: ids, the time, further `times`, then the `columns`."""
-        result = self._ids(np.asarray(series, np.int64).ravel())
-        for name, values in [(self.time_name, positions), *(times or {}).items()]:
-            distinct, index = span(np.asarray(values, np.int64).ravel())
-            _add(result, name, self.form.times(self.grid.stamps(distinct), index))
-        for name, values in columns.items():
-            _add(result, name, np.ravel(values))
-        return self.form.frame(result)
+        every_time = [(self.time_name, positions), *(times or {}).items()]
+        return self._frame(np.asarray(series, np.int64).ravel(), every_time, columns)
 
     def series_frame(
         self, columns: Mapping[str, ArrayLike], times: Mapping[str, ArrayLike] | None = None
     ) -> Any:
         """A frame of the caller's kind with a row for each series: ids, `times`, `columns`."""
-        rows = np.arange(len(self))
-        result = self._ids(rows)
-        for name, values in (times or {}).items():
-            _add(result, name, self.form.times(self.grid.stamps(values), rows))
-        for name, values in columns.items():
-            _add(result, name, np.ravel(values))
-        return self.form.frame(result)
+        return self._frame(np.arange(len(self)), [*(times or {}).items()], columns)
 
-    def _ids(self, series: Ints) -> dict[str, Any]:
-        return {
-            name: self.form.column(self.keys[name], self.form.id_dtypes.get(name), series)
-            for name in self.keys.column_names
-        }
+    def _frame(
+        self, series: Ints, times: list[tuple[str, ArrayLike]], columns: Mapping[str, ArrayLike]
+    ) -> Any:
+        form, ids = self.form, self.keys.column_names
+        check_result_names(names := [*ids, *(name for name, _ in times), *columns])
+        values = [form.column(self.keys[name], form.id_dtypes.get(name), series) for name in ids]
+        for _, positions in times:
+            distinct, index = compact_range(np.asarray(positions, np.int64).ravel())
+            values.append(form.times(self.grid.stamps(distinct), index))
+        values += map(np.ravel, columns.values())
+        return form.frame(dict(zip(names, values, strict=True)))
 
     def _count(self, flags: Bools) -> Ints:
         return np.diff(np.searchsorted(np.flatnonzero(flags), self.offsets))
 
     def _cut(self, firsts: Ints, lengths: Ints) -> "Panel":
         offsets = np.append(0, np.cumsum(lengths))
-        slots = np.repeat(firsts - offsets[:-1], lengths)
-        slots += np.arange(len(slots))
+        slots = concatenate_ranges(firsts, lengths)
         return dataclasses.replace(
             self,
             values=self.values[slots],
@@ -151,7 +151,6 @@ class Panel:
         )
 
 
-def _add(result: dict[str, Any], name: str, column: Any) -> None:
-    if name in result:
+def check_result_names(names: list[str]) -> None:
+    if names.count(name := max(names, key=names.count)) > 1:
         raise InputError(f"results have a column {name!r} of their own: rename the table's")
-    result[name] = column

@@ -15,19 +15,23 @@ from tsengine.errors import InputError, option
 Names: TypeAlias = str | Sequence[str]
 
 STANDARD_NAMES = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
+COLUMN_OPTIONS = (*STANDARD_NAMES, "inputs", "static")
 GAPS = ("missing", "zero")
 DUPLICATES = ("error", "sum", "mean", "last")
 # Date formats that are a count: the seconds in its unit, and its value at the start of 1970.
-COUNTED = {"excel": (86_400, 25_569), "unix": (1, 0)}
+EPOCH_FORMATS = {"excel": (86_400, 25_569), "unix": (1, 0)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Which columns hold what, and what to make of absent and repeated rows.
+    """Which columns hold what, and how absent and duplicate rows are treated.
 
     A column left as None is inferred. An empty `id_col` says that the table is one series, and an
     empty `time_col` that its rows are in time order. Several time columns are the year, month,
-    day, hour and minute, or a date and a time of day.
+    day, hour and minute, or a date and a time of day. docs/tables.md describes every option.
+
+    >>> Table(id_col=["store", "sku"], gaps="zero").id_cols
+    ('store', 'sku')
     """
 
     id_col: Names | None = None
@@ -66,13 +70,13 @@ class Table:
             Frequency.parse(str(self.freq))
         if self.timezone is not None:
             self._set("timezone", _zone(self.timezone))
-        if self.date_format not in (None, *COUNTED) and "%" not in str(self.date_format):
+        if self.date_format not in (None, *EPOCH_FORMATS) and "%" not in str(self.date_format):
             raise InputError(
                 f'{option("date_format")} takes "excel", "unix" or strptime codes, as in '
                 f"{option('date_format', '%d/%m/%Y')}, not {self.date_format!r}"
             )
         if self.as_of is not None:
-            self._set("as_of", _moment(self.as_of))
+            self._set("as_of", _parse_as_of(self.as_of))
 
     def _set(self, key: str, value: object) -> None:
         object.__setattr__(self, key, value)
@@ -84,6 +88,26 @@ class Table:
     @property
     def time_cols(self) -> tuple[str, ...]:
         return column_names("time_col", self.time_col)
+
+    @property
+    def key_cols(self) -> list[str]:
+        return [*self.id_cols, *self.time_cols]
+
+    @property
+    def value_cols(self) -> list[str]:
+        """The target, the inputs and the static columns."""
+        return [str(self.target_col), *self.inputs, *self.static]
+
+    @property
+    def used_cols(self) -> list[str]:
+        return list(dict.fromkeys(self.key_cols + self.value_cols))
+
+    def for_file(self) -> "Table":
+        """A saved table without the names that `read` gives. A file that has them shows it."""
+        joined_key = self.id_cols[:1] == ("unique_id",) and len(self.id_cols) > 2
+        names: dict[str, Any] = {"id_col": self.id_cols[1:]} if joined_key else {}
+        names |= {key: None for key, name in STANDARD_NAMES.items() if getattr(self, key) == name}
+        return dataclasses.replace(self, **names)
 
     def check_key_order(self, fitted: "Table") -> None:
         """The parts of a key in another order would name other series than a model knows."""
@@ -128,7 +152,7 @@ def _zone(zone: object) -> str:
     return str(zone)
 
 
-def _moment(value: Any) -> str | int:
+def _parse_as_of(value: Any) -> str | int:
     """A whole number, or a date as ISO text."""
     if isinstance(value, numbers.Integral) or str(value).lstrip("-").isdecimal():
         if abs(int(value)) >= 2**62:

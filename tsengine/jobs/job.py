@@ -1,8 +1,8 @@
-"""A job from start to end: pin it, plan it, run the shards that are missing, and publish."""
+"""A job from start to end: record it, plan it, run the shards that are missing, and publish."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,18 +20,20 @@ from tsengine.jobs.input.ingest import CsvOptions
 from tsengine.jobs.output import manifest
 from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.output.result import Result, count_results, result_of
-from tsengine.jobs.output.tables import Output
+from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.model_source import ModelIds, resolve_model
-from tsengine.jobs.plan.plan import JobSpec, Plan, make_plan
+from tsengine.jobs.plan.plan import JobPlan, make_plan
+from tsengine.jobs.plan.schema import future_schema
 from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import executors
 from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.progress import Display, ProgressHandler
-from tsengine.jobs.run.shard import Shards
+from tsengine.jobs.run.shard import ShardRunner
+from tsengine.jobs.spec import JobSpec
 from tsengine.layers.limits import check_choice, check_int
 
 Files = FilePath | Sequence[FilePath]
-Pools = Callable[[int], AbstractContextManager[executors.WorkerPool]]  # for shards of so many rows
+Contexts = Callable[[int], AbstractContextManager[JobContext]]  # for shards of so many rows
 
 
 def rollout(
@@ -64,8 +66,8 @@ def rollout(
     Args:
         source: A file, folder, glob or URI, or several; on `filesystem` if that is given.
         model: A recipe such as "rnn"; a network or a forecaster, or its file; an earlier `out`.
-        quantiles: Shares from 0 to 1, over `paths` paths (100) of the model's past errors.
-        noise: For a trained network, the deviation of a normal error that is fed back instead.
+        quantiles: Fractions from 0 to 1, over `paths` paths (100) of the model's past errors.
+        noise: For a trained network, the standard deviation of a normal error fed back instead.
         n_windows: Makes the job a backtest from so many cutoffs, `step_size` (h) apart.
         future: Files with the `inputs` of the steps to forecast.
         model_ids: The id for each model of a network that has many, or a table of them.
@@ -77,33 +79,42 @@ def rollout(
         progress: Whether a long job shows it; or a function of a `Progress`.
         options: Those of `Forecaster` for the model and the table, and those of `read` for CSV:
             `encoding`, `separator`, `decimal` and `header`.
+
+    >>> _ = Path("history.csv").write_text("unique_id,ds,y\\na,1,5\\na,2,6\\nb,1,7\\n")
+    >>> result = rollout("history.csv", model="naive", h=3, out="tonight")
+    >>> result.series, result.rows  # h rows for each series
+    (2, 6)
     """
-    settings, table, text = _sorted(options, ForecasterSettings, Table, CsvOptions)
-    seed = settings.get("seed", 0)
-    shares = as_quantiles(quantiles)
-    request = JobRequest(
-        as_levels(level), shares, paths, noise, n_windows, step_size, seed, bool(save_models)
-    )
+    settings, table, csv = _split_options(options, ForecasterSettings, Table, CsvOptions)
+    outputs = as_levels(level), as_quantiles(quantiles), paths, noise
+    request = JobRequest(*outputs, n_windows, step_size, settings.get("seed", 0), bool(save_models))
     folder = JobFolder(Path(out).expanduser().resolve())
     ours = [folder.partial, *[folder.out] * folder.is_published]
     listed = partial(find_files, filesystem=filesystem, ours=ours)
     files, future_files = listed(source), [] if future is None else listed(future)
-    choice = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
-    order = JobSpec(files, future_files, table, CsvOptions(**text), choice, request)
+    model_source = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
+    spec = JobSpec(files, future_files, table, CsvOptions(**csv), model_source, request)
 
     budget = MemoryBudget.of(memory)  # less what the model holds
-    size = (
-        budget.shard_rows if shard_rows is None else check_int(option("shard_rows"), shard_rows, 1)
-    )
-    pools = _pools(executor, address, retries, resources or {}, budget)
-    with ExitStack() as stack:
-        if not callable(progress):
-            progress = stack.enter_context(Display()) if progress else lambda _: None
-        stack.enter_context(folder.locked())
-        return _run(order, folder, pools, partial(JobContext, folder, budget, size, progress), size)
+    size = budget.shard_rows if shard_rows is None else shard_rows
+    size = check_int(option("shard_rows"), size, 1)
+    _check_executor(executor, address, resources, retries)
+
+    @contextmanager
+    def contexts(rows: int) -> Iterator[JobContext]:
+        with (
+            executors.dask_pool(address, retries, resources or {})
+            if address
+            else executors.thread_pool(budget.workers(rows))
+        ) as pool:
+            yield JobContext(folder, budget, size, handler, pool)
+
+    with Display() as display, folder.locked():
+        handler = progress if callable(progress) else display if progress else lambda _: None
+        return _run(spec, folder, contexts, size)
 
 
-def _sorted(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
+def _split_options(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
     """The options that belong to each dataclass. None stands for one that is not given."""
     groups = [{field.name for field in fields(kind)} - {"retrain"} for kind in kinds]
     if unknown := set(options).difference(*groups):
@@ -112,13 +123,7 @@ def _sorted(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
     return [{name: given[name] for name in given if name in group} for group in groups]
 
 
-def _pools(
-    executor: str,
-    address: str | None,
-    retries: int,
-    resources: Mapping[str, float],
-    budget: MemoryBudget,
-) -> Pools:
+def _check_executor(executor: str, address: str | None, resources: object, retries: int) -> None:
     check_choice(option("executor"), executor, ("local", "dask"))
     if executor == "local":
         if address or resources:
@@ -126,7 +131,7 @@ def _pools(
                 f"{option('address')} and {option('resources')} apply to"
                 f" {option('executor', 'dask')}"
             )
-        return lambda rows: executors.thread_pool(budget.workers(rows))
+        return
     if not address:
         raise InputError(
             f"{option('executor', 'dask')} needs the {option('address')} of its scheduler"
@@ -135,18 +140,11 @@ def _pools(
         raise InputError(
             f"{option('executor', 'dask')} needs Dask: pip install 'dask[distributed]'"
         )
-    retries = check_int(option("retries"), retries, 0)
-    return lambda _: executors.dask_pool(address, retries, resources)
+    check_int(option("retries"), retries, 0)
 
 
-def _run(
-    order: JobSpec,
-    folder: JobFolder,
-    pools: Pools,
-    context: Callable[[executors.WorkerPool], JobContext],
-    shard_rows: int,
-) -> Result:
-    record = manifest.describe(order)
+def _run(spec: JobSpec, folder: JobFolder, contexts: Contexts, shard_rows: int) -> Result:
+    record = manifest.describe(spec)
     if recorded := folder.manifest():
         manifest.check_same(recorded, record, folder.out if folder.is_published else folder.partial)
         record = recorded
@@ -157,30 +155,37 @@ def _run(
     folder.prepare()
     try:
         if "plan" not in record:
-            with pools(shard_rows) as pool:
-                record["plan"] = asdict(make_plan(order, context(pool)))
+            with contexts(shard_rows) as context:
+                record["plan"] = make_plan(spec, context).to_dict()
             folder.record(record)
-        plan, job = Plan.from_dict(record["plan"]), manifest.job_id(record)
-        with pools(plan.largest_shard) as pool:
-            computed = _run_shards(order, plan, job, context(pool))
-    except ValueError:
+        plan, job = JobPlan.from_dict(record["plan"]), manifest.job_id(record)
+        with contexts(plan.largest_shard) as context:
+            computed = _run_shards(spec, plan, job, context)
+    except InputError:
         if not recorded:  # or else an earlier call's sort would be lost
             folder.discard_if_no_shards()
         raise
-    record["result"] = count_results(folder, job, plan.series, order.request.levels)
+    record["result"] = count_results(folder, job, plan.series, spec.request.levels)
     folder.publish(record)
     return result_of(folder, record["result"], computed)
 
 
-def _run_shards(order: JobSpec, plan: Plan, job: str, context: JobContext) -> int:
-    dataset, request = plan.dataset(order, context), order.request
-    output = Output.of(dataset.schema, plan.reading, request).with_job_id(job)
-    fits_new, room = order.choice.fits_new, context.budget.series_limit(plan.largest_shard)
-    shards = Shards(context.folder, plan.reading, request, output, plan.models, fits_new, room)
-    missing = [number for number in range(len(plan.series)) if not shards.is_done(number)]
+def _run_shards(spec: JobSpec, plan: JobPlan, job: str, context: JobContext) -> int:
+    dataset, folder = plan.dataset(spec, context), context.folder
+    runner = ShardRunner(
+        folder,
+        plan.schema,
+        spec.request,
+        OutputSchemas.of(dataset.schema, plan.schema, spec.request).with_job_id(job),
+        plan.models,
+        spec.model.fits_new,
+        context.budget.series_limit(plan.largest_shard),
+        future_schema(folder.future, plan.schema) if spec.future else None,
+    )
+    missing = [number for number in range(len(plan.series)) if not runner.is_done(number)]
     total, left = sum(plan.series), sum(plan.series[number] for number in missing)
     advance = context.stage("Forecasting", "series", total, total - left)
-    tasks = ((number, dataset.row_range(*plan.cuts[number : number + 2])) for number in missing)
-    for count in context.pool.map(shards.run, tasks):
+    tasks = ((n, dataset.row_range(*plan.boundaries[n : n + 2])) for n in missing)
+    for count in context.pool.map(runner.run, tasks):
         advance(count)
     return len(missing)

@@ -48,14 +48,11 @@ def describe_table(data: InputTable) -> dict[str, str]:
 def describe_contents(data: InputTable) -> dict[str, str]:
     """What `tsengine check` adds."""
     panel = data.panel
-    used = {*panel.table.id_cols, panel.time_name, panel.table.target_col}
-    used |= {*panel.table.inputs, *panel.table.static}
-    unused = [name for name in data.frame.columns if name not in used]
     return {
         "Season": format_season(panel.grid.season) if panel.grid.season else "found by the fit",
         "Ids": messages.format_names(panel.labels, 5),
         "Values": _values(panel),
-        "Not used": messages.format_names(unused) if unused else "",
+        "Not used": messages.format_names(data.unused) if data.unused else "",
     }
 
 

@@ -8,20 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tsengine.data.frames import Column, decoded, is_text
+from tsengine.data.frames import Column, decoded, is_numeric, is_text
 from tsengine.data.parse.dates import are_dates
-from tsengine.data.parse.numbers import is_numeric, looks_numeric, written
+from tsengine.data.parse.numbers import looks_numeric, nullify_missing
 
-Content: TypeAlias = Literal["dates", "times of day", "integers", "numbers", "text", "empty"]
+ColumnType: TypeAlias = Literal["dates", "times of day", "integers", "numbers", "text", "empty"]
 
-SAMPLE = 1000  # cells from which a column's content is judged
+SAMPLE_CELLS = 1000  # from which a column's type is inferred
+SAMPLE_COLUMNS = 40  # from which a file's separator, header and decimal mark are inferred
 
 
-def column_type(column: Column) -> Content:
+def column_type(column: Column) -> ColumnType:
     """What a column holds, going by most of a sample."""
-    if len(column) > SAMPLE:
+    if len(column) > SAMPLE_CELLS:
         column = column.drop_null()
-        column = column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE)))
+        column = column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE_CELLS)))
     cells = decoded(column)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return "dates"
@@ -29,7 +30,7 @@ def column_type(column: Column) -> Content:
         return "times of day"
     if is_numeric(cells):
         return "integers" if pa.types.is_integer(cells.type) else "numbers"
-    if not is_text(cells) or not len(cells := written(cells).drop_null()):
+    if not is_text(cells) or not len(cells := nullify_missing(cells).drop_null()):
         return "empty"
     with contextlib.suppress(pa.ArrowInvalid):
         cells.cast(pa.float64())

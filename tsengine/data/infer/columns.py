@@ -3,7 +3,8 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,11 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column, InputFrame, decoded
-from tsengine.data.infer.column_types import SAMPLE, column_type
+from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
 from tsengine.data.messages import format_names
+from tsengine.data.parse.date_parts import PARTS
 from tsengine.data.parse.ids import encode
-from tsengine.data.parse.times import PARTS
-from tsengine.data.table import Table, column_names
+from tsengine.data.table import COLUMN_OPTIONS, Table, column_names
 from tsengine.errors import InputError, option
 
 _TIME_NAME = re.compile(
@@ -26,7 +27,7 @@ _TIME_NAME = re.compile(
 _ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
 
 
-class SeveralTargets(InputError):
+class AmbiguousTarget(InputError):
     """More than one column could hold the values."""
 
     def __init__(self, candidates: list[str], has_ids: bool, has_times: bool) -> None:
@@ -41,15 +42,15 @@ class SeveralTargets(InputError):
         )
 
 
-def settle(source: InputFrame, table: Table) -> Table:
-    """The table with every column named as the frame spells it."""
+def resolve_columns(source: InputFrame, table: Table) -> Table:
+    """The table with every column named as it is in the frame."""
     names = source.names
     inputs, static = (
         [find_column(names, name, key) for name in getattr(table, key)]
         for key in ("inputs", "static")
     )
-    ids = _named(names, table.id_col, table.id_cols, "id_col")
-    times = _named(names, table.time_col, table.time_cols, "time_col")
+    ids = _find_all(names, table.id_col, table.id_cols, "id_col")
+    times = _find_all(names, table.time_col, table.time_cols, "time_col")
     target = (
         None if table.target_col is None else [find_column(names, table.target_col, "target_col")]
     )
@@ -59,16 +60,16 @@ def settle(source: InputFrame, table: Table) -> Table:
         taken = {*inputs, *static, *(ids or ()), *(times or ()), *(target or ())}
         return [name for name in names if name not in taken]
 
-    if ids is None and (ids := _called(free(), "unique_id")) and len(source.key) > 1:
+    if ids is None and (ids := _with_name(free(), "unique_id")) and len(source.key) > 1:
         ids += source.key if set(source.key) <= set(names) else ()
-    times = _called(free(), "ds") if times is None else times
-    target = target or _called(free(), "y")
+    times = _with_name(free(), "ds") if times is None else times
+    target = target or _with_name(free(), "y")
     if times is None:
         times = infer_times(source, free())
         if not times:
-            _refuse_unread_dates(source, free())
+            _reject_unparsed_dates(source, free())
     if ids is None:
-        ids = _infer_ids(source, free(), times, spare=target is not None)
+        ids = _infer_ids(source, free(), times, has_target=target is not None)
     target = target or [_infer_target(source, free(), bool(ids), bool(times))]
     return dataclasses.replace(
         table, id_col=ids, time_col=times, target_col=target[0], inputs=inputs, static=static
@@ -88,12 +89,14 @@ def find_column(names: Sequence[str], name: str, key: str) -> str:
     raise InputError(f"{option(key)} names the column {name!r}, which {problem}")
 
 
-def by_number(names: Sequence[str], key: str, columns: object) -> list[str]:
-    """The columns' names, with a number that is no column's name taken as a position, from 1."""
-    positions = {str(number + 1): name for number, name in enumerate(names)}
-    return [
-        name if name in names else positions.get(name, name) for name in column_names(key, columns)
-    ]
+def resolve_positions(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The given column options. A number that is no column's name is a position, from 1."""
+    by_position = {str(n): name for n, name in enumerate(names, 1)} | {name: name for name in names}
+    return {
+        key: [by_position.get(name, name) for name in column_names(key, options[key])]
+        for key in COLUMN_OPTIONS
+        if options.get(key) is not None
+    }
 
 
 def normalize_name(name: str) -> str:
@@ -106,11 +109,11 @@ def is_time_or_id_name(name: str) -> bool:
     return name == "ds" or bool(_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name))
 
 
-def _named(names: list[str], given: object, wanted: Sequence[str], key: str) -> list[str] | None:
+def _find_all(names: list[str], given: object, wanted: Sequence[str], key: str) -> list[str] | None:
     return None if given is None else [find_column(names, name, key) for name in wanted]
 
 
-def _called(names: list[str], name: str) -> list[str] | None:
+def _with_name(names: list[str], name: str) -> list[str] | None:
     matches = (
         [name]
         if name in names
@@ -131,9 +134,9 @@ def _check_roles(**roles: list[str] | None) -> None:
 
 
 def infer_times(source: InputFrame, free: list[str]) -> list[str]:
-    contents = {name: column_type(source[name]) for name in free}
-    candidates = [name for name in free if contents[name] == "dates"]
-    clocks = [name for name in free if contents[name] == "times of day"]
+    types = {name: column_type(source[name]) for name in free}
+    candidates = [name for name in free if types[name] == "dates"]
+    clocks = [name for name in free if types[name] == "times of day"]
     if len(candidates) == 1 and len(clocks) == 1:
         return candidates + clocks
     if not candidates:
@@ -149,10 +152,10 @@ def infer_times(source: InputFrame, free: list[str]) -> list[str]:
     return candidates
 
 
-def _refuse_unread_dates(source: InputFrame, free: list[str]) -> None:
-    """Refuses to go by the order of the rows beside what may be dates in an unknown spelling."""
+def _reject_unparsed_dates(source: InputFrame, free: list[str]) -> None:
+    """Does not go by the order of the rows beside what may be dates in an unknown format."""
     for name in free:
-        column = decoded(source[name][:SAMPLE])
+        column = decoded(source[name][:SAMPLE_CELLS])
         if column_type(column) in ("text", "times of day") and len(column.unique()) > 1:
             digits = pc.match_substring_regex(column.cast(pa.string()), r"\d\d+\D+\d\d|\W\d{4}")
             if pc.all(digits).as_py():
@@ -163,53 +166,55 @@ def _refuse_unread_dates(source: InputFrame, free: list[str]) -> None:
                 )
 
 
-def _infer_ids(source: InputFrame, free: list[str], times: list[str], spare: bool) -> list[str]:
-    """`spare` says that the target is known, so that the last column of numbers may be an id."""
-    contents = {name: column_type(source[name]) for name in free}
-    numeric = [name for name in free if contents[name] in ("integers", "numbers")]
+def _infer_ids(
+    source: InputFrame, free: list[str], times: list[str], has_target: bool
+) -> list[str]:
+    """Where the target is known, the last column of numbers may be an id."""
+    types = {name: column_type(source[name]) for name in free}
+    numeric = [name for name in free if types[name] in ("integers", "numbers")]
     possible = [
         name
         for name in free
-        if contents[name] in ("text", "integers") or _is_id_with_point(name, source[name])
+        if types[name] in ("text", "integers") or _is_float_id(name, source[name])
     ]
-    codes = {name: _codes(source[name]) for name in possible if spare or [name] != numeric}
+    codes = {name: _codes(source[name]) for name in possible if has_target or [name] != numeric}
     repeating = [name for name in codes if not _distinct(codes[name])]
     named = [name for name in repeating if _ID_NAME.fullmatch(normalize_name(name))]
     varying = [name for name in repeating if codes[name].any()]
-    texts = [name for name in varying if contents[name] == "text"]
+    texts = [name for name in varying if types[name] == "text"]
     if not times:
-        return _only_id(list(dict.fromkeys(texts + named)))
-    moments = _combined([_codes(source[name]) for name in times])
-    if moments.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
-        if doubtful := [name for name in named if name in varying]:
+        return only_id(list(dict.fromkeys(texts + named)))
+    time_codes = _combined([_codes(source[name]) for name in times])
+    if time_codes.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
+        if ambiguous := [name for name in named if name in varying]:
             raise InputError(
-                f"no time repeats from series to series, so {format_names(doubtful)} may be an id or"
-                f" not: name it with {option('id_col')}, or pass {option('id_col', '')} for a"
-                " single series"
+                f"no time repeats from series to series, so {format_names(ambiguous)} may be an id "
+                f"or not: name it with {option('id_col')}, or pass {option('id_col', '')} for "
+                f"a single series"
             )
-        return _only_id(named)
+        return only_id(named)
     if len(varying) == 1 and texts:
         return texts
-    telling = [name for name in varying if _tells_apart(codes[name], moments)]
-    likely = [name for name in telling if name in texts + named or _fills(codes[name], moments)]
+    keys = [name for name in varying if _is_unique_key(codes[name], time_codes)]
+    likely = [name for name in keys if name in texts + named or _is_dense(codes[name], time_codes)]
     if varying and not likely:
         raise InputError(
-            "times repeat, and no one column tells the series apart: name one or more of"
-            f" {format_names(varying)} with {option('id_col')}, or pass {option('id_col', '')} for a"
-            " single series"
+            f"times repeat, and no one column tells the series apart: name one or more of "
+            f"{format_names(varying)} with {option('id_col')}, or pass {option('id_col', '')} for "
+            f"a single series"
         )
-    return _only_id(likely)
+    return only_id(likely)
 
 
-def _is_id_with_point(name: str, column: Column) -> bool:
+def _is_float_id(name: str, column: Column) -> bool:
     """Such as store 1.0, which is how a column that once had an empty cell is saved."""
     if not _ID_NAME.fullmatch(normalize_name(name)) or column_type(column) != "numbers":
         return False
-    cells = decoded(column[:SAMPLE]).cast(pa.string())
+    cells = decoded(column[:SAMPLE_CELLS]).cast(pa.string())
     return bool(pc.all(pc.match_substring_regex(cells, r"^\d+(\.0+)?$")).as_py())
 
 
-def _only_id(candidates: list[str]) -> list[str]:
+def only_id(candidates: list[str]) -> list[str]:
     if len(candidates) > 1:
         raise InputError(
             f"the id could be in {format_names(candidates)}: choose with {option('id_col')}"
@@ -221,14 +226,14 @@ def _distinct(codes: Ints) -> bool:
     return bool(codes.max() + 1 == len(codes))
 
 
-def _tells_apart(series: Ints, moments: Ints) -> bool:
-    pairs = series * (moments.max() + 1) + moments
+def _is_unique_key(series: Ints, time_codes: Ints) -> bool:
+    pairs = series * (time_codes.max() + 1) + time_codes
     return bool((np.diff(pairs) > 0).all() or pd.Index(pairs).is_unique)
 
 
-def _fills(series: Ints, moments: Ints) -> bool:
+def _is_dense(series: Ints, time_codes: Ints) -> bool:
     """Whether the rows fill much of series by times, as ids do and counts or prices do not."""
-    return bool(2 * len(series) > (series.max() + 1) * (moments.max() + 1))
+    return bool(2 * len(series) > (series.max() + 1) * (time_codes.max() + 1))
 
 
 def _infer_target(source: InputFrame, free: list[str], has_ids: bool, has_times: bool) -> str:
@@ -242,7 +247,7 @@ def _infer_target(source: InputFrame, free: list[str], has_ids: bool, has_times:
             f"no column of numbers is left to forecast among {format_names(source.names)}: "
             f"name it with {option('target_col')}"
         )
-    raise SeveralTargets(candidates, has_ids, has_times)
+    raise AmbiguousTarget(candidates, has_ids, has_times)
 
 
 def is_row_number(name: str, column: Column) -> bool:

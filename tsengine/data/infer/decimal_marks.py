@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Self
 
 import pyarrow as pa
 
-from tsengine.data import messages
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import Column, is_text
-from tsengine.data.infer.column_types import SAMPLE, column_type
-from tsengine.data.io.header import SAMPLE_COLUMNS
-from tsengine.data.parse.numbers import decimal_mark, refuse_ambiguous, to_numbers
+from tsengine.data.infer.column_types import SAMPLE_CELLS, SAMPLE_COLUMNS, column_type
+from tsengine.data.messages import format_row
+from tsengine.data.parse.faults import raise_first
+from tsengine.data.parse.numbers import INFER, ambiguous_numbers, decimal_mark, parse_numbers
 from tsengine.errors import InputError, option
 
 
@@ -21,28 +22,32 @@ def check_decimal(decimal: str | None) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class DecimalMarks:
-    given: str | None = None
-    usual: str | None = None
-    semicolons: bool = False  # in such a file 1.234 is as likely to be a whole number
+    given: str | None = None  # by `decimal=`
+    inferred: str | None = None  # from the columns that show one, if they agree
+    semicolons: bool = False  # in such a file 1.234 is as likely to be an integer
 
     @classmethod
-    def of(cls, columns: pa.Table, decimal: str | None, separator: str | None) -> "DecimalMarks":
-        samples = [
-            column[:SAMPLE] for column in columns.columns[:SAMPLE_COLUMNS] if is_text(column)
-        ]
-        shown = {decimal_mark(cells) for cells in samples if column_type(cells) == "numbers"} - {
-            None
-        }
-        return cls(decimal, shown.pop() if len(shown) == 1 else None, separator == ";")
+    def of(cls, table: pa.Table, decimal: str | None, separator: str | None) -> Self:
+        samples = filter(is_text, table[:SAMPLE_CELLS].columns[:SAMPLE_COLUMNS])
+        marks = {decimal_mark(cells) for cells in samples if column_type(cells) == "numbers"}
+        marks.discard(None)
+        return cls(decimal, marks.pop() if len(marks) == 1 else None, separator == ";")
 
-    def numbers(
-        self, column: Column, name: str, where: Callable[[int], str] = messages.format_row
+    def resolve(self, text: Column, name: str, name_row: Callable[[int], str]) -> str | None:
+        """The column's mark. Without one, a cell that would need it is an error."""
+        if mark := self.given or decimal_mark(text) or self.inferred:
+            return mark
+        raise_first(ambiguous_numbers(text, name, ".," if self.semicolons else ","), name_row)
+        return None
+
+    def parse(
+        self, column: Column, name: str, name_row: Callable[[int], str] = format_row
     ) -> Floats:
-        if not is_text(column):
-            return to_numbers(column, name, where)
-        mark = self.given or decimal_mark(column[:SAMPLE])
-        if mark is None and (self.usual or self.semicolons):
-            mark = decimal_mark(column) or self.usual
-            if mark is None:
-                refuse_ambiguous(column, name, ".,", where)
-        return to_numbers(column, name, where, mark)
+        mark = None
+        if is_text(column):
+            mark = self.given or decimal_mark(column[:SAMPLE_CELLS])
+            if mark is None and (self.inferred or self.semicolons):
+                mark = self.resolve(column, name, name_row)
+        values, faults = parse_numbers(column, name, mark or INFER)
+        raise_first(faults, name_row)
+        return values

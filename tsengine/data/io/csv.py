@@ -13,22 +13,28 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tsengine.data.infer.column_types import column_type
+from tsengine.data.infer.column_types import SAMPLE_COLUMNS, column_type
 from tsengine.data.io import formulas
-from tsengine.data.io.header import SAMPLE_COLUMNS, Header
-from tsengine.data.io.sheet import TOP, check_width, trimmed
+from tsengine.data.io.header import Header
+from tsengine.data.io.sheet import SEARCH_ROWS, check_width, trim
 from tsengine.errors import InputError, option
 
 SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal mark
-SAMPLE = 2**18  # characters
-BATCH = 2**26
+_SNIFF_CHARACTERS = 2**18
+_BATCH_CHARACTERS = 2**26
 MAX_LINE_BYTES = 2**23
 _END = "\x02"  # a last row of ours: DuckDB drops what follows an open quote, without an error
 
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """How a CSV file is written. Found from its start, it serves a file of any size."""
+    """How a CSV file is written. Found from its start, it serves a file of any size.
+
+    >>> text = b"day;kg\\n1;2,5\\n2;3,0\\n"
+    >>> dialect = Dialect.sniff(io.BytesIO(text))
+    >>> dialect.separator, next(dialect.batches(io.BytesIO(text)))["kg"].to_pylist()
+    (';', ['2,5', '3,0'])
+    """
 
     encoding: str
     separator: str
@@ -49,30 +55,32 @@ class Dialect:
         separator = {"tab": "\t", r"\t": "\t"}.get(separator or "", separator)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(f'{option("separator")} is one character or "tab", not {separator!r}')
-        with contextlib.closing(_blocks(file, encoding, SAMPLE)) as blocks:
+        with contextlib.closing(_blocks(file, encoding, _SNIFF_CHARACTERS)) as blocks:
             sample = next(blocks, "")
         if not sample.strip():
             raise InputError("it is empty")
-        with _Splitter() as splitter:
+        with _CellSplitter() as splitter:
             splitter.load(sample)
             choices = [separator] if separator else [s for s in SEPARATORS if s in sample] or [","]
-            readings, errors = [], []
+            splits, errors = [], []
             for choice in choices:
                 try:
-                    readings.append((choice, *splitter.sniff(choice)))
-                except ValueError as error:
+                    splits.append((choice, *splitter.sniff(choice)))
+                except InputError as error:
                     errors.append((sample.count(choice), error))
         if errors:  # the wrong separator often fails; the commonest one must not
-            count, refusal = max(errors, key=lambda failure: failure[0])
-            if not any(_values(cells) > 1 or sample.count(s) > count for s, _, cells in readings):
-                raise refusal
-        separator, escape, cells = max(readings, key=lambda reading: _values(reading[2]))
+            count, likeliest = max(errors, key=lambda failure: failure[0])
+            if not any(
+                _typed_columns(cells) > 1 or sample.count(s) > count for s, _, cells in splits
+            ):
+                raise likeliest
+        separator, escape, cells = max(splits, key=lambda split: _typed_columns(split[2]))
         return cls(encoding, separator, escape, cells.num_columns, Header.of(cells, header))
 
-    def batches(self, file: IO[bytes], size: int = BATCH) -> Iterator[pa.Table]:
+    def batches(self, file: IO[bytes], size: int = _BATCH_CHARACTERS) -> Iterator[pa.Table]:
         """The file's rows as named columns of text, about `size` characters at a time."""
         skip, rows, lines = self.heading.skip, 0, 0
-        with _Splitter() as splitter:
+        with _CellSplitter() as splitter:
             for block in _blocks(file, self.encoding, size):
                 # DuckDB passes over blank lines, which in a lone column are missing values.
                 splitter.load(re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block)
@@ -91,9 +99,9 @@ class Dialect:
         return cls(**fields, heading=Header(tuple(heading["names"]), heading["skip"]))
 
 
-def _values(cells: pa.Table) -> int:
+def _typed_columns(cells: pa.Table) -> int:
     """The columns of numbers or dates. The right separator gives the most."""
-    lower = cells.slice(min(len(cells) // 2, TOP), TOP)
+    lower = cells.slice(min(len(cells) // 2, SEARCH_ROWS), SEARCH_ROWS)
     return sum(
         column_type(column) not in ("text", "empty") for column in lower.columns[:SAMPLE_COLUMNS]
     )
@@ -134,10 +142,10 @@ def _blocks(file: IO[bytes], encoding: str, size: int) -> Generator[str, None, N
         text.detach()
 
 
-class _Splitter(contextlib.ExitStack):
+class _CellSplitter(contextlib.ExitStack):
     """DuckDB, on a copy of the text in its own folder: it would read `*` in a name as a glob."""
 
-    def __enter__(self) -> "_Splitter":
+    def __enter__(self) -> "_CellSplitter":
         import duckdb
 
         folder = self.enter_context(tempfile.TemporaryDirectory(prefix="tsengine-"))
@@ -197,7 +205,7 @@ class _Splitter(contextlib.ExitStack):
                 f"a quote on line {lines_before + len(cells) + 1} or later is never closed: "
                 f"correct it, or pass {option('separator')}"
             )
-        cells = trimmed(cells.slice(0, len(cells) - 1))
+        cells = trim(cells.slice(0, len(cells) - 1))
         if not formulas.may_be_escaped(self._text):
             return cells
         return pa.table(list(map(formulas.unescape, cells.columns)), names=cells.column_names)

@@ -9,7 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from tsengine.data.io.header import Header
-from tsengine.data.io.sheet import check_width, trimmed
+from tsengine.data.io.sheet import check_width, trim
 from tsengine.data.messages import format_names
 from tsengine.errors import InputError, option
 
@@ -29,9 +29,9 @@ def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa
     columns = [list(map(_text, column)) for column in itertools.zip_longest(*rows)]
     columns = [column for column in columns if any(column)]
     check_width(len(columns))
-    cells = trimmed(pa.table({str(number): column for number, column in enumerate(columns)}))
-    heading = Header.of(cells, header)
-    return heading.name(cells.slice(heading.skip))
+    cells = trim(pa.table({str(number): column for number, column in enumerate(columns)}))
+    found = Header.of(cells, header)
+    return found.name(cells.slice(found.skip))
 
 
 def _sheet(book: Any, name: str | None) -> Any:

@@ -16,7 +16,7 @@ from tsengine.errors import InputError, option
 _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
-class Loaded(NamedTuple):
+class FileTable(NamedTuple):
     columns: pa.Table
     typed: bool = False  # if not, every cell is text
     separator: str | None = None
@@ -24,23 +24,23 @@ class Loaded(NamedTuple):
 
 def load(
     path: Path, encoding: str | None, separator: str | None, header: bool | None, sheet: str | None
-) -> Loaded:
+) -> FileTable:
     contents = path.read_bytes()
     if path.suffix.lower() in _COMPRESSED:
         contents = _decompressed(contents, path.suffix.lower())
     if contents.startswith(b"PK\x03\x04"):
-        return Loaded(drop_margins(read_workbook(io.BytesIO(contents), sheet, header)))
+        return FileTable(drop_margins(read_workbook(io.BytesIO(contents), sheet, header)))
     if contents.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("it is an xls file, or has a password: save it as xlsx or CSV")
     if sheet is not None:
         raise InputError(f"it is no workbook, so {option('sheet')} does not apply")
     if contents.startswith(b"PAR1") and (contents.endswith(b"PAR1") or b"\0" in contents[:64]):
-        return Loaded(_parquet(contents), typed=True)
+        return FileTable(_parquet(contents), typed=True)
     dialect = Dialect.sniff(
         io.BytesIO(contents), encoding=encoding, separator=separator, header=header
     )
     columns = pa.concat_tables(dialect.batches(io.BytesIO(contents)))
-    return Loaded(drop_margins(columns), separator=dialect.separator)
+    return FileTable(drop_margins(columns), separator=dialect.separator)
 
 
 def _decompressed(contents: bytes, suffix: str) -> bytes:

@@ -9,18 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tsengine.data import messages
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import null_where
-from tsengine.data.infer.column_types import cell_types, column_type
+from tsengine.data.infer.column_types import SAMPLE_COLUMNS, cell_types, column_type
 from tsengine.data.infer.columns import is_time_or_id_name
-from tsengine.data.io.sheet import TOP, unnamed
-from tsengine.data.parse.times import SERIAL_DAYS, YEARS, compact_format
+from tsengine.data.io.sheet import SEARCH_ROWS, unnamed
+from tsengine.data.messages import format_names, format_row
+from tsengine.data.parse.timestamps import SERIAL_DAYS, YEARS, compact_format
 from tsengine.errors import InputError, option
 
 Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row
-
-SAMPLE_COLUMNS = 40  # columns by which a row is told from a header
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,23 +31,28 @@ class Header:
         """For cells without blank rows. Without a header, columns are called 1, 2, 3..."""
         if not len(cells):
             raise InputError("it is empty")
-        top = np.array([column[:TOP].to_pylist() for column in cells.columns], object).T
+        top = np.array([column[:SEARCH_ROWS].to_pylist() for column in cells.columns], object).T
         filled = top.astype(bool)
-        fits, misfits, dated, undated = _compare(cells)
+        matches, mismatches, dated, undated = _score_rows(cells)
         titles = ~filled[:, 1:].any(axis=1) & (2 * filled[:, 1:].any(axis=1).sum() > len(top))
         titles &= ~dated
         first = int(titles.argmin())
-        row = None if header is False else _header_row(top, filled, misfits * ~dated * ~titles)
-        if row is not None and header is None and fits[row] >= misfits[row] and not undated[row]:
+        row = None if header is False else _header_row(top, filled, mismatches * ~dated * ~titles)
+        if (
+            row is not None
+            and header is None
+            and matches[row] >= mismatches[row]
+            and not undated[row]
+        ):
             row = row if _is_header(top, row, cells) else None
-        if row is None and header is None and not fits.any():
+        if row is None and header is None and not matches.any():
             row = first  # nothing but text
-        if row is None and (header or (header is None and _counts_periods(top, first, cells))):
+        if row is None and (header or (header is None and _holds_periods(top, first, cells))):
             row = first
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
         names = _distinct([cell for cell in top[row] if cell is not None])
-        units = row + 2 < len(top) and dated[row + 2] and not fits[row + 1]
+        units = row + 2 < len(top) and dated[row + 2] and not matches[row + 1]
         return cls(names, row + 1 + bool(units))
 
     def name(self, body: pa.Table, rows_before: int = 0) -> pa.Table:
@@ -59,43 +62,43 @@ class Header:
             if column.null_count < len(column):
                 row = rows_before + pc.index(column.is_valid(), True).as_py()
                 raise InputError(
-                    f"{messages.format_row(row)} has more cells than the header's {len(self.names)}: put"
+                    f"{format_row(row)} has more cells than the header's {len(self.names)}: put"
                     f" quotes around a cell that holds the separator, or pass {option('separator')}"
                 )
         return pa.table(columns[: len(self.names)], names=self.names)
 
 
-class _Likeness(NamedTuple):
-    """Of each top row to the columns of numbers and dates under it."""
+class _RowScores(NamedTuple):
+    """How each top row compares with the columns of numbers and dates under it."""
 
-    fits: Ints  # its cells that are like their column
-    misfits: Ints
+    matches: Ints  # its cells that are like their column
+    mismatches: Ints
     dated: Bools  # it has a date in a column of dates
     undated: Bools  # it has something else there
 
 
-def _compare(cells: pa.Table) -> _Likeness:
-    fits, misfits = np.zeros((2, min(len(cells), TOP)), np.int64)
-    dated, undated = np.zeros((2, len(fits)), bool)
-    lower = cells.slice(min(len(cells) // 2, TOP), 10 * TOP)
+def _score_rows(cells: pa.Table) -> _RowScores:
+    matches, mismatches = np.zeros((2, min(len(cells), SEARCH_ROWS)), np.int64)
+    dated, undated = np.zeros((2, len(matches)), bool)
+    lower = cells.slice(min(len(cells) // 2, SEARCH_ROWS), 10 * SEARCH_ROWS)
     for number, column in enumerate(lower.columns[:SAMPLE_COLUMNS]):
         kind = {"integers": "numbers"}.get(found := column_type(column), found)
         if kind in ("numbers", "dates"):
-            own = cell_types(cells[number][:TOP])
-            fits += own == kind
-            misfits += (own != kind) & (own != "empty")
+            own = cell_types(cells[number][:SEARCH_ROWS])
+            matches += own == kind
+            mismatches += (own != kind) & (own != "empty")
             if kind == "dates":
                 dated |= own == kind
                 undated |= own != kind
-    return _Likeness(fits, misfits, dated, undated)
+    return _RowScores(matches, mismatches, dated, undated)
 
 
-def _header_row(top: Cells, filled: Bools, misfits: Ints) -> int | None:
+def _header_row(top: Cells, filled: Bools, mismatches: Ints) -> int | None:
     """The row least like the data, above the first three that are like them."""
     full = 2 * filled.sum(axis=1) >= np.median(filled.sum(axis=1))
-    data = np.append(full & (misfits == 0), [True] * 3)
+    data = np.append(full & (mismatches == 0), [True] * 3)
     start = int((data[:-2] & data[1:-1] & data[2:]).argmax())
-    scores = (misfits * full)[:start]
+    scores = (mismatches * full)[:start]
     if not scores.any():
         return None
     rows = np.flatnonzero(scores == scores.max())
@@ -109,28 +112,28 @@ def _header_row(top: Cells, filled: Bools, misfits: Ints) -> int | None:
 def _is_header(top: Cells, row: int, cells: pa.Table) -> bool:
     """For a row that is mostly numbers, such as a text id and its values above numeric ids."""
     texts = [cell for cell in top[row] if cell]
-    if any(map(is_time_or_id_name, texts)) or _counts_periods(top, row, cells):
+    if any(map(is_time_or_id_name, texts)) or _holds_periods(top, row, cells):
         return True
-    if _starts_as_a_neighbour(top, row):
+    if _shares_first_cell(top, row):
         return False
     raise InputError(
-        f"the row {messages.format_names(texts, 5)} could be the header or data: "
+        f"the row {format_names(texts, 5)} could be the header or data: "
         f"pass {option('header', True)} or {option('header', False)}"
     )
 
 
-def _starts_as_a_neighbour(top: Cells, row: int) -> bool:
+def _shares_first_cell(top: Cells, row: int) -> bool:
     """As the rows of one series do, with their id."""
     starts = top[max(0, row - 1) : row + 2, 0].tolist()
     return bool(top[row, 0] and starts.count(top[row, 0]) > 1)
 
 
-def _counts_periods(top: Cells, row: int, cells: pa.Table) -> bool:
+def _holds_periods(top: Cells, row: int, cells: pa.Table) -> bool:
     """Whether a row is a name and then years, months or 1, 2, 3, over a column of names."""
     numbers = [int(cell) for cell in top[row] if cell and cell.isdecimal() and len(cell) <= 8]
     if len(numbers) < 3 or column_type(cells[0][1:]) == "dates" or (top[row, 0] or "").isdecimal():
         return False
-    if _starts_as_a_neighbour(top, row):
+    if _shares_first_cell(top, row):
         return False
     steps = np.diff(numbers)
     if min(numbers) >= 1700_01:  # 202401 or 20240131

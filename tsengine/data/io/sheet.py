@@ -11,7 +11,7 @@ from tsengine.data.parse.numbers import looks_numeric
 from tsengine.errors import InputError
 
 MAX_COLUMNS = 20_000
-TOP = 100  # rows within which the header lies, and likewise the notes at the end
+SEARCH_ROWS = 100  # rows within which the header lies, and likewise the notes at the end
 
 
 def check_width(columns: int) -> None:
@@ -22,7 +22,7 @@ def check_width(columns: int) -> None:
         )
 
 
-def trimmed(cells: pa.Table) -> pa.Table:
+def trim(cells: pa.Table) -> pa.Table:
     """Without padding and blank rows. Among a lone column's numbers, a blank is a missing one."""
     columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
     used = np.zeros(len(cells), bool)
@@ -49,7 +49,7 @@ def drop_margins(table: pa.Table) -> pa.Table:
     )
     if table.num_columns < 2:
         return table
-    tail = table.slice(max(0, len(table) - TOP))
+    tail = table.slice(max(0, len(table) - SEARCH_ROWS))
     alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0)
     if not alone[-1:].any():
         return table

@@ -11,34 +11,30 @@ import pyarrow as pa
 
 from tsengine.data import messages
 from tsengine.data.arrays import Floats, Indices, Ints
-from tsengine.data.frames import Column, InputFrame
+from tsengine.data.frames import InputFrame
 from tsengine.data.infer.column_types import cell_types, column_type
-from tsengine.data.infer.columns import find_column, infer_times, is_row_number, normalize_name
+from tsengine.data.infer.columns import (
+    find_column,
+    infer_times,
+    is_row_number,
+    normalize_name,
+    only_id,
+)
 from tsengine.data.infer.decimal_marks import DecimalMarks
-from tsengine.data.parse.ids import identify
-from tsengine.data.parse.rows import Rows
-from tsengine.data.parse.times import to_stamps
+from tsengine.data.io.long import LongTable
+from tsengine.data.parse.faults import raise_first
+from tsengine.data.parse.ids import factorize
+from tsengine.data.parse.rows import RowIndex
+from tsengine.data.parse.times import Times
+from tsengine.data.parse.timestamps import YEARS, TimeFormat, parse_timestamps
 from tsengine.data.table import Table
 from tsengine.data.time.grid import Stamps
 from tsengine.errors import InputError, option
 
 
-@dataclasses.dataclass(frozen=True)
-class Long:
-    """A table with a row for each series and time."""
-
-    keys: pa.Table
-    series: Indices  # [rows], into keys
-    stamps: Stamps  # [rows]
-    values: Floats  # [rows]
-    others: dict[str, Column]
-    table: Table  # in the file's own names
-    layout: str = "long"
-
-
 def from_columns(
     source: InputFrame, table: Table, targets: Sequence[str], marks: DecimalMarks
-) -> Long:
+) -> LongTable:
     """Every column of numbers is a series, or those in `targets` are."""
     if table.id_cols:
         raise InputError(
@@ -50,26 +46,21 @@ def from_columns(
     times = [find_column(source.names, name, "time_col") for name in table.time_cols]
     if table.time_col is None:
         times = infer_times(source, free)
-    names = names or [
-        name
-        for name in free
-        if name not in times
-        and column_type(source[name]) in ("integers", "numbers", "empty")
-        and not is_row_number(name, source[name])
-    ]
-    if not names:
-        raise InputError(f"none of the columns {messages.format_names(source.names)} holds numbers")
+    names = names or _numeric_columns(
+        source, [n for n in free if n not in times and not is_row_number(n, source[n])]
+    )
     table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
-    found = Rows.of(source, table).times
+    times_of_rows = RowIndex.of(source, table).times
     values = _numbers(source, names, marks)
-    series, rows = _given(values)
-    others = {name: pa.array(marks.numbers(source[name], name)[rows]) for name in shared}
-    stamps = found.stamps[found.codes[rows]]
-    keys = pa.table({"unique_id": names})
-    return Long(keys, series, stamps, values[series, rows], others, table, "columns")
+    series, rows = _present(values)
+    others = {name: pa.array(marks.parse(source[name], name)[rows]) for name in shared}
+    index = _index(
+        pa.table({"unique_id": names}), series, times_of_rows.stamps, times_of_rows.codes[rows]
+    )
+    return LongTable(index, values[series, rows], others, table, "columns")
 
 
-def period_columns(source: InputFrame, table: Table) -> list[str]:
+def _period_columns(source: InputFrame, table: Table) -> list[str]:
     """The columns whose names are dates, numbers, or a run such as V2, V3, V4; or none."""
     names = [name for name in source.names if name not in table.id_cols]
     dated = cell_types(pa.array(names, pa.string())) == "dates"
@@ -83,7 +74,26 @@ def period_columns(source: InputFrame, table: Table) -> list[str]:
     return run if len(run) >= 3 else []
 
 
-def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> Long:
+def has_series_in_rows(source: InputFrame, table: Table) -> bool:
+    if table.time_col is not None or table.target_col or table.inputs:
+        return False
+    periods = set(_period_columns(source, table))
+    rest = [name for name in source.names if name not in periods]
+    if not periods or "y" in map(normalize_name, rest) or infer_times(source, rest):
+        return False
+    if any(column_type(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
+        return False
+    years = all(name.isdecimal() and YEARS[0] <= int(name) <= YEARS[1] for name in periods)
+    if years or column_type(pa.array(sorted(periods))) == "dates":
+        return True
+    # Numbered columns could as well be a series each, unless every row has a name of its own.
+    return bool(table.id_cols) or any(
+        column_type(source[name]) == "text" and len(source[name].unique()) == source.rows
+        for name in rest
+    )
+
+
+def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTable:
     """Every row is a series, whose times are in the header."""
     if table.time_cols or table.target_col or table.inputs:
         raise InputError(
@@ -93,42 +103,43 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> Long:
     table = dataclasses.replace(
         table, id_col=[find_column(source.names, n, "id_col") for n in table.id_cols]
     )
-    periods = period_columns(source, table) or _all_numbers(source, table)
+    periods = _period_columns(source, table) or _numeric_columns(
+        source, [name for name in source.names if name not in table.id_cols]
+    )
     rest = pd.Index(source.names).difference(periods, sort=False).tolist()
-    ids = list(table.id_cols) or _ids(source, rest)
+    ids = list(table.id_cols) or _id_columns(source, rest)
     table = dataclasses.replace(table, id_col=ids, time_col=(), target_col="y")
     if ids:
-        series, keys = identify({name: source[name] for name in ids})
+        series, keys, missing = factorize({name: source[name] for name in ids}, "id")
+        raise_first(missing, messages.format_row)
     else:
         series, keys = np.arange(source.rows), pa.table({"unique_id": np.arange(source.rows) + 1})
     values = _numbers(source, periods, marks).T
-    rows, columns = _given(values)
+    rows, columns = _present(values)
     others = {name: source[name].take(rows) for name in rest if name not in ids}
-    stamps = _header_stamps(periods, source.names, table.date_format)[columns]
-    return Long(keys, series[rows], stamps, values[rows, columns], others, table, "rows")
+    stamps = _header_stamps(periods, source.names, table.date_format)
+    index = _index(keys, series[rows], stamps, columns)
+    return LongTable(index, values[rows, columns], others, table, "rows")
 
 
-def _all_numbers(source: InputFrame, table: Table) -> list[str]:
-    names = [name for name in source.names if name not in table.id_cols]
-    names = [
-        name for name in names if column_type(source[name]) in ("integers", "numbers", "empty")
-    ]
+def _index(keys: pa.Table, series: Indices, stamps: Stamps, codes: Indices) -> RowIndex:
+    """Without the times at which no series has a value."""
+    used = np.bincount(codes, minlength=len(stamps)) > 0
+    return RowIndex(keys, series, Times((np.cumsum(used) - 1)[codes], stamps[used]).sorted([]))
+
+
+def _numeric_columns(source: InputFrame, names: list[str]) -> list[str]:
+    names = [n for n in names if column_type(source[n]) in ("integers", "numbers", "empty")]
     if not names:
         raise InputError(f"none of the columns {messages.format_names(source.names)} holds numbers")
     return names
 
 
-def _ids(source: InputFrame, rest: list[str]) -> list[str]:
+def _id_columns(source: InputFrame, rest: list[str]) -> list[str]:
     distinct = [name for name in rest if len(source[name].unique()) == source.rows]
-    called = [name for name in distinct if normalize_name(name) in ("id", "unique id")]
-    candidates = (
-        called or [n for n in distinct if not is_row_number(n, source[n])] or distinct or rest
-    )
-    if len(candidates) > 1:
-        raise InputError(
-            f"the id could be in {messages.format_names(candidates)}: choose with {option('id_col')}"
-        )
-    return candidates
+    named = [name for name in distinct if normalize_name(name) in ("id", "unique id")]
+    other = [name for name in distinct if not is_row_number(name, source[name])]
+    return only_id(named or other or distinct or rest)
 
 
 def _header_stamps(periods: list[str], names: list[str], date_format: str | None) -> Stamps:
@@ -137,7 +148,9 @@ def _header_stamps(periods: list[str], names: list[str], date_format: str | None
     kinds = cell_types(header)
     headerless = all(name.isdecimal() for name in names) and int(names[0]) == 1
     if date_format or (kinds == "dates").any() or ((kinds == "numbers").all() and not headerless):
-        return to_stamps(header, date_format, lambda _: "the header")[0]
+        stamps, _, faults = parse_timestamps(header, TimeFormat(date_format))
+        raise_first(faults, lambda _: "the header")
+        return stamps
     numbers = [re.fullmatch(r"\D*(\d{1,18})", name) for name in periods]
     if not all(numbers):
         return pd.Index(np.arange(len(periods)))
@@ -149,14 +162,14 @@ def _numbers(source: InputFrame, names: list[str], marks: DecimalMarks) -> Float
     """[columns, rows]. Thousands of short columns of text are read much faster as one."""
     if all(source[name].type == pa.string() for name in names):
         cells = pa.concat_arrays([chunk for name in names for chunk in source[name].chunks])
-        with contextlib.suppress(ValueError):  # one at a time, the error names the column
-            return marks.numbers(cells, "").reshape(len(names), source.rows)
-    return np.stack([marks.numbers(source[name], name) for name in names])
+        with contextlib.suppress(InputError):  # one at a time, the error names the column
+            return marks.parse(cells, "").reshape(len(names), source.rows)
+    return np.stack([marks.parse(source[name], name) for name in names])
 
 
-def _given(values: Floats) -> tuple[Ints, Ints]:
+def _present(values: Floats) -> tuple[Ints, Ints]:
     """Where [series, times] has a value. A series without any keeps its last time."""
-    given = ~np.isnan(values)
-    given[~given.any(axis=1), -1] = True
-    series, times = np.nonzero(given)
+    present = ~np.isnan(values)
+    present[~present.any(axis=1), -1] = True
+    series, times = np.nonzero(present)
     return series, times

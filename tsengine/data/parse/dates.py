@@ -1,22 +1,25 @@
-"""Dates as people write them. Callers pass each distinct text once."""
+"""Dates as text, in a given or an inferred format. Callers pass each distinct text once."""
 
 import datetime
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from tsengine.data import messages
 from tsengine.data.arrays import Bools
+from tsengine.data.parse.faults import Fault, faults_where
 from tsengine.data.time.inference import coarsest_grid
 from tsengine.errors import InputError, option
 
 Texts: TypeAlias = "pd.Index[str]"
 
 ISO = "ISO8601"
+_DISTANT_YEAR = r"(?<![\d:+])(?!1[7-9]|2[01]|0000)\d{4}(?![\d:])"
 _FORMATS = [
     *(
         mark.join(order).replace("Y", year)
@@ -37,7 +40,7 @@ _FORMATS = [
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _OFFSET = r"(?<=\d:\d\d)(?:\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
-_SPELLINGS: list[tuple[str, Any]] = [
+_REWRITES: list[tuple[str, Any]] = [
     (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", ""),
     (r"(?<=\d)(?:st|nd|rd|th)\b|(?<=[a-z]{3})\.|,(?= )", ""),
     (r"\bsept\b", "Sep"),
@@ -53,42 +56,47 @@ _SPELLINGS: list[tuple[str, Any]] = [
 
 def are_dates(texts: Sequence[str]) -> Bools:
     """Whether each text has the shape of a date, in some reading."""
-    return np.array([bool(_formats_of(text)) for text in _respelled(pd.Index(texts))], bool)
+    return np.array([bool(_formats_of(text)) for text in _normalize(pd.Index(texts))], bool)
 
 
 def parse_dates(
-    texts: Texts, date_format: str | None, where: Callable[[int], str]
-) -> tuple[pd.DatetimeIndex, str | None]:
-    """The dates, and the format if it had to be found out. `where` names the row of a text."""
-    if date_format or texts.str.match(r"\d{4}").all():
-        plain = _parse(texts, date_format or ISO)
-        if not plain.hasnans:
-            return plain, date_format
-    tidy = _respelled(texts)
-    if date_format:
-        formats = [date_format, *([ISO] if tidy.str.match(r"\d{4}-\d\d-\d\d").all() else [])]
-    else:
-        formats = list(dict.fromkeys(form for text in _few(tidy, 5) for form in _formats_of(text)))
+    texts: Texts, date_format: str | None, zoned: bool | None = None
+) -> tuple[pd.DatetimeIndex, str, list[Fault]]:
+    """The dates, with NaT for a fault, and their format. Given `zoned`, it infers nothing."""
+    form = date_format or ISO
+    dates = _parse(texts, form, zoned) if date_format or texts.str.match(r"\d{4}").all() else None
+    if dates is None or dates.hasnans:
+        tidy = _normalize(texts)
+        if date_format:
+            dates = _parse(tidy, form, zoned)
+            iso = tidy.str.match(r"\d{4}-\d\d-\d\d")  # as a workbook's real dates are read
+            if dates.hasnans and (iso.all() or zoned is not None):  # a job's files may differ
+                dates = dates.where(~iso, _parse(tidy, ISO, zoned))
+        else:
+            form, dates = _infer_format(texts, tidy)
+
+    def describe(index: int) -> str:
+        why = f"is not a date like the others: correct it, or pass {option('date_format')}"
+        if form != ISO and date_format:
+            why = f"does not match {option('date_format', date_format)}"
+        elif zoned is None and dates.isna().all():
+            why = f"is not a date: pass {option('date_format')}, or {option('time_col', '')} "
+            why += "to take the rows in order"
+        return f"has the time {texts[index]!r}, which {why}"
+
+    return dates, form, faults_where(dates.isna(), describe)
+
+
+def _infer_format(texts: Texts, tidy: Texts) -> tuple[str, pd.DatetimeIndex]:
+    """The format that reads every text as a regular grid, or else the one that reads the most."""
+    formats = list(dict.fromkeys(form for text in _few(tidy, 5) for form in _formats_of(text)))
     likely = [form for form in formats if not _parse(_few(tidy, 200), form).hasnans]
     readings = {form: _parse(tidy, form) for form in likely or formats or [ISO]}
-    whole = {form: dates for form, dates in readings.items() if not dates.hasnans}
-    if not whole:
-        unread = min((np.asarray(dates.isna()) for dates in readings.values()), key=np.sum)
-        bad = int(unread.argmax())
-        if date_format:
-            why = f"does not match {option('date_format', date_format)}"
-        elif unread.all():
-            why = (
-                f"is not a date: pass {option('date_format')}, or {option('time_col', '')} to take"
-                " the rows in order"
-            )
-        else:
-            why = f"is not a date like the others: correct it, or pass {option('date_format')}"
-        raise InputError(f"{where(bad)} has the time {texts[bad]!r}, which {why}")
-    if date_format:
-        return next(iter(whole.values())), date_format
-    form = _choose(whole, texts)
-    return whole[form], None if form == ISO else form
+    if complete := {form: dates for form, dates in readings.items() if not dates.hasnans}:
+        form = _choose(complete, texts)
+    else:
+        form = min(readings, key=lambda form: np.count_nonzero(readings[form].isna()))
+    return form, readings[form]
 
 
 def _few(texts: Texts, about: int) -> Texts:
@@ -123,11 +131,11 @@ def _regular(dates: pd.DatetimeIndex) -> bool:
     return bool(2 * len(days) > positions[-1] - positions[0] + 1)
 
 
-def _respelled(texts: Texts) -> Texts:
+def _normalize(texts: Texts) -> Texts:
     if len(texts) and texts.str.fullmatch(r"[\d/.-]+( [\d:]+)?").all():
         return texts
     texts = pd.Index(texts, dtype=object).str.replace(r"\s+", " ", regex=True).str.strip()
-    for pattern, replacement in _SPELLINGS:
+    for pattern, replacement in _REWRITES:
         texts = texts.str.replace(re.compile(pattern, re.IGNORECASE), replacement, regex=True)
     return texts
 
@@ -151,32 +159,42 @@ def _shape(form: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-def _parse(texts: Texts, form: str) -> pd.DatetimeIndex:
+def _parse(texts: Texts, form: str, zoned: bool | None = None) -> pd.DatetimeIndex:
     """NaT where a text does not fit. A time of day may follow a format that has none."""
     if "%V" in form and "%u" not in form:
         texts, form = texts + " 1", form + " %u"  # a week stands on its Monday
     offsets = texts.str.contains(r"\d:\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$")
-    zoned = "%z" in form or bool(offsets.any())
+    zoned = ("%z" in form or bool(offsets.any())) if zoned is None else zoned
     clocks = [""] if form == ISO or re.search("%[HIXc]", form) else _CLOCKS
     colons = str(texts[-1]).count(":")
-    clocks = sorted(clocks, key=lambda clock: clock.count(":") != colons)  # a misfit is slow
+    clocks = sorted(clocks, key=lambda clock: clock.count(":") != colons)  # a mismatch is slow
     readable = (offsets == zoned) & texts.str.contains(r"\d")  # pandas would read "today"
     dates = np.full(len(texts), np.datetime64("NaT", "us"))
     for clock in clocks:
-        if (open_ := np.isnat(dates) & readable).any():
+        if (unread := np.isnat(dates) & readable).any():
             full = form + clock + ("%z" if zoned and clock else "")
-            try:
-                found = pd.to_datetime(texts[open_], format=full, errors="coerce", utc=True)
-            except (ValueError, re.error) as error:
-                raise InputError(
-                    f"{option('date_format', form)} is not a format: {error}"
-                ) from None
-            dates[open_] = found.to_numpy("M8[us]")
+            dates[unread] = _to_datetime(texts[unread], full)
     index = pd.DatetimeIndex(dates)
     if "%y" in form:  # a history does not lie decades ahead
         ahead = index.year > datetime.date.today().year + 10
         index = index.where(~ahead, index - pd.DateOffset(years=100))
     return index.tz_localize("UTC").tz_convert(_common_offset(texts)) if zoned else index
+
+
+def _to_datetime(texts: Texts, form: str) -> NDArray[np.datetime64]:
+    try:
+        found = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise InputError(f"{option('date_format', form)} is not a format: {error}") from None
+    dates = found.to_numpy("M8[us]", copy=True)
+    if found.hasnans and found.unit == "ns":  # as in pandas 2: these reach from 1677 to 2262
+        for index in np.flatnonzero(found.isna() & texts.str.contains(_DISTANT_YEAR)).tolist():
+            year = int(re.findall(_DISTANT_YEAR, texts[index])[0])
+            cycles = (year - 1800) // 400  # of the calendar, which repeats after 146,097 days
+            near = re.sub(_DISTANT_YEAR, str(year - 400 * cycles), texts[index], count=1)
+            date = pd.to_datetime([near], format=form, errors="coerce", utc=True)
+            dates[index] = date.to_numpy("M8[us]")[0] + np.timedelta64(146_097 * cycles, "D")
+    return dates
 
 
 def _common_offset(texts: Texts) -> datetime.tzinfo | str:

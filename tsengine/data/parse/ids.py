@@ -7,48 +7,54 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tsengine.data import messages
 from tsengine.data.arrays import Indices, Ints
 from tsengine.data.frames import Column, decoded
+from tsengine.data.parse.faults import Fault, fault_free, faults_where
 from tsengine.errors import InputError
 
 
-def identify(columns: Mapping[str, Column], role: str = "id") -> tuple[Indices, pa.Table]:
-    """Each row's series, and the series' keys in sorted order."""
+def factorize(columns: Mapping[str, Column], role: str) -> tuple[Indices, pa.Table, list[Fault]]:
+    """Each row's code, and the sorted distinct keys. A row that lacks a part has the code -1."""
+    if faults := missing_cells(columns, role):
+        complete = fault_free(faults, len(faults[0].mask))
+        rest = {name: column.filter(complete) for name, column in columns.items()}
+        every = np.full(len(complete), -1)
+        every[complete], keys, _ = factorize(rest, role)
+        return every, keys, faults
     (name, column), *others = columns.items()
-    series, distinct = _checked_codes(name, column, role)
+    codes, distinct = encode(column)
     keys = pa.table({name: distinct})
     for name, column in others:
-        codes, distinct = _checked_codes(name, column, role)
-        series, pairs = encode(pa.chunked_array([series.astype(np.int64) * len(distinct) + codes]))
+        own, distinct = encode(column)
+        codes, pairs = encode(pa.chunked_array([codes.astype(np.int64) * len(distinct) + own]))
         earlier, own = np.divmod(pairs.to_numpy(), len(distinct))
         keys = keys.take(earlier).append_column(name, distinct.take(own))
-    return series, keys
+    return codes, keys, []
 
 
-def _checked_codes(name: str, column: Column, role: str) -> tuple[Indices, Column]:
-    if pa.types.is_nested(column.type):
-        raise InputError(f"column {name!r} holds {column.type}, which is no {role}")
-    if column.null_count or pa.types.is_floating(column.type):
-        absent = pc.is_null(column, nan_is_null=True).to_numpy()
-        if absent.any():
-            raise InputError(
-                f"{messages.format_row(absent.argmax())} has no {role} in column {name!r}"
-            )
-    return encode(column)
+def missing_cells(columns: Mapping[str, Column], role: str) -> list[Fault]:
+    def of(name: str, column: Column) -> list[Fault]:
+        if pa.types.is_nested(column.type):
+            raise InputError(f"column {name!r} holds {column.type}, which is no {role}")
+        if not column.null_count and not pa.types.is_floating(column.type):
+            return []
+        missing = pc.is_null(column, nan_is_null=True)
+        return faults_where(missing, lambda _: f"has no {role} in column {name!r}")
+
+    return [fault for name, column in columns.items() for fault in of(name, column)]
 
 
 def encode(column: Column) -> tuple[Indices, Column]:
     """The sorted distinct values of a column without nulls, and each row's index among them."""
     if pa.types.is_dictionary(column.type):
-        whole = column.unify_dictionaries().combine_chunks()
-        codes, used = encode(pa.chunked_array([whole.indices]))
-        return _sorted(codes, whole.dictionary.take(used))
+        combined = column.unify_dictionaries().combine_chunks()
+        codes, used = encode(pa.chunked_array([combined.indices]))
+        return _sorted(codes, combined.dictionary.take(used))
     changes = pc.not_equal(column[1:], column[:-1])
     if (pc.sum(changes).as_py() or 0) < len(column) // 4:  # grouped: look at one row of each run
-        heads = np.append(0, np.flatnonzero(changes.to_numpy()) + 1)
-        codes, distinct = _hashed(column.take(heads))
-        return np.repeat(codes, np.diff(heads, append=len(column))), distinct
+        run_starts = np.append(0, np.flatnonzero(changes.to_numpy()) + 1)
+        codes, distinct = _hashed(column.take(run_starts))
+        return np.repeat(codes, np.diff(run_starts, append=len(column))), distinct
     return _hashed(column)
 
 
@@ -86,9 +92,9 @@ def _text(column: Column) -> Column:
     column = decoded(column).combine_chunks()
     if pa.types.is_floating(column.type):
         numbers = column.to_numpy()
-        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
-        digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
-        column = pc.if_else(whole, digits, column.cast(pa.string()))
+        integral = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
+        digits = pa.array(np.where(integral, numbers, 0).astype(np.int64)).cast(pa.string())
+        column = pc.if_else(integral, digits, column.cast(pa.string()))
     return column.cast(pa.large_string())
 
 
@@ -98,9 +104,9 @@ def seeds_of(labels: Column) -> Ints:
         return np.empty(0, np.int64)
     _, offsets, text = labels.buffers()
     bounds = np.frombuffer(offsets, np.int64)[labels.offset :][: len(labels) + 1]
-    octets = np.frombuffer(text or b"", np.uint8)[bounds[0] : bounds[-1]]
-    places = np.arange(bounds[0], bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
-    sums = np.append(np.uint64(0), _mix((places * 256 + octets).astype(np.uint64)).cumsum())
+    utf8 = np.frombuffer(text or b"", np.uint8)[bounds[0] : bounds[-1]]
+    indices = np.arange(bounds[0], bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
+    sums = np.append(np.uint64(0), _mix((indices * 256 + utf8).astype(np.uint64)).cumsum())
     return (_mix(np.diff(sums[bounds - bounds[0]])) >> np.uint64(1)).astype(np.int64)
 
 

@@ -1,105 +1,99 @@
-"""Columns of numbers, and numbers as people write them."""
+"""Numbers, also as text with a decimal comma, thousands separators or a currency sign."""
 
-from collections.abc import Callable
+import contextlib
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tsengine.data import messages
 from tsengine.data.arrays import Floats
-from tsengine.data.frames import Column, decoded, is_text, null_where
+from tsengine.data.frames import Column, decoded, is_numeric, is_text, null_where
+from tsengine.data.parse.faults import Fault, faults_where, take_faults
 from tsengine.errors import InputError, option
 
-ABSENT = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n"]
-ABSENT += ["na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none"]
+NA_VALUES = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n"]
+NA_VALUES += ["na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none"]
+INFER = "infer"  # as a decimal mark: the one that more of a column's cells need
 
 _CURRENCY = r"\p{Sc}"
 _SPACES = r" \x{a0}\x{202f}\x{2009}"
-_GROUPING = rf"{_SPACES}'\x{{2019}}"
+_THOUSANDS = rf"{_SPACES}'\x{{2019}}"
+_ADVICE = "correct it, or leave it empty"
 
 
-def to_numbers(
-    column: Column,
-    name: str,
-    where: Callable[[int], str] = messages.format_row,
-    decimal: str | None = None,
-) -> Floats:
-    """float64, with NaN for what is missing. Text and infinity are errors."""
-    column = decoded(column)
+def parse_numbers(
+    column: Column, name: str, decimal: str | None = INFER
+) -> tuple[Floats, list[Fault]]:
+    """float64, with NaN for what is missing. Text and infinity are faults.
+
+    A `decimal` of None is unknown: a point is then a decimal point, and a comma is ambiguous.
+    """
+    column, faults = decoded(column), list[Fault]()
     if is_text(column):
-        column = _parsed(column, name, where, decimal)
+        column, faults = _parse_text(column, name, decimal)
     elif not (is_numeric(column) or pa.types.is_null(column.type)):
         raise InputError(f"column {name!r} holds {column.type}, not numbers")
     values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    if (infinite := np.isinf(values)).any():
-        raise InputError(
-            f"{where(int(infinite.argmax()))} has an infinite value in column {name!r}: "
-            "correct it, or leave it empty"
-        )
-    return values
+    infinite = f"has an infinite value in column {name!r}: {_ADVICE}"
+    return values, faults + faults_where(np.isinf(values), lambda _: infinite)
 
 
-def is_numeric(column: Column) -> bool:
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(column.type) for test in tests)
-
-
-def written(text: Column) -> Column:
-    """The cells without padding, and null where they say that nothing is there."""
+def nullify_missing(text: Column) -> Column:
+    """The cells without padding, and null for the `NA_VALUES`."""
     text = pc.utf8_trim_whitespace(text)
-    absent = pc.is_in(pc.utf8_lower(text), pa.array(ABSENT, text.type))
-    return null_where(text, absent)
+    return null_where(text, pc.is_in(pc.utf8_lower(text), pa.array(NA_VALUES, text.type)))
 
 
 def looks_numeric(text: Column) -> Column:
-    """Whether each cell is a number with either decimal mark; null where it is absent."""
-    text = bare(written(text))
-    return pc.or_(fits(text, "."), fits(text, ","))
+    """Whether each cell is a number with either decimal mark; null where it is missing."""
+    text = _normalize(text)
+    return pc.or_(_is_number(text, "."), _is_number(text, ","))
 
 
 def decimal_mark(text: Column) -> str | None:
     """The mark that more of the cells need; None if nothing tells, as with 1,234 alone."""
-    text = bare(written(text))
-    point, comma = (pc.sum(fits(text, mark)).as_py() or 0 for mark in ".,")
+    text = _normalize(text)
+    point, comma = (pc.sum(_is_number(text, mark)).as_py() or 0 for mark in ".,")
     return None if point == comma else "." if point > comma else ","
 
 
-def refuse_ambiguous(text: Column, name: str, marks: str, where: Callable[[int], str]) -> None:
-    """For cells that `decimal_mark` cannot judge: none of them may hold one of `marks`."""
-    doubtful = pc.and_(looks_numeric(text), pc.match_substring_regex(text, rf"\d[{marks}]\d"))
-    if (row := pc.index(doubtful, True).as_py()) >= 0:
-        raise InputError(
-            f"{where(row)} has {text[row].as_py()!r} in column {name!r}, where the mark may set off"
-            f" decimals or thousands: read the file with {option('decimal', '.')} or"
-            f" {option('decimal', ',')}"
-        )
+def ambiguous_numbers(text: Column, name: str, marks: str) -> list[Fault]:
+    """The numbers that hold one of `marks`, in a column whose decimal mark is unknown."""
+    found = pc.and_(looks_numeric(text), pc.match_substring_regex(text, rf"\d[{marks}]\d"))
+    return faults_where(
+        found.fill_null(False),
+        lambda row: (
+            f"has {text[row].as_py()!r} in column {name!r}, where the mark may separate decimals "
+            f"or thousands: read the file with {option('decimal', '.')} or {option('decimal', ',')}"
+        ),
+    )
 
 
-def _parsed(cells: Column, name: str, where: Callable[[int], str], decimal: str | None) -> Column:
+def _parse_text(column: Column, name: str, decimal: str | None) -> tuple[Column, list[Fault]]:
     if decimal != ",":
-        try:
-            return cells.cast(pa.float64())
-        except pa.ArrowInvalid:
-            pass  # not all plain numbers
-    mark = decimal or decimal_mark(cells)
-    if mark is None:
-        refuse_ambiguous(cells, name, ",", where)
-        mark = "."
-    text = bare(written(cells))
-    if (row := pc.index(fits(text, mark), False).as_py()) >= 0:
-        other_mark = looks_numeric(cells[row : row + 1])[0].as_py()
+        with contextlib.suppress(pa.ArrowInvalid):  # not all are plain numbers
+            return column.cast(pa.float64()), []
+    decimal = decimal_mark(column) if decimal == INFER else decimal
+    mark = decimal or "."
+    encoded = pa.chunked_array(column.fill_null("").dictionary_encode()).combine_chunks()
+    cells, codes = encoded.dictionary, encoded.indices.to_numpy()
+    text = _normalize(cells)
+    bad = pc.invert(_is_number(text, mark).fill_null(True))
+
+    def describe(cell: int) -> str:
+        other_mark = looks_numeric(cells[cell : cell + 1])[0].as_py()
         why = f"has another decimal mark than {mark!r}" if other_mark else "is not a number"
-        raise InputError(
-            f"{where(row)} has {cells[row].as_py()!r} in column {name!r}, which {why}: "
-            "correct it, or leave it empty"
-        )
-    text = pc.replace_substring_regex(text, f"[{_GROUPING}{_other(mark)}]", "")
-    return pc.replace_substring(text, ",", ".").cast(pa.float64())
+        return f"has {cells[cell].as_py()!r} in column {name!r}, which {why}: {_ADVICE}"
+
+    faults = ([] if decimal else ambiguous_numbers(cells, name, ",")) + faults_where(bad, describe)
+    text = pc.replace_substring_regex(null_where(text, bad), _thousands_separator(mark), "")
+    numbers = pc.replace_substring(text, ",", ".").cast(pa.float64())
+    return numbers.take(codes), take_faults(faults, codes)
 
 
-def bare(text: Column) -> Column:
-    """Without currency signs, and with a plain minus in front."""
+def _normalize(text: Column) -> Column:
+    """Without missing values and currency signs, and with a plain minus in front."""
+    text = nullify_missing(text)
     for pattern, replacement in (
         (rf"^([-+(]?){_CURRENCY}[{_SPACES}]*|[{_SPACES}]*{_CURRENCY}$", r"\1"),
         (r"^(?:\x{2212}(.*)|\((.*)\)|(.*\d)-)$", r"-\1\2\3"),
@@ -108,13 +102,12 @@ def bare(text: Column) -> Column:
     return text
 
 
-def fits(text: Column, mark: str) -> Column:
-    group = f"[{_GROUPING}{_other(mark)}]"
+def _is_number(text: Column, mark: str) -> Column:
     lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if mark == "." else ""
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+{lakhs})"
-    number = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
+    integer = rf"(\d+|[1-9]\d{{0,2}}({_thousands_separator(mark)}\d{{3}})+{lakhs})"
+    number = rf"({integer}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
     return pc.match_substring_regex(text, rf"^[-+]?({number}|inf|infinity)$", ignore_case=True)
 
 
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
+def _thousands_separator(mark: str) -> str:
+    return f"[{_THOUSANDS}{',' if mark == '.' else '.'}]"

@@ -1,52 +1,139 @@
-"""The series and the time of each row of a frame."""
+"""The series and the time of each row, and what happens to a row with a fault."""
 
 import dataclasses
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from tsengine.data import messages
-from tsengine.data.arrays import Indices, Ints
+from tsengine.data.arrays import Bools, Indices, Ints
 from tsengine.data.frames import InputFrame
-from tsengine.data.parse.ids import identify, labels_of
-from tsengine.data.parse.times import Times, read_times
+from tsengine.data.messages import format_row, format_time
+from tsengine.data.parse import runs
+from tsengine.data.parse.faults import Fault, faults_where, raise_first, take_faults
+from tsengine.data.parse.ids import factorize, labels_of, missing_cells
+from tsengine.data.parse.times import Times, parse_times
+from tsengine.data.parse.timestamps import TimeFormat
 from tsengine.data.table import Table
 from tsengine.data.time.grid import Grid
-from tsengine.errors import InputError
+from tsengine.errors import as_flags, option
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
-    series: Indices  # [rows], into keys
-    keys: pa.Table
-    times: Times
+class RowIndex:
+    """It has an entry for each run: consecutive rows of one series that are a step apart.
+
+    If it is `strict`, the first fault raises InputError. Otherwise a fault makes only its own
+    series invalid.
+    """
+
+    keys: pa.Table  # [N], the id columns
+    series: Indices  # [runs], into keys
+    times: Times  # [runs], of each one's first row
+    bounds: Ints | None = None  # [runs + 1], the first rows; None if each row is a run
+    strict: bool = True
+    invalid: dict[int, str] = dataclasses.field(default_factory=dict)  # each series' reason
+
+    def __post_init__(self) -> None:
+        self.check_runs(self.times.faults)
 
     @classmethod
-    def of(cls, source: InputFrame, table: Table) -> "Rows":
-        """For a settled table. A lone series is called after its values."""
+    def of(cls, frame: InputFrame, table: Table) -> Self:
+        """For rows in any order, with sorted keys. A lone series is named after its values."""
+        series: Indices = np.zeros(frame.rows, np.int32)
+        keys = pa.table({"unique_id": [table.target_col]})
         if table.id_cols:
-            series, keys = identify({name: source[name] for name in table.id_cols})
+            series, keys, missing = factorize({name: frame[name] for name in table.id_cols}, "id")
+            raise_first(missing, format_row)
+        return cls(keys, series, parse_times(frame, table, series))
+
+    @classmethod
+    def of_grouped(cls, rows: pa.Table, table: Table, grid: Grid, form: TimeFormat) -> Self:
+        """For rows that are grouped by series. No series affects another, or raises."""
+        id_bounds, keys = runs.id_runs(rows, table.id_cols)
+        times = rows.select(table.time_cols)
+        if (bounds := runs.time_runs(times, grid, id_bounds)) is None:
+            series = np.repeat(np.arange(len(keys)), np.diff(id_bounds))
         else:
-            series = np.zeros(source.rows, np.int32)
-            keys = pa.table({"unique_id": [table.target_col]})
-        return cls(series, keys, read_times(source, table, series))
+            times = times.take(bounds[:-1]) if table.time_cols else times
+            series = np.searchsorted(id_bounds, bounds[:-1], side="right") - 1
+        parsed = parse_times(InputFrame(times), table, series, form)
+        index = cls(keys, series, parsed, bounds, strict=False)
+        index.check_series(missing_cells({name: keys[name] for name in table.id_cols}, "id"))
+        return index
 
-    def label(self, series: int) -> str:
-        return repr(labels_of(self.keys.slice(series, 1))[0].as_py())
+    @cached_property
+    def lengths(self) -> "Ints | int":
+        return 1 if self.bounds is None else np.diff(self.bounds)
 
-    def place(self, row: int) -> str:
-        stamp = messages.format_time(self.times.stamps[int(self.times.codes[row])])
-        return f"series {self.label(int(self.series[row]))} at {stamp}"
+    @property
+    def first_rows(self) -> Ints:
+        """[N]: where each series starts, in rows that are grouped."""
+        first = np.searchsorted(self.series, np.arange(len(self.keys)))
+        return first if self.bounds is None else self.bounds[first]
 
-    def where(self, row: int) -> str:
-        return f"{messages.format_row(row)} ({self.place(row)})"
+    @property
+    def row_series(self) -> Indices:
+        return self.series if self.bounds is None else np.repeat(self.series, self.lengths)
 
-    def positions(self, grid: Grid, advice: str = "") -> Ints:
-        """The position of each distinct stamp."""
-        positions, exact = grid.locate(self.times.stamps)
-        if not exact.all():
-            row = self.times.first_row(int(exact.argmin()))
-            raise InputError(
-                f"{self.where(row)} is not on the time grid ({grid.description}){advice}"
-            )
-        return positions
+    @property
+    def valid(self) -> Bools:
+        """[N]"""
+        valid = np.ones(len(self.keys), bool)
+        valid[list(self.invalid)] = False
+        return valid
+
+    def positions(self, grid: Grid, advise: bool = False) -> Ints:
+        """[runs]: where each starts on the grid. A time that is off it is a fault."""
+        stamps = self.times.stamps
+        if not len(stamps):
+            return np.zeros(len(self.series), np.int64)
+
+        def describe(code: int) -> str:
+            text = f"has the time {format_time(stamps[code])}, which is not on the time grid"
+            advice = f": correct or drop it, or pass another {option('freq')}"
+            if grid.timezone:
+                advice += f", or the {option('timezone')} whose clock the times follow"
+            return f"{text} ({grid.description}){advice * advise}"
+
+        positions, exact = grid.locate(stamps)
+        self.check_runs(take_faults(faults_where(~exact, describe), self.times.codes))
+        return positions[self.times.codes]
+
+    def check_rows(self, faults: list[Fault]) -> None:
+        if faults:
+            self._check(faults, self.row_series)
+
+    def check_runs(self, faults: list[Fault]) -> None:
+        self._check(faults, self.series)
+
+    def check_series(self, faults: list[Fault]) -> None:
+        self._check(faults, None)
+
+    def name_row(self, row: int) -> str:
+        if (code := int(self.times.codes[row])) < 0:
+            return format_row(row)
+        time = format_time(self.times.stamps[code])
+        return f"{format_row(row)} ({self._name_series(int(self.series[row]))} at {time})"
+
+    def cite(self, rows: Indices) -> str:
+        """Row numbers for an error. A reported reason has none: they would depend on the shard."""
+        numbers = " and ".join(str(row + 1) for row in rows)
+        return f" (row{'s' * (len(rows) > 1)} {numbers})" if self.strict else ""
+
+    def _name_series(self, series: int) -> str:
+        return f"series {labels_of(self.keys.slice(series, 1))[0].as_py()!r}"
+
+    def _check(self, faults: list[Fault], series: Indices | None) -> None:
+        """`series` gives each cell's, unless the cells are the series."""
+        if self.strict:
+            return raise_first(faults, self._name_series if series is None else self.name_row)
+        subject = "it" if series is None else "a row"
+        with as_flags(()):  # a reason is a result, which must not depend on the interface
+            for mask, describe in faults:
+                cells = np.flatnonzero(mask)
+                found = np.unique(cells if series is None else series[cells], return_index=True)
+                for one, first in zip(*(part.tolist() for part in found), strict=True):
+                    if one not in self.invalid:
+                        self.invalid[one] = f"{subject} {describe(int(cells[first]))}"

@@ -1,4 +1,4 @@
-"""The text of `freq=`."""
+"""Frequencies, parsed from and written as pandas aliases such as W-FRI."""
 
 import re
 from typing import Literal, NamedTuple, TypeAlias
@@ -31,6 +31,19 @@ _FIXED: dict[str, tuple[Unit, int]] = {
     "b": ("business", 1),
 }
 _MONTHS_IN = {"M": 1, "Q": 3, "Y": 12, "A": 12}
+_SPANS = (
+    (WEEK, "W", "week"),
+    (DAY, "D", "day"),
+    (HOUR, "h", "hour"),
+    (MINUTE, "min", "minute"),
+    (SECOND, "s", "second"),
+    (1000, "ms", "millisecond"),
+    (1, "us", "microsecond"),
+)
+_PERIODS = ((12, "Y", "year"), (3, "Q", "quarter"), (1, "M", "month"))
+_ADVERBS = {"day": "daily"} | {
+    word: f"{word}ly" for word in ("hour", "week", "month", "quarter", "year")
+}
 
 
 class Frequency(NamedTuple):
@@ -67,3 +80,40 @@ class Frequency(NamedTuple):
             f"{option('freq')} takes a step such as 15min, h, D, B, W, W-FRI, MS, ME, QS or YS, or"
             f" a whole number for integer time, not {text!r}"
         )
+
+    @property
+    def alias(self) -> str:
+        if self.unit == "integer":
+            return str(self.step)
+        count, code, word = self._count_and_unit()
+        if word == "week":
+            code += "-" + WEEKDAYS[self.anchor or 0][:3].upper()
+        if self.unit == "month":
+            edge = {1: "S", MONTH_END: "E"}.get(self.day or 0, "")
+            code = "B" * bool(self.weekdays_only) + code + edge
+            months = self.step // count
+            if (self.anchor or 0) % months != (months - 1 if edge == "E" else 0):
+                code += "-" + MONTHS[self.anchor or 0]
+        return code if count == 1 else f"{count}{code}"
+
+    @property
+    def description(self) -> str:
+        if self.unit == "integer":
+            return "numbered steps" if self.step == 1 else f"numbered steps, {self.step} apart"
+        count, _, word = self._count_and_unit()
+        text = _ADVERBS.get(word, f"every {word}") if count == 1 else f"every {count} {word}s"
+        if word == "week":
+            text += f", on {WEEKDAYS[self.anchor or 0]}s"
+        if self.unit == "month":
+            day = "weekday" if self.weekdays_only else "day"
+            edges = {1: f"the first {day}", MONTH_END: f"the last {day}"}
+            text += ", on " + edges.get(self.day or 0, f"day {self.day}")
+        return text
+
+    def _count_and_unit(self) -> tuple[int, str, str]:
+        """The step as a count of the largest unit that divides it."""
+        if self.unit == "business":
+            return self.step, "B", "business day"
+        units = {"month": _PERIODS, "wall": _SPANS}.get(self.unit, _SPANS[2:])
+        size, code, word = next(unit for unit in units if self.step % unit[0] == 0)
+        return self.step // size, code, word

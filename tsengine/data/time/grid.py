@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tsengine.data import messages
-from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.time.frequency import DAY, HOUR, MINUTE, WEEK, Unit
+from tsengine.data.arrays import Bools, Floats, Ints, compact_range
+from tsengine.data.time.frequency import DAY, HOUR, MINUTE, WEEK, Frequency, Unit
 from tsengine.errors import InputError, option
 
 Stamps: TypeAlias = "pd.Index[Any]"  # whole numbers, or dates
@@ -26,6 +26,9 @@ class Grid:
 
     The unit is a whole number, a microsecond that has `"elapsed"`, one on the `"wall"` clock, a
     `"business"` day or a `"month"`.
+
+    >>> Grid("month").positions(["1970-03-01", "2024-01-01"]).tolist()
+    [2, 648]
     """
 
     unit: Unit
@@ -37,13 +40,19 @@ class Grid:
     weekdays_only: bool = False  # months: a weekend gives way to a weekday of the same month
 
     @property
+    def frequency(self) -> Frequency:
+        weekday = (self.phase // DAY + 3) % 7  # 1970 began on a Thursday
+        anchor = self.phase % 12 if self.unit == "month" else weekday
+        return Frequency(self.unit, self.step, anchor, self.day, self.weekdays_only)
+
+    @property
     def name(self) -> str:
         """The pandas alias, which `freq=` takes."""
-        return messages.alias(self)
+        return self.frequency.alias
 
     @property
     def description(self) -> str:
-        return messages.description(self)
+        return ", ".join(filter(None, [self.frequency.description, self.timezone]))
 
     @property
     def season(self) -> int | None:
@@ -102,14 +111,17 @@ class Grid:
         first = np.ones(len(stamps), bool)
         return stamps.tz_localize(self.timezone, ambiguous=first, nonexistent="shift_forward")
 
-    def check_horizon(self, ends: ArrayLike, h: int) -> None:
-        """Refuses h steps from any of the positions `ends` if they pass the last possible date."""
+    @property
+    def limit(self) -> int:
+        """The position after the last possible time."""
         if self.unit == "integer":
-            last = (2**63 - 1 - self.phase) // self.step
-        else:
-            unzoned = dataclasses.replace(self, timezone=None)
-            last = int(unzoned.locate(pd.DatetimeIndex(np.array([LAST_DATE], "M8[us]")))[0][0])
-        if np.size(ends) and h > (room := last + 1 - int(np.asarray(ends).max())):
+            return (2**63 - 1 - self.phase) // self.step + 1
+        last = pd.DatetimeIndex(np.array([LAST_DATE], "M8[us]"))
+        return int(dataclasses.replace(self, timezone=None).locate(last)[0][0]) + 1
+
+    def check_horizon(self, ends: ArrayLike, h: int) -> None:
+        """Rejects h steps from any of the positions `ends` if they pass the last possible date."""
+        if np.size(ends) and h > (room := self.limit - int(np.asarray(ends).max())):
             raise InputError(
                 f"{option('h', h)} runs past the last possible date: there is room for"
                 f" {max(room, 0):,} steps"
@@ -118,9 +130,9 @@ class Grid:
     def calendar(self, positions: ArrayLike) -> Floats:
         """[..., K]: a sine and a cosine for each of day, week and year that outlasts a step."""
         positions = np.asarray(positions, np.int64)
-        distinct, index = span(positions.ravel())
-        turns = self._turns(distinct)
-        waves = [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
+        distinct, index = compact_range(positions.ravel())
+        fractions = self._cycle_fractions(distinct)
+        waves = [wave(2 * np.pi * fraction) for fraction in fractions for wave in (np.sin, np.cos)]
         table = np.stack(waves, axis=-1) if waves else np.empty((len(distinct), 0))
         return table[index].reshape(*positions.shape, len(waves))
 
@@ -131,7 +143,7 @@ class Grid:
     def from_json(cls, text: str) -> "Grid":
         return cls(**json.loads(text))
 
-    def _turns(self, positions: Ints) -> list[Floats]:
+    def _cycle_fractions(self, positions: Ints) -> list[Floats]:
         if self.unit == "integer":
             return []
         if self.unit == "month":
@@ -168,11 +180,3 @@ class Grid:
 def wall_clock(stamps: Stamps) -> Ints:
     """Microseconds since 1970 as a local clock shows them."""
     return pd.DatetimeIndex(stamps).tz_localize(None).to_numpy("M8[us]").view(np.int64)
-
-
-def span(positions: Ints) -> tuple[Ints, Ints]:
-    """A short list that holds all the positions, and the index of each in it."""
-    if len(positions) and np.ptp(positions) < len(positions):
-        first = positions.min()
-        return np.arange(first, positions.max() + 1), positions - first
-    return positions, np.arange(len(positions))

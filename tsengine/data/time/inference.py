@@ -6,23 +6,23 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from tsengine.data import messages
 from tsengine.data.arrays import Ints
+from tsengine.data.messages import format_time
 from tsengine.data.time.frequency import DAY, MONTH_END, WEEK, Frequency, Unit
 from tsengine.data.time.grid import Grid, Stamps, wall_clock
 from tsengine.errors import InputError, option
 
-MOST = 0.8  # if this share of the stamps lie on a coarser grid, the others are mistakes
+_COARSE_SHARE = 0.8  # if this share of the stamps lie on a coarser grid, the others are mistakes
 
 
 def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
-    """The grid that the stamps were meant to lie on. A few strays may be off it."""
+    """The grid that the stamps were meant to lie on. A few outliers may be off it."""
     if freq is not None:
         return _requested(stamps, Frequency.parse(str(freq)))
     dated = isinstance(stamps, pd.DatetimeIndex)
     if dated and len(stamps) == 1:
         raise InputError(
-            f"the only time is {messages.format_time(stamps[0])}, which shows no frequency: pass"
+            f"the only time is {format_time(stamps[0])}, which shows no frequency: pass"
             f" {option('freq')}"
         )
     grid = coarsest_grid(stamps)
@@ -31,11 +31,11 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
         return grid
     for frequency in _typical(stamps):
         usual = _anchored(stamps, frequency)
-        if usual.locate(stamps)[1].mean() >= MOST:
+        if usual.locate(stamps)[1].mean() >= _COARSE_SHARE:
             return usual
     if grid.unit in ("elapsed", "wall") and grid.step < DAY and (steps == 1).mean() < 0.25:
         raise InputError(
-            f"the times are not evenly spaced ({', '.join(map(messages.format_time, stamps[:4]))}): round"
+            f"the times are not evenly spaced ({', '.join(map(format_time, stamps[:4]))}): round"
             f" them to a step and pass {option('duplicates', 'sum')} or"
             f" {option('duplicates', 'mean')}, or name the step with {option('freq')}"
             + (f", or the local clock with {option('timezone')}" if grid.timezone else "")

@@ -15,7 +15,6 @@ from tsengine.jobs.input.files import File
 from tsengine.jobs.input.index import ShardIndex, build_index
 from tsengine.jobs.input.ingest import CsvOptions, open_dataset
 from tsengine.jobs.output.parquet import parquet_writer, write_parquet
-from tsengine.jobs.reading import Columns
 
 _HASH = "hash({})"
 _COPIED_ROWS = 1 << 18
@@ -23,13 +22,12 @@ _LARGEST_GROUP = 8 * BATCH_ROWS  # a shard decodes its row group from the start
 
 
 def group_by_series(
-    files: list[File], columns: Columns, csv: CsvOptions, context: JobContext
+    files: list[File], table: Table, csv: CsvOptions, context: JobContext
 ) -> tuple[ParquetDataset, ShardIndex]:
-    table = columns.table
     if context.folder.sorted_copy.exists():
-        dataset = _open_copy(context.folder.sorted_copy, columns.names, context)
+        dataset = _open_copy(context.folder.sorted_copy, table.used_cols, context)
     else:
-        dataset = _split_row_groups(open_dataset(files, columns.names, csv, context), context)
+        dataset = _split_row_groups(open_dataset(files, table.used_cols, csv, context), context)
         if index := build_index(dataset, table.id_cols, context):
             return dataset, index
         # DuckDB sorts a hash six times as fast as text. The index finds a collision.
@@ -73,7 +71,7 @@ def _sorted(
     safe = pa.schema(zip(schema.names, map(_duckdb_type, schema.types), strict=True))
     rows = numbered(batch.cast(safe) for batch in _all_rows(dataset, "Sorting", context))
     path = context.folder.sorted_copy
-    options = {"use_dictionary": [*table.id_cols, *table.time_cols], "write_statistics": False}
+    options = {"use_dictionary": table.key_cols, "write_statistics": False}
     with (
         closing(context.database.query(query, _COPIED_ROWS, input=rows)) as batches,
         parquet_writer(path, schema, **options) as writer,

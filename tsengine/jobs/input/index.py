@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data.parse.ids import labels_of, seeds_of
+from tsengine.data.parse.runs import id_runs
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, RowRange
 from tsengine.jobs.output.parquet import parquet_writer, read_batches
 from tsengine.jobs.run.memory import ROW_BYTES
-from tsengine.jobs.runs import runs
 
 # A forecaster fits on the 10,000 usable series of lowest seed, which these include.
 SAMPLE_SERIES = 11_000
@@ -70,7 +70,7 @@ def build_index(
 
 def _index(id_cols: Sequence[str], known_grouped: bool, rows: RowRange) -> pa.Table | None:
     """A row for each run of equal ids. None if an id is seen to repeat."""
-    bounds, keys = runs(rows.read(id_cols, id_cols), id_cols)
+    bounds, keys = id_runs(rows.read(id_cols, id_cols), id_cols)
     labels = labels_of(keys)
     if labels.null_count:  # keys that lack a part still differ in the others
         parts = [labels_of(keys.select([name])).fill_null("\0") for name in id_cols]

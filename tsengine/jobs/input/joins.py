@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tsengine.data.arrays import Ints
@@ -69,16 +68,13 @@ def join_future(future: ParquetDataset, id_cols: tuple[str, ...], context: JobCo
         write_parquet(context.folder.future, schema, renamed)
 
 
-def read_joined(path: Path, first: int, last: int) -> pa.Table:
-    """The joined rows of the series that start between input rows `first` and `last`."""
+def rows_of_series(path: Path, starts: Ints) -> pa.Table:
+    """The joined rows of the series that start at these input rows, which are in order."""
+    first, last = starts[0], starts[-1]
     with File.local(path).opened() as source:
         reader = pq.ParquetFile(source, pre_buffer=False)
         groups = (reader.metadata.row_group(number) for number in range(reader.num_row_groups))
         ranges = (group.column(group.num_columns - 1).statistics for group in groups)
         wanted = [n for n, rows in enumerate(ranges) if rows.min <= last and first <= rows.max]
         rows = reader.read_row_groups(wanted, use_threads=False)
-    return rows.filter(pc.and_(pc.greater_equal(rows[ROW], first), pc.less_equal(rows[ROW], last)))
-
-
-def rows_of_series(rows: pa.Table, starts: Ints) -> pa.Table:
-    return rows.filter(np.isin(rows[ROW].to_numpy(), starts)).drop_columns(ROW)
+    return rows.filter(np.isin(rows[ROW].to_numpy(), starts))

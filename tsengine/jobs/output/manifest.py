@@ -9,19 +9,19 @@ from typing import Any
 
 from tsengine.data import Table
 from tsengine.errors import InputError, option
-from tsengine.jobs.plan.plan import JobSpec
+from tsengine.jobs.spec import JobSpec
 
 
 def describe(spec: JobSpec) -> dict[str, Any]:
     """Memory, shard size and executor are left out: they change no result."""
     table = asdict(Table(**spec.table))
-    settings = asdict(spec.choice.settings) | asdict(spec.request) | asdict(spec.text)
+    settings = asdict(spec.model.settings) | asdict(spec.request) | asdict(spec.csv)
     settings |= {name: table[name] for name in spec.table} | {"tsengine": _version()}
     manifest = {
         "format": "tsengine.job",
         "input": {file.path: file.fingerprint() for file in spec.files},
         "future": {file.path: file.fingerprint() for file in spec.future},
-        "model": spec.choice.fingerprint,
+        "model": spec.model.fingerprint,
         "settings": settings,
     }
     return dict(json.loads(json.dumps(manifest)))  # as it is read back

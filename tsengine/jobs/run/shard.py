@@ -1,4 +1,4 @@
-"""The one function that every executor runs: from a span of rows to a shard's files."""
+"""The task that every executor runs: from a range of rows to a shard's files."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -11,44 +11,48 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.assembly import PanelBuilder
+from tsengine.data.frames import InputFrame
+from tsengine.data.future_inputs import place_future
+from tsengine.data.infer.schema import TableSchema
 from tsengine.data.parse.ids import labels_of
+from tsengine.data.parse.rows import RowIndex
+from tsengine.data.parse.times import parse_times
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.serialization import storage
-from tsengine.jobs.future import future_of
 from tsengine.jobs.input import joins
 from tsengine.jobs.input.dataset import RowRange
 from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
 from tsengine.jobs.output.parquet import parquet_writer, write_parquet
-from tsengine.jobs.output.tables import Output
-from tsengine.jobs.plan.plan import Pooled
-from tsengine.jobs.reading import Reading
+from tsengine.jobs.output.tables import OutputSchemas
+from tsengine.jobs.plan.plan import SharedModel
 from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import forecasts, weights
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
-from tsengine.jobs.series import Series
 
-Saver = Callable[[Iterable[pa.Table]], object]
+WeightWriter = Callable[[Iterable[pa.Table]], object]
 
-_STEP = 48  # bytes for each step of a panel, with the temporaries that fill its gaps
-_CELL = 24  # for each value of a result, until it is written
-_SERIES = 400
+_STEP_BYTES = 48  # bytes for each step of a panel, with the temporaries that fill its gaps
+_CELL_BYTES = 24  # for each value of a result, until it is written
+_SERIES_BYTES = 400
 
 
 @dataclass(frozen=True)
-class Shards:
+class ShardRunner:
     """What all the shards of a job have in common."""
 
     folder: JobFolder
-    reading: Reading
+    schema: TableSchema
     request: JobRequest
-    output: Output
-    pooled: list[Pooled]
+    output: OutputSchemas
+    models: list[SharedModel]
     fits_new: bool
-    room: int  # bytes, for one series
+    series_limit: int  # bytes, for one series
+    future_schema: TableSchema | None
 
     def files(self, number: int) -> list[Path]:
         kinds = [STATUS, *[MODELS] * self.request.save_models, ""]
@@ -58,28 +62,34 @@ class Shards:
         return all(path.exists() for path in self.files(number))
 
     def run(self, task: tuple[int, RowRange]) -> int:
-        """Gives the number of series. Running it twice, even at once, does no harm."""
-        number, span = task
-        models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.pooled)]
-        reading, h = self.reading, models[0].periods.h
-        series = Series(span.read(reading.names, reading.coded), reading, h)
-        starts = span.start + series.bounds[:-1]
-        status, levels = np.zeros(len(series), np.int64), np.zeros(len(series))
-        with self.output.writing(self.folder.part(number)) as results, self._saving(number) as save:
-            for chosen in series.chunks(self._costs(series, models[-1]), CHUNK_BYTES):
+        """Returns the number of series. Running it twice, even at once, does no harm."""
+        number, row_range = task
+        models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.models)]
+        schema, h = self.schema, models[0].periods.h
+        rows = row_range.read(schema.table.used_cols, schema.table.key_cols)
+        builder = PanelBuilder.of_grouped(rows, schema, h)
+        index, starts = builder.index, row_range.start + builder.index.first_rows
+        status, levels = np.zeros(len(starts), np.int64), np.zeros(len(starts))
+        with (
+            self.output.writer(self.folder.part(number)) as results,
+            self._weight_writer(number) as save,
+        ):
+            for chosen in _chunks(index.valid, self._bytes_by_series(builder, models[-1])):
                 future = None
-                if self.folder.future.exists():
-                    chosen, future = future_of(series, chosen, starts, self.folder.future, h)
+                if self.future_schema:
+                    chosen, future = self._future(
+                        builder, chosen, starts[chosen], self.future_schema, h
+                    )
                 if len(chosen):
-                    panel = series.panel(chosen)
-                    made = self._forecast(models, panel, starts[chosen], future, save)
-                    results.write_table(self.output.forecast_table(panel, made))
-                    status[chosen], levels[chosen] = made.worst(len(chosen))
-            if series.faults.reasons and self.folder.weights.exists():
-                save([self._weights(starts[~series.faults.sound()])])  # for a better day
-            report = self.output.status_table(series, status, levels)
+                    panel = builder.build(chosen)
+                    predictions = self._forecast(models, panel, starts[chosen], future, save)
+                    results.write_table(self.output.forecast_table(panel, predictions))
+                    status[chosen], levels[chosen] = predictions.worst(len(chosen))
+            if index.invalid and self.folder.weights.exists():
+                save([self._weights(starts[~index.valid])])  # a later job may need them
+            report = self.output.status_table(index, status, levels)
             write_parquet(self.folder.part(number, STATUS), report.schema, [report])
-        return len(series)
+        return len(starts)
 
     def _forecast(
         self,
@@ -87,13 +97,13 @@ class Shards:
         panel: Panel,
         starts: Ints,
         future: Floats | None,
-        save: Saver,
+        save: WeightWriter,
     ) -> Predictions:
         if self.folder.weights.exists():
             own = self._weights(starts)
             models = [weights.with_weights(model, own) for model in models]
         if self.request.n_windows:
-            cohorts = [one.cohort for one in self.pooled]
+            cohorts = [one.cohort for one in self.models]
             return forecasts.backtest(models, cohorts, panel, self.fits_new, self.request)
         [model] = models
         if self.fits_new:
@@ -101,36 +111,54 @@ class Shards:
         save(weights.weight_rows(model))
         return forecasts.forecast(model, panel, future, self.request)
 
+    def _future(
+        self, builder: PanelBuilder, chosen: Ints, starts: Ints, schema: TableSchema, h: int
+    ) -> tuple[Ints, Floats]:
+        """Those of `chosen` that have valid future inputs, and these as [N, h, F]."""
+        rows = joins.rows_of_series(self.folder.future, starts)
+        frame, series = InputFrame(rows), np.searchsorted(starts, rows[joins.ROW].to_numpy())
+        times = parse_times(frame, schema.table, series, schema.time_format)
+        index = RowIndex(builder.index.keys.take(chosen), series, times, strict=False)
+        future = place_future(index, frame, schema, builder.ends[chosen], h)
+        for one, reason in index.invalid.items():
+            builder.index.invalid[int(chosen[one])] = f"in the future inputs, {reason}"
+        return chosen[index.valid], future[index.valid]
+
     @contextmanager
-    def _saving(self, number: int) -> Iterator[Saver]:
+    def _weight_writer(self, number: int) -> Iterator[WeightWriter]:
         if not self.request.save_models:
             yield lambda tables: None
             return
-        with parquet_writer(
-            self.folder.part(number, MODELS), weights.SCHEMA, use_dictionary=False
-        ) as file:
+        path = self.folder.part(number, MODELS)
+        with parquet_writer(path, weights.SCHEMA, use_dictionary=False) as file:
             yield lambda tables: [file.write_table(table) for table in tables]
 
-    def _costs(self, series: Series, model: FittedModel) -> Floats:
+    def _bytes_by_series(self, builder: PanelBuilder, model: FittedModel) -> Floats:
         """The bytes that each series takes while it is forecast."""
-        h, channels = model.periods.h, 1 + len(self.reading.table.inputs)
+        h, channels = model.periods.h, 1 + len(self.schema.table.inputs)
         cells = (self.request.n_windows or 1) * h * (len(self.output.forecasts) + channels)
         paths = self.request.path_count * h * bool(self.request.quantiles)
-        steps = (series.ends - series.starts) * series.faults.sound()
-        fixed = _SERIES + _CELL * cells + 4 * weights.bytes_of_a_series(model)
-        costs = steps * float(_STEP * channels) + fixed
-        if (needed := costs.max() + _CELL * paths) > self.room:
+        steps = (builder.ends - builder.starts) * builder.index.valid
+        fixed = _SERIES_BYTES + _CELL_BYTES * cells + 4 * weights.bytes_of_a_series(model)
+        costs = steps * float(_STEP_BYTES * channels) + fixed
+        if (needed := costs.max() + _CELL_BYTES * paths) > self.series_limit:
+            label = labels_of(builder.index.keys)[costs.argmax()].as_py()
             raise MemoryError(
-                f"series {labels_of(series.keys)[costs.argmax()].as_py()!r} of {steps.max():,} "
-                f"steps needs {needed / MB:,.0f} MB, and its shard has {self.room // MB:,}: "
-                f"raise {option('memory')}, or ask for less of each series"
+                f"series {label!r} of {steps.max():,} steps needs {needed / MB:,.0f} MB, and its "
+                f"shard has {self.series_limit // MB:,}: raise {option('memory')}, or ask for "
+                f"fewer steps, cutoffs or paths"
             )
         return np.asarray(costs)
 
     def _weights(self, starts: Ints) -> pa.Table:
-        return joins.rows_of_series(
-            joins.read_joined(self.folder.weights, starts[0], starts[-1]), starts
-        )
+        return joins.rows_of_series(self.folder.weights, starts).drop_columns(joins.ROW)
+
+
+def _chunks(valid: Bools, costs: Floats) -> Iterator[Ints]:
+    """The valid series, in groups that take about CHUNK_BYTES."""
+    series = np.flatnonzero(valid)
+    groups = np.cumsum(costs[series]) // CHUNK_BYTES
+    return filter(len, np.split(series, np.flatnonzero(np.diff(groups)) + 1))
 
 
 @lru_cache(maxsize=8)

@@ -1,0 +1,96 @@
+"""All that a table's rows are parsed and assembled by, and inferring it from their times."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tsengine.data.arrays import Indices, Ints
+from tsengine.data.parse.dates import ISO
+from tsengine.data.parse.faults import raise_first
+from tsengine.data.parse.numbers import INFER
+from tsengine.data.parse.times import Times
+from tsengine.data.parse.timestamps import INTEGER, TimeFormat, parse_timestamps
+from tsengine.data.table import Table
+from tsengine.data.time.frequency import DAY
+from tsengine.data.time.grid import Grid
+from tsengine.data.time.inference import infer_grid
+from tsengine.errors import InputError, option
+
+_ALLOWED_GAP = 5000  # steps: a gap may always be this long, however short the table
+
+
+@dataclasses.dataclass(frozen=True)
+class TableSchema:
+    """A job infers it once, from a sample, and keeps it in its manifest."""
+
+    table: Table  # with its columns resolved
+    grid: Grid
+    longest_gap: int | None  # steps; a time that is further from its series' others is a fault
+    end: int | None = None  # the position before which every series ends, if there is one
+    decimal: str | None = INFER
+    numeric_static: Sequence[str] = ()  # the static columns whose text is numbers
+    zoned: bool | None = None
+
+    @property
+    def time_format(self) -> TimeFormat:
+        pattern = self.table.date_format or (INTEGER if self.grid.unit == "integer" else ISO)
+        daily = self.grid.unit not in ("elapsed", "wall") or self.grid.step >= DAY
+        return TimeFormat(pattern, self.zoned, daily)
+
+
+def infer_schema(
+    times: Times, series: Indices, table: Table, grid: Grid | None, *, sampled: bool
+) -> TableSchema:
+    """On `grid`, or on the one that the times lie on. They must have no fault."""
+    inferred = grid is None and table.freq is None
+    grid = grid or infer_grid(times.stamps, table.freq)
+    positions, exact = grid.locate(times.stamps)
+    if float(positions[-1]) - float(positions[0]) >= 2**62:
+        raise InputError("the times are too far apart to count the steps between them")
+    if inferred:
+        _check_spacing(positions, times.codes, series, grid)
+    gaps = np.diff(positions[exact])
+    usual = int(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1
+    longest_gap = max(_ALLOWED_GAP, 10 * usual * int(exact.sum()))
+    needs_limit = sampled or gaps.max(initial=0) > longest_gap  # checking it takes a sort
+    table = dataclasses.replace(table, date_format=times.format.date_format)
+    end = None if table.as_of is None else _position_of_as_of(table.as_of, grid) + 1
+    return TableSchema(
+        table, grid, longest_gap if needs_limit else None, end, zoned=times.format.zoned
+    )
+
+
+def _position_of_as_of(as_of: object, grid: Grid) -> int:
+    if grid.unit == "integer":
+        if not isinstance(as_of, int):
+            raise InputError(f"{option('as_of', as_of)} is a date, but the times are numbers")
+        return int(grid.locate(pd.Index([as_of]))[0][0])
+    stamps, _, faults = parse_timestamps(pa.array([str(as_of)]), TimeFormat())
+    raise_first(faults, lambda _: option("as_of"))
+    if not isinstance(stamps, pd.DatetimeIndex):
+        raise InputError(f"{option('as_of', as_of)} is a number, but the times are dates")
+    if stamps.tz is None and grid.timezone:
+        stamps = stamps.tz_localize(grid.timezone, np.ones(1, bool), "shift_forward")
+    return int(grid.locate(stamps)[0][0])
+
+
+def _check_spacing(positions: Ints, codes: Indices, series: Indices, grid: Grid) -> None:
+    """Rejects an inferred grid that is finer than any series, which would be nearly all gaps."""
+    one_series = codes[series == series[len(series) // 2]]  # nearly always enough, and quick
+    if (np.diff(np.sort(positions[one_series])) == 1).any():
+        return
+    order = np.lexsort((codes, series))
+    steps = np.diff(positions[codes[order]])[np.diff(series[order]) == 0]
+    if not steps.any() or (steps == 1).any():
+        return
+    problem = "the times are not evenly spaced"
+    if np.ptp(series):
+        problem = "the series do not share their times (weeks that end on different days, say)"
+    raise InputError(
+        f"{problem}: they need a grid that is {grid.description}, on which a series' rows are "
+        f"{steps[steps > 0].min()} or more steps apart. Move them to common, even times, or pass "
+        f"{option('freq', grid.name)} to count the steps between as gaps"
+    )

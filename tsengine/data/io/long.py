@@ -1,0 +1,94 @@
+"""A file's rows in the long format, parsed once: for a pandas frame, or straight for a panel."""
+
+import contextlib
+import dataclasses
+from collections.abc import Container
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from tsengine.data.arrays import Floats
+from tsengine.data.frames import ATTRS, Column, is_text
+from tsengine.data.infer.column_types import holds_quantities
+from tsengine.data.infer.columns import is_row_number
+from tsengine.data.infer.decimal_marks import DecimalMarks
+from tsengine.data.parse.ids import labels_of
+from tsengine.data.parse.rows import RowIndex
+from tsengine.data.table import STANDARD_NAMES, Table
+from tsengine.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class LongTable:
+    """A row for each series and time."""
+
+    index: RowIndex
+    values: Floats  # [rows]
+    others: dict[str, Column]
+    table: Table  # in the file's own names
+    layout: str = "long"
+    marks: DecimalMarks | None = None  # if the file has no types, and its text may be numbers
+
+    @cached_property
+    def keys(self) -> pa.Table:
+        """`unique_id`, and after it the parts of a key of several columns."""
+        keys = self.index.keys
+        if keys.num_columns == 1:
+            return keys.rename_columns(["unique_id"])
+        names = list(STANDARD_NAMES.values())
+        for name in keys.column_names:
+            names.append(_unused_name(name, names))
+        return pa.table([labels_of(keys), *keys.columns], ["unique_id", *names[3:]])
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Each other column's name in the frame, by its name in the file."""
+        taken, names = {*STANDARD_NAMES.values(), *self.keys.column_names}, {}
+        for name, column in self.others.items():
+            if not is_row_number(name, column):
+                names[name] = _unused_name(name, taken)
+                taken.add(names[name])
+        return names
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The layout, and the file's columns behind each option."""
+        return {
+            "layout": self.layout,
+            "id_col": self.keys.column_names[1:] or list(self.table.id_cols),
+            "time_col": list(self.table.time_cols),
+            "target_col": self.table.target_col,
+            "inputs": [self.names.get(name, name) for name in self.table.inputs],
+            "static": [self.names.get(name, name) for name in self.table.static],
+        }
+
+    def column(self, name: str) -> Column:
+        """One of the `others`: numbers where every cell is one, and text otherwise."""
+        column = self.others[name]
+        if self.marks and is_text(column) and holds_quantities(column):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return column.cast(pa.int64())
+            with contextlib.suppress(InputError):
+                return pa.array(self.marks.parse(column, name))
+        return column
+
+    def to_pandas(self) -> pd.DataFrame:
+        keys, times = self.keys.take(self.index.series), self.index.times
+        columns = {
+            "unique_id": keys[0].to_pandas(),
+            "ds": times.stamps[times.codes],
+            "y": self.values,
+        }
+        columns |= {name: keys[name].to_pandas() for name in keys.column_names[1:]}
+        columns |= {name: self.column(own).to_pandas() for own, name in self.names.items()}
+        frame = pd.DataFrame(columns)
+        frame.attrs[ATTRS] = self.origin
+        return frame
+
+
+def _unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,104 @@
+"""Infers the schema once, from the sample, so that every shard parses its rows the same way."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tsengine.data import Grid, Table
+from tsengine.data.arrays import Ints
+from tsengine.data.assembly import PanelBuilder
+from tsengine.data.frames import Column, InputFrame, is_text
+from tsengine.data.infer.column_types import holds_quantities
+from tsengine.data.infer.decimal_marks import DecimalMarks
+from tsengine.data.infer.schema import TableSchema, infer_schema
+from tsengine.data.parse.faults import raise_first
+from tsengine.data.parse.ids import factorize
+from tsengine.data.parse.runs import id_runs
+from tsengine.data.parse.times import parse_times
+from tsengine.errors import InputError, option, prefixed
+from tsengine.jobs.context import JobContext
+from tsengine.jobs.input.dataset import RowRange
+from tsengine.jobs.output.parquet import read_batches
+
+
+def sample_schema(
+    sample: pa.Table, table: Table, marks: DecimalMarks, grid: Grid | None
+) -> TableSchema:
+    """With the formats and the grid that most rows follow, unless a saved model has a grid."""
+    values, decimal = sample[table.target_col], marks.given
+    if is_text(values):
+        decimal = marks.resolve(values.unique(), str(table.target_col), lambda _: "a row")
+    numeric_static = [name for name in table.static if _is_numeric(sample[name])]
+    schema = _infer_times(sample, table, grid)
+    return replace(schema, decimal=decimal, numeric_static=numeric_static)
+
+
+def _is_numeric(column: Column) -> bool:
+    return holds_quantities(column) if is_text(column) else bool(pa.types.is_floating(column.type))
+
+
+def _infer_times(rows: pa.Table, table: Table, grid: Grid | None) -> TableSchema:
+    """From all times, as `to_panel` does. If that fails, from those that many series share."""
+    bounds = id_runs(rows, table.id_cols)[0]
+    series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    rows = rows.select(table.time_cols or table.id_cols)
+    if not table.time_cols:
+        return _from_readable(rows, series, table, grid)
+    codes = factorize({name: rows[name] for name in table.time_cols}, "time")[0]
+    if codes.max() < 0:
+        raise InputError(f"column {table.time_cols[0]!r} holds no time: check {option('time_col')}")
+    counts, errors = np.append(np.bincount(codes[codes >= 0]), 0), []
+    for share in (0, 1 / 2, 1 / 20):
+        kept = (counts > share * counts.max())[codes]
+        try:
+            return _from_readable(rows.filter(kept), series[kept], table, grid)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _from_readable(rows: pa.Table, series: Ints, table: Table, grid: Grid | None) -> TableSchema:
+    times = parse_times(InputFrame(rows), table, series)
+    if not times.faults:
+        return infer_schema(times, series, table, grid, sampled=True)
+    if (readable := times.codes >= 0).mean() <= 0.5:
+        raise_first(times.faults, lambda _: "a row")
+    return _from_readable(rows.filter(readable), series[readable], table, grid)
+
+
+def future_schema(path: Path, schema: TableSchema) -> TableSchema:
+    """Future inputs may write their times in another format than the history does."""
+    if (rows := next(read_batches([path]), None)) is None:
+        return schema
+    with prefixed("the future inputs"):
+        found = _infer_times(rows, schema.table, schema.grid)
+    return replace(schema, table=found.table, zoned=found.zoned)
+
+
+def with_common_end(
+    schema: TableSchema, shards: list[RowRange], sample: pa.Table, h: int, context: JobContext
+) -> TableSchema:
+    """With `gaps="zero"`, every series is filled up to the last time of any valid one."""
+    if schema.table.gaps != "zero" or schema.end is not None:
+        return schema
+    if not len(usual := _valid_ends(sample, schema, h)):
+        return schema
+    limit = int(np.quantile(usual, 0.9, method="lower")) + (schema.longest_gap or 0)
+    advance, ends = context.stage("Finding the last time", "shards", len(shards)), []
+    for end in context.pool.map(partial(_last_end, schema, h, limit), shards):
+        ends += end
+        advance(1)
+    return replace(schema, end=max(ends))
+
+
+def _valid_ends(rows: pa.Table, schema: TableSchema, h: int) -> Ints:
+    builder = PanelBuilder.of_grouped(rows, schema, h)
+    return builder.ends[builder.index.valid]
+
+
+def _last_end(schema: TableSchema, h: int, limit: int, shard: RowRange) -> list[int]:
+    ends = _valid_ends(shard.read(schema.table.used_cols, schema.table.key_cols), schema, h)
+    return [int(end) for end in np.sort(ends[ends <= limit])[-1:]]
