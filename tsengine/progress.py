@@ -30,23 +30,27 @@ class ProgressDisplay(ExitStack):
     def show(self, text: str, fraction: float) -> None:
         if (now := time.monotonic()) < self._due or sys.stderr is None:
             return
-        if sys.stderr.isatty():
-            self._bar.update(self._bar.task_ids[0], description=text, completed=fraction)
+        if bar := self._bar:
+            bar.update(bar.task_ids[0], description=text, completed=fraction)
         else:
             print(text, file=sys.stderr, flush=True)
             if fraction:  # the start of a stage must not hold back its first estimate
                 self._due = now + _SECONDS_BETWEEN_LOG_LINES
 
     @cached_property
-    def _bar(self) -> "Progress":
+    def _bar(self) -> "Progress | None":
+        if not sys.stderr.isatty():
+            return None
         from rich.console import Console
         from rich.progress import BarColumn, Progress
 
+        if not (console := Console(stderr=True)).is_interactive:  # as with TERM=dumb
+            return None
         columns = BarColumn(20), "{task.description}"
-        console = Console(stderr=True)
         bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
         bar.add_task("", total=1)
         self.enter_context(bar)
+        console.show_cursor()  # or a killed process would leave it hidden
         return bar
 
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write
+from tsengine import InputError
 from tsengine.jobs import Progress
 from tsengine.jobs.run.shard import ShardRunner
 
@@ -64,7 +65,7 @@ def test_a_resumed_job_does_not_sort_or_fit_again(frame, tmp_path, out, expected
 @pytest.mark.parametrize("start", [interrupt, run])
 def test_a_change_is_refused(frame, source, out, start):
     def refused(message, **options):
-        with pytest.raises(ValueError, match=f"holds another job: .*{message}"):
+        with pytest.raises(InputError, match=f"holds another job: .*{message}"):
             run(source, out, **options)
 
     start(source, out)
@@ -84,12 +85,12 @@ def test_a_change_is_refused(frame, source, out, start):
 
 
 def test_a_file_that_changes_during_the_job_stops_it(source, out):
-    def meddle(progress):
+    def touch(progress):
         if progress.stage == "Fitting":
             os.utime(source / "2.parquet", (0, 0))
 
-    with pytest.raises(ValueError, match=r"2\.parquet changed while the job was reading it"):
-        run(source, out, progress=meddle)
+    with pytest.raises(InputError, match=r"2\.parquet changed while the job was reading it"):
+        run(source, out, progress=touch)
     assert not out.exists()
 
 
@@ -136,7 +137,7 @@ def test_a_damaged_file_is_named(frame, tmp_path, out, damage, shuffle):
     page = pq.read_metadata(path).row_group(1).column(2).data_page_offset
     contents[page : page + 20] = b"\xff" * 20
     path.write_bytes(contents[:-9] if damage == "cut" else contents)
-    with pytest.raises(ValueError, match=r"2\.parquet: it is damaged"):
+    with pytest.raises(InputError, match=r"2\.parquet: it is damaged"):
         run(source, out, shard_rows=250)
     assert not out.exists()
 
@@ -161,22 +162,23 @@ def test_a_full_disk_stops_the_job_and_finished_shards_stay(source, out, expecte
 def test_a_published_result_that_lost_a_shard_is_not_called_whole(source, out):
     run(source, out)
     (out / "part-000000.parquet").unlink()
-    with pytest.raises(ValueError, match="has been removed"):
+    with pytest.raises(InputError, match="has been removed"):
         run(source, out)
 
 
 def test_progress_shows_the_rate_and_the_time_left():
     line = str(Progress("Forecasting", "series", 250_000, 1_000_000, 10_000.0))
     assert line == "Forecasting: 250,000 of 1,000,000 series, 10,000 series/s, 0:01:15 left"
+    assert str(Progress("Fitting", "%", 40, 100, 2.0)) == "Fitting: 40%, 0:00:30 left"
 
 
-def test_a_job_that_is_stopped_before_its_first_shard_is_pinned_too(source, out):
+def test_a_job_that_is_stopped_before_its_first_shard_keeps_its_settings(source, out):
     def stop(progress):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         run(source, out, progress=stop)
-    with pytest.raises(ValueError, match="holds another job"):
+    with pytest.raises(InputError, match="holds another job"):
         run(source, out, h=5)
     assert run(source, out).series == 30
 
@@ -185,7 +187,7 @@ def test_a_shard_that_another_job_wrote_is_never_published(source, out, expected
     other = run(source, out.with_name("other"), model=network(seed=1), shard_rows=250)
     interrupt(source, out)
     stray = (other.path / parts(out)[0].name).replace(parts(out)[0])
-    with pytest.raises(ValueError, match=r"part-000000\.parquet: another job wrote it"):
+    with pytest.raises(InputError, match=r"part-000000\.parquet: another job wrote it"):
         run(source, out)
     stray.unlink()
     assert_same_bits(forecasts(run(source, out)), expected)

@@ -27,11 +27,12 @@ class Progress:
         return (self.total - self.done) / self.per_second if self.per_second else None
 
     def __str__(self) -> str:
-        line = f"{self.stage}: {self.done:,} of {self.total:,} {self.unit}"
+        counts = self.unit != "%"
+        amount = f"{self.done:,} of {self.total:,} {self.unit}" if counts else f"{self.done}%"
         if self.seconds_left is None:
-            return line
-        left = timedelta(seconds=round(self.seconds_left))
-        return f"{line}, {self.per_second:,.{self.per_second < 10:d}f} {self.unit}/s, {left} left"
+            return f"{self.stage}: {amount}"
+        rate = f", {self.per_second:,.{self.per_second < 10:d}f} {self.unit}/s" if counts else ""
+        return f"{self.stage}: {amount}{rate}, {timedelta(seconds=round(self.seconds_left))} left"
 
 
 ProgressHandler = Callable[[Progress], object]
