@@ -6,6 +6,7 @@ from utilsforecast.losses import mae
 
 import tsengine as te
 from tests.cli.commands import NAIVE, printed, refusal, run, sales, save
+from tsengine.forecast import forecaster as forecaster_module
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -24,6 +25,13 @@ def test_it_gives_what_the_forecaster_gives():
     forecaster = te.Forecaster(3, model="mlp", steps=5, members=1, seed=3)
     expected = forecaster.fit(te.read("sales.csv")).predict(level=80)
     pd.testing.assert_frame_equal(got.iloc[:, 2:], expected.iloc[:, 2:], rtol=1e-12)
+
+
+def test_the_forecaster_gets_the_panel_and_parses_no_rows(monkeypatch):
+    monkeypatch.setattr(forecaster_module, "to_panel", lambda *_: pytest.fail("parsed again"))
+    run(f"fit sales.csv {NAIVE} --out model")
+    for line in (f"forecast {NAIVE}", f"backtest {NAIVE}", "forecast --model model"):
+        assert len(printed(f"{line} sales.csv")) == 6
 
 
 @pytest.mark.parametrize(

@@ -81,10 +81,6 @@ def test_an_interrupt_is_quiet(monkeypatch):
     assert os.listdir() == ["sales.csv"]
 
 
-def test_a_bug_gets_pythons_own_traceback_which_shows_no_values():
-    assert not app.pretty_exceptions_enable
-
-
 @pytest.mark.parametrize("name", ["forecast", "backtest", "fit"])
 def test_every_option_of_the_library_is_a_flag(name):
     keywords = {

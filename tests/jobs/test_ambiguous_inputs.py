@@ -1,4 +1,4 @@
-"""Inputs that could be taken for others, and series that could hold a job up."""
+"""Ambiguous inputs, and series that could stall a job."""
 
 import shutil
 
@@ -38,11 +38,11 @@ def test_folders_are_not_summed_together_unasked(out):
     pd.concat([items.assign(store=7), items.assign(store=8)]).to_parquet(
         "s", partition_cols="store"
     )
-    with pytest.raises(ValueError, match="folders differ in 'store'"):
+    with pytest.raises(te.InputError, match="folders differ in 'store'"):
         run("s", out, "naive", duplicates="sum")
 
 
-def test_the_last_named_file_has_the_last_word(out):
+def test_duplicates_last_takes_the_last_named_file(out):
     TABLE.assign(y=1.0).to_parquet("base.parquet")
     TABLE.groupby("unique_id").tail(1).assign(y=9.0).to_parquet("amend.parquet")
     result = run(["base.parquet", "amend.parquet"], out, "naive", duplicates="last")
@@ -61,9 +61,9 @@ def test_a_saved_model_takes_no_other_column_or_key_order(out):
     table = TABLE.rename(columns={"unique_id": "item", "y": "sales"}).assign(shop="a")
     fitted = te.Forecaster(H, model="naive", id_col=["shop", "item"]).fit(table)
     table.rename(columns={"sales": "price"}).to_parquet("prices.parquet")
-    with pytest.raises(ValueError, match="'sales'"):
+    with pytest.raises(te.InputError, match="'sales'"):
         run("prices.parquet", out, fitted)
-    with pytest.raises(ValueError, match="by shop, item"):
+    with pytest.raises(te.InputError, match="by shop, item"):
         run("prices.parquet", out, fitted, id_col=["item", "shop"], target_col="price")
 
 
@@ -83,20 +83,20 @@ def test_a_series_far_from_the_common_end_is_invalid(out, year):
     assert forecasts(result)["ds"].min() == pd.Timestamp("2024-01-21")
 
 
-def test_a_stray_shard_is_not_published(source, out):
+def test_an_extra_shard_is_not_published(source, out):
     interrupt(source, out)
     staged = out.with_name("out.partial") / "_staged"
     shutil.copy(staged / "part-000000.parquet", staged / "part-000099.parquet")
-    with pytest.raises(ValueError, match="not a shard of this job"):
+    with pytest.raises(te.InputError, match="not a shard of this job"):
         run(source, out)
 
 
 def test_empty_future_inputs_and_an_empty_fit_are_named(tmp_path, out):
     TABLE.assign(p=1.0).to_parquet("t.parquet")
     TABLE.assign(p=1.0)[:0].to_parquet("f.parquet")
-    with pytest.raises(ValueError, match="future= has no rows"):
+    with pytest.raises(te.InputError, match="future= has no rows"):
         run("t.parquet", out, network(roles=["target", "future"]), inputs="p", future="f.parquet")
     TABLE.groupby("unique_id").head(3).to_parquet("short.parquet")
     run("short.parquet", out, "rnn", per_series=True, save_models=True)
-    with pytest.raises(ValueError, match="no series long enough"):
+    with pytest.raises(te.InputError, match="no series long enough"):
         run("t.parquet", tmp_path / "next", out)

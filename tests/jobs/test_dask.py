@@ -7,6 +7,7 @@ import pytest
 
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, run, write
+from tsengine.errors import as_flags
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -58,14 +59,21 @@ def test_nothing_listens_beyond_loopback(cluster, source, out, on_dask):
 
 
 def test_resources_that_no_worker_has_are_refused(source, out, on_dask):
-    with pytest.raises(ValueError, match="no Dask worker has resources="):
+    with pytest.raises(te.InputError, match="no Dask worker has resources="):
         run(source, out, resources={"GPU": 1}, **on_dask)
 
 
 def test_a_damaged_file_is_named_from_a_worker(source, out, on_dask):
     (source / "2.parquet").write_bytes(b"PAR1")
-    with pytest.raises(ValueError, match=r"2\.parquet: it is damaged"):
+    with pytest.raises(te.InputError, match=r"2\.parquet: it is damaged"):
         run(source, out, **on_dask)
+
+
+def test_an_error_from_a_worker_names_the_flag(frame, tmp_path, out, on_dask):
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.assign(unique_id="白菜").to_csv(tmp_path / "b.csv", index=False, encoding="gbk")
+    with as_flags(["encoding"]), pytest.raises(te.InputError, match=r"b\.csv.*--encoding"):
+        run(tmp_path / "*.csv", out, **on_dask)
 
 
 def test_no_series_is_lost_or_doubled_when_a_worker_is_killed(

@@ -1,5 +1,6 @@
 """`tsengine check`."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,7 @@ def check(
     table: TableOptions,
 ) -> None:
     """Says how a table is read or which option it needs, or verifies a saved model."""
-    if not _is_model(file := file.expanduser()):
+    if not _is_model(file := Path(os.path.expanduser(file))):
         _check_table(file, table)
     elif flags := ", ".join(map(option, table.given)):
         raise InputError(f"{file} is a model, to which {flags} cannot apply")

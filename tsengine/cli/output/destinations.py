@@ -22,7 +22,7 @@ def check_destinations(
 ) -> None:
     """Refuses a wrong suffix, a file that cannot be written, and one that the command reads."""
     inputs = {"the input": table, "the future inputs": future, "the model": model}
-    in_use = {role: path.expanduser() for role, path in inputs.items() if path}
+    in_use = {role: Path(os.path.expanduser(path)) for role, path in inputs.items() if path}
     suffixes = {"plot": _PLOTS, "out": () if saves_model else _TABLES}
     for name, path in outputs.items():
         flag = option(name)

@@ -1,6 +1,7 @@
 """The lines of the summary: each a label and its text."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,9 +62,11 @@ def list_columns(path: Path, file: FileOptions) -> dict[str, str]:
     table = load(path, file.encoding, file.separator, file.header, file.sheet).columns
     lines = {}
     for number, name in enumerate(table.column_names[:_MAX_COLUMNS], 1):
-        first = table[name].drop_null()[:1].to_pylist()
-        example = f", such as {str(first[0])[:40]!r}" if first else ""
-        lines[f"Column {number}"] = f"{name!r}: {column_type(table[name])}{example}"
+        column, text = table[number - 1], "unreadable"
+        with suppress(ValueError, OverflowError):  # such as bad UTF-8, or an unknown time zone
+            first = column.drop_null()[:1].to_pylist()
+            text = column_type(column) + (f", such as {str(first[0])[:40]!r}" if first else "")
+        lines[f"Column {number}"] = f"{name!r}: {text}"
     return lines
 
 

@@ -118,9 +118,9 @@ def _write_xlsx(frame: pd.DataFrame, file: IO[bytes]) -> None:
 
 
 def _sheet_values(column: "pd.Series[Any]") -> Iterable[Any]:
-    """As text, where a sheet has no such value: a zoned time, an early date, a long number."""
+    """As text, where a sheet has no such value: a zoned time, a far date, a long number."""
     if column.dtype.kind == "M":
-        if column.dt.tz is not None or column.min().year <= 1900:
+        if column.dt.tz is not None or not 1900 < column.min().year <= column.max().year < 10**4:
             return _as_text(column)
         return column.dt.date if (column == column.dt.normalize()).all() else column
     if column.dtype.kind in "iu" and column.abs().max() >= 10**_SHEET_DIGITS:

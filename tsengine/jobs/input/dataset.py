@@ -125,9 +125,12 @@ def _read_footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema
 
 def _find_column(names: list[str], name: str) -> str:
     try:
-        return find_column(names, name, "")
+        found = find_column(names, name, "")
     except InputError:
         raise InputError(f"it has no column {name!r}, as the first file has") from None
+    if names.count(found) > 1:
+        raise InputError(f"it has several columns named {found!r}")
+    return found
 
 
 def _value_type(kind: pa.DataType) -> pa.DataType:
@@ -143,7 +146,7 @@ def _read_rows(
     stream: Any, file: File, types: dict[str, pa.DataType], start: int, stop: int, size: int
 ) -> Iterator[pa.Table]:
     footer = pq.read_metadata(stream)
-    names = [*footer.schema.to_arrow_schema().names, *file.keys]
+    names = list(dict.fromkeys([*footer.schema.to_arrow_schema().names, *file.keys]))
     own = {name: _find_column(names, name) for name in types}
     stored = {name: own[name] for name in types if own[name] in footer.schema.names}
     reader = pq.ParquetFile(

@@ -139,7 +139,7 @@ def _resolve(source: str, filesystem: Any) -> tuple[fs.FileSystem, str]:
         except pa.ArrowException as error:
             raise InputError(f"the input {source} cannot be opened: {error}") from None
         return filesystem, path.rstrip("/")
-    return fs.LocalFileSystem(), str(Path(source).expanduser().resolve())
+    return fs.LocalFileSystem(), os.path.realpath(os.path.expanduser(source))
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:
