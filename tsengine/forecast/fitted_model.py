@@ -37,29 +37,17 @@ class FittedModel:
     ensembles: list[Ensemble]  # at most one for intermittent series, and one for the others
 
     def contexts(
-        self,
-        history: History,
-        series: Ints,
-        origins: Ints,
-        width: int,
-        future: Floats | None = None,
+        self, history: History, series: Ints, origins: Ints, width: int
     ) -> Iterator[tuple[slice, Context]]:
         """`context` in batches, each with its slice of the rows."""
         size = max(1, _VALUES_PER_BATCH // ((width + self.periods.h) * (1 + self.features.count)))
         for first in range(0, len(series), size):
             rows = slice(first, first + size)
-            yield rows, self.context(history, series[rows], origins[rows], width, future)
+            yield rows, self.context(history, series[rows], origins[rows], width)
 
-    def context(
-        self,
-        history: History,
-        series: Ints,
-        origins: Ints,
-        width: int,
-        future: Floats | None = None,
-    ) -> Context:
+    def context(self, history: History, series: Ints, origins: Ints, width: int) -> Context:
         """The `width` values before each origin, preprocessed."""
-        inputs = self.features.encode(history.panel, series, origins, width, self.periods.h, future)
+        inputs = self.features.encode(history, series, origins, width, self.periods.h)
         context = history.context(series, origins, width, inputs)
         if self._uses_raw_values:
             return context
@@ -96,7 +84,7 @@ class FittedModel:
 
         After a trailing gap, a forecast starts at the last value, with a longer horizon.
         """
-        history, h = History(panel, self.periods.lag), self.periods.h
+        history, h = History(panel, self.periods.lag, future), self.periods.h
         calibrations = [ensemble.calibration for ensemble in self.ensembles]
         result = ForecastDistribution.empty(len(series), h, calibrations)
         indices = [None if one.labels is None else one.label_index(panel) for one in self.ensembles]
@@ -107,9 +95,7 @@ class FittedModel:
             longer = replace(self, periods=msgspec.structs.replace(self.periods, h=h + extra))
             group = np.flatnonzero(has_values & (extras == extra))
             at = series[group], (origins - gaps)[group]
-            for batch, context in longer.contexts(
-                history, *at, self.periods.context_length, future
-            ):
+            for batch, context in longer.contexts(history, *at, self.periods.context_length):
                 rows = group[batch]
                 own = [None if index is None else index[series[rows]] for index in indices]
                 points = longer._forecast_batch(result, rows, context, own)

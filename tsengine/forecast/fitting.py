@@ -17,7 +17,7 @@ from tsengine.forecast.models import recipes
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.models.training import train_members, training_length
 from tsengine.forecast.models.user_network import check_network
-from tsengine.forecast.periods import Periods, context_length, default_window
+from tsengine.forecast.periods import Periods, choose_window, context_length
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.preprocess.seasonality import find_season
@@ -49,9 +49,7 @@ def fit(
     sample = _sample(panel, nonempty, _MAX_SERIES)
     season, lag = find_season(history, sample, settings.season_length, settings.h)
     length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
-    window = (
-        network.window if network else settings.window or default_window(settings, season, length)
-    )
+    window = network.window if network else choose_window(settings, season, length)
     context = context_length(settings, season, window, len(panel.table.inputs))
     periods = Periods(settings.h, season, lag, context)
     pretrained = network is not None and not network.untrained
@@ -69,10 +67,8 @@ def fit(
         model.ensembles.append(Ensemble([member], [1.0], False, profile.point, no_errors))
     kinds = np.unique(intermittent[usable]).tolist()
     for number, kind in enumerate(kinds):
-        chosen, task = (
-            series[usable & (intermittent == kind)],
-            subtask(progress, number, 1, len(kinds)),
-        )
+        chosen = series[usable & (intermittent == kind)]
+        task = subtask(progress, number, 1, len(kinds))
         ensemble = _fit_ensemble(model, history, chosen, replace(profile, intermittent=kind), task)
         model.ensembles.append(ensemble)
     return model
@@ -137,11 +133,9 @@ def _fit_ensemble(
     chosen, intermittent = series if per_series else sample, profile.intermittent
     work = len(sample), 2 * len(chosen)  # of validation, and of the final training
     task = subtask(progress, 0, work[0], sum(work))
-    held_out = holdout.validate(members, model, history, sample, intermittent, task)
-    weights = choose_weights(
-        held_out.errors, np.array(prior), profile.point, held_out.horizons.sum()
-    )
-    calibration = held_out.calibration(weights, panel.labels[sample], symmetric=not intermittent)
+    result = holdout.validate(members, model, history, sample, intermittent, task)
+    weights = choose_weights(result.errors, np.array(prior), profile.point, result.horizons.sum())
+    calibration = result.calibration(weights, panel.labels[sample], symmetric=not intermittent)
 
     kept = [member for member, weight in zip(members, weights, strict=True) if weight]
     task = subtask(progress, *work, sum(work))

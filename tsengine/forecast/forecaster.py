@@ -18,7 +18,7 @@ from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.backtest import Backtest, run_backtest
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.distribution import path_seeds
-from tsengine.forecast.prediction import Predictions, predict, warn_uncalibrated
+from tsengine.forecast.prediction import Predictions, Predictor, warn_uncalibrated
 from tsengine.forecast.request import ForecastRequest, Levels, as_levels
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import SEED_RANGE, USER_NETWORK, ForecasterSettings, Point
@@ -130,7 +130,7 @@ class Forecaster:
         """
         request, h = ForecastRequest(as_levels(level)), self.settings.h
         panel, inputs = self._prepare(df, future, as_of)
-        result = predict(self.fitted, panel, request, inputs)
+        result = Predictor(self.fitted, panel, request, inputs).predict()
         self._latest = panel, result
         _warn_if_uncalibrated(result, request)
         positions = result.origins[:, None] + np.arange(h)
@@ -146,10 +146,8 @@ class Forecaster:
         as_of: Time | None = None,
     ) -> Frame:
         """N * paths * h rows of sample paths: ids, time, `path` and `forecast`. See `predict`."""
-        paths, seed = (
-            check_int(option("paths"), paths, 1),
-            check_int(option("seed"), seed, *SEED_RANGE),
-        )
+        paths = check_int(option("paths"), paths, 1)
+        seed = check_int(option("seed"), seed, *SEED_RANGE)
         panel, inputs = self._prepare(df, future, as_of)
         every = np.arange(len(panel))
         forecast = self.fitted.forecast(panel, every, panel.ends, inputs)
@@ -212,7 +210,7 @@ class Forecaster:
         if self._latest is None:
             raise RuntimeError("a loaded forecaster has no series to report on: call predict(df)")
         panel, result = self._latest
-        return panel, result or predict(model, panel, ForecastRequest())
+        return panel, result or Predictor(model, panel, ForecastRequest()).predict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which replaces `path` only once it is complete."""
@@ -223,11 +221,8 @@ class Forecaster:
         """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
         model = storage.load(path)
         forecaster = cls(model.settings.h)
-        forecaster.settings, forecaster.table, forecaster._fitted = (
-            model.settings,
-            model.table,
-            model,
-        )
+        forecaster.settings, forecaster.table = model.settings, model.table
+        forecaster._fitted = model
         return forecaster
 
     @property
@@ -260,16 +255,14 @@ class Forecaster:
             raise InputError(f"{option('as_of')} cuts a frame: pass one, as in predict(df)")
         _check_panel(panel, model)
         panel.grid.check_horizon(panel.ends, h)
-        name, inputs = option("future"), model.table.inputs
+        name, inputs = option("future"), ", ".join(model.table.inputs)
         if future is None and inputs:
-            raise InputError(
-                f"{name} must give the inputs ({', '.join(inputs)}) of the steps ahead"
-            )
+            raise InputError(f"{name} must give the inputs ({inputs}) of the steps ahead")
         if future is not None and not inputs:
             raise InputError(f"{name} was given, but the forecaster has no {option('inputs')}")
         if not isinstance(future, np.ndarray):
             return panel, None if future is None else panel.future_inputs(future, h)
-        if future.shape != (shape := (len(panel), h, len(inputs))):
+        if future.shape != (shape := (len(panel), h, len(model.table.inputs))):
             raise InputError(f"{name} must have the shape {shape}, got {future.shape}")
         return panel, future
 

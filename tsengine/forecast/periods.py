@@ -17,8 +17,10 @@ class Periods(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     context_length: int = msgspec.field(name="reach")  # how much history a forecast reads
 
 
-def default_window(settings: ForecasterSettings, season: int, length: int) -> int:
-    """Whole seasons that span two horizons, for series of a typical `length`."""
+def choose_window(settings: ForecasterSettings, season: int, length: int) -> int:
+    """Unless it is set: whole seasons that span two horizons, for series of this `length`."""
+    if settings.window:
+        return settings.window
     if settings.per_series:
         wanted = max(season, 7)
     elif season in _DAILY_SEASONS and length >= 3 * 7 * season:

@@ -1,17 +1,22 @@
 """From a fitted model to result columns: point forecasts, intervals and quantiles."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
+import torch
 
 from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.engine import Network, rollout
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.distribution import path_seeds
-from tsengine.forecast.models import user_network
+from tsengine.forecast.models.neural import NeuralMember
+from tsengine.forecast.models.user_network import has_fast_path
+from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import Status
 
@@ -40,8 +45,11 @@ class Predictions:
         return int(self.columns["forecast"].shape[1])
 
     def put(self, rows: Ints, columns: dict[str, Floats]) -> None:
-        for name, column in columns.items():
-            self.columns[name][rows] = column
+        if len(rows) == len(self.series):  # saves a copy
+            self.columns.update(columns)
+        else:
+            for name, column in columns.items():
+                self.columns[name][rows] = column
 
     def worst(self, count: int) -> tuple[Ints, Floats]:
         """The worst status and the lowest `calibrated_to` of each of `count` series."""
@@ -56,57 +64,89 @@ class Predictions:
         return int((has_width & (self.calibrated_to < level)).sum())
 
 
-def predict(
-    model: FittedModel,
-    panel: Panel,
-    request: ForecastRequest,
-    future: Floats | None = None,
-    device: str = "cpu",
-) -> Predictions:
-    """From the end of each series. `future` [N, h, F] holds the inputs of the steps ahead."""
-    result = Predictions.empty(np.arange(len(panel)), panel.ends, model.periods.h, request)
-    predict_rows(result, result.series, model, panel, request, future, device)
-    return result
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Forecasts series of a panel. No row depends on another, so a panel may be split freely."""
 
+    model: FittedModel
+    panel: Panel
+    request: ForecastRequest
+    future: Floats | None = None  # [N, h, F], the inputs of the steps after each series' end
+    device: str = "cpu"  # of the fast path; the general one runs on the CPU
 
-def predict_rows(
-    result: Predictions,
-    rows: Ints,
-    model: FittedModel,
-    panel: Panel,
-    request: ForecastRequest,
-    future: Floats | None = None,
-    device: str = "cpu",
-) -> None:
-    """Fills these rows of `result`. No row depends on another, so a panel may be split freely.
+    def predict(self) -> Predictions:
+        """From the end of each series."""
+        series = np.arange(len(self.panel))
+        result = Predictions.empty(series, self.panel.ends, self.model.periods.h, self.request)
+        self.fill(result, series)
+        return result
 
-    Only the fast path, for a pretrained network, runs on `device`.
-    """
+    def fill(self, result: Predictions, rows: Ints) -> None:
+        """Writes these `rows` of `result`, which are in order."""
+        if self.request.needs_calibration or not has_fast_path(self.model):
+            self._general_path(result, rows)
+            if self.request.noise is not None and has_fast_path(self.model):
+                self._fast_path(result, rows)  # for the quantiles
+        elif len(rest := rows[~self._fast_path(result, rows)]):
+            self._general_path(result, rest)
 
-    def general_path(rows: Ints) -> None:
+    def _general_path(self, result: Predictions, rows: Ints) -> None:
         series = result.series[rows]
-        forecast = model.forecast(panel, series, result.origins[rows], future)
+        forecast = self.model.forecast(self.panel, series, result.origins[rows], self.future)
         result.status[rows], result.ensemble_index[rows] = forecast.status, forecast.ensemble_index
         result.calibrated_to[rows] = forecast.calibrated_to
-        result.put(rows, forecast.columns(request.levels))
-        if request.quantiles:
-            seeds = path_seeds(panel.seeds[series], request.seed)
-            result.put(rows, forecast.quantiles(request, seeds))
+        result.put(rows, forecast.columns(self.request.levels))
+        if self.request.quantiles:
+            seeds = path_seeds(self.panel.seeds[series], self.request.seed)
+            result.put(rows, forecast.quantiles(self.request, seeds))
 
-    pending = np.ones(len(rows), bool)
-    if request.needs_calibration:
-        general_path(rows)
-        if request.noise is None:
-            return
-        pending[:] = False
-    if user_network.has_fast_path(model):
-        at = result.series[rows], result.origins[rows]
-        for done, columns in user_network.fast_path(model, panel, *at, request, future, device):
-            result.put(rows[done], columns)
-            result.calibrated_to[rows[done]] = model.ensembles[0].calibration.calibrated_to
-            pending[done] = False
-    if pending.any():
-        general_path(rows[pending])
+    def _fast_path(self, result: Predictions, rows: Ints) -> Bools:
+        """Rolls out a pretrained network, with no statistics of the series. Returns the rows done.
+
+        On the CPU it gives the general path's bits. It skips rows that need the baseline or end in
+        a gap. With `noise`, the kernel also draws paths and gives their quantiles.
+        """
+        model, request, h = self.model, self.request, self.model.periods.h
+        series, origins = result.series[rows], result.origins[rows]
+        [ensemble] = model.ensembles
+        [member] = ensemble.members
+        assert isinstance(member, NeuralMember)
+        network = member.require_network()
+        network = Network.from_weights(network.spec, network.weights.detach().to(self.device))
+        member, window = replace(member, network=network.requires_grad_(False)), network.window
+        history = History(self.panel, model.periods.lag, self.future)
+        shared = ensemble.labels is None
+        index = np.zeros_like(series) if shared else ensemble.label_index(self.panel)[series]
+        done = (history.lengths(series, origins) >= window) & (index >= 0)
+        usable, floors = np.flatnonzero(done), model.floors(history, series, origins)
+
+        # A missing input is filled from earlier ones, which may lie before the window.
+        width = model.periods.context_length if model.features.count else window
+        for batch, context in model.contexts(history, series[usable], origins[usable], width):
+            at = usable[batch]
+            past, ahead = member.rollout_inputs(context.values[:, -window:], context, h)
+            models = None if shared else torch.from_numpy(index[at])
+            run = partial(
+                rollout, network, past, h, state="window", model_index=models, future=ahead
+            )
+            point = run()[..., 0].cpu().numpy()
+            columns = {"forecast": np.maximum(point, floors[at, None]) + 0.0}  # never -0.0
+            if request.noise is not None:
+                quantiles = run(
+                    paths=request.path_count,
+                    noise=request.noise,
+                    seed=torch.from_numpy(path_seeds(self.panel.seeds[series[at]], request.seed)),
+                    quantiles=request.quantiles,
+                    bounds=(torch.from_numpy(floors[at]), None),
+                )
+                by_quantile = quantiles[..., 0].cpu().double().numpy().swapaxes(0, 1)
+                columns.update(zip(request.quantile_names, by_quantile, strict=True))
+            done[at] = valid = np.isfinite(point).all(axis=1) & context.observed[:, -1]
+            if not valid.all():
+                at, columns = at[valid], {name: column[valid] for name, column in columns.items()}
+            result.put(rows[at], columns)
+        result.calibrated_to[rows[done]] = ensemble.calibration.calibrated_to
+        return done
 
 
 def warn_uncalibrated(subject: str, interval: str, report: object, stacklevel: int) -> None:

@@ -10,7 +10,7 @@ from tsengine.data import Panel
 from tsengine.forecast.evaluation.cutoffs import Cutoffs, find_cohorts
 from tsengine.forecast.evaluation.scores import score_table
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.prediction import Predictions, predict_rows
+from tsengine.forecast.prediction import Predictions, Predictor
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import STATUS_NAMES
@@ -75,5 +75,5 @@ def run_backtest(
     for number, (steps, cohort) in enumerate(fits):
         model = fit(cohort.training_data(panel, steps), subtask(progress, number, 1, len(fits)))
         rows = np.flatnonzero((held_out == steps) & np.isin(ends, cohort.ends))
-        predict_rows(result, rows, model, panel, request)
+        Predictor(model, panel, request).fill(result, rows)
     return Backtest(panel, result, model.periods.season)

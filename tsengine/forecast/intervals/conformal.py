@@ -47,7 +47,7 @@ class Calibration:
     def counts(self) -> Floats:
         return np.asarray((~np.isnan(self.errors)).sum(axis=0), float)
 
-    @property
+    @cached_property
     def calibrated_to(self) -> float:
         """The highest level, in per cent: n errors support n / (n + 1)."""
         return float(100 * (self.counts / (self.counts + 1)).min())

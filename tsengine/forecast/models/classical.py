@@ -45,9 +45,8 @@ def damped(context: Context, h: int, season: int) -> Floats:
     alphas, betas = (grid.reshape(-1, 1) for grid in np.meshgrid(_ALPHAS[2::2], [0.02, 0.1, 0.3]))
     level = np.tile(_first_values(values, context), (len(alphas), 1))
     trend, sse = np.zeros_like(level) + _slope(values, context), np.zeros_like(level)
-    for value, unpadded, observed in zip(
-        values.T, context.unpadded.T, context.observed.T, strict=True
-    ):
+    steps = zip(values.T, context.unpadded.T, context.observed.T, strict=True)
+    for value, unpadded, observed in steps:
         trend = np.where(unpadded, 0.98 * trend, trend)
         error = (value - level - trend) * observed
         level += trend * unpadded + alphas * error
@@ -85,19 +84,16 @@ def level(context: Context, h: int, season: int) -> Floats:
 
 def recent_mean(context: Context, h: int, season: int) -> Floats:
     recent = context.last(max(2 * h, season, 12))
-    change = ((recent.values - recent.values[:, -1:]) * recent.unpadded).sum(
-        axis=1
-    ) / recent.lengths
-    return np.repeat(recent.values[:, -1:] + change[:, None], h, axis=1)
+    last = recent.values[:, -1:]
+    change = ((recent.values - last) * recent.unpadded).sum(axis=1) / recent.lengths
+    return np.repeat(last + change[:, None], h, axis=1)
 
 
 def seasonal_mean(context: Context, h: int, season: int) -> Floats:
     """The mean of the last three seasons, at each phase."""
     seasons = min(3, context.width // season)
-    means = (
-        context.values[:, -seasons * season :].reshape(len(context), seasons, season).mean(axis=1)
-    )
-    return np.asarray(means[:, np.arange(h) % season])
+    recent = context.values[:, -seasons * season :].reshape(len(context), seasons, season)
+    return np.asarray(recent.mean(axis=1)[:, np.arange(h) % season])
 
 
 _SIMPLE = naive, seasonal_naive, drift, growth, recent_mean, seasonal_mean

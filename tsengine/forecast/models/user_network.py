@@ -1,23 +1,14 @@
-"""A user's own `Network` as the model: its checks, and the fast path for a pretrained one."""
+"""A user's own `Network` as the model: what it must be like, and how it can be used."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
-import torch
-
-from tsengine.data import Panel, Table
-from tsengine.data.arrays import Floats, Ints
-from tsengine.engine import Network, rollout
+from tsengine.data import Table
+from tsengine.engine import Network
 from tsengine.errors import InputError, option
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.conformal import Calibration
-from tsengine.forecast.intervals.distribution import path_seeds
 from tsengine.forecast.models.network_config import TrainConfig
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.preprocess.history import History
-from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.settings import ForecasterSettings
 
 
@@ -48,9 +39,9 @@ def with_model_per_series(model: FittedModel, network: Network, labels: list[str
     [member] = ensemble.members
     assert isinstance(member, NeuralMember)
     one_copy = TrainConfig(copies=1, steps=0, batch_size=0, lr=0)
-    members = [replace(member, train_config=one_copy, network=network)]
+    member = replace(member, train_config=one_copy, network=network)
     calibration = Calibration.none(model.periods.h)
-    ensemble = replace(ensemble, members=[*members], calibration=calibration, labels=labels)
+    ensemble = replace(ensemble, members=[member], calibration=calibration, labels=labels)
     return replace(model, ensembles=[ensemble])
 
 
@@ -63,53 +54,3 @@ def has_fast_path(model: FittedModel) -> bool:
         and member.pretrained
         and member.copies == 1
     )
-
-
-def fast_path(
-    model: FittedModel,
-    panel: Panel,
-    series: Ints,
-    origins: Ints,
-    request: ForecastRequest,
-    future: Floats | None,
-    device: str,
-) -> Iterator[tuple[Ints, dict[str, Floats]]]:
-    """Batches of rows with their forecasts, and with their quantiles if `request` has noise.
-
-    It computes no statistics of the series, and on the CPU gives the bits of `model.forecast`.
-    Rows that need the baseline or end in a gap are left out.
-    """
-    [ensemble], h = model.ensembles, model.periods.h
-    [member] = ensemble.members
-    assert isinstance(member, NeuralMember)
-    network = member.require_network()
-    network = Network.from_weights(network.spec, network.weights.detach().to(device))
-    member = replace(member, network=network.requires_grad_(False))
-    history, window = History(panel, model.periods.lag), network.window
-    per_series = ensemble.labels is not None
-    index = ensemble.label_index(panel)[series] if per_series else np.zeros_like(series)
-    usable = np.flatnonzero((history.lengths(series, origins) >= window) & (index >= 0))
-    floors = model.floors(history, series, origins)
-
-    # A missing input is filled from earlier ones, which may lie before the window.
-    width = model.periods.context_length if model.features.count else window
-    for batch, context in model.contexts(history, series[usable], origins[usable], width, future):
-        rows = usable[batch]
-        past, ahead = member.rollout_inputs(context.values[:, -window:], context, h)
-        models = torch.from_numpy(index[rows]) if per_series else None
-        run = partial(rollout, network, past, h, state="window", model_index=models, future=ahead)
-        point = run()[..., 0].cpu().numpy()
-        columns = {"forecast": np.maximum(point, floors[rows, None]) + 0.0}  # never -0.0
-        if request.noise is not None:
-            quantiles = run(
-                paths=request.path_count,
-                noise=request.noise,
-                seed=torch.from_numpy(path_seeds(panel.seeds[series[rows]], request.seed)),
-                quantiles=request.quantiles,
-                bounds=(torch.from_numpy(floors[rows]), None),
-            )
-            by_quantile = quantiles[..., 0].cpu().double().numpy().swapaxes(0, 1)
-            columns.update(zip(request.quantile_names, by_quantile, strict=True))
-        if not (valid := np.isfinite(point).all(axis=1) & context.observed[:, -1]).all():
-            rows, columns = rows[valid], {name: column[valid] for name, column in columns.items()}
-        yield rows, columns

@@ -40,11 +40,9 @@ class Context:
         )
 
     def last(self, steps: int) -> "Context":
-        cut = slice(max(0, self.width - steps), None)
+        cut = np.s_[:, max(0, self.width - steps) :]
         lengths = np.minimum(self.lengths, steps)
-        return Context(
-            self.values[:, cut], self.observed[:, cut], lengths, self.inputs[:, cut], self.lag
-        )
+        return Context(self.values[cut], self.observed[cut], lengths, self.inputs[cut], self.lag)
 
     def padded(self, lengths: Ints) -> "Context":
         """With all but the last `lengths` values of each row replaced by padding."""
@@ -57,9 +55,8 @@ class Context:
         sources = np.where(steps < 0, steps % np.where(own < self.lag, 1, self.lag), steps)
         values[short] = values[short[:, None], first + sources]
         observed[short] &= steps >= 0
-        return replace(
-            self, values=values, observed=observed, lengths=np.minimum(lengths, self.width)
-        )
+        lengths = np.minimum(lengths, self.width)
+        return replace(self, values=values, observed=observed, lengths=lengths)
 
     @cached_property
     def unpadded(self) -> Bools:
@@ -72,9 +69,8 @@ class Context:
 
     @cached_property
     def zero_shares(self) -> Floats:
-        return np.asarray(
-            ((self.values == 0) & self.observed).sum(axis=1) / self.counts.clip(min=1)
-        )
+        zeros = ((self.values == 0) & self.observed).sum(axis=1)
+        return np.asarray(zeros / self.counts.clip(min=1))
 
     @property
     def intermittent(self) -> Bools:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import InputError, option
+from tsengine.forecast.preprocess.history import History
 
 _MAX_CATEGORIES = 16  # a static column's most frequent values are one-hot encoded
 _MAX_Z_SCORE = 10  # a value far outside those that were seen would be extrapolated wildly
@@ -41,32 +42,29 @@ class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return len(self.inputs) + len(self.static) + sum(map(len, self.categories)) + self.calendar
 
     def encode(
-        self, panel: Panel, series: Ints, origins: Ints, before: int, h: int, future: Floats | None
+        self, history: History, series: Ints, origins: Ints, before: int, h: int
     ) -> NDArray[np.float32]:
-        """[R, before + h, F]. Past a series' end, inputs come from `future` [N, h, inputs]."""
+        """[R, before + h, F]: the channels around each origin."""
         channels = np.empty((len(series), before + h, self.count), np.float32)
         if not self.count:
             return channels
-        positions = origins[:, None] + np.arange(-before, h)
-        parts = [
-            self._known(panel, series, positions, future),
-            self._static(panel, series)[:, None],
-        ]
+        panel, positions = history.panel, origins[:, None] + np.arange(-before, h)
+        parts = [self._known(history, series, positions), self._static(panel, series)[:, None]]
         if self.calendar:
             parts.append(panel.grid.calendar(positions))
         for part, end in zip(parts, np.cumsum([part.shape[2] for part in parts]), strict=True):
             channels[..., end - part.shape[2] : end] = part
         return channels
 
-    def _known(self, panel: Panel, series: Ints, positions: Ints, future: Floats | None) -> Floats:
+    def _known(self, history: History, series: Ints, positions: Ints) -> Floats:
         """Missing inputs are filled forward, or else with the mean."""
+        panel, future = history.panel, history.future
         steps, last = positions - panel.starts[series, None], panel.lengths[series, None] - 1
         values = panel.inputs[panel.offsets[series, None] + np.clip(steps, 0, last)]
         if future is not None:
             rows, columns = np.nonzero(steps > last)
-            values[rows, columns] = future[
-                series[rows], (steps - last - 1)[rows, columns].clip(max=future.shape[1] - 1)
-            ]
+            ahead = (steps - last - 1)[rows, columns].clip(max=future.shape[1] - 1)
+            values[rows, columns] = future[series[rows], ahead]
         latest = np.where(np.isnan(values), 0, np.arange(values.shape[1])[:, None])
         values = np.take_along_axis(values, np.maximum.accumulate(latest, axis=1), axis=1)
         if self.raw:

@@ -14,8 +14,9 @@ from tsengine.forecast.preprocess.context import Context
 class History:
     """A panel from which contexts are cut. An origin is a position on its grid."""
 
-    def __init__(self, panel: Panel, lag: int = 1) -> None:
+    def __init__(self, panel: Panel, lag: int = 1, future: Floats | None = None) -> None:
         self.panel, self.lag = panel, lag
+        self.future = future  # [N, h, F], the inputs of the steps after each series' end
         #: The flat index of each series' first value that is not missing.
         self.first_valid = _first_true(~np.isnan(panel.values), panel.offsets)
 

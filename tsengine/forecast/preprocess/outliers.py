@@ -31,9 +31,8 @@ def without_spikes(context: Context, season: int) -> Context:
     The last value stays, as it may be a level shift. Intermittent rows stay too.
     """
     values, unpadded = context.values, context.unpadded
-    changes = np.where(
-        context.observed[:, 1:] & context.observed[:, :-1], abs(np.diff(values)), np.inf
-    )
+    pairs = context.observed[:, 1:] & context.observed[:, :-1]
+    changes = np.where(pairs, abs(np.diff(values)), np.inf)
     jumps = changes[:, 1:].clip(max=changes[:, :-1])
     counts = np.isfinite(changes).sum(axis=1)
     changes.sort(axis=1)

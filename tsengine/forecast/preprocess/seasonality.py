@@ -48,9 +48,8 @@ class Seasonality:
         signal = (counts * pattern**2).sum(axis=1)
         noise_share = (season - 1) * noise / np.maximum(dof, 1) / np.where(signal > 0, signal, 1)
         pattern *= np.where(dof >= season / 2, np.clip(1 - noise_share, 0, 1), 0)[:, None]
-        return cls(
-            np.where(positive, np.maximum(1 + pattern, 0.01), 1), np.where(positive, 0, pattern)
-        )
+        factor = np.where(positive, np.maximum(1 + pattern, 0.01), 1)
+        return cls(factor, np.where(positive, 0, pattern))
 
     def remove(self, values: Floats) -> Floats:
         """Adjusts values that end at the origin."""
@@ -87,9 +86,8 @@ def _detect_season(context: Context) -> int:
     sums = np.fft.irfft((abs(spectra) ** 2).sum(axis=0))[: longest + 2]
     correlation = sums / max(sums[0], 1e-9)
     lags = np.arange(2, longest + 1)
-    peaks = correlation[lags] * (
-        correlation[lags] > np.maximum(correlation[lags - 1], correlation[lags + 1])
-    )
+    is_peak = correlation[lags] > np.maximum(correlation[lags - 1], correlation[lags + 1])
+    peaks = correlation[lags] * is_peak
     clear = peaks > max(0.8 * peaks.max(), 0.1, 4.5 / np.sqrt(max(unpadded.sum(), 1)))
     return int(lags[clear.argmax()]) if clear.any() else 1
 

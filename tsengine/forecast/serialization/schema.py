@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from functools import cache
 from typing import Annotated, Any, NoReturn
 
 import msgspec
@@ -14,6 +15,8 @@ from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.settings import Point
+
+_fields = cache(msgspec.structs.fields)
 
 
 class SavedNetwork(Struct):
@@ -51,7 +54,7 @@ def encode(saved: SavedForecaster) -> str:
     def as_dict(value: Any) -> dict[str, Any]:
         if not isinstance(value, Struct):
             return asdict(value)
-        return {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
+        return {f.encode_name: getattr(value, f.name) for f in _fields(type(value))}
 
     return json.dumps(saved, default=as_dict)
 

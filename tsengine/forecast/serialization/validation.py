@@ -16,12 +16,8 @@ _MAX_CALENDAR_STEP = 10**7  # business days or months: more than any timestamp c
 
 
 def check_consistent(model: FittedModel) -> None:
-    periods, features, grid, season = (
-        model.periods,
-        model.features,
-        model.grid,
-        model.periods.season,
-    )
+    periods, features, grid = model.periods, model.features, model.grid
+    season = periods.season
     _check_grid(grid)
     _equal("scope.h", periods.h, model.settings.h)
     check_int("scope.season", season, 1, max(MAX_SEASON, grid.season or 1))

@@ -8,7 +8,7 @@ from tsengine.data.arrays import Floats
 from tsengine.forecast.evaluation.cutoffs import Cohort, Cutoffs, assign_cohorts
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.fitting import fit_new_series
-from tsengine.forecast.prediction import Predictions, predict, predict_rows
+from tsengine.forecast.prediction import Predictions, Predictor
 from tsengine.forecast.preprocess.history import History
 from tsengine.jobs.request import JobRequest
 
@@ -16,7 +16,7 @@ from tsengine.jobs.request import JobRequest
 def forecast(
     model: FittedModel, panel: Panel, future: Floats | None, request: JobRequest
 ) -> Predictions:
-    return predict(model, panel, request, future, _device())
+    return Predictor(model, panel, request, future, _device()).predict()
 
 
 def backtest(
@@ -36,7 +36,7 @@ def backtest(
         if fits_new and model.ensembles:
             own = panel.take(np.unique(series[rows]))
             model = fit_new_series(model, cohorts[number].training_data(own, cutoffs.first))
-        predict_rows(result, rows, model, panel, request, device=_device())
+        Predictor(model, panel, request, device=_device()).fill(result, rows)
     result.columns[str(panel.table.target_col)] = History(panel).actuals(series, origins, h)
     return result
 
