@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import tsengine as te
+from tsengine import layers
 
 
 def long(series, freq="D", start="2023-01-01"):
@@ -38,3 +39,31 @@ def of(frame, name, column="forecast"):
 
 def statuses(forecaster):
     return dict(forecaster.report()[["unique_id", "status"]].to_numpy())
+
+
+def error_on_last_week(forecaster, table):
+    past = table.groupby("unique_id").head(-7)
+    both = forecaster.fit(past).predict().merge(table)
+    return te.metrics.mae(both["y"], both["forecast"])
+
+
+def promotions():
+    table, generator = shops(8, 127), np.random.default_rng(0)
+    table["promo"] = generator.random(len(table)) < 0.2
+    table["y"] += 20 * table["promo"]
+    table["region"] = np.where(table["unique_id"] < "s3", "north", "south")
+    return table.groupby("unique_id").head(-7), table.groupby("unique_id").tail(7)
+
+
+def own_network(**options):
+    return te.Network(7, [layers.Flatten(), layers.Dense(8, "relu"), layers.Dense(1)], **options)
+
+
+def explosive():
+    network = te.Network(7, [layers.Flatten(), layers.Dense(1)])
+    network.weights.data.fill_(1e6)
+    return network
+
+
+def forecast_one(y, h=7, freq="D", **options):
+    return quick(h, steps=60, **options).fit(long({"a": y}, freq)).predict()["forecast"].to_numpy()

@@ -10,8 +10,8 @@ import torch
 
 import tsengine as te
 from tests.engine.test_files import VERSION_1 as NETWORK
-from tests.forecast.test_storage import VERSION_1 as FORECASTER
-from tests.forecast.test_storage import mixed
+from tests.forecast.serialization.test_storage import VERSION_1 as FORECASTER
+from tests.forecast.serialization.test_storage import mixed
 from tests.hardening.fuzzing import FLOATS, attempt, cases, spoil_json
 from tsengine.engine import files
 

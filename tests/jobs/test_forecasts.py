@@ -1,4 +1,4 @@
-"""A job gives the bits that a forecaster gives in memory, however its input is cut."""
+"""A job gives the bits that a forecaster gives in memory, however its input is partitioned."""
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ RECIPES = [
     gaps=st.sampled_from(["missing", "zero"]),
     freq=st.sampled_from(["D", "h", "B", "ME", "W-FRI"]),
 )
-def test_any_cut_gives_the_bits_of_a_forecaster(
+def test_any_partition_gives_the_bits_of_a_forecaster(
     tmp_path_factory, seed, shard_rows, files, group, shuffle, gaps, freq
 ):
     frame, folder = history(12, 30, seed, freq), tmp_path_factory.mktemp("job")
@@ -140,7 +140,7 @@ def test_a_network_that_overflows_gets_the_baseline(tmp_path, out):
     assert_same_bits(forecasts(result), te.Forecaster(H, model=network()).fit(frame).predict())
 
 
-def test_a_forced_backend_reaches_every_lane(source, out, monkeypatch):
+def test_a_forced_backend_applies_to_every_worker(source, out, monkeypatch):
     monkeypatch.delattr(CpuBackend, "rollout")
     with te.backend("reference"):
         assert run(source, out, shard_rows=600).series == 30
@@ -190,7 +190,7 @@ def test_a_refusal_leaves_nothing_behind(source, out, options, message):
     assert list(out.parent.iterdir()) == [source]
 
 
-def test_an_interval_that_is_a_guess_is_said_to_be_one(frame, source, out):
+def test_an_uncalibrated_interval_warns(frame, source, out):
     with pytest.warns(UserWarning, match="2 series had too few past errors"):
         result = run(source, out, level=80)
     columns = ["unique_id", "status", "calibrated_to"]

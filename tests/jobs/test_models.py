@@ -1,4 +1,4 @@
-"""Saved models, whose weights for single series are always joined by id."""
+"""Saved models, whose per-series weights are always joined by id."""
 
 import pandas as pd
 import pytest
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
 RECIPE = {"model": "rnn", "per_series": True, "steps": 5}
 
 
-def test_a_saved_forecaster_serves_as_it_does_in_memory(frame, tmp_path, out):
+def test_a_saved_forecaster_forecasts_as_it_does_in_memory(frame, tmp_path, out):
     known = frame[frame["unique_id"] != "s2"]
     forecaster = te.Forecaster(H, **RECIPE, members=2).fit(known)
     forecaster.save(tmp_path / "model")
@@ -51,20 +51,20 @@ def test_the_next_job_fits_only_new_series(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("as_file", [False, True])
-def test_a_fleet_is_joined_by_its_ids(tmp_path, out, as_file):
+def test_a_stack_of_models_is_joined_by_its_ids(tmp_path, out, as_file):
     frame, ids = history(5, 20, ragged=False), ["s3", "gone", "s0", "s4", "s1"]
-    fleet = te.stack([network(seed) for seed in range(5)])
-    fleet.save(tmp_path / "fleet")
+    stacked = te.stack([network(seed) for seed in range(5)])
+    stacked.save(tmp_path / "stack")
     pd.DataFrame({"unique_id": ids}).to_csv(tmp_path / "ids.csv", index=False)
     source = write(frame, tmp_path / "input", shuffle=True)
     model_ids = tmp_path / "ids.csv" if as_file else ids
     result = run(
-        source, out, tmp_path / "fleet", model_ids=model_ids, allow_negative=True, shard_rows=40
+        source, out, tmp_path / "stack", model_ids=model_ids, allow_negative=True, shard_rows=40
     )
     actual = forecasts(result).groupby("unique_id")["forecast"]
     for name in ("s0", "s1", "s3", "s4"):
         values = torch.tensor(frame["y"][frame["unique_id"] == name].to_numpy()).float()
-        expected = te.rollout(fleet[ids.index(name)], values[None], H)
+        expected = te.rollout(stacked[ids.index(name)], values[None], H)
         assert actual.get_group(name).tolist() == expected[0].tolist()
     assert statuses(result)["s2"] == "unseen"
 
@@ -73,7 +73,7 @@ def test_a_fleet_is_joined_by_its_ids(tmp_path, out, as_file):
     ("model_ids", "message"),
     [(None, "no ids to join series by"), (["a"], "1 ids, for 2 models"), (["a", "a"], "once")],
 )
-def test_a_fleet_is_never_joined_by_row(source, out, model_ids, message):
+def test_a_stack_of_models_is_never_joined_by_row(source, out, model_ids, message):
     with pytest.raises(ValueError, match=message):
         run(source, out, te.stack([network(0), network(1)]), model_ids=model_ids)
 
@@ -97,7 +97,7 @@ def test_a_key_of_two_columns_must_keep_its_order(tmp_path, out):
         ({"steps": 9}, "steps= cannot"),
     ],
 )
-def test_what_a_fitted_model_cannot_follow(frame, source, out, options, message):
+def test_options_that_a_fitted_model_refuses(frame, source, out, options, message):
     with pytest.raises(ValueError, match=message):
         run(source, out, te.Forecaster(H, model="naive").fit(frame), **options)
 

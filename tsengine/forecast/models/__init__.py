@@ -1,1 +1,1 @@
-"""The members of an ensemble: statistical methods and networks, and their training."""
+"""The members of an ensemble: classical methods and networks, and their training."""

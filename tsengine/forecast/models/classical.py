@@ -1,4 +1,4 @@
-"""Statistical methods that need no training. Each maps (context, h, season) to [R, h]."""
+"""Classical methods that need no training. Each maps (context, h, season) to [R, h]."""
 
 from dataclasses import dataclass, replace
 

@@ -93,7 +93,7 @@ def _detect_season(context: Context) -> int:
 
 
 def _is_seasonal(context: Context, season: int, h: int) -> bool:
-    """Whether the value a season back is about as good a guess as the last one."""
+    """Whether the value a season back is about as good a forecast as the last one."""
     context = context.take(context.lengths >= season + 3)
     if season == 1 or not len(context):
         return False

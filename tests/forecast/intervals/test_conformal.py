@@ -33,7 +33,7 @@ def test_intervals_cover_at_their_level_at_each_horizon(fitted, level):
     assert te.metrics.coverage(*parts, axis=0) == pytest.approx([level] * 6, abs=3 * deviation)
 
 
-def test_paths_agree_with_the_intervals_and_keep_their_memory(fitted):
+def test_paths_agree_with_the_intervals_and_are_autocorrelated(fitted):
     forecaster, table = fitted
     one = table[table["unique_id"] == 3].head(60)
     frame, bands = forecaster.simulate(one, paths=4000), forecaster.predict(one, level=80)

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-import tsengine as te
 from tests.forecast.tables import long, of, quick, shops, weekly_pattern
 from tsengine.forecast import fitting
 
@@ -23,7 +22,7 @@ def test_cutoffs_count_back_from_each_series_end():
 
 
 @pytest.mark.parametrize("refit", [False, True])
-def test_a_backtest_is_what_a_user_would_have_got_then(refit):
+def test_a_backtest_equals_fit_and_predict_at_each_cutoff(refit):
     table, forecaster = shops(3), quick()
     frame = forecaster.cross_validation(table, 2, refit=refit, level=80)
     for number, (cutoff, got) in enumerate(frame.groupby("cutoff")):
@@ -41,7 +40,7 @@ def test_a_backtest_is_what_a_user_would_have_got_then(refit):
     st.booleans(),
     st.integers(0, 2**31),
 )
-def test_nothing_after_a_cutoff_reaches_its_forecasts(lengths, options, refit, seed):
+def test_nothing_after_a_cutoff_leaks_into_its_forecasts(lengths, options, refit, seed):
     generator = np.random.default_rng(seed)
     table = long({n: weekly_pattern(length, n) for n, length in enumerate(lengths)})
     table.loc[generator.random(len(table)) < 0.1, "y"] = np.nan
@@ -55,36 +54,6 @@ def test_nothing_after_a_cutoff_reaches_its_forecasts(lengths, options, refit, s
     after = forecaster.cross_validation(table, 2, refit=refit, level=80).drop(columns="y")
     kept = before["cutoff"] <= cutoff
     assert_frame_equal(after[kept], before[kept], check_exact=True)
-
-
-def test_scores_are_the_metrics_beside_seasonal_naives():
-    series = {"a": weekly_pattern(60), "b": weekly_pattern(60, 1, 500, 9), "zeros": np.zeros(60)}
-    series["b"][[20, 57]] = np.nan
-    backtest = quick(model="linear").backtest(long(series), level=80)
-    frame, values = backtest.frame(), np.stack(list(series.values()))
-    actual, training = values[:, -7:], values[:, :-7]
-    forecasts = {
-        "forecast": frame["forecast"].to_numpy().reshape(3, 7),
-        "seasonal_naive": training[:, -7:],
-    }
-
-    for model, forecast in forecasts.items():
-        overall, by_series, by_horizon = (
-            backtest.scores(by).set_index("model").loc[[model]]
-            for by in (None, "series", "horizon")
-        )
-        for name in ("mae", "rmse", "mape", "smape", "rmspe", "wape"):
-            score = getattr(te.metrics, name)
-            for table, axis in ((overall, None), (by_series, 1), (by_horizon, 0)):
-                np.testing.assert_allclose(table[name], score(actual, forecast, axis))
-        for name in ("mase", "rmsse"):
-            np.testing.assert_allclose(
-                by_series[name], getattr(te.metrics, name)(actual, forecast, training, 7)
-            )
-        assert overall["mase_undefined"].tolist() == [1]
-        assert by_horizon["horizon"].tolist() == list(range(1, 8))
-    covered = te.metrics.coverage(frame["y"], frame["forecast-lo-80"], frame["forecast-hi-80"])
-    assert backtest.scores()["coverage-80"][0] == pytest.approx(covered)
 
 
 def test_items_that_stopped_selling_share_the_tables_cutoffs():

@@ -34,7 +34,7 @@ def mixed(length):
     ],
     ids=["auto", "per series", "naive", "untrained", "trained"],
 )
-def test_a_loaded_forecaster_forecasts_newer_history_alike(tmp_path, options):
+def test_a_loaded_forecaster_forecasts_newer_history_like_the_original(tmp_path, options):
     forecaster = quick(**options).fit(mixed(90))
     forecaster.save(tmp_path / "model")
     loaded = te.Forecaster.load(tmp_path / "model")
@@ -59,7 +59,17 @@ def test_format_version_1_opens_and_forecasts_as_it_did():
     np.testing.assert_allclose(forecast.iloc[::6, 2:], expected, atol=1e-3)
 
 
-def test_other_files_are_named(tmp_path):
+def test_a_loaded_forecaster_is_saved_with_the_same_description(tmp_path):
+    """The checksum covers that text, and an unfinished job pins the checksum."""
+    te.Forecaster.load(VERSION_1).save(tmp_path / "model")
+    then, now = (
+        files.load(path, "forecaster", lambda text, _: text)
+        for path in (VERSION_1, tmp_path / "model")
+    )
+    assert now == then
+
+
+def test_a_wrong_file_is_refused_with_what_it_holds(tmp_path):
     path = tmp_path / "model"
     OWN.save(path)
     with pytest.raises(ValueError, match=r"holds a network, which tsengine\.load opens"):
@@ -76,7 +86,7 @@ def test_other_files_are_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "message"),
+    ("path", "value", "message"),
     [
         ("scope.h", 2**31, "scope.h must be 7"),
         ("scope.reach", 2**31, "scope.reach is limited to"),
@@ -101,9 +111,9 @@ def test_other_files_are_named(tmp_path):
         ("ensembles.1.strata", [1], "shape of the strata"),
     ],
 )
-def test_parts_that_do_not_fit_are_refused_on_loading(tmp_path, place, value, message):
+def test_inconsistent_parts_are_refused_on_loading(tmp_path, path, value, message):
     text, tensors = files.load(VERSION_1, "forecaster", lambda *parts: parts)
-    *parents, key = (int(part) if part.isdigit() else part for part in place.split("."))
+    *parents, key = (int(part) if part.isdigit() else part for part in path.split("."))
     reduce(getitem, parents, saved := json.loads(text))[key] = value
     files.write(tmp_path / "model", "forecaster", json.dumps(saved), tensors)
     with pytest.raises(ValueError, match=message):
