@@ -21,10 +21,8 @@ def split_examples(
     if model_of_group is None:
         ranges = counts.new_tensor([0, groups]).expand(models, 2)
     else:
-        order, owned = (
-            model_of_group.argsort(stable=True),
-            model_of_group.bincount(minlength=models),
-        )
+        order = model_of_group.argsort(stable=True)
+        owned = model_of_group.bincount(minlength=models)
         first_rows, counts, ends = first_rows[order], counts[order], owned.cumsum(0)
         ranges = torch.stack([ends - owned, ends], dim=1)
 
