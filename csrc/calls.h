@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 
 #include "plan.h"
 
@@ -46,9 +47,9 @@ struct Panel {
 
 struct Models {
   const ChainPlan& plan;
-  Array weights;  // [models, parameters], contiguous
-  Array index;    // [N], or none if there is one model or one for each series
-  Array order;    // [N], the order in which to take the series, or none
+  Array weights;       // [models, parameters], contiguous
+  Array model_index;   // [N], or none if there is one model or one for each series
+  Array series_order;  // [N], the order in which to process the series, or none
 };
 
 struct WindowsCall {
@@ -66,7 +67,7 @@ struct GatherCall {
   Array inputs, targets;  // results, contiguous: [B, size, C] and [B, horizon, C]
 };
 
-// The state of a stack of like recurrent layers: h, and c if they are LSTMs. Each part is
+// The state of a stack of equal recurrent layers: h, and c if they are LSTMs. Each part is
 // [layers, N, units], or none: zeros on the way in, and not wanted on the way out.
 using State = std::array<Array, 2>;
 
@@ -76,8 +77,8 @@ struct Batch {
   State initial, final;
 };
 
-// A chain that slides along signals, and gives one position at each stop.
-struct Signals {
+// Series of any length for a convolution. The chain computes one output position.
+struct ConvBatch {
   Index stride, before;
   Array x, y;  // [N, width, length], padded with zeros on both sides; [N, width, positions]
 };
@@ -91,12 +92,15 @@ struct ForwardCall {
 template <class Data>
 struct BackwardCall {
   Models models;
-  Data data;       // only x and initial are read, and the shape of a signal's y
-  Data gradients;  // x and initial are results; the x of signals is added to
+  Data data;       // only x and initial are read, and the shape of a ConvBatch's y
+  Data gradients;  // x and initial are results; the x of a ConvBatch is added to
   Array dweights;  // added to; contiguous
 };
 
+// The fields have the names of Python's RolloutCall, and are read from it by name.
 struct RolloutCall {
+  explicit RolloutCall(const Models& models) : models(models) {}
+
   Models models;  // the plan's output has one step
   Panel history;
   Array origins;             // [N, origins] or none; a negative one counts from the series' end
@@ -105,38 +109,44 @@ struct RolloutCall {
   Array low, high, noise;    // [N, K] or none
   Array seeds;               // [N], given with noise
   std::vector<double> quantiles;
-  Index steps, paths;
-  bool carry, ensemble, argmax;
+  Index steps = 0, paths = 1;
+  bool carry = false, ensemble = false, argmax = false;
   Array out;  // result, contiguous: [N, members, origins, paths or quantiles, steps, K]
 };
 
-// backends/training.py has the same, in the form that users give it. Zero is "none".
-struct Recipe {
-  Index periods, steps, steps_per_period;  // without steps, a period is an epoch
-  Index batch_size, patience;
-  bool shuffle, reshuffle;  // at the start, and for each later epoch
-  bool sums;                // a batch's losses, and does not average them
+// Read by name from Python's TrainOptions. A field keeps its default here if it is None there.
+struct TrainOptions {
+  Index periods = 0, steps = 0, steps_per_period = 0;  // without steps, a period is an epoch
+  Index batch_size = std::numeric_limits<Index>::max(), patience = 0;
+  bool shuffle = false, reshuffle = false;  // at the start, and for each later epoch
+  bool sum_losses = false;                  // of a batch, in place of their mean
   std::string loss, optimizer, schedule;
-  double delta, quantile, lr, eps, momentum, weight_decay, clip;
-  std::array<double, 2> betas;
+  double delta = 0, quantile = 0, lr = 0, eps = 0, momentum = 0, weight_decay = 0, clip = 0;
+  std::array<double, 2> betas{};
 };
 
-enum class Status { trained, stopped, diverged, no_data };
+enum class TrainStatus { trained, stopped, diverged, no_data };
+
+// Contiguous: [M, parameters], [M, periods] twice, and [M].
+struct TrainResult {
+  Array weights, losses, validation_losses, status;
+};
 
 // M counts models, R examples, and S spans: runs of consecutive examples.
 struct TrainCall {
-  Models models;  // without an index or an order
-  Recipe recipe;
-  Index fixed;              // how many of the first weights do not move
-  std::vector<Index> held;  // the past-only channels
-  Array inputs;             // [R, steps, C]: the window, then the steps that it slides over
-  Array targets;            // [R, output steps, values], or a class for each step; NaN is missing
-  Array first_rows;         // [S], contiguous: the example at which each span starts
-  Array counts_before;      // [S + 1], contiguous: the examples in all the spans before each
+  explicit TrainCall(const Models& models) : models(models) {}
+
+  Models models;  // without model_index or series_order
+  TrainOptions options;
+  Index fixed = 0;               // how many of the first weights are not trained
+  std::vector<Index> past_only;  // the past-only channels
+  Array inputs;                  // [R, steps, C]: the window, then the steps that it slides over
+  Array targets;        // [R, output steps, values], or a class for each step; NaN is missing
+  Array first_rows;     // [S], contiguous: the example at which each span starts
+  Array counts_before;  // [S + 1], contiguous: the examples in all the spans before each
   Array training_spans, validation_spans;  // [M, 2]: a model's first, and one past its last
   Array seeds;                             // [M]
-  // Results, contiguous: [M, parameters], [M, periods] twice, and [M].
-  Array trained, losses, validation_losses, status;
+  TrainResult result;
 };
 
 // One instruction set's kernels, for one floating-point type.
@@ -145,8 +155,8 @@ struct Kernels {
   void (*gather_windows)(int threads, const GatherCall&);
   void (*forward)(int threads, const ForwardCall<Batch>&);
   void (*backward)(int threads, const BackwardCall<Batch>&);
-  void (*slide)(int threads, const ForwardCall<Signals>&);
-  void (*slide_backward)(int threads, const BackwardCall<Signals>&);
+  void (*conv1d)(int threads, const ForwardCall<ConvBatch>&);
+  void (*conv1d_backward)(int threads, const BackwardCall<ConvBatch>&);
   void (*rollout)(int threads, const RolloutCall&);
   void (*train)(int threads, const TrainCall&);
 };

@@ -11,8 +11,14 @@ namespace tsengine { namespace {
 
 template <class T>
 constexpr Kernels kKernels = {
-    windows<T>,          gather_windows<T>,    forward<T, Batch>, backward<T, Batch>,
-    forward<T, Signals>, backward<T, Signals>, rollout<T>,        train<T>,
+    windows<T>,
+    gather_windows<T>,
+    forward<T, Batch>,
+    backward<T, Batch>,
+    forward<T, ConvBatch>,
+    backward<T, ConvBatch>,
+    rollout<T>,
+    train<T>,
 };
 
 }}

@@ -7,7 +7,15 @@
 #include "isa/isa.h"
 
 namespace py = pybind11;
+using namespace py::literals;
 using namespace tsengine;
+
+// A Python string that is interned once and never freed, as it may outlive the interpreter.
+#define TSENGINE_NAME(text)                                              \
+  [] {                                                                   \
+    static const py::handle interned = PyUnicode_InternFromString(text); \
+    return interned;                                                     \
+  }()
 
 template <>
 struct py::detail::type_caster<Array> {
@@ -15,22 +23,15 @@ struct py::detail::type_caster<Array> {
 
   bool load(handle tensor, bool) {
     if (tensor.is_none()) return true;
-    // Interned once and never freed, as they may outlive the interpreter.
-    static const handle data_ptr = PyUnicode_InternFromString("data_ptr");
-    static const handle itemsize = PyUnicode_InternFromString("itemsize");
-    static const handle nbytes = PyUnicode_InternFromString("nbytes");
-    static const handle shape = PyUnicode_InternFromString("shape");
-    static const handle storage_offset = PyUnicode_InternFromString("storage_offset");
-    static const handle stride = PyUnicode_InternFromString("stride");
-    static const handle untyped_storage = PyUnicode_InternFromString("untyped_storage");
-    const auto address = call(tensor, data_ptr).cast<std::uintptr_t>();
+    const auto address = call(tensor, TSENGINE_NAME("data_ptr")).cast<std::uintptr_t>();
     value.data = reinterpret_cast<void*>(address);
-    value.item_size = tensor.attr(itemsize).cast<Index>();
-    const Index stored =
-        call(call(tensor, untyped_storage), nbytes).cast<Index>() / value.item_size;
+    value.item_size = tensor.attr(TSENGINE_NAME("itemsize")).cast<Index>();
+    const object storage = call(tensor, TSENGINE_NAME("untyped_storage"));
+    const Index stored = call(storage, TSENGINE_NAME("nbytes")).cast<Index>() / value.item_size;
 
-    const tuple sizes = tensor.attr(shape), strides = call(tensor, stride);
-    double last = call(tensor, storage_offset).cast<Index>();
+    const tuple sizes = tensor.attr(TSENGINE_NAME("shape"));
+    const tuple strides = call(tensor, TSENGINE_NAME("stride"));
+    double last = call(tensor, TSENGINE_NAME("storage_offset")).cast<Index>();
     bool empty = false;
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       const Index size = sizes[axis].cast<Index>(), step = strides[axis].cast<Index>();
@@ -62,9 +63,9 @@ void tsengine::check_interrupt() {
   if (PyErr_CheckSignals()) throw py::error_already_set();
 }
 
-void tsengine::report_progress(double share) {
+void tsengine::report_progress(double fraction) {
   const py::gil_scoped_acquire gil;
-  py::module_::import("tsengine.progress").attr("report")(share);
+  py::module_::import("tsengine.progress").attr("report")(fraction);
 }
 
 void tsengine::require_scratch(double bytes) {
@@ -110,7 +111,7 @@ void prefer_huge_pages([[maybe_unused]] const Array& result) {
 #endif
 }
 
-struct BoundKernels {
+struct IsaKernels {
   const InstructionSet& set;
 
   // Runs a kernel, without the GIL, in the type of its `result`.
@@ -123,7 +124,7 @@ struct BoundKernels {
   }
 };
 
-BoundKernels kernels_named(const std::string& name) {
+IsaKernels kernels_named(const std::string& name) {
   for (const InstructionSet* set : instruction_sets()) {
     if (name == set->name) return {*set};
   }
@@ -135,89 +136,154 @@ void bind_plans(py::module_& module) {
   py::class_<LayerPlan>(module, "LayerPlan")
       .def(py::init([](std::string kind, std::string activation,
                        std::map<std::string, double> options, const Blocks& blocks) {
-        LayerPlan plan{kind, activation, options, {}};
-        for (const auto& [name, b] : blocks) plan.parameters[name] = {b[0], b[1], b[2]};
-        return plan;
-      }));
+             LayerPlan plan{kind, activation, options, {}};
+             for (const auto& [name, b] : blocks) plan.parameters[name] = {b[0], b[1], b[2]};
+             return plan;
+           }),
+           "kind"_a, "activation"_a, "options"_a, "parameters"_a);
   py::class_<ChainPlan>(module, "ChainPlan")
-      .def(py::init<Index, Index, std::vector<Index>, Index, Index, Index,
-                    std::vector<LayerPlan>>());
-  py::class_<Recipe>(module, "Recipe")
-      .def(py::init<Index, Index, Index, Index, Index, bool, bool, bool, std::string, std::string,
-                    std::string, double, double, double, double, double, double, double,
-                    std::array<double, 2>>());
+      .def(
+          py::init<Index, Index, std::vector<Index>, Index, Index, Index, std::vector<LayerPlan>>(),
+          "steps"_a, "channels"_a, "targets"_a, "outputs"_a, "parameter_count"_a, "state_size"_a,
+          "layers"_a);
 }
 
-// The arguments come in the order of their fields in calls.h.
+// A missing attribute raises AttributeError, and None leaves the field's default.
+template <class Field>
+void read_attribute(py::handle from, py::handle name, Field& field) {
+  const py::object value = from.attr(name);
+  if (!value.is_none()) field = value.cast<Field>();
+}
+
+// Sets a field from the Python attribute of the same name. Keywords would cost more for each call.
+#define TSENGINE_READ(from, to, field) read_attribute(from, TSENGINE_NAME(#field), to.field)
+
+void windows(const IsaKernels& self, int threads, Array series, Index step, Array inputs,
+             Array targets) {
+  self.run(&Kernels::windows, threads, inputs, {series, step, inputs, targets});
+}
+
+void gather_windows(const IsaKernels& self, int threads, Array series, Array offsets, Array index,
+                    Array center, Array scale, Array inputs, Array targets) {
+  self.run(&Kernels::gather_windows, threads, inputs,
+           {{series, offsets}, index, center, scale, inputs, targets});
+}
+
+void forward(const IsaKernels& self, int threads, const Models& models, Array x, Array y,
+             State initial, State final) {
+  self.run(&Kernels::forward, threads, y, {models, {x, y, initial, final}});
+}
+
+void backward(const IsaKernels& self, int threads, const Models& models, Array x, Array dy,
+              State initial, State dfinal, Array dx, Array dweights, State dinitial) {
+  self.run(&Kernels::backward, threads, dx,
+           {models, {x, {}, initial, {}}, {dx, dy, dinitial, dfinal}, dweights});
+}
+
+void conv1d(const IsaKernels& self, int threads, const Models& models, Index stride, Index before,
+            Array x, Array y) {
+  self.run(&Kernels::conv1d, threads, y, {models, {stride, before, x, y}});
+}
+
+void conv1d_backward(const IsaKernels& self, int threads, const Models& models, Index stride,
+                     Index before, Array x, Array dy, Array dx, Array dweights) {
+  self.run(&Kernels::conv1d_backward, threads, dx,
+           {models, {stride, before, x, dy}, {stride, before, dx, dy}, dweights});
+}
+
+void rollout(const IsaKernels& self, int threads, const Models& models, py::handle from,
+             Array out) {
+  RolloutCall call(models);
+  read_attribute(from, TSENGINE_NAME("history"), call.history.values);
+  TSENGINE_READ(from, call.history, offsets);
+  TSENGINE_READ(from, call, origins);
+  TSENGINE_READ(from, call, future);
+  TSENGINE_READ(from, call, known);
+  TSENGINE_READ(from, call, low);
+  TSENGINE_READ(from, call, high);
+  TSENGINE_READ(from, call, noise);
+  TSENGINE_READ(from, call, seeds);
+  TSENGINE_READ(from, call, quantiles);
+  TSENGINE_READ(from, call, steps);
+  TSENGINE_READ(from, call, paths);
+  TSENGINE_READ(from, call, carry);
+  TSENGINE_READ(from, call, ensemble);
+  TSENGINE_READ(from, call, argmax);
+  call.out = out;
+  self.run(&Kernels::rollout, threads, out, call);
+}
+
+TrainOptions train_options(py::handle from) {
+  TrainOptions options;
+  TSENGINE_READ(from, options, periods);
+  TSENGINE_READ(from, options, steps);
+  TSENGINE_READ(from, options, steps_per_period);
+  TSENGINE_READ(from, options, batch_size);
+  TSENGINE_READ(from, options, patience);
+  TSENGINE_READ(from, options, loss);
+  TSENGINE_READ(from, options, optimizer);
+  TSENGINE_READ(from, options, schedule);
+  TSENGINE_READ(from, options, delta);
+  TSENGINE_READ(from, options, quantile);
+  TSENGINE_READ(from, options, lr);
+  TSENGINE_READ(from, options, eps);
+  TSENGINE_READ(from, options, momentum);
+  TSENGINE_READ(from, options, weight_decay);
+  TSENGINE_READ(from, options, clip);
+  TSENGINE_READ(from, options, betas);
+  const py::object shuffle = from.attr("shuffle");  // True, False or "once"
+  options.shuffle = shuffle.ptr() != Py_False, options.reshuffle = shuffle.ptr() == Py_True;
+  options.sum_losses = from.attr("reduction").cast<std::string>() == "sum";
+  return options;
+}
+
+void train(const IsaKernels& self, int threads, const Models& models, py::handle from, Index fixed,
+           std::vector<Index> past_only, py::handle result) {
+  TrainCall call(models);
+  call.options = train_options(from.attr("options")), call.fixed = fixed,
+  call.past_only = past_only;
+  TSENGINE_READ(from, call, inputs);
+  TSENGINE_READ(from, call, targets);
+  TSENGINE_READ(from, call, first_rows);
+  TSENGINE_READ(from, call, counts_before);
+  TSENGINE_READ(from, call, training_spans);
+  TSENGINE_READ(from, call, validation_spans);
+  TSENGINE_READ(from, call, seeds);
+  TSENGINE_READ(result, call.result, weights);
+  TSENGINE_READ(result, call.result, losses);
+  TSENGINE_READ(result, call.result, validation_losses);
+  TSENGINE_READ(result, call.result, status);
+  self.run(&Kernels::train, threads, call.result.weights, call);
+}
+
+// Binds a kernel that runs a chain, with the fields of Models as arguments of their own.
+template <class... Arguments, class... Names>
+void def_with_models(py::class_<IsaKernels>& kernels, const char* name,
+                     void (*kernel)(const IsaKernels&, int, const Models&, Arguments...),
+                     Names... names) {
+  const auto call = [kernel](const IsaKernels& self, int threads, const ChainPlan& plan,
+                             Array weights, Array model_index, Array series_order,
+                             Arguments... arguments) {
+    kernel(self, threads, {plan, weights, model_index, series_order}, arguments...);
+  };
+  kernels.def(name, call, "threads"_a, "plan"_a, "weights"_a, "model_index"_a, "series_order"_a,
+              names...);
+}
+
 void bind_kernels(py::module_& module) {
-  using Self = const BoundKernels&;
-  py::class_<BoundKernels>(module, "Kernels")
-      .def(py::init(&kernels_named))
-      .def("windows",
-           [](Self self, int threads, Array series, Index step, Array inputs, Array targets) {
-             self.run(&Kernels::windows, threads, inputs, {series, step, inputs, targets});
-           })
-      .def("gather_windows",
-           [](Self self, int threads, Array series, Array offsets, Array index, Array center,
-              Array scale, Array inputs, Array targets) {
-             self.run(&Kernels::gather_windows, threads, inputs,
-                      {{series, offsets}, index, center, scale, inputs, targets});
-           })
-      .def("forward",
-           [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
-              Array order, Array x, Array y, State initial, State final) {
-             self.run(&Kernels::forward, threads, y,
-                      {{plan, weights, index, order}, {x, y, initial, final}});
-           })
-      .def("backward",
-           [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
-              Array order, Array x, Array dy, State initial, State dfinal, Array dx, Array dweights,
-              State dinitial) {
-             self.run(&Kernels::backward, threads, dx,
-                      {{plan, weights, index, order},
-                       {x, {}, initial, {}},
-                       {dx, dy, dinitial, dfinal},
-                       dweights});
-           })
-      .def("slide",
-           [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
-              Array order, Index stride, Index before, Array x, Array y) {
-             self.run(&Kernels::slide, threads, y,
-                      {{plan, weights, index, order}, {stride, before, x, y}});
-           })
-      .def(
-          "slide_backward",
-          [](Self self, int threads, const ChainPlan& plan, Array weights, Array index, Array order,
-             Index stride, Index before, Array x, Array dy, Array dx, Array dweights) {
-            self.run(&Kernels::slide_backward, threads, dx,
-                     {{plan, weights, index, order},
-                      {stride, before, x, dy},
-                      {stride, before, dx, dy},
-                      dweights});
-          })
-      .def(
-          "rollout",
-          [](Self self, int threads, const ChainPlan& plan, Array weights, Array index, Array order,
-             Array history, Array offsets, Array origins, Array future, std::vector<Index> known,
-             Array low, Array high, Array noise, Array seeds, std::vector<double> quantiles,
-             Index steps, Index paths, bool carry, bool ensemble, bool argmax, Array out) {
-            const Models models{plan, weights, index, order};
-            const Panel panel{history, offsets};
-            self.run(&Kernels::rollout, threads, out,
-                     {models, panel, origins, future, known, low, high, noise, seeds, quantiles,
-                      steps, paths, carry, ensemble, argmax, out});
-          })
-      .def("train", [](Self self, int threads, const ChainPlan& plan, Array weights, Array index,
-                       Array order, const Recipe& recipe, Index fixed, std::vector<Index> held,
-                       Array inputs, Array targets, Array first_rows, Array counts_before,
-                       Array training_spans, Array validation_spans, Array seeds, Array trained,
-                       Array losses, Array validation_losses, Array status) {
-        const Models models{plan, weights, index, order};
-        self.run(
-            &Kernels::train, threads, trained,
-            {models, recipe, fixed, held, inputs, targets, first_rows, counts_before,
-             training_spans, validation_spans, seeds, trained, losses, validation_losses, status});
-      });
+  py::class_<IsaKernels> kernels(module, "IsaKernels");
+  kernels.def(py::init(&kernels_named), "isa"_a);
+  kernels.def("windows", windows, "threads"_a, "series"_a, "step"_a, "inputs"_a, "targets"_a);
+  kernels.def("gather_windows", gather_windows, "threads"_a, "series"_a, "offsets"_a, "index"_a,
+              "center"_a, "scale"_a, "inputs"_a, "targets"_a);
+  def_with_models(kernels, "forward", forward, "x"_a, "y"_a, "initial"_a, "final"_a);
+  def_with_models(kernels, "backward", backward, "x"_a, "dy"_a, "initial"_a, "dfinal"_a, "dx"_a,
+                  "dweights"_a, "dinitial"_a);
+  def_with_models(kernels, "conv1d", conv1d, "stride"_a, "before"_a, "x"_a, "y"_a);
+  def_with_models(kernels, "conv1d_backward", conv1d_backward, "stride"_a, "before"_a, "x"_a,
+                  "dy"_a, "dx"_a, "dweights"_a);
+  def_with_models(kernels, "rollout", rollout, "call"_a, "out"_a);
+  def_with_models(kernels, "train", train, "call"_a, "fixed"_a, "past_only"_a, "result"_a);
 }
 
 }

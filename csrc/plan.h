@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -22,13 +23,20 @@ struct LayerPlan {
   std::map<std::string, double> options;
   std::map<std::string, Parameter> parameters;
 
-  double option(const std::string& name, double otherwise = 0) const {
-    const auto found = options.find(name);
-    return found == options.end() ? otherwise : found->second;
+  // The first two throw for a name that the layer does not have. An option of None is zero.
+  double option(const std::string& name) const { return find(options, "option", name); }
+  Parameter parameter(const std::string& name) const { return find(parameters, "parameter", name); }
+  Parameter optional_parameter(const std::string& name) const {
+    return parameters.count(name) ? parameter(name) : Parameter{};
   }
-  Parameter parameter(const std::string& name) const {
-    const auto found = parameters.find(name);
-    return found == parameters.end() ? Parameter{} : found->second;
+
+ private:
+  template <class Value>
+  Value find(const std::map<std::string, Value>& values, const char* what,
+             const std::string& name) const {
+    const auto found = values.find(name);
+    if (found == values.end()) throw std::invalid_argument(kind + " has no " + what + " " + name);
+    return found->second;
   }
 };
 

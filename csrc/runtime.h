@@ -15,27 +15,27 @@
 
 namespace tsengine {
 
-// Throws if the user has asked to stop. Only the thread that made the call may ask.
+// Throws if the user has asked to stop. Only the calling thread may call it.
 void check_interrupt();
 
-// Tells Python the share of the work that is done. Likewise.
-void report_progress(double share);
+// Tells Python the fraction of the work that is done. Only the calling thread may call it.
+void report_progress(double fraction);
 
 // For tasks that run too long for an interrupt to wait: they add their work here as they go.
 class Progress {
  public:
-  // Holds back one thread's work until it is worth a look at the clock.
-  class Tally {
+  // Sums one thread's work, so that the shared counter and the clock are seldom read.
+  class LocalCounter {
    public:
-    explicit Tally(Progress& progress) : progress_(progress) {}
+    explicit LocalCounter(Progress& progress) : progress_(progress) {}
     void add(double work) {
-      if ((held_ += work) > kWorth) progress_.add(std::exchange(held_, 0));
+      if ((pending_ += work) > kFlushWork) progress_.add(std::exchange(pending_, 0));
     }
 
    private:
-    static constexpr double kWorth = 2e6;  // multiply-adds
+    static constexpr double kFlushWork = 2e6;  // multiply-adds
     Progress& progress_;
-    double held_ = 0;
+    double pending_ = 0;
   };
 
   explicit Progress(double total);
@@ -52,8 +52,8 @@ class Progress {
   std::atomic<bool> stopped_{false};
 };
 
-// The first exception that any thread meets.
-class Failure {
+// Keeps the first exception that any thread throws.
+class FirstException {
  public:
   // Calls `work`, and returns false if it throws.
   bool attempt(const std::function<void()>& work, Progress* to_stop);
@@ -69,32 +69,33 @@ class Failure {
 void run_tasks(int threads, Index count, const std::function<void(int, Index)>& task,
                Progress* progress = nullptr);
 
-// Threads that stay together for many short rounds of tasks. Unlike a parallel region for each
-// round, a round never waits for a thread that has taken no task, as one on a busy core will not.
-class Team {
+// One parallel region for many short rounds of tasks. Unlike with a region for each round, a round
+// never waits for a thread that was preempted before it claimed a task.
+class ThreadPool {
  public:
   using Task = std::function<void(int, Index)>;
 
-  // Calls lead(team) on this thread, while the others stand by.
-  static void gather(int threads, Progress& progress, const std::function<void(Team&)>& lead);
+  // Calls body(pool) on this thread, while the others wait for tasks.
+  static void with_threads(int threads, Progress& progress,
+                           const std::function<void(ThreadPool&)>& body);
 
   int threads() const { return threads_; }
-  // As run_tasks. Only the lead may call it.
+  // As run_tasks. Only `body` may call it.
   void run(Index count, const Task& task);
 
  private:
-  Team(int threads, Progress& progress) : threads_(threads), progress_(progress) {}
-  bool take_task(int thread);
+  ThreadPool(int threads, Progress& progress) : threads_(threads), progress_(progress) {}
+  bool claim_task(int thread);
 
   int threads_;
   Progress& progress_;
   const Task* task_ = nullptr;
-  std::atomic<Index> untaken_{0}, unfinished_{0};
-  std::atomic<bool> dismissed_{false};
-  Failure failure_;
+  std::atomic<Index> unclaimed_{0}, unfinished_{0};
+  std::atomic<bool> finished_{false};
+  FirstException failure_;
 };
 
-// While it lives, this thread takes denormals as zero. The gradients of dead units fade into them,
+// While it lives, this thread flushes denormals to zero. Gradients of dead units decay into them,
 // and some cores then run a hundred times slower. A thread started meanwhile would keep the mode.
 class FlushDenormals {
  public:
@@ -105,7 +106,7 @@ class FlushDenormals {
   unsigned before_;
 };
 
-// Throws if there is no room for this much scratch. Call it before starting threads.
+// Throws if this much scratch memory is not available. Call it before starting threads.
 void require_scratch(double bytes);
 
 // Uninitialised memory that starts on a cache line.

@@ -11,7 +11,7 @@ namespace tsengine {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr auto kPatience = std::chrono::milliseconds(100);
+constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
 struct Stopped : std::exception {};
 
@@ -22,7 +22,7 @@ void on_threads(int threads, Work work) {
 #pragma omp parallel num_threads(threads)
   work(omp_get_thread_num());
 #else
-  std::vector<std::future<void> > others;  // each waits for its thread when it goes
+  std::vector<std::future<void> > others;  // each joins its thread when it is destroyed
   for (int thread = 1; thread < threads; ++thread) {
     others.push_back(std::async(std::launch::async | std::launch::deferred, work, thread));
   }
@@ -30,12 +30,12 @@ void on_threads(int threads, Work work) {
 #endif
 }
 
-// Spins while `busy` may soon turn false, and then leaves the core to others.
+// Spins while `busy` may soon turn false, and then sleeps between checks.
 template <class Busy>
 void wait_while(Busy busy) {
-  constexpr auto kMoment = std::chrono::microseconds(500);
+  constexpr auto kSpinTime = std::chrono::microseconds(500);
   for (const auto start = Clock::now(); busy();) {
-    if (Clock::now() - start > kMoment) std::this_thread::sleep_for(kMoment / 10);
+    if (Clock::now() - start > kSpinTime) std::this_thread::sleep_for(kSpinTime / 10);
   }
 }
 
@@ -47,14 +47,14 @@ Progress::Progress(double total)
 void Progress::add(double work) {
   if (stopped_) throw Stopped();
   if (work > 0) done_ += Index(work);
-  if (std::this_thread::get_id() != caller_ || Clock::now() - reported_ < kPatience) return;
+  if (std::this_thread::get_id() != caller_ || Clock::now() - reported_ < kPollInterval) return;
   const FlushDenormals for_python(false);
   check_interrupt();
   report_progress(std::min(1.0, done_ / total_));
   reported_ = Clock::now();
 }
 
-bool Failure::attempt(const std::function<void()>& work, Progress* to_stop) {
+bool FirstException::attempt(const std::function<void()>& work, Progress* to_stop) {
   try {
     work();
     return true;
@@ -65,7 +65,7 @@ bool Failure::attempt(const std::function<void()>& work, Progress* to_stop) {
   }
 }
 
-void Failure::rethrow() const {
+void FirstException::rethrow() const {
   if (first_) std::rethrow_exception(first_);
 }
 
@@ -74,7 +74,7 @@ void run_tasks(int threads, Index count, const std::function<void(int, Index)>& 
   auto checked = Clock::now();
   const auto run = [&](int thread, Index number) {
     task(thread, number);
-    if (!progress && thread == 0 && Clock::now() - checked > kPatience) {
+    if (!progress && thread == 0 && Clock::now() - checked > kPollInterval) {
       check_interrupt();
       checked = Clock::now();
     }
@@ -84,7 +84,7 @@ void run_tasks(int threads, Index count, const std::function<void(int, Index)>& 
     return;
   }
   std::atomic<Index> next{0}, unfinished{count};
-  Failure failure;
+  FirstException failure;
   on_threads(threads, [&](int thread) {
     const auto work = [&] {
       for (Index number = next++; number < count; number = next++)
@@ -96,31 +96,31 @@ void run_tasks(int threads, Index count, const std::function<void(int, Index)>& 
   failure.rethrow();
 }
 
-void Team::gather(int threads, Progress& progress, const std::function<void(Team&)>& lead) {
-  Team team(threads, progress);
+void ThreadPool::with_threads(int threads, Progress& progress,
+                              const std::function<void(ThreadPool&)>& body) {
+  ThreadPool pool(threads, progress);
   on_threads(threads, [&](int thread) {
     if (thread == 0) {
-      team.failure_.attempt([&] { lead(team); }, &progress);
-      team.dismissed_ = true;
+      pool.failure_.attempt([&] { body(pool); }, &progress);
+      pool.finished_ = true;
     }
-    while (!team.dismissed_)
-      wait_while([&] { return !team.take_task(thread) && !team.dismissed_; });
+    while (!pool.finished_) wait_while([&] { return !pool.claim_task(thread) && !pool.finished_; });
   });
-  team.failure_.rethrow();
+  pool.failure_.rethrow();
 }
 
-void Team::run(Index count, const Task& task) {
-  task_ = &task, unfinished_ = count, untaken_ = count;
-  while (untaken_ > 0) take_task(0);
-  // Whatever fails, the others must be done with `task` before it goes.
+void ThreadPool::run(Index count, const Task& task) {
+  task_ = &task, unfinished_ = count, unclaimed_ = count;
+  while (unclaimed_ > 0) claim_task(0);
+  // Whatever fails, the others must be done with `task` before it is destroyed.
   wait_while(
       [&] { return failure_.attempt([&] { progress_.add(0); }, &progress_), unfinished_ > 0; });
   progress_.add(0);
 }
 
-bool Team::take_task(int thread) {
-  Index left = untaken_;
-  if (left == 0 || !untaken_.compare_exchange_strong(left, left - 1)) return false;
+bool ThreadPool::claim_task(int thread) {
+  Index left = unclaimed_;
+  if (left == 0 || !unclaimed_.compare_exchange_strong(left, left - 1)) return false;
   failure_.attempt([=] { (*task_)(thread, left - 1); }, &progress_);
   --unfinished_;
   return true;

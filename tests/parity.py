@@ -18,7 +18,7 @@ SHARE_OF_TERMS = {torch.float32: 1e-6, torch.float64: 1e-12}
 
 
 def assert_parity(got, exact, terms, by_torch=None):
-    """The error is at most 4 times torch's own in float32, or a share of the summed terms."""
+    """The error is at most 4 times torch's own in float32, or a fraction of the summed terms."""
     assert got.shape == exact.shape
     allowed = SHARE_OF_TERMS[got.dtype] * float(terms)
     if by_torch is not None and got.dtype == torch.float32:

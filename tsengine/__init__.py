@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from tsengine import jobs, layers, metrics, models, nn, ops
     from tsengine.backends import backend, instruction_set, instruction_sets
     from tsengine.data import read
-    from tsengine.engine import Fit, Network, load, stack, train
-    from tsengine.engine.rollout import rollout
+    from tsengine.engine import Fit, Network, load, rollout, stack, train
     from tsengine.errors import InputError
     from tsengine.forecast import Forecaster
     from tsengine.importers import UnsupportedModel, from_keras, from_torch

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "drivers/batch.h"
-#include "drivers/signals.h"
+#include "drivers/long_conv.h"
 
 namespace tsengine { namespace {
 
@@ -16,7 +16,7 @@ struct Piece {
   Index first, last, model, lanes;
 };
 
-// Pieces hold whole series, because the positions of a signal add to the same input gradients.
+// Pieces hold whole series, because the positions of a convolution add to the same input gradients.
 template <class T>
 std::vector<Piece> cut_into_pieces(const Schedule<T>& schedule, Index branches) {
   std::vector<Piece> pieces;
@@ -36,9 +36,10 @@ void backward(int threads, const BackwardCall<Data>& call) {
   const Data& data = call.data;
   if (data.x.size[0] == 0) return;
   const Chain<T> chain(call.models.plan, {true, has_state(call.gradients)});
-  const Index fan = branches(call.gradients), parameters = call.models.plan.parameter_count;
-  const Schedule<T> schedule(call.models, chain.layout, {data.x.size[0], fan, false, 4}, threads);
-  const std::vector<Piece> pieces = cut_into_pieces(schedule, fan);
+  const Index per_series = branches(call.gradients), parameters = call.models.plan.parameter_count;
+  const Schedule<T> schedule(call.models, chain.layout, {data.x.size[0], per_series, false, 4},
+                             threads);
+  const std::vector<Piece> pieces = cut_into_pieces(schedule, per_series);
   const Index count = pieces.size(), wave = std::min(count, kMaxPieces);
   schedule.require_per_thread(Tile<T>::bytes(chain.layout, schedule.capacity()) +
                               double(wave) * parameters * sizeof(T));

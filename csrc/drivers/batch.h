@@ -1,5 +1,5 @@
-// How a batch travels to and from a tile, with each lane a whole sequence. The same functions
-// serve values and gradients. signals.h has their counterparts for long signals.
+// Copies a batch to and from a tile, with each lane a whole sequence. The same functions
+// serve values and gradients. long_conv.h has the same for long convolutions.
 #pragma once
 
 #include "drivers/schedule.h"
@@ -22,10 +22,10 @@ struct TileView {
   }
 
   void read(const State& state, T* rows) const {
-    each_part(state, [&](const Array& part, Index place) { read(part, rows + place); });
+    each_part(state, [&](const Array& part, Index offset) { read(part, rows + offset); });
   }
   void write(const T* rows, const State& state) const {
-    each_part(state, [&](const Array& part, Index place) { write(rows + place, part); });
+    each_part(state, [&](const Array& part, Index offset) { write(rows + offset, part); });
   }
 
  private:
@@ -33,7 +33,7 @@ struct TileView {
     return {array.size[1], array.size[2], array.stride[1], array.stride[2]};
   }
 
-  // Calls visit(one layer's h or c as [series, 1, units], its place among the tile's state).
+  // Calls visit(one layer's h or c as [series, 1, units], its offset in the tile's state).
   template <class Visit>
   void each_part(const State& state, Visit visit) const {
     for (Index part = 0; part < 2; ++part) {
@@ -73,9 +73,9 @@ void read_output_gradients(const Batch& gradients, TileView<T> view) {
   const Slot &output = view.chain.output, &final = view.chain.layout.final;
   if (gradients.y) view.read(gradients.y, tile.gradient(output));
   view.read(gradients.final, tile.gradient(final));
-  // Spare lanes repeat a sequence, which must not count twice.
+  // Padding lanes repeat a sequence, which must not count twice.
   for (const Slot& slot : {output, final}) {
-    tile.fill_spare_lanes(tile.gradient(slot), slot.size(), 0);
+    tile.fill_padding_lanes(tile.gradient(slot), slot.size(), 0);
   }
 }
 

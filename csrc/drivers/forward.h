@@ -2,7 +2,7 @@
 #pragma once
 
 #include "drivers/batch.h"
-#include "drivers/signals.h"
+#include "drivers/long_conv.h"
 
 namespace tsengine { namespace {
 

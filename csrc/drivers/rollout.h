@@ -2,9 +2,9 @@
 // each forecast is written just after the window, and the window slides over it.
 #pragma once
 
-#include "drivers/feedback.h"
-#include "drivers/history_reader.h"
-#include "drivers/prefetcher.h"
+#include "rollout/feedback.h"
+#include "rollout/history_reader.h"
+#include "rollout/prefetcher.h"
 #include "simd/quantiles.h"
 
 namespace tsengine { namespace {
@@ -51,11 +51,11 @@ struct RolloutSetup {
   }
 };
 
-// One thread's part.
+// One thread's tile and buffers.
 template <class T>
-class Roller {
+class RolloutWorker {
  public:
-  explicit Roller(const RolloutSetup<T>& setup)
+  explicit RolloutWorker(const RolloutSetup<T>& setup)
       : setup_(setup),
         call_(setup.call),
         tile_(setup.chain.layout, call_.models.weights, setup.schedule.capacity()),
@@ -111,13 +111,13 @@ class Roller {
     tile_.read(window, history_strides(call_.history, input.steps, input), [&](Index i) {
       return call_.history.at<T>(forecasts_[i].series, forecasts_[i].origin - input.steps);
     });
-    if (reader_) reader_->warm(forecasts_, tile_);
+    if (reader_) reader_->warm_up(forecasts_, tile_);
     const Feedback<T> feedback(call_, setup_.slots, tile_, forecasts_);
     plan_prefetches();
 
     for (Index done = 0; done < call_.steps; done += block.steps) {
       const Index count = std::min(block.steps, call_.steps - done);
-      if (done > 0) {  // bring the window back to its first place
+      if (done > 0) {  // bring the window back to its start
         tile_.slide_to(block.steps);
         std::memmove(window, tile_.value(input), tile_.size(input) * sizeof(T));
       }
@@ -143,26 +143,26 @@ class Roller {
   }
 
   TSENGINE_NOINLINE void roll_block(const Feedback<T>& feedback, Index done, Index count) {
-    // Each pass fetches a share of the lines that the block will be written to. Left to the end,
-    // they would all be waited for at once.
+    // Each pass prefetches some of the cache lines that the block will be written to, so that
+    // the misses overlap with arithmetic.
     const Index last_value = (done + count) * setup_.slots.forecasts.width - 1;
     const Index share = divide_up(tile_.count() * setup_.advance, count);
     for (Index slot = 0, lane = 0; slot < count; slot += setup_.advance) {
       for (const Index end = std::min(lane + share, tile_.count()); lane < end; ++lane) {
         __builtin_prefetch(destinations_[lane] + last_value, 1);
       }
-      next_histories_.fetch_share(), next_weights_.fetch_share();
+      next_histories_.prefetch_some(), next_weights_.prefetch_some();
       const Index taken = std::min(setup_.advance, count - slot);
-      pass_at(slot);
+      forward_at(slot);
       for (Index ahead = 0; ahead < taken; ++ahead) {
-        feedback.take(ahead, slot + ahead, done + slot + ahead);
+        feedback.append(ahead, slot + ahead, done + slot + ahead);
       }
       // A carried state must see every step, also those that one pass gave together.
-      for (Index ahead = 1; reader_ && ahead < taken; ++ahead) pass_at(slot + ahead);
+      for (Index ahead = 1; reader_ && ahead < taken; ++ahead) forward_at(slot + ahead);
     }
   }
 
-  TSENGINE_INLINE void pass_at(Index slot) {
+  TSENGINE_INLINE void forward_at(Index slot) {
     tile_.slide_to(slot);
     setup_.chain.forward(tile_);
   }
@@ -184,10 +184,10 @@ void rollout(int threads, const RolloutCall& call) {
   const Schedule<T>& schedule = setup.schedule;
   schedule.require_per_thread(setup.scratch_bytes());
   const Index size = schedule.task_size(setup.batch());
-  const auto task = [&](Roller<T>& roller, Index number) {
-    roller.run(number * size, std::min((number + 1) * size, schedule.total()));
+  const auto task = [&](RolloutWorker<T>& worker, Index number) {
+    worker.run(number * size, std::min((number + 1) * size, schedule.total()));
   };
-  Workers<Roller<T>>(schedule.threads())
+  Workers<RolloutWorker<T>>(schedule.threads())
       .run(divide_up(schedule.total(), size), nullptr, task, setup);
 }
 

@@ -11,7 +11,7 @@ struct Sequence {
   Index branch;  // which of its series' sequences: an origin and a path, or a position
 };
 
-// Sequences are numbered by ensemble member, then series in the order of work, then branch.
+// Sequences are numbered by ensemble member, then series in series_order, then branch.
 template <class T>
 class Schedule {
   static constexpr Index W = kWidth<T>;
@@ -40,7 +40,7 @@ class Schedule {
   int threads() const { return threads_; }
   Capacity capacity() const { return capacity_; }
 
-  // Throws unless each thread that will have work has room for `bytes`.
+  // Throws unless each thread that will have work can allocate `bytes`.
   void require_per_thread(double bytes) const {
     require_scratch(bytes * std::min<Index>(threads_, total_));
   }
@@ -53,8 +53,8 @@ class Schedule {
 
   // The lanes with which `count` sequences make equal tiles, a multiple of `multiple` in number.
   Index lanes_for(Index count, Index multiple) const {
-    if (count <= most_alone_ || widest_ == 1) return 1;
-    return round_up(divide_up(count, round_up(divide_up(count, widest_), multiple)), W);
+    if (count <= max_unbatched_ || max_lanes_ == 1) return 1;
+    return round_up(divide_up(count, round_up(divide_up(count, max_lanes_), multiple)), W);
   }
 
   Index model_at(Index number) const { return owner(number / shape_.branches).model; }
@@ -68,7 +68,7 @@ class Schedule {
     return std::min(limit, end * branches - first);
   }
 
-  // Starts `tile` on each stretch of [first, last) in turn, and calls visit(sequences, number of
+  // Starts `tile` on each part of [first, last) in turn, and calls visit(sequences, number of
   // the first of them).
   template <class Visit>
   void for_each_tile(Tile<T>& tile, Index first, Index last, Visit visit,
@@ -84,7 +84,7 @@ class Schedule {
 
  private:
   TSENGINE_INLINE void list(Index first, Index count, Sequence* __restrict sequences) const {
-    if (shape_.branches == 1 && !shape_.ensemble && !models_.order && !models_.index) {
+    if (shape_.branches == 1 && !shape_.ensemble && !models_.series_order && !models_.model_index) {
       const Index own = models_.weights.size[0] > 1;
       for (Index i = 0; i < count; ++i) sequences[i] = {first + i, own * (first + i), 0};
       return;
@@ -101,16 +101,16 @@ class Schedule {
   // The series and model of the given group of branches.
   TSENGINE_INLINE Sequence owner(Index number) const {
     const Index rank = shape_.ensemble ? number % shape_.series : number;
-    const Index series = models_.order ? *models_.order.at<Index>(rank) : rank;
+    const Index series = models_.series_order ? *models_.series_order.at<Index>(rank) : rank;
     if (shape_.ensemble) return {series, number / shape_.series, 0};
-    if (models_.index) return {series, *models_.index.at<Index>(series), 0};
+    if (models_.model_index) return {series, *models_.model_index.at<Index>(series), 0};
     return {series, models_.weights.size[0] == 1 ? 0 : series, 0};
   }
 
   Index next_count(Index first, Index left) const {
     const Index same = same_model(first, std::min(left, capacity_.shared));
     if (same < W && same < left && capacity_.mixed > 0) return std::min(left, capacity_.mixed);
-    return same <= most_alone_ ? 1 : same;
+    return same <= max_unbatched_ ? 1 : same;
   }
 
   // Whole register blocks of three or six vectors, as many as `bytes_per_vector` lets fit in L1.
@@ -124,12 +124,12 @@ class Schedule {
     const double values = double(layout.rows) * kVectorBytes * (backward ? 2 : 1);
     const double weights = double(layout.plan.parameter_count) * kVectorBytes;
     // Layers wide enough to fill vectors run a few sequences faster one by one.
-    most_alone_ = weights > kL1Bytes ? W / 2 : 1;
-    widest_ = values > kHugeBytes ? 1 : 3 * values > kLargeBytes ? W : lanes_in_cache(values);
+    max_unbatched_ = weights > kL1Bytes ? W / 2 : 1;
+    max_lanes_ = values > kHugeBytes ? 1 : 3 * values > kLargeBytes ? W : lanes_in_cache(values);
     if (backward) {
       // Each tile ends with a pass over the weights' gradients, which outweighs leaving L1.
-      widest_ = std::max(widest_, std::min(kMaxLanes<T>, Index(kL2Bytes / values) * W));
-      capacity_ = {total_ <= most_alone_ ? 1 : std::min(widest_, round_up(total_, W)), 0};
+      max_lanes_ = std::max(max_lanes_, std::min(kMaxLanes<T>, Index(kL2Bytes / values) * W));
+      capacity_ = {total_ <= max_unbatched_ ? 1 : std::min(max_lanes_, round_up(total_, W)), 0};
       return;
     }
     const Index shared = lanes_for(total_, threads_);
@@ -144,7 +144,7 @@ class Schedule {
   double work_;  // of one sequence
   int threads_;
   Capacity capacity_{};
-  Index widest_ = 1, most_alone_ = 1;
+  Index max_lanes_ = 1, max_unbatched_ = 1;
 };
 
 }}

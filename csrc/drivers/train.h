@@ -1,23 +1,23 @@
-// Trains any chain. Threads take a model each, or share the batches of one model after another.
+// Trains any chain. Threads take a model each, or all split each batch of one model.
 #pragma once
 
 #include "training/trainer.h"
 
 namespace tsengine { namespace {
 
-// Threads that meet at every step lose about this share of their time.
-constexpr double kCostOfMeeting = 0.2;
+// Threads that synchronise at every step lose about this fraction of their time.
+constexpr double kSyncOverhead = 0.2;
 
 template <class T>
 void train(int threads, const TrainCall& call) {
   const Index models = call.models.weights.size[0];
-  std::vector<double> visits(models);
+  std::vector<double> examples_seen(models);
   Index batch = 1, widest = 1;
   for (Index model = 0; model < models; ++model) {
-    const Budget budget(call.recipe, Examples(call, call.training_spans, model).count());
-    const Index held_out = Examples(call, call.validation_spans, model).count();
-    visits[model] = budget.visits() + double(held_out) * call.recipe.periods;
-    batch = std::max(batch, budget.batch), widest = std::max({widest, batch, held_out});
+    const StepCounts counts(call.options, Sampler(call, call.training_spans, model).count());
+    const Index validation = Sampler(call, call.validation_spans, model).count();
+    examples_seen[model] = counts.examples_seen() + double(validation) * call.options.periods;
+    batch = std::max(batch, counts.batch), widest = std::max({widest, batch, validation});
   }
   const TrainSetup<T> setup(call, widest);
 
@@ -25,15 +25,16 @@ void train(int threads, const TrainCall& call) {
   std::vector<Index> order(models);
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
-                   [&](Index a, Index b) { return visits[a] > visits[b]; });
-  const double total = std::accumulate(visits.begin(), visits.end(), 0.0);
-  const double by_models = std::max(visits[order[0]], total / models * divide_up(models, threads));
-  const int sharers = std::min<Index>(threads, Trainer<T>::pieces_for(batch, setup.work));
+                   [&](Index a, Index b) { return examples_seen[a] > examples_seen[b]; });
+  const double total = std::accumulate(examples_seen.begin(), examples_seen.end(), 0.0);
+  const double by_models =
+      std::max(examples_seen[order[0]], total / models * divide_up(models, threads));
+  const int batch_threads = std::min<Index>(threads, Trainer<T>::pieces_for(batch, setup.work));
   Progress progress(total * setup.work);
-  if (sharers > 1 && total / sharers < (1 - kCostOfMeeting) * by_models) {
-    require_scratch(Trainer<T>::bytes(setup, sharers));
-    return Team::gather(sharers, progress, [&](Team& team) {
-      Trainer<T> trainer(setup, progress, &team);
+  if (batch_threads > 1 && total / batch_threads < (1 - kSyncOverhead) * by_models) {
+    require_scratch(Trainer<T>::bytes(setup, batch_threads));
+    return ThreadPool::with_threads(batch_threads, progress, [&](ThreadPool& pool) {
+      Trainer<T> trainer(setup, progress, &pool);
       for (const Index model : order) trainer.train(model);
     });
   }

@@ -2,19 +2,19 @@
 #pragma once
 
 #include "drivers/workers.h"
-#include "simd/rows.h"
+#include "simd/elementwise.h"
 
 namespace tsengine { namespace {
 
-// Calls copy_windows(first, last) on stretches of `count` windows of `size` values each.
+// Calls copy_windows(first, last) on chunks of `count` windows of `size` values each.
 template <class F>
-void for_each_stretch(int threads, Index count, Index size, F copy_windows) {
+void for_each_chunk(int threads, Index count, Index size, F copy_windows) {
   constexpr double kWorkPerValue = 8;  // a copy takes about as long as this many multiply-adds
   threads = threads_for(kWorkPerValue * count * size, threads);
-  const Index stretch = divide_up(count, threads == 1 ? 1 : threads * 4);
+  const Index chunk = divide_up(count, threads == 1 ? 1 : threads * 4);
   if (count == 0) return;
-  run_tasks(threads, divide_up(count, stretch), [&](int, Index task) {
-    copy_windows(task * stretch, std::min(count, (task + 1) * stretch));
+  run_tasks(threads, divide_up(count, chunk), [&](int, Index task) {
+    copy_windows(task * chunk, std::min(count, (task + 1) * chunk));
   });
 }
 
@@ -24,7 +24,7 @@ void windows(int threads, const WindowsCall& call) {
   const Index size = call.inputs.size[2], horizon = call.targets.size[2];
   T *const inputs = call.inputs.at<T>(), *const targets = call.targets.at<T>();
   const Index count = call.inputs.size[0] * per_series;
-  for_each_stretch(threads, count, size + horizon, [=, &call](Index first, Index last) {
+  for_each_chunk(threads, count, size + horizon, [=, &call](Index first, Index last) {
     for (Index series = first / per_series; first < last; ++series) {
       const Index end = std::min(last, (series + 1) * per_series), step = call.step;
       const T* values = call.series.at<T>(series);
@@ -53,9 +53,10 @@ TSENGINE_INLINE const T* locate(const Panel& panel, Index series, Index start, I
 template <class T, class F>
 TSENGINE_INLINE void for_each_window(const GatherCall& call, Index first, Index last,
                                      F copy_window) {
-  // So many windows are found and asked for before the first is copied, to overlap their misses.
+  // This many windows are located and prefetched before the first is copied, to overlap cache
+  // misses.
   constexpr Index kAhead = 32;
-  const Panel panel = call.series;  // a copy, which the compiler knows that no store changes
+  const Panel panel = call.series;  // a copy, so the compiler knows that no store aliases it
   const Array index = call.index;
   const Index span = call.inputs.size[1] + call.targets.size[1];
   for (const T* found[kAhead]; first < last; first += kAhead) {
@@ -75,17 +76,19 @@ template <class T>
 void gather_windows(int threads, const GatherCall& call) {
   const Index size = call.inputs.size[1], horizon = call.targets.size[1],
               channels = call.inputs.size[2];
-  const Index down = call.series.time_stride(), across = call.series.channel_stride();
-  const bool dense = down == channels && (channels == 1 || across == 1);
+  const Index time_stride = call.series.time_stride(),
+              channel_stride = call.series.channel_stride();
+  const bool dense = time_stride == channels && (channels == 1 || channel_stride == 1);
   T *const inputs = call.inputs.at<T>(), *const targets = call.targets.at<T>();
   const Array center = call.center, scale = call.scale;
 
   const auto gather = [&](auto copy_steps) {
-    for_each_stretch(
+    for_each_chunk(
         threads, call.index.size[0], (size + horizon) * channels, [&](Index first, Index last) {
           for_each_window<T>(call, first, last, [=](Index row, Index series, const T* from) {
             copy_steps(series, from, inputs + row * size * channels, size);
-            copy_steps(series, from + size * down, targets + row * horizon * channels, horizon);
+            copy_steps(series, from + size * time_stride, targets + row * horizon * channels,
+                       horizon);
           });
         });
   };
@@ -93,16 +96,16 @@ void gather_windows(int threads, const GatherCall& call) {
     gather([=](Index, const T* from, T* to, Index steps) { copy(from, to, steps * channels); });
   } else if (dense && channels == 1) {
     gather([=](Index series, const T* from, T* to, Index steps) {
-      const T less = *center.at<T>(series), over = *scale.at<T>(series);
-      map(from, to, steps, [=](auto value) { return (value - less) / over; });
+      const T shift = *center.at<T>(series), divisor = *scale.at<T>(series);
+      map(from, to, steps, [=](auto value) { return (value - shift) / divisor; });
     });
   } else {
     gather([=](Index series, const T* from, T* to, Index steps) {
       for (Index k = 0; k < channels; ++k) {
-        const T less = center ? *center.at<T>(series, k) : 0,
-                over = scale ? *scale.at<T>(series, k) : 1;
+        const T shift = center ? *center.at<T>(series, k) : 0,
+                divisor = scale ? *scale.at<T>(series, k) : 1;
         for (Index i = 0; i < steps; ++i)
-          to[i * channels + k] = (from[i * down + k * across] - less) / over;
+          to[i * channels + k] = (from[i * time_stride + k * channel_stride] - shift) / divisor;
       }
     });
   }

@@ -6,13 +6,13 @@
 namespace tsengine { namespace {
 
 // Waking the other threads costs a few microseconds, as do this many multiply-adds.
-constexpr double kWorkWorthSharing = 200e3;
-// With this many tasks each, threads finish close together even if one is held up.
+constexpr double kMinParallelWork = 200e3;
+// With this many tasks each, threads finish close together even if one is preempted.
 constexpr Index kTasksPerThread = 32;
 // A task is kept below some tens of milliseconds, since an interrupt waits for its end.
 constexpr double kWorkPerTask = 1e9;
 
-inline int threads_for(double work, int threads) { return work < kWorkWorthSharing ? 1 : threads; }
+inline int threads_for(double work, int threads) { return work < kMinParallelWork ? 1 : threads; }
 
 // A thread builds its Worker when it gets its first task, so the memory is near its core.
 template <class Worker>

@@ -25,11 +25,11 @@ class Activate : public Layer<T> {
     const T floor = activation_ == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
     TSENGINE_SIMD
     for (Index i = 0; i < n; ++i) out[i] = at_least(floor, x[i]);
-    saturate(activation_, out, n);
+    apply_tanh_or_sigmoid(activation_, out, n);
   }
 
   void backward(Tile<T>& tile) const override {
-    pull_back(activation_, tile.value(y), tile.gradient(y), tile.size(y));
+    activation_backward(activation_, tile.value(y), tile.gradient(y), tile.size(y));
     add(tile.gradient(y), tile.gradient(x_), tile.size(y));
   }
 
@@ -40,11 +40,11 @@ class Activate : public Layer<T> {
 
 // y = x * gate(x): leaky ReLU, SiLU and both forms of GELU.
 template <class T>
-class Gated : public Layer<T> {
+class GatedActivation : public Layer<T> {
   using Layer<T>::y;
   enum class Gate { leaky_relu, silu, gelu, gelu_tanh };
   // The tanh form's gate is sigmoid(x * (kLinear + kCubic * x^2)).
-  static constexpr T kLinear = 4 * kNormalPeak, kCubic = 4 * kNormalPeak * 0.044715;
+  static constexpr T kLinear = 4 * kInvSqrt2Pi, kCubic = 4 * kInvSqrt2Pi * 0.044715;
 
  public:
   static std::optional<Gate> gate_named(const std::string& name) {
@@ -55,7 +55,7 @@ class Gated : public Layer<T> {
     return std::nullopt;
   }
 
-  Gated(const LayerPlan& plan, Slot x, Layout& layout)
+  GatedActivation(const LayerPlan& plan, Slot x, Layout& layout)
       : x_(x), kind_(*gate_named(plan.activation)), slope_(plan.option("slope")) {
     y = layout.allocate(x.steps, x.width);
     gate_ = layout.mode.backward ? layout.allocate(x.steps, x.width) : y;
@@ -84,7 +84,7 @@ class Gated : public Layer<T> {
 
   void backward(Tile<T>& tile) const override {
     const T *x = tile.value(x_), *gate = tile.value(gate_), *dy = tile.gradient(y);
-    T *dx = tile.gradient(x_), *rise = tile.gradient(gate_);  // rows to spare, for gate'(x)
+    T *dx = tile.gradient(x_), *slope = tile.gradient(gate_);  // unused rows, for gate'(x)
     const Index n = tile.size(y);
     if (kind_ == Gate::leaky_relu) {
       TSENGINE_SIMD
@@ -92,16 +92,16 @@ class Gated : public Layer<T> {
       return;
     }
     if (kind_ == Gate::gelu) {
-      normal_density(x, rise, n);
+      normal_density(x, slope, n);
     } else {
       const T linear = kind_ == Gate::silu ? 1 : kLinear,
               square = kind_ == Gate::silu ? 0 : 3 * kCubic;
       TSENGINE_SIMD
       for (Index i = 0; i < n; ++i)
-        rise[i] = gate[i] * (1 - gate[i]) * (linear + square * x[i] * x[i]);
+        slope[i] = gate[i] * (1 - gate[i]) * (linear + square * x[i] * x[i]);
     }
     TSENGINE_SIMD
-    for (Index i = 0; i < n; ++i) dx[i] += dy[i] * (gate[i] + x[i] * rise[i]);
+    for (Index i = 0; i < n; ++i) dx[i] += dy[i] * (gate[i] + x[i] * slope[i]);
   }
 
  private:

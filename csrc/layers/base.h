@@ -1,8 +1,8 @@
-// What every layer is to a driver.
+// The layer interface, and the gradients of an affine map.
 #pragma once
 
 #include "simd/activations.h"
-#include "simd/rows.h"
+#include "simd/elementwise.h"
 #include "tile/tile.h"
 
 namespace tsengine { namespace {
@@ -34,11 +34,11 @@ Rows<T> gradient_rows(const Tile<T>& tile, const Slot& slot) {
   return {tile.gradient(slot), slot.width, slot.width * tile.lanes()};
 }
 
-// Adds to the gradient of x what that of y = weight[:, column:] x passes back, for one step.
+// Adds to the gradient of x for y = weight[:, column:] x, on one step.
 template <class T>
-void backward_input(const Tile<T>& tile, const Parameter& weight, const Slot& x, const Slot& y,
-                    Index column = 0) {
-  if (!tile.wants_gradient(x)) return;
+void input_grad(const Tile<T>& tile, const Parameter& weight, const Slot& x, const Slot& y,
+                Index column = 0) {
+  if (!tile.requires_grad(x)) return;
   tile.compute(Product<T>(tile.gradient(x), x.width)
                    .plus(tile.transposed(weight, column), tile.gradient(y), y.width)
                    .added_to_y());
@@ -47,14 +47,13 @@ void backward_input(const Tile<T>& tile, const Parameter& weight, const Slot& x,
 // The backward pass of y = weight x, on each step of both.
 template <class T>
 void backward_linear(Tile<T>& tile, const Parameter& weight, const Slot& x, const Slot& y) {
-  for (Index step = 0; step < y.steps; ++step)
-    backward_input(tile, weight, x.step(step), y.step(step));
+  for (Index step = 0; step < y.steps; ++step) input_grad(tile, weight, x.step(step), y.step(step));
   tile.dweights().add_matrix(weight, 0, gradient_rows(tile, y), value_rows(tile, x), y.steps,
                              tile.lanes());
 }
 
 template <class T>
-void backward_bias(Tile<T>& tile, const Parameter& bias, const Slot& y) {
+void bias_grad(Tile<T>& tile, const Parameter& bias, const Slot& y) {
   tile.dweights().add_bias(bias, gradient_rows(tile, y), y.steps, tile.lanes());
 }
 

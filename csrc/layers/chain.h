@@ -5,8 +5,8 @@
 #include "layers/cells.h"
 #include "layers/conv.h"
 #include "layers/dense.h"
-#include "layers/over_time.h"
 #include "layers/pooling.h"
+#include "layers/reductions.h"
 #include "layers/scaling.h"
 #include "layers/skips.h"
 
@@ -25,7 +25,7 @@ class Chain {
 
   void forward(const Tile<T>& tile) const { run(tile, layers_.size()); }
 
-  // Runs no further than it takes to move the state on.
+  // Runs only up to the last recurrent layer.
   void advance_state(const Tile<T>& tile) const { run(tile, through_state_); }
 
   void backward(Tile<T>& tile) const {
@@ -47,14 +47,14 @@ class Chain {
     if (kind == "Dense") return build<Dense<T>>(plan, x);
     if (kind == "Conv1d") return build<Conv1d<T>>(plan, x);
     if (kind == "Activate") {
-      return Gated<T>::gate_named(plan.activation) ? build<Gated<T>>(plan, x)
-                                                   : build<Activate<T>>(plan, x);
+      return GatedActivation<T>::gate_named(plan.activation) ? build<GatedActivation<T>>(plan, x)
+                                                             : build<Activate<T>>(plan, x);
     }
     if (kind == "MaxPool") return build<MaxPool<T>>(plan, x);
     if (kind == "AvgPool") return build<AvgPool<T>>(plan, x);
-    if (kind == "RNN") return build<Elman<T>>(plan, x, last_only);
-    if (kind == "GRU") return build<Gru<T>>(plan, x, last_only);
-    if (kind == "LSTM") return build<Lstm<T>>(plan, x, last_only);
+    if (kind == "RNN") return build<RNN<T>>(plan, x, last_only);
+    if (kind == "GRU") return build<GRU<T>>(plan, x, last_only);
+    if (kind == "LSTM") return build<LSTM<T>>(plan, x, last_only);
     if (kind == "Last") return x.step(x.steps - 1);
     if (kind == "Mean") return build<Mean<T>>(plan, x);
     if (kind == "Flatten") {

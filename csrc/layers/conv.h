@@ -15,9 +15,9 @@ class Conv1d : public Layer<T> {
   Conv1d(const LayerPlan& plan, Slot x, Layout& layout)
       : x_(x),
         weight_(plan.parameter("weight")),
-        bias_(plan.parameter("bias")),
+        bias_(plan.optional_parameter("bias")),
         activation_(activation_named(plan.activation)),
-        sliding_(plan, "kernel", x.steps),
+        sliding_(plan, plan.option("kernel"), plan.option("dilation"), x.steps),
         pool_(plan.option("pool")) {
     y = layout.allocate(sliding_.positions() / pool_, weight_.rows);
     gathered_ = layout.allocate(sliding_.dilation > 1 ? sliding_.size : 0, x.width);
@@ -28,7 +28,7 @@ class Conv1d : public Layer<T> {
   }
 
   void forward(const Tile<T>& tile) const override {
-    const T share = T(1) / pool_;
+    const T weight = T(1) / pool_;
     for (Index step = 0, position = 0; step < y.steps; ++step) {
       for (Index member = 0; member < pool_; ++member, ++position) {
         const Patch patch = patch_at(tile, position);
@@ -36,17 +36,17 @@ class Conv1d : public Layer<T> {
         Product<T> product(tile.value(to), y.width);
         product.plus(bias_)
             .plus(tile.matrix(weight_).from(0, patch.column), tile.value(patch.x), patch.x.width)
-            .rectified(activation_ == Activation::relu);
-        tile.compute(pools_in_product_ ? product.times(share, member > 0) : product);
+            .with_relu(activation_ == Activation::relu);
+        tile.compute(pools_in_product_ ? product.times(weight, member > 0) : product);
       }
     }
     if (pools_in_product_) return;
-    saturate(activation_, tile.value(unpooled_), tile.size(unpooled_));
+    apply_tanh_or_sigmoid(activation_, tile.value(unpooled_), tile.size(unpooled_));
     if (pool_ == 1) return;
     std::fill_n(tile.value(y), tile.size(y), T(0));
     for (Index position = 0; position < unpooled_.steps; ++position) {
       const Slot to = y.step(position / pool_);
-      add_scaled(tile.value(unpooled_.step(position)), share, tile.value(to), tile.size(to));
+      add_scaled(tile.value(unpooled_.step(position)), weight, tile.value(to), tile.size(to));
     }
   }
 
@@ -54,14 +54,14 @@ class Conv1d : public Layer<T> {
     for (Index position = 0, run = 0; position < unpooled_.steps; ++position) {
       const Slot out = unpooled_.step(position);
       if (pool_ > 1) {
-        const T share = T(1) / pool_;
+        const T weight = T(1) / pool_;
         const T* dy = tile.gradient(y.step(position / pool_));
         map(dy, tile.gradient(out), tile.size(out),
-            [=](auto gradient) { return share * gradient; });
+            [=](auto gradient) { return weight * gradient; });
       }
-      pull_back(activation_, tile.value(out), tile.gradient(out), tile.size(out));
+      activation_backward(activation_, tile.value(out), tile.gradient(out), tile.size(out));
       const Patch patch = patch_at(tile, position);
-      backward_input(tile, weight_, patch.x, out, patch.column);
+      input_grad(tile, weight_, patch.x, out, patch.column);
       each_gathered(position, [&](const Slot& in, const Slot& copied) {
         add(tile.gradient(copied), tile.gradient(in), tile.size(in));
         std::fill_n(tile.gradient(copied), tile.size(copied), T(0));
@@ -74,7 +74,7 @@ class Conv1d : public Layer<T> {
       tile.dweights().add_matrix(weight_, patch.column, dy, under, std::exchange(run, 0),
                                  tile.lanes());
     }
-    backward_bias(tile, bias_, unpooled_);
+    bias_grad(tile, bias_, unpooled_);
   }
 
  private:
@@ -98,7 +98,7 @@ class Conv1d : public Layer<T> {
            sliding_.at(position).count == sliding_.size;
   }
 
-  // The steps under a dilated filter are not neighbours, so they are first copied side by side.
+  // The steps under a dilated filter are not contiguous, so they are first copied side by side.
   template <class Visit>
   TSENGINE_INLINE void each_gathered(Index position, Visit visit) const {
     if (sliding_.dilation == 1) return;

@@ -12,7 +12,7 @@ class Dense : public Layer<T> {
   Dense(const LayerPlan& plan, Slot x, Layout& layout)
       : x_(x),
         weight_(plan.parameter("weight")),
-        bias_(plan.parameter("bias")),
+        bias_(plan.optional_parameter("bias")),
         activation_(activation_named(plan.activation)) {
     y = layout.allocate(x.steps, weight_.rows);
     layout.work += double(y.size()) * x.width;
@@ -24,12 +24,12 @@ class Dense : public Layer<T> {
     } else {
       forward_steps(tile);
     }
-    saturate(activation_, tile.value(y), tile.size(y));
+    apply_tanh_or_sigmoid(activation_, tile.value(y), tile.size(y));
   }
 
   void backward(Tile<T>& tile) const override {
-    pull_back(activation_, tile.value(y), tile.gradient(y), tile.size(y));
-    backward_bias(tile, bias_, y);
+    activation_backward(activation_, tile.value(y), tile.gradient(y), tile.size(y));
+    bias_grad(tile, bias_, y);
     backward_linear(tile, weight_, x_, y);
   }
 
@@ -38,7 +38,7 @@ class Dense : public Layer<T> {
     tile.compute(Product<T>(tile.value(out), out.width)
                      .plus(bias_)
                      .plus(tile.matrix(weight_), tile.value(in), in.width)
-                     .rectified(activation_ == Activation::relu));
+                     .with_relu(activation_ == Activation::relu));
   }
 
   TSENGINE_NOINLINE void forward_steps(const Tile<T>& tile) const {

@@ -8,7 +8,8 @@ namespace tsengine { namespace {
 template <class T>
 class Pool : public Layer<T> {
  public:
-  Pool(const LayerPlan& plan, Slot x, Layout& layout) : x_(x), sliding_(plan, "size", x.steps) {
+  Pool(const LayerPlan& plan, Slot x, Layout& layout)
+      : x_(x), sliding_(plan, plan.option("size"), 1, x.steps) {
     this->y = layout.allocate(sliding_.positions(), x.width);
     layout.work += 2.0 * this->y.size() * sliding_.size;
   }

@@ -14,18 +14,18 @@ class Recurrent : public Layer<T> {
       : x_(x),
         weight_ih_(plan.parameter("weight_ih")),
         weight_hh_(plan.parameter("weight_hh")),
-        bias_ih_(plan.parameter("bias_ih")),
-        bias_hh_(plan.parameter("bias_hh")),
+        bias_ih_(plan.optional_parameter("bias_ih")),
+        bias_hh_(plan.optional_parameter("bias_hh")),
         units_(weight_hh_.columns),
         mode_(layout.mode) {
-    h_ = carried(layout, mode_.backward || !last_only, overwrites);
+    h_ = state_part(layout, mode_.backward || !last_only, overwrites);
     this->y = last_only ? h_.after(x.steps - 1) : h_.steps;
     layout.work += double(x.steps) * weight_hh_.rows * (x.width + units_ + kActivationWork);
   }
 
  protected:
-  // One part of the state, through time. Unless all steps are kept, two take turns.
-  struct Carried {
+  // One part of the state, through time. Unless all steps are kept, two buffers alternate.
+  struct StatePart {
     Slot initial, final, steps;
     Index mask;
 
@@ -33,14 +33,14 @@ class Recurrent : public Layer<T> {
     Slot before(Index step) const { return step > 0 ? after(step - 1) : initial; }
   };
 
-  Carried carried(Layout& layout, bool keep, bool overwritten) const {
+  StatePart state_part(Layout& layout, bool keep, bool overwritten) const {
     const auto [initial, final] = layout.take_state(units_);
     const Index steps = keep ? x_.steps : 2;
     return {initial, final, layout.allocate(steps, units_, overwritten ? steps - 1 : 0),
             keep ? ~Index(0) : 1};
   }
 
-  // Working rows of a step. They are kept for every step if there is a backward pass, which
+  // Scratch rows of a step. They are kept for every step if there is a backward pass, which
   // overwrites their gradients.
   Slot scratch(Layout& layout, Index width) const {
     const Index steps = mode_.backward ? x_.steps : 1;
@@ -61,29 +61,28 @@ class Recurrent : public Layer<T> {
                      .plus(bias_hh_)
                      .plus(tile.matrix(weight_ih_), tile.value(x_.step(step)), x_.width)
                      .plus(tile.matrix(weight_hh_), previous(tile, step), units_)
-                     .rectified(relu));
+                     .with_relu(relu));
   }
 
-  void leave_final(const Tile<T>& tile, const Carried& part) const {
+  void store_final_state(const Tile<T>& tile, const StatePart& part) const {
     if (!mode_.stateful) return;
     copy(tile.value(part.after(x_.steps - 1)), tile.value(part.final), tile.size(part.final));
   }
 
-  void pull_from_final(const Tile<T>& tile, const Carried& part) const {
+  void add_final_state_grad(const Tile<T>& tile, const StatePart& part) const {
     if (!mode_.stateful) return;
     add(tile.gradient(part.final), tile.gradient(part.after(x_.steps - 1)), tile.size(part.final));
   }
 
   // Passes one step's gradient of weight_hh times h on to the step before.
-  void backward_state(const Tile<T>& tile, Index step, const Slot& from_state) const {
-    if (previous(tile, step))
-      backward_input(tile, weight_hh_, h_.before(step), from_state.step(step));
+  void state_grad(const Tile<T>& tile, Index step, const Slot& from_state) const {
+    if (previous(tile, step)) input_grad(tile, weight_hh_, h_.before(step), from_state.step(step));
   }
 
-  // What can wait until the time loop is over: the input's gradient, and all the weights'.
-  void backward_weights(Tile<T>& tile, const Slot& from_input, const Slot& from_state) const {
-    backward_bias(tile, bias_ih_, from_input);
-    backward_bias(tile, bias_hh_, from_state);
+  // After the time loop: the gradients of the input and of all the weights.
+  void weight_grads(Tile<T>& tile, const Slot& from_input, const Slot& from_state) const {
+    bias_grad(tile, bias_ih_, from_input);
+    bias_grad(tile, bias_hh_, from_state);
     backward_linear(tile, weight_ih_, x_, from_input);
     const auto add_steps = [&](Index first, Index count) {
       tile.dweights().add_matrix(weight_hh_, 0, gradient_rows(tile, from_state.step(first)),
@@ -97,7 +96,7 @@ class Recurrent : public Layer<T> {
   Parameter weight_ih_, weight_hh_, bias_ih_, bias_hh_;
   Index units_;
   Mode mode_;
-  Carried h_;
+  StatePart h_;
 };
 
 }}

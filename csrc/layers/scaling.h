@@ -1,7 +1,7 @@
-// Layers that change the window's units, and the one that brings a forecast back from either.
+// Scale and Normalize, and their inverse.
 #pragma once
 
-#include "layers/over_time.h"
+#include "layers/reductions.h"
 
 namespace tsengine { namespace {
 
@@ -17,7 +17,7 @@ class Scaling : public Layer<T> {
         scale_(layout.allocate(1, x.width)),
         inverse_(layout.allocate(1, x.width)) {
     y = layout.allocate(x.steps, x.width);
-    y.given = true;
+    y.is_input = true;
     layout.scalings.push_back({y, center_, scale_});
     layout.work += 4 * x.size();
   }
@@ -65,7 +65,7 @@ class Scale : public Scaling<T> {
   }
 
   void backward(Tile<T>& tile) const override {
-    if (tile.wants_gradient(this->y)) this->backward_window(tile);
+    if (tile.requires_grad(this->y)) this->backward_window(tile);
   }
 
  private:
@@ -81,7 +81,7 @@ class Normalize : public Scaling<T> {
   Normalize(const LayerPlan& plan, Slot x, Layout& layout)
       : Base(x, layout),
         targets_(layout.plan.targets),
-        last_(plan.option("last", x.steps)),
+        last_(plan.option("last") > 0 ? plan.option("last") : x.steps),
         epsilon_(plan.option("epsilon")) {}
 
   void forward(const Tile<T>& tile) const override {
@@ -102,20 +102,22 @@ class Normalize : public Scaling<T> {
   }
 
   void backward(Tile<T>& tile) const override {
-    if (!tile.wants_gradient(this->y)) return;
+    if (!tile.requires_grad(this->y)) return;
     Base::backward_window(tile);
     const Index lanes = tile.lanes();
     for (const Index channel : targets_) {
       const Index at = channel * lanes;
       const T *center = tile.value(center_) + at, *dscale = tile.gradient(scale_) + at;
       T* dcenter = tile.gradient(center_) + at;
-      const T share = T(1) / x_.steps;
+      const T weight = T(1) / x_.steps;
       for (Index step = 0; step < x_.steps; ++step) {
         const T* x = tile.value(x_.step(step)) + at;
         T* dx = tile.gradient(x_.step(step)) + at;
         TSENGINE_SIMD
         for (Index i = 0; i < lanes; ++i) {
-          const T gradient = dscale[i] * (x[i] > center[i] ? share : x[i] < center[i] ? -share : 0);
+          const T gradient = dscale[i] * (x[i] > center[i]   ? weight
+                                          : x[i] < center[i] ? -weight
+                                                             : 0);
           dx[i] += gradient, dcenter[i] -= gradient;
         }
       }
@@ -138,29 +140,29 @@ class Inverse : public Layer<T> {
 
  public:
   Inverse(const LayerPlan&, Slot x, Layout& layout)
-      : x_(x), undone_(layout.scalings.back()), targets_(layout.plan.targets) {
+      : x_(x), scaling_(layout.scalings.back()), targets_(layout.plan.targets) {
     layout.scalings.pop_back();
     y = layout.allocate(x.steps, x.width);
   }
 
   void forward(const Tile<T>& tile) const override {
-    const T *x = tile.value(x_), *center = tile.value(undone_.center);
-    const T* scale = tile.value(undone_.scale);
+    const T *x = tile.value(x_), *center = tile.value(scaling_.center);
+    const T* scale = tile.value(scaling_.scale);
     T* out = tile.value(y);
     each_value(tile.lanes(), [=](Index i, Index k) { out[i] = x[i] * scale[k] + center[k]; });
   }
 
   void backward(Tile<T>& tile) const override {
-    const T *x = tile.value(x_), *scale = tile.value(undone_.scale), *dy = tile.gradient(y);
-    T *dx = tile.gradient(x_), *dcenter = tile.gradient(undone_.center);
-    T* dscale = tile.gradient(undone_.scale);
+    const T *x = tile.value(x_), *scale = tile.value(scaling_.scale), *dy = tile.gradient(y);
+    T *dx = tile.gradient(x_), *dcenter = tile.gradient(scaling_.center);
+    T* dscale = tile.gradient(scaling_.scale);
     each_value(tile.lanes(), [=](Index i, Index k) {
       dx[i] += dy[i] * scale[k], dcenter[k] += dy[i], dscale[k] += dy[i] * x[i];
     });
   }
 
  private:
-  // Calls f(place in x, place of its channel in the center and scale).
+  // Calls f(offset in x, offset of its channel in the center and scale).
   template <class F>
   TSENGINE_INLINE void each_value(Index lanes, F f) const {
     for (Index row = 0; row < y.size();) {
@@ -173,7 +175,7 @@ class Inverse : public Layer<T> {
   }
 
   Slot x_;
-  Scaled undone_;
+  Scaled scaling_;
   const std::vector<Index>& targets_;
 };
 

@@ -1,4 +1,4 @@
-// Layers that add to a forecast straight from the window, as the open scalings have left it.
+// Skip connections from the scaled window to the output.
 #pragma once
 
 #include "layers/base.h"

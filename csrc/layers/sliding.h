@@ -1,4 +1,4 @@
-// Where a kernel that slides along time lies on its input.
+// Which input steps lie under each position of a convolution or a pool.
 #pragma once
 
 #include "layers/base.h"
@@ -15,11 +15,11 @@ struct Sliding {
   Index steps;  // of the input
   Index size, stride, dilation, before, after;
 
-  Sliding(const LayerPlan& plan, const char* size_option, Index steps)
+  Sliding(const LayerPlan& plan, Index size, Index dilation, Index steps)
       : steps(steps),
-        size(plan.option(size_option)),
+        size(size),
         stride(plan.option("stride")),
-        dilation(plan.option("dilation", 1)),
+        dilation(dilation),
         before(plan.option("before")),
         after(plan.option("after")) {}
 

@@ -33,7 +33,7 @@ constexpr auto exp_series() {
 }
 
 // exp(Rate * x) as power * (1 + rest * slope), where power is a power of two.
-// It works on N vectors in step, because one alone would wait on its own chain of multiplies.
+// It works on N vectors interleaved, to hide the latency of each one's chain of multiplies.
 template <class T, int Rate, class V, int N>
 struct Exponential {
   V power[N], rest[N], slope[N];
@@ -57,9 +57,10 @@ struct Exponential {
     TSENGINE_UNROLL
     for (int i = 0; i < N; ++i) {
       const V value = load<V>(x + i * sizeof(V) / sizeof(T));
-      const V held = at_most(broadcast<V>(limit_above), at_least(broadcast<V>(limit_below), value));
-      const V shifted = fma(held, broadcast<V>(T(Rate / kLn2)), broadcast<V>(kShifter));
-      rest[i] = reduced(held, shifted - kShifter);
+      const V clamped =
+          at_most(broadcast<V>(limit_above), at_least(broadcast<V>(limit_below), value));
+      const V shifted = fma(clamped, broadcast<V>(T(Rate / kLn2)), broadcast<V>(kShifter));
+      rest[i] = reduced(clamped, shifted - kShifter);
       power[i] = bit_cast<V>(bit_cast<Integers>(shifted) << kMantissa);
       slope[i] = broadcast<V>(kSeries.back());
     }
@@ -100,7 +101,7 @@ struct Sigmoid {
 };
 
 // exp(-x) for x >= 0, down to exactly zero.
-struct Decay {
+struct ExpOfNegative {
   template <class V, int N, class T>
   static TSENGINE_INLINE void apply(const T* x, T* y) {
     constexpr T kUnderflow = T((std::numeric_limits<T>::max_exponent - 1) * kLn2);
@@ -129,14 +130,14 @@ TSENGINE_NOINLINE void apply(const T* x, T* y, Index count) {
 
 // In place, for all but ReLU, which products apply themselves.
 template <class T>
-TSENGINE_INLINE void saturate(Activation activation, T* x, Index count) {
+TSENGINE_INLINE void apply_tanh_or_sigmoid(Activation activation, T* x, Index count) {
   if (activation == Activation::tanh) apply<Tanh>(x, x, count);
   if (activation == Activation::sigmoid) apply<Sigmoid>(x, x, count);
 }
 
 // Turns the gradient of an activation's output y into that of its input.
 template <class T>
-void pull_back(Activation activation, const T* y, T* gradient, Index count) {
+void activation_backward(Activation activation, const T* y, T* gradient, Index count) {
   if (activation == Activation::relu) {
     TSENGINE_SIMD
     for (Index i = 0; i < count; ++i) gradient[i] = y[i] <= 0 ? 0 : gradient[i];

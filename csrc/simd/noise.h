@@ -1,4 +1,4 @@
-// Normal noise as a hash of where a draw stands, so that no draw depends on another.
+// Normal noise from a counter-based generator, so that no draw depends on another.
 // backends/reference/noise.py is the definition.
 #pragma once
 

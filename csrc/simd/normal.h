@@ -5,15 +5,15 @@
 
 namespace tsengine { namespace {
 
-constexpr double kNormalPeak = 0.398942280401432677940;  // 1 / sqrt(2 pi)
+constexpr double kInvSqrt2Pi = 0.398942280401432677940;  // 1 / sqrt(2 pi)
 
 template <class T>
 void normal_density(const T* x, T* y, Index count) {
   TSENGINE_SIMD
   for (Index i = 0; i < count; ++i) y[i] = T(0.5) * x[i] * x[i];
-  apply<Decay>(y, y, count);
+  apply<ExpOfNegative>(y, y, count);
   TSENGINE_SIMD
-  for (Index i = 0; i < count; ++i) y[i] *= T(kNormalPeak);
+  for (Index i = 0; i < count; ++i) y[i] *= T(kInvSqrt2Pi);
 }
 
 // The tail beyond a is exp(-a^2 / 2) g(u) / (1 + a), where u = (a - 5) / (a + 5) lies in [-1, 1]
@@ -53,10 +53,10 @@ void normal_distribution(const T* x, T* y, Index count) {
     T next = 0, after = 0;  // Clenshaw's recurrence
     TSENGINE_UNROLL
     for (int k = kTerms - 1; k > 0; --k) {
-      const T term = fma(2 * u, next, T(kTailSeries[k] / kNormalPeak) - after);
+      const T term = fma(2 * u, next, T(kTailSeries[k] / kInvSqrt2Pi) - after);
       after = next, next = term;
     }
-    const T tail = y[i] * fma(u, next, T(kTailSeries[0] / kNormalPeak) - after) / (1 + a);
+    const T tail = y[i] * fma(u, next, T(kTailSeries[0] / kInvSqrt2Pi) - after) / (1 + a);
     y[i] = x[i] < 0 ? tail : 1 - tail;
   }
 }

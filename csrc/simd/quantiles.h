@@ -33,10 +33,10 @@ void quantiles(const T* samples, Index count, Index columns, const std::vector<d
                T* scratch, T* out) {
   constexpr Index W = kWidth<T>;
   for (Index first = 0; first < columns; first += W) {
-    Vec<T> poison{};
+    Vec<T> nan_lanes{};
     for (Index i = 0; i < count; ++i) {
       const auto sample = load<Vec<T>>(samples + i * columns + first);
-      poison = sample != sample ? sample : poison;
+      nan_lanes = sample != sample ? sample : nan_lanes;
       store(scratch + i * W, sample);
     }
     sort_lanes(scratch, count);
@@ -45,8 +45,8 @@ void quantiles(const T* samples, Index count, Index columns, const std::vector<d
       const T* below = scratch + Index(rank) * W;
       const T share = T(rank - Index(rank));
       for (Index k = 0; k < std::min(W, columns - first); ++k) {
-        const T rise = share > 0 ? share * (below[W + k] - below[k]) : 0;
-        out[level * columns + first + k] = below[k] + rise + poison[k];
+        const T slope = share > 0 ? share * (below[W + k] - below[k]) : 0;
+        out[level * columns + first + k] = below[k] + slope + nan_lanes[k];
       }
     }
   }

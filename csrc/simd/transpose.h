@@ -15,14 +15,14 @@ TSENGINE_INLINE V shuffle(V a, V b) {
 #endif
 }
 
-TSENGINE_INLINE void transpose(Short<float> (&m)[4]) {
+TSENGINE_INLINE void transpose(Vec128<float> (&m)[4]) {
   const auto a = shuffle<0, 4, 1, 5>(m[0], m[1]), b = shuffle<2, 6, 3, 7>(m[0], m[1]);
   const auto c = shuffle<0, 4, 1, 5>(m[2], m[3]), d = shuffle<2, 6, 3, 7>(m[2], m[3]);
   m[0] = shuffle<0, 1, 4, 5>(a, c), m[1] = shuffle<2, 3, 6, 7>(a, c);
   m[2] = shuffle<0, 1, 4, 5>(b, d), m[3] = shuffle<2, 3, 6, 7>(b, d);
 }
 
-TSENGINE_INLINE void transpose(Short<double> (&m)[2]) {
+TSENGINE_INLINE void transpose(Vec128<double> (&m)[2]) {
   const auto first = shuffle<0, 2>(m[0], m[1]);
   m[1] = shuffle<1, 3>(m[0], m[1]), m[0] = first;
 }
@@ -30,7 +30,7 @@ TSENGINE_INLINE void transpose(Short<double> (&m)[2]) {
 // Within each 16 bytes: the sums of neighbouring pairs in a, and then in b.
 template <class T, int... Lanes>
 TSENGINE_INLINE Vec<T> sum_pairs(Vec<T> a, Vec<T> b, std::integer_sequence<int, Lanes...>) {
-  constexpr int B = sizeof(Short<T>) / sizeof(T), W = kWidth<T>;
+  constexpr int B = sizeof(Vec128<T>) / sizeof(T), W = kWidth<T>;
   constexpr auto first = [](int lane) {
     return lane / B * B + lane % (B / 2) * 2 + (lane % B < B / 2 ? 0 : W);
   };
@@ -39,16 +39,16 @@ TSENGINE_INLINE Vec<T> sum_pairs(Vec<T> a, Vec<T> b, std::integer_sequence<int, 
 
 // The sum of the lanes of each of as many vectors as a Short has lanes.
 template <class T>
-TSENGINE_INLINE Short<T> sum_lanes_of_each(const Vec<T>* vectors) {
+TSENGINE_INLINE Vec128<T> sum_lanes_of_each(const Vec<T>* vectors) {
   constexpr auto lanes = std::make_integer_sequence<int, kWidth<T>>{};
   Vec<T> sums = sum_pairs<T>(vectors[0], vectors[1], lanes);
   if constexpr (sizeof(T) == 4)
     sums = sum_pairs<T>(sums, sum_pairs<T>(vectors[2], vectors[3], lanes), lanes);
   T parts[kWidth<T>];
   store(parts, sums);
-  Short<T> total = load<Short<T>>(parts);
+  Vec128<T> total = load<Vec128<T>>(parts);
   for (Index at = 16 / sizeof(T); at < kWidth<T>; at += 16 / sizeof(T))
-    total += load<Short<T>>(parts + at);
+    total += load<Vec128<T>>(parts + at);
   return total;
 }
 
@@ -58,11 +58,11 @@ struct Run {
 };
 
 // Sequences of const T are copied into the tile, and others out of it. Value i of the run lies
-// `place(i)` past `tile`.
-template <class T, class Item, class Place>
-void transfer(Item* const* sequences, Index lanes, T* tile, Run run, Place place) {
+// `offset_of(i)` past `tile`.
+template <class T, class Item, class OffsetOf>
+void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf offset_of) {
   constexpr bool kIntoTile = std::is_const_v<Item>;
-  using Block = Short<std::remove_const_t<T>>;
+  using Block = Vec128<std::remove_const_t<T>>;
   constexpr int B = sizeof(Block) / sizeof(T);
   Index lane = 0;
   for (; run.stride == 1 && run.count >= B && lane + B <= lanes; lane += B) {
@@ -72,12 +72,12 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run, Place place
       const Index i = std::min(next, run.count - B);  // the last block overlaps the one before
       Block block[B];
       for (int k = 0; k < B; ++k) {
-        block[k] = load<Block>(kIntoTile ? items[k] + i : tile + place(i + k) + lane);
+        block[k] = load<Block>(kIntoTile ? items[k] + i : tile + offset_of(i + k) + lane);
       }
       transpose(block);
       for (int k = 0; k < B; ++k) {
         if constexpr (kIntoTile) {
-          store(tile + place(i + k) + lane, block[k]);
+          store(tile + offset_of(i + k) + lane, block[k]);
         } else {
           store(items[k] + i, block[k]);
         }
@@ -88,9 +88,9 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run, Place place
     Item* items = sequences[lane] + run.start;
     for (Index i = 0; i < run.count; ++i) {
       if constexpr (kIntoTile) {
-        tile[place(i) + lane] = items[i * run.stride];
+        tile[offset_of(i) + lane] = items[i * run.stride];
       } else {
-        items[i * run.stride] = tile[place(i) + lane];
+        items[i * run.stride] = tile[offset_of(i) + lane];
       }
     }
   }
@@ -116,14 +116,14 @@ void transfer(Item* const* sequences, Index count, T* tile, Index lanes, Strides
   } else if (in.steps == 1 || in.step_stride == in.width * in.width_stride) {
     transfer(sequences, count, tile, {0, in.width_stride, in.steps * in.width}, EveryRow{lanes});
   } else if (in.step_stride == 1 && in.width_stride == in.steps) {  // channels first
-    Index places[kTable];
+    Index offsets[kTable];
     for (Index first = 0, step = 0, k = 0; k < in.width; first += kTable) {
       Index n = 0;
       for (; n < kTable && k < in.width; ++n) {
-        places[n] = (step * in.width + k) * lanes;
+        offsets[n] = (step * in.width + k) * lanes;
         if (++step == in.steps) step = 0, ++k;
       }
-      transfer(sequences, count, tile, {first, 1, n}, [&](Index i) { return places[i]; });
+      transfer(sequences, count, tile, {first, 1, n}, [&](Index i) { return offsets[i]; });
     }
   } else {
     for (Index step = 0; step < in.steps; ++step) {

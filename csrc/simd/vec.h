@@ -7,7 +7,7 @@
 #define TSENGINE_INLINE inline __attribute__((always_inline))
 // For a loop whose set-up would otherwise be hoisted into its caller, and paid even when unused.
 #define TSENGINE_NOINLINE __attribute__((noinline))
-// Before a loop whose turns are independent, to be vectorised without checks for overlap.
+// Before a loop whose iterations are independent, to be vectorised without checks for overlap.
 #define TSENGINE_SIMD _Pragma("omp simd")
 // Before a loop over an array that must live in registers.
 #define TSENGINE_UNROLL _Pragma("GCC unroll 32")
@@ -23,7 +23,7 @@ template <class T>
 using Vec = typename VectorOf<T, kVectorBytes>::type;
 
 template <class T>
-using Short = typename VectorOf<T, 16>::type;
+using Vec128 = typename VectorOf<T, 16>::type;
 
 // Lanes in a vector.
 template <class T>
@@ -122,11 +122,11 @@ TSENGINE_INLINE void blocks_of(Index& done, Index count, F& block) {
   for (; done + Size <= count; done += Size) block(std::integral_constant<int, Size>{}, done);
 }
 
-// Calls f(count) with a compile-time constant, for a count from 1 to `Most`.
-template <int Most, int Count = 1, class F>
+// Calls f(count) with a compile-time constant, for a count from 1 to `Max`.
+template <int Max, int Count = 1, class F>
 TSENGINE_INLINE void with_constant(Index count, F f) {
-  if constexpr (Count < Most) {
-    if (count > Count) return with_constant<Most, Count + 1>(count, f);
+  if constexpr (Count < Max) {
+    if (count > Count) return with_constant<Max, Count + 1>(count, f);
   }
   f(std::integral_constant<int, Count>{});
 }

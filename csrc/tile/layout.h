@@ -8,24 +8,24 @@ namespace tsengine { namespace {
 // Rows that hold [steps, width] values.
 struct Slot {
   Index row = 0, steps = 0, width = 0;
-  bool slides = false;  // it is part of the input window, which moves on during a rollout
-  bool given = false;   // it is the input window, or that scaled: no weight lies before it
+  bool slides = false;    // it is part of the input window, which moves on during a rollout
+  bool is_input = false;  // it is the input window, scaled or not: no weight comes before it
 
   Index size() const { return steps * width; }
-  Slot part(Index first, Index count) const { return {row + first, 1, count, slides, given}; }
+  Slot part(Index first, Index count) const { return {row + first, 1, count, slides, is_input}; }
   Slot step(Index number) const { return part(number * width, width); }
   Slot flat() const { return part(0, size()); }
 };
 
-// The window as a scaling has left it, and what will undo that: one row for each channel.
+// A scaled window, with its center and scale: one row for each channel.
 struct Scaled {
   Slot window, center, scale;
 };
 
 struct Mode {
   bool backward = false;  // keep what the backward pass reads
-  bool stateful = false;  // recurrent layers start from the tile's state, and leave theirs
-  Index lookahead = 0;    // steps of room after the window, for it to slide into
+  bool stateful = false;  // recurrent layers start from the tile's state, and store their final one
+  Index lookahead = 0;    // spare steps after the window, for it to slide into
 };
 
 // Layers take their rows from it as they are built, first to last.
@@ -40,7 +40,7 @@ struct Layout {
 
   Layout(const ChainPlan& plan, Mode mode) : plan(plan), mode(mode) {
     input = allocate(plan.steps + mode.lookahead, plan.channels);
-    input.steps = plan.steps, input.slides = input.given = true;
+    input.steps = plan.steps, input.slides = input.is_input = true;
     initial = allocate(1, plan.state_size, !mode.stateful);
     final = mode.backward && mode.stateful ? allocate(1, plan.state_size) : initial;
     scalings.push_back({input, {}, {}});

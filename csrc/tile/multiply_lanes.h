@@ -21,18 +21,18 @@ TSENGINE_INLINE void finish(const Product<T>& p, Vec<T> (&sums)[R][N], T* y, Ind
     TSENGINE_UNROLL
     for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = at_least(V{}, sums[i / N][i % N]);
   }
-  if (p.gate) {
-    const T* gate = p.gate + (y - p.y);
+  if (p.relu_output) {
+    const T* relu_output = p.relu_output + (y - p.y);
     TSENGINE_UNROLL
-    for (int r = 0; r < R; ++r, gate = opaque(gate + row_stride)) {
+    for (int r = 0; r < R; ++r, relu_output = opaque(relu_output + row_stride)) {
       TSENGINE_UNROLL
-      for (int n = 0; n < N; ++n) sums[r][n] = load<V>(gate + n * W) <= 0 ? V{} : sums[r][n];
+      for (int n = 0; n < N; ++n) sums[r][n] = load<V>(relu_output + n * W) <= 0 ? V{} : sums[r][n];
     }
   }
   if (!p.scaled) return store_each([](V sum, const T*) { return sum; });
-  const V gain = broadcast<V>(p.gain);
-  if (!p.accumulate) return store_each([=](V sum, const T*) { return gain * sum; });
-  store_each([=](V sum, const T* old) { return gain * sum + load<V>(old); });
+  const V scale = broadcast<V>(p.scale);
+  if (!p.accumulate) return store_each([=](V sum, const T*) { return scale * sum; });
+  store_each([=](V sum, const T* old) { return scale * sum + load<V>(old); });
 }
 
 // Lanes are sequences of one model: a weight is a broadcast.

@@ -5,15 +5,15 @@
 
 namespace tsengine { namespace {
 
-// `count` consecutive rows for one sequence, in N vectors or scalars. Each sum waits on its own
-// last term, so a pass for the odd rows would take as long again: the last vector overlaps instead.
+// `count` consecutive rows for one sequence, in N vectors or scalars. Each sum is bound by FMA
+// latency, so a pass for the remaining rows would take as long again: the last vector overlaps.
 template <class V, int N, class T>
 TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weights, Index row,
                                             Index count) {
   constexpr Index W = sizeof(V) / sizeof(T);
   const Index last = W == 1 || N == 1 ? (N - 1) * W : count - W;
-  const auto place = [=](int n) { return n < N - 1 ? n * W : last; };
-  const auto vector = [=](const T* from, int n) { return load<V>(from + place(n)); };
+  const auto offset_of = [=](int n) { return n < N - 1 ? n * W : last; };
+  const auto vector = [=](const T* from, int n) { return load<V>(from + offset_of(n)); };
   const auto each = [](auto visit) __attribute__((always_inline)) {
     TSENGINE_UNROLL
     for (int n = 0; n < N; ++n) visit(n);
@@ -30,24 +30,25 @@ TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weight
     }
   }
   if (p.relu) each([&](int n) { sums[n] = at_least(V{}, sums[n]); });
-  if (p.gate) each([&](int n) { sums[n] = vector(p.gate + row, n) <= 0 ? V{} : sums[n]; });
-  if (p.scaled) each([&](int n) { sums[n] *= p.gain; });
+  if (p.relu_output)
+    each([&](int n) { sums[n] = vector(p.relu_output + row, n) <= 0 ? V{} : sums[n]; });
+  if (p.scaled) each([&](int n) { sums[n] *= p.scale; });
   if (p.accumulate) each([&](int n) { sums[n] += vector(p.y + row, n); });
-  each([&, y = p.y + row](int n) { store(y + place(n), sums[n]); });
+  each([&, y = p.y + row](int n) { store(y + offset_of(n), sums[n]); });
 }
 
-// In blocks of up to `Most`. The last has at least two vectors, so that it overlaps only itself.
-template <class V, int Most, class T>
+// In blocks of up to `Max`. The last has at least two vectors, so that it overlaps only itself.
+template <class V, int Max, class T>
 TSENGINE_INLINE void multiply_units_in(const Product<T>& p, const T* weights) {
-  constexpr Index W = sizeof(V) / sizeof(T), kWhole = Most * W;
+  constexpr Index W = sizeof(V) / sizeof(T), kWhole = Max * W;
   Index row = 0;
   for (; p.rows - row > kWhole + W; row += kWhole)
-    multiply_units_block<V, Most>(p, weights, row, kWhole);
+    multiply_units_block<V, Max>(p, weights, row, kWhole);
   if (p.rows - row > kWhole) {
-    constexpr int kHalf = divide_up(Most, 2);
+    constexpr int kHalf = divide_up(Max, 2);
     multiply_units_block<V, kHalf>(p, weights, std::exchange(row, row + kHalf * W), kHalf * W);
   }
-  with_constant<Most>(divide_up(p.rows - row, W), [&](auto n) __attribute__((always_inline)) {
+  with_constant<Max>(divide_up(p.rows - row, W), [&](auto n) __attribute__((always_inline)) {
     multiply_units_block<V, n>(p, weights, row, p.rows - row);
   });
 }

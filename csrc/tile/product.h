@@ -32,8 +32,8 @@ struct Product {
   Term terms[2];
   int bias_count = 0, term_count = 0;
   bool relu = false, scaled = false, accumulate = false;
-  T gain = 1;
-  const T* gate = nullptr;
+  T scale = 1;
+  const T* relu_output = nullptr;
 
   Product(T* y, Index rows) : y(y), rows(rows) {}
 
@@ -46,19 +46,19 @@ struct Product {
     if (x && count > 0) terms[term_count++] = {matrix, x, count}, columns += count;
     return *this;
   }
-  Product& rectified(bool wanted) {
+  Product& with_relu(bool wanted) {
     relu = wanted;
     return *this;
   }
   // Stores `by` times the result, or adds that to what y holds.
   Product& times(T by, bool added_to_y) {
-    gain = by, scaled = true, accumulate = added_to_y;
+    scale = by, scaled = true, accumulate = added_to_y;
     return *this;
   }
   Product& added_to_y() { return times(1, true); }
-  // Stores the gradient before a ReLU that gave `output`, which lies as y does.
-  Product& before_relu(const T* output) {
-    gate = output;
+  // Applies the backward pass of a ReLU that gave `output`, which is laid out like y.
+  Product& through_relu(const T* output) {
+    relu_output = output;
     return *this;
   }
 };

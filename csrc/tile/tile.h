@@ -28,7 +28,7 @@ class Tile {
         models_(weights),
         values_(layout.rows * capacity.shared),
         gradients_(layout.mode.backward ? layout.rows * capacity.shared : 0),
-        arranged_(layout.plan.parameter_count * std::max<Index>(2, capacity.mixed)),
+        packed_weights_(layout.plan.parameter_count * std::max<Index>(2, capacity.mixed)),
         dweights_(layout.plan.parameter_count) {}
 
   static double bytes(const Layout& layout, Capacity capacity) {
@@ -51,39 +51,39 @@ class Tile {
     } else if (shared) {
       assignment_ = Assignment::sequences, weights_ = models_.at<T>(model);
     } else {
-      assignment_ = Assignment::models, weights_ = arranged_.data(), transposed_model_ = -1;
-      read(arranged_.data(), {1, layout_.plan.parameter_count, 0, 1},
+      assignment_ = Assignment::models, weights_ = packed_weights_.data(), transposed_model_ = -1;
+      read(packed_weights_.data(), {1, layout_.plan.parameter_count, 0, 1},
            [&](Index i) { return models_.at<T>(model_of(i)); });
     }
     std::fill_n(value(layout_.initial), size(layout_.initial), T(0));
   }
 
   Index count() const { return count_; }
-  // The count, rounded up to whole vectors. Spare lanes repeat the last sequence.
+  // The count, rounded up to whole vectors. Padding lanes repeat the last sequence.
   Index lanes() const { return lanes_; }
   Index size(const Slot& slot) const { return slot.size() * lanes_; }
 
-  T* value(const Slot& slot) const { return values_.data() + place(slot); }
-  T* gradient(const Slot& slot) const { return gradients_.data() + place(slot); }
+  T* value(const Slot& slot) const { return values_.data() + offset_of(slot); }
+  T* gradient(const Slot& slot) const { return gradients_.data() + offset_of(slot); }
   void clear_gradients(bool of_input = true) const {
     for (auto run = layout_.zeroed.begin() + !of_input; run != layout_.zeroed.end(); ++run) {
       std::fill(gradients_.data() + run->first * lanes_, gradients_.data() + run->second * lanes_,
                 T(0));
     }
   }
-  void fill_spare_lanes(T* rows, Index count, T value) const {
+  void fill_padding_lanes(T* rows, Index count, T value) const {
     for (Index row = 0; count_ < lanes_ && row < count; ++row, rows += lanes_) {
       std::fill(rows + count_, rows + lanes_, value);
     }
   }
 
-  // Training needs no gradient for what it is given, unless that holds its own forecasts.
-  void want_input_gradients(bool wanted) { input_gradients_ = wanted; }
-  bool wants_gradient(const Slot& slot) const { return input_gradients_ || !slot.given; }
+  // Training needs no gradient for its input, unless that holds its own forecasts.
+  void set_input_requires_grad(bool wanted) { input_requires_grad_ = wanted; }
+  bool requires_grad(const Slot& slot) const { return input_requires_grad_ || !slot.is_input; }
   void weights_changed() { transposed_model_ = -1; }
   WeightGradients<T>& dweights() { return dweights_; }
 
-  // Puts the input window `steps` past its first place.
+  // Puts the input window `steps` past its start.
   void slide_to(Index steps) { slid_ = steps * layout_.input.width; }
 
   // Fills `rows` from memory, where sequence i starts at `address(i)`.
@@ -121,7 +121,9 @@ class Tile {
  private:
   enum class Assignment { sequences, models, units };
 
-  Index place(const Slot& slot) const { return (slot.row + (slot.slides ? slid_ : 0)) * lanes_; }
+  Index offset_of(const Slot& slot) const {
+    return (slot.row + (slot.slides ? slid_ : 0)) * lanes_;
+  }
 
   // Rounding adds up along a sum. Past this length, terms of one sign would break parity.
   static constexpr Index kLongSum = 192, kChunk = 128;
@@ -149,8 +151,9 @@ class Tile {
       const T floor = whole.relu ? 0 : -std::numeric_limits<T>::infinity();
       if (!whole.accumulate) std::fill_n(y, rows * lanes_, T(0));
       TSENGINE_SIMD
-      for (Index i = 0; i < rows * lanes_; ++i) y[i] += whole.gain * at_least(floor, sums[i]);
-      if (whole.gate) pull_back(Activation::relu, whole.gate + row * lanes_, y, rows * lanes_);
+      for (Index i = 0; i < rows * lanes_; ++i) y[i] += whole.scale * at_least(floor, sums[i]);
+      if (whole.relu_output)
+        activation_backward(Activation::relu, whole.relu_output + row * lanes_, y, rows * lanes_);
     }
   }
 
@@ -166,11 +169,11 @@ class Tile {
 
   // Weights are laid out transposed, and for a backward pass again as they are stored.
   void assign_units(Index model) {
-    assignment_ = Assignment::units, weights_ = arranged_.data(), lanes_ = 1;
+    assignment_ = Assignment::units, weights_ = packed_weights_.data(), lanes_ = 1;
     if (std::exchange(transposed_model_, model) == model) return;
     const Index parameters = layout_.plan.parameter_count;
     if (layout_.mode.backward)
-      std::copy_n(models_.at<T>(model), parameters, arranged_.data() + parameters);
+      std::copy_n(models_.at<T>(model), parameters, packed_weights_.data() + parameters);
     for (const LayerPlan& layer : layout_.plan.layers) {
       for (const auto& [name, block] : layer.parameters) {
         const T* rows[kMaxLanes<T>];
@@ -179,7 +182,7 @@ class Tile {
           for (Index i = 0; i < count; ++i) {
             rows[i] = models_.at<T>(model) + block.offset + (first + i) * block.columns;
           }
-          T* transposed = arranged_.data() + block.offset + first;
+          T* transposed = packed_weights_.data() + block.offset + first;
           transfer(rows, count, transposed, {0, 1, block.columns}, EveryRow{block.rows});
         }
       }
@@ -189,13 +192,13 @@ class Tile {
   const Layout& layout_;
   const Array& models_;
   Buffer<T> values_, gradients_;  // alike, row for row
-  Buffer<T> arranged_;            // weights as the assignment needs them, if not as they are stored
+  Buffer<T> packed_weights_;      // weights as the assignment needs them, if not as they are stored
   WeightGradients<T> dweights_;
   Assignment assignment_ = Assignment::sequences;
   const T* weights_ = nullptr;
   Index transposed_model_ = -1;
   Index count_ = 0, lanes_ = 0, slid_ = 0;
-  bool input_gradients_ = true;
+  bool input_requires_grad_ = true;
 };
 
 }}

@@ -1,7 +1,7 @@
 // The gradient of one model's weights, summed over tiles.
 #pragma once
 
-#include "simd/rows.h"
+#include "simd/elementwise.h"
 #include "simd/transpose.h"
 
 namespace tsengine { namespace {
@@ -22,8 +22,8 @@ struct Rows {
 template <class T>
 class WeightGradients {
   static constexpr Index W = kWidth<T>;
-  // Each block passes over all the steps of a stretch, which must stay in the L2 cache.
-  static constexpr Index kStretchBytes = 128 << 10;
+  // Each block passes over all the steps of a chunk, which must stay in the L2 cache.
+  static constexpr Index kChunkBytes = 128 << 10;
 
  public:
   explicit WeightGradients(Index parameters) : parameters_(parameters) {}
@@ -46,14 +46,13 @@ class WeightGradients {
   TSENGINE_NOINLINE void add_matrix(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x,
                                     Index steps, Index lanes) {
     const Index step_bytes = (dy.count + x.count) * lanes * sizeof(T);
-    const Index stretch = steps * step_bytes <= kStretchBytes
-                              ? steps
-                              : std::max<Index>(1, kStretchBytes / step_bytes);
-    for (Index first = 0; first < steps; first += stretch) {
+    const Index chunk =
+        steps * step_bytes <= kChunkBytes ? steps : std::max<Index>(1, kChunkBytes / step_bytes);
+    for (Index first = 0; first < steps; first += chunk) {
       const auto block_at = [&](Index row) {
         return Block{weight.offset + row * weight.columns + column, weight.columns,
                      dy.from(first, row, lanes), x.from(first, 0, lanes),
-                     std::min(stretch, steps - first)};
+                     std::min(chunk, steps - first)};
       };
       if (lanes == 1) {
         in_blocks<4, 2, 1>(dy.count, [&](auto r, Index row) {
@@ -76,7 +75,7 @@ class WeightGradients {
   }
 
  private:
-  // A few rows of a matrix, over a stretch of steps.
+  // A few rows of a matrix, over a chunk of steps.
   struct Block {
     Index offset, row_stride;
     Rows<T> dy, x;
@@ -91,7 +90,7 @@ class WeightGradients {
   // R rows by `Columns` columns, or with none, by a column of ones.
   template <int R, int Columns>
   TSENGINE_INLINE void add_lanes(const Block& block, Index column, Index lanes) {
-    constexpr int C = std::max(1, Columns), B = sizeof(Short<T>) / sizeof(T);
+    constexpr int C = std::max(1, Columns), B = sizeof(Vec128<T>) / sizeof(T);
     Vec<T> sums[round_up(R * C, B)] = {};
     for (Index step = 0; step < block.steps; ++step) {
       const T *dy = block.dy.from(step, 0, lanes).data, *x = block.x.from(step, column, lanes).data;
@@ -108,7 +107,7 @@ class WeightGradients {
     T* const corner = sums_ + block.offset + column;
     TSENGINE_UNROLL
     for (int i = 0; i < R * C; i += B) {
-      const Short<T> totals = sum_lanes_of_each<T>(sums + i);
+      const Vec128<T> totals = sum_lanes_of_each<T>(sums + i);
       if constexpr (C > 1) {
         add_to(corner + i / C * block.row_stride + i % C, totals);
       } else {
@@ -117,7 +116,7 @@ class WeightGradients {
     }
   }
 
-  // The first `done` columns have had their share already.
+  // The first `done` columns have been added already.
   template <int R, int Columns>
   TSENGINE_INLINE void add_units(const Block& block, Index column, Index done = 0) {
     using V = std::conditional_t<Columns == 1, T, Vec<T>>;

@@ -1,4 +1,4 @@
-// Losses and their gradients on a tile's rows. A target that is NaN counts for nothing.
+// Losses and their gradients on a tile's rows. A NaN target is missing, and is ignored.
 #pragma once
 
 #include "simd/noise.h"
@@ -6,28 +6,28 @@
 
 namespace tsengine { namespace {
 
-struct Score {
+struct LossSum {
   double loss = 0, targets = 0;
 
-  void operator+=(const Score& other) { loss += other.loss, targets += other.targets; }
+  void operator+=(const LossSum& other) { loss += other.loss, targets += other.targets; }
   double mean() const { return loss / targets; }
 };
 
 template <class T>
 class Loss {
  public:
-  explicit Loss(const Recipe& recipe)
-      : classifies_(recipe.loss == "cross_entropy"),
-        kinked_(recipe.loss == "mae" || recipe.loss == "pinball"),
-        gain_(recipe.loss == "mse" ? 2 : 1),
-        limit_(recipe.loss == "huber" ? recipe.delta : std::numeric_limits<double>::infinity()),
-        above_(recipe.loss == "pinball" ? 1 - recipe.quantile : 1),
-        below_(recipe.loss == "pinball" ? -recipe.quantile : -1) {}
+  explicit Loss(const TrainOptions& options)
+      : classifies_(options.loss == "cross_entropy"),
+        piecewise_linear_(options.loss == "mae" || options.loss == "pinball"),
+        factor_(options.loss == "mse" ? 2 : 1),
+        limit_(options.loss == "huber" ? options.delta : std::numeric_limits<double>::infinity()),
+        above_(options.loss == "pinball" ? 1 - options.quantile : 1),
+        below_(options.loss == "pinball" ? -options.quantile : -1) {}
 
-  // Scores the oldest values of `output` against `targets`, and writes their gradient.
-  Score score(const Tile<T>& tile, const Slot& output, const Slot& targets) const {
+  // The loss of the first values of `output` against `targets`. It also writes their gradient.
+  LossSum compute(const Tile<T>& tile, const Slot& output, const Slot& targets) const {
     if (classifies_) {
-      Score total;
+      LossSum total;
       for (Index step = 0; step < output.steps; ++step) {
         total += cross_entropy(tile, output.step(step), tile.value(targets.step(step)));
       }
@@ -35,18 +35,18 @@ class Loss {
     }
     const Values values{tile.value(output), tile.value(targets), tile.gradient(output),
                         tile.size(targets)};
-    if (kinked_) {
+    if (piecewise_linear_) {
       return by_error(values, [above = above_, below = below_](auto error, auto& slope) {
         using V = decltype(error);
         slope = error > 0 ? broadcast<V>(above) : error < 0 ? broadcast<V>(below) : V{};
         return slope * error;
       });
     }
-    return by_error(values, [gain = gain_, limit = limit_](auto error, auto& slope) {
+    return by_error(values, [factor = factor_, limit = limit_](auto error, auto& slope) {
       using V = decltype(error);
-      const V held = at_most(broadcast<V>(limit), at_least(broadcast<V>(-limit), error));
-      slope = gain * held;
-      return slope * (error - T(0.5) * held);
+      const V clamped = at_most(broadcast<V>(limit), at_least(broadcast<V>(-limit), error));
+      slope = factor * clamped;
+      return slope * (error - T(0.5) * clamped);
     });
   }
 
@@ -59,7 +59,7 @@ class Loss {
 
   // `loss(error, slope)` sets the slope. Both are zero where the error is.
   template <class Function>
-  static Score by_error(Values values, Function loss) {
+  static LossSum by_error(Values values, Function loss) {
     const auto add = [=](Index i, auto& losses, auto& targets) {
       using V = std::remove_reference_t<decltype(losses)>;
       const V target = load<V>(values.targets + i);
@@ -76,7 +76,7 @@ class Loss {
     return {all_losses, all_targets};
   }
 
-  static Score cross_entropy(const Tile<T>& tile, const Slot& scores, const T* classes) {
+  static LossSum cross_entropy(const Tile<T>& tile, const Slot& scores, const T* classes) {
     const Index lanes = tile.lanes();
     const T* y = tile.value(scores);
     T* dy = tile.gradient(scores);
@@ -93,7 +93,7 @@ class Loss {
       dy[i] = top[lane] - y[i];
       loss[lane] += classes[lane] == k ? dy[i] : 0;
     });
-    apply<Decay>(dy, dy, tile.size(scores));
+    apply<ExpOfNegative>(dy, dy, tile.size(scores));
     each([&](Index i, Index lane, T) { sum[lane] += dy[i]; });
     each([&](Index i, Index lane, T k) {
       const T gradient = dy[i] / sum[lane] - (classes[lane] == k ? 1 : 0);
@@ -103,16 +103,16 @@ class Loss {
     for (Index lane = 0; lane < lanes; ++lane) {
       loss[lane] += sum[lane] == sum[lane] ? logarithm(sum[lane]) : sum[lane];
     }
-    Score total;
+    LossSum total;
     for (Index lane = 0; lane < lanes; ++lane) {
       if (classes[lane] == classes[lane]) total += {loss[lane], 1};
     }
     return total;
   }
 
-  bool classifies_, kinked_;
-  T gain_, limit_;   // of the squared loss, which is linear past the limit
-  T above_, below_;  // the slopes of the kinked one
+  bool classifies_, piecewise_linear_;
+  T factor_, limit_;  // of the squared loss, which is linear past the limit
+  T above_, below_;   // the slopes of MAE or the pinball loss
 };
 
 }}

@@ -1,17 +1,17 @@
-// Clipping, Adam and SGD with torch's arithmetic, and the schedules of their rate.
+// Clipping, Adam and SGD with torch's arithmetic, and the learning-rate schedules.
 #pragma once
 
 #include "simd/vec.h"
 
 namespace tsengine { namespace {
 
-// The share of the rate at each step, as in torch's CosineAnnealingLR and OneCycleLR.
-class RateSchedule {
+// The learning rate's multiplier at each step, as in torch's CosineAnnealingLR and OneCycleLR.
+class LrSchedule {
  public:
-  explicit RateSchedule(const std::string& name)
+  explicit LrSchedule(const std::string& name)
       : constant_(name == "constant"), cycles_(name == "one_cycle") {}
 
-  double share(Index step, Index total) const {
+  double factor(Index step, Index total) const {
     if (constant_) return 1;
     if (!cycles_) return anneal(1, 0, double(step) / total);
     const double peak = 0.3 * total - 1;
@@ -20,8 +20,8 @@ class RateSchedule {
   }
 
  private:
-  static double anneal(double start, double end, double share) {
-    return end + (start - end) / 2 * (std::cos(kPi * share) + 1);
+  static double anneal(double start, double end, double progress) {
+    return end + (start - end) / 2 * (std::cos(kPi * progress) + 1);
   }
 
   bool constant_, cycles_;
@@ -30,10 +30,10 @@ class RateSchedule {
 template <class T>
 class Optimizer {
  public:
-  Optimizer(const Recipe& recipe, Index count)
-      : recipe_(recipe),
-        adam_(recipe.optimizer != "sgd"),
-        decoupled_(recipe.optimizer == "adamw"),
+  Optimizer(const TrainOptions& options, Index count)
+      : options_(options),
+        adam_(options.optimizer != "sgd"),
+        decoupled_(options.optimizer == "adamw"),
         count_(count),
         mean_(count),
         square_(count) {}
@@ -44,15 +44,16 @@ class Optimizer {
     powers_[0] = powers_[1] = 1;
   }
 
-  // Steps along `gain` times the gradient. If that is not finite, returns false instead.
-  bool step(T* weights, const T* gradient, double gain, double rate) {
+  // Steps along `scale` times the gradient. If that is not finite, returns false instead.
+  bool step(T* weights, const T* gradient, double scale, double lr) {
     const double squares = sum_of_squares(gradient);
     if (!std::isfinite(squares)) return false;
-    if (recipe_.clip > 0) gain *= std::min(1.0, recipe_.clip / (gain * std::sqrt(squares) + 1e-6));
+    if (options_.clip > 0)
+      scale *= std::min(1.0, options_.clip / (scale * std::sqrt(squares) + 1e-6));
     if (adam_) {
-      adam(weights, gradient, gain, rate);
+      adam(weights, gradient, scale, lr);
     } else {
-      descend(weights, gradient, gain, rate);
+      sgd(weights, gradient, scale, lr);
     }
     return true;
   }
@@ -75,34 +76,35 @@ class Optimizer {
                : std::inner_product(x, x + count_, x, 0.0, std::plus(), std::multiplies<double>());
   }
 
-  void adam(T* weights, const T* gradient, T gain, double rate) {
-    const auto [first, second] = recipe_.betas;
+  void adam(T* weights, const T* gradient, T scale, double lr) {
+    const auto [first, second] = options_.betas;
     powers_[0] *= first, powers_[1] *= second;
-    const T size = rate / (1 - powers_[0]), correction = 1 / std::sqrt(1 - powers_[1]);
-    const T decay = decoupled_ ? 0 : recipe_.weight_decay, eps = recipe_.eps;
-    const T kept = decoupled_ ? 1 - rate * recipe_.weight_decay : 1;
+    const T size = lr / (1 - powers_[0]), correction = 1 / std::sqrt(1 - powers_[1]);
+    const T decay = decoupled_ ? 0 : options_.weight_decay, eps = options_.eps;
+    const T decay_factor = decoupled_ ? 1 - lr * options_.weight_decay : 1;
     const T mean_rate = 1 - first, square_rate = 1 - second, square_kept = second;
     T *mean = mean_.data(), *square = square_.data();
     TSENGINE_SIMD
     for (Index i = 0; i < count_; ++i) {
-      const T g = gain * gradient[i] + decay * weights[i];
+      const T g = scale * gradient[i] + decay * weights[i];
       mean[i] += mean_rate * (g - mean[i]);
       square[i] = square_kept * square[i] + square_rate * g * g;
-      weights[i] = kept * weights[i] - size * mean[i] / (std::sqrt(square[i]) * correction + eps);
+      weights[i] =
+          decay_factor * weights[i] - size * mean[i] / (std::sqrt(square[i]) * correction + eps);
     }
   }
 
-  void descend(T* weights, const T* gradient, T gain, T rate) {
-    const T decay = recipe_.weight_decay, momentum = recipe_.momentum;
+  void sgd(T* weights, const T* gradient, T scale, T lr) {
+    const T decay = options_.weight_decay, momentum = options_.momentum;
     T* mean = mean_.data();
     TSENGINE_SIMD
     for (Index i = 0; i < count_; ++i) {
-      mean[i] = momentum * mean[i] + (gain * gradient[i] + decay * weights[i]);
-      weights[i] -= rate * mean[i];
+      mean[i] = momentum * mean[i] + (scale * gradient[i] + decay * weights[i]);
+      weights[i] -= lr * mean[i];
     }
   }
 
-  const Recipe& recipe_;
+  const TrainOptions& options_;
   bool adam_, decoupled_;
   Index count_;
   Buffer<T> mean_, square_;

@@ -89,7 +89,7 @@ def test_a_models_gradient_does_not_depend_on_other_models(isa, own):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_a_lone_sequence_has_the_bits_of_a_batch_at_every_width(isa, dtype):
+def test_a_single_sequence_has_the_bits_of_a_batch_at_every_width(isa, dtype):
     """Its lanes are units, in blocks of up to eight vectors of which the last overlaps."""
     history = torch.randn(17, 3, dtype=dtype)
     for units in [*range(1, 42), 63, 65, 73, 127, 129, 145]:

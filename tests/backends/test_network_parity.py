@@ -93,13 +93,13 @@ def test_nan_and_infinity_spread_as_in_torch_and_stay_in_their_series(
 ):
     network = fleet_of(network, 1).float()
     x = values(seed, 20, network.window, network.channels).float()
-    spoilt = x.clone()
-    spoilt[7].view(-1)[seed % x[7].numel()] = poison
+    is_nan = x.clone()
+    is_nan[7].view(-1)[seed % x[7].numel()] = poison
     others = torch.arange(20) != 7
     for build in kernels.each():
         with build:
-            y = network(spoilt)
-            assert torch.equal(y.isnan(), by_reference(network, spoilt).isnan())
+            y = network(is_nan)
+            assert torch.equal(y.isnan(), by_reference(network, is_nan).isnan())
             assert torch.equal(y[others], network(x)[others])
 
 

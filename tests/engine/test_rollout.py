@@ -241,7 +241,7 @@ WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
         ({"origins": [[4]] * 3}, ValueError, "origins must have shape"),
         ({"history": torch.zeros(9), "offsets": [0, 6, 9]}, ValueError, "series 1 has 3 values"),
         ({"history": torch.zeros(9), "offsets": [0, 4]}, ValueError, "one entry more"),
-        ({"history": torch.zeros(9), "offsets": [0, 20, 9]}, ValueError, "fall from 20 to 9"),
+        ({"history": torch.zeros(9), "offsets": [0, 20, 9]}, ValueError, "decrease from 20 to 9"),
         ({"future": torch.zeros(2, 3)}, ValueError, "no channel of the network has the role"),
         (KNOWN, ValueError, "future must give the known inputs for 3 steps"),
         (KNOWN | {"future": torch.zeros(2, 2)}, ValueError, "for 3 steps past the history, got 2"),

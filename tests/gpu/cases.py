@@ -53,7 +53,7 @@ def zeros(network, count, length):
     return network.weights.new_zeros(count, length, network.channels)
 
 
-def there_and_back(network, count=3):
+def forward_and_backward(network, count=3):
     network(zeros(network, count, network.window)).sum().backward()
 
 
@@ -63,7 +63,7 @@ def roll(network, count=3, spare=0, steps=4, **options):
 
 def reference_model(name):
     network = imported(name)
-    there_and_back(network)
+    forward_and_backward(network)
     if name == "symbol RNN":
         roll(network, state="carry", feedback="argmax")
     elif not name.startswith("temperature"):  # a regression on rows has no future to roll out
@@ -110,7 +110,7 @@ def every_option():
 def small_calls(count, length, steps):
     """One for each kernel."""
     network = te.Network(3, [layers.RNN(2, "relu"), layers.Last(), layers.Dense(1)]).repeat(count)
-    there_and_back(network, count)
+    forward_and_backward(network, count)
     roll(network, count, length, steps, state="carry")
     history = torch.zeros(length + 3, 2 * count + 1)[:, 1::2].T  # strided, and not aligned
     te.rollout(network, history, steps, state="carry")

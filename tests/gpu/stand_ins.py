@@ -1,5 +1,6 @@
 """What lets tests written for CPU tensors run the Triton kernels: the GPU, or the interpreter."""
 
+import copy
 import dataclasses
 import os
 from functools import cache
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 
 from tsengine.backends import triton as kernels
+from tsengine.backends.base import Batch, GatherCall, RolloutCall
+from tsengine.backends.training import TrainCall
 
 INTERPRETED = not torch.cuda.is_available()
 
@@ -56,14 +59,15 @@ def each_tensor(change, value):
         return change(value)
     if isinstance(value, tuple):
         return tuple.__new__(type(value), (each_tensor(change, part) for part in value))
-    if dataclasses.is_dataclass(value) and hasattr(value, "weights"):  # a job
-        parts = {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
-        return type(value)(**{name: each_tensor(change, part) for name, part in parts.items()})
+    if isinstance(value, Batch | GatherCall | RolloutCall | TrainCall):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            setattr(value, field.name, each_tensor(change, getattr(value, field.name)))
     return value
 
 
 def prepare_interpreter():
-    """Spares it work that has no effect, and has it refuse what would fault on a GPU."""
+    """Skips work that has no effect, and raises on an access that would fault on a GPU."""
     from triton.runtime import interpreter
 
     builder = interpreter.interpreter_builder

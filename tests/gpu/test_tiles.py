@@ -1,4 +1,4 @@
-"""What is the Triton backend's own: both tilings, many tiles, long inputs and the envelope."""
+"""What only the Triton backend has: both tilings, many tiles, long inputs and the limits."""
 
 import pytest
 import torch
@@ -25,16 +25,15 @@ def forced(poisoned):
 @pytest.fixture
 def launches(monkeypatch):
     """The name of each kernel that is launched."""
-    from tsengine.backends.triton.drivers import backward, forward, rollout
+    from tsengine.backends.triton.drivers import schedule
 
-    names = []
-    for driver in (forward, backward, rollout):
+    names, launch = [], schedule.launch
 
-        def counted(kernel, *arguments, launch=driver.launch):
-            names.append(kernel.fn.__name__.removesuffix("_kernel"))
-            launch(kernel, *arguments)
+    def counted(kernel, *arguments):
+        names.append(kernel.fn.__name__.removesuffix("_kernel"))
+        launch(kernel, *arguments)
 
-        monkeypatch.setattr(driver, "launch", counted)
+    monkeypatch.setattr(schedule, "launch", counted)
     return names
 
 
@@ -54,7 +53,7 @@ def with_width(width):
     return {
         "scalings": [*scaled, layers.Dense(width, "gelu"), layers.Mean(), *head, layers.Unscale()],
         "conv": [layers.Conv1d(width, 2, "silu", 1, 2), layers.Flatten(True), layers.Dense(1)],
-        "elman": [layers.RNN(width, biases=1), layers.Activate("leaky_relu"), layers.Dense(1)],
+        "rnn": [layers.RNN(width, biases=1), layers.Activate("leaky_relu"), layers.Dense(1)],
         "gru": [layers.GRU(width), layers.Last(), layers.Dense(1)],
         "lstm": [layers.LSTM(width, biases=0), layers.Last(), layers.Dense(1)],
     }
@@ -103,14 +102,14 @@ def test_a_series_keeps_its_bits_among_other_neighbours():
 
 
 @pytest.mark.parametrize("head", [[], [layers.Last()]], ids=["every step", "last"])
-def test_an_input_of_several_stretches(head):
+def test_an_input_of_several_chunks(head):
     network = network_of(65, layers.RNN(2, "relu"), layers.Dense(1), *head)
     x = values(0, 2, 65, 1)
     assert_close(network(x), by_reference(network, x), rtol=1e-12, atol=1e-12)
     check_backward(TRITON, network, x, None, 0, torch.float64)
 
 
-def test_a_window_longer_than_its_slack_moves_back_whole():
+def test_a_window_longer_than_its_lookahead_moves_back_whole():
     assert_same_rollout(network_of(40, layers.Flatten(), layers.Dense(5)), values(0, 2, 40), 70)
 
 
@@ -136,9 +135,7 @@ def test_the_gradient_of_a_carried_rollout():
 
 @pytest.mark.parametrize("forecasts", [1, 4])
 def test_quantiles_a_few_forecasts_at_a_time(forecasts, monkeypatch, launches):
-    monkeypatch.setattr(
-        "tsengine.backends.triton.drivers.quantiles._VALUES_AT_ONCE", forecasts * 10
-    )
+    monkeypatch.setattr("tsengine.backends.triton.rollout.quantiles._MAX_VALUES", forecasts * 10)
     fleet = network_of(2, layers.Flatten(), layers.Dense(1), models=3)
     options = {"offsets": [0, 3, 7, 10], "origins": [2, -1], "bounds": (-values(2, 3).abs(), None)}
     assert_same_rollout(fleet, values(0, 10), 2, paths=5, noise=0.5, quantiles=[0.3], **options)
@@ -155,12 +152,12 @@ def test_quantiles_a_few_forecasts_at_a_time(forecasts, monkeypatch, launches):
         ([layers.Flatten()], 1, "is 300 wide"),
     ],
 )
-def test_the_envelope_says_which_limit_a_chain_passes(chain, channels, reason):
+def test_the_limit_that_a_chain_exceeds_is_named(chain, channels, reason):
     assert reason in describe_launches(layers.Chain(300, channels, chain))
     assert why_not_one_launch(layers.Chain(300, 256, [layers.Flatten(), layers.Dense(256)])) is None
 
 
-def test_past_the_envelope_the_fused_ops_run_step_by_step(launches):
+def test_past_the_limits_the_fused_ops_run_step_by_step(launches):
     chain = [layers.Conv1d(2, 2), layers.RNN(2), layers.Last(), layers.Dense(300), layers.Dense(1)]
     fleet, x, index = network_of(3, *chain, models=2), values(0, 3, 3, 1), torch.tensor([1, 0, 1])
     assert_same_rollout(fleet, x, 3, model_index=index)
@@ -169,12 +166,12 @@ def test_past_the_envelope_the_fused_ops_run_step_by_step(launches):
     assert_same_rollout(network_of(3, *chain[1:]), x, 2, state="carry")
 
 
-def test_past_the_envelope_tf32_is_off_and_then_restored(monkeypatch):
-    from tsengine.backends.triton import piecewise
+def test_past_the_limits_tf32_is_off_and_then_restored(monkeypatch):
+    from tsengine.backends.triton import layerwise
 
-    seen, matmul, apply = [], torch.backends.cuda.matmul, piecewise.apply
+    seen, matmul, apply = [], torch.backends.cuda.matmul, layerwise.apply
     monkeypatch.setattr(
-        piecewise, "apply", lambda *a: seen.append(matmul.fp32_precision) or apply(*a)
+        layerwise, "apply", lambda *a: seen.append(matmul.fp32_precision) or apply(*a)
     )
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:

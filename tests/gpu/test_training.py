@@ -18,7 +18,7 @@ TRITON = Kernels("triton")
 
 @pytest.fixture(autouse=True)
 def in_the_kernel(poisoned, monkeypatch):
-    """Returns the loop that serves the jobs which the kernel does not."""
+    """Returns the reference loop, which takes the calls beyond the kernel's limits."""
     stepwise = reference.train
     monkeypatch.setattr(reference, "train", lambda *job: pytest.fail("the kernel refused the job"))
     with te.backend("triton"):
@@ -119,7 +119,7 @@ def test_a_model_that_fails_is_reported_and_does_not_touch_the_rest():
     assert_same_bits(fit.network.weights[3], alone.network.weights[0])
 
 
-def test_models_with_unlike_budgets_in_several_launches(monkeypatch):
+def test_models_with_different_step_counts_in_several_launches(monkeypatch):
     monkeypatch.setattr("tsengine.backends.triton.drivers.train._MODELS_PER_PROGRAM", 1)
     shares, options = [], {"offsets": [0, 4, 12, 17], "batch_size": 2, "schedule": "cosine"}
     assert_as_the_reference(linear().repeat(3), values(0, 17), epochs=2, **options)
@@ -136,9 +136,9 @@ def test_a_listener_can_end_a_run_that_would_take_hours():
         te.train(linear(), values(0, 1, 10**4), epochs=10**6, progress=listener)
 
 
-def test_a_lone_model_with_a_large_batch_steps_on_the_kernels(in_the_kernel, monkeypatch):
+def test_a_single_model_with_a_large_batch_steps_on_the_kernels(in_the_kernel, monkeypatch):
     jobs = []
     monkeypatch.setattr(reference, "train", lambda *job: jobs.append(job) or in_the_kernel(*job))
-    monkeypatch.setattr(limits, "MAX_LONE_BATCH", 15)
+    monkeypatch.setattr(limits, "MAX_SINGLE_MODEL_BATCH", 15)
     check_rows(linear(), 2)
     assert len(jobs) == 1

@@ -19,7 +19,7 @@ WINDOWED = [
 ]
 CARRIED = [layers.LSTM(2), layers.RNN(3), layers.Activate("leaky_relu"), layers.Dense(2)]
 ARCHITECTURES = [Architecture(WINDOW, chain, roles=ROLES) for chain in (WINDOWED, CARRIED)]
-RECIPES = [
+TRAIN_OPTIONS = [
     {"epochs": 2, "batch_size": 4, "patience": 1, "clip": 1.0},
     {"steps": 3, "unroll": 3, "loss": "huber", "delta": 0.5, "schedule": "one_cycle"},
     {"steps": 2, "loss": "cross_entropy", "optimizer": "sgd", "momentum": 0.5, "lr": 0.1},
@@ -136,15 +136,15 @@ class Calls:
         return call | {"dforecasts": dforecasts, "wanted": [self.maybe(1) == 1 for _ in range(6)]}
 
     def train(self):
-        recipe = self.rng.choice(RECIPES)
+        options = self.rng.choice(TRAIN_OPTIONS)
         architecture = self.rng.choice(ARCHITECTURES)
-        steps, values = (WINDOW + 2, 3) if "unroll" in recipe else (WINDOW, 2)
-        classes = recipe.get("loss") == "cross_entropy"
+        steps, values = (WINDOW + 2, 3) if "unroll" in options else (WINDOW, 2)
+        classes = options.get("loss") == "cross_entropy"
         return {
             "inputs": self.rand(LENGTH, steps, len(ROLES)),
             "targets": self.rand(LENGTH, 1, 1).round() if classes else self.rand(LENGTH, 1, values),
             "weights": self.rand(4, architecture.chain.parameter_count) / 2,
-            **{"spec": architecture.spec, "recipe": json.dumps(recipe)},
+            **{"spec": architecture.spec, "options_json": json.dumps(options)},
             "first_rows": torch.tensor([0, 12, 20, 21, 25, 29]),
             "counts_before": torch.tensor([0, 10, 15, 15, 18, 22, 23]),
             "training_spans": torch.tensor([[0, 1], [0, 4], [2, 3], [5, 6]]),

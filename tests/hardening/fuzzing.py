@@ -1,4 +1,4 @@
-"""What the fuzzers share: their seeds, odd values, and what counts as a clear refusal."""
+"""What the fuzzers share: their seeds, odd values, and what counts as a clear error."""
 
 import os
 import random
@@ -38,9 +38,9 @@ def attempt(function, *arguments, **options):
         return error
 
 
-def spoil_json(rng, document):
+def mutate_json(rng, document):
     """Changes one value in place, at any depth: its type, its size, or whether it is there."""
-    parent, key = rng.choice(places := list(_places(document)))
+    parent, key = rng.choice(places := list(_paths(document)))
     value, action = parent[key], rng.random()
     if action < 0.1:
         del parent[key]
@@ -60,8 +60,8 @@ def spoil_json(rng, document):
     print(" ", key, "->", str(parent)[:200].encode())
 
 
-def _places(node):
+def _paths(node):
     for key in node if isinstance(node, dict) else range(min(len(node), 8)):
         yield node, key
         if isinstance(node[key], dict | list):
-            yield from _places(node[key])
+            yield from _paths(node[key])

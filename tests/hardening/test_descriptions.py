@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.hardening.calls import ARCHITECTURES, Calls
-from tests.hardening.fuzzing import attempt, cases, spoil_json
+from tests.hardening.fuzzing import attempt, cases, mutate_json
 from tests.parity import by_reference
 from tsengine.layers.architecture import parse
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("little_memory")
 OPS = torch.ops.tsengine
 
 
-def spoilt(rng):
+def mutated(rng):
     document = json.loads(rng.choice(ARCHITECTURES).spec)
     layers, kind = document["layers"], rng.random()
     if kind < 0.3:
@@ -23,14 +23,14 @@ def spoilt(rng):
         strangers = json.loads(rng.choice(ARCHITECTURES).spec)["layers"]
         layers[rng.randrange(len(layers))] = rng.choice(strangers)
     else:
-        spoil_json(rng, document)
+        mutate_json(rng, document)
     return json.dumps(document)
 
 
-def test_a_spoilt_description_is_refused_or_runs_as_the_reference_does(poisoned):
+def test_a_mutated_description_is_refused_or_runs_as_the_reference_does(poisoned):
     sound = 0
     for rng in cases("description", 300):
-        architecture = attempt(parse, spoilt(rng))
+        architecture = attempt(parse, mutated(rng))
         if isinstance(architecture, Exception):
             assert str(architecture).startswith("not a network description: ")
             continue

@@ -12,7 +12,7 @@ import torch
 import tsengine as te
 from tests.forecast.serialization.test_storage import VERSION_1 as FORECASTER
 from tests.forecast.serialization.test_storage import mixed
-from tests.hardening.fuzzing import FLOATS, attempt, cases, spoil_json
+from tests.hardening.fuzzing import FLOATS, attempt, cases, mutate_json
 from tsengine.engine import files
 
 pytestmark = [
@@ -29,7 +29,7 @@ def unsynced(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
-def spoil_header(rng, source, path):
+def mutate_header(rng, source, path):
     whole = source.read_bytes()
     end = 8 + struct.unpack("<Q", whole[:8])[0]
     header = json.loads(whole[8:end])
@@ -43,18 +43,18 @@ def spoil_header(rng, source, path):
         shape = rng.choice([[0], [0, 2**62], [2**62, 0, 2**62], [0, 2**63], [1, 0]])
         header["empty"] = {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}
     else:
-        spoil_json(rng, header)
+        mutate_json(rng, header)
     text = json.dumps(header).encode()
     length = len(text) if rng.random() < 0.9 else rng.choice([0, 1, len(whole), 10**8, 2**64 - 1])
     path.write_bytes(struct.pack("<Q", length) + text + whole[end:])
 
 
-def spoil_contents(rng, source, path):
+def mutate_contents(rng, source, path):
     kind = files.kind_of(source)
     spec, tensors = files.load(source, kind, lambda *parts: parts)
     document, name = json.loads(spec), rng.choice(sorted(tensors))
     if rng.random() < 0.8:
-        spoil_json(rng, document)
+        mutate_json(rng, document)
     else:
         tensor = tensors.pop(name)
         odd = torch.tensor(rng.choice(FLOATS), dtype=torch.float64).to(tensor.dtype)
@@ -65,8 +65,8 @@ def spoil_contents(rng, source, path):
 
 
 def opened(load, source, path, rng):
-    """What the spoilt file holds, or None if it is refused by name."""
-    rng.choice([spoil_header, spoil_contents, spoil_contents])(rng, source, path)
+    """What the mutated file holds, or None if it is refused by name."""
+    rng.choice([mutate_header, mutate_contents, mutate_contents])(rng, source, path)
     try:
         return load(path)
     except ValueError as error:
@@ -75,7 +75,7 @@ def opened(load, source, path, rng):
     return None
 
 
-def test_a_spoilt_network_is_refused_or_runs(tmp_path):
+def test_a_mutated_network_is_refused_or_runs(tmp_path):
     networks = [opened(te.load, NETWORK, tmp_path / "model", rng) for rng in cases("network", 300)]
     assert 0 < networks.count(None) < len(networks)
     for network in filter(None, networks):
@@ -83,7 +83,7 @@ def test_a_spoilt_network_is_refused_or_runs(tmp_path):
         assert y.shape == network.architecture.chain.output_size(len(network))
 
 
-def test_a_spoilt_forecaster_is_refused_or_forecasts(tmp_path):
+def test_a_mutated_forecaster_is_refused_or_forecasts(tmp_path):
     table, forecasts = mixed(30), 0
     for rng in cases("forecaster", 150):
         if forecaster := opened(te.Forecaster.load, FORECASTER, tmp_path / "model", rng):

@@ -1,4 +1,4 @@
-"""Long loops hold on to nothing: not on errors, nor for architectures and shapes that are new."""
+"""Long loops leak nothing: not on errors, nor for architectures and shapes that are new."""
 
 import ctypes
 import gc
@@ -34,7 +34,7 @@ class Heap(ctypes.Structure):
     )
 
 
-def held():
+def allocated():
     """Python's small objects, and the bytes that malloc has given out."""
     gc.collect()
     mallinfo = ctypes.CDLL(None).mallinfo2
@@ -74,19 +74,19 @@ def new_shapes(turn):
 
 
 @pytest.fixture
-def old_objects_set_aside():
+def old_objects_frozen():
     gc.freeze()  # or each collection would walk through all of torch
     yield
     gc.unfreeze()
 
 
 @pytest.mark.parametrize("work", [every_op, errors, new_shapes])
-def test_memory_levels_off_once_the_caches_are_full(old_objects_set_aside, work):
-    before = held()
+def test_memory_levels_off_once_the_caches_are_full(old_objects_frozen, work):
+    before = allocated()
     for first in range(1, 30 * TURNS, TURNS):
         for turn in range(first, first + TURNS):
             work(turn)
-        objects, octets = (after := held()) - before
+        objects, octets = (after := allocated()) - before
         if objects < TURNS / 2 and octets < TURNS * 16:
             break
         before = after

@@ -6,7 +6,7 @@ import torch
 import tsengine as te
 from tests.hardening.calls import Calls
 from tests.hardening.fuzzing import attempt, cases
-from tests.hardening.spoiling import spoil
+from tests.hardening.mutations import mutate
 from tests.ops.test_library import EVERY_OP
 from tsengine.backends import memory
 from tsengine.progress import reporting_to
@@ -18,10 +18,10 @@ def only_small_calls_run(little_memory, monkeypatch):
 
 
 class StillTraining(Exception):
-    """The call is sound but long, and could be stopped."""
+    """The call is valid but long, and could be stopped."""
 
 
-def stop(share):
+def stop(fraction):
     raise StillTraining
 
 
@@ -41,7 +41,7 @@ def dense(value):
 def check(name, rng):
     call = getattr(Calls(rng), name)()
     for _ in range(rng.choice([1, 1, 2, 3])):
-        print(" ", spoil(rng, call))
+        print(" ", mutate(rng, call))
     copy = {key: dense(value) for key, value in call.items()}
     with te.backend("cpu", isa=rng.choice(te.instruction_sets())):
         result = outcome(name, call)
@@ -53,6 +53,6 @@ def check(name, rng):
 
 
 @pytest.mark.parametrize("name", EVERY_OP)
-def test_a_spoilt_call_is_refused_or_gives_what_dense_copies_give(poisoned, name):
+def test_a_mutated_call_is_refused_or_gives_what_dense_copies_give(poisoned, name):
     accepted = [check(name, rng) for rng in cases(name, 150)]
     assert 0.1 < sum(accepted) / len(accepted) < 0.9

@@ -1,4 +1,4 @@
-"""Tensors that are not what their shape says: without values, without memory, or without end."""
+"""Tensors that are not what their shape says: meta, sparse, shrunk or hugely expanded."""
 
 import random
 
@@ -24,7 +24,7 @@ def tensors_in(call):
     return {name: value for name, value in call.items() if isinstance(value, torch.Tensor)}
 
 
-def endless(*size, dtype=torch.float32):
+def expanded(*size, dtype=torch.float32):
     return torch.zeros((), dtype=dtype).expand(size)
 
 
@@ -68,38 +68,38 @@ def test_an_axis_of_one_element_may_have_any_stride(isa):
     assert pooled.sum() == series.sum() / 4
 
 
-def training_without_end():
+def training_expanded():
     call = Calls(random.Random(0)).train()
     spans = {"first_rows": ENDLESS, "counts_before": ENDLESS + 1}
-    OPS.train(**call | {name: endless(size, dtype=torch.int64) for name, size in spans.items()})
+    OPS.train(**call | {name: expanded(size, dtype=torch.int64) for name, size in spans.items()})
 
 
 def state_gradient_alone():
     stack = torch.zeros(1, 2), None, None, "tanh", 1, 1, 0, None
-    OPS.recurrence_backward(None, torch.ones(1, 1, 1), None, endless(ENDLESS, 1, 1), *stack)
+    OPS.recurrence_backward(None, torch.ones(1, 1, 1), None, expanded(ENDLESS, 1, 1), *stack)
 
 
-def models_without_end():
-    weights = endless(ENDLESS, ARCHITECTURES[0].chain.parameter_count)
+def models_expanded():
+    weights = expanded(ENDLESS, ARCHITECTURES[0].chain.parameter_count)
     OPS.forward(torch.zeros(SERIES, 5, 3), weights, ARCHITECTURES[0].spec, torch.arange(SERIES))
 
 
-INDICES = endless(ENDLESS, dtype=torch.int64)
+INDICES = expanded(ENDLESS, dtype=torch.int64)
 TOO_LARGE = {
-    "model_index": lambda: NETWORK(endless(ENDLESS, 2), INDICES),
-    "models": models_without_end,
+    "model_index": lambda: NETWORK(expanded(ENDLESS, 2), INDICES),
+    "models": models_expanded,
     "filters": lambda: te.ops.conv_relu_pool(
-        torch.zeros(1, 1, 3), endless(ENDLESS, 1, 1, 1), model_index=[0]
+        torch.zeros(1, 1, 3), expanded(ENDLESS, 1, 1, 1), model_index=[0]
     ),
     "offsets": lambda: te.ops.window_index(INDICES, 2),
     "rows": lambda: te.ops.windows(torch.zeros(2, 1, 1).expand(2, 3, ENDLESS), 2, step=ENDLESS),
     "no windows": lambda: te.ops.gather_windows(
         torch.zeros(1, 3), INDICES[:0].view(0, 2), 2**62, 2**62
     ),
-    "no signals": lambda: te.ops.conv_relu_pool(endless(0, 1, 2**62), torch.zeros(9, 1, 1)),
-    "no steps": lambda: te.rollout(NETWORK, endless(ENDLESS, 2), 0, bounds=(0, 1)),
-    "carried history": lambda: te.rollout(NETWORK, endless(1, ENDLESS), 1, state="carry"),
-    "spans": training_without_end,
+    "no signals": lambda: te.ops.conv_relu_pool(expanded(0, 1, 2**62), torch.zeros(9, 1, 1)),
+    "no steps": lambda: te.rollout(NETWORK, expanded(ENDLESS, 2), 0, bounds=(0, 1)),
+    "carried history": lambda: te.rollout(NETWORK, expanded(1, ENDLESS), 1, state="carry"),
+    "spans": training_expanded,
     "state gradient": state_gradient_alone,
 }
 
@@ -110,6 +110,6 @@ def test_an_expanded_view_past_all_memory_is_refused_before_it_is_read(little_me
         TOO_LARGE[case]()
 
 
-def test_a_bad_index_into_endless_series_is_named(little_memory):
+def test_a_bad_index_into_expanded_series_is_named(little_memory):
     with pytest.raises(IndexError, match=r"index\[0\] starts at 9"):
-        te.ops.gather_windows(endless(ENDLESS, 5), torch.tensor([[0, 9]]), 2)
+        te.ops.gather_windows(expanded(ENDLESS, 5), torch.tensor([[0, 9]]), 2)

@@ -57,8 +57,8 @@ def test_results_and_gradients_are_torchs(forced, call):
     assert bool(assert_same(ours, theirs, x, hx)) == (not ours.proj_size)
 
 
-def on_state(spoil):
-    return lambda x, hx: (x, tuple(map(spoil, hx)) if isinstance(hx, tuple) else spoil(hx))
+def on_state(change):
+    return lambda x, hx: (x, tuple(map(change, hx)) if isinstance(hx, tuple) else change(hx))
 
 
 FAULTS = [

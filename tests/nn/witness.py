@@ -22,7 +22,7 @@ def kernels():
 
         return call
 
-    names = {"forward": "whole", "recur": "recurrence", "convolve": "conv"}
+    names = {"forward": "whole", "forward_stateful": "recurrence", "conv1d": "conv"}
     methods = {method: getattr(CpuBackend, method) for method in names}
     spies = {method: noted(methods[method], name) for method, name in names.items()}
     with mock.patch.multiple(CpuBackend, **spies):

@@ -64,7 +64,7 @@ def test_forward_and_backward_against_torch(kernels, data):
             assert_parity(y, exact[0], terms)
 
 
-def test_a_signal_may_be_unbatched_and_longer_than_any_window():
+def test_a_series_may_be_unbatched_and_longer_than_any_window():
     x, weight = torch.randn(2, 100_000), torch.randn(3, 2, 3)
     expected = by_torch(x, weight, None, 1, 3)
     torch.testing.assert_close(te.ops.conv_relu_pool(x, weight, padding=1, pool=3), expected)

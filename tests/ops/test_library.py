@@ -1,4 +1,4 @@
-"""Every op as a citizen of torch."""
+"""Every op under opcheck, autograd, autocast and torch.compile."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def arguments(name, dtype=torch.float64, batch=3):
     spans = map(
         torch.tensor, ([0, batch + 1], [0, batch + 1, batch + 2], [[0, 1]] * 2, [[1, 2]] * 2)
     )
-    recipe = '{"epochs": 2, "batch_size": 8, "unroll": 3}'
+    options = '{"epochs": 2, "batch_size": 8, "unroll": 3}'
     return {
         "windows": (rand(batch, 12), 4, 2, 2),
         "window_index": (torch.arange(batch + 1) * 9, 4, 2, 2),
@@ -53,7 +53,7 @@ def arguments(name, dtype=torch.float64, batch=3):
         "backward": (rand(batch, 1), *network),
         "rollout": rollout,
         "rollout_backward": (rand(batch, 2, 2, 4), [True] * 6, *rollout),
-        "train": (*examples, weights, NETWORK.spec, recipe, *spans, torch.tensor([1, 2])),
+        "train": (*examples, weights, NETWORK.spec, options, *spans, torch.tensor([1, 2])),
     }[name]
 
 
@@ -151,7 +151,7 @@ def test_direct_calls_refuse_each_tensor_of_a_wrong_shape_or_type(name):
                     getattr(OPS, name)(*inputs[:place], tensor, *inputs[place + 1 :])
 
 
-def test_a_rollout_skips_the_dispatcher_only_when_nothing_waits_there():
+def test_a_rollout_skips_the_dispatcher_only_when_no_mode_would_see_it():
     history = torch.rand(3, 5)
     expected = te.rollout(NETWORK, history, 4)
     with torch.no_grad():

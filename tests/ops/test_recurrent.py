@@ -82,7 +82,7 @@ def test_a_sequence_may_be_longer_than_any_window(batch):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"cell": "elman"}, ValueError, "cell must be one of"),
+        ({"cell": "rnn"}, ValueError, "cell must be one of"),
         ({"cell": "lstm"}, ValueError, r"weights\[0\]\[0\] must have shape \[16, 2\]"),
         ({"x": torch.zeros(3, 5, 7)}, ValueError, r"must have shape \[12, 7\]"),
         ({"x": torch.zeros(3, 0, 2)}, ValueError, "steps in x must be at least 1"),

@@ -10,7 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import tsengine as te
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
+from tsengine.backends.base import RolloutCall
 from tsengine.ops import devices
+from tsengine.ops.rollout_shapes import check_shapes
+from tsengine.ops.rollout_values import check_values
 
 aten = torch.ops.aten
 READS = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.is_nonzero, aten.masked_select}
@@ -114,10 +117,11 @@ def test_a_rollout_step_by_step_and_its_gradient_read_nothing(captured, state, c
 def test_known_inputs_without_an_index_are_checked_from_shapes():
     knowing = mlp(roles=["target", "future"])
     history, future = torch.empty(2, 2, 2, device="meta"), torch.empty(2, 1, device="meta")
-    job = te.ops.rollout.describe(history, knowing.weights.to("meta"), knowing.spec, 2)
-    job.future = future[..., None]
+    call = check_shapes(
+        RolloutCall(history, knowing.weights.to("meta"), knowing.spec, 2, future=future)
+    )
     with pytest.raises(ValueError, match="for 2 steps past the history, got 1"):
-        te.ops.rollout.check_values(job)
+        check_values(call)
 
 
 FLEET = mlp(roles=["target", "future"]).repeat(2)
@@ -143,7 +147,7 @@ def test_a_captured_call_reads_no_index(captured):
         ({"model_index": [0, -1]}, "model_index is out of range"),
         ({"offsets": [0, 3, 8]}, "offsets must run from 0 to 7"),
         ({"offsets": [1, 4, 7]}, "offsets must run from 0 to 7"),
-        ({"offsets": [0, 9, 7]}, "offsets must not fall"),
+        ({"offsets": [0, 9, 7]}, "offsets must not decrease"),
         ({"origins": [4]}, "does not lie within its series"),
         ({"origins": [-2]}, "does not lie within its series"),
         ({"steps": 3}, "future does not last"),
@@ -168,11 +172,11 @@ def test_a_result_whose_size_depends_on_values_is_not_captured(captured):
         {"paths": 2, "noise": torch.tensor([[1.0], [torch.inf], [1]]), "bounds": (0, 1)},
     ],
 )
-def test_invalid_values_on_the_device_spoil_only_their_series(remote, options):
+def test_invalid_values_on_the_device_give_nan_only_in_their_series(remote, options):
     network = mlp()
     with NoReading():
-        spoilt = te.rollout(network, torch.randn(3, 2), 2, **options).isnan().flatten(1)
-    assert spoilt.all(1).tolist() == spoilt.any(1).tolist() == [False, True, False]
+        is_nan = te.rollout(network, torch.randn(3, 2), 2, **options).isnan().flatten(1)
+    assert is_nan.all(1).tolist() == is_nan.any(1).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -194,13 +198,13 @@ def test_indices_from_the_host_are_checked_there_and_then_moved():
     def checked(**changes):
         indices = {name: torch.tensor(values) for name, values in (INDICES | changes).items()}
         fleet, history = mlp().repeat(2).to("meta"), torch.empty(7, device="meta")
-        job = te.ops.rollout.describe(history, fleet.weights, fleet.spec, 2, **indices)
-        te.ops.rollout.check_values(job)
-        return job
+        call = check_shapes(RolloutCall(history, fleet.weights, fleet.spec, 2, **indices))
+        check_values(call)
+        return call
 
-    job = checked()
-    assert all(index.is_meta for index in (job.offsets, job.origins, job.model_index))
-    assert job.origins.shape == (2, 2)
+    call = checked()
+    assert all(index.is_meta for index in (call.offsets, call.origins, call.model_index))
+    assert call.origins.shape == (2, 2)
     with pytest.raises(IndexError, match="model_index holds 2"):
         checked(model_index=[2, 0])
     with pytest.raises(ValueError, match="origin 4, past its end"):

@@ -14,7 +14,7 @@ dtypes = st.sampled_from([torch.float32, torch.float64])
 EXAMPLES = {"examples": 100, "triton": 12}
 
 
-def beside_the_reference(kernels):
+def checked_against_the_reference(kernels):
     return [te.backend("reference"), *kernels.each()]
 
 
@@ -35,7 +35,7 @@ def test_series_of_one_length(kernels, size, step, horizon, spare, stride, dtype
     expected = [
         pair for row in series.flatten(0, 1) for pair in by_slicing(row, size, step, horizon)
     ]
-    for context in beside_the_reference(kernels):
+    for context in checked_against_the_reference(kernels):
         with context:
             inputs, targets = te.ops.windows(series, size, step, horizon)
         assert inputs.shape[:2] == (2, 3)
@@ -47,7 +47,7 @@ def test_ragged_series(kernels, size, step, horizon, lengths):
     series, offsets = values(0, sum(lengths)), [0, *accumulate(lengths)]
     parts = series.split(lengths) if lengths else []
     expected = [pair for part in parts for pair in by_slicing(part, size, step, horizon)]
-    for context in beside_the_reference(kernels):
+    for context in checked_against_the_reference(kernels):
         with context:
             assert_windows(te.ops.windows(series, size, step, horizon, offsets=offsets), expected)
 
@@ -71,7 +71,7 @@ def test_a_shuffled_batch_with_scaling(kernels, size, horizon, channels, ragged,
     options = {"center": center, "scale": scale} if scaled else {}
     if ragged:
         series, options["offsets"] = series.flatten(0, 1), range(0, 281, 70)
-    for context in beside_the_reference(kernels):
+    for context in checked_against_the_reference(kernels):
         with context:
             assert_windows(te.ops.gather_windows(series, index, size, horizon, **options), expected)
 
@@ -108,7 +108,7 @@ def test_a_scale_alone_leaves_the_centre():
         ({"series": torch.arange(10)}, TypeError, "int64"),
         ({"series": [1.0, 2.0]}, TypeError, "must be a torch.Tensor"),
         ({"offsets": [0, 4, 11]}, ValueError, r"end at the number of values \(10\)"),
-        ({"offsets": [0, 7, 4, 10]}, ValueError, "fall from 7 to 4"),
+        ({"offsets": [0, 7, 4, 10]}, ValueError, "decrease from 7 to 4"),
         ({"offsets": [0.0, 10.0]}, TypeError, "integers"),
     ],
 )

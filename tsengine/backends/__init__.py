@@ -1,4 +1,4 @@
-"""The code that does the arithmetic, and the choice of which does it."""
+"""The reference, C++ and Triton backends, and the choice among them."""
 
 import os
 import warnings
@@ -10,20 +10,12 @@ from functools import cache
 from torch import Tensor
 
 from tsengine.backends import triton
-from tsengine.backends.base import Backend, Rollout
+from tsengine.backends.base import Backend
 from tsengine.backends.cpu import CpuBackend, instruction_sets
 from tsengine.backends.reference import ReferenceBackend
 from tsengine.layers.limits import check_choice
 
-__all__ = [
-    "Backend",
-    "Rollout",
-    "backend",
-    "backend_for",
-    "forced",
-    "instruction_set",
-    "instruction_sets",
-]
+__all__ = ["backend", "backend_for", "forced", "instruction_set", "instruction_sets"]
 
 _NAMES = ("reference", "cpu", "triton")
 _REFERENCE = ReferenceBackend()
@@ -46,7 +38,15 @@ def _choice() -> _Choice:
 
 @contextmanager
 def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
-    """Forces a backend, and with `isa` an instruction set, on the calls made in this block."""
+    """Forces "cpu", "triton" or "reference" on the calls in this block, and on their gradients.
+
+    `isa` picks the C++ kernels' instruction set. A backend that cannot run a call raises.
+
+    >>> import tsengine as te
+    >>> with te.backend("cpu", isa="baseline"):
+    ...     te.instruction_set()
+    'baseline'
+    """
     check_choice("the backend", name, _NAMES)
     if isa is not None:
         check_choice("isa on this machine", isa, instruction_sets())
@@ -58,12 +58,17 @@ def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
 
 
 def forced() -> str | None:
-    """The backend that the caller or the environment insists on, if any."""
+    """The backend that `backend` or TSENGINE_BACKEND forces, if any."""
     return _choice()[0]
 
 
 def instruction_set() -> str:
-    """The instruction set on which the C++ kernels run."""
+    """The instruction set on which the C++ kernels run: the fastest, unless one is forced.
+
+    >>> import tsengine as te
+    >>> te.instruction_set() in te.instruction_sets()
+    True
+    """
     return _choice()[1].isa
 
 
@@ -79,5 +84,5 @@ def backend_for(tensor: Tensor) -> Backend:
             warnings.warn(f"{triton.NEEDS}. Plain torch runs instead", RuntimeWarning, stacklevel=1)
     if name in (None, "reference"):
         return _REFERENCE
-    refusal = f"the forced backend {name!r} has no kernels for tensors on {tensor.device}"
-    raise RuntimeError(f"{refusal}: {triton.NEEDS}" if name == "triton" else refusal)
+    message = f"the forced backend {name!r} has no kernels for tensors on {tensor.device}"
+    raise RuntimeError(f"{message}: {triton.NEEDS}" if name == "triton" else message)

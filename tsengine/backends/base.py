@@ -1,141 +1,139 @@
-"""What every backend offers. The ops have checked each argument before it arrives here."""
+"""The backend interface. The ops have checked each argument before it arrives here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Annotated, Protocol
 
 from torch import Tensor
 
-from tsengine.backends.training import Trained, Training
+from tsengine.backends.training import TrainCall, TrainResult
 from tsengine.layers import Chain, Conv1d
 
+SymInt = Annotated[int, "may be symbolic under torch.compile"]
+Pair = tuple[Tensor, Tensor]
+
 #: h and c, each [layers, N, units]. None is zeros on the way in, and not wanted on the way out.
-#: The whole state of any chain can stand as h alone, [1, N, state size].
+#: The whole state of any chain can be passed as h alone, [1, N, state size].
 State = tuple[Tensor | None, Tensor | None]
 NO_STATE: State = (None, None)
 
 #: (chain, x, weights, model_index, state) -> y [N, steps, width] and the state [N, state size].
-#: With None for the state, it starts from zero and the final one is not wanted.
-Pass = Callable[[Chain, Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]]
+#: With None for the state, it starts from zero and the final one is not returned.
+ForwardFunction = Callable[
+    [Chain, Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]
+]
 
 
 @dataclass(slots=True)
-class Rollout:
-    """One rollout. N counts series, C channels, F known-future channels, K targets."""
+class Batch:
+    """The inputs of one pass through a chain."""
 
-    chain: Chain  # one step; its output is flat
-    carry: bool
-    known: tuple[int, ...]  # the known-future channels
-    weights: Tensor  # [models, parameters]
+    chain: Chain
+    x: Tensor  # [N, steps, C]
+    weights: Tensor  # [models, parameters]; without `model_index`, one row or N
+    model_index: Tensor | None = None  # [N]
+    initial: State = NO_STATE
+    # In Triton's long convolution a row has many sequences: b starts at `b * stride - before`.
+    branches: int = 1
+    stride: int = 0
+    before: int = 0
+
+
+@dataclass(slots=True)
+class GatherCall:
+    """The arguments of the `gather_windows` op. Its index and offsets are checked by the kernel."""
+
+    series: Tensor  # [N, T, C]; with offsets, [T, C]
+    center: Tensor | None  # [N, C]
+    scale: Tensor | None  # [N, C], given with `center`
+    offsets: Tensor | None  # [N + 1]
+    index: Tensor  # [B, 2]: series and start
+    size: SymInt
+    horizon: SymInt
+
+    def empty_results(self) -> Pair:
+        new_empty, count = self.series.new_empty, self.index.shape[0]
+        channels = self.series.shape[-1]
+        return new_empty(count, self.size, channels), new_empty(count, self.horizon, channels)
+
+
+@dataclass(slots=True)
+class RolloutCall:
+    """The rollout op's arguments. Its schema is made from these fields, and C++ reads them by name.
+
+    Shapes are those after the checks: N series, C channels, F known-future channels, K targets.
+    """
+
     history: Tensor  # [N, T] or [N, T, C]; with offsets, [T] or [T, C]
-    steps: int
-    size: tuple[int, ...]  # of the result
-    ensemble: bool
-    argmax: bool
+    weights: Tensor  # [models, parameters]
+    spec: str  # the architecture as JSON
+    steps: SymInt
+    carry: bool = False
+    ensemble: bool = False
+    argmax: bool = False
     offsets: Tensor | None = None  # [N + 1]
     origins: Tensor | None = None  # [N, origins]; a negative one counts from its series' end
     model_index: Tensor | None = None  # [N]
     future: Tensor | None = None  # [N, rows, F], starting where each series ends
     low: Tensor | None = None  # [N, K]
     high: Tensor | None = None  # [N, K]
-    paths: int = 1
+    paths: SymInt | None = None
     noise: Tensor | None = None  # [N, K]
     seeds: Tensor | None = None  # [N]
-    quantiles: Sequence[float] = ()
+    quantiles: Sequence[float] | None = None
+
+    # The checks fill these in.
+    chain: Chain = field(init=False)  # one step; its output is flat
+    known: tuple[int, ...] = field(init=False)  # the known-future channels
+    size: tuple[int, ...] = field(init=False)  # of the result
+
+    @property
+    def path_count(self) -> int:
+        return self.paths or 1
 
 
 class Backend(Protocol):
-    """`weights` is [models, parameters]. Without `model_index`, it has one row or N."""
-
-    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
+    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> Pair:
         """[N, T] -> [N, windows, size] and [N, windows, horizon]."""
 
-    def gather_windows(
-        self,
-        series: Tensor,
-        offsets: Tensor | None,
-        index: Tensor,
-        size: int,
-        horizon: int,
-        center: Tensor | None,
-        scale: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """Rows (series, start) of `index` -> [B, size, C] and [B, horizon, C].
+    def gather_windows(self, call: GatherCall) -> Pair:
+        """[B, size, C] and [B, horizon, C]. It raises IndexError for a window out of range."""
 
-        `series` is [N, T, C], or [T, C] with offsets; `center` and `scale` are both [N, C] or None.
-        The rows and offsets have not been checked: one out of range raises IndexError.
-        """
+    def forward(self, batch: Batch) -> Tensor:
+        y = batch.x.new_empty(*batch.chain.output_size(batch.x.shape[0]))
+        self.forward_stateful(batch, y, NO_STATE)
+        return y
 
-    def forward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        """[N, steps, C] -> the chain's output."""
-
-    def backward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def backward(self, batch: Batch, dy: Tensor) -> Pair:
         """The gradients of `x` and `weights`."""
+        return self.backward_stateful(batch, dy, NO_STATE, NO_STATE)
 
-    def recur(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        y: Tensor,
-        final: State,
-    ) -> None:
-        """Runs a chain that needs no window, and fills `y` [N, steps, width] and `final`."""
+    def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
+        """Fills `final` and `y`, which is [N, steps, width], or [N, width] for a flat output."""
 
-    def recur_backward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        dy: Tensor | None,
-        dfinal: State,
-        dinitial: State,
-    ) -> tuple[Tensor, Tensor]:
+    def backward_stateful(
+        self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
+    ) -> Pair:
         """Fills `dinitial`, and returns the gradients of `x` and `weights`."""
 
-    def convolve(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        """[N, C, length] -> [N, filters, pooled length], for signals of any length."""
+    def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
+        """[N, C, length] -> [N, filters, pooled length], for any length. `index` picks models."""
 
-    def convolve_backward(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def conv1d_backward(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
+    ) -> Pair:
         """The gradients of `x` and `weights`."""
 
-    def rollout(self, job: Rollout) -> Tensor:
-        """[N, members, origins, paths or quantiles, steps, K], in the shape `job.size`."""
+    def rollout(self, call: RolloutCall) -> Tensor:
+        """[N, members, origins, paths or quantiles, steps, K], in the shape `call.size`."""
 
-    def train(self, job: Training) -> Trained:
+    def train(self, call: TrainCall) -> TrainResult:
         """The whole loop. It calls `progress.report` several times a second."""
 
 
-class KernelBackend(Backend):
-    """One whose `recur` takes any chain, so that a plain pass is that without a state."""
-
-    def forward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        y = x.new_empty(*chain.output_size(x.shape[0]))
-        self.recur(chain, x, weights, model_index, NO_STATE, _with_steps(y), NO_STATE)
-        return y
-
-    def backward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        none = NO_STATE
-        return self.recur_backward(
-            chain, x, weights, model_index, none, _with_steps(dy), none, none
-        )
-
-
-def _with_steps(y: Tensor) -> Tensor:
-    return y if y.dim() == 3 else y.unsqueeze(1)
+@lru_cache(maxsize=256)
+def conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chain]:
+    """The layer on a whole series, and on just the steps under one output position."""
+    position = Chain(layer.receptive_field, channels, [replace(layer, padding=0)])
+    return Chain(length, channels, [layer]), position

@@ -1,4 +1,4 @@
-"""What torch may be set to do on a GPU: record a graph, or multiply in TF32."""
+"""CUDA graph capture and TF32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +30,6 @@ def without_tf32() -> Iterator[None]:
 
 
 def restore_precision(operation: Any, precision: str) -> None:
-    operation.fp32_precision = "none"  # what was inherited goes on being inherited
+    operation.fp32_precision = "none"  # so that an inherited setting stays inherited
     if operation.fp32_precision != precision:
         operation.fp32_precision = precision

@@ -1,4 +1,4 @@
-"""Refuses an allocation that the system would grant and then kill the process for using."""
+"""Raises MemoryError for an allocation that would otherwise end in an out-of-memory kill."""
 
 import math
 import os

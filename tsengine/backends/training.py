@@ -1,13 +1,14 @@
-"""What a backend is given to train, and what it gives back."""
+"""The options, arguments and result of a training call."""
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, lru_cache
 from numbers import Real
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
+import torch
 from torch import Tensor
 
 from tsengine.errors import InputError
@@ -18,13 +19,13 @@ Loss = Literal["mse", "mae", "huber", "pinball", "cross_entropy"]
 Optimizer = Literal["adam", "adamw", "sgd"]
 Schedule = Literal["constant", "cosine", "one_cycle"]
 
-MAX_BUDGET = 2**31 - 1
-_PERIODS_OF_STEPS = 100
+MAX_STEPS = 2**31 - 1
+_PERIODS_OF_STEPS = 100  # the points on a loss curve, if the budget is in steps
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """The settings of `tsengine.train`, which gives their meaning."""
+    """The options of `tsengine.train`, which gives their meaning. C++ reads them by name."""
 
     epochs: int | None = None
     steps: int | None = None
@@ -50,31 +51,31 @@ class TrainOptions:
             raise InputError("give the budget as epochs= or as steps=, and not both")
         for name in ("epochs", "steps", "batch_size", "patience", "unroll"):
             if (value := getattr(self, name)) is not None:
-                most = MAX_WINDOW if name == "unroll" else MAX_BUDGET
-                self._settle(name, check_int(name, value, 1, most))
+                high = MAX_WINDOW if name == "unroll" else MAX_STEPS
+                self._set(name, check_int(name, value, 1, high))
         check_choice("shuffle", self.shuffle, (True, False, "once"))
-        self._settle("shuffle", "once" if self.shuffle == "once" else bool(self.shuffle))
+        self._set("shuffle", "once" if self.shuffle == "once" else bool(self.shuffle))
         check_choice("loss", self.loss, get_args(Loss))
         check_choice("reduction", self.reduction, ("mean", "sum"))
         check_choice("optimizer", self.optimizer, get_args(Optimizer))
         check_choice("schedule", self.schedule, get_args(Schedule))
 
         for name in ("lr", "eps", "weight_decay"):
-            self._settle(name, _number(name, getattr(self, name), "[0, inf)"))
-        self._settle("delta", _number("delta", self.delta, "(0, inf]"))
-        self._settle("quantile", _number("quantile", self.quantile, "(0, 1)"))
-        self._settle("momentum", _number("momentum", self.momentum, "[0, 1)"))
+            self._set(name, _number(name, getattr(self, name), "[0, inf)"))
+        self._set("delta", _number("delta", self.delta, "(0, inf]"))
+        self._set("quantile", _number("quantile", self.quantile, "(0, 1)"))
+        self._set("momentum", _number("momentum", self.momentum, "[0, 1)"))
         if self.clip is not None:
-            self._settle("clip", _number("clip", self.clip, "(0, inf]"))
+            self._set("clip", _number("clip", self.clip, "(0, inf]"))
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise TypeError(f"betas must be a pair of numbers, got {self.betas!r}")
-        self._settle("betas", tuple(_number("betas", beta, "[0, 1)") for beta in self.betas))
-        self._refuse_idle_settings()
+        self._set("betas", tuple(_number("betas", beta, "[0, 1)") for beta in self.betas))
+        self._check_unused_options()
 
-    def _settle(self, name: str, value: object) -> None:
+    def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
-    def _refuse_idle_settings(self) -> None:
+    def _check_unused_options(self) -> None:
         for name, applies, condition in (
             ("delta", self.loss == "huber", "loss='huber'"),
             ("quantile", self.loss == "pinball", "loss='pinball'"),
@@ -100,26 +101,26 @@ class TrainOptions:
 
 
 @lru_cache(maxsize=256)
-def parse_recipe(text: str) -> TrainOptions:
+def parse_options(text: str) -> TrainOptions:
     try:
         return TrainOptions(**json.loads(text))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(f"not a training recipe: {error}") from error
+        raise InputError(f"not valid training options: {error}") from error
 
 
 def _number(name: str, value: object, interval: str) -> float:
     """`value` as a float, if it lies in an interval written like "[0, 1)"."""
     if isinstance(value, bool) or not isinstance(value, (float, Real)):  # the first is quicker
         raise TypeError(f"{name} must be a number, got {value!r}")
-    least, most = _ends(interval)
-    if not least <= (number := float(value)) <= most:
+    low, high = _ends(interval)
+    if not low <= (number := float(value)) <= high:
         raise InputError(f"{name} must lie in {interval}, got {value}")
     return number
 
 
 @cache
 def _ends(interval: str) -> tuple[float, float]:
-    """The least and the greatest float in it."""
+    """The smallest and the largest float in the interval."""
     low, high = map(float, interval[1:-1].split(","))
     return (
         math.nextafter(low, high) if interval[0] == "(" else low,
@@ -128,40 +129,106 @@ def _ends(interval: str) -> tuple[float, float]:
 
 
 @dataclass(slots=True)
-class Training:
-    """One training job for M models. Example r is `inputs[r]` with `targets[r]`.
+class TrainCall:
+    """The train op's arguments, for M models. Example r is `inputs[r]` with `targets[r]`.
 
     For series both are overlapping views, so windows are read in place. A span is a run of
     consecutive examples, and a model's examples are those of its spans, in order.
     """
 
-    chain: Chain  # with `unroll`, one step of a rollout
-    known: tuple[int, ...]  # the known-future channels
-    recipe: TrainOptions
-    weights: Tensor  # [M, parameters], the start
     inputs: Tensor  # [R, steps, C]: the window, then the steps that an unrolled one slides over
     targets: Tensor  # [R, output steps, values], or a class for each step; NaN is missing
+    weights: Tensor  # [M, parameters], the initial ones
+    spec: str  # the architecture as JSON
+    options_json: str
     first_rows: Tensor  # [S]: the example at which each span starts
     counts_before: Tensor  # [S + 1]: the examples in all the spans before each
     training_spans: Tensor  # [M, 2]: a model's first span, and one past its last
     validation_spans: Tensor  # [M, 2], likewise
-    seeds: Tensor  # [M], which shuffle
+    seeds: Tensor  # [M], for shuffling
+
+    # The checks fill these in.
+    chain: Chain = field(init=False)  # with `unroll`, one step of a rollout
+    known: tuple[int, ...] = field(init=False)  # the known-future channels
+    options: TrainOptions = field(init=False)
 
     def examples_in(self, spans: Tensor) -> Tensor:
         return self.counts_before[spans[:, 1]] - self.counts_before[spans[:, 0]]
 
+    def batch_size(self) -> int:
+        """Reads values: the largest batch of any model."""
+        longest = max(1, int(self.examples_in(self.training_spans).max()))
+        return min(self.options.batch_size or longest, longest)
+
+    def step_counts(self, batch: int) -> tuple[Tensor, Tensor]:
+        """Each model's steps in a period, and in all."""
+        options, examples = self.options, self.examples_in(self.training_spans)
+        if options.steps and options.steps_per_period:
+            ones = torch.ones_like(examples)
+            return ones * options.steps_per_period, ones * options.steps
+        per_epoch = ((examples + batch - 1) // batch).clamp(min=1)
+        return per_epoch, per_epoch * options.periods
+
+    def empty_result(self) -> "TrainResult":
+        new_empty, curve = self.weights.new_empty, (self.weights.shape[0], self.options.periods)
+        status = self.seeds.new_empty(curve[0])
+        return TrainResult(
+            new_empty(self.weights.shape), new_empty(curve), new_empty(curve), status
+        )
+
 
 class TrainStatus(IntEnum):
     TRAINED = 0
-    STOPPED = 1  # early, for lack of progress on its validation examples
+    STOPPED = 1  # early, as its validation loss no longer fell
     DIVERGED = 2
     NO_DATA = 3
 
 
-class Trained(NamedTuple):
+class TrainResult(NamedTuple):
     """A curve is NaN in a period that had no target, or that its model did not reach."""
 
     weights: Tensor  # [M, parameters]
     losses: Tensor  # [M, periods]
     validation_losses: Tensor  # [M, periods]
     status: Tensor  # [M], int64
+
+
+class TrainState(NamedTuple):
+    """What the reference and Triton loops update in place. Each has a row for each model."""
+
+    status: Tensor
+    loss_sum: Tensor  # in this period
+    target_count: Tensor  # in this period
+    targets_seen: Tensor  # in all periods
+    losses: Tensor
+    validation_losses: Tensor
+    best_weights: Tensor
+    best_loss: Tensor
+    bad_periods: Tensor  # since the best one
+
+    @classmethod
+    def initial(cls, call: TrainCall) -> Self:
+        new_full, (models, parameters) = call.weights.new_full, call.weights.shape
+
+        def each(value: float, dtype: torch.dtype = torch.float64) -> Tensor:
+            return new_full((models,), value, dtype=dtype)
+
+        return cls(
+            status=each(TrainStatus.TRAINED, torch.int64),
+            loss_sum=each(0),
+            target_count=each(0),
+            targets_seen=each(0),
+            losses=new_full((models, call.options.periods), math.nan),
+            validation_losses=new_full((models, call.options.periods), math.nan),
+            best_weights=new_full((models, parameters), math.nan),
+            best_loss=each(math.inf),
+            bad_periods=each(0, torch.int64),
+        )
+
+    def result(self, weights: Tensor, fixed: int) -> TrainResult:
+        """A model that diverged gets its best weights, which without validation are NaN."""
+        diverged = self.status == TrainStatus.DIVERGED
+        status = self.status.masked_fill((self.targets_seen == 0) & ~diverged, TrainStatus.NO_DATA)
+        use_best = self.best_loss.isfinite() | diverged
+        weights[:, fixed:] = torch.where(use_best[:, None], self.best_weights, weights)[:, fixed:]
+        return TrainResult(weights, self.losses, self.validation_losses, status)

@@ -1,7 +1,7 @@
 """The `Network` class, and rollout, training and model files for it."""
 
 from tsengine.engine.network import Network, load, stack
-from tsengine.engine.rollout import rollout
+from tsengine.engine.rollouts import rollout
 from tsengine.engine.training import Fit, train
 
 __all__ = ["Fit", "Network", "load", "rollout", "stack", "train"]

@@ -159,8 +159,8 @@ def _training_data(
             raise InputError(f"{len(network)} models on rows need model_index= or ensemble=True")
     count = sum(first.shape[:1]) if rows else checks.count_series("series", first, starts)[0]
     if not ensemble:
-        checks.check_model_index(index, weights, count)
-        checks.check_model_values(index, weights)
+        checks.check_model_index(index, len(weights), count, weights)
+        checks.checked_model_index(index, weights)
 
     own = None if ensemble or len(network) == 1 else torch.arange(len(network), device=first.device)
     if rows:

@@ -73,7 +73,7 @@ def _flat_series(network: Network, series: Tensor, offsets: Tensor | None) -> tu
     if offsets is None:
         offsets = torch.arange(count + 1, device=series.device).mul_(series.shape[1])
     else:
-        checks.check_ends(offsets, len(series))
+        checks.check_offset_ends(offsets, len(series))
         checks.ragged_lengths(offsets)
     return series.detach().contiguous().view(-1, network.channels), offsets
 

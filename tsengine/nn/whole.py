@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.backends import backend_for, forced
+from tsengine.backends.base import Batch
 from tsengine.backends.memory import require_tensor_memory
 from tsengine.backends.torch_private import GLOBAL_HOOKS, can_skip_dispatcher
 from tsengine.importers import UnsupportedModel
@@ -117,7 +118,7 @@ class Whole:
         windows = to_engine(x, self.reading.layout)
         if can_skip_dispatcher(x):  # the op's checks have been made
             require_tensor_memory("the output", self._chain.output_size(windows.shape[0]), x)
-            y = backend_for(x).forward(self._chain, windows, weights, None)
+            y = backend_for(x).forward(Batch(self._chain, windows, weights))
         else:
             y = forward(windows, weights, self._spec)
         return self.reading.output.apply(y).contiguous() if self._rearranges else y

@@ -15,6 +15,7 @@ from tsengine.errors import InputError
 from tsengine.ops import devices
 
 Indices = Tensor | Sequence[int]
+_FLOATS = (torch.float32, torch.float64)
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -23,7 +24,7 @@ def check_tensor(name: str, value: object) -> None:
 
 
 def check_integers(**values: object) -> None:
-    """torch would cut the fraction off some kinds of number, and refuse others obscurely."""
+    """torch would truncate some kinds of number, and give an obscure error for others."""
     for name, value in values.items():
         if type(value) is not int and (
             type(value) is bool or not isinstance(value, (Integral, torch.SymInt))
@@ -36,16 +37,13 @@ def as_indices(values: Indices, like: Tensor) -> Tensor: ...
 @overload
 def as_indices(values: None, like: Tensor) -> None: ...
 def as_indices(values: Indices | None, like: Tensor) -> Tensor | None:
-    """Integers of any kind as int64 beside `like`. Other numbers stay, for the op to refuse."""
-    return None if values is None else devices.to_device("an index", as_integers(values), like)
+    """Integers as int64 on the device of `like`. Other numbers stay, for the op to reject."""
+    indices = as_integers(values)
+    return None if indices is None else devices.to_device("an index", indices, like)
 
 
-@overload
-def as_integers(values: Indices) -> Tensor: ...
-@overload
-def as_integers(values: None) -> None: ...
 def as_integers(values: Indices | None) -> Tensor | None:
-    """As `as_indices`, but left where they are: on the host, an op checks them without waiting."""
+    """As `as_indices`, but not moved: on the host, an op checks them without synchronising."""
     if values is None:
         return None
     indices = devices.as_tensor(values)
@@ -56,7 +54,7 @@ def as_integers(values: Indices | None) -> Tensor | None:
 
 
 def check_float(name: str, tensor: Tensor) -> None:
-    if tensor.dtype not in (torch.float32, torch.float64):
+    if tensor.dtype not in _FLOATS:
         raise TypeError(f"{name} has dtype {tensor.dtype}: convert it to float32 or float64")
 
 
@@ -66,19 +64,19 @@ def check_same_type(name: str, tensor: Tensor, other_name: str, other: Tensor) -
             f"{name} has dtype {tensor.dtype} but {other_name} has {other.dtype}: "
             "convert one of them with .to()"
         )
-    _check_device(name, tensor, other)
+    if tensor.device != other.device:
+        raise _wrong_device(name, tensor, other)
 
 
 def check_indices(name: str, tensor: Tensor, like: Tensor, *, or_host: bool = False) -> None:
     if tensor.dtype != torch.int64:
         raise TypeError(f"{name} must hold integers (int64), got dtype {tensor.dtype}")
-    if not (or_host and tensor.is_cpu):
-        _check_device(name, tensor, like)
+    if not (or_host and tensor.is_cpu) and tensor.device != like.device:
+        raise _wrong_device(name, tensor, like)
 
 
-def _check_device(name: str, tensor: Tensor, other: Tensor) -> None:
-    if tensor.device != other.device:
-        raise InputError(f"{name} is on {tensor.device}, but other arguments on {other.device}")
+def _wrong_device(name: str, tensor: Tensor, other: Tensor) -> InputError:
+    return InputError(f"{name} is on {tensor.device}, but other arguments on {other.device}")
 
 
 def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
@@ -105,7 +103,7 @@ def check_weights(weights: Tensor, parameters: int, data_name: str, data: Tensor
 
 
 def check_memory(what: str, size: Sequence[int], like: Tensor) -> None:
-    """Call it before reading values: an expanded view can stand for more than memory holds.
+    """Call it before reading values: an expanded view can be larger than memory.
 
     An empty axis counts as one, since checks and kernels still work along the others.
     """
@@ -124,29 +122,23 @@ def check_gradient_memory(**inputs: Tensor | None) -> None:
             check_memory(f"the gradient of {name}", tensor.shape, tensor)
 
 
-def check_model_index(model_index: Tensor | None, weights: Tensor, count: int) -> None:
-    """Each of `count` series has a row of weights."""
+def check_model_index(model_index: Tensor | None, models: int, count: int, like: Tensor) -> None:
+    """Each of `count` series has one of the models."""
     if model_index is not None:
-        check_indices("model_index", model_index, weights, or_host=True)
+        check_indices("model_index", model_index, like, or_host=True)
         check_shape("model_index", model_index, count)
-    elif weights.shape[0] != 1 and weights.shape[0] != count:
+    elif models != 1 and models != count:
         raise InputError(
-            f"there are {weights.shape[0]} models for {count} series: "
+            f"there are {models} models for {count} series: "
             "give one model, one for each series, or a model_index"
         )
 
 
-def check_model_values(model_index: Tensor | None, weights: Tensor) -> None:
-    """Reads values."""
-    if model_index is not None:
-        check_range("model_index", model_index, len(weights), "models")
-
-
-def checked_models(model_index: Tensor | None, weights: Tensor) -> Tensor | None:
-    """Reads values: the index, in range and beside the weights."""
+def checked_model_index(model_index: Tensor | None, weights: Tensor) -> Tensor | None:
+    """Reads values: the index, in range and on the device of the weights."""
     if model_index is None:
         return None
-    check_model_values(model_index, weights)
+    check_range("model_index", model_index, len(weights), "models")
     return devices.to_device("model_index", model_index, weights)
 
 
@@ -182,7 +174,7 @@ def check_offsets(offsets: Tensor, like: Tensor) -> None:
     check_at_least("the number of offsets", offsets.shape[0], 1)
 
 
-def check_ends(offsets: Tensor, total: int) -> None:
+def check_offset_ends(offsets: Tensor, total: int) -> None:
     """Reads values: the offsets run from 0 to `total`."""
     if devices.capturing(offsets):
         spans = (offsets[0] == 0) & (offsets[-1] == total)
@@ -200,15 +192,15 @@ def ragged_lengths(offsets: Tensor) -> Tensor:
     """Reads values: the length of each series."""
     check_memory("the lengths between offsets", offsets.shape, offsets)
     if devices.capturing(offsets):
-        devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not fall")
-    elif (place := first_true(offsets[1:] < offsets[:-1])) is not None:
-        (i,) = place
-        raise InputError(f"offsets fall from {offsets[i]} to {offsets[i + 1]} at series {i}")
+        devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not decrease")
+    elif (found := first_true(offsets[1:] < offsets[:-1])) is not None:
+        (i,) = found
+        raise InputError(f"offsets decrease from {offsets[i]} to {offsets[i + 1]} at series {i}")
     return offsets.diff()
 
 
-def first_true(faults: Tensor) -> tuple[int, ...] | None:
-    """Reads values: the index of the first fault, if there is one."""
-    if not faults.any():
+def first_true(mask: Tensor) -> tuple[int, ...] | None:
+    """Reads values: the index of the first true value, if there is one."""
+    if not mask.any():
         return None
-    return tuple(map(int, torch.unravel_index(faults.byte().argmax(), faults.shape)))
+    return tuple(map(int, torch.unravel_index(mask.byte().argmax(), mask.shape)))

@@ -1,6 +1,8 @@
 """Convolution, ReLU and average pooling in one pass."""
 
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from tsengine.backends import backend_for
 from tsengine.layers import Conv1d
 from tsengine.layers.limits import MAX_WIDTH, check_int
 from tsengine.ops import checks
-from tsengine.ops.library import define
+from tsengine.ops.library import define, schema_of
 
 
 def conv_relu_pool(
@@ -24,8 +26,12 @@ def conv_relu_pool(
     """`avg_pool1d(relu(conv1d(x, weight, bias, padding=padding)), pool)`.
 
     `x` is [batch, channels, length] or [channels, length]. `weight` is [filters, channels, kernel]
-    and `bias` [filters]; with a leading axis on both, there is a model for each signal, or the one
-    that `model_index` names.
+    and `bias` [filters]; with a leading axis on both, there is a model for each series, or the one
+    that `model_index` names. The result is [batch, filters, pooled length].
+
+    >>> import torch, tsengine as te
+    >>> te.ops.conv_relu_pool(torch.randn(8, 1, 30), torch.randn(4, 1, 3), padding=1, pool=2).shape
+    torch.Size([8, 4, 15])
     """
     checks.check_tensor("x", x)
     checks.check_integers(padding=padding, pool=pool)
@@ -41,98 +47,64 @@ def _layer(filters: int, channels: int, kernel: int, padding: int, pool: int, bi
     return Conv1d(filters, kernel, "relu", padding, pool, bias)
 
 
-def _check(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    padding: int,
-    pool: int,
-    model_index: Tensor | None,
-) -> tuple[Conv1d, tuple[int, int, int]]:
-    """The layer, and the size of its output."""
-    checks.check_float("x", x)
-    checks.check_same_type("x", x, "weight", weight)
-    checks.check_shape("x", x, "batch", "channels", "length")
-    models = ("models",) if weight.dim() == 4 else ()
-    checks.check_shape("weight", weight, *models, "filters", x.shape[1], "kernel")
-    if bias is not None:
-        checks.check_same_type("bias", bias, "weight", weight)
-        checks.check_shape("bias", bias, *weight.shape[:-2])
-    checks.check_model_index(model_index, weight if models else weight[None], x.shape[0])
-    filters, channels, kernel = map(int, weight.shape[-3:])
-    layer = _layer(filters, channels, kernel, padding, pool, bias is not None)
-    checks.check_at_least(
-        "the length of x", x.shape[2], max(1, layer.receptive_field - 2 * padding)
-    )
-    return layer, (
-        x.shape[0],
-        filters,
-        (x.shape[2] + 2 * padding - layer.receptive_field) // pool + 1,
-    )
+@dataclass(slots=True)
+class _ConvCall:
+    x: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    padding: int
+    pool: int
+    model_index: Tensor | None = None
+
+    def check(self) -> tuple[Conv1d, tuple[int, int, int]]:
+        """The layer, and the size of its output."""
+        x, weight, bias, padding = self.x, self.weight, self.bias, self.padding
+        checks.check_float("x", x)
+        checks.check_same_type("x", x, "weight", weight)
+        checks.check_shape("x", x, "batch", "channels", "length")
+        models = ("models",) if weight.dim() == 4 else ()
+        checks.check_shape("weight", weight, *models, "filters", x.shape[1], "kernel")
+        if bias is not None:
+            checks.check_same_type("bias", bias, "weight", weight)
+            checks.check_shape("bias", bias, *weight.shape[:-2])
+        checks.check_model_index(self.model_index, weight.shape[0] if models else 1, x.shape[0], x)
+        filters, channels, kernel = map(int, weight.shape[-3:])
+        layer = _layer(filters, channels, kernel, padding, self.pool, bias is not None)
+        checks.check_at_least(
+            "the length of x", x.shape[2], max(1, layer.receptive_field - 2 * padding)
+        )
+        positions = (x.shape[2] + 2 * padding - layer.receptive_field) // self.pool + 1
+        return layer, (x.shape[0], filters, positions)
+
+    def models(self) -> tuple[Tensor, Tensor | None]:
+        """Reads values: the weights in the layer's layout, [models, parameters], and the index."""
+        checks.check_memory("a copy of weight", self.weight.shape, self.weight)
+        rows = self.weight.mT.flatten(-3)
+        if self.bias is not None:
+            rows = torch.cat([rows, self.bias], dim=-1)
+        rows = rows if self.weight.dim() == 4 else rows[None]
+        return rows, checks.checked_model_index(self.model_index, rows)
 
 
-def _rows(weight: Tensor, bias: Tensor | None) -> Tensor:
-    """torch's weight and bias in the layer's own layout, [models, parameters]."""
-    checks.check_memory("a copy of weight", weight.shape, weight)
-    rows = weight.mT.flatten(-3)
-    if bias is not None:
-        rows = torch.cat([rows, bias], dim=-1)
-    return rows if weight.dim() == 4 else rows[None]
-
-
-def _forward(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    padding: int,
-    pool: int,
-    model_index: Tensor | None = None,
-) -> Tensor:
-    layer, size = _check(x, weight, bias, padding, pool, model_index)
+def _forward(x: Tensor, *arguments: Any) -> Tensor:
+    call = _ConvCall(x, *arguments)
+    layer, size = call.check()
     checks.check_memory("the output", size, x)
-    weights = _rows(weight, bias)
-    model_index = checks.checked_models(model_index, weights)
-    return backend_for(x).convolve(layer, x, weights, model_index)
+    return backend_for(x).conv1d(layer, x, *call.models())
 
 
-def _fake_forward(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    padding: int,
-    pool: int,
-    model_index: Tensor | None = None,
-) -> Tensor:
-    return x.new_empty(_check(x, weight, bias, padding, pool, model_index)[1])
-
-
-def _backward(
-    dy: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    padding: int,
-    pool: int,
-    model_index: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    layer, size = _check(x, weight, bias, padding, pool, model_index)
+def _backward(dy: Tensor, x: Tensor, weight: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    call = _ConvCall(x, weight, *arguments)
+    layer, size = call.check()
     checks.check_gradient("dy", dy, size, x)
     checks.check_gradient_memory(x=x)
-    weights = _rows(weight, bias)
-    model_index = checks.checked_models(model_index, weights)
-    dx, drows = backend_for(x).convolve_backward(layer, x, weights, model_index, dy)
+    dx, drows = backend_for(x).conv1d_backward(layer, x, *call.models(), dy)
     dweight, dbias = weight.new_empty(weight.shape), weight.new_zeros(weight.shape[:-2])
     taps = layer.filters * layer.kernel * x.shape[1]
     dweight.mT.copy_(drows[:, :taps].view(dweight.mT.shape))
-    if bias is not None:
-        dbias.copy_(drows[:, taps:].view(bias.shape))
+    if call.bias is not None:
+        dbias.copy_(drows[:, taps:].view(dbias.shape))
     return dx, dweight, dbias
-
-
-def _fake_backward(
-    dy: Tensor, x: Tensor, weight: Tensor, *options: object
-) -> tuple[Tensor, Tensor, Tensor]:
-    return x.new_empty(x.shape), x.new_empty(weight.shape), x.new_empty(weight.shape[:-2])
 
 
 def _gradients(inputs: list[object], dy: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -140,10 +112,14 @@ def _gradients(inputs: list[object], dy: Tensor) -> tuple[Tensor, Tensor, Tensor
     return dx, dweight, None if inputs[2] is None else dbias
 
 
-_ARGUMENTS = "Tensor x, Tensor weight, Tensor? bias, int padding, int pool, Tensor? model_index"
 _conv_backward = define(
-    f"conv_relu_pool_backward(Tensor dy, {_ARGUMENTS}=None) -> (Tensor, Tensor, Tensor)",
+    f"conv_relu_pool_backward(Tensor dy, {schema_of(_ConvCall)}) -> (Tensor, Tensor, Tensor)",
     _backward,
-    _fake_backward,
+    lambda dy, x, weight, *_: tuple(map(x.new_empty, (x.shape, weight.shape, weight.shape[:-2]))),
 )
-_conv = define(f"conv_relu_pool({_ARGUMENTS}=None) -> Tensor", _forward, _fake_forward, _gradients)
+_conv = define(
+    f"conv_relu_pool({schema_of(_ConvCall)}) -> Tensor",
+    _forward,
+    lambda x, *arguments: x.new_empty(_ConvCall(x, *arguments).check()[1]),
+    _gradients,
+)

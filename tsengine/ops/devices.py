@@ -1,4 +1,4 @@
-"""Getting values to a GPU, and checking them there, without making the host wait for it."""
+"""Copies values to a GPU, and checks them there, without synchronising the host."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from tsengine.backends.torch_private import assert_async
 from tsengine.errors import InputError
 
 #: A CUDA graph takes a launch for each number from the host.
-MOST_CAPTURED_NUMBERS = 64
+MAX_CAPTURED_NUMBERS = 64
 _HOST = torch.device("cpu")
 
 
@@ -20,7 +20,7 @@ def on_host(tensor: Tensor) -> bool:
 
 
 def is_traced(tensor: Tensor) -> bool:
-    """Whether it may stand for a tensor without having values, as under the compiler."""
+    """Whether it may be a fake tensor or a proxy, as under torch.compile."""
     return torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter)
 
 
@@ -31,7 +31,7 @@ def as_tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def to_device(name: str, values: Tensor, like: Tensor) -> Tensor:
-    """`values` on the device of `like`. torch's plain copy from the host would wait for it."""
+    """`values` on the device of `like`. torch's plain copy from the host would synchronise."""
     if values.device == like.device:
         return values
     if not values.is_cpu or is_traced(like):
@@ -49,18 +49,18 @@ def to_device(name: str, values: Tensor, like: Tensor) -> Tensor:
 
 def _as_constants(name: str, values: Tensor, like: Tensor) -> Tensor:
     """A captured copy would read the host's memory at each replay, long after it was freed."""
-    if values.numel() > MOST_CAPTURED_NUMBERS or values.requires_grad:
+    if values.numel() > MAX_CAPTURED_NUMBERS or values.requires_grad:
         raise InputError(
-            f"{name} is on the host, and a CUDA graph takes at most {MOST_CAPTURED_NUMBERS} "
+            f"{name} is on the host, and a CUDA graph takes at most {MAX_CAPTURED_NUMBERS} "
             f"constants from there (got {values.numel()} values): move it to {like.device} "
             "before the capture"
         )
     moved = like.new_empty(values.shape, dtype=values.dtype)
-    for place, number in enumerate(values.flatten().tolist()):
-        moved.view(-1)[place].fill_(number)
+    for position, number in enumerate(values.flatten().tolist()):
+        moved.view(-1)[position].fill_(number)
     return moved
 
 
-def assert_on_replay(holds: Tensor, message: str) -> None:
+def assert_on_replay(condition: Tensor, message: str) -> None:
     """Records a check in the graph. If it fails, the device stops before the next kernel."""
-    assert_async(holds.all(), f"tsengine: {message}")
+    assert_async(condition.all(), f"tsengine: {message}")

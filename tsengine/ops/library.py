@@ -1,6 +1,8 @@
 """Registers a custom op: its schema, kernel, fake kernel, autograd and autocast."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import MISSING, fields
 from functools import partial
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend, forced
+from tsengine.backends.base import SymInt
 from tsengine.backends.torch_private import Op, register_kernel_and_autograd, skip_dynamo
 from tsengine.errors import InputError
 
@@ -17,6 +20,18 @@ _NOT_STRIDED = [
     for layout in ("Sparse", "SparseCsr", "NestedTensor")
     for device in ("CPU", "CUDA")
 ] + ["MkldnnCPU"]
+_SCHEMA_TYPES: dict[Any, str] = {Tensor: "Tensor", SymInt: "SymInt", Sequence[float]: "float[]"}
+_SCHEMA_TYPES |= {kind | None: f"{name}?" for kind, name in _SCHEMA_TYPES.items()}
+
+
+def schema_of(call: Any) -> str:
+    """The arguments of a dataclass, as a schema lists them."""
+    return ", ".join(
+        f"{_SCHEMA_TYPES.get(field.type) or field.type.__name__} {field.name}"  # type: ignore[union-attr]
+        + ("" if field.default is MISSING else f"={field.default}")
+        for field in fields(call)
+        if field.init
+    )
 
 
 def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:

@@ -1,60 +1,48 @@
 """A whole network, forward and backward. `spec` is an architecture's JSON form."""
 
+from typing import Any
+
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.layers import Chain
+from tsengine.backends.base import Batch, Pair
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
 from tsengine.ops.library import define
 
 
-def _check(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None) -> Chain:
+def _check(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None) -> Batch:
     chain = parse(spec).chain
     checks.check_weights(weights, chain.parameter_count, "x", x)
     checks.check_shape("x", x, "batch", chain.input.steps, chain.input.width)
-    checks.check_model_index(model_index, weights, x.shape[0])
-    return chain
+    checks.check_model_index(model_index, weights.shape[0], x.shape[0], x)
+    return Batch(chain, x, weights, model_index)
 
 
-def _forward(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None) -> Tensor:
-    chain = _check(x, weights, spec, model_index)
-    checks.check_memory("the output", chain.output_size(x.shape[0]), x)
-    model_index = checks.checked_models(model_index, weights)
-    return backend_for(x).forward(chain, x, weights, model_index)
+def _forward(x: Tensor, *arguments: Any) -> Tensor:
+    batch = _check(x, *arguments)
+    checks.check_memory("the output", batch.chain.output_size(x.shape[0]), x)
+    batch.model_index = checks.checked_model_index(batch.model_index, batch.weights)
+    return backend_for(x).forward(batch)
 
 
-def _fake_forward(
-    x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None
-) -> Tensor:
-    return x.new_empty(_check(x, weights, spec, model_index).output_size(x.shape[0]))
+def _backward(dy: Tensor, x: Tensor, *arguments: Any) -> Pair:
+    batch = _check(x, *arguments)
+    checks.check_gradient("dy", dy, batch.chain.output_size(x.shape[0]), x)
+    checks.check_gradient_memory(x=x, weights=batch.weights)
+    batch.model_index = checks.checked_model_index(batch.model_index, batch.weights)
+    return backend_for(x).backward(batch, dy)
 
 
-def _backward(
-    dy: Tensor, x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    chain = _check(x, weights, spec, model_index)
-    checks.check_gradient("dy", dy, chain.output_size(x.shape[0]), x)
-    checks.check_gradient_memory(x=x, weights=weights)
-    model_index = checks.checked_models(model_index, weights)
-    return backend_for(x).backward(chain, x, weights, model_index, dy)
-
-
-def _fake_backward(
-    dy: Tensor, x: Tensor, weights: Tensor, *options: object
-) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape), weights.new_empty(weights.shape)
-
-
+_ARGUMENTS = "Tensor x, Tensor weights, str spec, Tensor? model_index=None"
 backward = define(
-    "backward(Tensor dy, Tensor x, Tensor weights, str spec, Tensor? model_index=None) "
-    "-> (Tensor, Tensor)",
+    f"backward(Tensor dy, {_ARGUMENTS}) -> (Tensor, Tensor)",
     _backward,
-    _fake_backward,
+    lambda dy, x, weights, *_: (x.new_empty(x.shape), weights.new_empty(weights.shape)),
 )
 forward = define(
-    "forward(Tensor x, Tensor weights, str spec, Tensor? model_index=None) -> Tensor",
+    f"forward({_ARGUMENTS}) -> Tensor",
     _forward,
-    _fake_forward,
+    lambda x, *arguments: x.new_empty(_check(x, *arguments).chain.output_size(x.shape[0])),
     lambda inputs, dy: backward(dy, *inputs),
 )

@@ -1,6 +1,7 @@
 """Stacked recurrent layers over sequences of any length. The ops take time first."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Literal
 
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
+from tsengine.backends.base import Batch, SymInt
 from tsengine.errors import InputError
 from tsengine.layers import GRU, LSTM, RNN, Chain
 from tsengine.layers.limits import MAX_LAYERS, check_choice, check_int
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
-from tsengine.ops.library import define
+from tsengine.ops.library import define, schema_of
 
 Cell = Literal["tanh", "relu", "gru", "lstm"]
 State = Tensor | tuple[Tensor, Tensor]
@@ -37,10 +39,15 @@ def recurrence(
 ) -> tuple[Tensor, State]:
     """The output and final state of a `torch.nn` recurrent module with `batch_first=True`.
 
-    `x` is [batch, steps, channels]. `weights` is as a one-way module's `all_weights`: for each
+    `x` is [batch, steps, channels]. `weights` is a unidirectional module's `all_weights`: for each
     layer `weight_ih`, `weight_hh`, and up to two biases. With a leading axis on all of them, there
     is a model for each sequence, or the one that `model_index` names. A state is
-    [layers, batch, units]; an LSTM has a pair.
+    [layers, batch, units]; an LSTM has a pair. The output is [batch, steps, units].
+
+    >>> import torch, tsengine as te
+    >>> y, h = te.ops.recurrence(torch.randn(8, 30, 1), torch.nn.GRU(1, 4).all_weights, "gru")
+    >>> y.shape, h.shape
+    (torch.Size([8, 30, 4]), torch.Size([1, 8, 4]))
     """
     checks.check_tensor("x", x)
     checks.check_shape("x", x, "batch", "steps", "channels")
@@ -73,7 +80,7 @@ def _flatten_weights(
         for position, tensor in enumerate(layer):
             name = f"weights[{depth}][{position}]"
             checks.check_shape(name, tensor, *models, gates * units, *columns[position])
-            flat.append(tensor.flatten(len(models)))
+            flat.append(tensor.flatten(len(models)) if position < 2 else tensor)
     rows = torch.cat(flat, dim=-1)
     return rows if models else rows[None], units
 
@@ -86,106 +93,68 @@ def _chain(steps: int, channels: int, cell: str, units: int, layers: int, biases
     return Chain(steps, channels, [_CELLS[cell](units, biases=biases)] * layers)
 
 
-def _check(
-    x: Tensor,
-    weights: Tensor,
-    h: Tensor | None,
-    c: Tensor | None,
-    cell: str,
-    units: int,
-    layers: int,
-    biases: int,
-    model_index: Tensor | None,
-) -> Chain:
-    checks.check_shape("x", x, "steps", "batch", "channels")
-    steps, batch, channels = x.shape
-    chain = _chain(steps, channels, cell, units, layers, biases)
-    checks.check_weights(weights, chain.parameter_count, "x", x)
-    if (c is not None) != (h is not None and cell == "lstm"):
-        raise InputError("a state is h and c for an LSTM, and h alone for other cells")
-    _check_state("state", (h, c), x, layers, units)
-    checks.check_model_index(model_index, weights, batch)
-    return chain
+@dataclass(slots=True)
+class _RecurrenceCall:
+    x: Tensor  # [steps, batch, channels]
+    weights: Tensor
+    h: Tensor | None
+    c: Tensor | None
+    cell: str
+    units: SymInt
+    layers: int
+    biases: int
+    model_index: Tensor | None = None
+
+    def checked_batch(self) -> Batch:
+        """Reads the values of `model_index`."""
+        x, weights, state = self.x, self.weights, (self.h, self.c)
+        checks.check_shape("x", x, "steps", "batch", "channels")
+        steps, count, channels = x.shape
+        chain = _chain(steps, channels, self.cell, self.units, self.layers, self.biases)
+        checks.check_weights(weights, chain.parameter_count, "x", x)
+        if (self.c is not None) != (self.h is not None and self.cell == "lstm"):
+            raise InputError("a state is h and c for an LSTM, and h alone for other cells")
+        self.check_state("state", state)
+        checks.check_model_index(self.model_index, weights.shape[0], count, x)
+        checks.check_memory("the output", (steps + 2 * self.layers, count, self.units), x)
+        index = checks.checked_model_index(self.model_index, weights)
+        return Batch(chain, x.transpose(0, 1), weights, index, state)
+
+    def check_state(self, name: str, state: Sequence[Tensor | None]) -> None:
+        for part in state:
+            if part is not None:
+                checks.check_same_type(name, part, "x", self.x)
+                checks.check_shape(name, part, self.layers, self.x.shape[1], self.units)
+
+    def empty_results(self) -> tuple[Tensor, Tensor, Tensor]:
+        """y, h and c. Only an LSTM's c has any layers."""
+        new_empty, (steps, count, _), units = self.x.new_empty, self.x.shape, self.units
+        c = new_empty(self.layers if self.cell == "lstm" else 0, count, units)
+        return new_empty(steps, count, units), new_empty(self.layers, count, units), c
 
 
-def _check_state(
-    name: str, state: Sequence[Tensor | None], x: Tensor, layers: int, units: int
-) -> None:
-    for part in state:
-        if part is not None:
-            checks.check_same_type(name, part, "x", x)
-            checks.check_shape(name, part, layers, x.shape[1], units)
-
-
-def _results(
-    x: Tensor,
-    weights: Tensor,
-    h: Tensor | None,
-    c: Tensor | None,
-    cell: str,
-    units: int,
-    layers: int,
-    biases: int,
-    model_index: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Room for y, h and c. Only an LSTM's c has any layers."""
-    steps, batch, _ = x.shape
-    return (
-        x.new_empty(steps, batch, units),
-        x.new_empty(layers, batch, units),
-        x.new_empty(layers if cell == "lstm" else 0, batch, units),
-    )
-
-
-def _forward(
-    x: Tensor,
-    weights: Tensor,
-    h: Tensor | None,
-    c: Tensor | None,
-    cell: str,
-    units: int,
-    layers: int,
-    biases: int,
-    model_index: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
-    checks.check_memory("the output", (x.shape[0] + 2 * layers, x.shape[1], units), x)
-    model_index = checks.checked_models(model_index, weights)
-    y, last_h, last_c = _results(x, weights, h, c, cell, units, layers, biases)
-    final = (last_h, last_c if cell == "lstm" else None)
-    backend_for(x).recur(
-        chain, x.transpose(0, 1), weights, model_index, (h, c), y.transpose(0, 1), final
-    )
-    return y, last_h, last_c
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    call = _RecurrenceCall(*arguments)
+    batch, (y, h, c) = call.checked_batch(), call.empty_results()
+    final = (h, c if call.cell == "lstm" else None)
+    backend_for(y).forward_stateful(batch, y.transpose(0, 1), final)
+    return y, h, c
 
 
 def _backward(
-    dy: Tensor | None,
-    dh: Tensor | None,
-    dc: Tensor | None,
-    x: Tensor,
-    weights: Tensor,
-    h: Tensor | None,
-    c: Tensor | None,
-    cell: str,
-    units: int,
-    layers: int,
-    biases: int,
-    model_index: Tensor | None = None,
+    dy: Tensor | None, dh: Tensor | None, dc: Tensor | None, x: Tensor, *arguments: Any
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
-    chain = _check(x, weights, h, c, cell, units, layers, biases, model_index)
-    checks.check_gradient_memory(x=x, weights=weights, h=h, c=c)
-    model_index = checks.checked_models(model_index, weights)
+    call = _RecurrenceCall(x, *arguments)
+    batch = call.checked_batch()
+    checks.check_gradient_memory(x=x, weights=call.weights, h=call.h, c=call.c)
     if dy is not None:
-        checks.check_gradient("dy", dy, (*x.shape[:2], units), x)
+        checks.check_gradient("dy", dy, (*x.shape[:2], call.units), x)
         dy = dy.transpose(0, 1)
-    dfinal = (dh, dc if cell == "lstm" else None)
-    _check_state("the state's gradient", dfinal, x, layers, units)
-    dh, dc = (None if part is None else part.new_empty(part.shape) for part in (h, c))
-    dx, dweights = backend_for(x).recur_backward(
-        chain, x.transpose(0, 1), weights, model_index, (h, c), dy, dfinal, (dh, dc)
-    )
+    dfinal = (dh, dc if call.cell == "lstm" else None)
+    call.check_state("the state's gradient", dfinal)
+    dh, dc = (None if part is None else part.new_empty(part.shape) for part in batch.initial)
+    dx, dweights = backend_for(x).backward_stateful(batch, dy, dfinal, (dh, dc))
     dx = dx.transpose(0, 1).contiguous()
     return dx, dweights, *[x.new_empty(0) if part is None else part for part in (dh, dc)]
 
@@ -196,22 +165,19 @@ def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _gradients(inputs: list[Any], *gradients: Tensor | None) -> list[Tensor | None]:
-    results = _recurrence_backward(*gradients, *inputs)
-    return [None if inputs[place] is None else result for place, result in enumerate(results)]
+    results = zip(inputs, _recurrence_backward(*gradients, *inputs), strict=False)
+    return [None if value is None else gradient for value, gradient in results]
 
 
-_STACK = (
-    "Tensor x, Tensor weights, Tensor? h, Tensor? c, str cell, SymInt units, int layers, int biases"
-)
 _recurrence_backward = define(
-    f"recurrence_backward(Tensor? dy, Tensor? dh, Tensor? dc, {_STACK}, "
-    "Tensor? model_index=None) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"recurrence_backward(Tensor? dy, Tensor? dh, Tensor? dc, {schema_of(_RecurrenceCall)}) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )
 recurrence_op = define(
-    f"recurrence({_STACK}, Tensor? model_index=None) -> (Tensor, Tensor, Tensor)",
+    f"recurrence({schema_of(_RecurrenceCall)}) -> (Tensor, Tensor, Tensor)",
     _forward,
-    _results,
+    lambda *arguments: _RecurrenceCall(*arguments).empty_results(),
     _gradients,
 )

@@ -1,6 +1,6 @@
-"""The k-step recursive rollout. `tsengine.rollout` gives the meaning of each argument."""
+"""The rollout op. `RolloutCall` lists its arguments, and `tsengine.rollout` explains them."""
 
-from collections.abc import Sequence
+from dataclasses import fields
 from itertools import compress
 from typing import Any
 
@@ -8,88 +8,81 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
-from tsengine.backends.passes import autograd_on, passes_on
+from tsengine.backends.autograd import differentiable, enable_autograd
+from tsengine.backends.base import RolloutCall
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
-from tsengine.ops.library import define
-from tsengine.ops.rollout_checks import describe
+from tsengine.ops.library import define, schema_of
+from tsengine.ops.rollout_shapes import check_shapes
 from tsengine.ops.rollout_values import check_values
 
-_DIFFERENTIABLE = (0, 1, 10, 11, 12, 14)  # history, weights, future, low, high and noise
+ARGUMENTS = [field.name for field in fields(RolloutCall) if field.init]
+_DIFFERENTIABLE = ("history", "weights", "future", "low", "high", "noise")
 
 
-def run(*arguments: Any) -> Tensor:
-    job = describe(*arguments)
-    checks.check_memory("the forecasts", job.size, job.history)
-    check_values(job)
-    backend = backend_for(job.history)
-    return job.history.new_empty(job.size) if 0 in job.size else backend.rollout(job)
-
-
-def _fake(*arguments: Any) -> Tensor:
-    job = describe(*arguments)
-    return job.history.new_empty(job.size)
+def run(call: RolloutCall) -> Tensor:
+    check_shapes(call)
+    checks.check_memory("the forecasts", call.size, call.history)
+    check_values(call)
+    backend = backend_for(call.history)
+    return call.history.new_empty(call.size) if 0 in call.size else backend.rollout(call)
 
 
 def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
     """A gradient for each of `_DIFFERENTIABLE`, which is empty unless it is `wanted`."""
-    job, places = describe(*arguments), _places(wanted, arguments)
-    checks.check_gradient("dforecasts", dforecasts, job.size, job.history)
-    checks.check_gradient_memory(history=job.history, weights=job.weights, future=job.future)
-    paths = -(-job.paths // len(job.quantiles)) if job.quantiles else 1  # for each quantile
-    checks.check_memory("the windows", (*job.size, paths, job.chain.input.size), job.history)
-    with autograd_on():
-        given = [_plain(argument) for argument in arguments]
-        leaves = [given[place].requires_grad_() for place in places]
-        job = describe(*given)
-        check_values(job)
-        forecasts = None if 0 in job.size else roll_out(job, passes_on(backend_for(job.history)))
+    call = check_shapes(RolloutCall(*arguments))
+    checks.check_gradient("dforecasts", dforecasts, call.size, call.history)
+    checks.check_gradient_memory(history=call.history, weights=call.weights, future=call.future)
+    paths = -(-call.path_count // len(call.quantiles)) if call.quantiles else 1  # for each quantile
+    checks.check_memory("the windows", (*call.size, paths, call.chain.input.size), call.history)
+    with enable_autograd():
+        call = RolloutCall(*map(_detach, arguments))
+        leaves = {name: leaf.requires_grad_() for name, leaf in _inputs(call, wanted).items()}
+        check_values(check_shapes(call))
+        forward = differentiable(backend_for(call.history))
+        forecasts = None if 0 in call.size else roll_out(call, forward)
         if forecasts is not None and forecasts.requires_grad:  # a class has no gradient
             torch.autograd.backward(forecasts, dforecasts)
-    found = {
-        place: leaf.new_zeros(leaf.shape) if leaf.grad is None else leaf.grad.contiguous()
-        for place, leaf in zip(places, leaves, strict=True)
+    gradients = {
+        name: leaf.new_zeros(leaf.shape) if leaf.grad is None else leaf.grad.contiguous()
+        for name, leaf in leaves.items()
     }
-    return tuple(found.get(place, dforecasts.new_empty(0)) for place in _DIFFERENTIABLE)
+    return tuple(gradients.get(name, dforecasts.new_empty(0)) for name in _DIFFERENTIABLE)
 
 
-def _plain(argument: Any) -> Any:
-    """A tensor that autograd may save, with no history of its own."""
+def _detach(argument: Any) -> Any:
+    """Autograd cannot save an inference tensor, so that is copied."""
     if not isinstance(argument, Tensor):
         return argument
     return argument.clone() if argument.is_inference() else argument.detach()
 
 
-def _places(wanted: list[bool], arguments: Sequence[Any]) -> list[int]:
-    given = {place for place, argument in enumerate(arguments) if argument is not None}
-    return [place for place in compress(_DIFFERENTIABLE, wanted) if place in given]
+def _inputs(call: RolloutCall, wanted: list[bool]) -> dict[str, Tensor]:
+    names = compress(_DIFFERENTIABLE, wanted)
+    return {name: tensor for name in names if (tensor := getattr(call, name)) is not None}
 
 
 def _fake_backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
-    sizes = {place: arguments[place].shape for place in _places(wanted, arguments)}
-    return tuple(dforecasts.new_empty(sizes.get(place, 0)) for place in _DIFFERENTIABLE)
+    sizes = {name: x.shape for name, x in _inputs(RolloutCall(*arguments), wanted).items()}
+    return tuple(dforecasts.new_empty(sizes.get(name, 0)) for name in _DIFFERENTIABLE)
 
 
 def _gradients(inputs: list[Any], dforecasts: Tensor) -> list[Tensor | None]:
-    wanted = [
-        place < len(inputs) and getattr(inputs[place], "requires_grad", False)
-        for place in _DIFFERENTIABLE
-    ]
+    call = RolloutCall(*inputs)
+    wanted = [getattr(getattr(call, name), "requires_grad", False) for name in _DIFFERENTIABLE]
     results = zip(_DIFFERENTIABLE, _rollout_backward(dforecasts, wanted, *inputs), strict=True)
-    found = dict(compress(results, wanted))
-    return [found.get(place) for place in range(max(found) + 1)]
+    return list(map(dict(compress(results, wanted)).get, ARGUMENTS[: len(inputs)]))
 
 
-_ARGUMENTS = (
-    "Tensor history, Tensor weights, str spec, SymInt steps, bool carry=False, "
-    "bool ensemble=False, bool argmax=False, Tensor? offsets=None, Tensor? origins=None, "
-    "Tensor? model_index=None, Tensor? future=None, Tensor? low=None, Tensor? high=None, "
-    "SymInt? paths=None, Tensor? noise=None, Tensor? seeds=None, float[]? quantiles=None"
-)
 _rollout_backward = define(
-    f"rollout_backward(Tensor dforecasts, bool[] wanted, {_ARGUMENTS}) "
+    f"rollout_backward(Tensor dforecasts, bool[] wanted, {schema_of(RolloutCall)}) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )
-rollout = define(f"rollout({_ARGUMENTS}) -> Tensor", run, _fake, _gradients)
+rollout = define(
+    f"rollout({schema_of(RolloutCall)}) -> Tensor",
+    lambda *arguments: run(RolloutCall(*arguments)),
+    lambda *arguments: arguments[0].new_empty(check_shapes(RolloutCall(*arguments)).size),
+    _gradients,
+)

@@ -1,4 +1,4 @@
-"""Cutting series into windows of inputs, each with the targets that follow it."""
+"""Cuts series into windows of inputs, each with the targets that follow it."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
+from tsengine.backends.base import GatherCall, Pair
 from tsengine.backends.torch_private import unsafe_view
 from tsengine.errors import InputError
 from tsengine.ops import checks, devices
-from tsengine.ops.library import define
-
-Pair = tuple[Tensor, Tensor]
+from tsengine.ops.library import define, schema_of
 
 
 def windows(
@@ -28,6 +27,10 @@ def windows(
 
     With `offsets`, `series` holds ragged series end to end, and their windows follow one another
     in the order of `window_index`.
+
+    >>> import torch, tsengine as te
+    >>> [part.tolist() for part in te.ops.windows(torch.arange(5.0), size=2, step=2)]
+    [[[0.0, 1.0], [2.0, 3.0]], [[2.0], [4.0]]]
     """
     checks.check_tensor("series", series)
     checks.check_integers(size=size, step=step, horizon=horizon)
@@ -40,7 +43,12 @@ def windows(
 
 
 def window_index(offsets: checks.Indices, size: int, step: int = 1, horizon: int = 1) -> Tensor:
-    """[windows, 2]: the series of each window, and its start there. A short series has none."""
+    """[windows, 2]: the series of each window, and its start there. A short series has none.
+
+    >>> import tsengine as te
+    >>> te.ops.window_index([0, 4, 7], size=2).tolist()
+    [[0, 0], [0, 1], [1, 0]]
+    """
     checks.check_integers(size=size, step=step, horizon=horizon)
     index: Tensor = _window_index(checks.as_integers(offsets), size, step, horizon)
     return index
@@ -59,7 +67,12 @@ def gather_windows(
     """The windows that `index` names, as `(value - center) / scale`, in one pass.
 
     `series` is [N, T] or [N, T, C], or with `offsets` [T] or [T, C]. `center` and `scale` hold a
-    value for each series, [N], or for each series and channel, [N, C].
+    value for each series, [N], or for each series and channel, [N, C]. The results are
+    [windows, size] and [windows, horizon], and end in C if `series` does.
+
+    >>> import torch, tsengine as te
+    >>> te.ops.gather_windows(torch.arange(8.0).view(2, 4), torch.tensor([[1, 0]]), size=3)
+    (tensor([[4., 5., 6.]]), tensor([[7.]]))
     """
     checks.check_tensor("series", series)
     checks.check_integers(size=size, horizon=horizon)
@@ -152,7 +165,7 @@ def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Te
             "the number of windows depends on the values of offsets, so a CUDA graph cannot hold "
             "it: call window_index before the capture"
         )
-    checks.check_ends(offsets, int(offsets[-1]))
+    checks.check_offset_ends(offsets, int(offsets[-1]))
     spare = (checks.ragged_lengths(offsets) - size).clamp(min=-1) - horizon
     counts = (spare // step + 1).clamp(min=0)
     checks.check_memory("the index and its temporaries", (int(counts.sum()), 5), offsets)
@@ -165,43 +178,35 @@ def _fake_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> T
     return offsets.new_empty(torch.library.get_ctx().new_dynamic_size(), 2)
 
 
-def _run_gather(
-    series: Tensor,
-    center: Tensor | None,
-    scale: Tensor | None,
-    offsets: Tensor | None,
-    index: Tensor,
-    size: int,
-    horizon: int,
-) -> Pair:
+def _run_gather(*arguments: Any) -> Pair:
+    call = GatherCall(*arguments)
+    series, index, span = call.series, call.index, call.size + call.horizon
     checks.check_float("series", series)
-    count, channels = checks.count_series("series", series, offsets)
+    count, channels = checks.count_series("series", series, call.offsets)
     if channels is None:
         raise InputError(f"series must end in an axis of channels, got {list(series.shape)}")
-    _check_span(size, 1, horizon)
-    if (center is None) != (scale is None):
+    _check_span(call.size, 1, call.horizon)
+    if (call.center is None) != (call.scale is None):
         raise InputError("center and scale go together: give both or neither")
-    for name, values in (("center", center), ("scale", scale)):
+    for name, values in (("center", call.center), ("scale", call.scale)):
         if values is not None:
             checks.check_same_type(name, values, "series", series)
             checks.check_shape(name, values, count, channels)
     checks.check_indices("index", index, series)
     checks.check_shape("index", index, "windows", 2)
     checks.check_at_least("the number of channels", channels, 1)
-    checks.check_memory("the windows", (len(index), size + horizon, channels), series)
+    checks.check_memory("the windows", (index.shape[0], span, channels), series)
 
-    if offsets is not None:
-        checks.check_ends(offsets, len(series))
+    if call.offsets is not None:
+        checks.check_offset_ends(call.offsets, series.shape[0])
     try:
-        return backend_for(series).gather_windows(
-            series, offsets, index, size, horizon, center, scale
-        )
+        return backend_for(series).gather_windows(call)
     except IndexError:
-        _name_the_fault(series, offsets, index, size + horizon)
+        _raise_for_bad_window(series, call.offsets, index, span)
         raise
 
 
-def _name_the_fault(series: Tensor, offsets: Tensor | None, index: Tensor, span: int) -> None:
+def _raise_for_bad_window(series: Tensor, offsets: Tensor | None, index: Tensor, span: int) -> None:
     lengths = (
         checks.ragged_lengths(offsets)
         if offsets is not None
@@ -209,17 +214,11 @@ def _name_the_fault(series: Tensor, offsets: Tensor | None, index: Tensor, span:
     )
     which, start = index.unbind(1)
     checks.check_range("index", which, len(lengths), "series")
-    if (place := checks.first_true((start < 0) | (start > lengths[which] - span))) is not None:
+    if (row := checks.first_true((start < 0) | (start > lengths[which] - span))) is not None:
         raise IndexError(
-            f"index[{place[0]}] starts at {start[place]}, so its {span} values "
-            f"do not lie within series {which[place]}"
+            f"index[{row[0]}] starts at {start[row]}, so its {span} values "
+            f"do not lie within series {which[row]}"
         )
-
-
-def _fake_gather(series: Tensor, *arguments: Any) -> Pair:
-    index, size, horizon = arguments[-3:]
-    batch, channels = index.shape[0], series.shape[-1]
-    return series.new_empty(batch, size, channels), series.new_empty(batch, horizon, channels)
 
 
 def _gather_gradients(inputs: list[Any], *gradients: Tensor | None) -> list[Tensor]:
@@ -229,14 +228,14 @@ def _gather_gradients(inputs: list[Any], *gradients: Tensor | None) -> list[Tens
     rows = first[:, None] + torch.arange(size + horizon, device=first.device)
     values = series.flatten(0, -2)
     dspans = _join(gradients, 1, (size, horizon))
-    of_scaling = []
+    dscaling = []
     if center is not None:
         dspans = dspans / scale[which, None]
         scaled = (values[rows] - center[which, None]) / scale[which, None]
         for terms in (dspans, dspans * scaled):
-            of_scaling.append(center.new_zeros(center.shape).index_add(0, which, -terms.sum(1)))
+            dscaling.append(center.new_zeros(center.shape).index_add(0, which, -terms.sum(1)))
     dvalues = values.new_zeros(values.shape).index_add(0, rows.flatten(), dspans.flatten(0, 1))
-    return [dvalues.view(series.shape), *of_scaling]
+    return [dvalues.view(series.shape), *dscaling]
 
 
 _windows = define(
@@ -251,9 +250,8 @@ _window_index = define(
     _fake_window_index,
 )
 _gather_windows = define(
-    "gather_windows(Tensor series, Tensor? center, Tensor? scale, Tensor? offsets, Tensor index, "
-    "SymInt size, SymInt horizon) -> (Tensor, Tensor)",
+    f"gather_windows({schema_of(GatherCall)}) -> (Tensor, Tensor)",
     _run_gather,
-    _fake_gather,
+    lambda *arguments: GatherCall(*arguments).empty_results(),
     _gather_gradients,
 )

@@ -1,171 +1,121 @@
-"""The C++ kernels. This side allocates their results, and orders their work."""
+"""The Python side of the C++ kernels. It allocates their results, and sorts their series."""
 
-from dataclasses import replace
-from functools import lru_cache
+import os
+from functools import cache, partial
 
-from torch import Tensor  # before the extension, so that the two share one OpenMP runtime
+import torch  # before the extension, so that the two share one OpenMP runtime
+from torch import Tensor
 
-from tsengine.backends.base import NO_STATE, KernelBackend, Rollout, State
+from tsengine.backends.base import (
+    NO_STATE,
+    Backend,
+    Batch,
+    GatherCall,
+    Pair,
+    RolloutCall,
+    State,
+    conv_chains,
+)
 from tsengine.backends.cpu import _kernels
-from tsengine.backends.cpu.plans import plan, recipe
-from tsengine.backends.cpu.threads import threads
+from tsengine.backends.cpu.plans import plan
 from tsengine.backends.memory import require_tensor_memory
-from tsengine.backends.training import Trained, Training
+from tsengine.backends.training import TrainCall, TrainResult
 from tsengine.layers import Chain, Conv1d
 
-# From this many pooled positions on, a signal's own positions fill vectors well enough, and
-# need no transposing. Below it, lanes are signals and padded taps are skipped.
-_LONG_SIGNAL = 8
+# From this many output positions on, one series fills the vector lanes well enough, and needs no
+# transposing. Below it, lanes are series and padded taps are skipped.
+_LONG_CONV = 8
 
 
 def instruction_sets() -> list[str]:
-    """The instruction sets that this machine can run, fastest first."""
+    """Those of "avx512", "avx2" and "baseline" that this machine can run, fastest first.
+
+    >>> import tsengine as te
+    >>> "baseline" in te.instruction_sets()
+    True
+    """
     return _kernels.instruction_sets()
 
 
-class CpuBackend(KernelBackend):
+class CpuBackend(Backend):
     def __init__(self, isa: str) -> None:
         self.isa = isa
-        self._kernels = _kernels.Kernels(isa)
+        self._kernels = _kernels.IsaKernels(isa)
 
-    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
-        count = (series.shape[1] - size - horizon) // step + 1
-        inputs = series.new_empty(len(series), count, size)
-        targets = series.new_empty(len(series), count, horizon)
-        self._kernels.windows(threads(), series, step, inputs, targets)
+    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> Pair:
+        rows, count = series.shape[0], (series.shape[1] - size - horizon) // step + 1
+        inputs = series.new_empty(rows, count, size)
+        targets = series.new_empty(rows, count, horizon)
+        self._kernels.windows(_threads(), series, step, inputs, targets)
         return inputs, targets
 
-    def gather_windows(
-        self,
-        series: Tensor,
-        offsets: Tensor | None,
-        index: Tensor,
-        size: int,
-        horizon: int,
-        center: Tensor | None,
-        scale: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        inputs = series.new_empty(len(index), size, series.shape[-1])
-        targets = series.new_empty(len(index), horizon, series.shape[-1])
+    def gather_windows(self, call: GatherCall) -> Pair:
+        results = call.empty_results()
         self._kernels.gather_windows(
-            threads(), series, offsets, index, center, scale, inputs, targets
+            _threads(), call.series, call.offsets, call.index, call.center, call.scale, *results
         )
-        return inputs, targets
+        return results
 
-    def recur(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        y: Tensor,
-        final: State,
-    ) -> None:
-        self._kernels.forward(*_models(chain, weights, model_index), x, y, initial, final)
+    def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
+        models = _models(batch.chain, batch.weights, batch.model_index)
+        self._kernels.forward(*models, batch.x, y, batch.initial, final)
 
-    def recur_backward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        dy: Tensor | None,
-        dfinal: State,
-        dinitial: State,
-    ) -> tuple[Tensor, Tensor]:
+    def backward_stateful(
+        self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
+    ) -> Pair:
+        x, weights = batch.x, batch.weights
         dx, dweights = x.new_empty(*x.shape), weights.new_zeros(*weights.shape)
-        models = _models(chain, weights, model_index)
-        self._kernels.backward(*models, x, dy, initial, dfinal, dx, dweights, dinitial)
+        models = _models(batch.chain, weights, batch.model_index)
+        self._kernels.backward(*models, x, dy, batch.initial, dfinal, dx, dweights, dinitial)
         return dx, dweights
 
-    def convolve(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        whole, position = _conv_chains(layer, x.shape[1], x.shape[2])
+    def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
+        whole, position = conv_chains(layer, x.shape[1], x.shape[2])
         y = x.new_empty(x.shape[0], layer.filters, whole.output.steps)
-        if whole.output.steps < _LONG_SIGNAL:
-            models = _models(whole, weights, model_index)
-            self._kernels.forward(*models, x.mT, y.mT, NO_STATE, NO_STATE)
+        if whole.output.steps < _LONG_CONV:
+            self._kernels.forward(*_models(whole, weights, index), x.mT, y.mT, NO_STATE, NO_STATE)
         else:
-            models = _models(position, weights, model_index)
-            self._kernels.slide(*models, layer.output_stride, layer.pads[0], x, y)
+            models = _models(position, weights, index)
+            self._kernels.conv1d(*models, layer.output_stride, layer.pads[0], x, y)
         return y
 
-    def convolve_backward(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        whole, position = _conv_chains(layer, x.shape[1], x.shape[2])
+    def conv1d_backward(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
+    ) -> Pair:
+        whole, position = conv_chains(layer, x.shape[1], x.shape[2])
         dx, dweights = x.new_zeros(x.shape), weights.new_zeros(weights.shape)
-        if whole.output.steps < _LONG_SIGNAL:
-            models = _models(whole, weights, model_index)
-            self._kernels.backward(
-                *models, x.mT, dy.mT, NO_STATE, NO_STATE, dx.mT, dweights, NO_STATE
-            )
+        if whole.output.steps < _LONG_CONV:
+            models, none = _models(whole, weights, index), NO_STATE
+            self._kernels.backward(*models, x.mT, dy.mT, none, none, dx.mT, dweights, none)
         else:
-            models = _models(position, weights, model_index)
-            self._kernels.slide_backward(
+            models = _models(position, weights, index)
+            self._kernels.conv1d_backward(
                 *models, layer.output_stride, layer.pads[0], x, dy, dx, dweights
             )
         return dx, dweights
 
-    def rollout(self, job: Rollout) -> Tensor:
-        out = job.history.new_empty(*job.size)
-        lengths = job.offsets.diff() if job.carry and job.offsets is not None else None
-        self._kernels.rollout(
-            *_models(job.chain, job.weights, job.model_index, lengths),
-            job.history,
-            job.offsets,
-            job.origins,
-            job.future,
-            job.known,
-            job.low,
-            job.high,
-            job.noise,
-            job.seeds,
-            job.quantiles,
-            job.steps,
-            job.paths,
-            job.carry,
-            job.ensemble,
-            job.argmax,
-            out,
-        )
+    def rollout(self, call: RolloutCall) -> Tensor:
+        out = call.history.new_empty(*call.size)
+        lengths = call.offsets.diff() if call.carry and call.offsets is not None else None
+        models = _models(call.chain, call.weights, call.model_index, lengths)
+        self._kernels.rollout(*models, call, out)
         return out
 
-    def train(self, job: Training) -> Trained:
-        chain, models = job.chain, len(job.weights)
-        result = Trained(
-            job.weights.new_empty(job.weights.shape),
-            job.weights.new_empty(models, job.recipe.periods),
-            job.weights.new_empty(models, job.recipe.periods),
-            job.seeds.new_empty(models),
-        )
-        self._kernels.train(
-            *_models(chain, job.weights, None),
-            recipe(job.recipe),
-            chain.fixed_count,
-            sorted(set(range(chain.input.width)) - {*chain.targets, *job.known}),
-            job.inputs,
-            job.targets,
-            job.first_rows,
-            job.counts_before,
-            job.training_spans,
-            job.validation_spans,
-            job.seeds,
-            *result,
-        )
+    def train(self, call: TrainCall) -> TrainResult:
+        chain, result = call.chain, call.empty_result()
+        past_only = sorted(set(range(chain.input.width)) - {*chain.targets, *call.known})
+        models = _models(chain, call.weights, None)
+        self._kernels.train(*models, call, chain.fixed_count, past_only, result)
         return result
 
 
 def _models(
     chain: Chain, weights: Tensor, model_index: Tensor | None, lengths: Tensor | None = None
 ) -> tuple[int, _kernels.ChainPlan, Tensor, Tensor | None, Tensor | None]:
-    """The arguments with which every network kernel starts.
+    """The leading arguments of every kernel that runs a chain.
 
-    The last is the order of work. It makes neighbours of the series that share a model, so that
-    its weights are broadcast, and then of those with like `lengths`, so that no lane waits long.
+    The last is `series_order`. It sorts the series by model, so that a tile broadcasts one model's
+    weights, and then by `lengths`, so that no lane waits long for the others.
     """
     order = None if lengths is None else lengths.argsort(stable=True)
     if model_index is not None:
@@ -174,11 +124,18 @@ def _models(
     if not weights.is_contiguous():
         require_tensor_memory("a copy of the weights", weights.shape, weights)
         weights = weights.contiguous()
-    return threads(), plan(chain), weights, model_index, order
+    return _threads(), plan(chain), weights, model_index, order
 
 
-@lru_cache(maxsize=256)
-def _conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chain]:
-    """The layer on a whole signal, and on just the steps under one pooled position."""
-    position = Chain(layer.receptive_field, channels, [replace(layer, padding=0)])
-    return Chain(length, channels, [layer]), position
+def _threads() -> int:
+    count = torch.get_num_threads()
+    if count > 1:
+        _give_forks_one_thread()
+    return count
+
+
+@cache
+def _give_forks_one_thread() -> None:
+    """A fork inherits OpenMP's pool without its threads, and would deadlock waiting for them.
+    torch's DataLoader does the same for its own workers."""
+    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))

@@ -5,154 +5,91 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import Rollout, State
-from tsengine.backends.passes import autograd_on
+from tsengine.backends.autograd import enable_autograd
+from tsengine.backends.base import Backend, Batch, GatherCall, Pair, RolloutCall, State, conv_chains
+from tsengine.backends.reference.indexing import flatten_series
 from tsengine.backends.reference.layers import run_chain
 from tsengine.backends.reference.rollout import roll_out
-from tsengine.backends.reference.series import flatten_series
 from tsengine.backends.reference.training import train
-from tsengine.backends.training import Trained, Training
+from tsengine.backends.training import TrainCall, TrainResult
 from tsengine.layers import Chain, Conv1d
 
 
-class ReferenceBackend:
-    def run(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        state: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """The output and the final state. Forward and backward ops all go through it."""
-        return run_chain(chain, x, _rows(weights, model_index), state)
+class ReferenceBackend(Backend):
+    def run(self, batch: Batch, state: Tensor) -> Pair:
+        """The output and the final state. The forward and backward ops both call it."""
+        return run_chain(batch.chain, batch.x, _rows(batch.weights, batch.model_index), state)
 
-    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
+    def windows(self, series: Tensor, size: int, step: int, horizon: int) -> Pair:
         spans = series.unfold(1, size + horizon, step)
         return _copy(spans[..., :size]), _copy(spans[..., size:])
 
-    def gather_windows(
-        self,
-        series: Tensor,
-        offsets: Tensor | None,
-        index: Tensor,
-        size: int,
-        horizon: int,
-        center: Tensor | None,
-        scale: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        values, offsets = flatten_series(series, offsets)
-        which, start = index.unbind(1)
+    def gather_windows(self, call: GatherCall) -> Pair:
+        values, offsets = flatten_series(call.series, call.offsets)
+        (which, start), span = call.index.unbind(1), call.size + call.horizon
         first, end = offsets[:-1][which], offsets[1:][which]
-        if ((which < 0) | (first < 0) | (start < 0) | (start > end - first - size - horizon)).any():
+        if ((which < 0) | (first < 0) | (start < 0) | (start > end - first - span)).any():
             raise IndexError("a window lies outside its series")
-        span = torch.arange(size + horizon, device=series.device)
-        spans = values[(first + start)[:, None] + span]
-        if center is not None and scale is not None:
-            spans = (spans - center[which, None]) / scale[which, None]
-        return _copy(spans[:, :size]), _copy(spans[:, size:])
+        spans = values[(first + start)[:, None] + torch.arange(span, device=values.device)]
+        if call.center is not None and call.scale is not None:
+            spans = (spans - call.center[which, None]) / call.scale[which, None]
+        return _copy(spans[:, : call.size]), _copy(spans[:, call.size :])
 
-    def forward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        y = self.run(chain, x, weights, model_index)[0]
-        return _copy(y.reshape(chain.output_size(len(x))))
-
-    def backward(
-        self, chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        zeros = x.new_zeros(len(x), chain.state_size)
-        return _gradients(self, chain, (x, weights, zeros), model_index, dy, zeros)[:2]
-
-    def recur(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        y: Tensor,
-        final: State,
-    ) -> None:
-        result, state = self.run(chain, x, weights, model_index, _join(chain, initial, x))
-        y.copy_(result)
+    def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
+        result, state = self.run(batch, _join(batch, batch.initial))
+        y.copy_(result.reshape(y.shape))
         _fill(final, state)
 
-    def recur_backward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        dy: Tensor | None,
-        dfinal: State,
-        dinitial: State,
-    ) -> tuple[Tensor, Tensor]:
-        inputs = (x, weights, _join(chain, initial, x))
-        dy = x.new_zeros(chain.output_size(len(x))) if dy is None else dy
-        pull = _join(chain, dfinal, x)
-        dx, dweights, dstate = _gradients(self, chain, inputs, model_index, dy, pull)
+    def backward_stateful(
+        self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
+    ) -> Pair:
+        inputs = (batch.x, batch.weights, _join(batch, batch.initial))
+        with enable_autograd():
+            x, weights, state = leaves = [t.detach().clone().requires_grad_() for t in inputs]
+            index = None if batch.model_index is None else batch.model_index.clone()
+            y, final = self.run(Batch(batch.chain, x, weights, index), state)
+            dy = torch.zeros_like(y) if dy is None else dy.reshape(y.shape)
+            dx, dweights, dstate = torch.autograd.grad(
+                (y, final), leaves, (dy, _join(batch, dfinal)), materialize_grads=True
+            )
         _fill(dinitial, dstate)
-        return dx, dweights
+        return _copy(dx), _copy(dweights)
 
-    def convolve(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        chain = Chain(x.shape[2], x.shape[1], [layer])
-        return _copy(self.forward(chain, x.mT, weights, model_index).mT)
+    def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
+        chain, _ = conv_chains(layer, x.shape[1], x.shape[2])
+        return _copy(self.forward(Batch(chain, x.mT, weights, index)).mT)
 
-    def convolve_backward(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        chain = Chain(x.shape[2], x.shape[1], [layer])
-        dx, dweights = self.backward(chain, x.mT, weights, model_index, dy.mT)
+    def conv1d_backward(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
+    ) -> Pair:
+        chain, _ = conv_chains(layer, x.shape[1], x.shape[2])
+        dx, dweights = self.backward(Batch(chain, x.mT, weights, index), dy.mT)
         return _copy(dx.mT), dweights
 
-    def rollout(self, job: Rollout) -> Tensor:
-        return _copy(roll_out(job, _pass))
+    def rollout(self, call: RolloutCall) -> Tensor:
+        return _copy(roll_out(call, _forward))
 
-    def train(self, job: Training) -> Trained:
-        return train(job, _pass)
+    def train(self, call: TrainCall) -> TrainResult:
+        return train(call, _forward)
 
 
-def _pass(
+def _forward(
     chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, state: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
     y, final = run_chain(chain, x, _rows(weights, model_index), state)
     return y, None if state is None else final
 
 
-def _gradients(
-    backend: ReferenceBackend,
-    chain: Chain,
-    inputs: tuple[Tensor, Tensor, Tensor],
-    model_index: Tensor | None,
-    dy: Tensor,
-    dfinal: Tensor,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Those of `inputs`: x, the weights and the initial state."""
-    with autograd_on():
-        x, weights, state = leaves = [tensor.detach().clone().requires_grad_() for tensor in inputs]
-        index = None if model_index is None else model_index.clone()
-        y, final = backend.run(chain, x, weights, index, state)
-        pulls = (dy.reshape(y.shape), dfinal)
-        dx, dweights, dstate = torch.autograd.grad(
-            (y, final), leaves, pulls, materialize_grads=True
-        )
-    return _copy(dx), _copy(dweights), dstate
-
-
 def _parts(state: State, joined: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each part that `state` has, with the view of [N, state size] that it stands for."""
+    """Each part that `state` has, with the view of [N, state size] that holds it."""
     for position, part in enumerate(state):
         if part is not None:
             layers, _, units = part.shape
             yield part, joined.unflatten(1, (layers, -1, units))[:, :, position].transpose(0, 1)
 
 
-def _join(chain: Chain, state: State, x: Tensor) -> Tensor:
-    joined = x.new_zeros(len(x), chain.state_size)
+def _join(batch: Batch, state: State) -> Tensor:
+    joined = batch.x.new_zeros(len(batch.x), batch.chain.state_size)
     for part, view in _parts(state, joined):
         view.copy_(part)
     return joined

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tsengine import layers
-from tsengine.backends.reference.channels import picked, placed
+from tsengine.backends.reference.indexing import replace_channels, select_channels
 from tsengine.layers.chain import Stage
 from tsengine.layers.recurrent import Recurrent
 from tsengine.layers.scaling import Inverse
@@ -33,10 +33,10 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 
 @dataclass
 class ForwardContext:
-    """What layers leave for later ones."""
+    """What a forward pass keeps for its later layers."""
 
     targets: list[int]
-    windows: list[Tensor]  # the input, then as each open scaling left it
+    windows: list[Tensor]  # the input, then the output of each open scaling
     initial: list[Tensor]  # the states of the recurrent layers yet to run
     scalings: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # center and scale
     final: list[Tensor] = field(default_factory=list)
@@ -52,7 +52,10 @@ def run_chain(
 ) -> tuple[Tensor, Tensor]:
     """The output, and the final state [N, state size]."""
     return run_stages(
-        chain, x, state, lambda stage, x, run: apply(stage.layer, x, stage.weights(weights), run)
+        chain,
+        x,
+        state,
+        lambda stage, x, context: apply(stage.layer, x, stage.weights(weights), context),
     )
 
 
@@ -66,14 +69,16 @@ def run_stages(
     if state is None:
         state = x.new_zeros(len(x), chain.state_size)
     sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-    run = ForwardContext(list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else [])
+    context = ForwardContext(
+        list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else []
+    )
     for stage in chain.stages:
-        x = run_stage(stage, x, run)
-    return x, torch.cat(run.final, dim=1) if sizes else state
+        x = run_stage(stage, x, context)
+    return x, torch.cat(context.final, dim=1) if sizes else state
 
 
 @singledispatch
-def apply(layer: layers.Layer, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def apply(layer: layers.Layer, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     raise NotImplementedError(f"the reference backend has no {layer.kind}")
 
 
@@ -83,12 +88,12 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 @apply.register
-def dense(layer: layers.Dense, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def dense(layer: layers.Dense, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     return ACTIVATIONS[layer.activation](affine(x, w["weight"], w.get("bias")))
 
 
 @apply.register
-def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     span = (layer.kernel - 1) * layer.dilation + 1
     spans = functional.pad(x, (0, 0, *layer.pads)).unfold(1, span, layer.stride)
     patches = spans[..., :: layer.dilation].mT.flatten(2)  # [N, positions, kernel * channels]
@@ -97,91 +102,98 @@ def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, run: ForwardContext) -> 
 
 
 @apply.register
-def activate(layer: layers.Activate, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def activate(layer: layers.Activate, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     if layer.activation == "leaky_relu":
         return functional.leaky_relu(x, layer.slope)
     return ACTIVATIONS[layer.activation](x)
 
 
 @apply.register
-def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     padded = functional.pad(x, (0, 0, *layer.pads), value=-torch.inf)
     return padded.unfold(1, layer.size, layer.output_stride).max(-1).values
 
 
 @apply.register
-def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     return (
         functional.pad(x, (0, 0, *layer.pads)).unfold(1, layer.size, layer.output_stride).mean(-1)
     )
 
 
 @apply.register
-def recurrent(layer: Recurrent, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
-    state = run.initial.pop(0)[:, None]
-    h, c = state[..., : layer.units], state[..., layer.units :]  # c is empty but in an LSTM
+def recurrent(layer: Recurrent, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+    state = context.initial.pop(0)[:, None]
+    h, c = state[..., : layer.units], state[..., layer.units :]  # only an LSTM has a c
     outputs = []
     for from_input in affine(x, w["weight_ih"], w.get("bias_ih")).split(1, dim=1):
         from_state = affine(h, w["weight_hh"], w.get("bias_hh"))
         if isinstance(layer, layers.RNN):
             h = ACTIVATIONS[layer.activation](from_input + from_state)
         elif isinstance(layer, layers.GRU):
-            reset, update, _ = (from_input + from_state).sigmoid().chunk(3, dim=-1)
-            recalled = from_state.chunk(3, dim=-1)[2]
-            fresh = (from_input.chunk(3, dim=-1)[2] + reset * recalled).tanh()
-            h = (h - fresh) * update + fresh
+            reset_gate, update_gate, _ = (from_input + from_state).sigmoid().chunk(3, dim=-1)
+            hidden_new = from_state.chunk(3, dim=-1)[2]
+            new_gate = (from_input.chunk(3, dim=-1)[2] + reset_gate * hidden_new).tanh()
+            h = (h - new_gate) * update_gate + new_gate
         else:
-            admit, forget, candidate, emit = (from_input + from_state).chunk(4, dim=-1)
-            c = forget.sigmoid() * c + admit.sigmoid() * candidate.tanh()
-            h = emit.sigmoid() * c.tanh()
+            input_gate, forget_gate, cell_gate, output_gate = (from_input + from_state).chunk(
+                4, dim=-1
+            )
+            c = forget_gate.sigmoid() * c + input_gate.sigmoid() * cell_gate.tanh()
+            h = output_gate.sigmoid() * c.tanh()
         outputs.append(h)
-    run.final.append(torch.cat([h, c], dim=-1)[:, 0])
+    context.final.append(torch.cat([h, c], dim=-1)[:, 0])
     return torch.cat(outputs, dim=1)
 
 
 @apply.register
-def flatten(layer: layers.Flatten, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def flatten(layer: layers.Flatten, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     return (x.mT if layer.channels_first else x).flatten(1)[:, None]
 
 
 @apply.register
-def last(layer: layers.Last, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def last(layer: layers.Last, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     return x[:, -1:]
 
 
 @apply.register
-def mean(layer: layers.Mean, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
+def mean(layer: layers.Mean, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     return x.mean(dim=1, keepdim=True)
 
 
 @apply.register
-def scale(layer: layers.Scale, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
-    return run.open_scaling(x, w["center"].detach()[:, None], w["scale"].detach()[:, None])
+def scale(layer: layers.Scale, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+    return context.open_scaling(x, w["center"].detach()[:, None], w["scale"].detach()[:, None])
 
 
 @apply.register
-def normalize(layer: layers.Normalize, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
-    targets = picked(x, run.targets)
+def normalize(layer: layers.Normalize, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+    targets = select_channels(x, context.targets)
     level = targets[:, -(layer.last or x.shape[1]) :].mean(dim=1, keepdim=True)
-    spread = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
-    center = placed(torch.zeros_like(x[:, :1]), run.targets, level)
-    return run.open_scaling(x, center, placed(torch.ones_like(center), run.targets, spread))
+    scale = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
+    center = replace_channels(torch.zeros_like(x[:, :1]), context.targets, level)
+    return context.open_scaling(
+        x, center, replace_channels(torch.ones_like(center), context.targets, scale)
+    )
 
 
 @apply.register
-def inverse(layer: Inverse, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
-    run.windows.pop()
-    which = torch.arange(x.shape[2], device=x.device) % len(run.targets)
-    center, scale = (picked(part, run.targets)[..., which] for part in run.scalings.pop())
+def inverse(layer: Inverse, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+    context.windows.pop()
+    which = torch.arange(x.shape[2], device=x.device) % len(context.targets)
+    center, scale = (
+        select_channels(part, context.targets)[..., which] for part in context.scalings.pop()
+    )
     return x * scale + center
 
 
 @apply.register
-def skip(layer: layers.Skip, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
-    steps = torch.arange(x.shape[2] // len(run.targets), device=x.device) % layer.lag - layer.lag
-    return x + picked(run.windows[-1][:, steps], run.targets).flatten(1)[:, None]
+def skip(layer: layers.Skip, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+    ahead = torch.arange(x.shape[2] // len(context.targets), device=x.device)
+    steps = ahead % layer.lag - layer.lag
+    return x + select_channels(context.windows[-1][:, steps], context.targets).flatten(1)[:, None]
 
 
 @apply.register
-def linear_skip(layer: layers.LinearSkip, x: Tensor, w: Weights, run: ForwardContext) -> Tensor:
-    return x + affine(run.windows[-1].flatten(1)[:, None], w["weight"])
+def linear_skip(layer: layers.LinearSkip, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+    return x + affine(context.windows[-1].flatten(1)[:, None], w["weight"])

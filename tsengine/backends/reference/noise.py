@@ -1,4 +1,4 @@
-"""The definition of a rollout's noise: a hash of where a draw stands, turned into a normal."""
+"""The definition of a rollout's noise: a counter-based generator of normal values."""
 
 import math
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from tsengine.backends.training import Schedule, TrainOptions
 
 
-def rate_share(schedule: Schedule, step: Tensor, total: Tensor) -> Tensor:
-    """The share of `lr` at `step` of `total`: as `CosineAnnealingLR`, or as `OneCycleLR`."""
+def lr_factor(schedule: Schedule, step: Tensor, total: Tensor) -> Tensor:
+    """The multiplier of `lr` at `step` of `total`: as `CosineAnnealingLR`, or as `OneCycleLR`."""
     step, total = step.double(), total.double()
     if schedule == "constant":
         return torch.ones_like(step)
@@ -20,38 +20,38 @@ def rate_share(schedule: Schedule, step: Tensor, total: Tensor) -> Tensor:
     return torch.where(step <= peak, _anneal(1 / 25, 1, step / peak), falling)
 
 
-def _anneal(start: float, end: float, share: Tensor) -> Tensor:
-    return end + (start - end) / 2 * (torch.cos(math.pi * share) + 1)
+def _anneal(start: float, end: float, progress: Tensor) -> Tensor:
+    return end + (start - end) / 2 * (torch.cos(math.pi * progress) + 1)
 
 
-class Optimizer:
-    """Moves `weights` [models, trainable parameters] in place."""
+class BatchedOptimizer:
+    """Updates `weights` [models, trainable parameters] in place."""
 
-    def __init__(self, recipe: TrainOptions, weights: Tensor) -> None:
-        self.recipe, self.weights = recipe, weights
+    def __init__(self, options: TrainOptions, weights: Tensor) -> None:
+        self.options, self.weights = options, weights
         self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
         self.steps = weights.new_zeros(len(weights), 1, dtype=torch.float64)
 
-    def step(self, gradient: Tensor, rate: Tensor, moves: Tensor) -> None:
-        """`rate` and `moves` are [models, 1]."""
-        recipe, weights, mean, square = self.recipe, self.weights, self.mean, self.square
-        self.steps += moves
-        if recipe.clip is not None:
+    def step(self, gradient: Tensor, lr: Tensor, active: Tensor) -> None:
+        """`lr` and `active` are [models, 1]."""
+        options, weights, mean, square = self.options, self.weights, self.mean, self.square
+        self.steps += active
+        if options.clip is not None:
             norm = gradient.double().norm(dim=1, keepdim=True)
-            gradient = gradient * (recipe.clip / (norm + 1e-6)).clamp(max=1).to(gradient)
-        if recipe.optimizer == "adamw":
-            weights = weights * (1 - rate * recipe.weight_decay).to(weights)
+            gradient = gradient * (options.clip / (norm + 1e-6)).clamp(max=1).to(gradient)
+        if options.optimizer == "adamw":
+            weights = weights * (1 - lr * options.weight_decay).to(weights)
         else:
-            gradient = gradient + recipe.weight_decay * weights
+            gradient = gradient + options.weight_decay * weights
 
-        if recipe.optimizer == "sgd":
-            mean = recipe.momentum * mean + gradient
-            weights = weights - rate.to(weights) * mean
+        if options.optimizer == "sgd":
+            mean = options.momentum * mean + gradient
+            weights = weights - lr.to(weights) * mean
         else:
-            first, second = recipe.betas
+            first, second = options.betas
             mean = mean.lerp(gradient, 1 - first)
             square = second * square + (1 - second) * gradient * gradient
-            spread = square.sqrt() / (1 - second**self.steps).sqrt().to(weights) + recipe.eps
-            weights = weights - (rate / (1 - first**self.steps)).to(weights) * mean / spread
+            denominator = square.sqrt() / (1 - second**self.steps).sqrt().to(weights) + options.eps
+            weights = weights - (lr / (1 - first**self.steps)).to(weights) * mean / denominator
         for kept, new in ((self.weights, weights), (self.mean, mean), (self.square, square)):
-            kept.copy_(torch.where(moves, new, kept))
+            kept.copy_(torch.where(active, new, kept))

@@ -1,6 +1,6 @@
 """The definition of a rollout, with every sequence as one row of a batch.
 
-It is differentiable, and takes the pass through the chain as an argument.
+It is differentiable, and takes the forward function as an argument.
 """
 
 from collections.abc import Iterator
@@ -9,24 +9,23 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import Pass, Rollout
+from tsengine.backends.base import ForwardFunction, RolloutCall
 from tsengine.backends.reference import noise
-from tsengine.backends.reference.channels import picked, placed
-from tsengine.backends.reference.series import flatten_series
+from tsengine.backends.reference.indexing import flatten_series, replace_channels, select_channels
 from tsengine.layers import Chain
 
-_LONGEST_STRETCH = 256  # of a history, in one pass
+_MAX_CHUNK = 256  # steps of a history in one pass
 
 
 class Sequences:
     """One entry for each series, ensemble member, origin and path."""
 
-    def __init__(self, job: Rollout) -> None:
-        self.values, offsets = flatten_series(job.history, job.offsets)
+    def __init__(self, call: RolloutCall) -> None:
+        self.values, offsets = flatten_series(call.history, call.offsets)
         lengths = offsets.diff()
-        origins = lengths[:, None] if job.origins is None else job.origins
-        members = len(job.weights) if job.ensemble else 1
-        counts = (len(lengths), members, origins.shape[1], job.paths)
+        origins = lengths[:, None] if call.origins is None else call.origins
+        members = len(call.weights) if call.ensemble else 1
+        counts = (len(lengths), members, origins.shape[1], call.path_count)
         self.series, member, slot, self.path = torch.cartesian_prod(
             *(torch.arange(count, device=lengths.device) for count in counts)
         ).unbind(1)
@@ -35,111 +34,119 @@ class Sequences:
         self.origin = torch.where(origin < 0, origin + self.length, origin)
 
         self.model: Tensor | None = None
-        if job.ensemble:
+        if call.ensemble:
             self.model = member
-        elif len(job.weights) > 1:
-            self.model = self.series if job.model_index is None else job.model_index[self.series]
+        elif len(call.weights) > 1:
+            self.model = self.series if call.model_index is None else call.model_index[self.series]
 
     def at(self, time: Tensor) -> Tensor:
         """Each sequence's history at `time`, or at its end if that comes first."""
         return self.values[self.start + torch.minimum(time, self.length - 1)]
 
-    def stretch(self, time: Tensor, steps: int, rows: Tensor | slice = slice(None)) -> Tensor:
+    def history_from(self, time: Tensor, steps: int, rows: Tensor | slice = slice(None)) -> Tensor:
         """The `steps` values from `time` on."""
         ahead = torch.arange(steps, device=time.device)
         return self.values[(self.start + time)[rows, None] + ahead]
 
 
-def roll_out(job: Rollout, run: Pass) -> Tensor:
-    sequences = Sequences(job)
-    chain, targets = job.chain, list(job.chain.targets)
-    window = sequences.stretch(sequences.origin - chain.input.steps, chain.input.steps)
-    state = _read_history(job, sequences, run) if job.carry and chain.state_size else None
+def roll_out(call: RolloutCall, forward: ForwardFunction) -> Tensor:
+    sequences = Sequences(call)
+    chain, targets = call.chain, list(call.chain.targets)
+    window = sequences.history_from(sequences.origin - chain.input.steps, chain.input.steps)
+    state = _read_history(call, sequences, forward) if call.carry and chain.state_size else None
 
     forecasts: list[Tensor] = []
-    while len(forecasts) < job.steps:
-        y, state = run(chain, window, job.weights, sequences.model, state)
-        ahead = _choose(y, len(targets)) if job.argmax else y.reshape(len(y), -1, len(targets))
-        for lead, forecast in enumerate(ahead.unbind(1)[: job.steps - len(forecasts)]):
+    while len(forecasts) < call.steps:
+        y, state = forward(chain, window, call.weights, sequences.model, state)
+        ahead = (
+            _choose_class(y, len(targets)) if call.argmax else y.reshape(len(y), -1, len(targets))
+        )
+        for lead, forecast in enumerate(ahead.unbind(1)[: call.steps - len(forecasts)]):
             if lead and state is not None:  # a carried state sees every step
-                state = run(chain, window, job.weights, sequences.model, state)[1]
+                state = forward(chain, window, call.weights, sequences.model, state)[1]
             step = len(forecasts)
-            forecasts.append(_disturb(job, sequences, forecast, step))
-            newest = placed(window[:, -1], targets, forecasts[-1])  # past-only channels hold
-            if job.known:
-                newest = placed(newest, job.known, _known_inputs(job, sequences, step))
+            forecasts.append(_add_noise_and_clamp(call, sequences, forecast, step))
+            newest = replace_channels(
+                window[:, -1], targets, forecasts[-1]
+            )  # past-only channels stay
+            if call.known:
+                newest = replace_channels(newest, call.known, _known_inputs(call, sequences, step))
             window = torch.cat([window[:, 1:], newest[:, None]], dim=1)
 
     result = torch.stack(forecasts, dim=1)
-    if job.quantiles:
-        by_path = result.unflatten(0, (-1, job.paths))
-        result = torch.stack([by_path.quantile(level, dim=1) for level in job.quantiles], dim=1)
-    return result.reshape(job.size)
+    if call.quantiles:
+        by_path = result.unflatten(0, (-1, call.path_count))
+        result = torch.stack([by_path.quantile(level, dim=1) for level in call.quantiles], dim=1)
+    return result.reshape(call.size)
 
 
-def _read_history(job: Rollout, sequences: Sequences, run: Pass) -> Tensor:
+def _read_history(call: RolloutCall, sequences: Sequences, forward: ForwardFunction) -> Tensor:
     """The state just before the newest value, which is the first window.
 
-    Stretches are powers of two, so that a few passes serve histories of many lengths.
+    Chunk sizes are powers of two, so that a few passes serve histories of many lengths.
     """
-    state = sequences.values.new_zeros(len(sequences.origin), job.chain.state_size)
+    state = sequences.values.new_zeros(len(sequences.origin), call.chain.state_size)
     done = torch.zeros_like(sequences.origin)
-    for steps, rows in _stretches(job, sequences.origin - 1, done):
-        x = sequences.stretch(done, steps, rows)
+    for steps, rows in _chunks(call, sequences.origin - 1, done):
+        x = sequences.history_from(done, steps, rows)
         model = None if sequences.model is None else sequences.model[rows]
-        moved = run(_lengthened(job.chain, steps), x, job.weights, model, state[rows])[1]
-        assert moved is not None
-        state = moved if isinstance(rows, slice) else state.index_copy(0, rows, moved)
+        advanced = forward(_with_steps(call.chain, steps), x, call.weights, model, state[rows])[1]
+        assert advanced is not None
+        state = advanced if isinstance(rows, slice) else state.index_copy(0, rows, advanced)
         done[rows] += steps
     return state
 
 
-def _stretches(job: Rollout, wanted: Tensor, done: Tensor) -> Iterator[tuple[int, Tensor | slice]]:
-    """How many steps to read next, and for which rows. If all are alike, no value is read."""
-    alike = job.offsets is None and job.origins is None
-    longest = job.history.shape[1] - 1 if alike else int(wanted.max())
-    powers = [1 << bit for bit in reversed(range(_LONGEST_STRETCH.bit_length() - 1))]
-    for steps in [_LONGEST_STRETCH] * (longest // _LONGEST_STRETCH) + powers:
-        if not alike:
-            if len(rows := (wanted - done >= steps).nonzero()[:, 0]):
+def _chunks(
+    call: RolloutCall, lengths: Tensor, done: Tensor
+) -> Iterator[tuple[int, Tensor | slice]]:
+    """How many steps to read next, and for which rows. Equal lengths need no value from a GPU."""
+    same_length = call.offsets is None and call.origins is None
+    longest = call.history.shape[1] - 1 if same_length else int(lengths.max())
+    powers = [1 << bit for bit in reversed(range(_MAX_CHUNK.bit_length() - 1))]
+    for steps in [_MAX_CHUNK] * (longest // _MAX_CHUNK) + powers:
+        if not same_length:
+            if len(rows := (lengths - done >= steps).nonzero()[:, 0]):
                 yield steps, rows
-        elif steps == _LONGEST_STRETCH or longest & steps:
+        elif steps == _MAX_CHUNK or longest & steps:
             yield steps, slice(None)
 
 
 @lru_cache(maxsize=256)
-def _lengthened(chain: Chain, steps: int) -> Chain:
+def _with_steps(chain: Chain, steps: int) -> Chain:
     return Chain(steps, chain.input.width, [stage.layer for stage in chain.stages], chain.targets)
 
 
-def _choose(scores: Tensor, targets: int) -> Tensor:
+def _choose_class(scores: Tensor, targets: int) -> Tensor:
     """The best class: its number for one target channel, or one-hot for a channel per class."""
     best = scores.argmax(dim=-1, keepdim=True)
     chosen = best if targets == 1 else best == torch.arange(targets, device=best.device)
     return chosen.to(scores.dtype).masked_fill(scores.isnan().any(-1, keepdim=True), torch.nan)
 
 
-def _disturb(job: Rollout, sequences: Sequences, forecast: Tensor, step: int) -> Tensor:
+def _add_noise_and_clamp(
+    call: RolloutCall, sequences: Sequences, forecast: Tensor, step: int
+) -> Tensor:
     """Adds the noise, then applies the bounds."""
     series, targets = sequences.series, forecast.shape[1]
-    if job.noise is not None and job.seeds is not None:
-        key = noise.path_key(job.seeds[series], sequences.origin, sequences.path)
+    if call.noise is not None and call.seeds is not None:
+        key = noise.path_key(call.seeds[series], sequences.origin, sequences.path)
         draws = step * targets + torch.arange(targets, device=key.device)
-        forecast = forecast + job.noise[series] * noise.normal(key[:, None], draws).to(forecast)
-    if job.low is not None:
-        forecast = forecast.clamp(min=job.low[series])
-    if job.high is not None:
-        forecast = forecast.clamp(max=job.high[series])
+        forecast = forecast + call.noise[series] * noise.normal(key[:, None], draws).to(forecast)
+    if call.low is not None:
+        forecast = forecast.clamp(min=call.low[series])
+    if call.high is not None:
+        forecast = forecast.clamp(max=call.high[series])
     return forecast
 
 
-def _known_inputs(job: Rollout, sequences: Sequences, step: int) -> Tensor:
+def _known_inputs(call: RolloutCall, sequences: Sequences, step: int) -> Tensor:
     """From the history while it lasts, then from `future`."""
     time = sequences.origin + step
-    inputs = picked(sequences.at(time), job.known)
-    if job.future is None or job.future.shape[1] == 0:
+    inputs = select_channels(sequences.at(time), call.known)
+    if call.future is None or call.future.shape[1] == 0:
         return inputs
     beyond = time - sequences.length
     return torch.where(
-        (beyond < 0)[:, None], inputs, job.future[sequences.series, beyond.clamp(min=0)]
+        (beyond < 0)[:, None], inputs, call.future[sequences.series, beyond.clamp(min=0)]
     )

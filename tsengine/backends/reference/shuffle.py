@@ -1,4 +1,4 @@
-"""The definition of a shuffle: a keyed permutation that gives any place without the others."""
+"""The definition of a shuffle: a keyed permutation that is computed position by position."""
 
 import torch
 from torch import Tensor
@@ -13,27 +13,27 @@ def epoch_key(seed: Tensor, epoch: Tensor | int) -> Tensor:
     return split(split(seed, 1), epoch)
 
 
-def shuffled(key: Tensor, count: Tensor, place: Tensor) -> Tensor:
-    """The example that comes at `place`, of `count`. The three broadcast.
+def shuffled(key: Tensor, count: Tensor, position: Tensor) -> Tensor:
+    """The example that comes at `position`, of `count`. The three broadcast.
 
-    A Feistel network permutes a rectangle that just holds them, and a place that lands past the
-    last example goes through it again.
+    A Feistel network permutes the smallest square-like grid that holds them, with cycle walking
+    for a position that lands past the last example.
     """
     rows = count.double().sqrt().ceil().long()
     columns = (count + rows - 1) // rows
-    keys = [split(key, turn) for turn in range(_ROUNDS)]
-    outside = torch.ones_like(place, dtype=torch.bool)
+    keys = [split(key, number) for number in range(_ROUNDS)]
+    outside = torch.ones_like(position, dtype=torch.bool)
     while outside.any():
-        row, column = place // columns, place % columns
+        row, column = position // columns, position % columns
         for pair in keys:
-            row = (row + _scatter(column, pair, rows)) % rows
-            column = (column + _scatter(row, pair >> 32, columns)) % columns
-        place = torch.where(outside, row * columns + column, place)
-        outside = place >= count
-    return place
+            row = (row + _hash_below(column, pair, rows)) % rows
+            column = (column + _hash_below(row, pair >> 32, columns)) % columns
+        position = torch.where(outside, row * columns + column, position)
+        outside = position >= count
+    return position
 
 
-def _scatter(value: Tensor, key: Tensor, size: Tensor) -> Tensor:
+def _hash_below(value: Tensor, key: Tensor, size: Tensor) -> Tensor:
     """A 32-bit hash, scaled to [0, size)."""
     mixed = ((value + key) * 0x9E3779B1) & _LOW
     mixed = ((mixed ^ (mixed >> 15)) * 0x85EBCA6B) & _LOW

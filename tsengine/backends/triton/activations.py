@@ -15,8 +15,8 @@ def divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @device
-def _ratio(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """For a `y` of moderate size. One step of Newton's method spares `divide`'s branch."""
+def _fast_divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """For a `y` of moderate size. One step of Newton's method avoids `divide`'s branch."""
     if x.dtype == tl.float32:
         inverse = 1 / y
         ratio = x * inverse
@@ -27,7 +27,7 @@ def _ratio(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @device
-def root(x: tl.tensor) -> tl.tensor:
+def sqrt_rn(x: tl.tensor) -> tl.tensor:
     """Rounded as torch rounds it."""
     return tl.sqrt_rn(x) if x.dtype == tl.float32 else tl.sqrt(x)
 
@@ -38,7 +38,7 @@ def sign(x: tl.tensor) -> tl.tensor:
 
 
 @device
-def _decay(x: tl.tensor) -> tl.tensor:
+def _exp_of_negative(x: tl.tensor) -> tl.tensor:
     """exp(-|x|). The GPU's float32 one is off by |x| / 2 units, so it gets only a remainder."""
     x = -tl.abs(x)
     if x.dtype == tl.float32:
@@ -53,8 +53,8 @@ def _decay(x: tl.tensor) -> tl.tensor:
 
 @device
 def sigmoid(x: tl.tensor) -> tl.tensor:
-    e = _decay(x)
-    return _ratio(tl.where(x < 0, e, 1.0), 1 + e)
+    e = _exp_of_negative(x)
+    return _fast_divide(tl.where(x < 0, e, 1.0), 1 + e)
 
 
 @device
@@ -66,7 +66,7 @@ def tanh(x: tl.tensor) -> tl.tensor:
     for odd in tl.static_range(deepest - 4, 0, -2):
         below, above = odd * below + square * above, below
     small, e = size < 0.625, tl.exp(-2 * size)
-    y = _ratio(tl.where(small, size * above, 1 - e), tl.where(small, below, 1 + e))
+    y = _fast_divide(tl.where(small, size * above, 1 - e), tl.where(small, below, 1 + e))
     return tl.where(x < 0, -y, y)
 
 
@@ -92,7 +92,7 @@ class Activation(Constant):
         return y
 
     @device
-    def pull_back(self, x: tl.tensor, dy: tl.tensor) -> tl.tensor:
+    def backward(self, x: tl.tensor, dy: tl.tensor) -> tl.tensor:
         """The gradient of its input `x`."""
         if self.name is None:
             dx = dy

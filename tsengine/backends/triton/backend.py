@@ -1,94 +1,71 @@
-"""Sends each op to its kernel, or past the envelope to the layer-by-layer path."""
+"""Sends each op to its kernel, or beyond the kernels' limits to the layer-by-layer path."""
 
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import KernelBackend, Rollout, State
+from tsengine.backends.autograd import differentiable
+from tsengine.backends.base import Backend, Batch, Pair, RolloutCall, State
 from tsengine.backends.cuda_modes import without_tf32
-from tsengine.backends.passes import passes_on
 from tsengine.backends.reference import training
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.backends.torch_private import unsafe_view
-from tsengine.backends.training import Trained, Training
-from tsengine.backends.triton.drivers import signals
+from tsengine.backends.training import TrainCall, TrainResult
+from tsengine.backends.triton.drivers import long_conv
 from tsengine.backends.triton.drivers.backward import backward
-from tsengine.backends.triton.drivers.batch import Batch
 from tsengine.backends.triton.drivers.forward import forward
-from tsengine.backends.triton.drivers.quantiles import quantiles
 from tsengine.backends.triton.drivers.rollout import rollout
 from tsengine.backends.triton.drivers.train import train
 from tsengine.backends.triton.drivers.windows import gather_windows, windows
-from tsengine.backends.triton.limits import why_not_a_program_per_model, why_not_one_launch
-from tsengine.backends.triton.piecewise import Piecewise
-from tsengine.layers import Chain, Conv1d
+from tsengine.backends.triton.layerwise import LayerwiseBackend
+from tsengine.backends.triton.limits import why_not_one_launch, why_not_train_kernel
+from tsengine.backends.triton.rollout.quantiles import quantiles
+from tsengine.layers import Conv1d
 
 
-class TritonBackend(KernelBackend):
+class TritonBackend(Backend):
     windows = staticmethod(windows)
     gather_windows = staticmethod(gather_windows)
 
     def __init__(self) -> None:
-        self._piecewise = Piecewise(self)
+        self._layerwise = LayerwiseBackend(self)
 
-    def recur(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        y: Tensor,
-        final: State,
-    ) -> None:
-        if why_not_one_launch(chain):
-            with without_tf32():
-                self._piecewise.recur(chain, x, weights, model_index, initial, y, final)
-        else:
-            forward(Batch(chain, x, weights, model_index), initial, y, final)
+    def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
+        if not why_not_one_launch(batch.chain):
+            return forward(batch, y, final)
+        with without_tf32():
+            self._layerwise.forward_stateful(batch, y, final)
 
-    def recur_backward(
-        self,
-        chain: Chain,
-        x: Tensor,
-        weights: Tensor,
-        model_index: Tensor | None,
-        initial: State,
-        dy: Tensor | None,
-        dfinal: State,
-        dinitial: State,
-    ) -> tuple[Tensor, Tensor]:
-        if why_not_one_launch(chain):
-            with without_tf32():
-                return self._piecewise.recur_backward(
-                    chain, x, weights, model_index, initial, dy, dfinal, dinitial
-                )
-        dx, batch = x.new_empty(x.shape), Batch(chain, x, weights, model_index)
-        return dx, backward(batch, initial, dy, dfinal, dx, dinitial)
+    def backward_stateful(
+        self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
+    ) -> Pair:
+        if not why_not_one_launch(batch.chain):
+            dx = batch.x.new_empty(batch.x.shape)
+            return dx, backward(batch, dy, dfinal, dx, dinitial)
+        with without_tf32():
+            return self._layerwise.backward_stateful(batch, dy, dfinal, dinitial)
 
-    def convolve(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None
-    ) -> Tensor:
-        if why_not_one_launch(signals.position_chain(layer, x.shape[1])):
-            with without_tf32():
-                return self._piecewise.convolve(layer, x, weights, model_index)
-        return signals.convolve(layer, x, weights, model_index)
+    def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
+        if long_conv.fits(layer, x):
+            return long_conv.conv1d(layer, x, weights, index)
+        with without_tf32():
+            return self._layerwise.conv1d(layer, x, weights, index)
 
-    def convolve_backward(
-        self, layer: Conv1d, x: Tensor, weights: Tensor, model_index: Tensor | None, dy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if why_not_one_launch(signals.position_chain(layer, x.shape[1])):
-            with without_tf32():
-                return self._piecewise.convolve_backward(layer, x, weights, model_index, dy)
-        return signals.convolve_backward(layer, x, weights, model_index, dy)
+    def conv1d_backward(
+        self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
+    ) -> Pair:
+        if long_conv.fits(layer, x):
+            return long_conv.conv1d_backward(layer, x, weights, index, dy)
+        with without_tf32():
+            return self._layerwise.conv1d_backward(layer, x, weights, index, dy)
 
-    def rollout(self, job: Rollout) -> Tensor:
-        if why_not_one_launch(job.chain):
-            return roll_out(job, passes_on(self)).clone(memory_format=torch.contiguous_format)
-        if job.quantiles:
-            return quantiles(job)
-        return unsafe_view(rollout(job), job.size)
+    def rollout(self, call: RolloutCall) -> Tensor:
+        if why_not_one_launch(call.chain):
+            return roll_out(call, differentiable(self)).clone(memory_format=torch.contiguous_format)
+        if call.quantiles:
+            return quantiles(call, call.quantiles)
+        return unsafe_view(rollout(call), call.size)
 
-    def train(self, job: Training) -> Trained:
-        if why_not_a_program_per_model(job):
-            return training.train(job, passes_on(self))
-        return train(job)
+    def train(self, call: TrainCall) -> TrainResult:
+        if why_not_train_kernel(call):
+            return training.train(call, differentiable(self))
+        return train(call)

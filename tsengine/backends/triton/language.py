@@ -1,4 +1,4 @@
-"""What lets the kernels be written as classes.
+"""Lets Triton kernels be written as classes.
 
 A `Constant` is a description that the host builds and the compiler folds away. Its `device`
 methods run on the GPU, so a driver calls `layer.forward(...)` on any layer without knowing it.
@@ -80,7 +80,7 @@ def _sources() -> str:
 
 
 @constant
-class Table(Constant):
+class IntList(Constant):
     """A few distinct integers, such as the target channels."""
 
     entries: tuple[int, ...]
@@ -94,18 +94,18 @@ class Table(Constant):
         return padded(self.size)
 
     @device
-    def at(self, places: tl.tensor) -> tl.tensor:
-        found = places
-        for place in tl.static_range(len(self.entries)):
-            if self.entries[place] != place:
-                found = tl.where(places == place, self.entries[place], found)
+    def at(self, indices: tl.tensor) -> tl.tensor:
+        found = indices
+        for position in tl.static_range(len(self.entries)):
+            if self.entries[position] != position:
+                found = tl.where(indices == position, self.entries[position], found)
         return found
 
     @device
-    def holds(self, values: tl.tensor) -> tl.tensor:
+    def contains(self, values: tl.tensor) -> tl.tensor:
         found = values == self.entries[0]
-        for place in tl.static_range(1, len(self.entries)):
-            found = found | (values == self.entries[place])
+        for position in tl.static_range(1, len(self.entries)):
+            found = found | (values == self.entries[position])
         return found
 
 
@@ -115,15 +115,15 @@ def padded(size: int) -> int:
 
 
 @device
-def rolled(end: tl.constexpr, step: tl.constexpr = 1) -> tl.tensor:
+def no_unroll(end: tl.constexpr, step: tl.constexpr = 1) -> tl.tensor:
     """A loop's end, hidden from LLVM, which would unroll the loop and keep a pointer for each
-    turn in registers. Grids have one axis, so it adds zero."""
+    iteration in registers. Grids have one axis, so it adds zero."""
     return end + tl.program_id(1) if end > step else tl.full((), end, tl.int32)
 
 
 @device
-def along_last(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
-    """Pointers at which neighbouring threads take neighbours on the last axis. Triton does that
+def coalesced(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
+    """Pointers whose accesses coalesce along the last axis. Triton does that
     if it thinks them contiguous; and as no pointer is known to be aligned, no access widens.
 
     They must not be known to be all equal, or the hint would land on a scalar and fail to compile.
@@ -137,7 +137,7 @@ def along_last(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
 
 
 @device
-def publish(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+def store_synced(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     """A store that the program reads back. Any thread may be the reader, so one barrier waits for
     those still reading the old values, and another for the new ones to be written."""
     tl.debug_barrier()
@@ -148,4 +148,4 @@ def publish(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
 @device
 def accumulate(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     """Adds to memory that this program alone writes."""
-    publish(pointers, tl.load(pointers, mask, 0.0) + values, mask)
+    store_synced(pointers, tl.load(pointers, mask, 0.0) + values, mask)

@@ -61,7 +61,7 @@ def _compile(kernel: Any, warps: int, kinds: tuple[Any, ...]) -> Any:
 
     def typed(kind: Any, *path: int) -> Any:
         if isinstance(kind, tuple):
-            return _like(kind, (typed(part, *path, place) for place, part in enumerate(kind)))
+            return _like(kind, (typed(part, *path, position) for position, part in enumerate(kind)))
         if isinstance(kind, str):
             return kind
         constants[path] = kind

@@ -1,25 +1,25 @@
-"""Which chains run in one launch, and which jobs the training kernel takes."""
+"""The kernels' limits: which chains run in one launch, and which calls the train kernel takes."""
 
 from functools import lru_cache
 
-from tsengine.backends.training import Training
+from tsengine.backends.training import TrainCall
 from tsengine.layers import Chain, Dense, Flatten
 
 # A step of a layer's output, for 32 sequences, must fit the registers of one program.
 MAX_WIDTH = 256
 MAX_UNITS = 128  # a cell holds its state and all its gates at once
-MAX_LAYERS = 16  # each is compiled in line
+MAX_LAYERS = 16  # each is inlined
 
 MAX_FED_BACK = 128  # steps, by training through a rollout
 # One program takes a model's examples a tile at a time. With more, the whole GPU should share them.
 MAX_BATCH = 4096
-MAX_LONE_BATCH = 512  # for a model that would leave the rest of the GPU idle
+MAX_SINGLE_MODEL_BATCH = 512  # for a model that would leave the rest of the GPU idle
 MAX_VALIDATION = 1 << 18  # examples, which are not split between launches
 
 
 @lru_cache(maxsize=256)
 def why_not_one_launch(chain: Chain) -> str | None:
-    """None for a chain within the envelope, or else the limit that it passes."""
+    """None for a chain within the limits, or else the limit that it exceeds."""
     stages = chain.stages
     if len(stages) > MAX_LAYERS:
         return f"it has {len(stages)} layers, and a kernel holds {MAX_LAYERS}"
@@ -34,18 +34,25 @@ def why_not_one_launch(chain: Chain) -> str | None:
     return None
 
 
-def why_not_a_program_per_model(job: Training) -> str | None:
-    """None if the training kernel takes the job, or else the limit that it passes."""
-    longest = int(job.examples_in(job.training_spans).max())
-    batch = min(job.recipe.batch_size or longest, longest)
+def why_not_train_kernel(call: TrainCall) -> str | None:
+    """None if the training kernel takes the call, or else the limit that it exceeds."""
+    batch = call.batch_size()
     for what, size, most in (
-        ("steps fed back", job.inputs.shape[1] - job.chain.input.steps, MAX_FED_BACK),
-        ("examples in a batch", batch, MAX_BATCH if len(job.weights) > 1 else MAX_LONE_BATCH),
-        ("examples to validate", int(job.examples_in(job.validation_spans).max()), MAX_VALIDATION),
+        ("steps fed back", call.inputs.shape[1] - call.chain.input.steps, MAX_FED_BACK),
+        (
+            "examples in a batch",
+            batch,
+            MAX_BATCH if len(call.weights) > 1 else MAX_SINGLE_MODEL_BATCH,
+        ),
+        (
+            "examples to validate",
+            int(call.examples_in(call.validation_spans).max()),
+            MAX_VALIDATION,
+        ),
     ):
         if size > most:
             return f"it has {size:,} {what}, and one program takes {most:,}"
-    return why_not_one_launch(job.chain)
+    return why_not_one_launch(call.chain)
 
 
 def describe_launches(chain: Chain) -> str:

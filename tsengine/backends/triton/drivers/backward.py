@@ -3,47 +3,39 @@
 import triton.language as tl
 from torch import Tensor
 
-from tsengine.backends.base import State
-from tsengine.backends.triton.drivers.batch import Batch, Signals, starts_in
-from tsengine.backends.triton.drivers.schedule import Lanes, Memory, Work
+from tsengine.backends.base import Batch, State
+from tsengine.backends.triton.drivers.batch import BatchInput, plan_batch, starts_in
+from tsengine.backends.triton.drivers.schedule import Buffers, Lanes, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_in, copy_out, view_of
 from tsengine.backends.triton.language import device, kernel
-from tsengine.backends.triton.launch import launch
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Tile
 
 
-def backward(
-    batch: Batch, initial: State, dy: Tensor | None, dfinal: State, dx: Tensor, dinitial: State
-) -> Tensor:
+def backward(batch: Batch, dy: Tensor | None, dfinal: State, dx: Tensor, dinitial: State) -> Tensor:
     """Fills `dx` and `dinitial`, and returns the gradient of the weights."""
-    x, weights = batch.x, batch.weights
+    x, weights, index = batch.x, batch.weights, batch.model_index
     if not len(x):
         return weights.new_zeros(weights.shape)
-    plan, parameters = batch.plan(backward=True), weights.shape[1]
-    stretches = -(-x.shape[1] // plan.chain.x.steps) if plan.chain.x.stretches else 1
-    checkpoints = (stretches - 1) * batch.chain.state_size
-    programs = plan.programs(x, checkpoints, parameters)
-    work = plan.share_out(
-        programs, weights, batch.model_index, len(x), batch.branches, grouped=True
-    )
-    programs = min(programs, work.groups * work.parts)
-    memory = plan.memory(programs, weights, checkpoints)
+    plan, inputs = plan_batch(batch, backward=True)
+    chunks = -(-x.shape[1] // plan.chain.x.steps) if plan.chain.x.chunked else 1
+    checkpoints = (chunks - 1) * batch.chain.state_size
+    programs = plan.programs(x, checkpoints, weights.shape[1])
+    schedule = plan.schedule(programs, weights, index, len(x), batch.branches, grouped=True)
 
     # Each part adds to its own row, so the order of every sum is fixed.
-    by_part = weights.new_zeros(work.groups, work.parts, parameters)
-    given = (batch.signals(), plan.parts(initial), view_of(dy), plan.parts(dfinal))
-    results = (view_of(dx), plan.parts(dinitial), by_part)
-    warps = plan.chain.tiling.warps
-    launch(backward_kernel, programs, warps, x.device, plan, work, memory, *given, *results)
+    by_part = weights.new_zeros(schedule.groups, schedule.parts, weights.shape[1])
+    given = (inputs, plan.parts(batch.initial), view_of(dy), plan.parts(dfinal))
+    tensors = (*given, view_of(dx), plan.parts(dinitial), by_part)
+    plan.launch(backward_kernel, programs, schedule, weights, *tensors, more_rows=checkpoints)
     return by_part.sum(1)
 
 
 @kernel
 def backward_kernel(
     plan: tl.constexpr,
-    work: Work,
-    memory: Memory,
-    signals: Signals,
+    schedule: Schedule,
+    buffers: Buffers,
+    inputs: BatchInput,
     initial: tl.tuple,
     dy: View,
     dfinal: tl.tuple,
@@ -51,47 +43,47 @@ def backward_kernel(
     dinitial: tl.tuple,
     dweights: tl.tensor,
 ) -> None:
-    items = work.groups * work.parts
+    items = schedule.groups * schedule.parts
     for item in tl.range(tl.program_id(0), items, tl.num_programs(0), disable_licm=True):
-        first, end, hop = plan.places(work, item)
-        for place in tl.range(first, end, hop, disable_licm=True):
-            tile, lanes = plan.take(
-                work, memory, item, place, end, dweights + item * memory.parameters
+        first, end, stride = plan.tile_range(schedule, item)
+        for start in tl.range(first, end, stride, disable_licm=True):
+            tile, lanes = plan.load_tile(
+                schedule, buffers, item, start, end, dweights + item * buffers.parameters
             )
             _save(plan, tile, 0, plan.load_state(lanes, initial))
-            dstate = _there_and_back(
-                plan, tile, lanes, signals, dy, plan.load_state(lanes, dfinal), dx
+            dstate = _forward_backward(
+                plan, tile, lanes, inputs, dy, plan.load_state(lanes, dfinal), dx
             )
             plan.store_state(tile, lanes, dinitial, dstate)
 
 
 @device
-def _there_and_back(
+def _forward_backward(
     plan: tl.constexpr,
     tile: Tile,
     lanes: Lanes,
-    signals: Signals,
+    inputs: BatchInput,
     dy: View,
     dstate: tl.tuple,
     dx: View,
 ) -> tl.tuple:
-    """The way there leaves the state before each stretch. One loop makes both ways, so that the
-    forward pass is compiled once."""
-    last = plan.stretches(signals) - 1
-    for turn in tl.range(2 * last + 1, disable_licm=True):
-        stretch = tl.minimum(turn, 2 * last - turn)
-        start = stretch * plan.chain.x.steps
-        part = plan.read(tile, lanes, signals, start)
-        _, state = plan.chain.forward(part, _restore(plan, tile, stretch))
-        if turn < last:
-            _save(plan, tile, stretch + 1, state)
+    """A forward sweep saves the state before each chunk, and a backward sweep restarts from it. One
+    loop does both, so that the forward pass is compiled once."""
+    last = plan.chunk_count(inputs) - 1
+    for iteration in tl.range(2 * last + 1, disable_licm=True):
+        chunk = tl.minimum(iteration, 2 * last - iteration)
+        start = chunk * plan.chain.x.steps
+        part = plan.read(tile, lanes, inputs, start)
+        _, state = plan.chain.forward(part, _restore(plan, tile, chunk))
+        if iteration < last:
+            _save(plan, tile, chunk + 1, state)
         else:
             plan.chain.gradients.clear(part)
             plan.chain.x.gradient.clear(part)
             if dy is not None:
-                if plan.y.stretches:
+                if plan.y.chunked:
                     copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, start))
-                elif turn == last:
+                elif iteration == last:
                     copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, 0))
             dstate = plan.chain.backward(part, dstate)
             copy_out(part, plan.chain.x.gradient, dx, starts_in(dx, lanes, start), plan.along_lanes)
@@ -99,14 +91,14 @@ def _there_and_back(
 
 
 @device
-def _save(plan: tl.constexpr, tile: Tile, stretch: tl.tensor, state: tl.tuple) -> None:
+def _save(plan: tl.constexpr, tile: Tile, chunk: tl.tensor, state: tl.tuple) -> None:
     for part in tl.static_range(len(state)):
-        plan.checkpoints[part].write(tile, stretch, state[part])
+        plan.checkpoints[part].write(tile, chunk, state[part])
 
 
 @device
-def _restore(plan: tl.constexpr, tile: Tile, stretch: tl.tensor) -> tl.tuple:
+def _restore(plan: tl.constexpr, tile: Tile, chunk: tl.tensor) -> tl.tuple:
     state: tl.tuple = ()
     for part in tl.static_range(len(plan.checkpoints)):
-        state += (plan.checkpoints[part].load(tile, stretch),)
+        state += (plan.checkpoints[part].load(tile, chunk),)
     return state

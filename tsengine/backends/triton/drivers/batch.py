@@ -6,24 +6,22 @@ from typing import NamedTuple
 
 import torch
 import triton.language as tl
-from torch import Tensor
 
-from tsengine import layers
-from tsengine.backends.base import State
-from tsengine.backends.triton.drivers.schedule import Lanes, Plan
+from tsengine.backends.base import Batch, State
+from tsengine.backends.triton.drivers.schedule import KernelPlan, Lanes
 from tsengine.backends.triton.drivers.views import View, load_step, load_steps, view_of
-from tsengine.backends.triton.language import along_last, constant, device
-from tsengine.backends.triton.layers.chain import Chain
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, moved, pinned, tiling_for
+from tsengine.backends.triton.language import coalesced, constant, device
+from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.tile import Layout, Slot, Tile
+from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
+from tsengine.layers import Chain
 
 # A chain that needs no window takes this many steps at a time, so that neither its kernel nor its
 # scratch depends on the length.
-_STRETCH = 32
+_CHUNK_STEPS = 32
 
 
-class Signals(NamedTuple):
+class BatchInput(NamedTuple):
     """Branch b of a row reads it from step `b * stride - before`, with zeros outside its length."""
 
     x: View
@@ -32,28 +30,15 @@ class Signals(NamedTuple):
     before: tl.tensor
 
 
-class Batch(NamedTuple):
-    """`x` is [rows, length, C]. With a `stride`, each row has many overlapping sequences."""
-
-    chain: layers.Chain
-    x: Tensor
-    weights: Tensor
-    model_index: Tensor | None
-    branches: int = 1
-    stride: int = 0
-    before: int = 0
-
-    def plan(self, backward: bool) -> "BatchPlan":
-        return _plan(self.chain, self.x.dtype, backward, self.stride > 0)
-
-    def signals(self) -> Signals:
-        return Signals(view_of(self.x), self.x.shape[1], self.stride, self.before)
+def plan_batch(batch: Batch, backward: bool) -> tuple["BatchPlan", BatchInput]:
+    plan = _plan(batch.chain, batch.x.dtype, backward, along_lanes=batch.stride > 0)
+    return plan, BatchInput(view_of(batch.x), batch.x.shape[1], batch.stride, batch.before)
 
 
 @constant
-class BatchPlan(Plan):
-    y: Slot  # the chain's output, with room in scratch
-    checkpoints: tuple[Slot, ...]  # the state before each stretch; they end the scratch
+class BatchPlan(KernelPlan):
+    y: Slot  # the chain's output, stored in scratch
+    checkpoints: tuple[Slot, ...]  # the state before each chunk; they end the scratch
     along_lanes: bool  # neighbouring sequences are neighbours in the output
 
     def parts(self, state: State) -> tuple[View | None, ...]:
@@ -69,25 +54,25 @@ class BatchPlan(Plan):
         )
 
     @device
-    def stretches(self, signals: Signals) -> tl.tensor:
-        if self.chain.x.stretches:
-            count = (signals.length + self.chain.x.steps - 1) // self.chain.x.steps
+    def chunk_count(self, inputs: BatchInput) -> tl.tensor:
+        if self.chain.x.chunked:
+            count = (inputs.length + self.chain.x.steps - 1) // self.chain.x.steps
         else:
             count = tl.full((), 1, tl.int64)
         return count
 
     @device
-    def read(self, tile: Tile, lanes: Lanes, signals: Signals, start: tl.tensor) -> Tile:
-        """Copies in the stretch from step `start`, and returns the tile with its length."""
+    def read(self, tile: Tile, lanes: Lanes, inputs: BatchInput, start: tl.tensor) -> Tile:
+        """Copies in the chunk from step `start`, and returns the tile with its length."""
         x: tl.constexpr = self.chain.x
-        tile = moved(pinned(tile, start), 0, tl.minimum(signals.length - start, x.steps))
-        starts = lanes.branch * signals.stride - signals.before + start
-        places = lanes.row * signals.x.row + starts * signals.x.step
+        tile = with_window(no_hoist(tile, start), 0, tl.minimum(inputs.length - start, x.steps))
+        starts = lanes.branch * inputs.stride - inputs.before + start
+        offsets = lanes.row * inputs.x.row + starts * inputs.x.step
         for first in range(0, x.length(tile), x.block):
             steps = first + tl.arange(0, x.block)
             times = starts[None, None, :] + steps[:, None, None]
-            inside = (times >= 0) & (times < signals.length)
-            x.write_block(tile, steps, load_steps(signals.x, places, steps, x, inside))
+            inside = (times >= 0) & (times < inputs.length)
+            x.write_block(tile, steps, load_steps(inputs.x, offsets, steps, x, inside))
         return tile
 
     @device
@@ -121,16 +106,18 @@ def _load_part(part: Slot, lanes: Lanes, view: View) -> tl.tensor:
 def _store_part(part: Slot, tile: Tile, lanes: Lanes, view: View, values: tl.tensor) -> None:
     if view is not None:
         units = tl.arange(0, part.rows)[:, None]
-        pointers = along_last(view.data, lanes.row[None, :] * view.row + units * view.column)
-        tl.store(pointers, values, (units < part.width) & tile.live[None, :])
+        pointers = coalesced(view.data, lanes.row[None, :] * view.row + units * view.column)
+        tl.store(pointers, values, (units < part.width) & tile.active[None, :])
 
 
 @lru_cache(maxsize=256)
-def _plan(chain: layers.Chain, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
+def _plan(chain: Chain, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
     layout = Layout(tiling_for(chain, dtype, backward), chain.targets, backward)
-    stretches = not any(stage.layer.needs_window for stage in chain.stages)
-    steps = _STRETCH if stretches else chain.input.steps
-    built = Chain.build(chain, layout.stored(steps, chain.input.width, stretches, backward), layout)
+    chunked = not any(stage.layer.needs_window for stage in chain.stages)
+    steps = _CHUNK_STEPS if chunked else chain.input.steps
+    built = DeviceChain.build(
+        chain, layout.stored(steps, chain.input.width, chunked, backward), layout
+    )
     y = built.y if built.y.stored else layout.stored(1, built.y.width)
     parts = [layout.stored(1, part.width) for part in built.state if backward]
     checkpoints = tuple(replace(part, step_stride=chain.state_size) for part in parts)

@@ -5,9 +5,8 @@ from typing import NamedTuple, overload
 import triton.language as tl
 from torch import Tensor
 
-from tsengine.backends.triton.language import along_last, device
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.language import coalesced, device
+from tsengine.backends.triton.tile import Slot, Tile
 
 
 class View(NamedTuple):
@@ -36,7 +35,7 @@ def view_of(tensor: Tensor | None) -> View | None:
 def load_step(view: View, starts: tl.tensor, rows: tl.constexpr, width: tl.constexpr) -> tl.tensor:
     """[rows, lanes], from where each lane starts."""
     columns = tl.arange(0, rows)[:, None]
-    pointers = along_last(view.data, starts[None, :] + columns * view.column)
+    pointers = coalesced(view.data, starts[None, :] + columns * view.column)
     return tl.load(pointers, columns < width, 0.0)
 
 
@@ -46,8 +45,8 @@ def load_steps(
 ) -> tl.tensor:
     """[steps, rows, lanes], with zeros where they are not `wanted`."""
     columns = tl.arange(0, slot.rows)[None, :, None]
-    places = starts[None, None, :] + (steps[:, None, None] * view.step + columns * view.column)
-    return tl.load(along_last(view.data, places), wanted & (columns < slot.width), 0.0)
+    offsets = starts[None, None, :] + (steps[:, None, None] * view.step + columns * view.column)
+    return tl.load(coalesced(view.data, offsets), wanted & (columns < slot.width), 0.0)
 
 
 @device
@@ -71,15 +70,15 @@ def store_steps(
     """Stores the `wanted` of [steps, rows, lanes]. Neighbouring threads take neighbouring lanes
     if the view lies `along_lanes`, and else one lane's values, so that they fill whole sectors."""
     columns = tl.arange(0, values.shape[1])
-    places = steps[:, None, None] * view.step + columns[None, :, None] * view.column
+    offsets = steps[:, None, None] * view.step + columns[None, :, None] * view.column
     if along_lanes:
-        wanted &= tile.live[None, None, :]
-        tl.store(along_last(view.data, starts[None, None, :] + places), values, wanted)
+        wanted &= tile.active[None, None, :]
+        tl.store(coalesced(view.data, starts[None, None, :] + offsets), values, wanted)
     else:
-        size: tl.constexpr = places.shape[0] * places.shape[1]
-        pointers = along_last(view.data, starts[:, None] + tl.reshape(places, 1, size))
+        size: tl.constexpr = offsets.shape[0] * offsets.shape[1]
+        pointers = coalesced(view.data, starts[:, None] + tl.reshape(offsets, 1, size))
         values = tl.trans(tl.reshape(values, size, values.shape[2]))
-        tl.store(pointers, values, tl.reshape(wanted, 1, size) & tile.live[:, None])
+        tl.store(pointers, values, tl.reshape(wanted, 1, size) & tile.active[:, None])
 
 
 @device

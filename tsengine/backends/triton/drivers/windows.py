@@ -6,6 +6,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from tsengine.backends.base import GatherCall, Pair
 from tsengine.backends.cuda_modes import capturing
 from tsengine.backends.torch_private import assert_async
 from tsengine.backends.triton.activations import divide
@@ -17,7 +18,7 @@ _WARPS = 4
 _BLOCK = tl.constexpr(512)  # values: four for each thread
 
 
-class Source(NamedTuple):
+class WindowSource(NamedTuple):
     series: View  # [N, T, C], in which every row is all the values if there are offsets
     rows: tl.tensor  # N
     length: tl.tensor  # T
@@ -27,81 +28,77 @@ class Source(NamedTuple):
     scale: View | None
 
 
-class Choice(NamedTuple):
+class WindowSelection(NamedTuple):
     """The windows that are `listed`, or else `per_series` of each, `step` apart."""
 
     listed: View | None
     per_series: tl.tensor
     step: tl.tensor
     span: tl.tensor  # inputs and targets together
-    faults: tl.tensor  # set to 1 if a listed window lies outside its series
+    out_of_range: tl.tensor  # set to 1 if a listed window lies outside its series
 
 
-def windows(series: Tensor, size: int, step: int, horizon: int) -> tuple[Tensor, Tensor]:
+def windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
     count = (series.shape[1] - size - horizon) // step + 1
-    source = Source(view_of(series[..., None]), len(series), series.shape[1], 1, None, None, None)
+    source = WindowSource(
+        view_of(series[..., None]), len(series), series.shape[1], 1, None, None, None
+    )
     inputs, targets = (series.new_empty(len(series), count, steps) for steps in (size, horizon))
-    choice = Choice(None, count, step, size + horizon, None)
-    _copy(source, choice, inputs, 0, size)
-    _copy(source, choice, targets, size, horizon)
+    selection = WindowSelection(None, count, step, size + horizon, None)
+    _copy(source, selection, inputs, 0, size)
+    _copy(source, selection, targets, size, horizon)
     return inputs, targets
 
 
-def gather_windows(
-    series: Tensor,
-    offsets: Tensor | None,
-    index: Tensor,
-    size: int,
-    horizon: int,
-    center: Tensor | None,
-    scale: Tensor | None,
-) -> tuple[Tensor, Tensor]:
+def gather_windows(call: GatherCall) -> Pair:
+    series, offsets = call.series, call.offsets
     if offsets is not None:
         series, offsets = series.expand(len(offsets) - 1, -1, -1), offsets.contiguous()
+    scaling = view_of(call.center), view_of(call.scale)
     count, length, channels = series.shape
-    scaling = view_of(center), view_of(scale)
-    source = Source(view_of(series), count, length, channels, offsets, *scaling)
-    inputs, targets = (series.new_empty(len(index), steps, channels) for steps in (size, horizon))
-    faults = series.new_zeros((), dtype=torch.int64)
-    choice = Choice(view_of(index), 1, 1, size + horizon, faults)
-    _copy(source, choice, inputs, 0, size)
-    _copy(source, choice, targets, size, horizon)
+    source = WindowSource(view_of(series), count, length, channels, offsets, *scaling)
+    (inputs, targets), out_of_range = call.empty_results(), series.new_zeros((), dtype=torch.int64)
+    selection = WindowSelection(view_of(call.index), 1, 1, call.size + call.horizon, out_of_range)
+    _copy(source, selection, inputs, 0, call.size)
+    _copy(source, selection, targets, call.size, call.horizon)
     if capturing(series):  # the kernel has read nothing for such a window
-        assert_async(faults == 0, "tsengine: a window lies outside its series")
-    elif faults.item():
+        assert_async(out_of_range == 0, "tsengine: a window lies outside its series")
+    elif out_of_range.item():
         raise IndexError("a window lies outside its series")
     return inputs, targets
 
 
-def _copy(source: Source, choice: Choice, out: Tensor, skipped: int, steps: int) -> None:
+def _copy(
+    source: WindowSource, selection: WindowSelection, out: Tensor, skipped: int, steps: int
+) -> None:
     if total := out.numel():
         programs = min(-(-total // _BLOCK.value), 2 * resident_programs(out.device, _WARPS))
-        arguments = (source, choice, out, total, skipped, steps)
+        arguments = (source, selection, out, total, skipped, steps)
         launch(windows_kernel, programs, _WARPS, out.device, *arguments)
 
 
 @kernel
 def windows_kernel(
-    source: Source,
-    choice: Choice,
+    source: WindowSource,
+    selection: WindowSelection,
     out: tl.tensor,
     total: tl.tensor,
     skipped: tl.tensor,
     steps: tl.tensor,
 ) -> None:
     """Fills `out` [windows, steps, channels] with each window from step `skipped` on."""
-    hop = tl.num_programs(0).to(tl.int64) * _BLOCK
-    for first in range(tl.program_id(0).to(tl.int64) * _BLOCK, total, hop):
-        places = first + tl.arange(0, _BLOCK).to(tl.int64)
-        moments = places // source.channels
-        window, channel = moments // steps, places - moments * source.channels
-        which, start, inside = _locate(source, choice, window, places < total)
-        time = start + skipped + moments - window * steps
+    stride = tl.num_programs(0).to(tl.int64) * _BLOCK
+    for first in range(tl.program_id(0).to(tl.int64) * _BLOCK, total, stride):
+        indices = first + tl.arange(0, _BLOCK).to(tl.int64)
+        flat_steps = indices // source.channels
+        window, channel = flat_steps // steps, indices - flat_steps * source.channels
+        which, start, inside = _locate(source, selection, window, indices < total)
+        time = start + skipped + flat_steps - window * steps
         values = tl.load(_at(source.series, which, channel) + time * source.series.step, inside)
         if source.center is not None and source.scale is not None:
             center = tl.load(_at(source.center, which, channel), inside)
             values = divide(values - center, tl.load(_at(source.scale, which, channel), inside))
-        tl.store(out + places, values, inside)
+        tl.store(out + indices, values, inside)
 
 
 @device
@@ -110,22 +107,24 @@ def _at(view: View, row: tl.tensor, column: tl.tensor) -> tl.tensor:
 
 
 @device
-def _locate(source: Source, choice: Choice, window: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+def _locate(
+    source: WindowSource, selection: WindowSelection, window: tl.tensor, wanted: tl.tensor
+) -> tl.tuple:
     """Each window's series and first step, and whether it is safe to read."""
-    if choice.listed is None:
-        which = window // choice.per_series
-        start, inside = (window - which * choice.per_series) * choice.step, wanted
+    if selection.listed is None:
+        which = window // selection.per_series
+        start, inside = (window - which * selection.per_series) * selection.step, wanted
     else:
-        which = tl.load(_at(choice.listed, window, 0), wanted, 0)
-        start = tl.load(_at(choice.listed, window, 1), wanted, 0)
+        which = tl.load(_at(selection.listed, window, 0), wanted, 0)
+        start = tl.load(_at(selection.listed, window, 1), wanted, 0)
         inside = wanted & (which >= 0) & (which < source.rows) & (start >= 0)
         if source.offsets is None:
-            inside &= start <= source.length - choice.span
+            inside &= start <= source.length - selection.span
         else:
             first = tl.load(source.offsets + which, inside, 0)
             end = tl.load(source.offsets + which + 1, inside, 0)
             inside &= (first >= 0) & (first <= end) & (end <= source.length)
-            inside &= start <= end - first - choice.span
+            inside &= start <= end - first - selection.span
             start += first
-        tl.store(choice.faults + 0 * window, 1, wanted & ~inside)
+        tl.store(selection.out_of_range + 0 * window, 1, wanted & ~inside)
     return which, start, inside

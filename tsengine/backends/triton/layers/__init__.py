@@ -1,1 +1,1 @@
-"""Each layer on a tile, forward beside backward."""
+"""Each layer on a tile, forward and backward."""

@@ -5,9 +5,7 @@ import triton.language as tl
 from tsengine.backends.triton.activations import Activation
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
@@ -18,7 +16,7 @@ class Activate(Layer):
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         options = stage.layer.options
-        y = layout.output(x.steps, x.width, x.stretches)
+        y = layout.output(x.steps, x.width, x.chunked)
         return cls(x, y, Activation(options["activation"], options["slope"]))
 
     @device
@@ -32,7 +30,5 @@ class Activate(Layer):
     @device
     def backward(self, tile: Tile) -> None:
         for step in range(self.x.length(tile)):
-            dx = self.activation.pull_back(
-                self.x.load(tile, step), self.y.gradient.load(tile, step)
-            )
+            dx = self.activation.backward(self.x.load(tile, step), self.y.gradient.load(tile, step))
             self.x.add_gradient(tile, step, dx)

@@ -1,19 +1,17 @@
-"""What every layer is to a driver."""
+"""The layer interface."""
 
 from typing import Self
 
 import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
 @constant
 class Layer(Constant):
-    """By itself it has no work to do: `y` is a view of `x`."""
+    """The base class does no work: `y` is a view of `x`."""
 
     x: Slot
     y: Slot
@@ -24,8 +22,8 @@ class Layer(Constant):
 
     @property
     def state(self) -> tuple[Slot, ...]:
-        """The parts of what it carries from step to step. With any, it has `recur` and
-        `recur_backward` in place of the methods below."""
+        """The parts of what it carries from step to step. With any, it has `forward_stateful` and
+        `backward_stateful` in place of the methods below."""
         return ()
 
     @device

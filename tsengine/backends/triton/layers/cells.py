@@ -1,4 +1,4 @@
-"""Elman, GRU and LSTM, with torch's equations and gate order."""
+"""RNN, GRU and LSTM, with torch's equations and gate order."""
 
 import triton.language as tl
 
@@ -8,7 +8,7 @@ from tsengine.backends.triton.layers.recurrent import Recurrent
 
 
 @constant
-class Elman(Recurrent):
+class RNN(Recurrent):
     blocks = ((0, 0),)
 
     @device
@@ -16,56 +16,56 @@ class Elman(Recurrent):
         return (self.activation.apply(sums[0]),)
 
     @device
-    def pull_cell(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        return (self.activation.pull_back(sums[0], dnext[0]),), (self.y.zeros(),)
+    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        return (self.activation.backward(sums[0], dnext[0]),), (self.y.zeros(),)
 
 
 @constant
-class Gru(Recurrent):
-    blocks = ((0, 0), (1, 1), (2, None), (None, 2))  # the reset gate scales only h's share
+class GRU(Recurrent):
+    blocks = ((0, 0), (1, 1), (2, None), (None, 2))  # the reset gate scales only h's term
 
     @device
-    def open(self, sums: tl.tuple) -> tl.tuple:
-        reset = sigmoid(sums[0])
-        return reset, sigmoid(sums[1]), tanh(sums[2] + reset * sums[3])
+    def activate_gates(self, sums: tl.tuple) -> tl.tuple:
+        reset_gate = sigmoid(sums[0])
+        return reset_gate, sigmoid(sums[1]), tanh(sums[2] + reset_gate * sums[3])
 
     @device
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
-        _, update, fresh = self.open(sums)
-        return ((state[0] - fresh) * update + fresh,)
+        _, update_gate, new_gate = self.activate_gates(sums)
+        return ((state[0] - new_gate) * update_gate + new_gate,)
 
     @device
-    def pull_cell(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        reset, update, fresh = self.open(sums)
-        dfresh = dnext[0] * (1 - update) * (1 - fresh * fresh)
-        dreset = dfresh * sums[3] * reset * (1 - reset)
-        dupdate = dnext[0] * (state[0] - fresh) * update * (1 - update)
-        return (dreset, dupdate, dfresh, dfresh * reset), (dnext[0] * update,)
+    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        reset_gate, update_gate, new_gate = self.activate_gates(sums)
+        dnew = dnext[0] * (1 - update_gate) * (1 - new_gate * new_gate)
+        dreset = dnew * sums[3] * reset_gate * (1 - reset_gate)
+        dupdate = dnext[0] * (state[0] - new_gate) * update_gate * (1 - update_gate)
+        return (dreset, dupdate, dnew, dnew * reset_gate), (dnext[0] * update_gate,)
 
 
 @constant
-class Lstm(Recurrent):
+class LSTM(Recurrent):
     blocks = ((0, 0), (1, 1), (2, 2), (3, 3))
 
     @device
-    def open(self, sums: tl.tuple) -> tl.tuple:
+    def activate_gates(self, sums: tl.tuple) -> tl.tuple:
         return sigmoid(sums[0]), sigmoid(sums[1]), tanh(sums[2]), sigmoid(sums[3])
 
     @device
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
-        admit, forget, candidate, emit = self.open(sums)
-        c = forget * state[1] + admit * candidate
-        return emit * tanh(c), c
+        input_gate, forget_gate, cell_gate, output_gate = self.activate_gates(sums)
+        c = forget_gate * state[1] + input_gate * cell_gate
+        return output_gate * tanh(c), c
 
     @device
-    def pull_cell(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        admit, forget, candidate, emit = self.open(sums)
-        squashed = tanh(forget * state[1] + admit * candidate)
-        dc = dnext[1] + dnext[0] * emit * (1 - squashed * squashed)
+    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        input_gate, forget_gate, cell_gate, output_gate = self.activate_gates(sums)
+        tanh_c = tanh(forget_gate * state[1] + input_gate * cell_gate)
+        dc = dnext[1] + dnext[0] * output_gate * (1 - tanh_c * tanh_c)
         dsums = (
-            dc * candidate * admit * (1 - admit),
-            dc * state[1] * forget * (1 - forget),
-            dc * admit * (1 - candidate * candidate),
-            dnext[0] * squashed * emit * (1 - emit),
+            dc * cell_gate * input_gate * (1 - input_gate),
+            dc * state[1] * forget_gate * (1 - forget_gate),
+            dc * input_gate * (1 - cell_gate * cell_gate),
+            dnext[0] * tanh_c * output_gate * (1 - output_gate),
         )
-        return dsums, (self.y.zeros(), dc * forget)
+        return dsums, (self.y.zeros(), dc * forget_gate)

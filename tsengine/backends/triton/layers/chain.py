@@ -1,4 +1,4 @@
-"""The layers of a chain, built and laid out. A new kind of layer needs one entry in `_KINDS`."""
+"""The layers of a chain, built and laid out. A new kind of layer needs one entry in `_LAYERS`."""
 
 from functools import cached_property
 from itertools import accumulate
@@ -6,62 +6,43 @@ from typing import Self
 
 import triton.language as tl
 
-import tsengine.layers as described
 from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.layers.activate import Activate
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.layers.cells import Elman, Gru, Lstm
+from tsengine.backends.triton.layers.cells import GRU, LSTM, RNN
 from tsengine.backends.triton.layers.conv import Conv1d
 from tsengine.backends.triton.layers.dense import Dense
-from tsengine.backends.triton.layers.over_time import Flatten, Last, Mean
 from tsengine.backends.triton.layers.pooling import AvgPool, MaxPool
+from tsengine.backends.triton.layers.reductions import Flatten, Last, Mean
 from tsengine.backends.triton.layers.scaling import Inverse, Normalize, Scale
 from tsengine.backends.triton.layers.skips import LinearSkip, Skip
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.product import Matrix
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, Tiling
+from tsengine.backends.triton.tile import Layout, Matrix, Slot, Tile, Tiling
+from tsengine.layers import Chain
 
-_KINDS: dict[str, type[Layer]] = {
-    "Dense": Dense,
-    "Conv1d": Conv1d,
-    "Activate": Activate,
-    "MaxPool": MaxPool,
-    "AvgPool": AvgPool,
-    "RNN": Elman,
-    "GRU": Gru,
-    "LSTM": Lstm,
-    "Flatten": Flatten,
-    "Last": Last,
-    "Mean": Mean,
-    "Scale": Scale,
-    "Normalize": Normalize,
-    "Unscale": Inverse,
-    "Denormalize": Inverse,
-    "Skip": Skip,
-    "LinearSkip": LinearSkip,
-}
+_LAYERS: list[type[Layer]] = [Dense, Conv1d, Activate, MaxPool, AvgPool, RNN, GRU, LSTM, Flatten]
+_LAYERS += [Last, Mean, Scale, Normalize, Skip, LinearSkip]
+_KINDS = {kind.__name__: kind for kind in _LAYERS} | {"Unscale": Inverse, "Denormalize": Inverse}
 
 
 @constant
-class Chain(Constant):
+class DeviceChain(Constant):
     """A state is a tuple of its layers' parts, each [units, lanes]."""
 
     tiling: Tiling
     layers: tuple[Layer, ...]
-    held: tuple[Matrix, ...]
+    preloaded: tuple[Matrix, ...]
     gradients: Slot  # those of all the layers' outputs, as one run of rows
 
     @classmethod
-    def build(cls, chain: described.Chain, x: Slot, layout: Layout) -> Self:
+    def build(cls, chain: Chain, x: Slot, layout: Layout) -> Self:
         built, others = [], layout.gradient_rows
         layout.input = x
         for stage, following in zip(chain.stages, [*chain.stages[1:], None], strict=True):
-            layout.last_only = following is not None and isinstance(following.layer, described.Last)
+            layout.last_only = following is not None and following.layer.kind == "Last"
             built.append(_KINDS[stage.layer.kind].build(stage, x, layout))
             x = built[-1].y
         gradients = Slot(layout.tiling, layout.gradient_rows - others, 1, -layout.gradient_rows, 1)
-        return cls(layout.tiling, tuple(built), tuple(layout.held.values()), gradients)
+        return cls(layout.tiling, tuple(built), tuple(layout.preloaded.values()), gradients)
 
     @property
     def x(self) -> Slot:
@@ -80,11 +61,11 @@ class Chain(Constant):
         return (0, *accumulate(len(layer.state) for layer in self.layers))
 
     @device
-    def hold(self, models: tl.tensor) -> tl.tuple:
-        held: tl.tuple = ()
-        for place in tl.static_range(len(self.held)):
-            held += (self.held[place].hold(models),)
-        return held
+    def preload(self, models: tl.tensor) -> tl.tuple:
+        preloaded: tl.tuple = ()
+        for index in tl.static_range(len(self.preloaded)):
+            preloaded += (self.preloaded[index].preload(models),)
+        return preloaded
 
     @device
     def zero_state(self) -> tl.tuple:
@@ -95,7 +76,7 @@ class Chain(Constant):
 
     @device
     def forward(self, tile: Tile, state: tl.tuple) -> tl.tuple:
-        """What `y.read` needs to be passed, and the final state."""
+        """The value in registers, for `y.read`, and the final state."""
         final: tl.tuple = ()
         x = self.tiling.zeros(1)
         for i in tl.static_range(len(self.layers)):
@@ -103,7 +84,7 @@ class Chain(Constant):
                 x = self.layers[i].forward(tile, x)
             else:
                 own = state[self.parts_before[i] : self.parts_before[i + 1]]
-                own = self.layers[i].recur(tile, x, own)
+                own = self.layers[i].forward_stateful(tile, x, own)
                 x, final = own[0], final + own
         return x, final
 
@@ -117,5 +98,5 @@ class Chain(Constant):
                 self.layers[i].backward(tile)
             else:
                 own = dfinal[self.parts_before[i] : self.parts_before[i + 1]]
-                dstate = self.layers[i].recur_backward(tile, own) + dstate
+                dstate = self.layers[i].backward_stateful(tile, own) + dstate
         return dstate

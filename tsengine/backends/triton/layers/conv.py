@@ -8,10 +8,7 @@ from tsengine import layers
 from tsengine.backends.triton.activations import Activation
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.product import Matrix
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Layout, Matrix, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
@@ -20,7 +17,7 @@ class Conv1d(Layer):
     weight: Matrix  # the first tap; each lies a step's width after the one before
     bias: Matrix | None
     activation: Activation
-    sums: Slot  # at each position; the backward pass leaves their gradient there
+    sums: Slot  # at each position; the backward pass overwrites them with their gradient
     kernel: int
     dilation: int
     stride: int
@@ -31,7 +28,7 @@ class Conv1d(Layer):
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         layer, (steps, filters, _) = stage.layer, stage.output
         assert isinstance(layer, layers.Conv1d)
-        y, sums = layout.output(steps, filters), layout.kept(steps * layer.pool, filters)
+        y, sums = layout.output(steps, filters), layout.saved(steps * layer.pool, filters)
         affine, activation = layout.affine(stage, x), Activation(layer.activation)
         sizes = (layer.kernel, layer.dilation, layer.stride, layer.pads[0], layer.pool)
         return cls(x, y, affine.weight, affine.bias, activation, sums, *sizes)
@@ -41,14 +38,14 @@ class Conv1d(Layer):
         for step in tl.range(self.y.steps, disable_licm=True):
             pooled = self.y.zeros()
             for position in range(step * self.pool, (step + 1) * self.pool):
-                sums = self.convolve(tile, position)
+                sums = self.conv1d(tile, position)
                 self.sums.write(tile, position, sums)
                 pooled += self.activation.apply(sums)
             self.y.write(tile, step, pooled * (1 / self.pool))
         return x
 
     @device
-    def convolve(self, tile: Tile, position: tl.tensor) -> tl.tensor:
+    def conv1d(self, tile: Tile, position: tl.tensor) -> tl.tensor:
         sums = self.y.zeros()
         if self.bias is not None:
             sums += self.bias.column(tile)
@@ -63,14 +60,14 @@ class Conv1d(Layer):
     def backward(self, tile: Tile) -> None:
         for position in range(self.sums.steps):
             dy = self.y.gradient.load(tile, position // self.pool) * (1 / self.pool)
-            dsums = self.activation.pull_back(self.sums.load(tile, position), dy)
+            dsums = self.activation.backward(self.sums.load(tile, position), dy)
             self.sums.write(tile, position, dsums)
         if self.bias is not None:
-            self.bias.learn_bias(tile, self.sums)
+            self.bias.bias_grad(tile, self.sums)
         for tap in tl.range(self.kernel, disable_licm=True):
             start, shift = tap * self.dilation - self.before, tap * self.x.width
-            self.weight.learn(tile, self.sums, self.x, start, self.stride, shift)
+            self.weight.weight_grad(tile, self.sums, self.x, start, self.stride, shift)
             for position in range(self.sums.steps):
                 time = start + position * self.stride
                 if (time >= 0) & (time < self.x.steps):
-                    self.weight.pass_back(tile, self.sums, position, self.x, time, shift)
+                    self.weight.input_grad(tile, self.sums, position, self.x, time, shift)

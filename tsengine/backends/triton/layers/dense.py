@@ -5,10 +5,7 @@ import triton.language as tl
 from tsengine.backends.triton.activations import Activation
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.product import Affine
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
@@ -16,13 +13,15 @@ from tsengine.layers.chain import Stage
 class Dense(Layer):
     affine: Affine
     activation: Activation
-    sums: Slot  # before the activation; the backward pass leaves their gradient there
+    sums: Slot  # before the activation; the backward pass overwrites them with their gradient
 
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
-        size = (x.steps, stage.output.width, x.stretches)
+        size = (x.steps, stage.output.width, x.chunked)
         activation = Activation(stage.layer.options["activation"])
-        return cls(x, layout.output(*size), layout.affine(stage, x), activation, layout.kept(*size))
+        return cls(
+            x, layout.output(*size), layout.affine(stage, x), activation, layout.saved(*size)
+        )
 
     @device
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
@@ -38,5 +37,5 @@ class Dense(Layer):
     def backward(self, tile: Tile) -> None:
         for step in range(self.x.length(tile)):
             dy = self.y.gradient.load(tile, step)
-            self.sums.write(tile, step, self.activation.pull_back(self.sums.load(tile, step), dy))
+            self.sums.write(tile, step, self.activation.backward(self.sums.load(tile, step), dy))
         self.affine.backward(tile, self.sums)

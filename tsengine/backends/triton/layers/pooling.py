@@ -4,9 +4,7 @@ import triton.language as tl
 
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 from tsengine.layers.sliding import Sliding
 
@@ -25,7 +23,7 @@ class Pool(Layer):
         return cls(x, y, layer.receptive_field, layer.output_stride, layer.pads[0])
 
     @device
-    def under(self, step: tl.tensor) -> tl.tuple:
+    def input_range(self, step: tl.tensor) -> tl.tuple:
         """The first step of `x` under a step of `y`, and one past the last."""
         first = step * self.stride - self.before
         return tl.maximum(first, 0), tl.minimum(first + self.size, self.x.steps)
@@ -37,7 +35,7 @@ class AvgPool(Pool):
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
         y = self.y.zeros()
         for step in range(self.y.steps):
-            first, end = self.under(step)
+            first, end = self.input_range(step)
             total = self.y.zeros().to(tl.float64)  # a long float32 sum would break parity
             for time in range(first, end):
                 total += self.x.read(tile, time, x).to(tl.float64)
@@ -48,10 +46,10 @@ class AvgPool(Pool):
     @device
     def backward(self, tile: Tile) -> None:
         for step in range(self.y.steps):
-            first, end = self.under(step)
-            share = self.y.gradient.load(tile, step) * (1 / self.size)
+            first, end = self.input_range(step)
+            dx = self.y.gradient.load(tile, step) * (1 / self.size)
             for time in range(first, end):
-                self.x.add_gradient(tile, time, share)
+                self.x.add_gradient(tile, time, dx)
 
 
 @constant
@@ -60,7 +58,7 @@ class MaxPool(Pool):
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
         y = self.y.zeros()
         for step in range(self.y.steps):
-            first, end = self.under(step)
+            first, end = self.input_range(step)
             y = self.x.read(tile, first, x)
             for time in range(first + 1, end):
                 y = tl.maximum(y, self.x.read(tile, time, x), propagate_nan=tl.PropagateNan.ALL)
@@ -70,10 +68,10 @@ class MaxPool(Pool):
     @device
     def backward(self, tile: Tile) -> None:
         for step in range(self.y.steps):
-            first, end = self.under(step)
+            first, end = self.input_range(step)
             y, dy = self.y.load(tile, step), self.y.gradient.load(tile, step)
             for time in range(first, end):
                 x = self.x.load(tile, time)
-                won = (x == y) | (x != x)
-                self.x.add_gradient(tile, time, tl.where(won, dy, 0.0))
-                dy = tl.where(won, 0.0, dy)  # of equals, the first takes it all
+                is_max = (x == y) | (x != x)
+                self.x.add_gradient(tile, time, tl.where(is_max, dy, 0.0))
+                dy = tl.where(is_max, 0.0, dy)  # the first of equal maxima gets it all

@@ -8,10 +8,7 @@ import triton.language as tl
 from tsengine.backends.triton.activations import Activation
 from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.product import Affine
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
@@ -34,14 +31,14 @@ class Gate(Constant):
         return sums
 
     @device
-    def leave_gradient(self, tile: Tile, step: tl.tensor, dsums: tl.tensor) -> None:
-        for side in tl.static_range(len(self.sums)):
-            self.sums[side].write(tile, step, dsums)
+    def store_gradient(self, tile: Tile, step: tl.tensor, dsums: tl.tensor) -> None:
+        for projection in tl.static_range(len(self.sums)):
+            self.sums[projection].write(tile, step, dsums)
 
 
 @constant
-class Side(Constant):
-    """All the gates' maps of the input, or of h, as the backward pass takes them."""
+class Projection(Constant):
+    """The affine map of the input, or of h, for all the gates at once. For the backward pass."""
 
     affine: Affine
     sums: Slot  # [steps, gates * units]; it holds their gradient in the end
@@ -50,8 +47,8 @@ class Side(Constant):
 @constant
 class Recurrent(Layer):
     gates: tuple[Gate, ...]
-    sides: tuple[Side, ...]  # the input's and h's, in a backward pass
-    before: tuple[Slot, ...]  # h, and an LSTM's c, as each step finds them
+    projections: tuple[Projection, ...]  # the input's and h's, in a backward pass
+    previous: tuple[Slot, ...]  # h, and an LSTM's c, before each step
     activation: Activation
     last_only: bool  # `y` holds only the newest step
 
@@ -61,15 +58,17 @@ class Recurrent(Layer):
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         units = stage.output.width
-        size, count = (x.steps, units, x.stretches), stage.parameters["weight_hh"].shape[0] // units
-        before = [layout.kept(*size) for _ in range(stage.layer.state_size // units)]
-        if not (layout.backward or layout.tiling.narrow):  # a wide product loads h: one step's room
-            before[0] = replace(layout.stored(1, units), step_stride=0)
+        size, count = (x.steps, units, x.chunked), stage.parameters["weight_hh"].shape[0] // units
+        previous = [layout.saved(*size) for _ in range(stage.layer.state_size // units)]
+        if not (
+            layout.backward or layout.tiling.narrow
+        ):  # a wide product loads h: scratch for one step
+            previous[0] = replace(layout.stored(1, units), step_stride=0)
 
-        sources, tall = {"_ih": x, "_hh": before[0]}, (x.steps, count * units, x.stretches)
-        sums = [layout.kept(*tall)]
-        # The sides share their sums, unless a gate takes from one alone.
-        sums.append(sums[0] if len(cls.blocks) == count else layout.kept(*tall))
+        sources, tall = {"_ih": x, "_hh": previous[0]}, (x.steps, count * units, x.chunked)
+        sums = [layout.saved(*tall)]
+        # The projections share their sums, unless a gate takes from one alone.
+        sums.append(sums[0] if len(cls.blocks) == count else layout.saved(*tall))
 
         def gate(*blocks: int | None) -> Gate:
             maps, rows = [], {}
@@ -82,33 +81,33 @@ class Recurrent(Layer):
             return Gate(maps[0], maps[1], tuple(rows.values()))
 
         gates = tuple(gate(*blocks) for blocks in cls.blocks)
-        sides = tuple(
-            Side(layout.affine(stage, source, suffix), whole)
+        projections = tuple(
+            Projection(layout.affine(stage, source, suffix), whole)
             for (suffix, source), whole in zip(sources.items(), sums, strict=True)
             if layout.backward
         )
         y = layout.output(1, units) if layout.last_only else layout.output(*size)
         activation = Activation(stage.layer.options.get("activation"))
-        return cls(x, y, gates, sides, tuple(before), activation, layout.last_only)
+        return cls(x, y, gates, projections, tuple(previous), activation, layout.last_only)
 
     @property
     def state(self) -> tuple[Slot, ...]:
-        return self.before
+        return self.previous
 
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
         """The next state."""
         raise NotImplementedError
 
-    def pull_cell(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
         """The gradients of the sums, and of `state` other than through them."""
         raise NotImplementedError
 
     @device
-    def recur(self, tile: Tile, x: tl.tensor, state: tl.tuple) -> tl.tuple:
+    def forward_stateful(self, tile: Tile, x: tl.tensor, state: tl.tuple) -> tl.tuple:
         """Returns the final state, whose h is also what `forward` would return."""
         for step in tl.range(self.x.length(tile), disable_licm=True):
-            for part in tl.static_range(len(self.before)):
-                self.before[part].write(tile, step, state[part])
+            for part in tl.static_range(len(self.previous)):
+                self.previous[part].write(tile, step, state[part])
             sums: tl.tuple = ()
             operand = self.x.operand(tile, step, x)
             for gate in tl.static_range(len(self.gates)):
@@ -121,31 +120,33 @@ class Recurrent(Layer):
         return state
 
     @device
-    def recur_backward(self, tile: Tile, dstate: tl.tuple) -> tl.tuple:
+    def backward_stateful(self, tile: Tile, dstate: tl.tuple) -> tl.tuple:
         """From the gradient of the final state to that of the initial one."""
         if self.last_only:
             dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, 0))
         for step in tl.range(self.x.length(tile) - 1, -1, -1, disable_licm=True):
             if not self.last_only:
                 dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, step))
-            dstate = self.step_back(tile, step, dstate)
-        for side in tl.static_range(2):
-            self.sides[side].affine.backward(tile, self.sides[side].sums)
+            dstate = self.backward_step(tile, step, dstate)
+        for projection in tl.static_range(2):
+            self.projections[projection].affine.backward(tile, self.projections[projection].sums)
         return dstate
 
     @device
-    def step_back(self, tile: Tile, step: tl.tensor, dnext: tl.tuple) -> tl.tuple:
+    def backward_step(self, tile: Tile, step: tl.tensor, dnext: tl.tuple) -> tl.tuple:
         sums: tl.tuple = ()
         state: tl.tuple = ()
         for gate in tl.static_range(len(self.gates)):
             sums += (self.gates[gate].sums[0].load(tile, step),)
-        for part in tl.static_range(len(self.before)):
-            state += (self.before[part].load(tile, step),)
-        dsums, dstate = self.pull_cell(sums, state, dnext)
+        for part in tl.static_range(len(self.previous)):
+            state += (self.previous[part].load(tile, step),)
+        dsums, dstate = self.cell_backward(sums, state, dnext)
         for gate in tl.static_range(len(self.gates)):
-            self.gates[gate].leave_gradient(tile, step, dsums[gate])
-        side: tl.constexpr = self.sides[1]
-        dh = side.affine.weight.transposed.times(tile, dstate[0], side.sums, step, dsums[0])
+            self.gates[gate].store_gradient(tile, step, dsums[gate])
+        projection: tl.constexpr = self.projections[1]
+        dh = projection.affine.weight.transposed.times(
+            tile, dstate[0], projection.sums, step, dsums[0]
+        )
         return _with_h(dstate, dh)
 
 

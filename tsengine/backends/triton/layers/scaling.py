@@ -1,16 +1,13 @@
-"""Layers that change the window's units, and the one that brings a forecast back from either."""
+"""Scale and Normalize, and their inverse."""
 
 from typing import Self
 
 import triton.language as tl
 
 from tsengine.backends.triton.activations import divide, sign
-from tsengine.backends.triton.language import Table, constant, device
+from tsengine.backends.triton.language import IntList, constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile.layout import Layout, Scaled
-from tsengine.backends.triton.tile.product import Matrix
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Layout, Matrix, Scaled, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
@@ -22,10 +19,12 @@ class Scaling(Layer):
     scale: Slot
 
     @staticmethod
-    def open(x: Slot, layout: Layout, measured: bool) -> Scaled:
-        pulled = x.gradient is not None
-        center, scale = (layout.stored(1, x.width, pulled=pulled and measured) for _ in range(2))
-        y = layout.stored(x.steps, x.width, x.stretches, pulled)
+    def push_scaling(x: Slot, layout: Layout, from_data: bool) -> Scaled:
+        requires_grad = x.gradient is not None
+        center, scale = (
+            layout.stored(1, x.width, requires_grad=requires_grad and from_data) for _ in range(2)
+        )
+        y = layout.stored(x.steps, x.width, x.chunked, requires_grad)
         layout.scalings.append(Scaled(y, center, scale))
         return layout.scalings[-1]
 
@@ -47,7 +46,7 @@ class Scale(Scaling):
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         weights = layout.matrix(stage, "center"), layout.matrix(stage, "scale")
-        return cls(x, *cls.open(x, layout, measured=False), *weights)
+        return cls(x, *cls.push_scaling(x, layout, from_data=False), *weights)
 
     @device
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
@@ -67,19 +66,19 @@ class Scale(Scaling):
 
 @constant
 class Normalize(Scaling):
-    targets: Table
+    targets: IntList
     last: int
     epsilon: float
 
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         options = stage.layer.options
-        scaled = cls.open(x, layout, measured=True)
+        scaled = cls.push_scaling(x, layout, from_data=True)
         return cls(x, *scaled, layout.targets, options["last"] or x.steps, options["epsilon"])
 
     @device
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
-        is_target = self.targets.holds(tl.arange(0, self.x.rows))[:, None]
+        is_target = self.targets.contains(tl.arange(0, self.x.rows))[:, None]
         center = self.mean(tile, self.x.steps - self.last, None)
         scale = self.mean(tile, 0, center) + self.epsilon
         self.scale_window(tile, tl.where(is_target, center, 0.0), tl.where(is_target, scale, 1.0))
@@ -113,14 +112,14 @@ class Normalize(Scaling):
             dscale *= 1 / self.x.steps  # each step's share
             dcenter = (dcenter - dscale * signs) * (1 / self.last)
 
-            is_target = self.targets.holds(tl.arange(0, self.x.rows))[None, :, None]
+            is_target = self.targets.contains(tl.arange(0, self.x.rows))[None, :, None]
             for first in range(0, self.x.steps, self.x.block):
                 steps = first + tl.arange(0, self.x.block)
                 recent = (steps >= self.x.steps - self.last)[:, None, None]
-                measured = dscale[None, :, :] * sign(self.y.load_block(tile, steps))
-                measured += tl.where(recent, dcenter[None, :, :], 0.0)
+                from_data = dscale[None, :, :] * sign(self.y.load_block(tile, steps))
+                from_data += tl.where(recent, dcenter[None, :, :], 0.0)
                 dx = divide(self.y.gradient.load_block(tile, steps), scale)
-                self.x.add_gradient_block(tile, steps, dx + tl.where(is_target, measured, 0.0))
+                self.x.add_gradient_block(tile, steps, dx + tl.where(is_target, from_data, 0.0))
 
 
 @constant
@@ -129,16 +128,16 @@ class Inverse(Layer):
 
     center: Slot
     scale: Slot
-    targets: Table
+    targets: IntList
 
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         _, center, scale = layout.scalings.pop()
-        return cls(x, layout.output(x.steps, x.width, x.stretches), center, scale, layout.targets)
+        return cls(x, layout.output(x.steps, x.width, x.chunked), center, scale, layout.targets)
 
     @device
     def channels(self) -> tl.tensor:
-        """That of each row."""
+        """The channel of each row."""
         return self.targets.at(tl.arange(0, self.x.rows) % self.targets.size)
 
     @device

@@ -1,23 +1,20 @@
-"""Layers that add to a forecast straight from the window, as the open scalings have left it."""
+"""Skip connections from the scaled window to the output."""
 
 from typing import Self
 
 import triton.language as tl
 
-from tsengine.backends.triton.language import Table, accumulate, constant, device
+from tsengine.backends.triton.language import IntList, accumulate, constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.layers.over_time import flat
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.product import Affine
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.layers.reductions import flat
+from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
 @constant
 class Skip(Layer):
     season: Slot  # the window's last `lag` steps
-    targets: Table
+    targets: IntList
 
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
@@ -43,7 +40,7 @@ class Skip(Layer):
         dy, rows = self.y.gradient.load(tile, 0), tl.arange(0, self.x.rows)[:, None]
         self.x.add_gradient(tile, 0, dy)
         if self.season.gradient is not None:
-            # A season at a time, so that no two rows add to one place.
+            # A season at a time, so that no two rows add to one address.
             span: tl.constexpr = self.season.steps * self.targets.size
             for first in range(0, self.x.width, span):
                 inside = (rows >= first) & (rows < first + span) & (rows < self.x.width)

@@ -1,9 +1,9 @@
-"""Hands out scratch and weights to the layers of a chain, as they are built."""
+"""Allocates scratch and weights to the layers of a chain, as they are built."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from tsengine.backends.triton.language import Table
+from tsengine.backends.triton.language import IntList
 from tsengine.backends.triton.tile.product import Affine, Matrix
 from tsengine.backends.triton.tile.slot import Slot
 from tsengine.backends.triton.tile.tiling import Tiling
@@ -11,7 +11,7 @@ from tsengine.layers.chain import Stage
 
 
 class Scaled(NamedTuple):
-    """The window as an open scaling left it."""
+    """A scaled window, with its center and scale."""
 
     window: Slot
     center: Slot
@@ -22,9 +22,9 @@ class Layout:
     input: Slot  # the chain's own
 
     def __init__(self, tiling: Tiling, targets: tuple[int, ...], backward: bool) -> None:
-        self.tiling, self.targets, self.backward = tiling, Table(targets), backward
+        self.tiling, self.targets, self.backward = tiling, IntList(targets), backward
         self.value_rows = self.gradient_rows = 0
-        self.held: dict[Matrix, Matrix] = {}  # each with its place
+        self.preloaded: dict[Matrix, Matrix] = {}  # each with its index
         self.scalings: list[Scaled] = []
         self.last_only = False  # only the newest step of this layer's output will be read
 
@@ -32,26 +32,28 @@ class Layout:
     def window(self) -> Slot:
         return self.scalings[-1].window if self.scalings else self.input
 
-    def stored(self, steps: int, width: int, stretches: bool = False, pulled: bool = False) -> Slot:
-        """Room in scratch, and if it is `pulled` for its gradient."""
-        slot = Slot(self.tiling, steps, width, self.value_rows, width, stretches=stretches)
+    def stored(
+        self, steps: int, width: int, chunked: bool = False, requires_grad: bool = False
+    ) -> Slot:
+        """A slot in scratch, with one for its gradient if it `requires_grad`."""
+        slot = Slot(self.tiling, steps, width, self.value_rows, width, chunked=chunked)
         self.value_rows += steps * width
-        if not pulled:
+        if not requires_grad:
             return slot
         self.gradient_rows += steps * width
         return replace(slot, gradient=replace(slot, offset=-self.gradient_rows))
 
-    def output(self, steps: int, width: int, stretches: bool = False) -> Slot:
+    def output(self, steps: int, width: int, chunked: bool = False) -> Slot:
         """For a layer's result, which stays in registers unless something must load it."""
         if self.backward or steps > 1 or not self.tiling.narrow:
-            return self.stored(steps, width, stretches, pulled=self.backward)
+            return self.stored(steps, width, chunked, requires_grad=self.backward)
         return Slot(self.tiling, steps, width, None, width)
 
-    def kept(self, steps: int, width: int, stretches: bool = False) -> Slot:
+    def saved(self, steps: int, width: int, chunked: bool = False) -> Slot:
         """For what only the backward pass reads."""
         if self.backward:
-            return self.stored(steps, width, stretches)
-        return Slot(self.tiling, steps, width, None, width, stretches=stretches)
+            return self.stored(steps, width, chunked)
+        return Slot(self.tiling, steps, width, None, width, chunked=chunked)
 
     def matrix(self, stage: Stage, name: str, gate: int = 0, gates: int = 1) -> Matrix:
         """A parameter, or one gate's rows of it. Of a kernel, the first tap."""
@@ -61,7 +63,7 @@ class Layout:
         offset = stage.offsets[name] + gate * height * stride
         matrix = Matrix(self.tiling, offset, height, columns, stride)
         if self.tiling.narrow:
-            return self.held.setdefault(matrix, replace(matrix, place=len(self.held)))
+            return self.preloaded.setdefault(matrix, replace(matrix, index=len(self.preloaded)))
         return matrix
 
     def affine(

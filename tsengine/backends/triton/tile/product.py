@@ -8,11 +8,11 @@ import triton.language as tl
 from tsengine.backends.triton.language import (
     Constant,
     accumulate,
-    along_last,
+    coalesced,
     constant,
     device,
+    no_unroll,
     padded,
-    rolled,
 )
 from tsengine.backends.triton.tile.slot import Slot
 from tsengine.backends.triton.tile.tiling import Tile, Tiling
@@ -33,13 +33,13 @@ class Matrix(Constant):
     columns: int
     row_stride: int
     column_stride: int = 1
-    place: int | None = None  # in `tile.held`
-    flipped: bool = False  # it is the transpose of what is held
+    index: int | None = None  # in `tile.preloaded`
+    is_transposed: bool = False  # it is the transpose of the preloaded one
 
     @cached_property
     def transposed(self) -> "Matrix":
         size, strides = (self.columns, self.height), (self.column_stride, self.row_stride)
-        return Matrix(self.tiling, self.offset, *size, *strides, self.place, flipped=True)
+        return Matrix(self.tiling, self.offset, *size, *strides, self.index, is_transposed=True)
 
     @property
     def rows(self) -> int:
@@ -65,7 +65,7 @@ class Matrix(Constant):
     @property
     def sum_type(self) -> tl.dtype:
         # A kernel's taps make one sum. Gradients have both signs, so their errors grow slower.
-        terms = self.columns // 2 if self.flipped else self.row_stride
+        terms = self.columns // 2 if self.is_transposed else self.row_stride
         return tl.float64 if terms > _LONG_SUM.value else self.tiling.dtype
 
     @cached_property
@@ -78,19 +78,19 @@ class Matrix(Constant):
         return max(1, self.tiling.rows_for(words) // self.rows)
 
     @device
-    def hold(self, models: tl.tensor) -> tl.tensor:
+    def preload(self, models: tl.tensor) -> tl.tensor:
         """[rows, columns, lanes]: each thread has its lane's, so no sum crosses threads."""
         rows = tl.arange(0, self.rows)[:, None, None]
         columns = tl.arange(0, self.padded_columns)[None, :, None]
-        places = self.offset + rows * self.row_stride + columns
+        offsets = self.offset + rows * self.row_stride + columns
         inside = (rows < self.height) & (columns < self.columns)
-        return tl.where(inside, tl.load(along_last(models[None, None, :], places), inside), 0.0)
+        return tl.where(inside, tl.load(coalesced(models[None, None, :], offsets), inside), 0.0)
 
     @device
     def column(self, tile: Tile) -> tl.tensor:
         """A bias, which broadcasts to [rows, lanes]."""
         if self.tiling.narrow:
-            values = tl.sum(tile.held[self.place], 1)
+            values = tl.sum(tile.preloaded[self.index], 1)
         else:
             rows = tl.arange(0, self.rows)[:, None]
             values = tl.load(tile.weights + self.offset + rows, rows < self.height, 0.0)
@@ -104,10 +104,10 @@ class Matrix(Constant):
         if self.tiling.narrow:
             # Zero weights would not do: they turn an infinity in the padding into NaN.
             operand = tl.where((tl.arange(0, x.rows) < x.width)[:, None], operand, 0.0)
-            if self.flipped:
-                total += tl.sum(tile.held[self.place] * operand[:, None, :], 0)
+            if self.is_transposed:
+                total += tl.sum(tile.preloaded[self.index] * operand[:, None, :], 0)
             else:
-                total += tl.sum(tile.held[self.place] * operand[None, :, :], 1)
+                total += tl.sum(tile.preloaded[self.index] * operand[None, :, :], 1)
         else:
             total = self.stream(tile, total, x, step, 0, self.height)
         return total
@@ -131,7 +131,7 @@ class Matrix(Constant):
                 total += w * tl.load(x.at(tile, step, column + tl.arange(0, 1)))
         else:
             total = total.to(self.sum_type)
-            for first in range(0, rolled(self.columns, self.chunk), self.chunk):
+            for first in range(0, no_unroll(self.columns, self.chunk), self.chunk):
                 columns = first + tl.arange(0, self.chunk)
                 inside = (rows < height) & (columns < self.columns)[None, :]
                 w = tl.load(weights + columns[None, :] * self.column_stride, inside, 0.0)
@@ -147,13 +147,13 @@ class Matrix(Constant):
         return product
 
     @device
-    def pass_back(
+    def input_grad(
         self, tile: Tile, dy: Slot, step: tl.tensor, x: Slot, x_step: tl.tensor, shift: tl.tensor
     ) -> None:
-        """Adds to the gradient of a step of `x` what its product passes back from one of `dy`."""
+        """Adds to the gradient of a step of `x` that of its product, from a step of `dy`."""
         if x.gradient is not None:
             band: tl.constexpr = self.transposed.band
-            for first in range(0, rolled(self.columns, band.rows), band.rows):
+            for first in range(0, no_unroll(self.columns, band.rows), band.rows):
                 dx = self.tiling.zeros(band.rows)
                 if self.tiling.narrow:
                     dx = band.times(tile, dx, dy, step, dy.load(tile, step))
@@ -163,7 +163,7 @@ class Matrix(Constant):
                 accumulate(x.gradient.at(tile, x_step, rows), dx, (rows < x.width)[:, None])
 
     @device
-    def learn(
+    def weight_grad(
         self,
         tile: Tile,
         dy: Slot,
@@ -175,12 +175,12 @@ class Matrix(Constant):
         """Adds its gradient, where step s of `dy` comes from step `start + s * stride` of `x`."""
         for top in tl.range(0, self.height, self.band.rows, disable_licm=True):
             rows = top + tl.arange(0, self.band.rows)
-            for first in range(0, rolled(self.columns, self.band.chunk), self.band.chunk):
+            for first in range(0, no_unroll(self.columns, self.band.chunk), self.band.chunk):
                 columns = first + tl.arange(0, self.band.chunk)
                 total = self.band.outer_sum(tile, dy, rows, x, columns, start, stride)
-                places = self.offset + shift + rows[:, None] * self.row_stride + columns[None, :]
+                offsets = self.offset + shift + rows[:, None] * self.row_stride + columns[None, :]
                 inside = (rows < self.height)[:, None] & (columns < self.columns)[None, :]
-                accumulate(tile.dweights + places, total, inside)
+                accumulate(tile.dweights + offsets, total, inside)
 
     @device
     def outer_sum(
@@ -204,23 +204,23 @@ class Matrix(Constant):
         for step in range(dy.length(tile)):
             time = start + step * stride
             if (time >= 0) & (time < x.length(tile)):
-                pull = tl.where(tile.live[None, :], dy.load_rows(tile, step, rows), 0.0)
-                inputs = tl.where(tile.live[None, :], x.load_rows(tile, time, columns), 0.0)
+                grad_output = tl.where(tile.active[None, :], dy.load_rows(tile, step, rows), 0.0)
+                inputs = tl.where(tile.active[None, :], x.load_rows(tile, time, columns), 0.0)
                 if self.dots:
-                    total += self.multiply(pull, tl.trans(inputs)).to(dtype)
+                    total += self.multiply(grad_output, tl.trans(inputs)).to(dtype)
                 else:
-                    total += (pull[:, None, :] * inputs[None, :, :]).to(dtype)
+                    total += (grad_output[:, None, :] * inputs[None, :, :]).to(dtype)
         return (total if self.dots else tl.sum(total, 2)).to(self.tiling.dtype)
 
     @device
-    def learn_bias(self, tile: Tile, dy: Slot) -> None:
-        for top in range(0, rolled(self.height, self.band.rows), self.band.rows):
+    def bias_grad(self, tile: Tile, dy: Slot) -> None:
+        for top in range(0, no_unroll(self.height, self.band.rows), self.band.rows):
             rows, total = top + tl.arange(0, self.band.rows), self.tiling.zeros(self.band.rows)
             if dy.steps > _LONG_SUM:
                 total = total.to(tl.float64)
             for step in range(dy.length(tile)):
                 total += dy.load_rows(tile, step, rows)
-            sums = tl.sum(tl.where(tile.live[None, :], total, 0.0), 1).to(self.tiling.dtype)
+            sums = tl.sum(tl.where(tile.active[None, :], total, 0.0), 1).to(self.tiling.dtype)
             accumulate(tile.dweights + self.offset + rows, sums, rows < self.height)
 
 
@@ -243,9 +243,9 @@ class Affine(Constant):
     @device
     def backward(self, tile: Tile, dy: Slot) -> None:
         """Adds to the gradients of its weights, and to that of `x` if it has one."""
-        self.weight.learn(tile, dy, self.x, 0, 1, 0)
+        self.weight.weight_grad(tile, dy, self.x, 0, 1, 0)
         if self.bias is not None:
-            self.bias.learn_bias(tile, dy)
+            self.bias.bias_grad(tile, dy)
         if self.x.gradient is not None:
             for step in range(dy.length(tile)):
-                self.weight.pass_back(tile, dy, step, self.x, step, 0)
+                self.weight.input_grad(tile, dy, step, self.x, step, 0)

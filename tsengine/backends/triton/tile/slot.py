@@ -10,9 +10,9 @@ from tsengine.backends.triton.language import (
     accumulate,
     constant,
     device,
+    no_unroll,
     padded,
-    publish,
-    rolled,
+    store_synced,
 )
 from tsengine.backends.triton.tile.tiling import Tile, Tiling
 
@@ -23,7 +23,7 @@ _BLOCK_WORDS = 8  # loads in flight for each thread: enough to hide most of thei
 class Slot(Constant):
     """[steps, width, lanes] in the program's scratch.
 
-    Without an offset it has no room there: its one step passes from layer to layer in registers.
+    Without an offset it has no memory there: its one step passes from layer to layer in registers.
     In registers, the rows that pad the width hold anything. Loads give zeros for them.
     """
 
@@ -33,7 +33,7 @@ class Slot(Constant):
     offset: int | None  # offsets and strides count rows of lanes
     step_stride: int
     row_stride: int = 1
-    stretches: bool = False  # it has `tile.steps` steps, and room for `steps`
+    chunked: bool = False  # it has `tile.steps` steps, of at most `steps`
     slides: bool = False  # it starts at step `tile.start`
     at_end: bool = False  # it starts at the last of `tile.steps`
     gradient: "Slot | Any" = None  # in a backward pass, if anything needs it
@@ -43,7 +43,7 @@ class Slot(Constant):
         return self.offset is not None
 
     @property
-    def place(self) -> int:
+    def element_offset(self) -> int:
         """Of its first value, from the program's scratch."""
         assert self.offset is not None
         return self.offset * self.tiling.lanes
@@ -71,7 +71,7 @@ class Slot(Constant):
 
     @device
     def length(self, tile: Tile) -> tl.tensor:
-        return tile.steps if self.stretches else rolled(self.steps)
+        return tile.steps if self.chunked else no_unroll(self.steps)
 
     @device
     def zeros(self) -> tl.tensor:
@@ -79,7 +79,7 @@ class Slot(Constant):
 
     @device
     def start(self, tile: Tile) -> tl.tensor:
-        start = tile.scratch + self.place
+        start = tile.scratch + self.element_offset
         if self.slides:
             start += tile.start * (self.step_stride * self.tiling.lanes)
         if self.at_end:
@@ -102,20 +102,20 @@ class Slot(Constant):
         return self.load_rows(tile, step, tl.arange(0, self.rows))
 
     @device
-    def read(self, tile: Tile, step: tl.tensor, passed: tl.tensor) -> tl.tensor:
-        """A step, wherever it lies. `passed` is what the layer before returned."""
-        return self.load(tile, step) if self.stored else passed
+    def read(self, tile: Tile, step: tl.tensor, in_registers: tl.tensor) -> tl.tensor:
+        """A step, wherever it lies. `in_registers` is what the previous layer returned."""
+        return self.load(tile, step) if self.stored else in_registers
 
     @device
-    def operand(self, tile: Tile, step: tl.tensor, passed: tl.tensor) -> tl.tensor:
+    def operand(self, tile: Tile, step: tl.tensor, in_registers: tl.tensor) -> tl.tensor:
         """Likewise for a product, which in a wide tile loads its input itself."""
-        return self.read(tile, step, passed) if self.tiling.narrow else passed
+        return self.read(tile, step, in_registers) if self.tiling.narrow else in_registers
 
     @device
     def write(self, tile: Tile, step: tl.tensor, values: tl.tensor) -> None:
         if self.stored:
             rows = tl.arange(0, self.rows)
-            publish(self.at(tile, step, rows), values, (rows < self.width)[:, None])
+            store_synced(self.at(tile, step, rows), values, (rows < self.width)[:, None])
 
     @device
     def add_gradient(self, tile: Tile, step: tl.tensor, values: tl.tensor) -> None:
@@ -127,8 +127,8 @@ class Slot(Constant):
     def block_at(self, tile: Tile, steps: tl.tensor, rows: tl.tensor) -> tl.tuple:
         """Pointers [steps, rows, lanes], and which of them lie in the slot."""
         steps, rows = steps[:, None, None], rows[None, :, None]
-        places = (steps * self.step_stride + rows * self.row_stride) * self.tiling.lanes
-        pointers = self.start(tile) + (places + tl.arange(0, self.tiling.lanes)[None, None, :])
+        offsets = (steps * self.step_stride + rows * self.row_stride) * self.tiling.lanes
+        pointers = self.start(tile) + (offsets + tl.arange(0, self.tiling.lanes)[None, None, :])
         return pointers, (steps < self.length(tile)) & (rows < self.width)
 
     @device
@@ -139,7 +139,7 @@ class Slot(Constant):
     @device
     def write_block(self, tile: Tile, steps: tl.tensor, values: tl.tensor) -> None:
         pointers, inside = self.block_at(tile, steps, tl.arange(0, self.rows))
-        publish(pointers, values, inside)
+        store_synced(pointers, values, inside)
 
     @device
     def add_gradient_block(self, tile: Tile, steps: tl.tensor, values: tl.tensor) -> None:

@@ -9,9 +9,9 @@ from tsengine.backends.triton.language import Constant, constant, device, padded
 from tsengine.layers import Chain, Flatten
 
 WARP = 32
-_HELD_WORDS = 128  # half of a thread's registers may hold weights
+_PRELOAD_WORDS = 128  # half of a thread's registers may hold weights
 _NARROW_ROWS = 32  # and a step of a layer's output may take a quarter of the rest
-_MOST_WARPS = 8  # beyond this a thread would have fewer than 255 registers
+_MAX_WARPS = 8  # beyond this a thread would have fewer than 255 registers
 
 
 class Tile(NamedTuple):
@@ -19,26 +19,28 @@ class Tile(NamedTuple):
 
     scratch: tl.tensor  # values lie from here up, and gradients from here down
     weights: tl.tensor  # the row of a wide tile's model
-    held: tl.tuple  # a narrow tile's weights, each [rows, columns, lanes]
+    preloaded: tl.tuple  # a narrow tile's weights, each [rows, columns, lanes]
     dweights: tl.tensor  # the row to which gradients are added
-    live: tl.tensor  # [lanes]; the others repeat a live one
-    start: tl.tensor  # the step of the timeline at which the window starts
+    active: tl.tensor  # [lanes]; the others repeat an active one
+    start: tl.tensor  # the step of the window buffer at which the window starts
     steps: tl.tensor  # in the input, for a chain that takes any number
 
 
 @device
-def moved(tile: Tile, start: tl.tensor, steps: tl.tensor) -> Tile:
+def with_window(tile: Tile, start: tl.tensor, steps: tl.tensor) -> Tile:
     start, steps = tl.cast(start, tl.int32), tl.cast(steps, tl.int32)
-    return Tile(tile.scratch, tile.weights, tile.held, tile.dweights, tile.live, start, steps)
+    return Tile(
+        tile.scratch, tile.weights, tile.preloaded, tile.dweights, tile.active, start, steps
+    )
 
 
 @device
-def pinned(tile: Tile, turn: tl.tensor) -> Tile:
-    """The same tile, seeming to depend on a loop's `turn`. Triton would else work out each address
-    that the loop uses ahead of it, and run out of registers; `disable_licm` stops only LLVM."""
-    zero = turn & tl.program_id(1)
+def no_hoist(tile: Tile, iteration: tl.tensor) -> Tile:
+    """The same tile, with a false dependency on a loop's `iteration`. Otherwise Triton hoists each
+    address out of the loop, and runs out of registers. `disable_licm` stops only LLVM."""
+    zero = iteration & tl.program_id(1)
     scratch, weights, dweights = tile.scratch + zero, tile.weights + zero, tile.dweights + zero
-    return Tile(scratch, weights, tile.held, dweights, tile.live, tile.start, tile.steps)
+    return Tile(scratch, weights, tile.preloaded, dweights, tile.active, tile.start, tile.steps)
 
 
 @constant
@@ -66,16 +68,16 @@ def tiling_for(chain: Chain, dtype: torch.dtype, backward: bool, narrow_warps: i
     widths = [stage.output.width for stage in chain.stages if not isinstance(stage.layer, Flatten)]
     rows = words * padded(max([chain.input.width, *widths]))
     gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in chain.stages)
-    fits = words * _held_weights(chain) <= _HELD_WORDS and rows <= _NARROW_ROWS
+    fits = words * _preloaded_weights(chain) <= _PRELOAD_WORDS and rows <= _NARROW_ROWS
     if fits and not (gated and backward):
         return Tiling(element, WARP * narrow_warps, narrow_warps, narrow=True)
     # A thread's share of a step: 4 x 4 values make a good product, but gates and gradients need
     # room beside them.
     warps = rows // (8 if gated or backward else 16)
-    return Tiling(element, WARP, min(max(warps, 1), _MOST_WARPS), narrow=False)
+    return Tiling(element, WARP, min(max(warps, 1), _MAX_WARPS), narrow=False)
 
 
-def _held_weights(chain: Chain) -> float:
+def _preloaded_weights(chain: Chain) -> float:
     """With their padding. Taps are chosen at run time, which registers cannot be."""
     count = 0.0
     for stage in chain.stages:

@@ -1,1 +1,1 @@
-"""The trainer: one program takes one model through the whole loop."""
+"""The parts of training, in which one program takes one model through the whole loop."""

@@ -1,4 +1,4 @@
-"""Each loss beside its gradient."""
+"""Each loss and its gradient."""
 
 import triton.language as tl
 
@@ -12,14 +12,16 @@ class Loss(Constant):
     width: int  # of the output
 
     @property
-    def of_classes(self) -> bool:
+    def is_cross_entropy(self) -> bool:
         return self.name == "cross_entropy"
 
     @device
-    def measure(self, y: tl.tensor, targets: tl.tensor, setting: tl.tensor) -> tl.tuple:
+    def loss_and_grad(
+        self, y: tl.tensor, targets: tl.tensor, loss_parameter: tl.tensor
+    ) -> tl.tuple:
         """The loss at each target, and the gradient of `y`; both are zero where it is NaN.
-        `setting` is Huber's delta or the pinball's quantile, in float64."""
-        if self.of_classes:
+        `loss_parameter` is Huber's delta or the pinball's quantile, in float64."""
+        if self.is_cross_entropy:
             losses, dy = self.cross_entropy(y, targets)
         else:
             error = tl.where(targets == targets, y - targets, 0.0)
@@ -29,12 +31,14 @@ class Loss(Constant):
             elif self.name == "mae":
                 losses, dy = size, sign(error)
             elif self.name == "huber":
-                delta = setting.to(y.dtype)
+                delta = loss_parameter.to(y.dtype)
                 losses = tl.where(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta))
                 dy = tl.where(size < delta, error, delta * sign(error))
             else:
                 tl.static_assert(self.name == "pinball")
-                cost = tl.where(error > 0, (1 - setting).to(y.dtype), setting.to(y.dtype))
+                cost = tl.where(
+                    error > 0, (1 - loss_parameter).to(y.dtype), loss_parameter.to(y.dtype)
+                )
                 losses, dy = cost * size, cost * sign(error)
         return losses, dy
 
@@ -44,8 +48,8 @@ class Loss(Constant):
         classes = tl.arange(0, scores.shape[0])[:, None]
         scores = tl.where(classes < self.width, scores, float("-inf"))
         scores -= tl.max(scores, 0)[None, :]
-        odds = tl.exp(scores)
-        total = tl.sum(odds, 0)[None, :]
+        exps = tl.exp(scores)
+        total = tl.sum(exps, 0)[None, :]
         chosen = ((classes.to(scores.dtype) == targets) & (classes < self.width)).to(scores.dtype)
-        dy = divide(odds, total) * tl.sum(chosen, 0)[None, :] - chosen
+        dy = divide(exps, total) * tl.sum(chosen, 0)[None, :] - chosen
         return tl.where(chosen > 0, tl.log(total) - scores, 0.0), dy

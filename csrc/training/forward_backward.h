@@ -4,7 +4,7 @@
 #include "drivers/schedule.h"
 #include "layers/chain.h"
 #include "training/losses.h"
-#include "training/order.h"
+#include "training/sampler.h"
 
 namespace tsengine { namespace {
 
@@ -16,7 +16,7 @@ struct TrainSetup {
   const Slot targets;
   const Index advance;  // the steps that one pass of an unrolled chain gives
   const Index passes;
-  const double work;  // of learning from one example
+  const double work;  // of forward and backward on one example
   const Loss<T> loss;
   const Schedule<T> schedule;
 
@@ -27,55 +27,55 @@ struct TrainSetup {
         advance(chain.output.width / std::max<Index>(1, call.models.plan.targets.size())),
         passes(chain.layout.mode.lookahead > 0 ? 1 + chain.layout.mode.lookahead / advance : 1),
         work((4 * passes - 1) * chain.layout.work),
-        loss(call.recipe),
+        loss(call.options),
         schedule(call.models, chain.layout, {batch}, 1) {}
 };
 
 // An unrolled example's window slides over its forecasts, as in a rollout, and their gradients
-// gather in the same rows. Going back, each pass runs forward again, so one tile serves them all.
+// add up in the same rows. In backward, each pass runs forward again, so one tile serves them all.
 template <class T>
-class Learner {
+class ForwardBackward {
  public:
-  Learner(const TrainSetup<T>& setup, Progress& progress)
+  ForwardBackward(const TrainSetup<T>& setup, Progress& progress)
       : setup_(setup),
         chain_(setup.chain),
         tile_(chain_.layout, weights_, setup.schedule.capacity()),
         progress_(progress) {}
 
-  // Scores the examples at [first, last). With `gradient`, writes there that of their summed loss.
-  Score run(T* weights, const Examples& examples, Index first, Index last, T* gradient) {
+  // The summed loss of examples [first, last). With `gradient`, also writes its gradient there.
+  LossSum run(T* weights, const Sampler& examples, Index first, Index last, T* gradient) {
     const FlushDenormals flushed;
     weights_.data = weights, tile_.weights_changed();
     if (gradient) tile_.dweights().start(gradient);
     const Index lanes = setup_.schedule.lanes_for(last - first, 1);
-    Score total;
+    LossSum total;
     for (; first < last; first += lanes) {
       read(examples, first, std::min(lanes, last - first));
-      total += gradient ? learn() : evaluate();
+      total += gradient ? forward_backward() : evaluate();
     }
     return total;
   }
 
  private:
-  void read(const Examples& examples, Index first, Index count) {
+  void read(const Sampler& examples, Index first, Index count) {
     Index rows[kMaxLanes<T>];
-    const bool neighbours =
+    const bool consecutive =
         examples.find<kMaxLanes<T>>(first, count, rows) && count % kWidth<T> == 0;
     tile_.start(count, [](Index) { return 0; });
     const auto read_rows = [&](const Array& array, const Slot& slot) {
       const Strides strides{array.size[1], array.size[2], array.stride[1], array.stride[2]};
-      if (neighbours && array.stride[0] == 1)
-        return read_neighbours(array, rows[0], tile_.value(slot));
+      if (consecutive && array.stride[0] == 1)
+        return read_consecutive(array, rows[0], tile_.value(slot));
       tile_.read(tile_.value(slot), strides, [&](Index i) { return array.at<T>(rows[i]); });
     };
     read_rows(setup_.call.inputs, chain_.layout.input);
     read_rows(setup_.call.targets, setup_.targets);
-    tile_.fill_spare_lanes(tile_.value(setup_.targets), setup_.targets.size(),
-                           std::numeric_limits<T>::quiet_NaN());
+    tile_.fill_padding_lanes(tile_.value(setup_.targets), setup_.targets.size(),
+                             std::numeric_limits<T>::quiet_NaN());
   }
 
-  // The windows of one series in order: each row of the tile is a stretch of that series.
-  void read_neighbours(const Array& array, Index first, T* to) const {
+  // The windows of one series in order: each row of the tile is a slice of that series.
+  void read_consecutive(const Array& array, Index first, T* to) const {
     for (Index step = 0; step < array.size[1]; ++step) {
       for (Index k = 0; k < array.size[2]; ++k, to += tile_.lanes()) {
         copy(array.at<T>(first, step, k), to, tile_.lanes());
@@ -83,58 +83,58 @@ class Learner {
     }
   }
 
-  Score evaluate() {
-    Score total;
+  LossSum evaluate() {
+    LossSum total;
     for (Index pass = 0; pass < setup_.passes; ++pass) {
       forward(pass, setup_.work / setup_.passes);
-      total += score(pass);
+      total += loss_at(pass);
       if (pass + 1 < setup_.passes) feed_back(pass);
     }
     return total;
   }
 
-  Score learn() {
+  LossSum forward_backward() {
     const Index last = setup_.passes - 1;
     for (Index pass = 0; pass < last; ++pass) forward(pass, chain_.layout.work), feed_back(pass);
-    Score total;
+    LossSum total;
     for (Index pass = last; pass >= 0; --pass) {
       forward(pass, 3 * chain_.layout.work);
       tile_.clear_gradients(pass == last && last > 0);
-      total += score(pass);
+      total += loss_at(pass);
       if (pass < last) {
         each_forecast(pass, [&](const Slot& output, const Slot& input) {
           add(tile_.gradient(input), tile_.gradient(output), tile_.lanes());
         });
       }
-      tile_.want_input_gradients(pass > 0);
+      tile_.set_input_requires_grad(pass > 0);
       chain_.backward(tile_);
     }
     return total;
   }
 
-  // Each pass counts for a `share` of an example's work.
-  void forward(Index pass, double share) {
+  // `work` is what the pass adds to the progress, for each example.
+  void forward(Index pass, double work) {
     tile_.slide_to(pass * setup_.advance);
     chain_.forward(tile_);
-    progress_.add(tile_.count() * share);
+    progress_.add(tile_.count() * work);
   }
 
-  Score score(Index pass) const {
+  LossSum loss_at(Index pass) const {
     Slot targets = setup_.targets;
     if (setup_.passes > 1) {
       const Index done = pass * chain_.output.width;
       targets = targets.part(done, std::min(chain_.output.width, targets.width - done));
     }
-    return setup_.loss.score(tile_, chain_.output, targets);
+    return setup_.loss.compute(tile_, chain_.output, targets);
   }
 
-  // Known inputs are in their place already.
+  // Known inputs are in the window already.
   void feed_back(Index pass) const {
     each_forecast(pass, [&](const Slot& output, const Slot& input) {
       copy(tile_.value(output), tile_.value(input), tile_.lanes());
     });
     for (Index ahead = 0; ahead < setup_.advance; ++ahead) {
-      for (const Index channel : setup_.call.held) {
+      for (const Index channel : setup_.call.past_only) {
         const T* before = tile_.value(after_window(pass, ahead - 1, channel));
         copy(before, tile_.value(after_window(pass, ahead, channel)), tile_.lanes());
       }
@@ -161,7 +161,7 @@ class Learner {
   const Chain<T>& chain_;
   Array weights_;  // of the one model that the tile sees
   Tile<T> tile_;
-  Progress::Tally progress_;
+  Progress::LocalCounter progress_;
 };
 
 }}

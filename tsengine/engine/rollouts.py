@@ -1,4 +1,4 @@
-"""The public rollout, which puts its options into the form that the op takes."""
+"""`tsengine.rollout`, which converts its options to the op's arguments."""
 
 from collections.abc import Sequence
 from itertools import repeat
@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from tsengine.backends.base import RolloutCall
 from tsengine.backends.torch_private import can_skip_dispatcher
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
@@ -60,6 +61,11 @@ def rollout(
         quantiles: Levels in [0, 1] to return in place of the paths.
         bounds: (lower, upper), applied before feedback; either may be None.
         feedback: "argmax" takes the output as class scores, and feeds back the best class.
+
+    >>> import torch, tsengine as te
+    >>> network = te.Network(7, [te.layers.RNN(8), te.layers.Last(), te.layers.Dense(1)])
+    >>> te.rollout(network, torch.randn(100, 50), 14).shape
+    torch.Size([100, 14])
     """
     network = as_network(network)
     check_tensor("history", history)
@@ -69,26 +75,16 @@ def rollout(
     if state is None and not architecture.chain.output.flat:
         raise InputError(
             "this network has a head on every step, so say how to roll it out: state='carry' "
-            "reads the whole history, and state='window' starts afresh on each window"
+            "reads the whole history, and state='window' resets the state for each window"
         )
 
-    weights = network.weights
-    job = (
-        history,
-        weights,
-        architecture.spec,
-        steps,
-        state == "carry",
-        bool(ensemble),
-        feedback == "argmax",
-    )
+    weights, carry, argmax = network.weights, state == "carry", feedback == "argmax"
+    leading = (history, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    if (
-        type(steps) is int
-        and can_skip_dispatcher(history, weights)
-        and all(map(is_, options, repeat(None)))
-    ):
-        return op.run(*job)
+    if type(steps) is int and all(map(is_, options, repeat(None))):
+        direct = can_skip_dispatcher(history, weights)
+        result: Tensor = op.run(RolloutCall(*leading)) if direct else op.rollout(*leading)
+        return result
 
     check_integers(steps=steps)
     _check_options(future, bounds, paths, quantiles)
@@ -97,28 +93,31 @@ def rollout(
         None if values is None else devices.to_device("noise or a bound", values, history)
         for values in given
     ]
-    deviation, low, high = moved
-    starts = as_integers(offsets)
-    count = sum(history.shape[:1]) if starts is None else max(0, starts.numel() - 1)
-    forecasts: Tensor = op.rollout(
-        *job,
-        starts,
-        as_integers(origins),
-        as_integers(model_index),
-        future,
-        low,
-        high,
-        paths,
-        deviation,
-        None if paths is None else seeds_for(seed, count, history),
-        None if quantiles is None else [float(level) for level in quantiles],
-    )
+    starts, seeds = as_integers(offsets), None
+    if paths is not None:
+        count = sum(history.shape[:1]) if starts is None else max(0, starts.numel() - 1)
+        seeds = seeds_for(seed, count, history)
+    optional = {
+        "offsets": starts,
+        "origins": as_integers(origins),
+        "model_index": as_integers(model_index),
+        "future": future,
+        "noise": moved[0],
+        "low": moved[1],
+        "high": moved[2],
+        "paths": paths,
+        "seeds": seeds,
+        "quantiles": None if quantiles is None else [float(level) for level in quantiles],
+    }
+    # By position, as the dispatcher takes microseconds to match keywords.
+    trailing = [optional[name] for name in op.ARGUMENTS[len(leading) :]]
+    forecasts: Tensor = op.rollout(*leading, *trailing)
     if devices.on_host(history) or all(values is None for values in given):
         return forecasts
-    return _checked_without_waiting(forecasts, given, moved, len(architecture.chain.targets))
+    return _check_without_sync(forecasts, given, moved, len(architecture.chain.targets))
 
 
-def _checked_without_waiting(
+def _check_without_sync(
     forecasts: Tensor, given: list[Tensor | None], moved: list[Tensor | None], targets: int
 ) -> Tensor:
     """Noise and bounds from the host are checked there. If any was given on the device, a series
@@ -133,8 +132,8 @@ def _checked_without_waiting(
     if readable:
         rollout_values.check_noise_and_bounds(*shaped)
         return forecasts
-    refused = rollout_values.refused_series(*shaped)
-    return forecasts.masked_fill_(refused.view(-1, *[1] * (forecasts.dim() - 1)), torch.nan)
+    invalid = rollout_values.invalid_series(*shaped)
+    return forecasts.masked_fill_(invalid.view(-1, *[1] * (forecasts.dim() - 1)), torch.nan)
 
 
 def _check_options(future: object, bounds: object, paths: object, quantiles: object) -> None:

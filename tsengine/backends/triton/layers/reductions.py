@@ -7,9 +7,7 @@ import triton.language as tl
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
 from tsengine.backends.triton.layers.pooling import AvgPool
-from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.layers.chain import Stage
 
 
@@ -17,8 +15,8 @@ from tsengine.layers.chain import Stage
 class Last(Layer):
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
-        if x.stretches:
-            return cls(x, x.view(steps=1, stretches=False, at_end=True))
+        if x.chunked:
+            return cls(x, x.view(steps=1, chunked=False, at_end=True))
         return cls(x, x.view(x.steps - 1, steps=1))
 
 
@@ -43,7 +41,7 @@ class Flatten(Layer):
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Layer:
         if not stage.layer.options["channels_first"] or 1 in (x.steps, x.width):
             return Layer(x, flat(x))
-        y = layout.stored(1, stage.output.width, pulled=layout.backward)
+        y = layout.stored(1, stage.output.width, requires_grad=layout.backward)
         return cls(x, y, y.view(steps=x.steps, width=x.width, step_stride=1, row_stride=x.steps))
 
     @device

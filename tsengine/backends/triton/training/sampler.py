@@ -2,8 +2,8 @@
 
 import triton.language as tl
 
-from tsengine.backends.triton.drivers.noise import split
 from tsengine.backends.triton.language import device
+from tsengine.backends.triton.rollout.noise import split
 
 _ROUNDS = tl.constexpr(3)
 
@@ -14,24 +14,24 @@ def epoch_key(seed: tl.tensor, epoch: tl.tensor) -> tl.tensor:
 
 
 @device
-def shuffled(key: tl.tensor, count: tl.tensor, places: tl.tensor) -> tl.tensor:
+def shuffled(key: tl.tensor, count: tl.tensor, indices: tl.tensor) -> tl.tensor:
     rows = tl.ceil(tl.sqrt(count.to(tl.float64))).to(tl.int64)
     columns = (count + rows - 1) // rows
-    outside = places >= 0
+    outside = indices >= 0
     while tl.max(outside.to(tl.int32), 0) > 0:
-        row = places // columns
-        column = places - row * columns
-        for turn in tl.static_range(_ROUNDS):
-            pair = split(key, turn)
-            row = _moved(row, column, pair, rows)
-            column = _moved(column, row, pair >> 32, columns)
-        places = tl.where(outside, row * columns + column, places)
-        outside = places >= count
-    return places
+        row = indices // columns
+        column = indices - row * columns
+        for iteration in tl.static_range(_ROUNDS):
+            pair = split(key, iteration)
+            row = _add_hash(row, column, pair, rows)
+            column = _add_hash(column, row, pair >> 32, columns)
+        indices = tl.where(outside, row * columns + column, indices)
+        outside = indices >= count
+    return indices
 
 
 @device
-def _moved(half: tl.tensor, other: tl.tensor, key: tl.tensor, size: tl.tensor) -> tl.tensor:
+def _add_hash(half: tl.tensor, other: tl.tensor, key: tl.tensor, size: tl.tensor) -> tl.tensor:
     """Adds a 32-bit hash of the other half, modulo `size`."""
     mixed = (other.to(tl.uint32) + key.to(tl.uint32)) * 0x9E3779B1
     mixed = (mixed ^ (mixed >> 15)) * 0x85EBCA6B
@@ -47,12 +47,12 @@ def count_in(counts_before: tl.tensor, spans: tl.tensor) -> tl.tensor:
 
 @device
 def rows_at(
-    first_rows: tl.tensor, counts_before: tl.tensor, spans: tl.tensor, places: tl.tensor
+    first_rows: tl.tensor, counts_before: tl.tensor, spans: tl.tensor, indices: tl.tensor
 ) -> tl.tensor:
-    """The rows of the examples at `places` in those spans, by bisection."""
+    """The rows of the examples at `indices` in those spans, by binary search."""
     first = tl.load(spans)
-    numbers, left = tl.load(counts_before + first) + places, tl.load(spans + 1) - first
-    span = tl.full(places.shape, 0, tl.int64) + first
+    numbers, left = tl.load(counts_before + first) + indices, tl.load(spans + 1) - first
+    span = tl.full(indices.shape, 0, tl.int64) + first
     while left > 1:
         middle = span + left // 2
         span = tl.where(tl.load(counts_before + middle) <= numbers, middle, span)

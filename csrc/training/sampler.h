@@ -1,12 +1,13 @@
-// Which example comes at each place of an epoch. backends/reference/shuffle.py is the definition.
+// The example at each position of an epoch. backends/reference/shuffle.py is the definition.
 #pragma once
 
 #include "simd/noise.h"
 
 namespace tsengine { namespace {
 
-// A keyed permutation of [0, count), which gives any place without the others. A Feistel network
-// permutes a rectangle that just holds them, and a place that lands outside goes through again.
+// A keyed permutation of [0, count), which is computed index by index. A Feistel network permutes
+// the smallest square-like grid that holds them, with cycle walking for an index that lands
+// outside.
 class Shuffle {
   using Half = std::uint32_t;
 
@@ -19,23 +20,23 @@ class Shuffle {
     for (int round = 0; round < kRounds; ++round) keys_[round] = split(key, round);
   }
 
-  // The examples at `count` places from `first` on, where count <= Most.
-  template <Index Most>
+  // The examples at `count` positions from `first` on, where count <= Most.
+  template <Index Max>
   void fill(Index first, Index count, Index* examples) const {
-    Half rows[Most], columns[Most];
+    Half rows[Max], columns[Max];
     Half row = first / columns_, column = first % columns_;
     for (Index i = 0; i < count; ++i) {
       rows[i] = row, columns[i] = column;
       if (++column == columns_) column = 0, ++row;
     }
-    const Shuffle own = *this;               // a copy, which no store below can change
-    for (const std::uint64_t key : keys_) {  // round by round, so that vectors do not wait
+    const Shuffle copy = *this;              // a copy, which no store below can alias
+    for (const std::uint64_t key : keys_) {  // round by round, to hide each round's latency
       TSENGINE_SIMD
-      for (Index i = 0; i < count; ++i) own.turn(key, rows[i], columns[i]);
+      for (Index i = 0; i < count; ++i) copy.feistel_round(key, rows[i], columns[i]);
     }
     for (Index i = 0; i < count; ++i) {
-      while ((examples[i] = Index(rows[i]) * own.columns_ + columns[i]) >= own.count_) {
-        for (const std::uint64_t key : own.keys_) own.turn(key, rows[i], columns[i]);
+      while ((examples[i] = Index(rows[i]) * copy.columns_ + columns[i]) >= copy.count_) {
+        for (const std::uint64_t key : copy.keys_) copy.feistel_round(key, rows[i], columns[i]);
       }
     }
   }
@@ -43,13 +44,13 @@ class Shuffle {
  private:
   static constexpr int kRounds = 3;
 
-  TSENGINE_INLINE void turn(std::uint64_t key, Half& row, Half& column) const {
-    row = moved(row, column + Half(key), rows_);
-    column = moved(column, row + Half(key >> 32), columns_);
+  TSENGINE_INLINE void feistel_round(std::uint64_t key, Half& row, Half& column) const {
+    row = add_hash(row, column + Half(key), rows_);
+    column = add_hash(column, row + Half(key >> 32), columns_);
   }
 
   // `value` plus a hash of `by`, modulo `size`.
-  static TSENGINE_INLINE Half moved(Half value, Half by, Half size) {
+  static TSENGINE_INLINE Half add_hash(Half value, Half by, Half size) {
     by *= 0x9E3779B1;
     by = (by ^ (by >> 15)) * 0x85EBCA6B;
     value += Half(std::uint64_t(by) * size >> 32);
@@ -62,9 +63,9 @@ class Shuffle {
 };
 
 // One model's examples for training, or for validation.
-class Examples {
+class Sampler {
  public:
-  Examples(const TrainCall& call, const Array& spans, Index model)
+  Sampler(const TrainCall& call, const Array& spans, Index model)
       : first_rows_(call.first_rows.at<Index>(*spans.at<Index>(model, 0))),
         before_(call.counts_before.at<Index>(*spans.at<Index>(model, 0))),
         spans_(*spans.at<Index>(model, 1) - *spans.at<Index>(model, 0)) {}
@@ -72,12 +73,12 @@ class Examples {
   Index count() const { return before_[spans_] - before_[0]; }
   void shuffle(Index seed, Index epoch) { shuffle_.emplace(seed, epoch, count()); }
 
-  // The rows of the inputs at `count` places from `first` on, where count <= Most.
+  // The rows of the inputs at `count` positions from `first` on, where count <= Most.
   // Returns true if they are sure to be consecutive.
-  template <Index Most>
+  template <Index Max>
   bool find(Index first, Index count, Index* rows) const {
     if (shuffle_) {
-      shuffle_->fill<Most>(first, count, rows);
+      shuffle_->fill<Max>(first, count, rows);
     } else {
       std::iota(rows, rows + count, first);
     }
@@ -86,8 +87,8 @@ class Examples {
       for (Index i = 0; i < count; ++i) rows[i] += start;
       return !shuffle_;
     }
-    // The binary searches go in step, so that their cache misses overlap.
-    Index spans[Most];
+    // The binary searches run in lockstep, so that their cache misses overlap.
+    Index spans[Max];
     for (Index i = 0; i < count; ++i) spans[i] = 0, rows[i] += before_[0];
     for (Index left = spans_; left > 1; left -= left / 2) {
       for (Index i = 0; i < count; ++i) {

@@ -1,4 +1,4 @@
-// What a lane of a rollout is working on.
+// The series, model, origin and path in each lane of a rollout.
 #pragma once
 
 #include "drivers/schedule.h"
@@ -36,7 +36,7 @@ class ForecastFinder {
     const Index series = sequence.series, paths = call_.paths;
     Index slot = paths == 1 ? sequence.branch : sequence.branch / paths;
     const Index path = sequence.branch - slot * paths;
-    if (call_.carry && origins_ > 1) slot = oldest_first(series)[slot];
+    if (call_.carry && origins_ > 1) slot = sorted_origins(series)[slot];
     const Index member = call_.ensemble ? sequence.model : 0;
     const Index row = (series * members_ + member) * origins_ + slot;
     return {series, sequence.model, origin(series, slot), path, row};
@@ -49,7 +49,7 @@ class ForecastFinder {
   }
 
   // In this order, one pass over a history serves all its origins.
-  const std::vector<Index>& oldest_first(Index series) {
+  const std::vector<Index>& sorted_origins(Index series) {
     if (std::exchange(sorted_series_, series) != series) {
       slots_.resize(origins_);
       std::iota(slots_.begin(), slots_.end(), 0);

@@ -1,4 +1,4 @@
-// Plain arithmetic on arrays that do not overlap.
+// Elementwise arithmetic on arrays that do not overlap.
 #pragma once
 
 #include "simd/vec.h"
@@ -17,8 +17,8 @@ TSENGINE_INLINE void map_vectors(const T* from, T* to, Index count, F f) {
 template <class T, class F>
 TSENGINE_INLINE void map(const T* from, T* to, Index count, F f) {
   if (count >= kWidth<T>) return map_vectors<Vec<T>>(from, to, count, f);
-  if (count >= Index(sizeof(Short<T>) / sizeof(T)))
-    return map_vectors<Short<T>>(from, to, count, f);
+  if (count >= Index(sizeof(Vec128<T>) / sizeof(T)))
+    return map_vectors<Vec128<T>>(from, to, count, f);
   if (count > 0) to[0] = f(from[0]);
   if (count > 1) to[1] = f(from[1]);
   if (count > 2) to[2] = f(from[2]);
@@ -52,9 +52,9 @@ TSENGINE_INLINE void add(const T* x, T* sum, Index count) {
 }
 
 template <class T>
-TSENGINE_INLINE void add_scaled(const T* x, T gain, T* sum, Index count) {
+TSENGINE_INLINE void add_scaled(const T* x, T scale, T* sum, Index count) {
   TSENGINE_SIMD
-  for (Index i = 0; i < count; ++i) sum[i] += gain * x[i];
+  for (Index i = 0; i < count; ++i) sum[i] += scale * x[i];
 }
 
 }}

@@ -1,9 +1,9 @@
 // Turns a chain's output into the next step of the window: class, noise, bounds, other channels.
 #pragma once
 
-#include "drivers/forecast.h"
+#include "rollout/forecast.h"
+#include "simd/elementwise.h"
 #include "simd/noise.h"
-#include "simd/rows.h"
 
 namespace tsengine { namespace {
 
@@ -30,9 +30,9 @@ class Feedback {
   Feedback(const RolloutCall& call, const Slots& slots, const Tile<T>& tile,
            const Forecast* forecasts)
       : call_(call), slots_(slots), tile_(tile), forecasts_(forecasts) {
-    read_setting(call.low, slots.low);
-    read_setting(call.high, slots.high);
-    read_setting(call.noise, slots.noise);
+    read_per_series(call.low, slots.low);
+    read_per_series(call.high, slots.high);
+    read_per_series(call.noise, slots.noise);
     for (Index lane = 0; call.noise && lane < tile.lanes(); ++lane) {
       const Forecast& forecast = forecast_in(lane);
       keys_[lane] =
@@ -41,8 +41,8 @@ class Feedback {
   }
 
   // Takes step `ahead` of the output as forecast number `step`, the `slot`th since the window
-  // stood in its first place.
-  TSENGINE_INLINE void take(Index ahead, Index slot, Index step) const {
+  // was at its start.
+  TSENGINE_INLINE void append(Index ahead, Index slot, Index step) const {
     const Index targets = slots_.forecasts.width, n = targets * tile_.lanes();
     T* forecast = tile_.value(slots_.forecasts.step(slot));
     if (call_.argmax) {
@@ -50,7 +50,7 @@ class Feedback {
     } else {
       copy(tile_.value(slots_.output) + ahead * n, forecast, n);
     }
-    if (call_.noise || call_.low || call_.high) disturb(forecast, step);
+    if (call_.noise || call_.low || call_.high) add_noise_and_clamp(forecast, step);
     if (targets < slots_.input.width) extend_window(forecast, slot, step);
   }
 
@@ -59,14 +59,14 @@ class Feedback {
     return forecasts_[std::min(lane, tile_.count() - 1)];
   }
 
-  void read_setting(const Array& values, const Slot& slot) const {
+  void read_per_series(const Array& values, const Slot& slot) const {
     if (!values) return;
     tile_.read(tile_.value(slot), {1, slot.width, 0, values.stride[1]},
                [&](Index i) { return values.at<T>(forecasts_[i].series); });
   }
 
   // Adds the noise, then applies the bounds.
-  TSENGINE_NOINLINE void disturb(T* forecast, Index step) const {
+  TSENGINE_NOINLINE void add_noise_and_clamp(T* forecast, Index step) const {
     const Index targets = slots_.forecasts.width, lanes = tile_.lanes(), n = targets * lanes;
     for (Index k = 0; call_.noise && k < targets; ++k) {
       const T* deviation = tile_.value(slots_.noise) + k * lanes;
@@ -95,9 +95,9 @@ class Feedback {
       TSENGINE_SIMD
       for (Index i = 0; i < lanes; ++i) {
         const T score = scores[i];
-        const bool undefined = score != score, better = score > top[i];
-        best[i] = undefined ? score : better ? T(k) : best[i];
-        top[i] = undefined || better ? score : top[i];  // nothing is better than NaN
+        const bool is_nan = score != score, better = score > top[i];
+        best[i] = is_nan ? score : better ? T(k) : best[i];
+        top[i] = is_nan || better ? score : top[i];  // nothing is better than NaN
       }
     }
     if (targets == 1) return copy(best, forecast, lanes);

@@ -4,21 +4,21 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from tsengine.backends.triton.drivers.feedback import Feedback
 from tsengine.backends.triton.drivers.views import View, copy_in
-from tsengine.backends.triton.language import Constant, along_last, constant, device
-from tsengine.backends.triton.layers.chain import Chain
-from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, moved, pinned
+from tsengine.backends.triton.language import Constant, coalesced, constant, device
+from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.rollout.feedback import Feedback
+from tsengine.backends.triton.tile import Slot, Tile
+from tsengine.backends.triton.tile.tiling import no_hoist, with_window
 from tsengine.backends.triton.training.losses import Loss
 
 
-class Examples(NamedTuple):
+class TrainData(NamedTuple):
     inputs: View
     targets: View
     columns: tl.tensor  # in a step of the targets
     fed_back: tl.tensor  # the steps of the inputs that follow the window
-    setting: tl.tensor  # of the loss
+    loss_parameter: tl.tensor  # of the loss
 
 
 @constant
@@ -39,86 +39,92 @@ class Unrolling(Constant):
             self.feedback.append(tile, step, self.ahead.load(tile, lead), known)
 
     @device
-    def pull_back(self, tile: Tile) -> None:
-        """Adds to the output's gradient what later passes have left on the timeline."""
+    def backward(self, tile: Tile) -> None:
+        """Adds to the output's gradient what later passes have left in the window buffer."""
         channels = self.feedback.targets.at(tl.arange(0, self.ahead.rows))
         for lead in range(self.ahead.steps):
             step = tile.start + self.window + lead
-            dy = self.feedback.timeline.gradient.load_rows(tile, step, channels)
+            dy = self.feedback.window_buffer.gradient.load_rows(tile, step, channels)
             self.ahead.add_gradient(tile, lead, dy)
 
 
 @constant
-class Learner(Constant):
-    chain: Chain
+class ForwardBackward(Constant):
+    chain: DeviceChain
     loss: Loss
     unrolling: Unrolling | None
 
     @device
     def run(
-        self, tile: Tile, examples: Examples, rows: tl.tensor, learns: tl.constexpr
+        self, tile: Tile, examples: TrainData, rows: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
-        """Each lane's summed loss and its number of targets, in float64. If it `learns`, it adds
+        """Each lane's summed loss and its number of targets, in float64. With `with_grad`, it adds
         to the gradient of the weights."""
         copy_in(tile, self.chain.x, examples.inputs, rows * examples.inputs.row)
         if self.unrolling is None:
             self.chain.forward(tile, self.chain.zero_state())
-            loss, count = self.score(tile, examples, rows, 0, learns)
-            if learns:
+            loss, count = self.compute_loss(tile, examples, rows, 0, with_grad)
+            if with_grad:
                 self.chain.backward(tile, self.chain.zero_state())
         else:
-            loss, count = self.unroll(tile, examples, rows, learns)
+            loss, count = self.unroll(tile, examples, rows, with_grad)
         return loss, count
 
     @device
     def unroll(
-        self, tile: Tile, examples: Examples, rows: tl.tensor, learns: tl.constexpr
+        self, tile: Tile, examples: TrainData, rows: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
-        """Out to the last pass and back again, where each pass runs forward once more."""
+        """Forward through all passes, then backward, where each pass runs forward once more."""
         unrolling: tl.constexpr = self.unrolling
         last = examples.fed_back // unrolling.ahead.steps
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
-        if learns:
-            unrolling.feedback.timeline.gradient.clear(tile)
-        for turn in tl.range(2 * last + 1 if learns else last + 1, disable_licm=True):
-            number = tl.minimum(turn, 2 * last - turn)
-            part = moved(pinned(tile, turn), number * unrolling.ahead.steps, tile.steps)
+        if with_grad:
+            unrolling.feedback.window_buffer.gradient.clear(tile)
+        for iteration in tl.range(2 * last + 1 if with_grad else last + 1, disable_licm=True):
+            number = tl.minimum(iteration, 2 * last - iteration)
+            part = with_window(
+                no_hoist(tile, iteration), number * unrolling.ahead.steps, tile.steps
+            )
             self.chain.forward(part, self.chain.zero_state())
-            if turn < last:
+            if iteration < last:
                 unrolling.feed_back(part, examples.inputs, rows * examples.inputs.row)
-            if not learns or turn >= last:
-                more, present = self.score(part, examples, rows, number * self.loss.width, learns)
+            if not with_grad or iteration >= last:
+                more, present = self.compute_loss(
+                    part, examples, rows, number * self.loss.width, with_grad
+                )
                 loss, count = loss + more, count + present
-                if learns:
-                    if turn > last:
-                        unrolling.pull_back(part)
+                if with_grad:
+                    if iteration > last:
+                        unrolling.backward(part)
                     self.chain.backward(part, self.chain.zero_state())
         return loss, count
 
     @device
-    def score(
+    def compute_loss(
         self,
         tile: Tile,
-        examples: Examples,
+        examples: TrainData,
         rows: tl.tensor,
         first: tl.tensor,
-        learns: tl.constexpr,
+        with_grad: tl.constexpr,
     ) -> tl.tuple:
-        """Against the targets from column `first` on. It starts the backward pass's gradients."""
+        """The loss against the targets from column `first` on. It sets the output's gradient."""
         y: tl.constexpr = self.chain.y
         view = examples.targets
-        outputs = tl.arange(0, 1 if self.loss.of_classes else y.rows)[:, None]
-        wanted = (outputs < y.width) & (first + outputs < examples.columns) & tile.live[None, :]
-        places = rows[None, :] * view.row + (first + outputs) * view.column
+        outputs = tl.arange(0, 1 if self.loss.is_cross_entropy else y.rows)[:, None]
+        wanted = (outputs < y.width) & (first + outputs < examples.columns) & tile.active[None, :]
+        offsets = rows[None, :] * view.row + (first + outputs) * view.column
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
-        if learns:
+        if with_grad:
             self.chain.gradients.clear(tile)
         for step in range(y.steps):
-            pointers = along_last(view.data, places + step * view.step)
+            pointers = coalesced(view.data, offsets + step * view.step)
             targets = tl.load(pointers, wanted, float("nan"))
-            losses, dy = self.loss.measure(y.load(tile, step), targets, examples.setting)
+            losses, dy = self.loss.loss_and_grad(
+                y.load(tile, step), targets, examples.loss_parameter
+            )
             loss += tl.sum(losses.to(tl.float64), 0)
             count += tl.sum((targets == targets).to(tl.float64), 0)
-            if learns:
+            if with_grad:
                 y.add_gradient(tile, step, dy)
         return loss, count

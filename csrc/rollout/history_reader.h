@@ -1,8 +1,8 @@
 // For state="carry": runs histories through a chain, to give each forecast its starting state.
 #pragma once
 
-#include "drivers/forecast.h"
 #include "layers/chain.h"
+#include "rollout/forecast.h"
 
 namespace tsengine { namespace {
 
@@ -19,19 +19,19 @@ class HistoryReader {
         latest_state_(state_.width) {}
 
   // Gives each lane of `target` the state before its newest value, which is its first window.
-  void warm(const Forecast* forecasts, const Tile<T>& target) {
-    // Lanes wait for the longest history beside them, so a much longer one starts another round.
+  void warm_up(const Forecast* forecasts, const Tile<T>& target) {
+    // Lanes wait for the longest history in their tile, so a much longer one starts another round.
     for (Index first = 0, end = 0; first < target.count(); first = end) {
       const Index limit = 2 * history_.length(forecasts[first].series) + kShortHistory;
       while (end < target.count() && history_.length(forecasts[end].series) <= limit) ++end;
-      warm_lanes(forecasts + first, end - first, target.value(state_) + first, target.lanes());
+      warm_up_lanes(forecasts + first, end - first, target.value(state_) + first, target.lanes());
     }
   }
 
  private:
   static constexpr Index kShortHistory = 64;
 
-  void warm_lanes(const Forecast* forecasts, Index count, T* states, Index lanes) {
+  void warm_up_lanes(const Forecast* forecasts, Index count, T* states, Index lanes) {
     const bool resumes = plan_stops(forecasts, count);
     tile_.start(streams_.size(), [&](Index i) { return streams_[i].model; });
     if (resumes) copy_lane(latest_state_.data(), 1, tile_.value(state_), tile_.lanes());
@@ -79,7 +79,7 @@ class HistoryReader {
     return resumes;
   }
 
-  // Takes up to `wanted` steps, and returns how many. Finished streams shadow the longest.
+  // Takes up to `wanted` steps, and returns how many. Finished streams repeat the longest.
   Index advance(Index done, Index wanted, const Stream& longest) {
     const Layout& layout = chain_.layout;
     const Index steps = std::min(wanted, layout.mode.lookahead);

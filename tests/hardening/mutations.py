@@ -1,4 +1,4 @@
-"""Ways to spoil a call of an op. Each changes its arguments in place, and says what it did."""
+"""Ways to mutate a call of an op. Each changes its arguments in place, and says what it did."""
 
 import json
 import math
@@ -6,14 +6,14 @@ import math
 import torch
 from torch import Tensor
 
-from tests.hardening.fuzzing import FLOATS, INTEGERS, spoil_json
+from tests.hardening.fuzzing import FLOATS, INTEGERS, mutate_json
 
 DTYPES = [torch.float16, torch.float32, torch.float64, torch.complex64]
 DTYPES += [torch.bool, torch.uint8, torch.int32, torch.int64]
 SIZES = [0, 0, 1, 1, 2, 3, 33, 4097, 2**50, 2**50, 2**55]
 
 
-def spoil(rng, call):
+def mutate(rng, call):
     tensors = [name for name, value in call.items() if isinstance(value, Tensor)]
     others = [name for name, value in call.items() if not isinstance(value, Tensor | None)]
     kind = rng.random()
@@ -51,7 +51,7 @@ def _other(rng, value):
         return rng.choices(choices, k=rng.choice([1, 2, 9]))
     if not value.startswith("{") or value == "{}":
         return rng.choice(["", "tanh", "gru", "lstm", "\0"])
-    spoil_json(rng, document := json.loads(value))
+    mutate_json(rng, document := json.loads(value))
     return json.dumps(document)
 
 

@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from tsengine.backends.triton.activations import root
+from tsengine.backends.triton.activations import sqrt_rn
 from tsengine.backends.triton.language import device
 
 
@@ -24,4 +24,4 @@ def normal(key: tl.tensor, draw: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     bits = split(key, draw)
     radius = ((bits >> 41).to(tl.int32).to(dtype) + 0.5) * (1 / 2**23)
     angle = ((bits & (2**23 - 1)).to(tl.int32).to(dtype) + 0.5) * (1 / 2**23)
-    return root(-2 * tl.log(radius)) * tl.sin(3.141592653589793 * (angle - 0.5))
+    return sqrt_rn(-2 * tl.log(radius)) * tl.sin(3.141592653589793 * (angle - 0.5))

@@ -1,0 +1,44 @@
+"""Convolution of series of any length: a lane is one output position with the steps under it."""
+
+import torch
+from torch import Tensor
+
+from tsengine.backends.base import NO_STATE, Batch, Pair, conv_chains
+from tsengine.backends.triton.drivers.backward import backward
+from tsengine.backends.triton.drivers.forward import forward
+from tsengine.backends.triton.limits import why_not_one_launch
+from tsengine.layers import Conv1d
+
+
+def fits(layer: Conv1d, x: Tensor) -> bool:
+    return not why_not_one_launch(conv_chains(layer, x.shape[1], x.shape[2])[1])
+
+
+def _by_position(layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Batch:
+    whole, position = conv_chains(layer, x.shape[1], x.shape[2])
+    sliding = (whole.output.steps, layer.output_stride, layer.pads[0])
+    return Batch(position, x.mT, weights, index, NO_STATE, *sliding)
+
+
+def conv1d(layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
+    batch = _by_position(layer, x, weights, index)
+    y = x.new_empty(len(x), layer.filters, batch.branches)
+    forward(batch, y.mT[:, :, None], NO_STATE)
+    return y
+
+
+def conv1d_backward(
+    layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
+) -> Pair:
+    batch = _by_position(layer, x, weights, index)
+    (count, channels, length), (before, after) = x.shape, layer.pads
+    # Positions overlap, so each stores its own gradient, and torch adds them in a fixed order.
+    patches = x.new_empty(count, channels, layer.receptive_field, batch.branches).permute(
+        0, 3, 2, 1
+    )
+    dweights = backward(batch, dy.mT[:, :, None], NO_STATE, patches, NO_STATE)
+    size = (count, channels, before + length + after)
+    dx = torch.ops.aten.unfold_backward(
+        patches.movedim(3, 1), size, 2, layer.receptive_field, layer.output_stride
+    )
+    return dx[..., before : before + length].clone(memory_format=torch.contiguous_format), dweights

@@ -1,0 +1,1 @@
+"""The parts of a rollout: feedback, noise and quantiles."""
