@@ -25,7 +25,7 @@ def open_for_fit(
     if path := model.path:
         if kind_of(path) == "forecaster":
             raise InputError(
-                f"{path} is fitted already, and works only with tsengine forecast: "
+                f"{path} is fitted already, and works only with forecast and rollout: "
                 f"give {option('model')} a name or a saved network"
             )
         options["model"] = load(path)

@@ -27,7 +27,7 @@ from tsengine.jobs.plan.schema import future_schema
 from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import executors
 from tsengine.jobs.run.memory import MemoryBudget
-from tsengine.jobs.run.progress import Display, ProgressHandler
+from tsengine.jobs.run.progress import JobProgressDisplay, ProgressHandler
 from tsengine.jobs.run.shard import ShardRunner
 from tsengine.jobs.spec import JobSpec
 from tsengine.layers.limits import check_choice, check_int
@@ -89,8 +89,8 @@ def rollout(
     outputs = as_levels(level), as_quantiles(quantiles), paths, noise
     request = JobRequest(*outputs, n_windows, step_size, settings.get("seed", 0), bool(save_models))
     folder = JobFolder(Path(out).expanduser().resolve())
-    ours = [folder.partial, *[folder.out] * folder.is_published]
-    listed = partial(find_files, filesystem=filesystem, ours=ours)
+    exclude = [folder.partial, *[folder.out] * folder.is_published]
+    listed = partial(find_files, filesystem=filesystem, exclude=exclude)
     files, future_files = listed(source), [] if future is None else listed(future)
     model_source = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
     spec = JobSpec(files, future_files, table, CsvOptions(**csv), model_source, request)
@@ -109,7 +109,7 @@ def rollout(
         ) as pool:
             yield JobContext(folder, budget, size, handler, pool)
 
-    with Display() as display, folder.locked():
+    with JobProgressDisplay() as display, folder.locked():
         handler = progress if callable(progress) else display if progress else lambda _: None
         return _run(spec, folder, contexts, size)
 

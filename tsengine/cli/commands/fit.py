@@ -15,9 +15,7 @@ def fit(
     *,
     h: options.RequiredHorizon,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the forecaster.")],
-    report: Annotated[
-        Path | None, Option(metavar="FILE", help="The status of each series.")
-    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Each series' status.")] = None,
     table: options.TableOptions,
     model_options: options.ModelOptions,
 ) -> None:

@@ -25,9 +25,7 @@ def info(
     from tsengine.backends import instruction_set, instruction_sets, triton
 
     gpus = [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
-    kernels = (
-        "Triton's kernels" if triton.installed() else "plain torch, as Triton is not installed"
-    )
+    kernels = "Triton's kernels" if triton.installed() else "plain torch (no Triton)"
     settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
     summary = {
         "tsengine": _version("tsengine"),

@@ -29,15 +29,15 @@ class RowRange:
     slices: list[tuple[File, int, int]]  # each with its first and its stop row
     schema: pa.Schema
 
-    def read(self, names: Sequence[str], coded: Sequence[str]) -> pa.Table:
-        """Text in the `coded` columns stays dictionary-encoded, which saves most of the time."""
-        return pa.concat_tables(self.batches(names, coded))
+    def read(self, names: Sequence[str], categorical: Sequence[str]) -> pa.Table:
+        """Text in the `categorical` columns stays dictionary-encoded, which is much faster."""
+        return pa.concat_tables(self.batches(names, categorical))
 
     def batches(
-        self, names: Sequence[str], coded: Sequence[str] = (), size: int = BATCH_ROWS
+        self, names: Sequence[str], categorical: Sequence[str] = (), size: int = BATCH_ROWS
     ) -> Iterator[pa.Table]:
         types = {name: self.schema.field(name).type for name in names}
-        types |= {name: _DICTIONARY for name in coded if types[name] == pa.string()}
+        types |= {name: _DICTIONARY for name in categorical if types[name] == pa.string()}
         for file, start, stop in self.slices:
             with file.opened() as stream:
                 for batch in _read_rows(stream, file, types, start, stop, size):
@@ -117,10 +117,9 @@ def _read_footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema
     with file.opened() as stream:
         reader = pq.ParquetFile(stream)
         empty = with_partitions(reader.schema_arrow.empty_table(), file)
-        types = {
-            name: _value_type(empty[_find_column(empty.column_names, name)].type) for name in names
-        }
-    return _group_sizes(reader.metadata), pa.schema(types)
+        columns = {name: empty[_find_column(empty.column_names, name)] for name in names}
+    schema = pa.schema({name: _value_type(column.type) for name, column in columns.items()})
+    return _group_sizes(reader.metadata), schema
 
 
 def _find_column(names: list[str], name: str) -> str:

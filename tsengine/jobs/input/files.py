@@ -74,15 +74,15 @@ class File:
 
 
 def find_files(
-    source: FilePath | Sequence[FilePath], filesystem: Any, ours: Sequence[Path]
+    source: FilePath | Sequence[FilePath], filesystem: Any, exclude: Sequence[Path]
 ) -> list[File]:
-    """The files of each source in turn, sorted by path, except those in the job's own folders."""
+    """The files of each source in turn, sorted by path, except those in the `exclude` folders."""
     found: dict[str, File] = {}
     for one in [source] if isinstance(source, str | os.PathLike) else source:
         files = [
             file
             for file in _list_files(os.fspath(one), filesystem)
-            if not any(Path(file.path).is_relative_to(folder) for folder in ours)
+            if not any(Path(file.path).is_relative_to(folder) for folder in exclude)
         ]
         if not files:
             raise FileNotFoundError(f"the input {os.fspath(one)} matches no file")

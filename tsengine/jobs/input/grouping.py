@@ -86,7 +86,7 @@ def _sorted(
 
 
 def _duckdb_type(kind: pa.DataType) -> pa.DataType:
-    """A type that DuckDB gives back with the same bits."""
+    """A type that makes the round trip through DuckDB bit for bit."""
     if pa.types.is_timestamp(kind):
         return pa.int64()
     return pa.float32() if kind == pa.float16() else kind

@@ -25,11 +25,10 @@ _WITHOUT_INTERVALS = pa.array(["constant", "empty", INVALID])
 class Result:
     """What `rollout` returns. `pandas.read_parquet(result.path)` gives the forecasts.
 
-    >>> import tempfile, pandas as pd, tsengine as te
-    >>> with tempfile.TemporaryDirectory() as tmp:
-    ...     pd.DataFrame({"unique_id": "a", "ds": range(9), "y": range(9)}).to_parquet(f"{tmp}/in")
-    ...     result = te.jobs.rollout(f"{tmp}/in", model="naive", h=2, out=f"{tmp}/out")
-    ...     result.statuses, pd.read_parquet(result.path)["forecast"].tolist()
+    >>> import pandas as pd, tsengine as te
+    >>> pd.DataFrame({"unique_id": "a", "ds": range(9), "y": range(9)}).to_parquet("a.parquet")
+    >>> result = te.jobs.rollout("a.parquet", model="naive", h=2, out="forecasts")
+    >>> result.statuses, pd.read_parquet(result.path)["forecast"].tolist()
     ({'ok': 1}, [8.0, 8.0])
     """
 

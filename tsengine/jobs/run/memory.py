@@ -48,9 +48,8 @@ class MemoryBudget:
     def workers(self, shard_rows: int) -> int:
         """One more than there are threads, so that no core idles during I/O."""
         self.require(shard_rows)
-        return min(
-            torch.get_num_threads() + 1, self.available // (_WORKER_BYTES + ROW_BYTES * shard_rows)
-        )
+        affordable = self.available // (_WORKER_BYTES + ROW_BYTES * shard_rows)
+        return min(torch.get_num_threads() + 1, affordable)
 
     def series_limit(self, shard_rows: int) -> int:
         """The bytes that one series may take in a worker, beside the shard's decoded rows."""

@@ -55,6 +55,6 @@ class StageProgress:
         self(int(fraction * self._start.total) - self._done)
 
 
-class Display(ProgressDisplay):
+class JobProgressDisplay(ProgressDisplay):
     def __call__(self, progress: Progress) -> None:
         self.show(str(progress), progress.done / max(1, progress.total))
