@@ -107,7 +107,7 @@ def test_a_bad_series_gets_a_reason_and_spoils_no_other(tmp_path, out, shuffle):
         "s4": ("ds", "2024-01-06 12:30", r"12:30:00, which is not on the time grid \(daily\)"),
         "s5": ("ds", "soon", "'soon', which is not a date"),
         "s6": ("ds", None, "has no time"),
-        "s7": ("ds", "9999-01-01", "9999-01-01, .* steps from the others"),
+        "s7": ("ds", "9999-01-01", "9999-01-01, .* steps after 2024-01-20"),
         "s8": ("ds", "06/01/2024", "'06/01/2024', which is not a date"),
     }
     for name, (column, cell, _) in spoilt.items():

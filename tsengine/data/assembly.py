@@ -48,7 +48,7 @@ def assemble(
 ) -> Panel:
     """A whole table, whose schema is inferred from all its rows."""
     schema = infer_schema(index.times, index.series, table, grid, sampled=False)
-    builder = PanelBuilder(index, columns, schema, advise_freq=grid is None)
+    builder = PanelBuilder(index, columns, schema)
     slots, rows = (builder.ends - builder.starts).sum(dtype=np.float64), len(index.series)
     if not slots:
         first = format_time(index.times.stamps[0])
@@ -64,16 +64,10 @@ def assemble(
 class PanelBuilder:
     """Checks the rows, before any panel is allocated. The index raises or reports each fault."""
 
-    def __init__(
-        self,
-        index: RowIndex,
-        columns: Mapping[str, Column],
-        schema: TableSchema,
-        advise_freq: bool = False,
-    ) -> None:
+    def __init__(self, index: RowIndex, columns: Mapping[str, Column], schema: TableSchema) -> None:
         self.index, self.schema, self._columns = index, schema, columns
         table = schema.table
-        self._positions = index.positions(schema.grid, advise_freq)
+        self._positions = index.positions(schema.grid)
         self.starts, self.ends = self._extents()
         self._placement = self._place(index.valid)
         index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
@@ -86,9 +80,7 @@ class PanelBuilder:
         index = RowIndex.of_grouped(rows, schema.table, schema.grid, schema.time_format)
         builder = cls(index, {name: rows[name] for name in schema.table.value_cols}, schema)
         too_late = builder.ends > schema.grid.limit - h
-        index.check_series(
-            faults_where(too_late, lambda _: f"ends within {h} steps of the last possible date")
-        )
+        index.check_series(faults_where(too_late, lambda _: f"ends too late for {h} more steps"))
         return builder
 
     def build(self, series: Ints | None = None) -> Panel:
@@ -123,59 +115,43 @@ class PanelBuilder:
     def _extents(self) -> tuple[Ints, Ints]:
         """Each series' first position, and the one after its last."""
         index, end, first = self.index, self.schema.end, self._positions
-        last = first if index.bounds is None else first + (index.lengths - 1)
-        starts, ends = (np.full(len(index.keys), limit) for limit in (first.max(), first.min()))
+        last = first if index.bounds is None else first + np.diff(index.bounds) - 1
+        starts, ends = np.full((2, len(index.keys)), [[2**63 - 1], [-(2**63)]])
         np.minimum.at(starts, index.series, first)
         np.maximum.at(ends, index.series, last)
         ends += 1
-        if self.schema.longest_gap is not None:
-            self._check_gaps(last, ends - starts.astype(float), self.schema.longest_gap)
+        longest = self.schema.longest_gap or np.inf
+        if (long := ends - starts.astype(float) > longest).any():
+            self._check_gaps(np.flatnonzero(long[index.series]), last, longest)
         if end is None and self.schema.table.gaps == "zero" and index.strict:
             end = int(ends.max())
         if end is None:
             return starts, ends
-        self._check_ends(ends, end)
-        return np.minimum(starts, end), np.full_like(ends, end)
-
-    def _check_gaps(self, last: Ints, spans: Floats, longest: int) -> None:
-        """A time that is far from the rest of its series is a mistake, such as the year 9999."""
-        index, first = self.index, self._positions
-        if not (spans > longest).any():
-            return
-        runs = np.flatnonzero((spans > longest)[index.series])
-        if self.schema.end is not None and self.schema.table.as_of is not None:
-            runs = runs[first[runs] < self.schema.end]
-        runs = runs[np.lexsort((first[runs], index.series[runs]))]
-        series, gaps = index.series[runs], np.zeros(len(first))
-        steps = (first[runs[1:]] - last[runs[:-1]].astype(float)) * (series[1:] == series[:-1])
-        far = np.flatnonzero(steps > longest)
-        lower, upper = (np.searchsorted(series, series[far], side) for side in ("left", "right"))
-        alone = (first == last)[runs[far]] & (far + 1 - lower < upper - far - 1)
-        gaps[runs[np.where(alone, far, far + 1)]] = steps[far]  # on the side with fewer runs
-        index.check_runs(
-            faults_where(
-                gaps > 0,
-                lambda run: (
-                    f"has the time {self._time(first[run])}, {gaps[run]:,.0f} steps from the "
-                    f"others of its series: correct or drop it"
-                ),
-            )
-        )
-
-    def _check_ends(self, ends: Ints, end: int) -> None:
-        index, short = self.index, end - ends.astype(float)
-        cited = index.cite(np.ravel(self._positions.argmax()))
 
         def describe(series: int) -> str:
-            side = "before" if short[series] > 0 else "after"
-            text = (
-                f"ends {abs(short[series]):,.0f} steps {side} the last time, {self._time(end - 1)}"
-            )
-            return f"{text}: check {option('as_of')}" if as_of else f"{text}{cited}"
+            own, row = self._time(ends[series] - 1), index.cite(np.ravel(first.argmax()))
+            return f"ends at {own}, too far from the last time, {self._time(end - 1)}{row}"
 
-        as_of = self.schema.table.as_of is not None
-        early = short > (self.schema.longest_gap or np.inf)
-        index.check_series(faults_where(early | (short < 0) & (not as_of), describe))
+        late = (ends > end) & (self.schema.table.as_of is None)
+        index.check_series(faults_where(late | (end - ends.astype(float) > longest), describe))
+        return np.minimum(starts, end), np.full_like(ends, end)
+
+    def _check_gaps(self, runs: Ints, last: Ints, longest: float) -> None:
+        """A time that is far from the rest of its series is a mistake, such as the year 9999."""
+        first, series = self._positions, self.index.series
+        if self.schema.table.as_of is not None:
+            runs = runs[first[runs] < (self.schema.end or 0)]
+        runs = runs[np.lexsort((first[runs], series[runs]))]
+        follows = series[runs[1:]] == series[runs[:-1]]
+        previous = first.copy()
+        previous[runs[1:][follows]] = last[runs[:-1][follows]]
+        gaps = first - previous.astype(float)
+
+        def describe(run: int) -> str:
+            time, before = self._time(first[run]), self._time(previous[run])
+            return f"has the time {time}, {gaps[run]:,.0f} steps after {before}: fix one of them"
+
+        self.index.check_runs(faults_where(gaps > longest, describe))
 
     def _time(self, position: Any) -> str:
         return format_time(self.schema.grid.stamps(position)[0])
@@ -195,15 +171,15 @@ class PanelBuilder:
         chosen = np.full(len(self.starts), -1)
         chosen[series[given]] = np.flatnonzero(given)
         values = column.take(pa.array(chosen, mask=chosen < 0))
-        if given.any():
-            self.index.check_rows(
-                faults_where(
-                    given & np.asarray(pc.not_equal(column, values.take(series)).fill_null(False)),
-                    lambda row: (
-                        f"has {column[row].as_py()!r} in the {option('static')} column {name!r}, "
-                        f"and another has {values[int(series[row])].as_py()!r}: pass it as "
-                        f"{option('inputs')} if it varies"
-                    ),
-                )
+
+        def describe(row: int) -> str:
+            own, other = column[row].as_py(), values[int(series[row])].as_py()
+            return (
+                f"has {own!r} in the {option('static')} column {name!r}, and another has "
+                f"{other!r}: pass it as {option('inputs')} if it varies"
             )
+
+        if given.any():
+            differs = pc.not_equal(column, values.take(series)).fill_null(False)
+            self.index.check_rows(faults_where(given & np.asarray(differs), describe))
         return values

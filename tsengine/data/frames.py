@@ -35,10 +35,7 @@ class InputFrame:
         elif isinstance(frame, pa.Table):
             self.kind, columns = "arrow", list(zip(frame.column_names, frame.columns, strict=True))
         else:
-            raise TypeError(
-                f"expected a pandas or polars DataFrame or a pyarrow Table, "
-                f"not {type(frame).__name__}"
-            )
+            raise TypeError(f"expected a pandas, polars or Arrow table, not {type(frame).__name__}")
         self.rows = len(frame)
         self._native: dict[str, Any] = dict(columns)
         self._arrow: dict[str, Column] = {}

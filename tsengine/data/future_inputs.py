@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.columns import find_column, normalize_name
+from tsengine.data.infer.columns import find_columns, normalize_name
 from tsengine.data.infer.schema import TableSchema
 from tsengine.data.messages import format_time
 from tsengine.data.parse.faults import faults_where
@@ -29,21 +29,18 @@ def join_future(frame: Any, table: Table, grid: Grid, keys: pa.Table, ends: Ints
         raise InputError("there are no rows")
     has_ids = {*map(normalize_name, table.id_cols)} & {*map(normalize_name, source.names)}
     lone = len(keys) == 1 and not has_ids  # a lone series needs no id
-    table = dataclasses.replace(
-        table,
-        id_col=[find_column(source.names, name, "id_col") for name in table.id_cols if not lone],
-        time_col=[find_column(source.names, name, "time_col") for name in table.time_cols],
-        inputs=[find_column(source.names, name, "inputs") for name in table.inputs],
-    )
+    wanted = {
+        "id_col": () if lone else table.id_col,
+        "time_col": table.time_col,
+        "inputs": table.inputs,
+    }
+    found: dict[str, Any] = {key: find_columns(source.names, wanted[key], key) for key in wanted}
+    table = dataclasses.replace(table, **found)
     index = RowIndex.of(source, table)
-    if not lone:  # other ids follow the wanted ones, and get no slots
-        labels = pa.concat_arrays([labels_of(keys), labels_of(index.keys)])
-        first = pc.index_in(labels, labels).to_numpy()[len(keys) :]
-        index = dataclasses.replace(
-            index, keys=pa.table([labels], ["id"]), series=first[index.series]
-        )
-    else:
-        index = dataclasses.replace(index, keys=keys)
+    own = labels_of(keys)  # other ids come after these, and get no slots
+    labels = pa.concat_arrays([own, own if lone else labels_of(index.keys)])
+    series = pc.index_in(labels[len(own) :], labels).to_numpy()[index.series]
+    index = RowIndex(pa.table({"id": labels}), series, index.times)
     return place_future(index, source, TableSchema(table, grid, None), ends, h)
 
 
@@ -64,9 +61,8 @@ def place_future(
 
     def describe(series: int) -> str:
         step, channel = np.argwhere(np.isnan(future[series]))[0]
-        what = (
-            f"value of {table.inputs[channel]!r}" if placement.present[series * h + step] else "row"
-        )
+        has_row = placement.present[series * h + step]
+        what = f"value of {table.inputs[channel]!r}" if has_row else "row"
         time = format_time(grid.stamps(ends[series] + step)[0])
         return f"has no {what} for {time}: it needs the {h} steps after its end"
 

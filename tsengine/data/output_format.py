@@ -1,5 +1,6 @@
 """Results in the caller's own library and types."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from importlib import import_module
@@ -48,24 +49,16 @@ class OutputFormat:
 
     def times(self, stamps: "pd.Index[Any]", rows: Indices) -> Any:
         values = pa.array(stamps)
-        if self.time_type is None:
-            return self.column(values, None, rows)
-        try:
-            narrowed = values.cast(self.time_type)
-        except pa.ArrowInvalid:  # past the end of a narrow type: int8, or nanoseconds after 2262
-            return self.column(values, None, rows)
-        return self.column(narrowed, self.time_dtype, rows)
+        if self.time_type is not None:
+            with contextlib.suppress(pa.ArrowInvalid):  # past the end of int8, or of nanoseconds
+                return self.column(values.cast(self.time_type), self.time_dtype, rows)
+        return self.column(values, None, rows)
 
     def frame(self, columns: Mapping[str, Any]) -> Any:
         if self.kind == "pandas":
             return pd.DataFrame(dict(columns))
         if self.kind == "arrow":
             return pa.table(dict(columns))
-        return import_module("polars").DataFrame(
-            {
-                name: column.tolist()
-                if getattr(column, "dtype", None) is np.dtype(object)
-                else column
-                for name, column in columns.items()
-            }
-        )
+        objects = [name for name, column in columns.items() if column.dtype is np.dtype(object)]
+        lists = {name: columns[name].tolist() for name in objects}  # which polars reads as text
+        return import_module("polars").DataFrame({**columns, **lists})

@@ -37,7 +37,7 @@ class Placement:
         if crop:
             runs = np.flatnonzero((positions >= starts[series]) & (positions < ends[series]))
             series, positions = series[runs], positions[runs]
-        slots = (offsets[:-1] - starts)[series]
+        slots = (offsets[:-1] - starts).take(series)
         slots += positions
         if index.bounds is None:
             return cls(starts, offsets, runs, slots, None)
@@ -89,7 +89,9 @@ class Placement:
         column = numbers[str(table.target_col)]
         if self._block is not None:
             return column[self._block]
-        values = np.full(self.offsets[-1], 0.0 if table.gaps == "zero" else np.nan)
+        values = np.empty(self.offsets[-1])
+        if len(self.slots) < len(values) or len(self.duplicates):
+            values.fill(0.0 if table.gaps == "zero" else np.nan)
         self._write(values, column, table.duplicates)
         return values
 

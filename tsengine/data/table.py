@@ -5,19 +5,21 @@ import datetime
 import json
 import numbers
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import pandas as pd
 
+from tsengine.data.parse.dates import ISO, parse_dates
 from tsengine.data.time.frequency import Frequency
 from tsengine.errors import InputError, option
+from tsengine.layers.limits import check_choice
 
 Names: TypeAlias = str | Sequence[str]
+Gaps: TypeAlias = Literal["missing", "zero"]
+Duplicates: TypeAlias = Literal["error", "sum", "mean", "last"]
 
 STANDARD_NAMES = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
 COLUMN_OPTIONS = (*STANDARD_NAMES, "inputs", "static")
-GAPS = ("missing", "zero")
-DUPLICATES = ("error", "sum", "mean", "last")
 # Date formats that are a count: the seconds in its unit, and its value at the start of 1970.
 EPOCH_FORMATS = {"excel": (86_400, 25_569), "unix": (1, 0)}
 
@@ -40,31 +42,23 @@ class Table:
     inputs: Names = ()
     static: Names = ()
     freq: str | int | None = None
-    gaps: Literal["missing", "zero"] = "missing"
-    duplicates: Literal["error", "sum", "mean", "last"] = "error"
+    gaps: Gaps = "missing"
+    duplicates: Duplicates = "error"
     timezone: str | None = None
     date_format: str | None = None
     as_of: str | int | datetime.date | None = None
 
     def __post_init__(self) -> None:
-        for key in ("id_col", "time_col"):
-            if getattr(self, key) is not None:
-                names = column_names(key, getattr(self, key))
+        for key in COLUMN_OPTIONS:
+            names = column_names(key, given := getattr(self, key))
+            if key == "target_col" and given is not None and len(names) != 1:
+                raise InputError(f"{option(key)} names one column, not {given!r}")
+            if key not in STANDARD_NAMES:
+                self._set(key, names)
+            elif given is not None:
                 self._set(key, names[0] if len(names) == 1 else names)
-        if self.target_col is not None:
-            names = column_names("target_col", self.target_col)
-            if len(names) != 1:
-                raise InputError(
-                    f"{option('target_col')} names one column, not {self.target_col!r}"
-                )
-            self._set("target_col", names[0])
-        for key in ("inputs", "static"):
-            self._set(key, column_names(key, getattr(self, key)))
-        for key, choices in (("gaps", GAPS), ("duplicates", DUPLICATES)):
-            if getattr(self, key) not in choices:
-                raise InputError(
-                    f"{option(key)} is one of {', '.join(choices)}, not {getattr(self, key)!r}"
-                )
+        check_choice(option("gaps"), self.gaps, get_args(Gaps))
+        check_choice(option("duplicates"), self.duplicates, get_args(Duplicates))
         if self.freq is not None:
             self._set("freq", str(getattr(self.freq, "freqstr", self.freq)))
             Frequency.parse(str(self.freq))
@@ -103,7 +97,7 @@ class Table:
         return list(dict.fromkeys(self.key_cols + self.value_cols))
 
     def for_file(self) -> "Table":
-        """A saved table without the names that `read` gives. A file that has them shows it."""
+        """Without the names that `read` gives. If a file has them, they are inferred."""
         joined_key = self.id_cols[:1] == ("unique_id",) and len(self.id_cols) > 2
         names: dict[str, Any] = {"id_col": self.id_cols[1:]} if joined_key else {}
         names |= {key: None for key, name in STANDARD_NAMES.items() if getattr(self, key) == name}
@@ -113,10 +107,8 @@ class Table:
         """The parts of a key in another order would name other series than a model knows."""
         now, then = ([n for n in one.id_cols if n != "unique_id"] for one in (self, fitted))
         if now != then and sorted(now) == sorted(then):
-            raise InputError(
-                f"the model knows its series by {', '.join(then)}: give {option('id_col')} in that"
-                " order"
-            )
+            order = ", ".join(then)
+            raise InputError(f"the model's key is {order}: give {option('id_col')} in that order")
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -144,29 +136,20 @@ def column_names(key: str, value: Any) -> tuple[str, ...]:
 def _zone(zone: object) -> str:
     try:
         pd.Timestamp(0, tz=str(zone))
-    except (KeyError, ValueError, OSError):
-        raise InputError(
-            f"{option('timezone')} takes a name, as in {option('timezone', 'Europe/Berlin')}, not"
-            f" {zone!r}"
-        ) from None
+    except (LookupError, ValueError, OSError):
+        raise InputError(f"{option('timezone', zone)} is no zone such as Europe/Berlin") from None
     return str(zone)
 
 
 def _parse_as_of(value: Any) -> str | int:
-    """A whole number, or a date as ISO text."""
+    """An integer, or a date as ISO text."""
     if isinstance(value, numbers.Integral) or str(value).lstrip("-").isdecimal():
         if abs(int(value)) >= 2**62:
             raise InputError(f"{option('as_of')} is too large to be a time: {value}")
         return int(value)
-    try:
-        moment = pd.to_datetime(str(value), format="ISO8601")
-    except ValueError:
-        moment = None
-    if moment is None or pd.isna(moment):
-        raise InputError(
-            f"{option('as_of')} takes a whole number or a date, as in"
-            f" {option('as_of', '2024-01-31')}, not {value!r}"
-        )
+    moment = parse_dates(pd.Index([str(value)]), ISO)[0][0]
+    if pd.isna(moment):
+        raise InputError(f"{option('as_of', value)} is no integer, nor a date such as 2024-01-31")
     if not 1 < moment.year < 9999:
         raise InputError(f"{option('as_of')} is at the very end of the calendar: {value}")
     return str(value)

@@ -16,8 +16,8 @@ from tsengine.data.frames import Column, InputFrame, decoded
 from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
 from tsengine.data.messages import format_names
 from tsengine.data.parse.date_parts import PARTS
-from tsengine.data.parse.ids import encode
-from tsengine.data.table import COLUMN_OPTIONS, Table, column_names
+from tsengine.data.parse.ids import factorize
+from tsengine.data.table import COLUMN_OPTIONS, Names, Table, column_names
 from tsengine.errors import InputError, option
 
 _TIME_NAME = re.compile(
@@ -27,37 +27,17 @@ _TIME_NAME = re.compile(
 _ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
 
 
-class AmbiguousTarget(InputError):
-    """More than one column could hold the values."""
-
-    def __init__(self, candidates: list[str], has_ids: bool, has_times: bool) -> None:
-        super().__init__(candidates, has_ids, has_times)
-        self.candidates, self.has_ids, self.has_times = candidates, has_ids, has_times
-
-    def __str__(self) -> str:
-        times = "" if self.has_times else f" (and {option('time_col')} if some hold the time)"
-        return (
-            f"the values could be in {format_names(self.candidates)}: choose with"
-            f" {option('target_col')}{times}"
-        )
-
-
-def resolve_columns(source: InputFrame, table: Table) -> Table:
+def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -> Table:
     """The table with every column named as it is in the frame."""
     names = source.names
-    inputs, static = (
-        [find_column(names, name, key) for name in getattr(table, key)]
-        for key in ("inputs", "static")
-    )
-    ids = _find_all(names, table.id_col, table.id_cols, "id_col")
-    times = _find_all(names, table.time_col, table.time_cols, "time_col")
-    target = (
-        None if table.target_col is None else [find_column(names, table.target_col, "target_col")]
+    ids, times, target, inputs, static = (
+        None if getattr(table, key) is None else find_columns(names, getattr(table, key), key)
+        for key in COLUMN_OPTIONS
     )
     _check_roles(id_col=ids, time_col=times, target_col=target, inputs=inputs)
 
     def free() -> list[str]:
-        taken = {*inputs, *static, *(ids or ()), *(times or ()), *(target or ())}
+        taken = {name for role in (ids, times, target, inputs, static) for name in role or ()}
         return [name for name in names if name not in taken]
 
     if ids is None and (ids := _with_name(free(), "unique_id")) and len(source.key) > 1:
@@ -69,24 +49,29 @@ def resolve_columns(source: InputFrame, table: Table) -> Table:
         if not times:
             _reject_unparsed_dates(source, free())
     if ids is None:
-        ids = _infer_ids(source, free(), times, has_target=target is not None)
-    target = target or [_infer_target(source, free(), bool(ids), bool(times))]
-    return dataclasses.replace(
-        table, id_col=ids, time_col=times, target_col=target[0], inputs=inputs, static=static
-    )
+        ids = _infer_ids(source, free(), times, targeted=target is not None)
+    target = target or _infer_target(source, free(), bool(times), from_file and not ids)
+    roles: dict[str, Any] = {"id_col": ids, "time_col": times, "inputs": inputs, "static": static}
+    return dataclasses.replace(table, target_col=target[0], **roles)
 
 
 def find_column(names: Sequence[str], name: str, key: str) -> str:
     """The column of that name, whatever its case or padding."""
-    if name in names:
-        return name
-    matches = [other for other in names if normalize_name(other) == normalize_name(name)]
-    if len(matches) == 1:
+    if len(matches := _matches(names, name)) == 1:
         return matches[0]
-    problem = (
-        f"could be {format_names(matches)}" if matches else f"is not among {format_names(names)}"
-    )
+    problem = f"{'could be' if matches else 'is not among'} {format_names(matches or names)}"
     raise InputError(f"{option(key)} names the column {name!r}, which {problem}")
+
+
+def find_columns(names: Sequence[str], wanted: Names | None, key: str) -> list[str]:
+    return [find_column(names, name, key) for name in column_names(key, wanted)]
+
+
+def at_most_one(candidates: list[str], what: str, key: str) -> list[str]:
+    if len(candidates) > 1:
+        shown = format_names(candidates)
+        raise InputError(f"the {what} could be in {shown}: choose with {option(key)}")
+    return candidates
 
 
 def resolve_positions(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,17 +94,14 @@ def is_time_or_id_name(name: str) -> bool:
     return name == "ds" or bool(_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name))
 
 
-def _find_all(names: list[str], given: object, wanted: Sequence[str], key: str) -> list[str] | None:
-    return None if given is None else [find_column(names, name, key) for name in wanted]
+def _matches(names: Sequence[str], name: str) -> list[str]:
+    if name in names:
+        return [name]
+    return [other for other in names if normalize_name(other) == normalize_name(name)]
 
 
 def _with_name(names: list[str], name: str) -> list[str] | None:
-    matches = (
-        [name]
-        if name in names
-        else [other for other in names if normalize_name(other) == normalize_name(name)]
-    )
-    return matches if len(matches) == 1 else None
+    return matches if len(matches := _matches(names, name)) == 1 else None
 
 
 def _check_roles(**roles: list[str] | None) -> None:
@@ -145,15 +127,11 @@ def infer_times(source: InputFrame, free: list[str]) -> list[str]:
             if all(part in called for part in parts):
                 return [called[part] for part in parts]
         candidates = [name for name in free if _TIME_NAME.fullmatch(normalize_name(name))]
-    if len(candidates) > 1:
-        raise InputError(
-            f"the time could be in {format_names(candidates)}: choose with {option('time_col')}"
-        )
-    return candidates
+    return at_most_one(candidates, "time", "time_col")
 
 
 def _reject_unparsed_dates(source: InputFrame, free: list[str]) -> None:
-    """Does not go by the order of the rows beside what may be dates in an unknown format."""
+    """Row order is not taken for time if a column may hold dates in an unknown format."""
     for name in free:
         column = decoded(source[name][:SAMPLE_CELLS])
         if column_type(column) in ("text", "times of day") and len(column.unique()) > 1:
@@ -166,9 +144,7 @@ def _reject_unparsed_dates(source: InputFrame, free: list[str]) -> None:
                 )
 
 
-def _infer_ids(
-    source: InputFrame, free: list[str], times: list[str], has_target: bool
-) -> list[str]:
+def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: bool) -> list[str]:
     """Where the target is known, the last column of numbers may be an id."""
     types = {name: column_type(source[name]) for name in free}
     numeric = [name for name in free if types[name] in ("integers", "numbers")]
@@ -177,22 +153,20 @@ def _infer_ids(
         for name in free
         if types[name] in ("text", "integers") or _is_float_id(name, source[name])
     ]
-    codes = {name: _codes(source[name]) for name in possible if has_target or [name] != numeric}
-    repeating = [name for name in codes if not _distinct(codes[name])]
+    codes = {name: _codes(source[name]) for name in possible if targeted or [name] != numeric}
+    repeating = [name for name in codes if codes[name].max() + 1 < source.rows]
     named = [name for name in repeating if _ID_NAME.fullmatch(normalize_name(name))]
     varying = [name for name in repeating if codes[name].any()]
     texts = [name for name in varying if types[name] == "text"]
     if not times:
-        return only_id(list(dict.fromkeys(texts + named)))
-    time_codes = _combined([_codes(source[name]) for name in times])
+        return at_most_one(list(dict.fromkeys(texts + named)), "id", "id_col")
+    advice = f"with {option('id_col')}, or pass {option('id_col', '')} for a single series"
+    time_codes = _codes(*(source[name] for name in times))
     if time_codes.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
         if ambiguous := [name for name in named if name in varying]:
-            raise InputError(
-                f"no time repeats from series to series, so {format_names(ambiguous)} may be an id "
-                f"or not: name it with {option('id_col')}, or pass {option('id_col', '')} for "
-                f"a single series"
-            )
-        return only_id(named)
+            shown = format_names(ambiguous)
+            raise InputError(f"no time repeats, so {shown} may be an id or not: name it {advice}")
+        return at_most_one(named, "id", "id_col")
     if len(varying) == 1 and texts:
         return texts
     keys = [name for name in varying if _is_unique_key(codes[name], time_codes)]
@@ -200,10 +174,9 @@ def _infer_ids(
     if varying and not likely:
         raise InputError(
             f"times repeat, and no one column tells the series apart: name one or more of "
-            f"{format_names(varying)} with {option('id_col')}, or pass {option('id_col', '')} for "
-            f"a single series"
+            f"{format_names(varying)} {advice}"
         )
-    return only_id(likely)
+    return at_most_one(likely, "id", "id_col")
 
 
 def _is_float_id(name: str, column: Column) -> bool:
@@ -212,18 +185,6 @@ def _is_float_id(name: str, column: Column) -> bool:
         return False
     cells = decoded(column[:SAMPLE_CELLS]).cast(pa.string())
     return bool(pc.all(pc.match_substring_regex(cells, r"^\d+(\.0+)?$")).as_py())
-
-
-def only_id(candidates: list[str]) -> list[str]:
-    if len(candidates) > 1:
-        raise InputError(
-            f"the id could be in {format_names(candidates)}: choose with {option('id_col')}"
-        )
-    return candidates
-
-
-def _distinct(codes: Ints) -> bool:
-    return bool(codes.max() + 1 == len(codes))
 
 
 def _is_unique_key(series: Ints, time_codes: Ints) -> bool:
@@ -236,18 +197,24 @@ def _is_dense(series: Ints, time_codes: Ints) -> bool:
     return bool(2 * len(series) > (series.max() + 1) * (time_codes.max() + 1))
 
 
-def _infer_target(source: InputFrame, free: list[str], has_ids: bool, has_times: bool) -> str:
+def _infer_target(source: InputFrame, free: list[str], timed: bool, may_be_wide: bool) -> list[str]:
     candidates = [name for name in free if column_type(source[name]) in ("integers", "numbers")]
     if len(candidates) > 1:
         candidates = [name for name in candidates if not is_row_number(name, source[name])]
     if len(candidates) == 1:
-        return candidates[0]
+        return candidates
     if not candidates:
         raise InputError(
             f"no column of numbers is left to forecast among {format_names(source.names)}: "
             f"name it with {option('target_col')}"
         )
-    raise AmbiguousTarget(candidates, has_ids, has_times)
+    advice = option("target_col") + f" (and {option('time_col')} if some hold the time)" * (
+        not timed
+    )
+    if may_be_wide:
+        advice += f", or pass {option('layout', 'columns')} for a series in each"
+        advice += f", or {option('layout', 'rows')} for one in each row" * (not timed)
+    raise InputError(f"the values could be in {format_names(candidates)}: choose with {advice}")
 
 
 def is_row_number(name: str, column: Column) -> bool:
@@ -256,15 +223,7 @@ def is_row_number(name: str, column: Column) -> bool:
     return unnamed and column_type(column) == "integers" and len(column.unique()) == len(column)
 
 
-def _codes(column: Column) -> Ints:
-    if not column.null_count:
-        return encode(column)[0].astype(np.int64)
-    encoded = decoded(column).dictionary_encode(null_encoding="encode").combine_chunks()
-    return np.asarray(encoded.indices, np.int64)
-
-
-def _combined(codes: list[Ints]) -> Ints:
-    combined = codes[0]
-    for other in codes[1:]:
-        combined = pd.factorize(combined * (other.max() + 1) + other)[0].astype(np.int64)
-    return combined
+def _codes(*columns: Column) -> Ints:
+    """Dense codes of the rows' distinct values, of which a missing one is the first."""
+    codes = factorize({str(n): column for n, column in enumerate(columns)}, "value")[0]
+    return np.asarray(codes - codes.min(), np.int64)

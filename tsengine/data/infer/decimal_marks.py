@@ -12,12 +12,8 @@ from tsengine.data.infer.column_types import SAMPLE_CELLS, SAMPLE_COLUMNS, colum
 from tsengine.data.messages import format_row
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.numbers import INFER, ambiguous_numbers, decimal_mark, parse_numbers
-from tsengine.errors import InputError, option
 
-
-def check_decimal(decimal: str | None) -> None:
-    if decimal not in (None, ".", ","):
-        raise InputError(f'{option("decimal")} is "." or ",", not {decimal!r}')
+DECIMAL_MARKS = (".", ",", None)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _position_of_as_of(as_of: object, grid: Grid) -> int:
 def _check_spacing(positions: Ints, codes: Indices, series: Indices, grid: Grid) -> None:
     """Rejects an inferred grid that is finer than any series, which would be nearly all gaps."""
     one_series = codes[series == series[len(series) // 2]]  # nearly always enough, and quick
-    if (np.diff(np.sort(positions[one_series])) == 1).any():
+    if (np.diff(np.sort(positions[one_series[:10_000]])) == 1).any():
         return
     order = np.lexsort((codes, series))
     steps = np.diff(positions[codes[order]])[np.diff(series[order]) == 0]

@@ -102,9 +102,8 @@ class Dialect:
 def _typed_columns(cells: pa.Table) -> int:
     """The columns of numbers or dates. The right separator gives the most."""
     lower = cells.slice(min(len(cells) // 2, SEARCH_ROWS), SEARCH_ROWS)
-    return sum(
-        column_type(column) not in ("text", "empty") for column in lower.columns[:SAMPLE_COLUMNS]
-    )
+    types = map(column_type, lower.columns[:SAMPLE_COLUMNS])
+    return sum(found not in ("text", "empty") for found in types)
 
 
 def _encoding(name: str | None) -> str:
@@ -112,10 +111,8 @@ def _encoding(name: str | None) -> str:
         "".encode(name or "utf-8")
         return codecs.lookup(name or "utf-8").name
     except LookupError:
-        raise InputError(
-            f"{option('encoding')} takes a name such as {option('encoding', 'cp1252')}, not"
-            f" {name!r}"
-        ) from None
+        example = option("encoding", "cp1252")
+        raise InputError(f"{name!r} is no encoding: pass a name, as in {example}") from None
 
 
 def _blocks(file: IO[bytes], encoding: str, size: int) -> Generator[str, None, None]:
@@ -133,11 +130,8 @@ def _blocks(file: IO[bytes], encoding: str, size: int) -> Generator[str, None, N
                 raise UnicodeError
             yield block
     except UnicodeError:
-        raise InputError(
-            f"it is not {encoding} text: name its encoding with {option('encoding')}, such as"
-            f" {option('encoding', 'cp1252')}, {option('encoding', 'gbk')} or"
-            f" {option('encoding', 'utf-16')}"
-        ) from None
+        examples = " or ".join(option("encoding", name) for name in ("cp1252", "gbk", "utf-16"))
+        raise InputError(f"it is not {encoding} text: try {examples}") from None
     finally:
         text.detach()
 
@@ -169,9 +163,8 @@ class _CellSplitter(contextlib.ExitStack):
         query = """SELECT Escape, len(Columns) FROM sniff_csv(?, delim = ?, quote = '"',
             comment = '', header = false, all_varchar = true, null_padding = true, skip = 0)"""
         try:
-            [(escape, width)] = self._connection.execute(
-                query, [str(self._path), separator]
-            ).fetchall()
+            result = self._connection.execute(query, [str(self._path), separator])
+            [(escape, width)] = result.fetchall()
         except self._error:
             escape, width = '"', 1  # splitting says on which line the trouble is
         unquoted = re.sub(r'"[^"\n]*"', "", self._text)
@@ -187,6 +180,7 @@ class _CellSplitter(contextlib.ExitStack):
             nullstr = chr(1), parallel = false, hive_partitioning = false)"""
         columns = {f"c{number}": "VARCHAR" for number in range(width)}
         arguments = [str(self._path), separator, escape, columns, MAX_LINE_BYTES]
+        advice = f"correct it, or pass {option('separator')}"
         try:
             cells = pa.table(self._connection.sql(query, params=arguments))
         except (self._error, OSError, pa.ArrowException) as error:
@@ -197,14 +191,10 @@ class _CellSplitter(contextlib.ExitStack):
                 problem = "has more cells than the lines before it"
             elif "Maximum line size" in str(error):
                 problem = f"is longer than {MAX_LINE_BYTES:,} bytes"
-            raise InputError(
-                f"{place} {problem}: correct it, or pass {option('separator')}"
-            ) from None
+            raise InputError(f"{place} {problem}: {advice}") from None
         if not len(cells) or cells[0][-1].as_py() != _END:
-            raise InputError(
-                f"a quote on line {lines_before + len(cells) + 1} or later is never closed: "
-                f"correct it, or pass {option('separator')}"
-            )
+            start = lines_before + len(cells) + 1
+            raise InputError(f"a quote on line {start} or later is never closed: {advice}")
         cells = trim(cells.slice(0, len(cells) - 1))
         if not formulas.may_be_escaped(self._text):
             return cells

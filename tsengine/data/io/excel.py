@@ -4,10 +4,12 @@ import datetime
 import itertools
 import warnings
 import zipfile
+import zlib
 from typing import IO, Any
 
 import pyarrow as pa
 
+from tsengine.data.infer.columns import at_most_one
 from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import check_width, trim
 from tsengine.data.messages import format_names
@@ -24,7 +26,9 @@ def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa
         with warnings.catch_warnings(action="ignore"):  # about styles that it does not keep
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             rows = list(_rows(_sheet(book, sheet)))
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError) as error:
         raise InputError(f"it is damaged, or not an xlsx workbook ({error})") from error
     columns = [list(map(_text, column)) for column in itertools.zip_longest(*rows)]
     columns = [column for column in columns if any(column)]
@@ -49,11 +53,7 @@ def _sheet(book: Any, name: str | None) -> Any:
     ]
     if not used:
         raise InputError("it is empty")
-    if len(used) > 1:
-        raise InputError(
-            f"the table could be on {format_names(used)}: choose with {option('sheet')}"
-        )
-    return sheets[used[0]]
+    return sheets[at_most_one(used, "table", "sheet")[0]]
 
 
 def _rows(sheet: Any) -> Any:

@@ -4,26 +4,27 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.frames import InputFrame
 from tsengine.data.infer.column_types import column_type
-from tsengine.data.infer.columns import AmbiguousTarget, resolve_columns, resolve_positions
-from tsengine.data.infer.decimal_marks import DecimalMarks, check_decimal
+from tsengine.data.infer.columns import resolve_columns, resolve_positions
+from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.files import load
 from tsengine.data.io.long import LongTable
 from tsengine.data.io.wide import from_columns, from_rows, has_series_in_rows
 from tsengine.data.parse.rows import RowIndex
 from tsengine.data.table import Table, column_names
 from tsengine.errors import InputError, option, prefixed
+from tsengine.layers.limits import check_choice
 
 Columns: TypeAlias = str | int | Sequence[str | int]
 Layout: TypeAlias = Literal["long", "columns", "rows"]
 
-LAYOUTS = ("long", "columns", "rows")
+_LOAD_OPTIONS = ("encoding", "separator", "header", "sheet")
 
 
 def read(
@@ -67,23 +68,13 @@ def read(
     return frame if long.table.id_cols else frame.drop(columns="unique_id")
 
 
-def read_long(
-    path: str | os.PathLike[str],
-    layout: Layout | None = None,
-    date_format: str | None = None,
-    encoding: str | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    **columns: Any,
-) -> LongTable:
+def read_long(path: str | os.PathLike[str], **options: Any) -> LongTable:
     """It takes the options of `read`."""
-    if layout not in (None, *LAYOUTS):
-        raise InputError(f"{option('layout')} is one of {', '.join(LAYOUTS)}, not {layout!r}")
-    check_decimal(decimal)
+    layout, decimal = options.get("layout"), options.get("decimal")
+    check_choice(option("layout"), layout, (*get_args(Layout), None))
+    check_choice(option("decimal"), decimal, DECIMAL_MARKS)
     with prefixed(os.fspath(path)):
-        cells, typed, separator = load(Path(path).expanduser(), encoding, separator, header, sheet)
+        cells, typed, separator = load(Path(path).expanduser(), *map(options.get, _LOAD_OPTIONS))
         if not len(cells):
             raise InputError("it has no rows under its header")
         if separator and cells.num_columns == 1 and column_type(cells[0]) in ("text", "dates"):
@@ -91,10 +82,10 @@ def read_long(
                 f"it has one column, and no numbers: name its separator with {option('separator')}"
             )
         source, marks = InputFrame(cells), DecimalMarks.of(cells, decimal, separator)
-        columns = resolve_positions(source.names, columns)
+        columns = resolve_positions(source.names, options)
         targets = columns.pop("target_col", [])
         target = targets[0] if len(targets) == 1 else None
-        table = Table(**columns, target_col=target, date_format=date_format)
+        table = Table(**columns, target_col=target, date_format=options.get("date_format"))
         if layout == "columns" or (layout is None and len(targets) > 1):
             long = from_columns(source, table, targets, marks)
         elif len(targets) > 1:
@@ -109,14 +100,7 @@ def read_long(
 
 
 def _from_long(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTable:
-    try:
-        table = resolve_columns(source, table)
-    except AmbiguousTarget as error:
-        if error.has_ids:
-            raise
-        wide = f"{option('layout', 'columns')} for a series in each"
-        wide += "" if error.has_times else f", or {option('layout', 'rows')} for one in each row"
-        raise InputError(f"{error}, or pass {wide}") from None
+    table = resolve_columns(source, table, from_file=True)
     index, target = RowIndex.of(source, table), str(table.target_col)
     taken = (*table.id_cols, *table.time_cols, target)
     others = {name: source[name] for name in source.names if name not in taken}

@@ -12,14 +12,8 @@ import pyarrow as pa
 from tsengine.data import messages
 from tsengine.data.arrays import Floats, Indices, Ints
 from tsengine.data.frames import InputFrame
+from tsengine.data.infer import columns
 from tsengine.data.infer.column_types import cell_types, column_type
-from tsengine.data.infer.columns import (
-    find_column,
-    infer_times,
-    is_row_number,
-    normalize_name,
-    only_id,
-)
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.io.long import LongTable
 from tsengine.data.parse.faults import raise_first
@@ -40,29 +34,28 @@ def from_columns(
         raise InputError(
             f"with {option('layout', 'columns')} the header holds the ids: drop {option('id_col')}"
         )
-    shared = [find_column(source.names, name, "inputs") for name in table.inputs]
-    names = [find_column(source.names, name, "target_col") for name in targets]
+    shared = columns.find_columns(source.names, table.inputs, "inputs")
+    names = columns.find_columns(source.names, targets, "target_col")
     free = [name for name in source.names if name not in (*shared, *names)]
-    times = [find_column(source.names, name, "time_col") for name in table.time_cols]
+    times = columns.find_columns(source.names, table.time_col, "time_col")
     if table.time_col is None:
-        times = infer_times(source, free)
-    names = names or _numeric_columns(
-        source, [n for n in free if n not in times and not is_row_number(n, source[n])]
-    )
+        times = columns.infer_times(source, free)
+    free = [
+        name for name in free if name not in times and not columns.is_row_number(name, source[name])
+    ]
+    names = names or _numeric_columns(source, free)
     table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
-    times_of_rows = RowIndex.of(source, table).times
+    found = RowIndex.of(source, table).times
     values = _numbers(source, names, marks)
     series, rows = _present(values)
     others = {name: pa.array(marks.parse(source[name], name)[rows]) for name in shared}
-    index = _index(
-        pa.table({"unique_id": names}), series, times_of_rows.stamps, times_of_rows.codes[rows]
-    )
+    index = _index(pa.table({"unique_id": names}), series, found.stamps, found.codes[rows])
     return LongTable(index, values[series, rows], others, table, "columns")
 
 
-def _period_columns(source: InputFrame, table: Table) -> list[str]:
+def _period_columns(source: InputFrame, ids: Sequence[str]) -> list[str]:
     """The columns whose names are dates, numbers, or a run such as V2, V3, V4; or none."""
-    names = [name for name in source.names if name not in table.id_cols]
+    names = [name for name in source.names if name not in ids]
     dated = cell_types(pa.array(names, pa.string())) == "dates"
     if dated.sum() >= 2:
         return names[int(dated.argmax()) : len(names) - int(dated[::-1].argmax())]
@@ -77,9 +70,9 @@ def _period_columns(source: InputFrame, table: Table) -> list[str]:
 def has_series_in_rows(source: InputFrame, table: Table) -> bool:
     if table.time_col is not None or table.target_col or table.inputs:
         return False
-    periods = set(_period_columns(source, table))
+    periods = set(_period_columns(source, table.id_cols))
     rest = [name for name in source.names if name not in periods]
-    if not periods or "y" in map(normalize_name, rest) or infer_times(source, rest):
+    if not periods or "y" in map(columns.normalize_name, rest) or columns.infer_times(source, rest):
         return False
     if any(column_type(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
         return False
@@ -100,14 +93,11 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTabl
             f"with {option('layout', 'rows')} the header holds the times: drop"
             f" {option('time_col')}, {option('target_col')} and {option('inputs')}"
         )
-    table = dataclasses.replace(
-        table, id_col=[find_column(source.names, n, "id_col") for n in table.id_cols]
-    )
-    periods = _period_columns(source, table) or _numeric_columns(
-        source, [name for name in source.names if name not in table.id_cols]
-    )
+    ids = columns.find_columns(source.names, table.id_col, "id_col")
+    free = [name for name in source.names if name not in ids]
+    periods = _period_columns(source, ids) or _numeric_columns(source, free)
     rest = pd.Index(source.names).difference(periods, sort=False).tolist()
-    ids = list(table.id_cols) or _id_columns(source, rest)
+    ids = ids or _id_columns(source, rest)
     table = dataclasses.replace(table, id_col=ids, time_col=(), target_col="y")
     if ids:
         series, keys, missing = factorize({name: source[name] for name in ids}, "id")
@@ -115,11 +105,11 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTabl
     else:
         series, keys = np.arange(source.rows), pa.table({"unique_id": np.arange(source.rows) + 1})
     values = _numbers(source, periods, marks).T
-    rows, columns = _present(values)
+    rows, steps = _present(values)
     others = {name: source[name].take(rows) for name in rest if name not in ids}
     stamps = _header_stamps(periods, source.names, table.date_format)
-    index = _index(keys, series[rows], stamps, columns)
-    return LongTable(index, values[rows, columns], others, table, "rows")
+    index = _index(keys, series[rows], stamps, steps)
+    return LongTable(index, values[rows, steps], others, table, "rows")
 
 
 def _index(keys: pa.Table, series: Indices, stamps: Stamps, codes: Indices) -> RowIndex:
@@ -137,9 +127,9 @@ def _numeric_columns(source: InputFrame, names: list[str]) -> list[str]:
 
 def _id_columns(source: InputFrame, rest: list[str]) -> list[str]:
     distinct = [name for name in rest if len(source[name].unique()) == source.rows]
-    named = [name for name in distinct if normalize_name(name) in ("id", "unique id")]
-    other = [name for name in distinct if not is_row_number(name, source[name])]
-    return only_id(named or other or distinct or rest)
+    named = [name for name in distinct if columns.normalize_name(name) in ("id", "unique id")]
+    other = [name for name in distinct if not columns.is_row_number(name, source[name])]
+    return columns.at_most_one(named or other or distinct or rest, "id", "id_col")
 
 
 def _header_stamps(periods: list[str], names: list[str], date_format: str | None) -> Stamps:

@@ -69,9 +69,9 @@ def _sorted(codes: Indices, distinct: Column) -> tuple[Indices, Column]:
     order = pc.sort_indices(distinct).to_numpy()
     if (order == np.arange(len(order))).all():
         return codes, distinct
-    ranks = np.empty(len(order), np.int32)
+    ranks = np.empty(len(order), np.intp)  # NumPy would convert a narrower index at each use
     ranks[order] = np.arange(len(order))
-    return ranks[codes], distinct.take(order)
+    return ranks.take(codes), distinct.take(order)
 
 
 def labels_of(keys: pa.Table) -> Column:

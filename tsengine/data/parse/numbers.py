@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import Column, decoded, is_numeric, is_text, null_where
@@ -52,9 +53,7 @@ def looks_numeric(text: Column) -> Column:
 
 def decimal_mark(text: Column) -> str | None:
     """The mark that more of the cells need; None if nothing tells, as with 1,234 alone."""
-    text = _normalize(text)
-    point, comma = (pc.sum(_is_number(text, mark)).as_py() or 0 for mark in ".,")
-    return None if point == comma else "." if point > comma else ","
+    return _likelier_mark(_normalize(text), 1)
 
 
 def ambiguous_numbers(text: Column, name: str, marks: str) -> list[Fault]:
@@ -73,11 +72,12 @@ def _parse_text(column: Column, name: str, decimal: str | None) -> tuple[Column,
     if decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):  # not all are plain numbers
             return column.cast(pa.float64()), []
-    decimal = decimal_mark(column) if decimal == INFER else decimal
-    mark = decimal or "."
     encoded = pa.chunked_array(column.fill_null("").dictionary_encode()).combine_chunks()
     cells, codes = encoded.dictionary, encoded.indices.to_numpy()
     text = _normalize(cells)
+    if decimal == INFER:
+        decimal = _likelier_mark(text, np.bincount(codes, minlength=len(cells)))
+    mark = decimal or "."
     bad = pc.invert(_is_number(text, mark).fill_null(True))
 
     def describe(cell: int) -> str:
@@ -89,6 +89,12 @@ def _parse_text(column: Column, name: str, decimal: str | None) -> tuple[Column,
     text = pc.replace_substring_regex(null_where(text, bad), _thousands_separator(mark), "")
     numbers = pc.replace_substring(text, ",", ".").cast(pa.float64())
     return numbers.take(codes), take_faults(faults, codes)
+
+
+def _likelier_mark(text: Column, counts: ArrayLike) -> str | None:
+    fits = (np.asarray(_is_number(text, mark).fill_null(False)) for mark in ".,")
+    point, comma = (np.sum(found * counts) for found in fits)
+    return None if point == comma else "." if point > comma else ","
 
 
 def _normalize(text: Column) -> Column:

@@ -1,7 +1,6 @@
 """The series and the time of each row, and what happens to a row with a fault."""
 
 import dataclasses
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -63,10 +62,6 @@ class RowIndex:
         index.check_series(missing_cells({name: keys[name] for name in table.id_cols}, "id"))
         return index
 
-    @cached_property
-    def lengths(self) -> "Ints | int":
-        return 1 if self.bounds is None else np.diff(self.bounds)
-
     @property
     def first_rows(self) -> Ints:
         """[N]: where each series starts, in rows that are grouped."""
@@ -75,7 +70,7 @@ class RowIndex:
 
     @property
     def row_series(self) -> Indices:
-        return self.series if self.bounds is None else np.repeat(self.series, self.lengths)
+        return self.series if self.bounds is None else np.repeat(self.series, np.diff(self.bounds))
 
     @property
     def valid(self) -> Bools:
@@ -84,22 +79,21 @@ class RowIndex:
         valid[list(self.invalid)] = False
         return valid
 
-    def positions(self, grid: Grid, advise: bool = False) -> Ints:
+    def positions(self, grid: Grid) -> Ints:
         """[runs]: where each starts on the grid. A time that is off it is a fault."""
         stamps = self.times.stamps
         if not len(stamps):
             return np.zeros(len(self.series), np.int64)
 
         def describe(code: int) -> str:
-            text = f"has the time {format_time(stamps[code])}, which is not on the time grid"
-            advice = f": correct or drop it, or pass another {option('freq')}"
-            if grid.timezone:
-                advice += f", or the {option('timezone')} whose clock the times follow"
-            return f"{text} ({grid.description}){advice * advise}"
+            return (
+                f"has the time {format_time(stamps[code])}, which is not on the time grid "
+                f"({grid.description}): fix it, or check {option('freq')} and {option('timezone')}"
+            )
 
         positions, exact = grid.locate(stamps)
         self.check_runs(take_faults(faults_where(~exact, describe), self.times.codes))
-        return positions[self.times.codes]
+        return positions.take(self.times.codes)
 
     def check_rows(self, faults: list[Fault]) -> None:
         if faults:

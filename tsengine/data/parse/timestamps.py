@@ -39,10 +39,8 @@ def parse_timestamps(cells: Column, form: TimeFormat) -> tuple[Stamps, TimeForma
         cells = cells.cast(pa.timestamp("us"))
     if pa.types.is_timestamp(cells.type):
         exact = pd.DatetimeIndex(cells.to_pandas())
-        stamps, too_fine = exact.as_unit("us"), exact.nanosecond > 0
-        faults = faults_where(
-            too_fine, lambda n: f"has the time {exact[n]}: round it to microseconds"
-        )
+        stamps, too_fine = exact.as_unit("us"), exact.unit == "ns" and exact.nanosecond > 0
+        faults = faults_where(too_fine, lambda n: f"has {exact[n]}: round it to microseconds")
     elif form.pattern in EPOCH_FORMATS:
         stamps, faults = _from_epoch(cells, form.pattern)
     else:
@@ -63,13 +61,9 @@ def parse_timestamps(cells: Column, form: TimeFormat) -> tuple[Stamps, TimeForma
         stamps, pattern, faults = parse_dates(texts, form.pattern, form.zoned)
         form = form._replace(pattern=pattern, zoned=stamps.tz is not None)
     moments = stamps.to_numpy("M8[us]")
-    faults += faults_where(
-        (moments < FIRST_DATE) | (moments > LAST_DATE),
-        lambda n: (
-            f"has the time {moments[n].astype('M8[s]')}, at the very end of the calendar: "
-            f"correct or drop it"
-        ),
-    )
+    extreme = (moments < FIRST_DATE) | (moments > LAST_DATE)
+    problem = "at the very end of the calendar: correct or drop it"
+    faults += faults_where(extreme, lambda n: f"has the time {moments[n]}, {problem}")
     return stamps, form, faults
 
 
@@ -93,12 +87,7 @@ def _from_epoch(cells: Column, date_format: str) -> tuple[pd.DatetimeIndex, list
     numbers, faults = parse_numbers(cells, "time")
     seconds = np.round((numbers - at_1970) * unit)
     possible = (seconds >= -62_135_596_800) & (seconds < 253_402_300_800)  # years 1 to 9999
-    faults += faults_where(
-        ~possible,
-        lambda n: (
-            f"has the time {numbers[n]}, which is no date in {option('date_format', date_format)}"
-        ),
-    )
+    faults += faults_where(~possible, lambda n: f"has {numbers[n]}, which is no {date_format} date")
     return pd.DatetimeIndex(np.where(possible, seconds, 0).astype("M8[s]")).as_unit("us"), faults
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tsengine.data.arrays import Ints
 from tsengine.data.messages import format_time
-from tsengine.data.time.frequency import DAY, MONTH_END, WEEK, Frequency, Unit
+from tsengine.data.time.frequency import DAY, MONTH_END, WEEK, Frequency
 from tsengine.data.time.grid import Grid, Stamps, wall_clock
 from tsengine.errors import InputError, option
 
@@ -21,10 +21,8 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
         return _requested(stamps, Frequency.parse(str(freq)))
     dated = isinstance(stamps, pd.DatetimeIndex)
     if dated and len(stamps) == 1:
-        raise InputError(
-            f"the only time is {format_time(stamps[0])}, which shows no frequency: pass"
-            f" {option('freq')}"
-        )
+        time = format_time(stamps[0])
+        raise InputError(f"the only time is {time}, which gives no step: pass {option('freq')}")
     grid = coarsest_grid(stamps)
     steps = np.diff(grid.locate(stamps)[0])
     if not len(steps) or _median(steps) == 1:
@@ -101,8 +99,8 @@ def _requested(stamps: Stamps, frequency: Frequency) -> Grid:
 
 def _anchored(stamps: Stamps, frequency: Frequency) -> Grid:
     """The grid of that frequency through most of the stamps."""
-    unit: Unit = frequency.unit
-    grid = Grid(unit, frequency.step, timezone=zone_name(stamps))
+    unit, zone = frequency.unit, getattr(stamps, "tz", None)
+    grid = Grid(unit, frequency.step, timezone=None if zone is None else str(zone))
     phase = _mode(grid.count(stamps) % grid.step)
     if frequency.anchor is not None and unit == "month":
         phase += (frequency.anchor - phase) % np.gcd(grid.step, 12)
@@ -123,11 +121,6 @@ def _anchored(stamps: Stamps, frequency: Frequency) -> Grid:
         if not roll or day in (1, MONTH_END)
     ]
     return max(grids, key=lambda grid: int(grid.locate(stamps)[1].sum()))
-
-
-def zone_name(stamps: Stamps) -> str | None:
-    zone = getattr(stamps, "tz", None)
-    return None if zone is None else str(zone)
 
 
 def _divisor(counts: Ints) -> int:

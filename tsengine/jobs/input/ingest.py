@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tsengine.data import Dialect
-from tsengine.data.infer.decimal_marks import DecimalMarks, check_decimal
+from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.sheet import drop_margins
-from tsengine.errors import InputError, prefixed
+from tsengine.errors import InputError, option, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, conform, with_partitions
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.parquet import parquet_writer
+from tsengine.layers.limits import check_choice
 
 _HEAD_CELLS = 1 << 19  # the first cells, from which columns are inferred
 _CSV_BATCH = 1 << 22  # characters
@@ -33,7 +34,7 @@ class CsvOptions:
     header: bool | None = None
 
     def __post_init__(self) -> None:
-        check_decimal(self.decimal)
+        check_choice(option("decimal"), self.decimal, DECIMAL_MARKS)
 
     def dialect(self, file: File) -> Dialect:
         with file.opened(as_text=True) as stream:
