@@ -7,15 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pyarrow import fs
 
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
-from tsengine.data import Grid, Table, to_panel
-from tsengine.data.assembly import PanelBuilder
-from tsengine.data.infer.schema import TableSchema
+from tsengine.data import to_panel
 from tsengine.jobs.input import grouping, index
 
 
@@ -27,30 +23,6 @@ def stages(source, out, **options):
     seen = []
     result = run(source, out, progress=seen.append, **options)
     return result, {one.stage for one in seen}
-
-
-@settings(max_examples=60)
-@given(
-    rows=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6), st.integers(1, 9)), min_size=1),
-    gaps=st.sampled_from(["missing", "zero"]),
-    duplicates=st.sampled_from(["sum", "mean", "last"]),
-    as_of=st.none() | st.integers(6, 12),
-)
-def test_a_shard_makes_the_panel_that_to_panel_makes(rows, gaps, duplicates, as_of):
-    """Each drawn row is a run of steps, so runs overlap, leave gaps, and come in any order."""
-    cells = [
-        (i, t) for i, start, n in sorted(rows, key=lambda r: r[0]) for t in range(start, start + n)
-    ]
-    frame = pa.table({"i": [i for i, _ in cells], "t": [t for _, t in cells]})
-    frame = frame.append_column("y", pa.array(np.sin(np.arange(len(cells)))))
-    table = Table("i", "t", "y", gaps=gaps, duplicates=duplicates, as_of=as_of)
-    expected = to_panel(frame, table, Grid("integer"))
-    end = int(expected.ends[0]) if as_of or gaps == "zero" else None
-    actual = PanelBuilder.of_grouped(
-        frame, TableSchema(table, Grid("integer"), 5000, end), H
-    ).build()
-    for name in ("values", "offsets", "starts", "present", "merged"):
-        np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name))
 
 
 def test_grouped_input_is_not_sorted_whatever_the_order_of_its_ids(source, out, expected):

@@ -4,12 +4,12 @@ import dataclasses
 import datetime
 import json
 import numbers
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import pandas as pd
 
-from tsengine.data.parse.dates import ISO, parse_dates
 from tsengine.data.time.frequency import Frequency
 from tsengine.errors import InputError, option
 from tsengine.layers.limits import check_choice
@@ -147,9 +147,12 @@ def _parse_as_of(value: Any) -> str | int:
         if abs(int(value)) >= 2**62:
             raise InputError(f"{option('as_of')} is too large to be a time: {value}")
         return int(value)
-    moment = parse_dates(pd.Index([str(value)]), ISO)[0][0]
+    # pandas 2 parses only the years from 1677 to 2262.
+    moment = pd.to_datetime(
+        re.sub(r"^\d{4}", "2000", str(value)), format="ISO8601", errors="coerce"
+    )
     if pd.isna(moment):
         raise InputError(f"{option('as_of', value)} is no integer, nor a date such as 2024-01-31")
-    if not 1 < moment.year < 9999:
+    if str(value).startswith(("0000", "0001", "9999")):
         raise InputError(f"{option('as_of')} is at the very end of the calendar: {value}")
     return str(value)

@@ -105,3 +105,15 @@ def test_hours_that_run_through_two_days_are_not_a_month_apart():
     hours = pd.date_range("2025-01-01", periods=30, freq="h")
     for form in ("%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M"):
         assert next_times(panel_of(hours.strftime(form)), 1) == ["2025-01-02 06:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("times", "following"),
+    [
+        (["1659-01", "1659-02"], "1659-03-01"),
+        (["27/02/1600", "28/02/1600"], "1600-02-29"),
+        (["2300-02-27", "2300-02-28"], "2300-03-01"),
+    ],
+)
+def test_dates_that_nanoseconds_cannot_hold(times, following):
+    assert next_times(panel_of(times), 1) == [following]

@@ -1,0 +1,72 @@
+"""One assembly raises for a whole table, and reports by series for a job's shard."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.data.tables import series_of
+from tsengine import InputError
+from tsengine.data import Grid, Table, to_panel
+from tsengine.data.assembly import PanelBuilder
+from tsengine.data.infer.schema import TableSchema
+from tsengine.data.time.frequency import DAY
+
+H = 3
+DAYS = ["2024-01-01", "2024-01-02", "2024-01-03", "2024-01-05", "2024-01-08", "2024-01-09"]
+BAD_DAYS = [None, "soon", "2024-02-30", "2024-01-02 12:30", "2024-01-04T00:00Z", "9000-01-01"]
+FIRST_ROWS = [(f"2023-12-{day}", "1", None) for day in range(20, 32)]
+ROW = st.tuples(
+    st.sampled_from(DAYS * 8 + BAD_DAYS),
+    st.sampled_from(["1", "$3", "-", None] * 8 + ["inf", "n/k", "1,234"]),
+    st.sampled_from(["north"] * 20 + [None, "south"]),
+)
+SERIES = st.lists(st.lists(ROW, max_size=4), min_size=1, max_size=4)
+
+
+@settings(max_examples=60)
+@given(
+    rows=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6), st.integers(1, 9)), min_size=1),
+    gaps=st.sampled_from(["missing", "zero"]),
+    duplicates=st.sampled_from(["sum", "mean", "last"]),
+    as_of=st.none() | st.integers(6, 12),
+)
+def test_runs_of_rows_make_the_panel_that_single_rows_make(rows, gaps, duplicates, as_of):
+    """Each drawn row is a run of steps, so runs overlap, leave gaps, and come in any order."""
+    cells = [
+        (i, t) for i, start, n in sorted(rows, key=lambda r: r[0]) for t in range(start, start + n)
+    ]
+    frame = pa.table({"i": [i for i, _ in cells], "t": [t for _, t in cells]})
+    frame = frame.append_column("y", pa.array(np.sin(np.arange(len(cells)))))
+    table = Table("i", "t", "y", gaps=gaps, duplicates=duplicates, as_of=as_of)
+    expected = to_panel(frame, table, Grid("integer"))
+    end = int(expected.ends[0]) if as_of or gaps == "zero" else None
+    actual = PanelBuilder.of_grouped(
+        frame, TableSchema(table, Grid("integer"), 5000, end), H
+    ).build()
+    for name in ("values", "offsets", "starts", "present", "merged"):
+        np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name))
+
+
+@settings(max_examples=150)
+@given(SERIES, st.sampled_from(["error", "sum"]))
+def test_a_series_is_invalid_in_a_shard_just_if_it_raises_alone(series, duplicates):
+    table = Table("id", "day", "y", static="region", duplicates=duplicates)
+    grid, types = Grid("wall", DAY), dict.fromkeys(["id", "day", "y", "region"], pa.string())
+    frames = [
+        pa.table(
+            list(zip(*((str(n), *row) for row in [*FIRST_ROWS, *rows]), strict=True)),
+            schema=pa.schema(types),
+        )
+        for n, rows in enumerate(series)
+    ]
+    schema = TableSchema(table, grid, 5000, decimal=None, zoned=False)
+    builder = PanelBuilder.of_grouped(pa.concat_tables(frames), schema, H)
+    for n, frame in enumerate(frames):
+        if n in builder.index.invalid:
+            with pytest.raises(InputError):
+                to_panel(frame, table, grid)
+        else:
+            alone, among = to_panel(frame, table, grid), builder.build(np.array([n]))
+            assert (series_of(among), among.static) == (series_of(alone), alone.static)
