@@ -34,9 +34,9 @@ def as_flags(names: Collection[str]) -> Iterator[None]:
 
 
 @contextmanager
-def prefixed(prefix: object) -> Iterator[None]:
-    """Says where an InputError of this block arose, such as in which file."""
+def prefixed(prefix: object, kind: type[InputError] = InputError) -> Iterator[None]:
+    """Raises an InputError of this block as a `kind` that says where it arose, such as a file."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{prefix}: {error}") from error.__cause__
+        raise kind(f"{prefix}: {error}") from error.__cause__

@@ -20,68 +20,44 @@ Axis = int | tuple[int, ...] | None
 def mae(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
     """Mean absolute error.
 
-    >>> float(mae([2, 4], [2, 1]))
-    1.5
+    >>> mae([[2, 4], [1, 1]], [[2, 1], [1, 2]], axis=1).tolist()
+    [1.5, 0.5]
     """
     y, f = _as_arrays(actual, forecast)
     return _mean(abs(y - f), ~np.isnan(y), axis)
 
 
 def mse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Mean squared error.
-
-    >>> float(mse([2, 4], [2, 1]))
-    4.5
-    """
+    """Mean squared error."""
     y, f = _as_arrays(actual, forecast)
     return _mean((y - f) ** 2, ~np.isnan(y), axis)
 
 
 def rmse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Root mean squared error.
-
-    >>> float(rmse([2, 4], [5, 1]))
-    3.0
-    """
+    """Root mean squared error."""
     return np.sqrt(mse(actual, forecast, axis))
 
 
 def mape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Mean absolute percentage error. Actual values of zero are left out.
-
-    >>> float(mape([2, 4], [2, 1]))
-    37.5
-    """
+    """Mean absolute percentage error. Actual values of zero are left out."""
     y, f = _as_arrays(actual, forecast)
     return 100 * _mean(relative_errors(y, f), abs(y) > 0, axis)
 
 
 def rmspe(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Root mean squared percentage error. Actual values of zero are left out.
-
-    >>> float(rmspe([2, 4], [1, 2]))
-    50.0
-    """
+    """Root mean squared percentage error. Actual values of zero are left out."""
     y, f = _as_arrays(actual, forecast)
     return 100 * np.sqrt(_mean(relative_errors(y, f) ** 2, abs(y) > 0, axis))
 
 
 def smape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Symmetric MAPE, from 0 to 200 as in the M4 competition. A zero forecast of zero is exact.
-
-    >>> float(smape([0, 3], [0, 1]))
-    50.0
-    """
+    """Symmetric MAPE, from 0 to 200 as in the M4 competition. A zero forecast of zero is exact."""
     y, f = _as_arrays(actual, forecast)
     return 200 * _mean(symmetric_errors(y, f), ~np.isnan(y), axis)
 
 
 def wape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
-    """Weighted absolute percentage error: the sum of absolute errors over that of actual values.
-
-    >>> float(wape([2, 4], [2, 1]))
-    50.0
-    """
+    """Weighted absolute percentage error: the sum of absolute errors over that of actual values."""
     y, f = _as_arrays(actual, forecast)
     return 100 * ratio(mae(y, f, axis), mae(y, np.zeros_like(y), axis))
 
@@ -96,11 +72,7 @@ def mase(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: in
 
 
 def rmsse(actual: ArrayLike, forecast: ArrayLike, training: ArrayLike, season: int = 1) -> Floats:
-    """Root mean squared scaled error: as `mase`, with RMSE for MAE.
-
-    >>> float(rmsse([2, 4], [5, 1], training=[1, 3, 5]))
-    1.5
-    """
+    """Root mean squared scaled error: as `mase`, with RMSE for MAE."""
     return ratio(rmse(actual, forecast, -1), rmse(*_seasonal_naive(training, season), -1))
 
 

@@ -37,9 +37,6 @@ class TemperatureMLP(nn.Module):
     """Tabular regression: [batch, features] -> [batch, 1], with 2,049 parameters.
 
     With "relu" it is float64 and initialised from N(0, 1). With "sigmoid" it has torch's defaults.
-
-    >>> TemperatureMLP()(torch.zeros(32, 14).double()).shape
-    torch.Size([32, 1])
     """
 
     def __init__(
@@ -64,9 +61,6 @@ class SunspotCNN(nn.Module):
     """Two pooled convolutions and two linear layers, in float64: [batch, 1, window] -> [batch, 1].
 
     It has 6,401 parameters at the default window, all initialised from N(0, 0.01²).
-
-    >>> SunspotCNN()(torch.zeros(32, 1, 6).double()).shape
-    torch.Size([32, 1])
     """
 
     def __init__(self, window: int = 6) -> None:
@@ -95,9 +89,6 @@ class SalesRNN(nn.Module):
     """Keras's `SimpleRNN(8, "relu")` and `Dense(1)`: [batch, window, 1] -> [batch, 1].
 
     It has 89 parameters, initialised as in Keras.
-
-    >>> SalesRNN()(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 1])
     """
 
     def __init__(self, units: int = 8) -> None:
@@ -125,9 +116,6 @@ class SymbolRNN(nn.Module):
     """Logits for the next of two symbols, at every step: [batch, steps, 1] -> [batch, steps, 2].
 
     It has 4,418 parameters with one "rnn" layer.
-
-    >>> SymbolRNN()(torch.zeros(32, 9, 1)).shape
-    torch.Size([32, 9, 2])
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tsengine.backends.memory import require_tensor_memory
 from tsengine.engine import files
 from tsengine.engine.seeds import seeds_for
-from tsengine.engine.to_torch import to_torch
+from tsengine.engine.to_torch import TorchNetwork
 from tsengine.engine.weight_init import Init, initial_weights
 from tsengine.errors import InputError
 from tsengine.layers import Scale
@@ -95,9 +95,8 @@ class Network(nn.Module):
         for position, layer in enumerate(layers):
             if isinstance(layer, Scale):
                 blocks = self.layer_weights(position).values()
-                layers[position] = Scale(
-                    *((v[0] if (v == v[0]).all() else v).tolist() for v in blocks)
-                )
+                terms = [rows[0] if (rows == rows[0]).all() else rows for rows in blocks]
+                layers[position] = Scale(*(term.tolist() for term in terms))
         return tuple(layers)
 
     @property
@@ -172,7 +171,7 @@ class Network(nn.Module):
         torch.Size([32, 7, 4])
         """
         self._require_one_model("to_torch")
-        return to_torch(self.architecture.chain, self.weights.detach())
+        return TorchNetwork(self.architecture.chain, self.weights.detach())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file atomically. `load` reads it, and has an example."""
@@ -232,18 +231,18 @@ def stack(networks: Iterable[Network]) -> Network:
     """
     networks = list(networks)
     checks.check_at_least("the number of networks", len(networks), 1)
+    first = networks[0]
     for position, network in enumerate(networks):
+        name = f"networks[{position}]"
         if not isinstance(network, Network):
-            raise TypeError(f"networks[{position}] must be a Network, got {type(network).__name__}")
-        if network.spec != networks[0].spec:
+            raise TypeError(f"{name} must be a Network, got {type(network).__name__}")
+        if network.spec != first.spec:
             raise InputError(
-                f"networks[{position}] has a different architecture from networks[0]: "
-                f"{network.spec} against {networks[0].spec}"
+                f"{name} has a different architecture from networks[0]: "
+                f"{network.spec} against {first.spec}"
             )
-        checks.check_same_type(
-            f"networks[{position}]", network.weights, "the first", networks[0].weights
-        )
-    return Network.from_weights(networks[0].spec, torch.cat([net.weights for net in networks]))
+        checks.check_same_type(name, network.weights, "the first", first.weights)
+    return Network.from_weights(first.spec, torch.cat([net.weights for net in networks]))
 
 
 def load(path: str | os.PathLike[str]) -> Network:

@@ -37,9 +37,8 @@ class ReferenceLayer(nn.Module):
                 self.register_parameter(name, nn.Parameter(value.clone()))
 
     def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        return apply(
-            self.layer, x, {name: getattr(self, name)[None] for name in self.names}, context
-        )
+        weights = {name: getattr(self, name)[None] for name in self.names}
+        return apply(self.layer, x, weights, context)
 
     def extra_repr(self) -> str:
         return repr(self.layer)
@@ -66,9 +65,12 @@ class RNNOutput(nn.Module):
 
 
 class TorchNetwork(nn.Module):
-    def __init__(self, chain: layers.Chain, modules: list[nn.Module]) -> None:
+    def __init__(self, chain: layers.Chain, weights: Tensor) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(modules)
+        self.layers = nn.ModuleList()
+        for stage in chain.stages:
+            values = {name: value[0] for name, value in stage.weights(weights).items()}
+            self.layers.append(_module(stage.layer, stage, values))
         self.window, self.channels = chain.input.steps, chain.input.width
         self.targets, self.flat = list(chain.targets), chain.output.flat
 
@@ -79,14 +81,6 @@ class TorchNetwork(nn.Module):
         for layer in self.layers:
             x = layer(x, context) if isinstance(layer, ReferenceLayer) else layer(x)
         return x[:, 0] if self.flat else x
-
-
-def to_torch(chain: layers.Chain, weights: Tensor) -> nn.Module:
-    modules = []
-    for stage in chain.stages:
-        values = {name: value[0] for name, value in stage.weights(weights).items()}
-        modules.append(_module(stage.layer, stage, values))
-    return TorchNetwork(chain, modules)
 
 
 def _load_weights(module: nn.Module, weights: Weights) -> nn.Module:
@@ -138,17 +132,10 @@ def _activate(layer: layers.Activate, stage: Stage, weights: Weights) -> nn.Modu
 @_module.register
 def _recurrent(layer: Recurrent, stage: Stage, weights: Weights) -> nn.Module:
     options = {"nonlinearity": layer.activation} if isinstance(layer, layers.RNN) else {}
-    rnn = getattr(nn, layer.kind)(
-        stage.input.width,
-        layer.units,
-        bias=layer.biases > 0,
-        batch_first=True,
-        device="meta",
-        **options,
-    )
+    kind, sizes = getattr(nn, layer.kind), (stage.input.width, layer.units)
+    rnn = kind(*sizes, bias=layer.biases > 0, batch_first=True, device="meta", **options)
     if layer.biases == 1:
         weights = weights | {"bias_hh": torch.zeros_like(weights["bias_ih"])}
-    _load_weights(rnn, {f"{name}_l0": value for name, value in weights.items()})
-    if layer.biases == 1:
         rnn.bias_hh_l0.requires_grad_(False)
+    _load_weights(rnn, {f"{name}_l0": value for name, value in weights.items()})
     return RNNOutput(rnn)

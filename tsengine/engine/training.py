@@ -118,15 +118,10 @@ def train(
     )
     tables = split_examples(examples, len(weights), model_of_group, validation)
     seeds = seeds_for(seed, len(weights), weights, by_row=bool(ensemble))
+    settings = options.to_json()
     with track("Training", progress) as callback, reporting_to(callback):
         weights, losses, validation_losses, codes = op.train(
-            examples.inputs,
-            examples.targets,
-            weights,
-            network.spec,
-            options.to_json(),
-            *tables,
-            seeds,
+            examples.inputs, examples.targets, weights, network.spec, settings, *tables, seeds
         )
     if callable(progress):
         progress(1.0)
@@ -165,20 +160,16 @@ def _training_data(
     own = None if ensemble or len(network) == 1 else torch.arange(len(network), device=first.device)
     if rows:
         return training_data.from_rows(network, first, data[1], index, options), own
-    return training_data.from_series(
-        network, first, starts, options
-    ), own if index is None else index
+    examples = training_data.from_series(network, first, starts, options)
+    return examples, own if index is None else index
 
 
 def _warn_of_failures(status: list[str], validation_losses: Tensor | None) -> None:
     if validation_losses is not None:
         pairs = zip(status, validation_losses[:, 0].isnan().tolist(), strict=True)
-        status = [
-            "unvalidated" if name == "trained" and no_loss else name for name, no_loss in pairs
-        ]
+        status = ["unvalidated" if nan and name == "trained" else name for name, nan in pairs]
     for name, outcome in _FAILURES.items():
         if name in status:
-            message = f"{status.count(name):,} of {len(status):,} models {outcome}"
-            warnings.warn(
-                f"{message}. The first is {status.index(name)}", RuntimeWarning, stacklevel=3
-            )
+            count, first = status.count(name), status.index(name)
+            message = f"{count:,} of {len(status):,} models {outcome}. The first is {first}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -30,7 +30,7 @@ def from_series(
     network: Network, series: Tensor, offsets: Tensor | None, options: TrainOptions
 ) -> TrainingData:
     """Every sliding window with a full horizon after it, up to the last that has a target."""
-    architecture, window = network.architecture, network.window
+    window = network.window
     values, offsets = _flat_series(network, series, offsets)
     targets, steps, horizon = _targets(network, values, options)
     width = targets.shape[1]
@@ -49,10 +49,8 @@ def from_series(
             f"no series has the {window + horizon} values that one example needs: "
             f"a window of {window} and {horizon} to forecast"
         )
-    rows, fed_back = (
-        len(values) - window - horizon + 1,
-        steps_fed_back(architecture, options.unroll),
-    )
+    rows = len(values) - window - horizon + 1
+    fed_back = steps_fed_back(network.architecture, options.unroll)
     return TrainingData(
         inputs.unfold(0, window + fed_back, 1).mT[:rows],
         targets[window - steps + 1 :].as_strided((rows, steps, horizon * width), (width, width, 1)),
@@ -120,9 +118,8 @@ def _forward_fill(values: Tensor) -> Tensor:
 def _first_true(flags: Tensor, starts: Tensor) -> Tensor:
     """The first true position from each of `starts` on, or else the end."""
     flags = torch.cat([flags, flags.new_ones(1)])
-    edges = torch.cat(
-        [(flags[1:] & ~flags[:-1]).nonzero()[:, 0] + 1, starts.new_tensor([len(flags)])]
-    )
+    rising = (flags[1:] & ~flags[:-1]).nonzero()[:, 0] + 1
+    edges = torch.cat([rising, starts.new_tensor([len(flags)])])
     return torch.where(flags[starts], starts, edges[torch.searchsorted(edges, starts.contiguous())])
 
 

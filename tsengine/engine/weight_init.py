@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -12,17 +12,15 @@ from tsengine.layers import LSTM, Chain
 from tsengine.layers.chain import Stage
 from tsengine.layers.limits import check_choice
 
-#: A number is the standard deviation of a normal distribution.
-Init = Literal["torch", "xavier", "keras"] | float
+Scheme = Literal["torch", "xavier", "keras"]
+Init = Scheme | float  # a number is the standard deviation of a normal distribution
 
 _CHUNK_SIZE = 1 << 18  # keeps the hash's temporaries in the cache
 
 
 def initial_weights(chain: Chain, start: Init, seeds: Tensor, like: Tensor) -> Tensor:
     if isinstance(start, bool) or not (isinstance(start, Real) and 0 <= float(start) < math.inf):
-        check_choice(
-            "start, unless it is a standard deviation,", start, ("torch", "xavier", "keras")
-        )
+        check_choice("start, unless it is a standard deviation,", start, get_args(Scheme))
     weights = torch.empty(len(seeds), chain.parameter_count, dtype=like.dtype)
     keys = noise.split(seeds.cpu(), 2)[:, None]
     for stage in chain.stages:

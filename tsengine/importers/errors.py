@@ -1,8 +1,5 @@
 """The error for a model that cannot be imported."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from tsengine.errors import InputError
 
 
@@ -13,15 +10,6 @@ class UnsupportedModel(InputError):
     Traceback (most recent call last):
     tsengine.importers.errors.UnsupportedModel: cannot import ELU: elu: this op is not supported
     """
-
-
-@contextmanager
-def unsupported_in(where: str) -> Iterator[None]:
-    """Turns an InputError of this block into an UnsupportedModel that says where it arose."""
-    try:
-        yield
-    except InputError as error:
-        raise UnsupportedModel(f"{where}: {error}") from error
 
 
 def require(**settings: tuple[object, object]) -> None:

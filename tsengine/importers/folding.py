@@ -90,14 +90,9 @@ def _absorb(diagonal: WeightedLayer, into: WeightedLayer, channels_first: bool) 
     weight, bias = into.weights[f"weight{suffix}"], into.weights.get(f"bias{suffix}", 0)
     gain, shift = diagonal.weights["weight"].diagonal(), diagonal.weights["bias"]
     steps = weight.shape[-1] // len(gain)  # more than one after Flatten
-    gain, shift = (
-        term.repeat_interleave(steps) if channels_first else term.repeat(steps)
-        for term in (gain, shift)
-    )
-    folded = {
-        f"weight{suffix}": weight * gain,
-        f"bias{suffix}": (weight * shift).flatten(1).sum(1) + bias,
-    }
+    repeat = torch.repeat_interleave if channels_first else Tensor.repeat
+    bias = (weight * repeat(shift, steps)).flatten(1).sum(1) + bias
+    folded = {f"weight{suffix}": weight * repeat(gain, steps), f"bias{suffix}": bias}
     if isinstance(layer, Dense | Conv1d):
         layer = replace(layer, bias=True)
     return WeightedLayer(layer, into.weights | folded)

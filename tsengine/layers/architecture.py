@@ -59,14 +59,9 @@ class Architecture:
         self.chain = Chain(self.window, self.channels, self.layers, self.channels_in("target"))
         self.known = self.channels_in("future")
         self._check_targets()
-        self.spec = json.dumps(
-            {
-                "window": self.window,
-                "channels": self.channels,
-                "roles": self.roles,
-                "layers": [{"kind": layer.kind} | layer.options for layer in self.layers],
-            }
-        )
+        inputs = {"window": self.window, "channels": self.channels, "roles": self.roles}
+        specs = [{"kind": layer.kind} | layer.options for layer in self.layers]
+        self.spec = json.dumps(inputs | {"layers": specs})
 
     def channels_in(self, role: Role) -> tuple[int, ...]:
         return tuple(channel for channel, name in enumerate(self.roles or ()) if name == role)
@@ -86,15 +81,12 @@ class Architecture:
     def _check_targets(self) -> None:
         targets = len(self.chain.targets)
         for stage in self.chain.stages:
-            if stage.layer.needs_targets and not targets:
-                raise InputError(f"{stage.layer} must know the target channels: {_ROLES_HINT}")
-            if (
-                isinstance(stage.layer, Skip | Unscale | Denormalize)
-                and stage.input.width % targets
-            ):
+            layer, width = stage.layer, stage.input.width
+            if layer.needs_targets and not targets:
+                raise InputError(f"{layer} must know the target channels: {_ROLES_HINT}")
+            if isinstance(layer, Skip | Unscale | Denormalize) and width % targets:
                 raise InputError(
-                    f"{stage.layer} needs whole steps of {targets} targets, "
-                    f"got {stage.input.width} values"
+                    f"{layer} needs whole steps of {targets} targets, got {width} values"
                 )
 
     def require_roles(self) -> None:

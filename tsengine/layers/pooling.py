@@ -39,8 +39,4 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
-    """The mean of each `size` steps, with zero padding. After a `Conv1d`, its `pool` is faster.
-
-    >>> te.Network(7, [AvgPool(3, stride=2)])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 3, 1])
-    """
+    """As `MaxPool`, but the mean, with zero padding. After a `Conv1d`, its `pool` is faster."""

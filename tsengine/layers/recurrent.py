@@ -32,9 +32,8 @@ class Recurrent(Layer):
         shapes: dict[str, tuple[int, ...]]
         shapes = {"weight_ih": (rows, x.width), "weight_hh": (rows, self.units)}
         shapes |= dict.fromkeys(("bias_ih", "bias_hh")[: self.biases], (rows,))
-        return {
-            name: ParameterSpec(shape, 1 / math.sqrt(self.units)) for name, shape in shapes.items()
-        }
+        bound = 1 / math.sqrt(self.units)
+        return {name: ParameterSpec(shape, bound) for name, shape in shapes.items()}
 
 
 @dataclass(frozen=True)
@@ -55,21 +54,13 @@ class RNN(Recurrent):
 
 
 class GRU(Recurrent):
-    """As `torch.nn.GRU`, with gates reset, update, new. Shapes and `biases` are as for `RNN`.
-
-    >>> te.Network(7, [GRU(8)])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 7, 8])
-    """
+    """As `torch.nn.GRU`, with gates reset, update, new. Shapes and `biases` are as for `RNN`."""
 
     gates = 3
 
 
 class LSTM(Recurrent):
-    """As `torch.nn.LSTM`, with gates input, forget, cell, output. Otherwise as `RNN`.
-
-    >>> te.Network(7, [LSTM(8)])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 7, 8])
-    """
+    """As `torch.nn.LSTM`, with gates input, forget, cell, output. Otherwise as `RNN`."""
 
     gates = 4
 

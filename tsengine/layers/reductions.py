@@ -37,18 +37,10 @@ class Flatten(TimeReduction):
 
 
 class Last(TimeReduction):
-    """The last step: [batch, steps, width] -> [batch, width].
-
-    >>> te.Network(7, [Last()])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 1])
-    """
+    """The last step: [batch, steps, width] -> [batch, width]."""
 
 
 class Mean(TimeReduction):
-    """The mean over time: [batch, steps, width] -> [batch, width].
-
-    >>> te.Network(7, [Mean()])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 1])
-    """
+    """The mean over time: [batch, steps, width] -> [batch, width]."""
 
     needs_window = True

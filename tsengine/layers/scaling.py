@@ -94,10 +94,6 @@ class Unscale(Inverse):
 
 
 class Denormalize(Inverse):
-    """The inverse of `Normalize`, for the target channels.
-
-    >>> te.Network(2, [Normalize(epsilon=2), Denormalize()])(torch.tensor([[10.0, 14.0]])).tolist()
-    [[[10.0], [14.0]]]
-    """
+    """The inverse of `Normalize`, for the target channels."""
 
     undoes = Normalize

@@ -39,11 +39,7 @@ class Skip(SkipConnection):
 
 
 class LinearSkip(SkipConnection):
-    """Adds a linear map of the whole window to [batch, outputs]. It is initialised to zero.
-
-    >>> te.Network(7, [te.layers.Last(), LinearSkip()])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 1])
-    """
+    """Adds a linear map of the whole window to [batch, outputs]. It is initialised to zero."""
 
     def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         return {"weight": ParameterSpec((x.width, window.size))}

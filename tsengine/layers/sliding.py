@@ -35,14 +35,12 @@ class Sliding(Layer):
         return x._replace(steps=(x.steps - needed) // self.output_stride + 1)
 
     def steps_used(self, x: Shape, wanted: int) -> int:
-        return max(
-            0, min(x.steps, (wanted - 1) * self.output_stride + self.receptive_field - self.pads[0])
-        )
+        end = (wanted - 1) * self.output_stride + self.receptive_field - self.pads[0]
+        return max(0, min(x.steps, end))
 
     def _set_padding(self, padding: object, high: int = MAX_WINDOW) -> None:
         """Stores the padding in a canonical form, so that equal layers compare equal."""
-        sides = (
-            padding if isinstance(padding, tuple | list) and len(padding) == 2 else [padding] * 2
-        )
-        before, after = (check_int(f"{self.kind}'s padding", side, 0, high) for side in sides)
+        if not (isinstance(padding, tuple | list) and len(padding) == 2):
+            padding = (padding, padding)
+        before, after = (check_int(f"{self.kind}'s padding", side, 0, high) for side in padding)
         object.__setattr__(self, "padding", before if before == after else (before, after))

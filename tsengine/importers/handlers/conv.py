@@ -43,13 +43,9 @@ def conv1d(
         return linear(x.transposed(), weight[..., 0], bias).transposed()
 
     x, before, after = split_padding(x)
+    pads = (before + zeros // 2, after + zeros - zeros // 2)
     layer = Conv1d(
-        filters,
-        kernel,
-        padding=(before + zeros // 2, after + zeros - zeros // 2),
-        bias=bias is not None,
-        dilation=dilation[0],
-        stride=stride[0],
+        filters, kernel, padding=pads, bias=bias is not None, dilation=dilation[0], stride=stride[0]
     )
     y = x.then(layer, weight=weight.mT, bias=bias)
     return y.reindex(y.full_index.mT)

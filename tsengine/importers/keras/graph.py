@@ -7,8 +7,8 @@ import keras
 import torch
 from torch import Tensor
 
-from tsengine.errors import InputError
-from tsengine.importers.errors import UnsupportedModel, unsupported_in
+from tsengine.errors import InputError, prefixed
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel, from_trace
 from tsengine.importers.isolation import isolated
 from tsengine.importers.keras.layers import as_tensor, convert_layer, describe
@@ -23,14 +23,14 @@ _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 def import_model(model: keras.Model, window: int | None, channels: int | None) -> ImportedModel:
     if window is not None:
         check_int("window", window, 1, MAX_WINDOW)
-    with unsupported_in(f"cannot import {describe(model)}"):
+    with prefixed(f"cannot import {describe(model)}", UnsupportedModel):
         layers = list(_layers_in_order(model))
         sizes, dtype = _input_sizes(model, window), _dtype(layers)
         layout: Layout = "BTC" if len(sizes) == 2 else "BC" if channels == sizes[0] else "BT"
         probe = torch.zeros(BATCH, *sizes, dtype=dtype, device="cpu")
         x = traced_input(probe, layout)
         for layer in layers:
-            with unsupported_in(describe(layer)):
+            with prefixed(describe(layer)):
                 x = convert_layer(layer, x)
         imported = from_trace(x, layout, dtype, stored={})
         with isolated(probe.device):

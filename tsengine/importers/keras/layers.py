@@ -147,10 +147,6 @@ def _batch_normalization(layer: keras.Layer, x: TracedValue) -> TracedValue:
     return fold_batch_norm(x, layer.axis, mean, var, weight, bias)
 
 
-def _only_in_training(layer: keras.Layer, x: TracedValue) -> TracedValue:
-    return x
-
-
 _ACTIVATIONS: dict[Any, Callable[[TracedValue], TracedValue]] = {
     activations.linear: lambda x: x,
     activations.relu: partial(activate, "relu"),
@@ -161,6 +157,7 @@ _ACTIVATIONS: dict[Any, Callable[[TracedValue], TracedValue]] = {
     activations.leaky_relu: partial(leaky_relu, negative_slope=0.2),
 }
 
+_ONLY_IN_TRAINING = (layers.Dropout, layers.SpatialDropout1D, layers.GaussianNoise)
 _HANDLERS: dict[type, Callable[[keras.Layer, TracedValue], TracedValue]] = {
     layers.Dense: _dense,
     layers.TimeDistributed: _time_distributed,
@@ -180,7 +177,5 @@ _HANDLERS: dict[type, Callable[[keras.Layer, TracedValue], TracedValue]] = {
     layers.Normalization: _normalization,
     layers.BatchNormalization: _batch_normalization,
     layers.Rescaling: lambda layer, x: rescale(x, as_tensor(layer.scale), as_tensor(layer.offset)),
-    layers.Dropout: _only_in_training,
-    layers.SpatialDropout1D: _only_in_training,
-    layers.GaussianNoise: _only_in_training,
+    **dict.fromkeys(_ONLY_IN_TRAINING, lambda layer, x: x),
 }

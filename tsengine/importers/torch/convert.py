@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from tsengine.engine import Network
-from tsengine.errors import InputError
+from tsengine.errors import InputError, prefixed
 from tsengine.importers.build_network import build_network
-from tsengine.importers.errors import UnsupportedModel, unsupported_in
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel, from_trace
 from tsengine.importers.isolation import isolated
 from tsengine.importers.layout import (
@@ -78,7 +78,7 @@ def import_model(module: nn.Module, example: Tensor, layout: Layout | None = Non
         rows = to_engine(example.detach(), layouts[0])[:EXAMPLE_ROWS]
         example = from_engine(rows, layouts[0]).contiguous()
         probe = from_engine(rows[torch.arange(BATCH) % len(rows)], layouts[0]).contiguous()
-        with unsupported_in(f"cannot import {type(module).__name__}"):
+        with prefixed(f"cannot import {type(module).__name__}", UnsupportedModel):
             dtype = tracing.call(tracing.private_copy(module), probe).dtype
             if dtype not in (torch.float32, torch.float64):
                 raise UnsupportedModel(f"it returns {dtype}, but must return float32 or float64")

@@ -19,7 +19,8 @@ from tsengine.backends.torch_private import (
     tree_leaves,
     tree_map_only,
 )
-from tsengine.importers.errors import UnsupportedModel, unsupported_in
+from tsengine.errors import prefixed
+from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.handlers import ACCEPTS, BINARY, HANDLERS
 from tsengine.importers.special_values import SpecialValue
 from tsengine.importers.traced_value import TracedValue, WeightedLayer
@@ -56,7 +57,7 @@ class GraphInterpreter:
             if node.op == "placeholder":
                 self.values[node] = self._input(node)
             else:
-                with unsupported_in(_describe(node)):
+                with prefixed(_describe(node)):
                     self.values[node] = self._visit(node)
         outputs = list(tree_leaves(map_arg(output.args, self.values.__getitem__)))
         self._check_not_overwritten(outputs)
