@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_flags: ContextVar[Collection[str]] = ContextVar("tsengine flags", default=())
+flag_names: ContextVar[Collection[str]] = ContextVar("tsengine flags", default=())
 
 
 class InputError(ValueError):
@@ -14,7 +14,7 @@ class InputError(ValueError):
 
 def option(name: str, value: object = None) -> str:
     """An option as the caller would type it: `gaps="zero"` in Python, `--gaps zero` in a shell."""
-    if name not in _flags.get():
+    if name not in flag_names.get():
         shown = f'"{value}"' if isinstance(value, str) else value
         return f"{name}={'' if value is None else shown}"
     flag = "--" + "no-" * (value is False) + name.replace("_", "-")
@@ -26,11 +26,11 @@ def option(name: str, value: object = None) -> str:
 @contextmanager
 def as_flags(names: Collection[str]) -> Iterator[None]:
     """In this block, `option` spells these names as command-line flags."""
-    token = _flags.set(names)
+    token = flag_names.set(names)
     try:
         yield
     finally:
-        _flags.reset(token)
+        flag_names.reset(token)
 
 
 @contextmanager

@@ -104,3 +104,21 @@ def test_a_plain_value_error_is_a_bug(command, owner, name, monkeypatch):
     with pytest.raises(ValueError, match=r"^planted$"):
         run(f"{command} sales.csv")
     assert not app.pretty_exceptions_enable  # Python's own traceback shows no values
+
+
+BAD_COLUMNS = {
+    "invalid UTF-8": lambda rows: pa.array([b"\xff"] * rows).view(pa.string()),
+    "nulls": pa.nulls,
+    "lists": lambda rows: pa.array([[1]] * rows),
+}
+
+
+@pytest.mark.parametrize("command", [FORECAST, JOB])
+@pytest.mark.parametrize("column", ["sku", "day"])
+@pytest.mark.parametrize("kind", BAD_COLUMNS)
+def test_a_column_that_arrow_rejects_gives_a_message(command, column, kind):
+    table = pa.table(sales())
+    table = table.drop_columns(column).append_column(column, BAD_COLUMNS[kind](len(table)))
+    pq.write_table(table, "odd.parquet")
+    message = refusal(f"{command} odd.parquet --id-col sku --time-col day --target-col kg")
+    assert "odd.parquet" in message or column in message

@@ -1,13 +1,17 @@
 """pandas, polars and Arrow frames: their columns as Arrow."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.errors import OutOfBoundsDatetime
 
+from tsengine.data.messages import format_names
 from tsengine.errors import InputError
 
 Kind: TypeAlias = Literal["pandas", "polars", "arrow"]
@@ -85,6 +89,15 @@ def _from_pandas(column: "pd.Series[Any]") -> Column:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # objects of several types
         return pa.array(column.astype("string"))
+
+
+@contextmanager
+def converting(*names: str) -> Iterator[None]:
+    """For a typed column that Arrow or pandas rejects: invalid UTF-8, say, or an unknown zone."""
+    try:
+        yield
+    except (pa.ArrowInvalid, NotImplementedError, UnicodeError, OutOfBoundsDatetime) as error:
+        raise InputError(f"column {format_names(names)} cannot be read: {error}") from error
 
 
 def decoded(column: Column) -> Column:

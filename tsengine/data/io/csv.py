@@ -110,7 +110,7 @@ def _encoding(name: str | None) -> str:
     try:
         "".encode(name or "utf-8")
         return codecs.lookup(name or "utf-8").name
-    except LookupError:
+    except (LookupError, UnicodeError):
         example = option("encoding", "cp1252")
         raise InputError(f"{name!r} is no encoding: pass a name, as in {example}") from None
 

@@ -1,6 +1,7 @@
 """A file's columns, whichever format it has."""
 
 import io
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -23,8 +24,13 @@ class FileTable(NamedTuple):
 
 
 def load(
-    path: Path, encoding: str | None, separator: str | None, header: bool | None, sheet: str | None
+    path: str | os.PathLike[str],
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
 ) -> FileTable:
+    path = Path(os.path.expanduser(path))
     contents = path.read_bytes()
     if path.suffix.lower() in _COMPRESSED:
         contents = _decompressed(contents, path.suffix.lower())
@@ -53,7 +59,8 @@ def _decompressed(contents: bytes, suffix: str) -> bytes:
 def _parquet(contents: bytes) -> pa.Table:
     try:
         table = pq.ParquetFile(pa.py_buffer(contents)).read()
-    except (pa.ArrowException, OSError) as error:
+        names = [re.sub(r"__index_level_(\d+)__", r"Unnamed: \1", n) for n in table.column_names]
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"it is a damaged Parquet file ({error})") from error
-    names = [re.sub(r"__index_level_(\d+)__", r"Unnamed: \1", name) for name in table.column_names]
     return table.rename_columns(names).replace_schema_metadata()

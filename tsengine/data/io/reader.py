@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 import pandas as pd
@@ -48,7 +47,8 @@ def read(
     Columns are given by name or by number, from 1. `layout` says whether the file is `"long"`, or
     has a series in each of its `"columns"` or `"rows"`; several `target_col` are a series each.
 
-    >>> _ = Path("sales.csv").write_text("sku;day;kg\\na;2024-01-01;2,5\\na;2024-01-02;3,0\\n")
+    >>> import pathlib
+    >>> _ = pathlib.Path("sales.csv").write_text("sku;day;kg\\na;2024-01-01;2,5\\na;2024-01-02;3,0\\n")
     >>> read("sales.csv")  # [rows, 3]
       unique_id         ds    y
     0         a 2024-01-01  2.5
@@ -74,7 +74,7 @@ def read_long(path: str | os.PathLike[str], **options: Any) -> LongTable:
     check_choice(option("layout"), layout, (*get_args(Layout), None))
     check_choice(option("decimal"), decimal, DECIMAL_MARKS)
     with prefixed(os.fspath(path)):
-        cells, typed, separator = load(Path(path).expanduser(), *map(options.get, _LOAD_OPTIONS))
+        cells, typed, separator = load(path, *map(options.get, _LOAD_OPTIONS))
         if not len(cells):
             raise InputError("it has no rows under its header")
         if separator and cells.num_columns == 1 and column_type(cells[0]) in ("text", "dates"):

@@ -70,8 +70,10 @@ def parse_dates(
         if date_format:
             dates = _parse(tidy, form, zoned)
             iso = tidy.str.match(r"\d{4}-\d\d-\d\d")  # as a workbook's real dates are read
-            if dates.hasnans and (iso.all() or zoned is not None):  # a job's files may differ
-                dates = dates.where(~iso, _parse(tidy, ISO, zoned))
+            if dates.hasnans and zoned is not None:  # a job's files may differ in this
+                dates = dates.where(dates.notna() | ~iso, _parse(tidy, ISO, zoned))
+            elif dates.hasnans and iso.all():
+                dates = _parse(tidy, ISO)
         else:
             form, dates = _infer_format(texts, tidy)
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data.arrays import Indices, Ints
-from tsengine.data.frames import Column, decoded
+from tsengine.data.frames import Column, converting, decoded
 from tsengine.data.parse.faults import Fault, fault_free, faults_where
 from tsengine.errors import InputError
 
@@ -21,11 +21,10 @@ def factorize(columns: Mapping[str, Column], role: str) -> tuple[Indices, pa.Tab
         every = np.full(len(complete), -1)
         every[complete], keys, _ = factorize(rest, role)
         return every, keys, faults
-    (name, column), *others = columns.items()
-    codes, distinct = encode(column)
+    with converting(*columns):
+        (name, (codes, distinct)), *others = ((n, encode(column)) for n, column in columns.items())
     keys = pa.table({name: distinct})
-    for name, column in others:
-        own, distinct = encode(column)
+    for name, (own, distinct) in others:
         codes, pairs = encode(pa.chunked_array([codes.astype(np.int64) * len(distinct) + own]))
         earlier, own = np.divmod(pairs.to_numpy(), len(distinct))
         keys = keys.take(earlier).append_column(name, distinct.take(own))
@@ -34,7 +33,7 @@ def factorize(columns: Mapping[str, Column], role: str) -> tuple[Indices, pa.Tab
 
 def missing_cells(columns: Mapping[str, Column], role: str) -> list[Fault]:
     def of(name: str, column: Column) -> list[Fault]:
-        if pa.types.is_nested(column.type):
+        if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
             raise InputError(f"column {name!r} holds {column.type}, which is no {role}")
         if not column.null_count and not pa.types.is_floating(column.type):
             return []
@@ -76,7 +75,8 @@ def _sorted(codes: Indices, distinct: Column) -> tuple[Indices, Column]:
 
 def labels_of(keys: pa.Table) -> Column:
     """A string for each key, distinct where the keys are. 7 and "7" have the same."""
-    parts = [_text(column) for column in keys.columns]
+    with converting(*keys.column_names):
+        parts = [_text(column) for column in keys.columns]
     if len(parts) == 1:
         return parts[0]
     escaped = [pc.replace_substring_regex(part, r"([/\\])", r"\\\1") for part in parts]

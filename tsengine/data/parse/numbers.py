@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from tsengine.data.arrays import Floats
-from tsengine.data.frames import Column, decoded, is_numeric, is_text, null_where
+from tsengine.data.frames import Column, converting, decoded, is_numeric, is_text, null_where
 from tsengine.data.parse.faults import Fault, faults_where, take_faults
 from tsengine.errors import InputError, option
 
@@ -31,7 +31,8 @@ def parse_numbers(
     """
     column, faults = decoded(column), list[Fault]()
     if is_text(column):
-        column, faults = _parse_text(column, name, decimal)
+        with converting(name):
+            column, faults = _parse_text(column, name, decimal)
     elif not (is_numeric(column) or pa.types.is_null(column.type)):
         raise InputError(f"column {name!r} holds {column.type}, not numbers")
     values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Ints
-from tsengine.data.frames import Column, decoded
+from tsengine.data.frames import Column, converting, decoded
 from tsengine.data.time.frequency import DAY, SECOND
 from tsengine.data.time.grid import Grid
 
@@ -18,7 +18,8 @@ def id_runs(rows: pa.Table, id_cols: Sequence[str]) -> tuple[Ints, pa.Table]:
     """Where each run of equal ids starts, and then the total; and the ids of each run."""
     starts, keys, row = [], [], 0
     for batch in rows.select(id_cols).to_batches():
-        starts.append(row + (own := _run_starts(batch.columns)))
+        with converting(*id_cols):
+            starts.append(row + (own := _run_starts(batch.columns)))
         keys.append(pa.table([decoded(column.take(own)) for column in batch.columns], id_cols))
         row += len(batch)
     # Each batch has a dictionary of its own, so runs that meet at its edge are joined by value.

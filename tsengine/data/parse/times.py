@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Indices
-from tsengine.data.frames import Column, InputFrame, is_numeric
+from tsengine.data.frames import Column, InputFrame, converting, is_numeric
 from tsengine.data.parse.date_parts import join_date_parts
 from tsengine.data.parse.faults import Fault, fault_free, faults_where, take_faults
 from tsengine.data.parse.ids import factorize
@@ -70,9 +70,11 @@ def parse_times(
     codes, cells, missing = factorize({name: frame[name] for name in names}, "time")
     if not len(cells):
         return Times(codes, pd.Index([]), missing)
-    column, faults = (cells[0].combine_chunks(), []) if len(names) == 1 else join_date_parts(cells)
-    stamps, time_format, unparsed = parse_timestamps(column, fixed or TimeFormat(table.date_format))
-    times = Times(codes, stamps, missing, time_format).sorted(faults + unparsed)
+    with converting(*names):
+        cells = cells.combine_chunks()
+        column, faults = join_date_parts(cells) if len(names) > 1 else (cells[0].chunk(0), [])
+        stamps, form, unparsed = parse_timestamps(column, fixed or TimeFormat(table.date_format))
+    times = Times(codes, stamps, missing, form).sorted(faults + unparsed)
     if fixed is None:
         _reject_serial_days(times.stamps, names[0])
     times = times.localized(table.timezone, series)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tsengine.data import Dialect
+from tsengine.data.frames import converting
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.sheet import drop_margins
 from tsengine.errors import InputError, option, prefixed
@@ -61,6 +62,8 @@ def first_rows(files: list[File], csv: CsvOptions) -> tuple[pa.Table, DecimalMar
         else:
             first, separator = next(csv.batches(file)), csv.dialect(file).separator
         if first is not None and len(first):
+            with prefixed(file.path), converting(*first.column_names):
+                first.validate(full=True)
             rows = with_partitions(pa.table(first), file)
             return rows, DecimalMarks.of(rows, csv.decimal, separator)
     raise InputError(f"{files[0].path}: it has no rows")

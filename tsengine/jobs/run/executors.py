@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from tsengine.errors import InputError, _flags, as_flags, option
+from tsengine.errors import InputError, as_flags, flag_names, option
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -28,7 +28,7 @@ class WorkerPool:
         pending: deque[Future[Value]] = deque()
         try:
             for item in items:
-                pending.append(self.executor.submit(_call, _flags.get(), task, item))
+                pending.append(self.executor.submit(_call, flag_names.get(), task, item))
                 if len(pending) >= min(self.max_pending, limit or self.max_pending):
                     yield pending.popleft().result()
             while pending:
