@@ -41,7 +41,7 @@ class Network(nn.Module):
     architecture: Architecture
     weights: nn.Parameter
     start: Init
-    _fresh: int | None = None  # the fingerprint of the initial weights; pickles hold this name
+    _initial_fingerprint: int | None = None
 
     def __init__(
         self,
@@ -150,10 +150,11 @@ class Network(nn.Module):
     @property
     def untrained(self) -> bool:
         """Whether the weights are still as the constructor or `repeat` initialised them."""
-        return self._fresh is not None and self._fresh == self._fingerprint()
+        known = self._initial_fingerprint
+        return known is not None and known == self._fingerprint()
 
     def _mark_untrained(self) -> Self:
-        self._fresh = self._fingerprint()
+        self._initial_fingerprint = self._fingerprint()
         return self
 
     def _require_one_model(self, call: str) -> None:

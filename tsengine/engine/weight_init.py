@@ -35,8 +35,8 @@ def _sample(stage: Stage, name: str, start: Init, keys: Tensor) -> Tensor:
     """[models, *shape], or something that broadcasts to it."""
     parameter = stage.parameters[name]
     shape, is_bias = parameter.shape, len(parameter.shape) == 1
-    if parameter.spread == 0:
-        return torch.tensor(parameter.start, dtype=torch.float64)
+    if parameter.init_range == 0:
+        return torch.tensor(parameter.init_value, dtype=torch.float64)
     positions = stage.offsets[name] + torch.arange(parameter.size)
 
     if not isinstance(start, str):
@@ -50,6 +50,6 @@ def _sample(stage: Stage, name: str, start: Init, keys: Tensor) -> Tensor:
         values = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]
     else:
         fans = math.prod(shape[1:]) + math.prod(shape[:-1])
-        bound = parameter.spread if start == "torch" or is_bias else math.sqrt(6 / fans)
+        bound = parameter.init_range if start == "torch" or is_bias else math.sqrt(6 / fans)
         values = bound * (noise.split(keys, positions).double() / 2**63)
     return values.reshape(-1, *shape).float()

@@ -1,7 +1,4 @@
-"""Layer specs: their options, shapes and weight layout. The backends do the arithmetic.
-
-A pickled `Network` holds the names of these modules, classes and fields: a rename breaks it.
-"""
+"""Layer specs: their options, shapes and weight layout. The backends do the arithmetic."""
 
 from tsengine.layers.activate import Activate
 from tsengine.layers.architecture import Architecture
@@ -9,9 +6,9 @@ from tsengine.layers.base import Layer
 from tsengine.layers.chain import Chain
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
-from tsengine.layers.over_time import Flatten, Last, Mean
 from tsengine.layers.pooling import AvgPool, MaxPool
 from tsengine.layers.recurrent import GRU, LSTM, RNN
+from tsengine.layers.reductions import Flatten, Last, Mean
 from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
 from tsengine.layers.skips import LinearSkip, Skip
 

@@ -12,9 +12,9 @@ from tsengine.layers.chain import Chain, head_position
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
 from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, check_choice, check_int
-from tsengine.layers.over_time import Flatten, Last, Mean
 from tsengine.layers.pooling import AvgPool, MaxPool
 from tsengine.layers.recurrent import GRU, LSTM, RNN
+from tsengine.layers.reductions import Flatten, Last, Mean
 from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
 from tsengine.layers.skips import LinearSkip, Skip
 

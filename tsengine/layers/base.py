@@ -24,12 +24,12 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parameter:
-    """One weight tensor of a layer, initialised uniformly within `spread` of `start`."""
+class ParameterSpec:
+    """One weight tensor of a layer, initialised uniformly within `init_range` of `init_value`."""
 
     shape: tuple[int, ...]
-    spread: float = 0.0
-    start: float | tuple[float, ...] = 0.0
+    init_range: float = 0.0
+    init_value: float | tuple[float, ...] = 0.0
     fixed: bool = False  # its gradient is zero, and `repeat` keeps its value
 
     @property
@@ -68,7 +68,7 @@ class Layer:
         """Its output shape for the input `x`, in a network whose input is `window`."""
         return x
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         """Its weights, in the order in which they are stored."""
         return {}
 
@@ -85,8 +85,8 @@ class Layer:
         object.__setattr__(self, name, choices[choices.index(getattr(self, name))])
 
 
-def weight_and_bias(shape: tuple[int, ...], bias: bool) -> dict[str, Parameter]:
+def weight_and_bias(shape: tuple[int, ...], bias: bool) -> dict[str, ParameterSpec]:
     """The weights of an affine map, initialised as in torch."""
     bound = 1 / math.sqrt(math.prod(shape[1:]))
-    weight = {"weight": Parameter(shape, bound)}
-    return weight | {"bias": Parameter(shape[:1], bound)} if bias else weight
+    weight = {"weight": ParameterSpec(shape, bound)}
+    return weight | {"bias": ParameterSpec(shape[:1], bound)} if bias else weight

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 from tsengine.layers.limits import MAX_WIDTH, check_int
 from tsengine.layers.scaling import Inverse, Scaling
 
@@ -21,7 +21,7 @@ class Stage:
     layer: Layer
     input: Shape
     output: Shape
-    parameters: dict[str, Parameter]
+    parameters: dict[str, ParameterSpec]
     offsets: dict[str, int]  # where each parameter starts in a model's row of weights
 
     def weights(self, weights: "Tensor") -> dict[str, "Tensor"]:

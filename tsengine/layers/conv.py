@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tsengine.layers.base import ACTIVATIONS, Activation, Parameter, Shape, weight_and_bias
+from tsengine.layers.base import ACTIVATIONS, Activation, ParameterSpec, Shape, weight_and_bias
 from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW
 from tsengine.layers.sliding import Padding, Sliding
 
@@ -47,5 +47,5 @@ class Conv1d(Sliding):
     def output(self, x: Shape, window: Shape) -> Shape:
         return super().output(x, window)._replace(width=self.filters)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         return weight_and_bias((self.filters, self.kernel, x.width), self.bias)

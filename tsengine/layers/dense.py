@@ -1,6 +1,13 @@
 from dataclasses import dataclass
 
-from tsengine.layers.base import ACTIVATIONS, Activation, Layer, Parameter, Shape, weight_and_bias
+from tsengine.layers.base import (
+    ACTIVATIONS,
+    Activation,
+    Layer,
+    ParameterSpec,
+    Shape,
+    weight_and_bias,
+)
 from tsengine.layers.limits import MAX_WIDTH
 
 
@@ -26,5 +33,5 @@ class Dense(Layer):
     def output(self, x: Shape, window: Shape) -> Shape:
         return x._replace(width=self.units)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         return weight_and_bias((self.units, x.width), self.bias)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 from tsengine.layers.limits import MAX_WIDTH
 
 
@@ -27,13 +27,13 @@ class Recurrent(Layer):
     def output(self, x: Shape, window: Shape) -> Shape:
         return x._replace(width=self.units)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         rows = self.gates * self.units
         shapes: dict[str, tuple[int, ...]]
         shapes = {"weight_ih": (rows, x.width), "weight_hh": (rows, self.units)}
         shapes |= dict.fromkeys(("bias_ih", "bias_hh")[: self.biases], (rows,))
         bound = 1 / math.sqrt(self.units)
-        return {name: Parameter(shape, bound) for name, shape in shapes.items()}
+        return {name: ParameterSpec(shape, bound) for name, shape in shapes.items()}
 
 
 @dataclass(frozen=True)

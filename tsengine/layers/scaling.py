@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 
 
 class Scaling(Layer):
@@ -31,7 +31,7 @@ class Scale(Scaling):
     center: ArrayLike = field(default=0.0, compare=False, repr=False)
     scale: ArrayLike = field(default=1.0, compare=False, repr=False)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
         blocks = {}
         for name in ("center", "scale"):
             values = np.asarray(getattr(self, name), dtype=np.float64).ravel()
@@ -43,7 +43,7 @@ class Scale(Scaling):
                 raise InputError(
                     f"Scale's scale has a zero: {values}; use 1 for a constant channel"
                 )
-            blocks[name] = Parameter((x.width,), start=tuple(values.tolist()), fixed=True)
+            blocks[name] = ParameterSpec((x.width,), init_value=tuple(values.tolist()), fixed=True)
         return blocks
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameter, Shape
+from tsengine.layers.base import Layer, ParameterSpec, Shape
 
 
 class SkipConnection(Layer):
@@ -41,5 +41,5 @@ class Skip(SkipConnection):
 class LinearSkip(SkipConnection):
     """Adds a linear map of the whole window to [batch, outputs]. It is initialised to zero."""
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, Parameter]:
-        return {"weight": Parameter((x.width, window.size))}
+    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
+        return {"weight": ParameterSpec((x.width, window.size))}
