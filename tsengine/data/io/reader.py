@@ -47,8 +47,8 @@ def read(
     Columns are given by name or by number, from 1. `layout` says whether the file is `"long"`, or
     has a series in each of its `"columns"` or `"rows"`; several `target_col` are a series each.
 
-    >>> import pathlib
-    >>> _ = pathlib.Path("sales.csv").write_text("sku;day;kg\\na;2024-01-01;2,5\\na;2024-01-02;3,0\\n")
+    >>> from pathlib import Path
+    >>> _ = Path("sales.csv").write_text("sku;day;kg\\na;2024-01-01;2,5\\na;2024-01-02;3,0\\n")
     >>> read("sales.csv")  # [rows, 3]
       unique_id         ds    y
     0         a 2024-01-01  2.5
