@@ -146,9 +146,9 @@ class RolloutWorker {
     // Each pass prefetches some of the cache lines that the block will be written to, so that
     // the misses overlap with arithmetic.
     const Index last_value = (done + count) * setup_.slots.forecasts.width - 1;
-    const Index share = divide_up(tile_.count() * setup_.advance, count);
+    const Index lanes_per_pass = divide_up(tile_.count() * setup_.advance, count);
     for (Index slot = 0, lane = 0; slot < count; slot += setup_.advance) {
-      for (const Index end = std::min(lane + share, tile_.count()); lane < end; ++lane) {
+      for (const Index end = std::min(lane + lanes_per_pass, tile_.count()); lane < end; ++lane) {
         __builtin_prefetch(destinations_[lane] + last_value, 1);
       }
       next_histories_.prefetch_some(), next_weights_.prefetch_some();

@@ -57,14 +57,14 @@ class Schedule {
     return round_up(divide_up(count, round_up(divide_up(count, max_lanes_), multiple)), W);
   }
 
-  Index model_at(Index number) const { return owner(number / shape_.branches).model; }
+  Index model_at(Index number) const { return sequence_of(number / shape_.branches).model; }
 
   // How many sequences from `first` on, up to `limit`, have the same model.
   Index same_model(Index first, Index limit) const {
     if (models_.weights.size[0] == 1) return limit;
     const Index model = model_at(first), branches = shape_.branches;
     Index end = first / branches + 1;
-    while (end * branches < first + limit && owner(end).model == model) ++end;
+    while (end * branches < first + limit && sequence_of(end).model == model) ++end;
     return std::min(limit, end * branches - first);
   }
 
@@ -85,13 +85,14 @@ class Schedule {
  private:
   TSENGINE_INLINE void list(Index first, Index count, Sequence* __restrict sequences) const {
     if (shape_.branches == 1 && !shape_.ensemble && !models_.series_order && !models_.model_index) {
-      const Index own = models_.weights.size[0] > 1;
-      for (Index i = 0; i < count; ++i) sequences[i] = {first + i, own * (first + i), 0};
+      const Index model_per_series = models_.weights.size[0] > 1;
+      for (Index i = 0; i < count; ++i)
+        sequences[i] = {first + i, model_per_series * (first + i), 0};
       return;
     }
     Index number = first / shape_.branches, branch = first % shape_.branches;
     for (Index i = 0; i < count; ++number, branch = 0) {
-      const Sequence next = owner(number);
+      const Sequence next = sequence_of(number);
       for (; branch < shape_.branches && i < count; ++branch, ++i) {
         sequences[i] = {next.series, next.model, branch};
       }
@@ -99,7 +100,7 @@ class Schedule {
   }
 
   // The series and model of the given group of branches.
-  TSENGINE_INLINE Sequence owner(Index number) const {
+  TSENGINE_INLINE Sequence sequence_of(Index number) const {
     const Index rank = shape_.ensemble ? number % shape_.series : number;
     const Index series = models_.series_order ? *models_.series_order.at<Index>(rank) : rank;
     if (shape_.ensemble) return {series, number / shape_.series, 0};

@@ -26,8 +26,8 @@ void sort_lanes(T* rows, Index count) {
 }
 
 // samples [count, columns] -> out [levels, columns], as torch.quantile: interpolated linearly,
-// and NaN for a column that holds one. `scratch` has room for `count` vectors, and `samples` for
-// one vector past its end.
+// and NaN for a column that holds one. `scratch` holds `count` vectors, and `samples` has
+// one spare vector past its end.
 template <class T>
 void quantiles(const T* samples, Index count, Index columns, const std::vector<double>& levels,
                T* scratch, T* out) {
@@ -43,10 +43,10 @@ void quantiles(const T* samples, Index count, Index columns, const std::vector<d
     for (std::size_t level = 0; level < levels.size(); ++level) {
       const double rank = levels[level] * (count - 1);
       const T* below = scratch + Index(rank) * W;
-      const T share = T(rank - Index(rank));
+      const T fraction = T(rank - Index(rank));
       for (Index k = 0; k < std::min(W, columns - first); ++k) {
-        const T slope = share > 0 ? share * (below[W + k] - below[k]) : 0;
-        out[level * columns + first + k] = below[k] + slope + nan_lanes[k];
+        const T interpolated = fraction > 0 ? fraction * (below[W + k] - below[k]) : 0;
+        out[level * columns + first + k] = below[k] + interpolated + nan_lanes[k];
       }
     }
   }

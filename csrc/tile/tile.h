@@ -191,7 +191,7 @@ class Tile {
 
   const Layout& layout_;
   const Array& models_;
-  Buffer<T> values_, gradients_;  // alike, row for row
+  Buffer<T> values_, gradients_;  // with the same layout
   Buffer<T> packed_weights_;      // weights as the assignment needs them, if not as they are stored
   WeightGradients<T> dweights_;
   Assignment assignment_ = Assignment::sequences;

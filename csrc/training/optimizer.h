@@ -82,13 +82,13 @@ class Optimizer {
     const T size = lr / (1 - powers_[0]), correction = 1 / std::sqrt(1 - powers_[1]);
     const T decay = decoupled_ ? 0 : options_.weight_decay, eps = options_.eps;
     const T decay_factor = decoupled_ ? 1 - lr * options_.weight_decay : 1;
-    const T mean_rate = 1 - first, square_rate = 1 - second, square_kept = second;
+    const T one_minus_beta1 = 1 - first, one_minus_beta2 = 1 - second, beta2 = second;
     T *mean = mean_.data(), *square = square_.data();
     TSENGINE_SIMD
     for (Index i = 0; i < count_; ++i) {
       const T g = scale * gradient[i] + decay * weights[i];
-      mean[i] += mean_rate * (g - mean[i]);
-      square[i] = square_kept * square[i] + square_rate * g * g;
+      mean[i] += one_minus_beta1 * (g - mean[i]);
+      square[i] = beta2 * square[i] + one_minus_beta2 * g * g;
       weights[i] =
           decay_factor * weights[i] - size * mean[i] / (std::sqrt(square[i]) * correction + eps);
     }

@@ -171,10 +171,8 @@ class TrainCall:
 
     def empty_result(self) -> "TrainResult":
         new_empty, curve = self.weights.new_empty, (self.weights.shape[0], self.options.periods)
-        status = self.seeds.new_empty(curve[0])
-        return TrainResult(
-            new_empty(self.weights.shape), new_empty(curve), new_empty(curve), status
-        )
+        weights, status = new_empty(*self.weights.shape), self.seeds.new_empty(curve[0])
+        return TrainResult(weights, new_empty(*curve), new_empty(*curve), status)
 
 
 class TrainStatus(IntEnum):

@@ -64,7 +64,7 @@ def check_same_type(name: str, tensor: Tensor, other_name: str, other: Tensor) -
             f"{name} has dtype {tensor.dtype} but {other_name} has {other.dtype}: "
             "convert one of them with .to()"
         )
-    if tensor.device != other.device:
+    if not (tensor.is_cpu and other.is_cpu) and tensor.device != other.device:
         raise _wrong_device(name, tensor, other)
 
 

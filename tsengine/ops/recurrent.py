@@ -149,11 +149,11 @@ def _backward(
     batch = call.checked_batch()
     checks.check_gradient_memory(x=x, weights=call.weights, h=call.h, c=call.c)
     if dy is not None:
-        checks.check_gradient("dy", dy, (*x.shape[:2], call.units), x)
+        checks.check_gradient("dy", dy, (x.shape[0], x.shape[1], call.units), x)
         dy = dy.transpose(0, 1)
     dfinal = (dh, dc if call.cell == "lstm" else None)
     call.check_state("the state's gradient", dfinal)
-    dh, dc = (None if part is None else part.new_empty(part.shape) for part in batch.initial)
+    dh, dc = (None if part is None else part.new_empty(*part.shape) for part in batch.initial)
     dx, dweights = backend_for(x).backward_stateful(batch, dy, dfinal, (dh, dc))
     dx = dx.transpose(0, 1).contiguous()
     return dx, dweights, *[x.new_empty(0) if part is None else part for part in (dh, dc)]

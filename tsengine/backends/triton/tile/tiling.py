@@ -72,7 +72,7 @@ def tiling_for(chain: Chain, dtype: torch.dtype, backward: bool, narrow_warps: i
     if fits and not (gated and backward):
         return Tiling(element, WARP * narrow_warps, narrow_warps, narrow=True)
     # A thread's share of a step: 4 x 4 values make a good product, but gates and gradients need
-    # room beside them.
+    # registers too.
     warps = rows // (8 if gated or backward else 16)
     return Tiling(element, WARP, min(max(warps, 1), _MAX_WARPS), narrow=False)
 
