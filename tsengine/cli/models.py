@@ -12,7 +12,7 @@ from tsengine.cli.output import summary
 from tsengine.data.messages import format_names
 from tsengine.engine import load
 from tsengine.engine.files import kind_of
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, option, prefixed
 from tsengine.forecast import Forecaster
 
 
@@ -41,17 +41,8 @@ def open_fitted(
         return None
     _check_backend()
     saved = Forecaster.load(path)
-    fixed = {"inputs", "static", "freq", *vars(model)} - {"model"}
-    if refused := [option(name) for name in table.given | model.given if name in fixed]:
-        raise InputError(
-            f"{path} is fitted already, so {', '.join(refused)} cannot apply: "
-            "leave that out, or fit a new forecaster"
-        )
-    if h not in (None, saved.settings.h):
-        raise InputError(
-            f"{path} was fitted for {option('h', saved.settings.h)}: "
-            f"leave out {option('h', h)}, or fit a new forecaster"
-        )
+    with prefixed(path):
+        saved.settings.check_unchanged(h, table.given | model.given)
     grid = saved.fitted.grid
     return InputTable.open(file, table.columns, table.file, table.time, saved.table, grid), saved
 

@@ -13,6 +13,7 @@ from tsengine.forecast.ensemble.ensemble import Ensemble, baseline
 from tsengine.forecast.intervals.distribution import ForecastDistribution
 from tsengine.forecast.intervals.error_scales import STRATA, error_scales
 from tsengine.forecast.models import classical
+from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess import outliers
 from tsengine.forecast.preprocess.context import Context
@@ -35,6 +36,14 @@ class FittedModel:
     features: Features
     pretrained_window: int  # of a user's trained network, which is never given padding; or 0
     ensembles: list[Ensemble]  # at most one for intermittent series, and one for the others
+
+    @property
+    def single_network(self) -> NeuralMember | None:
+        """The only member, if each series' forecast is the output of one pretrained network."""
+        match self.ensembles:
+            case [Ensemble(members=[NeuralMember(pretrained=True, copies=1) as member])]:
+                return member
+        return None
 
     def contexts(
         self, history: History, series: Ints, origins: Ints, width: int
@@ -86,7 +95,7 @@ class FittedModel:
         """
         history, h = History(panel, self.periods.lag, future), self.periods.h
         calibrations = [ensemble.calibration for ensemble in self.ensembles]
-        result = ForecastDistribution.empty(len(series), h, calibrations)
+        result = ForecastDistribution(len(series), h, calibrations)
         indices = [None if one.labels is None else one.label_index(panel) for one in self.ensembles]
         result.gaps[:] = gaps = history.trailing_gaps(series, origins)
         extras = 2 ** np.frexp(gaps)[1].astype(np.int64) - 1  # rounded up, so that few differ

@@ -9,7 +9,7 @@ from tsengine.data.arrays import Ints
 from tsengine.engine import Network, stack
 from tsengine.errors import InputError, option
 from tsengine.forecast.ensemble import holdout
-from tsengine.forecast.ensemble.ensemble import Ensemble, Member
+from tsengine.forecast.ensemble.ensemble import Ensemble
 from tsengine.forecast.ensemble.weights import choose_weights
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.conformal import Calibration
@@ -22,7 +22,7 @@ from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.preprocess.seasonality import find_season
 from tsengine.forecast.settings import ForecasterSettings
-from tsengine.progress import ProgressCallback, subtask
+from tsengine.progress import ProgressCallback, silent, subtask
 
 # A small global network gains nothing from more series or values than these.
 _MAX_SERIES = 10_000
@@ -85,27 +85,22 @@ def fit_new_series(model: FittedModel, panel: Panel) -> FittedModel:
         new &= ensemble.label_index(panel) < 0
     series = np.flatnonzero(new)
     usable, intermittent = model.classify(history, series, panel.ends[series])
-    ensembles = []
-    for old in model.ensembles:
+    ensembles = list(model.ensembles)
+    for number, old in enumerate(model.ensembles):
         if len(chosen := series[usable & model.routed_to(old, intermittent)]):
-            ends = panel.ends[chosen]
-            members = train_members(old.members, model, history, chosen, ends, lambda _: None)
+            trained = train_members(old.members, model, history, chosen, panel.ends[chosen], silent)
+            networks = [member.network for member in trained if isinstance(member, NeuralMember)]
             if old.labels:
-                members = [_stacked(*pair) for pair in zip(old.members, members, strict=True)]
-            old = replace(old, members=members, labels=[*(old.labels or []), *panel.labels[chosen]])
-        ensembles.append(old)
+                pairs = zip(old.neural_members, networks, strict=True)
+                networks = [stack([member.network, network]) for member, network in pairs]
+            labels = [*(old.labels or []), *panel.labels[chosen]]
+            ensembles[number] = old.with_networks(networks, labels)
     return replace(model, ensembles=ensembles)
 
 
 def _without_trailing_gaps(panel: Panel) -> Panel:
     gaps = History(panel).trailing_gaps(np.arange(len(panel)), panel.ends)
     return panel.until(panel.ends - gaps) if gaps.any() else panel
-
-
-def _stacked(old: Member, new: Member) -> Member:
-    if isinstance(old, NeuralMember) and isinstance(new, NeuralMember):
-        return replace(old, network=stack([old.require_network(), new.require_network()]))
-    return old
 
 
 def _sample(panel: Panel, series: Ints, size: int) -> Ints:

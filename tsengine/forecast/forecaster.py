@@ -22,7 +22,7 @@ from tsengine.forecast.prediction import Predictions, Predictor, warn_uncalibrat
 from tsengine.forecast.request import ForecastRequest, Levels, as_levels
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import SEED_RANGE, USER_NETWORK, ForecasterSettings, Point
-from tsengine.forecast.status import STATUS_NAMES
+from tsengine.forecast.status import STATUS_NAMES, Status
 from tsengine.layers.limits import check_int
 from tsengine.model_names import ModelName
 from tsengine.progress import ProgressCallback, track
@@ -90,9 +90,8 @@ class Forecaster:
     ) -> None:
         given: dict[str, Any] = locals().copy()
         given["model"] = model if isinstance(model, str) else USER_NETWORK
-        self.settings = ForecasterSettings(
-            **{f.name: given[f.name] for f in fields(ForecasterSettings)}
-        )
+        settings = {f.name: given[f.name] for f in fields(ForecasterSettings)}
+        self.settings = ForecasterSettings(**settings)
         self.table = Table(**{f.name: given[f.name] for f in fields(Table)})
         self.progress = progress
         self._network = None
@@ -128,13 +127,12 @@ class Forecaster:
             future: The `inputs` of the steps ahead: a frame with ids and times, or [N, h, inputs].
             as_of: The time at which `df` ends.
         """
-        request, h = ForecastRequest(as_levels(level)), self.settings.h
+        request = ForecastRequest(as_levels(level))
         panel, inputs = self._prepare(df, future, as_of)
         result = Predictor(self.fitted, panel, request, inputs).predict()
         self._latest = panel, result
-        _warn_if_uncalibrated(result, request)
-        positions = result.origins[:, None] + np.arange(h)
-        return panel.frame(np.repeat(result.series, h), positions, result.columns)
+        _warn_if_uncalibrated(result)
+        return result.frame(panel)
 
     def simulate(
         self,
@@ -151,8 +149,9 @@ class Forecaster:
         panel, inputs = self._prepare(df, future, as_of)
         every = np.arange(len(panel))
         forecast = self.fitted.forecast(panel, every, panel.ends, inputs)
-        report = forecast.status, forecast.ensemble_index, forecast.calibrated_to
-        self._latest = panel, Predictions(every, panel.ends, forecast.columns([]), *report)
+        result = Predictions(every, panel.ends, self.settings.h, ForecastRequest())
+        result.record(every, forecast)
+        self._latest = panel, result
         values = forecast.paths(paths, path_seeds(panel.seeds, seed))
         series, path, step = np.indices(values.shape)
         return panel.frame(series, panel.ends[series] + step, {"path": path, "forecast": values})
@@ -176,7 +175,7 @@ class Forecaster:
         panel = df if isinstance(df, Panel) else to_panel(df, self.table)
         with track("Backtesting", self.progress) as progress:
             result = run_backtest(panel, self._fit, self.settings.h, request, refit, progress)
-        _warn_if_uncalibrated(result.predictions, request)
+        _warn_if_uncalibrated(result.predictions)
         return result
 
     def cross_validation(
@@ -279,6 +278,8 @@ def _check_panel(panel: Panel, model: FittedModel) -> None:
             raise InputError(f"the panel needs the fitted {option(role, expected)}, got {found}")
 
 
-def _warn_if_uncalibrated(result: Predictions, request: ForecastRequest) -> None:
-    if request.levels and (count := result.count_uncalibrated(level := request.levels[-1])):
-        warn_uncalibrated(f"{count:,} forecast(s)", f"{level:g}%", "the report", stacklevel=3)
+def _warn_if_uncalibrated(result: Predictions) -> None:
+    if levels := result.request.levels:
+        has_width = (result.status != Status.CONSTANT) & (result.status != Status.EMPTY)
+        if count := (has_width & (result.calibrated_to < levels[-1])).sum():
+            warn_uncalibrated(f"{count:,} forecast(s)", f"{levels[-1]:g}%", "the report", 3)

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,36 +13,32 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.engine import Network, rollout
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.intervals.distribution import path_seeds
+from tsengine.forecast.intervals.distribution import ForecastDistribution, path_seeds
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.models.user_network import has_fast_path
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import Status
 
 
-@dataclass(frozen=True, eq=False)
 class Predictions:
-    """R forecasts of h steps, sorted by series and then by origin."""
+    """R forecasts of h steps, sorted by series and then by origin. A `Predictor` fills them."""
 
-    series: Ints  # [R], indices into the panel
-    origins: Ints  # [R], the grid position of each first step
-    columns: dict[str, Floats]  # each [R, h]
-    status: Ints  # [R]
-    ensemble_index: Ints  # [R], or -1 for a fallback
-    calibrated_to: Floats  # [R], the highest level that the holdout errors support
-
-    @classmethod
-    def empty(cls, series: Ints, origins: Ints, h: int, request: ForecastRequest) -> Self:
+    def __init__(self, series: Ints, origins: Ints, h: int, request: ForecastRequest) -> None:
         rows, names = len(series), request.column_names
         require_memory(f"{rows:,} forecasts of {h:,} steps", 8 * len(names) * rows * h)
-        columns = {name: np.empty((rows, h)) for name in names}
-        status, ensemble_index = np.full(rows, Status.OK, np.int64), np.zeros(rows, np.int64)
-        return cls(series, origins, columns, status, ensemble_index, np.zeros(rows))
+        self.h, self.request = h, request
+        self.series = series  # [R], indices into the panel
+        self.origins = origins  # [R], the grid position of each first step
+        self.columns: dict[str, Floats] = {name: np.empty((rows, h)) for name in names}
+        self.status = np.full(rows, Status.OK, np.int64)
+        self.ensemble_index = np.zeros(rows, np.int64)  # or -1 for a fallback
+        self.calibrated_to = np.zeros(rows)  # the highest level that the holdout errors support
 
-    @property
-    def h(self) -> int:
-        return int(self.columns["forecast"].shape[1])
+    def record(self, rows: Ints, forecast: ForecastDistribution) -> None:
+        """Writes all but the quantiles."""
+        self.status[rows], self.ensemble_index[rows] = forecast.status, forecast.ensemble_index
+        self.calibrated_to[rows] = forecast.calibrated_to
+        self.put(rows, forecast.columns(self.request.levels))
 
     def put(self, rows: Ints, columns: dict[str, Floats]) -> None:
         if len(rows) == len(self.series):  # saves a copy
@@ -59,9 +55,15 @@ class Predictions:
         np.minimum.at(level, self.series, self.calibrated_to)
         return status, level
 
-    def count_uncalibrated(self, level: float) -> int:
-        has_width = (self.status != Status.CONSTANT) & (self.status != Status.EMPTY)
-        return int((has_width & (self.calibrated_to < level)).sum())
+    def frame(self, panel: Panel) -> Any:
+        """R * h rows. A backtest's also have the cutoff and the actual value."""
+        h, columns, times = self.h, dict(self.columns), {}
+        if self.request.n_windows:
+            times["cutoff"] = np.repeat(self.origins - 1, h)
+            actual = History(panel).actuals(self.series, self.origins, h)
+            columns[str(panel.table.target_col)] = actual
+        positions = self.origins[:, None] + np.arange(h)
+        return panel.frame(np.repeat(self.series, h), positions, columns, times)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,30 +79,29 @@ class Predictor:
     def predict(self) -> Predictions:
         """From the end of each series."""
         series = np.arange(len(self.panel))
-        result = Predictions.empty(series, self.panel.ends, self.model.periods.h, self.request)
+        result = Predictions(series, self.panel.ends, self.model.periods.h, self.request)
         self.fill(result, series)
         return result
 
     def fill(self, result: Predictions, rows: Ints) -> None:
         """Writes these `rows` of `result`, which are in order."""
-        if self.request.needs_calibration or not has_fast_path(self.model):
+        member = self.model.single_network
+        if member is None or self.request.needs_calibration:
             self._general_path(result, rows)
-            if self.request.noise is not None and has_fast_path(self.model):
-                self._fast_path(result, rows)  # for the quantiles
-        elif len(rest := rows[~self._fast_path(result, rows)]):
+            if member and self.request.noise is not None:
+                self._fast_path(member, result, rows)  # for the quantiles
+        elif len(rest := rows[~self._fast_path(member, result, rows)]):
             self._general_path(result, rest)
 
     def _general_path(self, result: Predictions, rows: Ints) -> None:
         series = result.series[rows]
         forecast = self.model.forecast(self.panel, series, result.origins[rows], self.future)
-        result.status[rows], result.ensemble_index[rows] = forecast.status, forecast.ensemble_index
-        result.calibrated_to[rows] = forecast.calibrated_to
-        result.put(rows, forecast.columns(self.request.levels))
+        result.record(rows, forecast)
         if self.request.quantiles:
             seeds = path_seeds(self.panel.seeds[series], self.request.seed)
             result.put(rows, forecast.quantiles(self.request, seeds))
 
-    def _fast_path(self, result: Predictions, rows: Ints) -> Bools:
+    def _fast_path(self, member: NeuralMember, result: Predictions, rows: Ints) -> Bools:
         """Rolls out a pretrained network, with no statistics of the series. Returns the rows done.
 
         On the CPU it gives the general path's bits. It skips rows that need the baseline or end in
@@ -109,11 +110,9 @@ class Predictor:
         model, request, h = self.model, self.request, self.model.periods.h
         series, origins = result.series[rows], result.origins[rows]
         [ensemble] = model.ensembles
-        [member] = ensemble.members
-        assert isinstance(member, NeuralMember)
-        network = member.require_network()
-        network = Network.from_weights(network.spec, network.weights.detach().to(self.device))
-        member, window = replace(member, network=network.requires_grad_(False)), network.window
+        weights = member.network.weights.detach().to(self.device)
+        network = Network.from_weights(member.network.spec, weights).requires_grad_(False)
+        member, window = replace(member, network=network), network.window
         history = History(self.panel, model.periods.lag, self.future)
         shared = ensemble.labels is None
         index = np.zeros_like(series) if shared else ensemble.label_index(self.panel)[series]

@@ -33,14 +33,10 @@ class ForecastRequest:
         if self.noise is not None and not 0 <= self.noise < math.inf:
             raise InputError(f"{option('noise')} is a standard deviation, not {self.noise!r}")
         if not self.quantiles and (self.paths or self.noise is not None):
-            raise InputError(
-                f"{option('paths')} and {option('noise')} apply only to quantiles: "
-                f"add some, as in {option('quantiles', 0.9)}"
-            )
+            names, example = f"{option('paths')} and {option('noise')}", option("quantiles", 0.9)
+            raise InputError(f"{names} apply only to quantiles: add some, as in {example}")
         if self.step_size and not self.n_windows:
-            raise InputError(
-                f"{option('step_size')} applies only to a backtest: pass {option('n_windows')} too"
-            )
+            raise InputError(f"{option('step_size')} is for a backtest: pass {option('n_windows')}")
 
     @property
     def path_count(self) -> int:

@@ -1,5 +1,6 @@
 """A forecaster's model options. Those for reading its table are in `tsengine.data.Table`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -53,6 +54,15 @@ class ForecasterSettings:
     @property
     def is_baseline(self) -> bool:
         return self.model in ("naive", "seasonal_naive")
+
+    def check_unchanged(self, h: int | None, given: Iterable[str]) -> None:
+        """For a fitted model: refuses another `h`, and those `given` options that its fit fixed."""
+        advice = "leave that out, or fit a new model"
+        if h not in (None, self.h):
+            raise InputError(f"the model was fitted for {option('h', self.h)}, not {h}: {advice}")
+        fixed = {"inputs", "static", "freq", *vars(self)} - {"model"}
+        if refused := ", ".join(option(name) for name in given if name in fixed):
+            raise InputError(f"the model is fitted already, so {refused} cannot apply: {advice}")
 
 
 def check_integers(

@@ -12,7 +12,7 @@ from tsengine.data import Table
 from tsengine.engine import Network
 from tsengine.errors import InputError, option
 from tsengine.forecast import Forecaster
-from tsengine.forecast.request import Levels, as_levels, as_quantiles
+from tsengine.forecast.request import ForecastRequest, Levels, as_levels, as_quantiles
 from tsengine.forecast.settings import ForecasterSettings
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import FilePath, find_files
@@ -24,7 +24,6 @@ from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.model_source import ModelIds, resolve_model
 from tsengine.jobs.plan.plan import JobPlan, make_plan
 from tsengine.jobs.plan.schema import future_schema
-from tsengine.jobs.request import JobRequest
 from tsengine.jobs.run import executors
 from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.progress import JobProgressDisplay, ProgressHandler
@@ -87,13 +86,15 @@ def rollout(
     """
     settings, table, csv = _split_options(options, ForecasterSettings, Table, CsvOptions)
     outputs = as_levels(level), as_quantiles(quantiles), paths, noise
-    request = JobRequest(*outputs, n_windows, step_size, settings.get("seed", 0), bool(save_models))
+    request = ForecastRequest(*outputs, n_windows, step_size, settings.get("seed", 0))
     folder = JobFolder(Path(out).expanduser().resolve())
     exclude = [folder.partial, *[folder.out] * folder.is_published]
     listed = partial(find_files, filesystem=filesystem, exclude=exclude)
-    files, future_files = listed(source), [] if future is None else listed(future)
-    model_source = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
-    spec = JobSpec(files, future_files, table, CsvOptions(**csv), model_source, request)
+    files, futures = listed(source), [] if future is None else listed(future)
+    resolved = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
+    if resolved.fitted:
+        resolved.settings.check_unchanged(h, [name for name in settings | table if name != "seed"])
+    spec = JobSpec(files, futures, table, CsvOptions(**csv), resolved, request, bool(save_models))
 
     budget = MemoryBudget.of(memory)  # less what the model holds
     size = budget.shard_rows if shard_rows is None else shard_rows
@@ -125,21 +126,15 @@ def _split_options(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]
 
 def _check_executor(executor: str, address: str | None, resources: object, retries: int) -> None:
     check_choice(option("executor"), executor, ("local", "dask"))
+    dask = option("executor", "dask")
     if executor == "local":
         if address or resources:
-            raise InputError(
-                f"{option('address')} and {option('resources')} apply to"
-                f" {option('executor', 'dask')}"
-            )
+            raise InputError(f"{option('address')} and {option('resources')} apply to {dask}")
         return
     if not address:
-        raise InputError(
-            f"{option('executor', 'dask')} needs the {option('address')} of its scheduler"
-        )
+        raise InputError(f"{dask} needs the {option('address')} of its scheduler")
     if not find_spec("distributed"):
-        raise InputError(
-            f"{option('executor', 'dask')} needs Dask: pip install 'dask[distributed]'"
-        )
+        raise InputError(f"{dask} needs Dask: pip install 'dask[distributed]'")
     check_int(option("retries"), retries, 0)
 
 
@@ -176,9 +171,10 @@ def _run_shards(spec: JobSpec, plan: JobPlan, job: str, context: JobContext) -> 
         folder,
         plan.schema,
         spec.request,
-        OutputSchemas.of(dataset.schema, plan.schema, spec.request).with_job_id(job),
+        OutputSchemas.of(dataset.schema, plan.schema, spec.request, job),
         plan.models,
         spec.model.fits_new,
+        spec.save_models,
         context.budget.series_limit(plan.largest_shard),
         future_schema(folder.future, plan.schema) if spec.future else None,
     )

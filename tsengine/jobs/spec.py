@@ -10,10 +10,11 @@ from tsengine.data.frames import InputFrame
 from tsengine.data.infer.columns import resolve_columns, resolve_positions
 from tsengine.errors import InputError, option
 from tsengine.forecast.fitting import check_columns
+from tsengine.forecast.request import ForecastRequest
+from tsengine.forecast.settings import check_integers
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.ingest import CsvOptions
 from tsengine.jobs.plan.model_source import ModelSource
-from tsengine.jobs.request import JobRequest
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,20 @@ class JobSpec:
     table: dict[str, Any]  # the options of `Table` that were given
     csv: CsvOptions
     model: ModelSource
-    request: JobRequest
+    request: ForecastRequest
+    save_models: bool
 
     def __post_init__(self) -> None:
         Table(**self.table)
+        check_integers(self.request, n_windows=(1, 10**5))
+        if self.save_models and self.request.n_windows:
+            raise InputError(
+                f"a backtest's models miss the latest values: leave out {option('save_models')}"
+            )
         if self.model.fitted and self.request.n_windows:
             raise InputError(
                 "a fitted model may have seen past the cutoffs: backtest a recipe or a network"
             )
-        if self.model.fitted and (fixed := {"inputs", "static", "freq"} & set(self.table)):
-            raise InputError(f"the model is fitted already, so {option(min(fixed))} cannot apply")
         if self.model.model_ids is not None and self.request.needs_calibration:
             raise InputError(
                 f"with {option('model_ids')} there are no past errors for {option('level')}, and"

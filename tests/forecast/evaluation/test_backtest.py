@@ -72,3 +72,14 @@ def test_series_that_end_together_share_one_fit(monkeypatch):
 def test_more_windows_than_there_is_history_are_refused():
     with pytest.raises(ValueError, match="lower n_windows="):
         quick().cross_validation(shops(1), 10**15)
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [("y", "forecast"), ("y", "forecast-lo-80"), ("y", "cutoff"), ("unique_id", "cutoff")],
+)
+def test_a_column_named_like_a_result_is_refused_before_the_fit(monkeypatch, key, name):
+    monkeypatch.setattr(fitting, "fit", lambda *_: pytest.fail("it was fitted"))
+    forecaster = quick(model="naive", **{"target_col" if key == "y" else "id_col": name})
+    with pytest.raises(ValueError, match=f"results have a column '{name}' of their own"):
+        forecaster.backtest(shops(2).rename(columns={key: name}), level=80)

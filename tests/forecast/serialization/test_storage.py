@@ -69,6 +69,12 @@ def test_a_loaded_forecaster_is_saved_with_the_same_description(tmp_path):
     assert now == then
 
 
+def test_options_that_are_numpy_strings_are_saved(tmp_path):
+    quick(model=np.str_("naive"), gaps=np.str_("zero")).fit(shops(1)).save(tmp_path / "model")
+    loaded = te.Forecaster.load(tmp_path / "model")
+    assert (loaded.settings.model, loaded.table.gaps) == ("naive", "zero")
+
+
 def test_a_wrong_file_is_refused_with_what_it_holds(tmp_path):
     path = tmp_path / "model"
     OWN.save(path)

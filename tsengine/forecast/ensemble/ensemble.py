@@ -1,12 +1,15 @@
 """A weighted average of members, with a guard against those that diverge."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.engine import Network
 from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models.classical import ClassicalMember, seasonal_naive
 from tsengine.forecast.models.neural import NeuralMember
@@ -27,6 +30,16 @@ class Ensemble:
     point: Point
     calibration: Calibration
     labels: list[str] | None = None  # the series' ids, if each has its own networks
+
+    @property
+    def neural_members(self) -> list[NeuralMember]:
+        return [member for member in self.members if isinstance(member, NeuralMember)]
+
+    def with_networks(self, networks: Iterable[Network], labels: list[str]) -> Self:
+        """With a new network for each of `neural_members`, which holds these series' models."""
+        new = dict(zip(self.neural_members, networks, strict=True))
+        members = [replace(m, network=new[m]) if m in new else m for m in self.members]
+        return replace(self, members=members, labels=labels)
 
     def label_index(self, panel: Panel) -> Ints:
         """Each series' index in `labels`, or -1."""

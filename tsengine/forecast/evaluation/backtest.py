@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from tsengine.data import Panel
+from tsengine.data.panel import check_result_names
 from tsengine.forecast.evaluation.cutoffs import Cutoffs, find_cohorts
 from tsengine.forecast.evaluation.scores import score_table
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.prediction import Predictions, Predictor
-from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import STATUS_NAMES
 from tsengine.progress import ProgressCallback, subtask
@@ -35,12 +35,7 @@ class Backtest:
 
     def frame(self) -> Any:
         """h rows for each cutoff: ids, time, `cutoff`, `forecast`, intervals and actual value."""
-        rows, h = self.predictions, self.predictions.h
-        actual = History(self.panel).actuals(rows.series, rows.origins, h)
-        columns = rows.columns | {str(self.panel.table.target_col): actual}
-        cutoffs = {"cutoff": np.repeat(rows.origins - 1, h)}
-        positions = rows.origins[:, None] + np.arange(h)
-        return self.panel.frame(np.repeat(rows.series, h), positions, columns, cutoffs)
+        return self.predictions.frame(self.panel)
 
     def scores(self, by: Literal["series", "horizon"] | None = None) -> Any:
         """A row of metrics for the forecast and one for seasonal naive: overall, or by group."""
@@ -63,9 +58,11 @@ def run_backtest(
     progress: ProgressCallback,
 ) -> Backtest:
     """Fits a model for each cohort, or with `refit` for each cohort in each window."""
+    keys = [*panel.keys.column_names, panel.time_name, "cutoff"]
+    check_result_names([*keys, *request.column_names, str(panel.table.target_col)])
     cutoffs = Cutoffs.of(request, h)
     series, origins = cutoffs.checked_rows(panel)
-    result, ends = Predictions.empty(series, origins, h, request), panel.ends[series]
+    result, ends = Predictions(series, origins, h, request), panel.ends[series]
     held_out = ends - origins if refit else np.full(len(series), cutoffs.first)
     fits = [
         (steps, cohort)

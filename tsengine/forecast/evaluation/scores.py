@@ -1,34 +1,18 @@
 """The metrics of `tsengine.metrics` for a backtest and for seasonal naive, by group."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tsengine import metrics
 from tsengine.data import Panel
-from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import option
 from tsengine.forecast.models import classical
 from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.request import intervals_in
 from tsengine.layers.limits import check_choice
-
-
-@dataclass(frozen=True)
-class _Groups:
-    keys: Ints  # [R, h], the group of each value
-    size: int
-    observed: Bools  # [R, h], whether there is an actual value
-
-    def sum(self, terms: Any, where: Any = True) -> Floats:
-        chosen = self.observed & where
-        terms = np.broadcast_to(terms, chosen.shape)[chosen]
-        return np.bincount(self.keys[chosen], terms, self.size).astype(float)
-
-    def mean(self, terms: Any, where: Any = True) -> Floats:
-        return metrics.ratio(self.sum(terms, where), self.sum(1.0, where))
 
 
 def score_table(panel: Panel, predictions: Predictions, season: int, by: str | None) -> Any:
@@ -41,31 +25,39 @@ def score_table(panel: Panel, predictions: Predictions, season: int, by: str | N
         "series": (series[:, None], len(panel)),
         "horizon": (np.arange(h), h),
     }[by]
-    groups = _Groups(np.broadcast_to(keys, actual.shape), size, ~np.isnan(actual))
+    groups, observed = np.broadcast_to(keys, actual.shape), ~np.isnan(actual)
     naive_mae, naive_mse = _in_sample_errors(history, series, origins, season)
     scaled, magnitude = ~np.isnan(naive_mae), abs(actual)
-    unscaled = np.unique((groups.keys + size * series[:, None])[groups.observed & ~scaled])
+    unscaled = np.unique((groups + size * series[:, None])[observed & ~scaled])
+
+    def total(terms: Any, where: Any = True) -> Floats:
+        chosen = observed & where
+        terms = np.broadcast_to(terms, chosen.shape)[chosen]
+        return np.bincount(groups[chosen], terms, size).astype(float)
+
+    def mean(terms: Any, where: Any = True) -> Floats:
+        return metrics.ratio(total(terms, where), total(1.0, where))
 
     def scores(forecast: Floats) -> dict[str, Any]:
         error, relative = abs(forecast - actual), metrics.relative_errors(actual, forecast)
         # As in the M5 competition, each forecast has an RMSSE, and those are averaged.
         rmse = error if by == "horizon" else metrics.rmse(actual, forecast, axis=1)[:, None]
         return {
-            "mae": groups.mean(error),
-            "rmse": np.sqrt(groups.mean(error**2)),
-            "mape": 100 * groups.mean(relative, magnitude > 0),
-            "smape": 200 * groups.mean(metrics.symmetric_errors(actual, forecast)),
-            "rmspe": 100 * np.sqrt(groups.mean(relative**2, magnitude > 0)),
-            "wape": metrics.ratio(100 * groups.sum(error), groups.sum(magnitude)),
-            "mase": groups.mean(error / naive_mae, scaled),
-            "rmsse": groups.mean(rmse / np.sqrt(naive_mse), scaled),
+            "mae": mean(error),
+            "rmse": np.sqrt(mean(error**2)),
+            "mape": 100 * mean(relative, magnitude > 0),
+            "smape": 200 * mean(metrics.symmetric_errors(actual, forecast)),
+            "rmspe": 100 * np.sqrt(mean(relative**2, magnitude > 0)),
+            "wape": metrics.ratio(100 * total(error), total(magnitude)),
+            "mase": mean(error / naive_mae, scaled),
+            "rmsse": mean(rmse / np.sqrt(naive_mse), scaled),
             "mase_undefined": np.bincount(unscaled % size, minlength=size),
         }
 
     ours = scores(predictions.columns["forecast"])
     naive = scores(classical.seasonal_naive(history.context(series, origins, season), h, season))
     for level, low, high in reversed(intervals_in(predictions.columns)):
-        ours[f"coverage-{level}"] = 100 * groups.mean((low <= actual) & (actual <= high))
+        ours[f"coverage-{level}"] = 100 * mean((low <= actual) & (actual <= high))
 
     columns = {"model": np.tile(np.array(["forecast", "seasonal_naive"], object), size)}
     for name, values in ours.items():

@@ -95,16 +95,12 @@ class Calibration:
     @cached_property
     def _correlations(self) -> Floats:
         """[h - 1]: the correlation of each step's errors with the previous, or a random walk's."""
-        damped = np.arcsinh(
-            self.errors / self._rms.clip(min=1e-300)
-        )  # so that outliers do not dominate
+        damped = np.arcsinh(self.errors / self._rms.clip(min=1e-300))  # or outliers would dominate
         pairs = ~np.isnan(damped[:, 1:] + damped[:, :-1])
         now, before = (np.where(pairs, part, 0) for part in (damped[:, 1:], damped[:, :-1]))
         counts = pairs.sum(axis=0)
         if not self.symmetric:
-            now, before = (
-                pairs * (part - part.sum(axis=0) / counts.clip(min=1)) for part in (now, before)
-            )
+            now, before = (pairs * (x - x.sum(axis=0) / counts.clip(min=1)) for x in (now, before))
         sizes = np.sqrt((now**2).sum(axis=0) * (before**2).sum(axis=0))
         seen = ((now * before).sum(axis=0) / sizes.clip(min=1e-300)).clip(-1, 1)
         steps = np.arange(1, len(self.counts))

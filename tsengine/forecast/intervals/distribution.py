@@ -1,8 +1,7 @@
 """Point forecasts with their error distributions, from which intervals and paths are drawn."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,32 +22,20 @@ def path_seeds(series_seeds: Ints, seed: int) -> Ints:
     return series_seeds * 31 + seed
 
 
-@dataclass(frozen=True, eq=False)
 class ForecastDistribution:
-    """R forecasts of h steps."""
+    """R forecasts of h steps. They start out empty, and `FittedModel.forecast` fills them."""
 
-    point: Floats  # [R, h]
-    scale: Floats  # [R, h], by which the calibration's errors are multiplied
-    floor: Floats  # [R], the lower bound: 0 or -inf
-    zero_shares: Floats  # [R], the fraction of zeros in the history
-    gaps: Ints  # [R], how many values are missing just before the origin
-    status: Ints  # [R]
-    calibration_index: Ints  # [R]; -1 picks the empty one at the end, for a fallback
-    calibrations: list[Calibration]  # one for each ensemble and stratum
-
-    @classmethod
-    def empty(cls, rows: int, h: int, calibrations: list[Calibration]) -> Self:
+    def __init__(self, rows: int, h: int, calibrations: list[Calibration]) -> None:
         require_memory(f"{rows:,} forecasts of {h:,} steps", 5 * 8 * rows * h)
-        return cls(
-            np.full((rows, h), np.nan),
-            np.zeros((rows, h)),
-            np.full(rows, -np.inf),
-            np.zeros(rows),
-            np.zeros(rows, np.int64),
-            np.full(rows, Status.EMPTY, np.int64),
-            np.full(rows, -1),
-            [*(part for one in calibrations for part in one.by_stratum), Calibration.none(h)],
-        )
+        self.point: Floats = np.full((rows, h), np.nan)
+        self.scale: Floats = np.zeros((rows, h))  # by which the calibration's errors are multiplied
+        self.floor: Floats = np.full(rows, -np.inf)  # the lower bound: 0 or -inf
+        self.zero_shares = np.zeros(rows)  # the fraction of zeros in the history
+        self.gaps = np.zeros(rows, np.int64)  # how many values are missing just before the origin
+        self.status = np.full(rows, Status.EMPTY, np.int64)
+        self.calibration_index: Ints = np.full(rows, -1)  # -1, for a fallback, picks the empty one
+        by_stratum = [part for one in calibrations for part in one.by_stratum]
+        self.calibrations = [*by_stratum, Calibration.none(h)]
 
     @property
     def ensemble_index(self) -> Ints:
@@ -87,12 +74,12 @@ class ForecastDistribution:
         """Quantiles [R, h] over `paths`, by column name. Only a batch of paths is held at once."""
         result = np.empty((len(request.quantiles), *self.point.shape))
         size = max(1, _PATH_VALUES_PER_BATCH // (request.path_count * result.shape[2]))
-        by_row: dict[str, Any] = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        by_row = {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
         ranks = np.array(request.quantiles) * (request.path_count - 1)  # np.quantile is far slower
         below = ranks.astype(int)
         for first in range(0, len(seeds), size):
-            rows = slice(first, first + size)
-            batch = replace(self, **{name: array[rows] for name, array in by_row.items()})
+            rows, batch = slice(first, first + size), copy.copy(self)
+            vars(batch).update({name: array[rows] for name, array in by_row.items()})
             paths = np.sort(batch.paths(request.path_count, seeds[rows]).swapaxes(1, 2))
             low, high = paths[..., below], paths[..., np.ceil(ranks).astype(int)]
             result[:, rows] = np.moveaxis(low + (high - low) * (ranks - below), 2, 0)

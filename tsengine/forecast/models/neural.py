@@ -23,7 +23,7 @@ class NeuralMember:
 
     config: NetworkConfig
     train_config: TrainConfig | None  # None if it is never trained
-    network: Network | None = None  # before training, only a user's network is set
+    network: Network  # before training, a built-in one only gives the architecture
 
     @property
     def name(self) -> str:
@@ -34,13 +34,9 @@ class NeuralMember:
         """Whether the user trained it, so that it works in the data's own units."""
         return self.config.scaling == "none"
 
-    def require_network(self) -> Network:
-        assert self.network is not None
-        return self.network
-
     @property
     def copies(self) -> int:
-        return self.train_config.copies if self.train_config else len(self.require_network())
+        return self.train_config.copies if self.train_config else len(self.network)
 
     def train(
         self,
@@ -79,19 +75,17 @@ class NeuralMember:
             )
         return fit.network.requires_grad_(False)
 
+    @torch.no_grad()
     def forecast(self, context: Context, periods: Periods, label_index: Ints | None) -> Floats:
         """[R, h]. `label_index` picks each row's own networks, if there are some per series."""
-        network, copies, h = self.require_network(), self.copies, periods.h
+        copies, h = self.copies, periods.h
         transform = TargetTransform(self.config, context, periods)
         history, future = self.rollout_inputs(transform.values(self.config.window), context, h)
         total = np.zeros((len(context), h))
         for copy in range(copies):
-            models = network[copy] if label_index is None else network
+            network = self.network[copy] if label_index is None else self.network
             index = None if label_index is None else torch.from_numpy(label_index * copies + copy)
-            with torch.no_grad():
-                ahead = rollout(
-                    models, history, h, state="window", model_index=index, future=future
-                )
+            ahead = rollout(network, history, h, state="window", model_index=index, future=future)
             total += ahead[..., 0].numpy()
         return transform.invert(total / copies)
 
@@ -99,7 +93,7 @@ class NeuralMember:
         self, values: Floats, context: Context, h: int
     ) -> tuple[Tensor, Tensor | None]:
         """From `values` [R, window]: the history [R, window, 1 + F] and the future [R, h, F]."""
-        window, weights = self.config.window, self.require_network().weights
+        window, weights = self.config.window, self.network.weights
         history = torch.from_numpy(values).to(weights)[..., None]
         if not self.config.inputs:
             return history, None
@@ -110,8 +104,8 @@ class NeuralMember:
         if self.config.kind != USER_NETWORK:
             return self.config.initialize(seeds)
         if self.pretrained:
-            return self.require_network()[torch.arange(len(seeds)) % len(self.require_network())]
-        return self.require_network()[0].repeat(len(seeds), seed=seeds)
+            return self.network[torch.arange(len(seeds)) % len(self.network)]
+        return self.network[0].repeat(len(seeds), seed=seeds)
 
     def _inputs(self, context: Context, first: int, after: int) -> Tensor:
         """[R, L - first + after, F]. Built-in networks get them shifted to the forecast steps."""

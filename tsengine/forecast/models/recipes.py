@@ -61,10 +61,9 @@ def _base_config(profile: DataProfile, kind: str) -> NetworkConfig:
     local, recurrent = profile.settings.per_series, kind in ("rnn", "gru", "lstm")
     outputs = 1 if local or profile.inputs else min(profile.periods.h, _MAX_OUTPUTS)
     units = (8 if recurrent else 16) if local else (32 if recurrent else 64)
-    lag = profile.periods.lag if profile.periods.lag <= profile.window else 1
-    config = NetworkConfig(
-        kind, profile.window, outputs, units, 1 if local else 2, lag, profile.point, profile.inputs
-    )
+    window, depth = profile.window, 1 if local else 2
+    lag = profile.periods.lag if profile.periods.lag <= window else 1
+    config = NetworkConfig(kind, window, outputs, units, depth, lag, profile.point, profile.inputs)
     return replace(config, lag=0, scaling="spread") if profile.intermittent else config
 
 
@@ -98,7 +97,8 @@ def _auto_configs(profile: DataProfile) -> list[NetworkConfig]:
 
 
 def _neural_member(profile: DataProfile, config: NetworkConfig, copies: int) -> NeuralMember:
-    return NeuralMember(config, _train_config(profile, config.build(), config.unroll or 1, copies))
+    network, unroll = config.build(), config.unroll or 1
+    return NeuralMember(config, _train_config(profile, network, unroll, copies), network)
 
 
 def _user_member(profile: DataProfile, network: Network) -> NeuralMember:
@@ -119,9 +119,7 @@ def _train_config(profile: DataProfile, network: Network, unroll: int, copies: i
         return TrainConfig(copies, profile.settings.steps or 200, 32, 1e-2)
     batch = 256 if profile.examples >= 2048 else 64
     stages = network.architecture.chain.stages
-    work = sum(
-        stage.output.steps * block.size for stage in stages for block in stage.parameters.values()
-    )
+    work = sum(one.output.steps * block.size for one in stages for block in one.parameters.values())
     limit = min(2000, max(300, _TRAINING_BUDGET / (unroll * max(1, work))))
     steps = int(min(max(30 * profile.examples / batch, 200), limit))
     return TrainConfig(copies, profile.settings.steps or steps, batch, 6e-3)

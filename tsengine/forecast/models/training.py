@@ -49,10 +49,8 @@ def train_members(
         return stack(batches)
 
     result = list(members)
-    neural = [
-        (n, m) for n, m in enumerate(members) if isinstance(m, NeuralMember) and m.train_config
-    ]
-    for done, (number, member) in enumerate(neural):
+    neural = {n: m for n, m in enumerate(members) if isinstance(m, NeuralMember) and m.train_config}
+    for done, (number, member) in enumerate(neural.items()):
         network = train(member, seeds + number, subtask(progress, done, 1, len(neural)))
         result[number] = replace(member, network=network)
     return result

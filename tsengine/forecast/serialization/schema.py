@@ -1,8 +1,6 @@
 """The JSON description in a forecaster file. A field's `name=` is its saved key."""
 
 import json
-from dataclasses import asdict
-from functools import cache
 from typing import Annotated, Any, NoReturn
 
 import msgspec
@@ -15,8 +13,6 @@ from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.settings import Point
-
-_fields = cache(msgspec.structs.fields)
 
 
 class SavedNetwork(Struct):
@@ -50,13 +46,7 @@ class SavedForecaster(Struct):
 
 def encode(saved: SavedForecaster) -> str:
     """In the `json` module's spelling: the file's checksum covers this text, and jobs pin it."""
-
-    def as_dict(value: Any) -> dict[str, Any]:
-        if not isinstance(value, Struct):
-            return asdict(value)
-        return {f.encode_name: getattr(value, f.name) for f in _fields(type(value))}
-
-    return json.dumps(saved, default=as_dict)
+    return json.dumps(msgspec.to_builtins(saved, enc_hook=str.__str__))  # the hook takes np.str_
 
 
 def decode(text: str) -> SavedForecaster:

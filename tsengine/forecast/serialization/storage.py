@@ -33,7 +33,7 @@ def save(model: FittedModel, path: files.FilePath) -> None:
     def member(one: Member) -> Any:
         if isinstance(one, ClassicalMember):
             return {"method": one.name}
-        network = one.require_network()
+        network = one.network
         return schema.SavedNetwork(one.config, one.train_config, network.spec, add(network.weights))
 
     def ensemble(one: Ensemble) -> schema.SavedEnsemble:

@@ -64,7 +64,7 @@ def _check_ensemble(ensemble: Ensemble, model: FittedModel) -> None:
 
 
 def _check_neural(member: NeuralMember, labels: list[str] | None, model: FittedModel) -> None:
-    config, network = member.config, member.require_network()
+    config, network = member.config, member.network
     _equal("design.window", config.window, network.window)
     _equal("design.head", config.outputs, network.architecture.outputs)
     check_int("design.window", config.window, 1, model.periods.context_length)

@@ -15,7 +15,8 @@ from tsengine.jobs.spec import JobSpec
 def describe(spec: JobSpec) -> dict[str, Any]:
     """Memory, shard size and executor are left out: they change no result."""
     table = asdict(Table(**spec.table))
-    settings = asdict(spec.model.settings) | asdict(spec.request) | asdict(spec.csv)
+    settings = asdict(spec.model.settings) | asdict(spec.request)
+    settings |= {"save_models": spec.save_models} | asdict(spec.csv)
     settings |= {name: table[name] for name in spec.table} | {"tsengine": _version()}
     manifest = {
         "format": "tsengine.job",

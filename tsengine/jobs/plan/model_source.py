@@ -10,17 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import safetensors
 
-from tsengine.data.infer.columns import find_column
 from tsengine.data.io.files import load as load_table
-from tsengine.data.parse.ids import labels_of
 from tsengine.engine import Network, load
 from tsengine.engine.files import kind_of
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, option, prefixed
 from tsengine.forecast import Forecaster
 from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings
 from tsengine.jobs.input.files import File, FilePath
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
@@ -47,18 +45,6 @@ class ModelSource:
         """The network to fit with. With `model_ids`, the first model stands for them all."""
         return self.network[0] if self.network and self.model_ids is not None else self.network
 
-    def model_labels(self, id_cols: Sequence[str]) -> list[str]:
-        assert self.model_ids is not None
-        ids = self.model_ids
-        if ids.column_names != [""] or len(id_cols) > 1:
-            ids = ids.select([find_column(ids.column_names, name, "model_ids") for name in id_cols])
-        labels = labels_of(ids)
-        if labels.null_count or pc.count_distinct(labels).as_py() < len(labels):
-            raise InputError(
-                f"{option('model_ids')} must name each series once, and leave no model without one"
-            )
-        return list(labels.to_pylist())
-
 
 def resolve_model(
     model: FilePath | Network | Forecaster,
@@ -73,17 +59,17 @@ def resolve_model(
     if isinstance(model, Forecaster):
         with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
             model.save(saved := Path(folder, "forecaster"))
-            source = _from_fitted(model.fitted, _checksum(saved), h, options)
+            source = _from_fitted(model.fitted, _checksum(saved))
     elif (path := model_path(model, or_folder=True)) is None:
         settings = ForecasterSettings(_horizon(h), str(model), **options)
         source = ModelSource(settings, settings.model, fits_new=settings.per_series)
     elif path.is_dir():
-        source = _from_job(path, h, options)
+        source = _from_job(path)
     else:
         _check_memory(path, budget)
         if kind_of(path) == "network":
             return _from_network(load(path), h, model_ids, options)
-        source = _from_fitted(Forecaster.load(path).fitted, _checksum(path), h, options)
+        source = _from_fitted(storage.load(path), _checksum(path))
     if model_ids is not None:
         raise InputError(f"{option('model_ids')} applies only to a saved network")
     return source
@@ -119,12 +105,6 @@ def _from_network(
     if not network.untrained or model_ids is not None:
         network = Network.from_weights(network.spec, values).requires_grad_(False)
     if model_ids is None:
-        if len(network) > 1 and not network.untrained and not settings.members:
-            raise InputError(
-                f"the network holds {len(network):,} models, which have no ids to join series by:"
-                f" list them with {option('model_ids')}, or pass {option('members', len(network))}"
-                " to average them"
-            )
         return ModelSource(settings, digest.hexdigest(), network, fits_new=settings.per_series)
     ids = _read_ids(model_ids)
     if len(ids) != len(network):
@@ -136,36 +116,25 @@ def _from_network(
 def _read_ids(model_ids: ModelIds) -> pa.Table:
     if not isinstance(model_ids, str | os.PathLike):
         return pa.table({"": pa.array(model_ids)})
-    try:
+    with prefixed(os.fspath(model_ids)):
         return load_table(Path(model_ids).expanduser(), None, None, True, None).columns
-    except ValueError as error:
-        raise InputError(f"{os.fspath(model_ids)}: {error}") from None
 
 
-def _from_fitted(
-    model: FittedModel, fingerprint: str, h: int | None, options: dict[str, Any]
-) -> ModelSource:
-    if h not in (None, model.settings.h):
-        raise InputError(
-            f"the model was fitted for {option('h', model.settings.h)}: leave out {option('h', h)}"
-        )
-    if refused := [option(name) for name in options if name != "seed"]:
-        raise InputError(f"the model is fitted already, so {', '.join(refused)} cannot apply")
-    saved = partial(weights.weight_rows, model) if weights.is_per_series(model) else None
+def _from_fitted(model: FittedModel, fingerprint: str) -> ModelSource:
+    per_series = any(ensemble.labels is not None for ensemble in model.ensembles)
+    saved = partial(weights.weight_rows, model) if per_series else None
     shared = weights.without_weights(model)
     return ModelSource(model.settings, fingerprint, fitted=shared, saved_weights=saved)
 
 
-def _from_job(folder: Path, h: int | None, options: dict[str, Any]) -> ModelSource:
+def _from_job(folder: Path) -> ModelSource:
     manifest = read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
     if "result" not in manifest:
-        raise InputError(
-            f"{option('model')} names the folder {folder}, which holds no finished job"
-        )
+        raise InputError(f"{option('model', str(folder))} is a folder with no finished job")
     if manifest["settings"]["n_windows"]:
         raise InputError(f"{folder} holds a backtest, whose models miss the latest values")
     pooled = folder / MODELS / "pooled-0.safetensors"
-    source = _from_fitted(Forecaster.load(pooled).fitted, _checksum(pooled), h, options)
+    source = _from_fitted(storage.load(pooled), _checksum(pooled))
     if source.fitted and source.settings.per_series and not source.fitted.ensembles:
         raise InputError(
             f"{folder} had no series long enough to fit: give {option('model')} a name again"

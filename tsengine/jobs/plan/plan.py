@@ -11,7 +11,6 @@ from tsengine.data.infer.schema import TableSchema
 from tsengine.errors import InputError, option
 from tsengine.forecast.evaluation.cutoffs import Cohort
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.models.user_network import has_fast_path
 from tsengine.forecast.serialization import storage
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input import grouping, ingest, joins
@@ -72,7 +71,7 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
 
     rows = read_sample(dataset, index, table, context)
     schema = sample_schema(rows, table, marks, source.fitted.grid if source.fitted else None)
-    OutputSchemas.of(dataset.schema, schema, spec.request)  # which rejects a clash of names
+    OutputSchemas.of(dataset.schema, schema, spec.request, job="")  # which rejects a clash of names
     shards = [dataset.row_range(*edges) for edges in pairwise(index.boundaries)]
     schema = with_common_end(schema, shards, rows, h, context)
 
@@ -83,14 +82,14 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
         stage = context.stage("Fitting", "%", 100)
         models = list(fit_shared_models(source, panel, spec.request, stage.set_fraction))
     latest = models[-1][1]
-    if spec.request.noise is not None and not has_fast_path(latest):
+    if spec.request.noise is not None and latest.single_network is None:
         raise InputError(
             f"{option('noise')} applies to one trained network; other models draw past errors"
         )
     if source.saved_weights or source.model_ids is not None:
         saved = source.saved_weights() if source.saved_weights else weights.weight_rows(latest)
         size = weights.bytes_of_a_series(latest)
-        joins.join_weights(saved, size, context, keep_absent=spec.request.save_models)
+        joins.join_weights(saved, size, context, keep_absent=spec.save_models)
     if spec.future:
         names = [*table.key_cols, *table.inputs]
         future = ingest.open_dataset(spec.future, names, spec.csv, context, len(spec.files))

@@ -23,15 +23,10 @@ def read_sample(
     dataset: ParquetDataset, index: ShardIndex, table: Table, context: JobContext
 ) -> pa.Table:
     starts, lengths = index.sample["row"].to_numpy(), index.sample["length"].to_numpy()
-    tasks = [
-        (
-            dataset.row_range(int(starts[a]), int(starts[b - 1] + lengths[b - 1])),
-            starts[a:b],
-            lengths[a:b],
-        )
-        for a, b in pairwise(np.searchsorted(starts, index.boundaries))
-        if a < b
-    ]
+    tasks, stops = [], starts + lengths
+    for a, b in pairwise(np.unique(np.searchsorted(starts, index.boundaries))):
+        row_range = dataset.row_range(int(starts[a]), int(stops[b - 1]))
+        tasks.append((row_range, starts[a:b], lengths[a:b]))
     advance, pieces = context.stage("Sampling", "rows", int(lengths.sum())), []
     for piece in context.pool.map(partial(_read_series, table), tasks):
         pieces.append(piece)

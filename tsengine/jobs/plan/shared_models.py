@@ -1,20 +1,27 @@
 """The models that all shards share, fitted once on the sample."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
 
 from tsengine.data import Panel
-from tsengine.errors import prefixed
+from tsengine.data.infer.columns import find_column
+from tsengine.data.parse.ids import labels_of
+from tsengine.engine import Network
+from tsengine.errors import InputError, option, prefixed
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.cutoffs import Cohort, Cutoffs, find_cohorts
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.models.user_network import with_model_per_series
+from tsengine.forecast.intervals.conformal import Calibration
+from tsengine.forecast.models.network_config import TrainConfig
+from tsengine.forecast.request import ForecastRequest
 from tsengine.jobs.plan.model_source import ModelSource
-from tsengine.jobs.request import JobRequest
 from tsengine.progress import ProgressCallback, subtask
 
 
 def fit_shared_models(
-    source: ModelSource, sample: Panel, request: JobRequest, progress: ProgressCallback
+    source: ModelSource, sample: Panel, request: ForecastRequest, progress: ProgressCallback
 ) -> Iterator[tuple[Cohort, FittedModel]]:
     """One model, or for a backtest one for each cohort, in order of time."""
     fits = [(Cohort(), sample)]
@@ -29,6 +36,21 @@ def fit_shared_models(
         task = subtask(progress, number, 1, len(fits))
         model = fitting.fit(panel, source.settings, source.shared_network, task)
         if source.network is not None and source.model_ids is not None:
-            labels = source.model_labels(sample.table.id_cols)
-            model = with_model_per_series(model, source.network, labels)
+            model = _with_model_per_series(model, source.network, source.model_ids)
         yield cohort, model
+
+
+def _with_model_per_series(model: FittedModel, network: Network, ids: pa.Table) -> FittedModel:
+    """`model`, fitted with `network[0]`, changed to forecast series `ids[i]` by `network[i]`."""
+    id_cols = model.table.id_cols
+    if ids.column_names != [""] or len(id_cols) > 1:
+        ids = ids.select([find_column(ids.column_names, name, "model_ids") for name in id_cols])
+    labels = labels_of(ids).to_pylist()
+    if None in labels or len(set(labels)) < len(labels):
+        raise InputError(f"{option('model_ids')} must give each model an id, and each id only once")
+    [ensemble] = model.ensembles
+    one_copy = TrainConfig(copies=1, steps=0, batch_size=0, lr=0)
+    member = replace(ensemble.neural_members[0], train_config=one_copy, network=network)
+    calibration = Calibration.none(model.periods.h)
+    ensemble = replace(ensemble, members=[member], calibration=calibration, labels=labels)
+    return replace(model, ensembles=[ensemble])

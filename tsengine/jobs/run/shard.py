@@ -1,14 +1,16 @@
 """The task that every executor runs: from a range of rows to a shard's files."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
@@ -21,8 +23,10 @@ from tsengine.data.parse.rows import RowIndex
 from tsengine.data.parse.times import parse_times
 from tsengine.errors import InputError, option
 from tsengine.forecast import fitting
+from tsengine.forecast.evaluation.cutoffs import Cutoffs, assign_cohorts
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.prediction import Predictions
+from tsengine.forecast.prediction import Predictions, Predictor
+from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.serialization import storage
 from tsengine.jobs.input import joins
 from tsengine.jobs.input.dataset import RowRange
@@ -30,11 +34,8 @@ from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
 from tsengine.jobs.output.parquet import parquet_writer, write_parquet
 from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.plan import SharedModel
-from tsengine.jobs.request import JobRequest
-from tsengine.jobs.run import forecasts, weights
+from tsengine.jobs.run import weights
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
-
-WeightWriter = Callable[[Iterable[pa.Table]], object]
 
 _STEP_BYTES = 48  # bytes for each step of a panel, with the temporaries that fill its gaps
 _CELL_BYTES = 24  # for each value of a result, until it is written
@@ -47,19 +48,17 @@ class ShardRunner:
 
     folder: JobFolder
     schema: TableSchema
-    request: JobRequest
+    request: ForecastRequest
     output: OutputSchemas
     models: list[SharedModel]
     fits_new: bool
+    save_models: bool
     series_limit: int  # bytes, for one series
     future_schema: TableSchema | None
 
-    def files(self, number: int) -> list[Path]:
-        kinds = [STATUS, *[MODELS] * self.request.save_models, ""]
-        return [self.folder.part(number, kind) for kind in kinds]
-
     def is_done(self, number: int) -> bool:
-        return all(path.exists() for path in self.files(number))
+        kinds = [STATUS, *[MODELS] * self.save_models, ""]
+        return all(self.folder.part(number, kind).exists() for kind in kinds)
 
     def run(self, task: tuple[int, RowRange]) -> int:
         """Returns the number of series. Running it twice, even at once, does no harm."""
@@ -70,25 +69,25 @@ class ShardRunner:
         builder = PanelBuilder.of_grouped(rows, schema, h)
         index, starts = builder.index, row_range.start + builder.index.first_rows
         status, levels = np.zeros(len(starts), np.int64), np.zeros(len(starts))
+        part, output = partial(self.folder.part, number), self.output
+        weight_writer = parquet_writer(part(MODELS), weights.SCHEMA, use_dictionary=False)
         with (
-            self.output.writer(self.folder.part(number)) as results,
-            self._weight_writer(number) as save,
+            parquet_writer(part(), output.forecasts, use_dictionary=output.key_cols) as results,
+            weight_writer if self.save_models else nullcontext() as saved,
         ):
             for chosen in _chunks(index.valid, self._bytes_by_series(builder, models[-1])):
                 future = None
-                if self.future_schema:
-                    chosen, future = self._future(
-                        builder, chosen, starts[chosen], self.future_schema, h
-                    )
+                if future_schema := self.future_schema:
+                    chosen, future = self._future(builder, chosen, starts, future_schema, h)
                 if len(chosen):
                     panel = builder.build(chosen)
-                    predictions = self._forecast(models, panel, starts[chosen], future, save)
-                    results.write_table(self.output.forecast_table(panel, predictions))
+                    predictions = self._forecast(models, panel, starts[chosen], future, saved)
+                    results.write_table(output.forecast_table(panel, predictions))
                     status[chosen], levels[chosen] = predictions.worst(len(chosen))
-            if index.invalid and self.folder.weights.exists():
-                save([self._weights(starts[~index.valid])])  # a later job may need them
-            report = self.output.status_table(index, status, levels)
-            write_parquet(self.folder.part(number, STATUS), report.schema, [report])
+            if saved and index.invalid and self.folder.weights.exists():
+                saved.write_table(self._weights(starts[~index.valid]))  # a later job may need them
+            report = output.status_table(index, status, levels)
+            write_parquet(part(STATUS), report.schema, [report])
         return len(starts)
 
     def _forecast(
@@ -97,24 +96,43 @@ class ShardRunner:
         panel: Panel,
         starts: Ints,
         future: Floats | None,
-        save: WeightWriter,
+        saved: pq.ParquetWriter | None,
     ) -> Predictions:
         if self.folder.weights.exists():
             own = self._weights(starts)
             models = [weights.with_weights(model, own) for model in models]
         if self.request.n_windows:
-            cohorts = [one.cohort for one in self.models]
-            return forecasts.backtest(models, cohorts, panel, self.fits_new, self.request)
+            return self._backtest(models, panel)
         [model] = models
         if self.fits_new:
             model = fitting.fit_new_series(model, panel)
-        save(weights.weight_rows(model))
-        return forecasts.forecast(model, panel, future, self.request)
+        if saved:
+            for table in weights.weight_rows(model):
+                saved.write_table(table)
+        return Predictor(model, panel, self.request, future, _device()).predict()
+
+    def _backtest(self, models: list[FittedModel], panel: Panel) -> Predictions:
+        """Each series is forecast by the model of its cohort."""
+        cohorts = [one.cohort for one in self.models]
+        cutoffs = Cutoffs.of(self.request, models[0].periods.h)
+        series, origins = cutoffs.rows(panel)
+        result = Predictions(series, origins, cutoffs.h, self.request)
+        first_origins = origins[np.searchsorted(series, series)]
+        chosen = assign_cohorts(cohorts, panel.ends[series], first_origins)
+        for number in np.unique(chosen):
+            rows, model = np.flatnonzero(chosen == number), models[number]
+            if self.fits_new and model.ensembles:
+                own = panel.take(np.unique(series[rows]))
+                past = cohorts[number].training_data(own, cutoffs.first)
+                model = fitting.fit_new_series(model, past)
+            Predictor(model, panel, self.request, device=_device()).fill(result, rows)
+        return result
 
     def _future(
         self, builder: PanelBuilder, chosen: Ints, starts: Ints, schema: TableSchema, h: int
     ) -> tuple[Ints, Floats]:
         """Those of `chosen` that have valid future inputs, and these as [N, h, F]."""
+        starts = starts[chosen]
         rows = joins.rows_of_series(self.folder.future, starts)
         frame, series = InputFrame(rows), np.searchsorted(starts, rows[joins.ROW].to_numpy())
         times = parse_times(frame, schema.table, series, schema.time_format)
@@ -123,15 +141,6 @@ class ShardRunner:
         for one, reason in index.invalid.items():
             builder.index.invalid[int(chosen[one])] = f"in the future inputs, {reason}"
         return chosen[index.valid], future[index.valid]
-
-    @contextmanager
-    def _weight_writer(self, number: int) -> Iterator[WeightWriter]:
-        if not self.request.save_models:
-            yield lambda tables: None
-            return
-        path = self.folder.part(number, MODELS)
-        with parquet_writer(path, weights.SCHEMA, use_dictionary=False) as file:
-            yield lambda tables: [file.write_table(table) for table in tables]
 
     def _bytes_by_series(self, builder: PanelBuilder, model: FittedModel) -> Floats:
         """The bytes that each series takes while it is forecast."""
@@ -152,6 +161,10 @@ class ShardRunner:
 
     def _weights(self, starts: Ints) -> pa.Table:
         return joins.rows_of_series(self.folder.weights, starts).drop_columns(joins.ROW)
+
+
+def _device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _chunks(valid: Bools, costs: Floats) -> Iterator[Ints]:

@@ -11,36 +11,23 @@ import torch
 
 from tsengine.engine import Network
 from tsengine.errors import InputError
-from tsengine.forecast.ensemble.ensemble import Ensemble, Member
+from tsengine.forecast.ensemble.ensemble import Ensemble
 from tsengine.forecast.fitted_model import FittedModel
-from tsengine.forecast.models.neural import NeuralMember
 
 # `weights` holds the bytes of each of the ensemble's networks in turn.
 SCHEMA = pa.schema({"label": pa.string(), "ensemble": pa.int8(), "weights": pa.binary()})
 BYTES_AT_ONCE = 1 << 22
 
 
-def is_per_series(model: FittedModel) -> bool:
-    return any(ensemble.labels is not None for ensemble in model.ensembles)
-
-
 def bytes_of_a_series(model: FittedModel) -> int:
     local = [ensemble for ensemble in model.ensembles if ensemble.labels is not None]
-    return max((sum(map(_member_bytes, ensemble.members)) for ensemble in local), default=0)
+    return max((sum(_sizes(ensemble)) for ensemble in local), default=0)
 
 
 def without_weights(model: FittedModel) -> FittedModel:
     """The shared part. Each member keeps one row of weights, to record its architecture."""
-
-    def first_row(member: Member) -> Member:
-        if isinstance(member, NeuralMember):
-            return replace(member, network=member.require_network()[0])
-        return member
-
     ensembles = [
-        one
-        if one.labels is None
-        else replace(one, members=[*map(first_row, one.members)], labels=[])
+        one.with_networks([m.network[0] for m in one.neural_members], []) if one.labels else one
         for one in model.ensembles
     ]
     return replace(model, ensembles=ensembles)
@@ -49,8 +36,12 @@ def without_weights(model: FittedModel) -> FittedModel:
 def weight_rows(model: FittedModel) -> Iterator[pa.Table]:
     batch = max(1, BYTES_AT_ONCE // max(1, bytes_of_a_series(model)))
     for number, ensemble in enumerate(model.ensembles):
-        labels = ensemble.labels or []
-        blocks = [_as_bytes(member, len(labels)) for member in ensemble.members] if labels else []
+        if not (labels := ensemble.labels):
+            continue
+        blocks = [np.empty((len(labels), 0), np.uint8)]  # an ensemble may have no network
+        for member in ensemble.neural_members:
+            values = member.network.weights.detach().reshape(len(labels), -1)
+            blocks.append(values.view(torch.uint8).numpy())
         for first in range(0, len(labels), batch):
             data = np.concatenate([block[first : first + batch] for block in blocks], axis=1)
             offsets = np.arange(len(data) + 1, dtype=np.int32) * np.int32(data.shape[1])
@@ -72,27 +63,19 @@ def with_weights(model: FittedModel, rows: pa.Table) -> FittedModel:
 def _with_rows(ensemble: Ensemble, rows: pa.Table) -> Ensemble:
     if not len(rows):
         return ensemble
-    edges = np.cumsum([0, *map(_member_bytes, ensemble.members)])
+    edges = np.cumsum([0, *_sizes(ensemble)])
     if not pc.all(pc.equal(pc.binary_length(rows["weights"]), edges[-1])).as_py():
         raise InputError("the saved weights do not belong to the model that they were saved with")
     data = np.frombuffer(b"".join(rows["weights"].to_pylist()), np.uint8).reshape(len(rows), -1)
-    members = list(ensemble.members)
-    for number, (member, (first, end)) in enumerate(zip(members, pairwise(edges), strict=True)):
-        if isinstance(member, NeuralMember) and (template := member.network) is not None:
-            flat = torch.from_numpy(data[:, first:end].copy()).view(template.weights.dtype)
-            network = Network.from_weights(template.spec, flat.view(-1, template.weights.shape[1]))
-            members[number] = replace(member, network=network.requires_grad_(False))
-    return replace(ensemble, members=members, labels=rows["label"].to_pylist())
+    networks = []
+    for member, (first, end) in zip(ensemble.neural_members, pairwise(edges), strict=True):
+        like = member.network.weights
+        values = torch.from_numpy(data[:, first:end].copy()).view(like.dtype)
+        network = Network.from_weights(member.network.spec, values.view(-1, like.shape[1]))
+        networks.append(network.requires_grad_(False))
+    return ensemble.with_networks(networks, rows["label"].to_pylist())
 
 
-def _member_bytes(member: Member) -> int:
-    """In bytes, for one series."""
-    if not isinstance(member, NeuralMember) or member.train_config is None:
-        return 0
-    return member.copies * member.require_network().weights[0].nbytes
-
-
-def _as_bytes(member: Member, series: int) -> np.typing.NDArray[np.uint8]:
-    if not isinstance(member, NeuralMember):
-        return np.empty((series, 0), np.uint8)
-    return member.require_network().weights.detach().reshape(series, -1).view(torch.uint8).numpy()
+def _sizes(ensemble: Ensemble) -> list[int]:
+    """The bytes that each network takes for one series."""
+    return [member.copies * member.network.weights[0].nbytes for member in ensemble.neural_members]
