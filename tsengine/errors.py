@@ -1,9 +1,10 @@
-"""The error for bad input, and how its message names an option in Python and in a shell."""
+"""Bad input: its error type, checks of simple arguments, and how messages name options."""
 
 import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Integral
 
 flag_names: ContextVar[Collection[str]] = ContextVar("tsengine flags", default=())
 
@@ -40,3 +41,20 @@ def prefixed(prefix: object, kind: type[InputError] = InputError) -> Iterator[No
         yield
     except InputError as error:
         raise kind(f"{prefix}: {error}") from error.__cause__
+
+
+def check_int(name: str, value: object, low: int, high: int | None = None) -> int:
+    """`value` as a Python int, if it is an integer in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):  # the first is quicker
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    number = int(value)
+    if number < low:
+        raise InputError(f"{name} must be at least {low}, got {number}")
+    if high is not None and number > high:
+        raise InputError(f"{name} is limited to {high:,}, got {number:,}")
+    return number
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from tsengine.errors import check_choice, check_int
 from tsengine.layers import Chain, Conv1d
-from tsengine.layers.limits import check_choice, check_int
 
 __all__ = ["MarkovMLP", "SalesRNN", "SunspotCNN", "SymbolRNN", "TemperatureMLP"]
 

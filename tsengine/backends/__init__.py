@@ -13,7 +13,7 @@ from tsengine.backends import triton
 from tsengine.backends.base import Backend
 from tsengine.backends.cpu import CpuBackend, instruction_sets
 from tsengine.backends.reference import ReferenceBackend
-from tsengine.layers.limits import check_choice
+from tsengine.errors import check_choice
 
 __all__ = ["backend", "backend_for", "forced", "instruction_set", "instruction_sets"]
 

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, Self, get_args
 import torch
 from torch import Tensor
 
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_choice, check_int
 from tsengine.layers import Chain
-from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
+from tsengine.layers.limits import MAX_WINDOW
 
 Loss = Literal["mse", "mae", "huber", "pinball", "cross_entropy"]
 Optimizer = Literal["adam", "adamw", "sgd"]

@@ -11,8 +11,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import pandas as pd
 
 from tsengine.data.time.frequency import Frequency
-from tsengine.errors import InputError, option
-from tsengine.layers.limits import check_choice
+from tsengine.errors import InputError, check_choice, option
 
 Names: TypeAlias = str | Sequence[str]
 Gaps: TypeAlias = Literal["missing", "zero"]

@@ -13,11 +13,10 @@ from tsengine.engine import files
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.to_torch import TorchNetwork
 from tsengine.engine.weight_init import Init, initial_weights
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_int
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
 from tsengine.layers.base import Layer
-from tsengine.layers.limits import check_int
 from tsengine.ops import checks
 from tsengine.ops.network import forward
 

@@ -13,8 +13,7 @@ from tsengine.backends.base import RolloutCall
 from tsengine.backends.torch_private import can_skip_dispatcher
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
-from tsengine.errors import InputError
-from tsengine.layers.limits import check_choice
+from tsengine.errors import InputError, check_choice
 from tsengine.ops import devices, rollout_values
 from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.reference import noise
+from tsengine.errors import check_choice
 from tsengine.layers import LSTM, Chain
 from tsengine.layers.chain import Stage
-from tsengine.layers.limits import check_choice
 
 Scheme = Literal["torch", "xavier", "keras"]
 Init = Scheme | float  # a number is the standard deviation of a normal distribution

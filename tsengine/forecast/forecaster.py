@@ -13,7 +13,7 @@ from tsengine.data.arrays import Floats
 from tsengine.data.table import Names
 from tsengine.engine import Network
 from tsengine.engine.network import SupportsToNetwork, as_network
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, check_int, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.backtest import Backtest, run_backtest
 from tsengine.forecast.fitted_model import FittedModel
@@ -23,7 +23,6 @@ from tsengine.forecast.request import ForecastRequest, Levels, as_levels
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import SEED_RANGE, USER_NETWORK, ForecasterSettings, Point
 from tsengine.forecast.status import STATUS_NAMES, Status
-from tsengine.layers.limits import check_int
 from tsengine.model_names import ModelName
 from tsengine.progress import ProgressCallback, track
 

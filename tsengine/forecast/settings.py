@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from tsengine.errors import InputError, option
-from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
+from tsengine.errors import InputError, check_choice, check_int, option
+from tsengine.layers.limits import MAX_WINDOW
 from tsengine.model_names import MODEL_NAMES
 
 Point = Literal["median", "mean"]

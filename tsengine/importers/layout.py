@@ -8,11 +8,10 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_choice
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers.base import Shape
-from tsengine.layers.limits import check_choice
 
 Layout = Literal["BTC", "BCT", "TBC", "BT", "BC"]
 

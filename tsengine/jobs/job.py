@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from tsengine.data import Table
 from tsengine.engine import Network
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, check_choice, check_int, option
 from tsengine.forecast import Forecaster
 from tsengine.forecast.request import ForecastRequest, Levels, as_levels, as_quantiles
 from tsengine.forecast.settings import ForecasterSettings
@@ -29,7 +29,6 @@ from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.progress import JobProgressDisplay, ProgressHandler
 from tsengine.jobs.run.shard import ShardRunner
 from tsengine.jobs.spec import JobSpec
-from tsengine.layers.limits import check_choice, check_int
 
 Files = FilePath | Sequence[FilePath]
 Contexts = Callable[[int], AbstractContextManager[JobContext]]  # for shards of so many rows

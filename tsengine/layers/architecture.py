@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal, get_args
 
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_choice, check_int
 from tsengine.layers.activate import Activate
 from tsengine.layers.base import Layer
 from tsengine.layers.chain import Chain, head_position
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
-from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW, check_choice, check_int
+from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW
 from tsengine.layers.pooling import AvgPool, MaxPool
 from tsengine.layers.recurrent import GRU, LSTM, RNN
 from tsengine.layers.reductions import Flatten, Last, Mean

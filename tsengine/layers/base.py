@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
-from tsengine.layers.limits import check_choice, check_int
+from tsengine.errors import check_choice, check_int
 
 Activation = Literal["relu", "tanh", "sigmoid", "leaky_relu", "gelu", "gelu_tanh", "silu", None]
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)

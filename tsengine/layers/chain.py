@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_int
 from tsengine.layers.base import Layer, ParameterSpec, Shape
-from tsengine.layers.limits import MAX_WIDTH, check_int
+from tsengine.layers.limits import MAX_WIDTH
 from tsengine.layers.scaling import Inverse, Scaling
 
 if TYPE_CHECKING:

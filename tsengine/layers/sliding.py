@@ -1,8 +1,8 @@
 """The base class of convolution and pooling, which slide a kernel along time."""
 
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_int
 from tsengine.layers.base import Layer, Shape
-from tsengine.layers.limits import MAX_WINDOW, check_int
+from tsengine.layers.limits import MAX_WINDOW
 
 #: The steps added on both sides, or before and after.
 Padding = int | tuple[int, int]

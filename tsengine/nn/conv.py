@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW, check_int
+from tsengine.errors import check_int
+from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
 from tsengine.ops import conv_relu_pool

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from tsengine.backends import backend_for
+from tsengine.errors import check_int
 from tsengine.layers import Conv1d
-from tsengine.layers.limits import MAX_WIDTH, check_int
+from tsengine.layers.limits import MAX_WIDTH
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tsengine.backends import backend_for
 from tsengine.backends.base import Batch, SymInt
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_choice, check_int
 from tsengine.layers import GRU, LSTM, RNN, Chain
-from tsengine.layers.limits import MAX_LAYERS, check_choice, check_int
+from tsengine.layers.limits import MAX_LAYERS
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of

@@ -17,8 +17,7 @@ from tsengine.data.io.long import LongTable
 from tsengine.data.io.wide import from_columns, from_rows, has_series_in_rows
 from tsengine.data.parse.rows import RowIndex
 from tsengine.data.table import Table, column_names
-from tsengine.errors import InputError, option, prefixed
-from tsengine.layers.limits import check_choice
+from tsengine.errors import InputError, check_choice, option, prefixed
 
 Columns: TypeAlias = str | int | Sequence[str | int]
 Layout: TypeAlias = Literal["long", "columns", "rows"]

@@ -7,12 +7,11 @@ import numpy as np
 from tsengine import metrics
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
-from tsengine.errors import option
+from tsengine.errors import check_choice, option
 from tsengine.forecast.models import classical
 from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.request import intervals_in
-from tsengine.layers.limits import check_choice
 
 
 def score_table(panel: Panel, predictions: Predictions, season: int, by: str | None) -> Any:

@@ -4,13 +4,13 @@ import math
 
 from tsengine.data import Grid
 from tsengine.data.time.frequency import DAY
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_choice, check_int
 from tsengine.forecast.ensemble.ensemble import Ensemble
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.classical import METHODS, ClassicalMember
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.settings import MAX_SEASON
-from tsengine.layers.limits import MAX_WINDOW, check_choice, check_int
+from tsengine.layers.limits import MAX_WINDOW
 
 _MAX_CALENDAR_STEP = 10**7  # business days or months: more than any timestamp can span
 

@@ -7,7 +7,7 @@ import keras
 import torch
 from torch import Tensor
 
-from tsengine.errors import InputError, prefixed
+from tsengine.errors import InputError, check_int, prefixed
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel, from_trace
 from tsengine.importers.isolation import isolated
@@ -15,7 +15,7 @@ from tsengine.importers.keras.layers import as_tensor, convert_layer, describe
 from tsengine.importers.layout import Layout, traced_input
 from tsengine.importers.traced_value import BATCH
 from tsengine.importers.verify import verify
-from tsengine.layers.limits import MAX_WINDOW, check_int
+from tsengine.layers.limits import MAX_WINDOW
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 

@@ -14,12 +14,11 @@ from tsengine.data import Dialect
 from tsengine.data.frames import converting
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.sheet import drop_margins
-from tsengine.errors import InputError, option, prefixed
+from tsengine.errors import InputError, check_choice, option, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, conform, with_partitions
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.parquet import parquet_writer
-from tsengine.layers.limits import check_choice
 
 _HEAD_CELLS = 1 << 19  # the first cells, from which columns are inferred
 _CSV_BATCH = 1 << 22  # characters
