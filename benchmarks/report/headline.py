@@ -4,8 +4,8 @@ from benchmarks.report.markdown import number, table
 from benchmarks.report.results import Record, Results
 
 HEADLINE = {
-    ("rollout", "Markov MLP, 100,000 x 64"): "MLP of 61 weights, 100,000 x 64",
-    ("rollout", "Sunspot CNN, 16,384 x 24"): "CNN of 6,401 weights, 16,384 x 24",
+    ("rollout", "Markov MLP, 100,000 x 64"): "MLP of 61 parameters, 100,000 x 64",
+    ("rollout", "Sunspot CNN, 16,384 x 24"): "CNN of 6,401 parameters, 16,384 x 24",
     ("rollout", "RNN 8, 100,000 x 7"): "RNN of 8 units, 100,000 x 7",
     ("rollout", "RNN 8 per series, 100,000 x 7"): "The same, a model per series",
     ("rollout", "LSTM 64, 1,024 x 24"): "LSTM of 64 units, 1,024 x 24",
@@ -26,7 +26,7 @@ def headline(results: Results) -> str:
             "tsengine ms": number(row.ours.median_ms),
             "torch loop ms": number(row.timings["torch"].median_ms),
             "Fastest peer ms": f"{peer} {number(row.timings[peer].median_ms)}",
-            "Times faster than that": f"{row.ratio():.1f}",
+            "Speed-up over it": f"{row.ratio():.1f}",
         }
 
     return table(cells(*each) for each in headline_rows(results).items())

@@ -114,7 +114,7 @@ def _job(row: Record) -> Cells:
         "Series": row.name,
         "Job s": spread(row.ours, 1e3),
         "pyarrow s": spread(baseline, 1e3) if baseline else "",
-        "Job over pyarrow": number(1 / row.ratio()) if baseline else "",
+        "Ratio to pyarrow": number(1 / row.ratio()) if baseline else "",
         "Peak MB": _figure(row, "peak MB", ",.0f"),
     }
 

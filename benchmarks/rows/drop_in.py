@@ -42,8 +42,8 @@ class Setup:
 
 SETUPS = [
     Setup("Sunspot CNN", cnn, (128, 1, 6)),
-    Setup("Temperature MLP (a)", TemperatureMLP, (348, 14), torch.optim.SGD),
-    Setup("Temperature MLP (b)", partial(TemperatureMLP, "sigmoid"), (16, 14)),
+    Setup("Temperature MLP (ReLU)", TemperatureMLP, (348, 14), torch.optim.SGD),
+    Setup("Temperature MLP (sigmoid)", partial(TemperatureMLP, "sigmoid"), (16, 14)),
     Setup("Markov MLP", MarkovMLP, (16, 4)),
     Setup("Symbol RNN", partial(SymbolRNN, "rnn"), (64, 32, 1), symbols=True),
     Setup("Symbol GRU", partial(SymbolRNN, "gru"), (64, 32, 1), symbols=True),

@@ -66,7 +66,7 @@ def rows() -> list[Row]:
             scores={"MLP": "one step +MLP", "last value": "one step.*last value"},
         ),
         ExampleRow(
-            name="Symbols, generated, % right at length 32",
+            name="Symbols, generated, accuracy % at length 32",
             script="symbol_rnn.py",
             scores={name: f"^  {name}{third}" for name in ("RNN", "GRU", "LSTM")}
             | {"last value": f"^  last symbol{third}"},

@@ -37,7 +37,7 @@ _KINDS: dict[str, tuple[int, dict[str, Any]]] = {
     "with two intervals": (100_000, {"level": [80, 95]}),
     "backtest from 4 cutoffs": (100_000, {"n_windows": 4}),
     "two quantiles of 100 paths, with `--noise`": (40_000, {"quantiles": [0.1, 0.9], "noise": 0.3}),
-    "the same over past errors": (20_000, {"quantiles": [0.1, 0.9]}),
+    "the same from holdout residuals": (20_000, {"quantiles": [0.1, 0.9]}),
     "`--model rnn`": (100_000, {"model": "rnn"}),
     "`--model auto`": (20_000, {"model": "auto"}),
     "`--model rnn --per-series`, all new": (20_000, {"model": "rnn", "per_series": True}),

@@ -20,7 +20,7 @@ _LOOPS: dict[str, Callable[[Workload], Callable]] = {
     "torch.compile": torch_rollout.compiled,
     "ONNX Runtime": torch_rollout.onnx_runtime,
 }
-_JAX = ("JAX unrolled", "JAX", "JAX series last", "JAX written out")
+_JAX = ("JAX unrolled", "JAX", "JAX batch-last", "JAX expanded matmul")
 PEERS = ("torch", *_JAX, "ONNX Runtime", "torch.compile")
 _MAX_WRITTEN_OUT = 16  # columns; with more, a matrix product is many times faster
 
@@ -47,10 +47,10 @@ class RolloutRow(CheckedRow):
             isinstance(one, Conv1d | Recurrent) for one in layers
         ):
             return "a step has no loop to unroll"
-        if runner == "JAX series last" and load.per_series:
+        if runner == "JAX batch-last" and load.per_series:
             return "its products take one model"
         widest = max(stage.input.width for stage in load.network.architecture.chain.stages)
-        if runner == "JAX written out" and widest > _MAX_WRITTEN_OUT and not load.per_series:
+        if runner == "JAX expanded matmul" and widest > _MAX_WRITTEN_OUT and not load.per_series:
             return "a layer is too wide"
         return None
 
@@ -61,7 +61,7 @@ class RolloutRow(CheckedRow):
 
         if runner in ("JAX", "JAX unrolled"):
             return jax_rollout.scanned(self.workload, unroll=runner == "JAX unrolled")
-        return jax_series_last.scanned(self.workload, written_out=runner == "JAX written out")
+        return jax_series_last.scanned(self.workload, written_out=runner == "JAX expanded matmul")
 
     def error(self, runner: str, first_result: Any) -> float:
         return self.workload.error(first_result)

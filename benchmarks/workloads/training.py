@@ -109,7 +109,12 @@ SALES = Training("Sales RNN x 256, in order", SalesRNN, (7, 1), 821, 128, 300, 2
 SHUFFLED_SALES = replace(SALES, name="Sales RNN x 256, shuffled", shuffle=True)
 MARKOV = Training("Markov MLP, 190 steps", MarkovMLP, (4,), 604, 16, 5, lr=0.01)
 TEMPERATURE = Training(
-    "Temperature MLP (b), 22,000 steps", partial(TemperatureMLP, "sigmoid"), (14,), 362, 16, 1000
+    "Temperature MLP (sigmoid), 22,000 steps",
+    partial(TemperatureMLP, "sigmoid"),
+    (14,),
+    362,
+    16,
+    1000,
 )
 SUNSPOTS = Training(
     "Sunspot CNN float64, 1,800 steps", SunspotCNN, (1, 6), 2308, 128, 100, shuffle="once"
