@@ -70,3 +70,31 @@ def test_a_series_is_invalid_in_a_shard_just_if_it_raises_alone(series, duplicat
         else:
             alone, among = to_panel(frame, table, grid), builder.build(np.array([n]))
             assert (series_of(among), among.static) == (series_of(alone), alone.static)
+
+
+def test_a_run_inside_another_opens_no_gap():
+    times = [*range(200), 3, 200]
+    frame = pa.table({"i": [0] * len(times), "t": times, "y": [1] * len(times)})
+    schema = TableSchema(Table("i", "t", "y", duplicates="sum"), Grid("integer"), longest_gap=100)
+    assert not PanelBuilder.of_grouped(frame, schema, H).index.invalid
+
+
+def test_a_schema_that_does_not_say_if_text_is_zoned_goes_by_its_grid():
+    frame = pa.table({"i": [0, 1], "t": ["2024-01-01", "2024-01-01T00:00Z"], "y": [1, 1]})
+    schema = TableSchema(Table("i", "t", "y"), Grid("wall", DAY), 5000)
+    assert list(PanelBuilder.of_grouped(frame, schema, H).index.invalid) == [1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"unique_id": [4, 3, 2, 1, 0], "ds": [0] * 5}, {"as_of": 2**61}, "would spread over"),
+        ({"ds": [2**63 - 2, 2**63 - 1]}, {}, "ends at the largest integer"),
+        ({"ds": [1, 2], "s": [[1], [1]]}, {"static": "s"}, "column 's' cannot be read"),
+        ({"ds": ["May 1, 2024", "soon"]}, {"date_format": "%b %d, %Y"}, "row 2 has the time"),
+    ],
+)
+def test_the_error_names_what_is_wrong(columns, options, message):
+    frame = pa.table(columns | {"y": [1.0] * len(columns["ds"])})
+    with pytest.raises(InputError, match=message):
+        to_panel(frame, Table(**options))

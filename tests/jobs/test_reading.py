@@ -191,3 +191,59 @@ def test_inputs_that_are_refused(frame, source, out):
     (source / "3.parquet").rename(source / "notes").write_text("a,b\n1,2\n")
     with pytest.raises(ValueError, match="notes is not: name one kind"):
         run(source, out)
+
+
+DAYS = pd.date_range("2024-01-10", periods=20, unit="us")
+HOURS = pd.date_range("2024-01-10 12:00", periods=20, freq="h")
+CLOCK = {"date": HOURS.strftime("%Y-%m-%d"), "at": HOURS.strftime("%H:%M")}
+MONTHS = {"year": ["2020"] * 12 + ["2021"] * 8, "month": (np.arange(20) % 12 + 1).astype(str)}
+BAD_TIMES = {  # the times, the options, and the rows of the first series that get other cells
+    "none in a shard": ({"ds": DAYS}, {}, range(20), {"ds": None}),
+    "format with a comma": (
+        {"ds": DAYS.strftime("%b %d, %Y")},
+        {"date_format": "%b %d, %Y"},
+        [3],
+        {"ds": "soon"},
+    ),
+    "bare hour": (CLOCK, {"time_col": list(CLOCK)}, [3], {"at": "15"}),
+    "clock among months": (
+        MONTHS,
+        {"time_col": list(MONTHS)},
+        [3],
+        {"year": "Printed", "month": "12:30"},
+    ),
+    "largest integer": ({"ds": np.arange(20)}, {}, [19], {"ds": 2**63 - 1}),
+}
+
+
+@pytest.mark.parametrize("shard_rows", [20, 1000])
+@pytest.mark.parametrize("kind", BAD_TIMES)
+def test_bad_times_spoil_their_own_series_in_a_shard_of_any_size(tmp_path, out, kind, shard_rows):
+    times, options, rows, cells = BAD_TIMES[kind]
+    frame = history(5, 20, ragged=False).drop(columns="ds")
+    frame = frame.assign(**{name: np.tile(column, 5) for name, column in times.items()})
+    for name, cell in cells.items():
+        frame.loc[rows, name] = cell
+    result = run(write(frame, tmp_path / "input"), out, shard_rows=shard_rows, **options)
+    assert statuses(result)["s0"] == "invalid"
+    assert_same_bits(forecasts(result), in_memory(frame[20:], **options))
+
+
+@pytest.mark.parametrize("fault", ["no rows", "no dates"])
+def test_most_series_may_lack_future_inputs(tmp_path, out, fault):
+    frame = history(5, 20 + H, ragged=False).assign(p=1.0)
+    past = frame["ds"] <= "2024-01-20"
+    future = frame[~past][-2 * H :]
+    if fault == "no dates":
+        future = frame[~past].astype({"ds": str})
+        future.loc[future.index[: 3 * H], "ds"] = "soon"
+    options = {"inputs": "p", "future": write(future, tmp_path / "future"), "shard_rows": 20}
+    model = network(roles=["target", "future"])
+    result = run(write(frame[past], tmp_path / "input"), out, model, **options)
+    assert result.statuses == {"invalid": 3, "ok": 2}
+
+
+def test_freq_does_not_apply_to_rows_in_order(tmp_path, out):
+    frame = history(3, 20, ragged=False).drop(columns="ds")
+    result = run(write(frame, tmp_path / "input"), out, time_col="", freq=2)
+    assert_same_bits(forecasts(result), in_memory(frame, time_col=""))

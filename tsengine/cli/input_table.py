@@ -11,6 +11,7 @@ from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
 from tsengine.data import Grid, Panel, Table, read
 from tsengine.data.arrays import Floats
 from tsengine.data.assembly import assemble
+from tsengine.data.infer.columns import find_columns
 from tsengine.data.io.reader import read_long
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.rows import RowIndex
@@ -48,6 +49,7 @@ class InputTable:
         long = read_long(path, **options | columns.given | file_options.given)
         origin, names = long.origin, _result_names(long.origin)
         keys = long.keys.rename_columns([names["unique_id"], *long.keys.column_names[1:]])
+        others = {new: old for old, new in long.names.items()}
         # Future inputs follow a history without times by the order of their own rows.
         in_order = origin["inputs"] and not origin["time_col"]
         table = replace(
@@ -56,21 +58,24 @@ class InputTable:
             time_col=() if in_order else names["ds"],
             target_col=names["y"],
             inputs=origin["inputs"],
-            static=origin["static"],
+            static=find_columns([*keys.column_names, *others], origin["static"], "static"),
             date_format=None,
         )
         table.check_key_order(saved or table)
-        values = {
-            new: long.column(old) for old, new in long.names.items() if new in table.value_cols
-        }
-        unused = [name for name in long.names.values() if name not in values]
-        values[names["y"]] = pa.array(long.values)
+        values = {names["y"]: pa.array(long.values)}
+        for name in (*table.inputs, *table.static):
+            old = others.get(name)  # if there is none, it is an id
+            values[name] = keys[name].take(long.index.series) if old is None else long.column(old)
+        unused = [name for name in others if name not in values]
         with prefixed(path):
             ranks, keys, _ = factorize({name: keys[name] for name in table.id_cols}, "id")
-            series = ranks[long.index.series]
-            times = Times(long.index.times.codes, long.index.times.stamps)
-            index = RowIndex(keys, series, times.localized(table.timezone, series))
-            return cls(assemble(index, values, table, grid), origin, unused, file_options)
+            series, times = ranks[long.index.series], long.index.times
+            if in_order:
+                times = Times.in_row_order(series)
+            else:
+                times = Times(times.codes, times.stamps).localized(table.timezone, series)
+            panel = assemble(RowIndex(keys, series, times), values, table, grid)
+        return cls(panel, origin, unused, file_options)
 
     def future(self, path: Path | None, h: int) -> Floats | None:
         """[N, h, F]: the inputs of the steps to forecast."""

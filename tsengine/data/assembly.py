@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.frames import Column, InputFrame, decoded, is_text
+from tsengine.data.frames import Column, InputFrame, converting, decoded, is_text
 from tsengine.data.infer.columns import resolve_columns
 from tsengine.data.infer.schema import TableSchema, infer_schema
 from tsengine.data.messages import format_time
@@ -40,7 +41,7 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
     table = resolve_columns(source, table or Table())
     index = RowIndex.of(source, table)
     panel = assemble(index, {name: source[name] for name in table.value_cols}, table, grid)
-    return dataclasses.replace(panel, form=OutputFormat.of(source, table, index.times.arrow_type))
+    return dataclasses.replace(panel, form=OutputFormat.of(source, table, index.times.stamps))
 
 
 def assemble(
@@ -48,17 +49,7 @@ def assemble(
 ) -> Panel:
     """A whole table, whose schema is inferred from all its rows."""
     schema = infer_schema(index.times, index.series, table, grid, sampled=False)
-    builder = PanelBuilder(index, columns, schema)
-    slots, rows = (builder.ends - builder.starts).sum(dtype=np.float64), len(index.series)
-    if not slots:
-        first = format_time(index.times.stamps[0])
-        raise InputError(f"{option('as_of', table.as_of)} is before the first time, {first}")
-    if slots > max(_ALLOWED_SLOTS, 100 * rows):
-        raise InputError(
-            f"{rows:,} rows would spread over {slots:,.0f} steps ({schema.grid.description}): "
-            f"check the times, {option('freq')} and {option('as_of')}"
-        )
-    return builder.build()
+    return PanelBuilder(index, columns, schema).build()
 
 
 class PanelBuilder:
@@ -69,6 +60,8 @@ class PanelBuilder:
         table = schema.table
         self._positions = index.positions(schema.grid)
         self.starts, self.ends = self._extents()
+        if index.strict:  # a job has a memory budget instead
+            self._check_size()
         self._placement = self._place(index.valid)
         index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
         self._numbers = {name: self._parse(name) for name in (str(table.target_col), *table.inputs)}
@@ -91,9 +84,7 @@ class PanelBuilder:
         else:
             placement = self._place(np.bincount(series, minlength=len(self.starts)) > 0)
         keys = self.index.keys.take(series)
-        static = keys.select([])
-        for name, column in self._static.items():
-            static = static.append_column(name, column.take(series))
+        static = {name: column.take(series) for name, column in self._static.items()}
         return Panel(
             values=placement.values(table, self._numbers),
             offsets=np.append(placement.offsets[series], placement.offsets[-1]),
@@ -102,7 +93,7 @@ class PanelBuilder:
             present=placement.present,
             merged=placement.merged[series],
             keys=keys,
-            static=static,
+            static=pa.table(static) if static else keys.select([]),
             grid=self.schema.grid,
             table=table,
         )
@@ -119,6 +110,7 @@ class PanelBuilder:
         starts, ends = np.full((2, len(index.keys)), [[2**63 - 1], [-(2**63)]])
         np.minimum.at(starts, index.series, first)
         np.maximum.at(ends, index.series, last)
+        index.check_series(faults_where(ends == 2**63 - 1, lambda _: "ends at the largest integer"))
         ends += 1
         longest = self.schema.longest_gap or np.inf
         if (long := ends - starts.astype(float) > longest).any():
@@ -136,6 +128,18 @@ class PanelBuilder:
         index.check_series(faults_where(late | (end - ends.astype(float) > longest), describe))
         return np.minimum(starts, end), np.full_like(ends, end)
 
+    def _check_size(self) -> None:
+        slots, rows = (self.ends - self.starts).sum(dtype=np.float64), len(self.index.series)
+        if not slots:
+            as_of, first = option("as_of", self.schema.table.as_of), self.index.times.stamps[0]
+            raise InputError(f"{as_of} is before the first time, {format_time(first)}")
+        if slots > max(_ALLOWED_SLOTS, 100 * rows):
+            steps = self.schema.grid.description
+            raise InputError(
+                f"{rows:,} rows would spread over {slots:,.0f} steps ({steps}): "
+                f"check the times, {option('freq')} and {option('as_of')}"
+            )
+
     def _check_gaps(self, runs: Ints, last: Ints, longest: float) -> None:
         """A time that is far from the rest of its series is a mistake, such as the year 9999."""
         first, series = self._positions, self.index.series
@@ -143,8 +147,9 @@ class PanelBuilder:
             runs = runs[first[runs] < (self.schema.end or 0)]
         runs = runs[np.lexsort((first[runs], series[runs]))]
         follows = series[runs[1:]] == series[runs[:-1]]
+        reached = pd.Series(last[runs]).groupby(series[runs]).cummax().to_numpy()  # runs overlap
         previous = first.copy()
-        previous[runs[1:][follows]] = last[runs[:-1][follows]]
+        previous[runs[1:][follows]] = reached[:-1][follows]
         gaps = first - previous.astype(float)
 
         def describe(run: int) -> str:
@@ -180,6 +185,7 @@ class PanelBuilder:
             )
 
         if given.any():
-            differs = pc.not_equal(column, values.take(series)).fill_null(False)
+            with converting(name):
+                differs = pc.not_equal(column, values.take(series)).fill_null(False)
             self.index.check_rows(faults_where(given & np.asarray(differs), describe))
         return values

@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Indices
-from tsengine.data.frames import Column, InputFrame, Kind
+from tsengine.data.frames import Column, InputFrame, Kind, is_numeric
 from tsengine.data.table import Table
+from tsengine.data.time.grid import Stamps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +26,12 @@ class OutputFormat:
     time_dtype: Any = None
 
     @classmethod
-    def of(cls, frame: InputFrame, table: Table, time_type: Any) -> "OutputFormat":
-        same_type = time_type is not None and time_type == frame[table.time_cols[0]].type
-        time_dtype = frame.dtype(table.time_cols[0]) if same_type else None
+    def of(cls, frame: InputFrame, table: Table, stamps: Stamps) -> "OutputFormat":
         id_dtypes = {name: frame.dtype(name) for name in table.id_cols}
+        if len(names := table.time_cols) != 1:
+            return cls(frame.kind, id_dtypes)
+        time_type = _time_type(column := frame[names[0]], stamps)
+        time_dtype = frame.dtype(names[0]) if time_type == column.type else None
         return cls(frame.kind, id_dtypes, time_type, time_dtype)
 
     def column(self, values: Column, dtype: Any, rows: Indices) -> Any:
@@ -47,7 +50,7 @@ class OutputFormat:
             series = series.astype(dtype)
         return pd.Series(series.array.take(rows), dtype=series.dtype, copy=False)
 
-    def times(self, stamps: "pd.Index[Any]", rows: Indices) -> Any:
+    def times(self, stamps: Stamps, rows: Indices) -> Any:
         values = pa.array(stamps)
         if self.time_type is not None:
             with contextlib.suppress(pa.ArrowInvalid):  # past the end of int8, or of nanoseconds
@@ -62,3 +65,11 @@ class OutputFormat:
         objects = [name for name, column in columns.items() if column.dtype is np.dtype(object)]
         lists = {name: columns[name].tolist() for name in objects}  # which polars reads as text
         return import_module("polars").DataFrame({**columns, **lists})
+
+
+def _time_type(column: Column, stamps: Stamps) -> Any:
+    if not isinstance(stamps, pd.DatetimeIndex):
+        return column.type if is_numeric(column) else None
+    if pa.types.is_timestamp(column.type):
+        return pa.timestamp(column.type.unit, pa.array(stamps[:1]).type.tz)
+    return column.type if pa.types.is_date(column.type) and stamps.tz is None else None

@@ -25,7 +25,7 @@ class Placement:
 
     starts: Ints
     offsets: Ints
-    first_rows: Ints | slice  # of each run that is used
+    first_rows: Ints | slice  # of each run that is used; a slice if that is every row
     first_slots: Ints
     lengths: Ints | None  # None if each row is a run
 
@@ -114,9 +114,8 @@ class Placement:
         def describe(series: int) -> str:
             pair: Indices = order[firsts[series] :][:2]
             rows = pair if isinstance(self.rows, slice) else self.rows[pair]
-            stamp = grid.stamps(self.starts[series] + slots[firsts[series]] - self.offsets[series])[
-                0
-            ]
+            step = slots[firsts[series]] - self.offsets[series]
+            stamp = grid.stamps(self.starts[series] + step)[0]
             rules = ", ".join(option("duplicates", rule) for rule in ("sum", "mean"))
             advice = f"pass {rules} or {option('duplicates', 'last')}"
             if _may_be_a_clock_change(stamp):

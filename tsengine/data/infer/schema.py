@@ -32,13 +32,14 @@ class TableSchema:
     end: int | None = None  # the position before which every series ends, if there is one
     decimal: str | None = INFER
     numeric_static: Sequence[str] = ()  # the static columns whose text is numbers
-    zoned: bool | None = None
+    zoned: bool | None = None  # whether times that are text have a UTC offset
 
     @property
     def time_format(self) -> TimeFormat:
         pattern = self.table.date_format or (INTEGER if self.grid.unit == "integer" else ISO)
         daily = self.grid.unit not in ("elapsed", "wall") or self.grid.step >= DAY
-        return TimeFormat(pattern, self.zoned, daily)
+        zoned = self.zoned if self.table.timezone else self.grid.timezone is not None
+        return TimeFormat(pattern, zoned, daily)
 
 
 def infer_schema(
@@ -56,7 +57,8 @@ def infer_schema(
     usual = int(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1
     longest_gap = max(_ALLOWED_GAP, 10 * usual * int(exact.sum()))
     needs_limit = sampled or gaps.max(initial=0) > longest_gap  # checking it takes a sort
-    table = dataclasses.replace(table, date_format=times.format.date_format)
+    if table.date_format != times.format.date_format:
+        table = dataclasses.replace(table, date_format=times.format.date_format)
     end = None if table.as_of is None else _position_of_as_of(table.as_of, grid) + 1
     return TableSchema(
         table, grid, longest_gap if needs_limit else None, end, zoned=times.format.zoned

@@ -21,7 +21,9 @@ def join_date_parts(cells: pa.Table) -> tuple[Column, list[Fault]]:
         raise InputError(f"{option('time_col')} takes at most the columns of {', '.join(PARTS)}")
     if len(texts) == 2 and _is_date_and_clock(*texts):
         dates = pc.replace_substring_regex(texts[0], r" 00:00:00(\.0+)?$", "")
-        return pc.binary_join_element_wise(dates, texts[1], " ").combine_chunks(), []
+        no_clock = pc.invert(pc.match_substring(texts[1], ":"))
+        faults = faults_where(no_clock, lambda row: f"has '{texts[1][row]}', not a time of day")
+        return pc.binary_join_element_wise(dates, texts[1], " ").combine_chunks(), faults
     numbers, faults = np.repeat([[0.0], [1], [1], [0], [0]], len(cells), axis=1), list[Fault]()
     for part, (name, text) in enumerate(zip(cells.column_names, texts, strict=True)):
         kind = name.strip().casefold()
@@ -48,8 +50,9 @@ def join_date_parts(cells: pa.Table) -> tuple[Column, list[Fault]]:
 
 
 def _is_date_and_clock(first: Column, second: Column) -> bool:
+    """A cell that is neither a year nor a time of day has no say, so it spoils no other."""
     years = pc.match_substring_regex(first, r"^\d{1,4}(\.0)?$")
-    return bool(pc.any(pc.and_not(pc.match_substring(second, ":"), years)).as_py())
+    return bool(np.count_nonzero(pc.match_substring(second, ":")) > np.count_nonzero(years))
 
 
 def _month_numbers(text: Column) -> Column:

@@ -67,8 +67,8 @@ def parse_dates(
     dates = _parse(texts, form, zoned) if date_format or texts.str.match(r"\d{4}").all() else None
     if dates is None or dates.hasnans:
         tidy = _normalize(texts)
-        if date_format:
-            dates = _parse(tidy, form, zoned)
+        if date_format and dates is not None:  # which may spell out what `tidy` has lost
+            dates = _parse(tidy.where(dates.isna(), texts), form, zoned)
             iso = tidy.str.match(r"\d{4}-\d\d-\d\d")  # as a workbook's real dates are read
             if dates.hasnans and zoned is not None:  # a job's files may differ in this
                 dates = dates.where(dates.notna() | ~iso, _parse(tidy, ISO, zoned))

@@ -45,6 +45,8 @@ def missing_cells(columns: Mapping[str, Column], role: str) -> list[Fault]:
 
 def encode(column: Column) -> tuple[Indices, Column]:
     """The sorted distinct values of a column without nulls, and each row's index among them."""
+    if not len(column):
+        return np.zeros(0, np.intp), decoded(column)
     if pa.types.is_dictionary(column.type):
         combined = column.unify_dictionaries().combine_chunks()
         codes, used = encode(pa.chunked_array([combined.indices]))

@@ -16,7 +16,7 @@ from tsengine.data.parse.times import Times, parse_times
 from tsengine.data.parse.timestamps import TimeFormat
 from tsengine.data.table import Table
 from tsengine.data.time.grid import Grid
-from tsengine.errors import as_flags, option
+from tsengine.errors import option
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,10 +124,10 @@ class RowIndex:
         if self.strict:
             return raise_first(faults, self._name_series if series is None else self.name_row)
         subject = "it" if series is None else "a row"
-        with as_flags(()):  # a reason is a result, which must not depend on the interface
-            for mask, describe in faults:
-                cells = np.flatnonzero(mask)
-                found = np.unique(cells if series is None else series[cells], return_index=True)
-                for one, first in zip(*(part.tolist() for part in found), strict=True):
-                    if one not in self.invalid:
-                        self.invalid[one] = f"{subject} {describe(int(cells[first]))}"
+        for mask, describe in faults:
+            cells = np.flatnonzero(mask)
+            owners = cells if series is None else series[cells]
+            owners, firsts = np.unique(owners, return_index=True)
+            for one, cell in zip(owners.tolist(), cells[firsts].tolist(), strict=True):
+                if one not in self.invalid:
+                    self.invalid[one] = f"{subject} {describe(cell)}"

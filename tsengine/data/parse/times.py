@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Indices
-from tsengine.data.frames import Column, InputFrame, converting, is_numeric
+from tsengine.data.frames import InputFrame, converting
 from tsengine.data.parse.date_parts import join_date_parts
 from tsengine.data.parse.faults import Fault, fault_free, faults_where, take_faults
 from tsengine.data.parse.ids import factorize
@@ -28,7 +28,12 @@ class Times:
     stamps: Stamps  # distinct and sorted
     faults: list[Fault] = dataclasses.field(default_factory=list)
     format: TimeFormat = dataclasses.field(default_factory=TimeFormat)
-    arrow_type: Any = None  # the column's, if results can have it too
+
+    @classmethod
+    def in_row_order(cls, series: Indices) -> Self:
+        """0, 1, 2... in each series."""
+        order = np.asarray(pd.Series(series).groupby(series).cumcount(), np.int64)
+        return cls(order, pd.Index(np.arange(order.max(initial=-1) + 1)))
 
     def sorted(self, stamp_faults: list[Fault]) -> Self:
         """From stamps that are in any order, and may repeat or have faults."""
@@ -65,8 +70,7 @@ def parse_times(
     """Each distinct cell is parsed once. With a `fixed` format, no cell affects another."""
     names = table.time_cols
     if not names:
-        order = np.asarray(pd.Series(series).groupby(series).cumcount(), np.int64)
-        return Times(order, pd.Index(np.arange(order.max(initial=-1) + 1)))
+        return Times.in_row_order(series)
     codes, cells, missing = factorize({name: frame[name] for name in names}, "time")
     if not len(cells):
         return Times(codes, pd.Index([]), missing)
@@ -77,18 +81,7 @@ def parse_times(
     times = Times(codes, stamps, missing, form).sorted(faults + unparsed)
     if fixed is None:
         _reject_serial_days(times.stamps, names[0])
-    times = times.localized(table.timezone, series)
-    if len(names) > 1:
-        return times
-    return dataclasses.replace(times, arrow_type=_result_type(frame[names[0]], times.stamps))
-
-
-def _result_type(column: Column, stamps: Stamps) -> Any:
-    if not isinstance(stamps, pd.DatetimeIndex):
-        return column.type if is_numeric(column) else None
-    if pa.types.is_timestamp(column.type):
-        return pa.timestamp(column.type.unit, pa.array(stamps[:1]).type.tz)
-    return column.type if pa.types.is_date(column.type) and stamps.tz is None else None
+    return times.localized(table.timezone, series)
 
 
 def _reject_serial_days(stamps: Stamps, name: str) -> None:

@@ -81,8 +81,9 @@ class Grid:
         """The last position at or before each stamp, and whether the stamp is on it."""
         stamps = self._comparable(stamps)
         positions = (self.count(stamps) - self.phase) // self.step
-        found = self.stamps(positions)
-        return positions - (found > stamps), np.asarray(found == stamps)
+        both: Any = self.stamps(positions), stamps  # NumPy compares them much faster than pandas
+        found, given = (np.asarray(one.tz_convert(None) if self.timezone else one) for one in both)
+        return positions - (found > given), found == given
 
     def count(self, stamps: Stamps) -> Ints:
         """The stamps in this grid's unit."""
@@ -179,4 +180,5 @@ class Grid:
 
 def wall_clock(stamps: Stamps) -> Ints:
     """Microseconds since 1970 as a local clock shows them."""
-    return pd.DatetimeIndex(stamps).tz_localize(None).to_numpy("M8[us]").view(np.int64)
+    naive = pd.DatetimeIndex(stamps).tz_localize(None) if getattr(stamps, "tz", None) else stamps
+    return np.asarray(naive, "M8[us]").view(np.int64)

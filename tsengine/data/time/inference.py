@@ -24,7 +24,7 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
         time = format_time(stamps[0])
         raise InputError(f"the only time is {time}, which gives no step: pass {option('freq')}")
     grid = coarsest_grid(stamps)
-    steps = np.diff(grid.locate(stamps)[0])
+    steps = np.diff((grid.count(stamps) - grid.phase) // grid.step)
     if not len(steps) or _median(steps) == 1:
         return grid
     for frequency in _typical(stamps):

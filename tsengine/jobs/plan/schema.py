@@ -17,7 +17,7 @@ from tsengine.data.infer.schema import TableSchema, infer_schema
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.runs import id_runs
-from tsengine.data.parse.times import parse_times
+from tsengine.data.parse.times import Times, parse_times
 from tsengine.errors import InputError, option, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import RowRange
@@ -44,9 +44,10 @@ def _infer_times(rows: pa.Table, table: Table, grid: Grid | None) -> TableSchema
     """From all times, as `to_panel` does. If that fails, from those that many series share."""
     bounds = id_runs(rows, table.id_cols)[0]
     series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    rows = rows.select(table.time_cols or table.id_cols)
     if not table.time_cols:
-        return _from_readable(rows, series, table, grid)
+        times = Times.in_row_order(series)
+        return infer_schema(times, series, table, grid or Grid("integer"), sampled=True)
+    rows = rows.select(table.time_cols)
     codes = factorize({name: rows[name] for name in table.time_cols}, "time")[0]
     if codes.max() < 0:
         raise InputError(f"column {table.time_cols[0]!r} holds no time: check {option('time_col')}")
@@ -73,8 +74,13 @@ def future_schema(path: Path, schema: TableSchema) -> TableSchema:
     """Future inputs may write their times in another format than the history does."""
     if (rows := next(read_batches([path]), None)) is None:
         return schema
-    with prefixed("the future inputs"):
-        found = _infer_times(rows, schema.table, schema.grid)
+    try:
+        with prefixed("the future inputs"):
+            found = _infer_times(rows, schema.table, schema.grid)
+    except InputError:
+        if not any(is_text(rows[name]) for name in schema.table.time_cols):
+            raise
+        return schema  # each series with text that is unlike the history's then gets a reason
     return replace(schema, table=found.table, zoned=found.zoned)
 
 

@@ -21,7 +21,7 @@ from tsengine.data.infer.schema import TableSchema
 from tsengine.data.parse.ids import labels_of
 from tsengine.data.parse.rows import RowIndex
 from tsengine.data.parse.times import parse_times
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, as_flags, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.cutoffs import Cutoffs, assign_cohorts
 from tsengine.forecast.fitted_model import FittedModel
@@ -66,7 +66,8 @@ class ShardRunner:
         models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.models)]
         schema, h = self.schema, models[0].periods.h
         rows = row_range.read(schema.table.used_cols, schema.table.key_cols)
-        builder = PanelBuilder.of_grouped(rows, schema, h)
+        with as_flags(()):  # a reason is a result, which must not depend on the interface
+            builder = PanelBuilder.of_grouped(rows, schema, h)
         index, starts = builder.index, row_range.start + builder.index.first_rows
         status, levels = np.zeros(len(starts), np.int64), np.zeros(len(starts))
         part, output = partial(self.folder.part, number), self.output
@@ -78,7 +79,8 @@ class ShardRunner:
             for chosen in _chunks(index.valid, self._bytes_by_series(builder, models[-1])):
                 future = None
                 if future_schema := self.future_schema:
-                    chosen, future = self._future(builder, chosen, starts, future_schema, h)
+                    with as_flags(()):
+                        chosen, future = self._future(builder, chosen, starts, future_schema, h)
                 if len(chosen):
                     panel = builder.build(chosen)
                     predictions = self._forecast(models, panel, starts[chosen], future, saved)
