@@ -27,14 +27,15 @@ class ProgressDisplay(ExitStack):
         super().__init__()
         self._due = time.monotonic() + _QUIET_SECONDS
 
-    def show(self, text: str, fraction: float) -> None:
+    def show(self, text: str, fraction: float, *, provisional: bool = False) -> None:
+        """In a log, a provisional line does not hold back the next one."""
         if (now := time.monotonic()) < self._due or sys.stderr is None:
             return
         if bar := self._bar:
             bar.update(bar.task_ids[0], description=text, completed=fraction)
         else:
             print(text, file=sys.stderr, flush=True)
-            if fraction:  # the start of a stage must not hold back its first estimate
+            if not provisional:
                 self._due = now + _SECONDS_BETWEEN_LOG_LINES
 
     @cached_property

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 
 import tsengine as te
@@ -56,6 +57,10 @@ def test_nothing_listens_beyond_loopback(cluster, source, out, on_dask):
     run(source, out, progress=look, **on_dask)
     assert len({one.laddr for one in sockets if one.status == psutil.CONN_LISTEN}) >= 5
     assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {HOST}
+
+
+def test_retries_may_be_a_numpy_integer(source, out, on_dask):
+    assert run(source, out, retries=np.int64(1), **on_dask).series == 30
 
 
 def test_resources_that_no_worker_has_are_refused(source, out, on_dask):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 
 import duckdb
@@ -191,3 +192,13 @@ def test_a_shard_that_another_job_wrote_is_never_published(source, out, expected
         run(source, out)
     stray.unlink()
     assert_same_bits(forecasts(run(source, out)), expected)
+
+
+def test_a_resumed_job_logs_its_first_estimate_at_once(source, out, monkeypatch, capsys):
+    interrupt(source, out)
+    monkeypatch.setattr("tsengine.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("tsengine.progress._SECONDS_BETWEEN_LOG_LINES", math.inf)
+    run(source, out, progress=True)
+    start, estimate = capsys.readouterr().err.splitlines()
+    assert start.endswith("of 30 series")
+    assert estimate.endswith("left")

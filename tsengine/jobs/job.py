@@ -24,11 +24,12 @@ from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.model_source import ModelIds, resolve_model
 from tsengine.jobs.plan.plan import JobPlan, make_plan
 from tsengine.jobs.plan.schema import future_schema
-from tsengine.jobs.run import executors
+from tsengine.jobs.run.executors import dask_pool, thread_pool
 from tsengine.jobs.run.memory import MemoryBudget
-from tsengine.jobs.run.progress import JobProgressDisplay, ProgressHandler
+from tsengine.jobs.run.progress import Progress, ProgressHandler
 from tsengine.jobs.run.shard import ShardRunner
 from tsengine.jobs.spec import JobSpec
+from tsengine.progress import ProgressDisplay
 
 Files = FilePath | Sequence[FilePath]
 Contexts = Callable[[int], AbstractContextManager[JobContext]]  # for shards of so many rows
@@ -98,19 +99,20 @@ def rollout(
     budget = MemoryBudget.of(memory)  # less what the model holds
     size = budget.shard_rows if shard_rows is None else shard_rows
     size = check_int(option("shard_rows"), size, 1)
-    _check_executor(executor, address, resources, retries)
+    _check_executor(executor, address, resources)
+    retries = check_int(option("retries"), retries, 0) if address else 0
+
+    def show(now: Progress) -> None:
+        if progress:
+            display.show(str(now), now.done / max(1, now.total), provisional=not now.per_second)
 
     @contextmanager
     def contexts(rows: int) -> Iterator[JobContext]:
-        with (
-            executors.dask_pool(address, retries, resources or {})
-            if address
-            else executors.thread_pool(budget.workers(rows))
-        ) as pool:
-            yield JobContext(folder, budget, size, handler, pool)
+        dask = dask_pool(address, retries, resources or {}) if address else None
+        with dask or thread_pool(budget.workers(rows)) as pool:
+            yield JobContext(folder, budget, size, progress if callable(progress) else show, pool)
 
-    with JobProgressDisplay() as display, folder.locked():
-        handler = progress if callable(progress) else display if progress else lambda _: None
+    with ProgressDisplay() as display, folder.locked():
         return _run(spec, folder, contexts, size)
 
 
@@ -123,18 +125,15 @@ def _split_options(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]
     return [{name: given[name] for name in given if name in group} for group in groups]
 
 
-def _check_executor(executor: str, address: str | None, resources: object, retries: int) -> None:
+def _check_executor(executor: str, address: str | None, resources: object) -> None:
     check_choice(option("executor"), executor, ("local", "dask"))
     dask = option("executor", "dask")
-    if executor == "local":
-        if address or resources:
-            raise InputError(f"{option('address')} and {option('resources')} apply to {dask}")
-        return
-    if not address:
+    if executor == "local" and (address or resources):
+        raise InputError(f"{option('address')} and {option('resources')} apply to {dask}")
+    if executor == "dask" and not address:
         raise InputError(f"{dask} needs the {option('address')} of its scheduler")
-    if not find_spec("distributed"):
+    if executor == "dask" and not find_spec("distributed"):
         raise InputError(f"{dask} needs Dask: pip install 'dask[distributed]'")
-    check_int(option("retries"), retries, 0)
 
 
 def _run(spec: JobSpec, folder: JobFolder, contexts: Contexts, shard_rows: int) -> Result:

@@ -1,21 +1,14 @@
 """`tsengine backtest`."""
 
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
-from rich.table import Column, Table
 from typer import Option
 
 from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show, stderr
 from tsengine.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE")
 
 
 class BacktestOutputOptions(options.OutputOptions):
@@ -40,7 +33,7 @@ def backtest(
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts from past cutoffs, and scores the result beside seasonal naive."""
-    check_destinations(outputs.paths, file, model_options.path)
+    check_destinations(outputs.paths, {"input": file, "model": model_options.path})
     if (by := outputs.by) and not outputs.scores:
         raise InputError("--by splits the table that --scores writes: give that too")
 
@@ -57,27 +50,9 @@ def backtest(
     result = forecaster.backtest(panel, n_windows, step_size=step_size, refit=refit, level=level)
     report, overall = result.report(), result.scores()
     show({"Season": summary.format_season(result.season)} | summary.describe_report(report))
-    stderr.print(_score_table(overall))
+    stderr.print(summary.score_table(overall))
     if undefined := overall["mase_undefined"][0]:
         show({"No MASE": f"{undefined:,} series, with no seasonal change in the history"})
     scores = result.scores(by) if by else overall
     frames = {"out": result.frame(), "report": report, "scores": scores}
     writer.write(result.predictions, result.season, **frames)
-
-
-def _score_table(scores: "pd.DataFrame") -> Table:
-    models = (Column(name, justify="right") for name in ("forecast", "seasonal naive"))
-    table = Table(Column("Scores", min_width=10), *models, box=None, pad_edge=False)
-    for name in _SCORES:
-        table.add_row(name, *map(_format_score, scores[name.lower()]))
-    for name in scores.columns[scores.columns.str.startswith("coverage-")]:
-        table.add_row(
-            f"{name.removeprefix('coverage-')}% interval", f"covers {scores[name][0]:.1f}%"
-        )
-    return table
-
-
-def _format_score(score: float) -> str:
-    if math.isnan(score):
-        return "undefined"
-    return f"{score:,.3f}" if 0.01 <= score < 1e12 else f"{score:.3g}"

@@ -17,14 +17,23 @@ def check(
     table: TableOptions,
 ) -> None:
     """Says how a table is read or which option it needs, or verifies a saved model."""
-    if not _is_model(file := Path(os.path.expanduser(file))):
-        _check_table(file, table)
-    elif flags := ", ".join(map(option, table.given)):
-        raise InputError(f"{file} is a model, to which {flags} cannot apply")
-    else:
+    from tsengine.cli.input_table import InputTable
+    from tsengine.cli.output import summary
+
+    if _is_model(file := Path(os.path.expanduser(file))):
+        if flags := ", ".join(map(option, table.given)):
+            raise InputError(f"{file} is a model, to which {flags} cannot apply")
         from tsengine.cli import models
 
         show(models.describe_file(file), stdout)
+        return
+    try:
+        data = InputTable.open(file, table.columns, table.file, table.time)
+    except InputError:
+        with suppress(InputError):  # which would be the same error
+            show(summary.list_columns(file, table.file) if file.is_file() else {}, stdout)
+        raise
+    show(summary.describe_table(data) | summary.describe_contents(data), stdout)
 
 
 def _is_model(file: Path) -> bool:
@@ -33,16 +42,3 @@ def _is_model(file: Path) -> bool:
         return False
     with file.open("rb") as opened:
         return opened.read(9)[4:] == b"\0\0\0\0{" or file.suffix == ".safetensors"
-
-
-def _check_table(file: Path, table: TableOptions) -> None:
-    from tsengine.cli.input_table import InputTable
-    from tsengine.cli.output import summary
-
-    try:
-        data = InputTable.open(file, table.columns, table.file, table.time)
-    except InputError:
-        with suppress(InputError):  # which would be the same error
-            show(summary.list_columns(file, table.file) if file.is_file() else {}, stdout)
-        raise
-    show(summary.describe_table(data) | summary.describe_contents(data), stdout)

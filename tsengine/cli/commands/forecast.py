@@ -26,7 +26,8 @@ def forecast(
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts every series in a table, with a new model or a saved one."""
-    check_destinations(outputs.paths, file, model_options.path, future)
+    inputs = {"input": file, "future inputs": future, "model": model_options.path}
+    check_destinations(outputs.paths, inputs)
     if h is None and model_options.path is None:
         raise InputError(_NO_HORIZON)
 

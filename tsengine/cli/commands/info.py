@@ -2,7 +2,7 @@
 
 import os
 import platform
-from importlib import metadata
+from importlib.metadata import distributions
 from typing import Annotated
 
 from typer import Option
@@ -45,7 +45,4 @@ def info(
 
 
 def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "not installed"
+    return next((one.version for one in distributions(name=package)), "not installed")

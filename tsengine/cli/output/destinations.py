@@ -13,25 +13,19 @@ _PACKAGES = {".xlsx": "openpyxl", **dict.fromkeys(_PLOTS, "matplotlib")}
 
 
 def check_destinations(
-    outputs: dict[str, Path],
-    table: Path,
-    model: Path | None,
-    future: Path | None = None,
-    *,
-    saves_model: bool = False,
+    outputs: dict[str, Path], inputs: dict[str, Path | None], *, saves_model: bool = False
 ) -> None:
     """Refuses a wrong suffix, a file that cannot be written, and one that the command reads."""
-    inputs = {"the input": table, "the future inputs": future, "the model": model}
     in_use = {role: Path(os.path.expanduser(path)) for role, path in inputs.items() if path}
     suffixes = {"plot": _PLOTS, "out": () if saves_model else _TABLES}
     for name, path in outputs.items():
-        flag = option(name)
+        where = f"{option(name)} {path}"
         for role, other in in_use.items():
             if _same_file(path, other):
-                raise InputError(f"{flag} {path} would overwrite {role}: choose another name")
-        _check_suffix(flag, path, suffixes.get(name, _TABLES))
-        _check_writable(flag, path)
-        in_use[f"the file of {flag}"] = path
+                raise InputError(f"{where} would overwrite the {role}: choose another name")
+        _check_suffix(where, path, suffixes.get(name, _TABLES))
+        _check_writable(where, Path(os.path.realpath(path)))
+        in_use[f"file of {option(name)}"] = path
 
 
 def _same_file(one: Path, other: Path) -> bool:
@@ -40,26 +34,23 @@ def _same_file(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _check_suffix(flag: str, path: Path, suffixes: tuple[str, ...]) -> None:
+def _check_suffix(where: str, path: Path, suffixes: tuple[str, ...]) -> None:
     suffix = path.suffix.lower()
     if suffixes and suffix not in suffixes:
-        raise InputError(f"{flag} {path} must end in one of {', '.join(suffixes)}")
+        raise InputError(f"{where} must end in one of {', '.join(suffixes)}")
     if not suffixes and suffix in (*_TABLES, *_PLOTS):
         better = path.with_suffix(".safetensors")
-        raise InputError(f"{flag} {path} would hold a model, not {suffix} data: call it {better}")
+        raise InputError(f"{where} would hold a model, not {suffix} data: call it {better}")
     if suffix in _PACKAGES:
         import_module(_PACKAGES[suffix])
 
 
-def _check_writable(flag: str, path: Path) -> None:
-    target = Path(os.path.realpath(path))
+def _check_writable(where: str, target: Path) -> None:
     if os.path.lexists(target) and not target.is_file():
-        raise InputError(f"{flag} {path} is not a regular file: name a file")
+        raise InputError(f"{where} is not a regular file: name a file")
     if target.exists() and not os.access(target, os.W_OK):
-        raise InputError(f"{flag} {path} is read-only")
+        raise InputError(f"{where} is read-only")
     try:
-        tempfile.TemporaryFile(dir=target.parent).close()
+        tempfile.TemporaryFile(dir=(folder := target.parent)).close()
     except OSError as error:
-        raise InputError(
-            f"{flag} {path} cannot be written in {target.parent}: {error.strerror}"
-        ) from None
+        raise InputError(f"{where} cannot be written in {folder}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""The lines of the summary: each a label and its text."""
+"""What a command prints: lines that are each a label and its text, and a backtest's scores."""
 
 import shlex
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from rich.table import Column, Table
 
 from tsengine.cli.input_table import InputTable
 from tsengine.cli.options import FileOptions
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from tsengine.forecast.fitted_model import FittedModel
 
 _MAX_COLUMNS = 20
-
+_SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE")
 _FALLBACKS = {
     "constant": "with constant recent values, and a constant forecast",
     "guarded": "with a baseline in place of a network that diverged",
@@ -33,6 +34,7 @@ def describe_table(data: InputTable) -> dict[str, str]:
     shortest, longest = int(panel.lengths.min()), int(panel.lengths.max())
     lengths = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
     period = f"{_time(panel, panel.starts.min())} to {_time(panel, panel.ends.max() - 1)}"
+    merged, rule = int(panel.merged.sum()), panel.table.duplicates
     # Series without times of their own all start at zero, and merely differ in length.
     timed = data.origin["time_col"] or grid.unit != "integer" or panel.starts.any()
     return {
@@ -40,7 +42,7 @@ def describe_table(data: InputTable) -> dict[str, str]:
         "Series": f"{len(panel):,}, of {lengths} steps, from {period}",
         "Frequency": f"{grid.description} ({grid.name})",
         "Gaps": _gaps(panel),
-        "Duplicates": _duplicates(panel),
+        "Duplicates": f"{_count(merged, 'row')} merged, by the {rule}" if merged else "",
         "Early ends": _early_ends(panel) if timed else "",
         "Empty ends": _empty_ends(panel),
     }
@@ -81,6 +83,23 @@ def describe_report(report: pd.DataFrame) -> dict[str, str]:
     return {"Fallbacks": "; ".join(found) + " (--report lists them)" if found else "none"}
 
 
+def score_table(scores: pd.DataFrame) -> Table:
+    models = (Column(name, justify="right") for name in ("forecast", "seasonal naive"))
+    table = Table(Column("Scores", min_width=10), *models, box=None, pad_edge=False)
+    for name in _SCORES:
+        table.add_row(name, *map(_format_score, scores[name.lower()]))
+    for name in scores.filter(like="coverage-").columns:
+        level = name.removeprefix("coverage-")
+        table.add_row(f"{level}% interval", f"covers {scores[name][0]:.1f}%")
+    return table
+
+
+def _format_score(score: float) -> str:
+    if np.isnan(score):
+        return "undefined"
+    return f"{score:,.3f}" if 0.01 <= score < 1e12 else f"{score:.3g}"
+
+
 def format_season(length: int) -> str:
     return "none" if length == 1 else f"{length:,} steps"
 
@@ -118,11 +137,6 @@ def _gaps(panel: Panel) -> str:
     parts = [f"{_count(absent, 'absent row')}, taken as {taken}"] if absent else []
     parts += [f"{_count(empty, 'empty cell')}, taken as missing"] if empty else []
     return "; ".join(parts) or "none"
-
-
-def _duplicates(panel: Panel) -> str:
-    merged = int(panel.merged.sum())
-    return f"{_count(merged, 'row')} merged, by the {panel.table.duplicates}" if merged else ""
 
 
 def _early_ends(panel: Panel) -> str:

@@ -1,13 +1,10 @@
 """Writes CSV, Parquet and xlsx. Ids read back unchanged, and never run as formulas."""
 
-import csv
-import io
-import re
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -31,17 +28,14 @@ def check_workbook(path: Path | None, panel: Panel, rows: int) -> None:
     """Refuses what a workbook cannot hold."""
     if path is None or path.suffix.lower() != ".xlsx":
         return
+    advice = "write .csv or .parquet"
     if rows > _SHEET_ROWS:
-        raise InputError(
-            f"{path} would have {rows:,} rows, and a sheet holds {_SHEET_ROWS:,}: "
-            "write .csv or .parquet"
-        )
+        raise InputError(f"{path} needs {rows:,} rows, and a sheet holds {_SHEET_ROWS:,}: {advice}")
     # Ids and column names are all the text that results take from the input.
     names = pa.array([*panel.keys.column_names, panel.time_name, panel.table.target_col])
     for column in filter(is_text, [*panel.keys.columns, names]):
         if len(found := column.filter(pc.match_substring_regex(column, _ILLEGAL_IN_SHEET))):
-            text = found[0].as_py()
-            raise InputError(f"a workbook cannot hold the text {text!r}: write .csv or .parquet")
+            raise InputError(f"a workbook cannot hold the text {found[0].as_py()!r}: {advice}")
 
 
 def write(frame: pd.DataFrame, path: Path | None) -> None:
@@ -56,19 +50,16 @@ def write(frame: pd.DataFrame, path: Path | None) -> None:
 
 
 def _write_csv(frame: pd.DataFrame, file: IO[bytes]) -> None:
-    header, names = io.StringIO(), _escape_formulas(pa.array(frame.columns)).to_pylist()
-    quoted = re.search(_NEEDS_QUOTES, "".join(names))
-    quoting: Literal[0, 1] = csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL
-    csv.writer(header, lineterminator="\n", quoting=quoting).writerow(names)
-    file.write(header.getvalue().encode())
     times = {name: _as_text(column) for name, column in frame.items() if column.dtype.kind == "M"}
-    table = pa.table({name: times.get(name, column) for name, column in frame.items()})
+    _write_rows(pa.table({name: [name] for name in frame.columns}), file)  # the header
+    _write_rows(pa.table({name: times.get(name, column) for name, column in frame.items()}), file)
+
+
+def _write_rows(table: pa.Table, file: IO[bytes]) -> None:
     columns = [_escape_formulas(decoded(column)) for column in table.columns]
     texts = map(pc.unique, filter(is_text, columns))
-    needs_quotes = any(
-        pc.any(pc.match_substring_regex(text, _NEEDS_QUOTES)).as_py() for text in texts
-    )
-    style = "needed" if needs_quotes else "none"  # Arrow quotes all text or none
+    quoted = any(pc.any(pc.match_substring_regex(text, _NEEDS_QUOTES)).as_py() for text in texts)
+    style = "needed" if quoted else "none"  # Arrow quotes all text or none
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
     pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), file, options)
 

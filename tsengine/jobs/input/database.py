@@ -55,9 +55,8 @@ class Database:
         if os.strerror(errno.ENOSPC) in str(error) or "max_temp_directory_size" in str(error):
             return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.spill))
         if "Out of Memory" in str(error):
-            return MemoryError(
-                f"sorting needs more than {self.memory // MB} MB: raise {option('memory')}"
-            )
+            limit = f"{self.memory // MB} MB"
+            return MemoryError(f"sorting needs more than {limit}: raise {option('memory')}")
         return OSError(f"sorting in {self.spill} failed: {error}")
 
 

@@ -79,11 +79,8 @@ def find_files(
     """The files of each source in turn, sorted by path, except those in the `exclude` folders."""
     found: dict[str, File] = {}
     for one in [source] if isinstance(source, str | os.PathLike) else source:
-        files = [
-            file
-            for file in _list_files(os.fspath(one), filesystem)
-            if not any(Path(file.path).is_relative_to(folder) for folder in exclude)
-        ]
+        listed = _list_files(os.fspath(one), filesystem)
+        files = [file for file in listed if not any(map(Path(file.path).is_relative_to, exclude))]
         if not files:
             raise FileNotFoundError(f"the input {os.fspath(one)} matches no file")
         found |= {file.path: file for file in sorted(files, key=lambda file: file.path)}

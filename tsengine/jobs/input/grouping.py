@@ -27,7 +27,11 @@ def group_by_series(
     if context.folder.sorted_copy.exists():
         dataset = _open_copy(context.folder.sorted_copy, table.used_cols, context)
     else:
-        dataset = _split_row_groups(open_dataset(files, table.used_cols, csv, context), context)
+        dataset = open_dataset(files, table.used_cols, csv, context)
+        if max(chain(*dataset.row_groups)) > _LARGEST_GROUP:
+            if not (copy := context.folder.copy(0)).exists():
+                write_parquet(copy, dataset.schema, _all_rows(dataset, "Copying", context))
+            dataset = _open_copy(copy, table.used_cols, context)
         if index := build_index(dataset, table.id_cols, context):
             return dataset, index
         # DuckDB sorts a hash six times as fast as text. The index finds a collision.
@@ -37,14 +41,6 @@ def group_by_series(
         index = build_index(dataset, table.id_cols, context, known_grouped=True)
     assert index is not None
     return dataset, index
-
-
-def _split_row_groups(dataset: ParquetDataset, context: JobContext) -> ParquetDataset:
-    if max(chain(*dataset.row_groups)) <= _LARGEST_GROUP:
-        return dataset
-    if not (copy := context.folder.copy(0)).exists():
-        write_parquet(copy, dataset.schema, _all_rows(dataset, "Copying", context))
-    return _open_copy(copy, dataset.schema.names, context)
 
 
 def _open_copy(path: Path, names: list[str], context: JobContext) -> ParquetDataset:

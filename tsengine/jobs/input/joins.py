@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -35,16 +34,15 @@ def join_weights(
     schema = weights.SCHEMA.append(pa.field(ROW, pa.int64()))
     saved = chain([weights.SCHEMA.empty_table()], rows)
     series = read_batches([folder.index], ["label", "row"])
-    writer = partial(parquet_writer, use_dictionary=False)
     with (
         closing(context.database.query(query, batch_rows, saved=saved, series=series)) as found,
-        writer(folder.weights, schema, write_statistics=[ROW]) as joined,
-        writer(folder.absent, weights.SCHEMA) as absent,
+        parquet_writer(folder.weights, schema, use_dictionary=False, write_statistics=[ROW]) as own,
+        parquet_writer(folder.absent, weights.SCHEMA, use_dictionary=False) as absent,
     ):
         for batch in found:
             batch = batch.rename_columns(schema.names).cast(schema)
             if len(known := batch.filter(batch[ROW].is_valid())):
-                joined.write_table(known)
+                own.write_table(known)
             if keep_absent and len(known) < len(batch):
                 absent.write_table(batch.filter(batch[ROW].is_null()).drop_columns(ROW))
     if not keep_absent:

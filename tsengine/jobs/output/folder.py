@@ -17,6 +17,7 @@ from tsengine.errors import InputError, option
 MANIFEST, STATUS, MODELS = "_manifest.json", "_status", "_models"
 
 _LOCK = "_lock"
+_ELSEWHERE = "choose another folder"
 # The names of the files that a job writes. It deletes no others.
 _TEMPORARY = r"\.tsengine-[0-9a-f]{16}\.partial"
 _COPY = r"copy-\d{6,}\.parquet"
@@ -76,9 +77,7 @@ class JobFolder:
             except (BlockingIOError, FileNotFoundError):
                 held = False
             if not held:
-                raise FileExistsError(
-                    f"another job is writing {self.out}: wait for it, or choose another folder"
-                )
+                raise FileExistsError(f"another job is writing {self.out}: wait, or {_ELSEWHERE}")
             try:
                 yield
             finally:
@@ -89,7 +88,6 @@ class JobFolder:
         """A job that failed before its first shard must not block the corrected command."""
         if not any(self.staged.glob("part-*")):
             self._remove_job_files()
-            (self.partial / MANIFEST).unlink(missing_ok=True)
 
     def prepare(self) -> None:
         for folder in (self.staged / STATUS, self.staged / MODELS, self.scratch):
@@ -107,26 +105,21 @@ class JobFolder:
         try:
             self.staged.rename(self.out)
         except OSError as error:
-            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
-                raise FileExistsError(
-                    f"files appeared in {self.out} while the job ran: move them, and run it again"
-                ) from error
-            raise
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            advice = "move them, and run the job again"
+            raise FileExistsError(f"files have appeared in {self.out}: {advice}") from error
         _fsync(self.out.parent)
 
     def _check_no_other_files(self) -> None:
         if not self.is_published:
             if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
-                raise FileExistsError(
-                    f"{self.out} exists, and is neither empty nor a job's: choose another folder"
-                )
+                raise FileExistsError(f"{self.out} is neither empty nor a job's: {_ELSEWHERE}")
             if os.path.ismount(self.out) or self.out == Path.cwd():
-                raise InputError(
-                    f"{option('out')} is replaced whole, so name a folder inside {self.out}"
-                )
-        names = [path.name for path in self.partial.iterdir()] if self.partial.exists() else []
+                raise InputError(f"{option('out')} is replaced whole: name a folder in {self.out}")
+        names = os.listdir(self.partial) if self.partial.exists() else []
         if names and _LOCK not in names:  # a job writes its lock first, and removes it last
-            raise FileExistsError(f"{self.partial} is no job's: move it, or choose another folder")
+            raise FileExistsError(f"{self.partial} is no job's: move it, or {_ELSEWHERE}")
         if MANIFEST in names:
             read_manifest(self.partial / MANIFEST)
 
@@ -145,13 +138,13 @@ class JobFolder:
         _remove(self.scratch, _SCRATCH)
         for folder in self._result_folders():
             _remove(folder, _RESULTS)
+        (self.partial / MANIFEST).unlink(missing_ok=True)
 
     def _remove_partial(self) -> None:
         self._remove_job_files()
         for folder in (self.spill, self.scratch, *self._result_folders()):
             with suppress(OSError):
                 folder.rmdir()
-        (self.partial / MANIFEST).unlink(missing_ok=True)
         (self.partial / _LOCK).unlink()
         with suppress(OSError):
             self.partial.rmdir()
@@ -162,7 +155,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_text("utf-8"))
         if isinstance(manifest, dict) and manifest.get("format") == "tsengine.job":
             return manifest
-    raise InputError(f"{path} is damaged, or not a job's manifest: choose another folder")
+    raise InputError(f"{path} is damaged, or not a job's manifest: {_ELSEWHERE}")
 
 
 def _write_json(path: Path, contents: dict[str, Any]) -> None:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from tsengine.jobs.spec import JobSpec
 
 def describe(spec: JobSpec) -> dict[str, Any]:
     """Memory, shard size and executor are left out: they change no result."""
+    version = next((one.version for one in distributions(name="tsengine")), None)  # if installed
     table = asdict(Table(**spec.table))
     settings = asdict(spec.model.settings) | asdict(spec.request)
     settings |= {"save_models": spec.save_models} | asdict(spec.csv)
-    settings |= {name: table[name] for name in spec.table} | {"tsengine": _version()}
+    settings |= {name: table[name] for name in spec.table} | {"tsengine": version}
     manifest = {
         "format": "tsengine.job",
         "input": {file.path: file.fingerprint() for file in spec.files},
@@ -33,33 +35,23 @@ def job_id(manifest: dict[str, Any]) -> str:
 
 
 def check_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
-    if difference := _difference(recorded, wanted):
-        raise InputError(
-            f"{folder} holds another job: {difference}. "
-            f"Choose another {option('out')}, or delete that folder"
-        )
+    if difference := next(_differences(recorded, wanted), None):
+        advice = f"Choose another {option('out')}, or delete that folder"
+        raise InputError(f"{folder} holds another job: {difference}. {advice}")
 
 
-def _difference(recorded: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+def _differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
     for kind in ("input", "future"):
         old, new = recorded[kind], wanted[kind]
         for path in old | new:
             if old.get(path) != new.get(path):
                 how = "is new" if path not in old else "has changed" if path in new else "is gone"
-                return f"the {kind} file {path} {how}"
+                yield f"the {kind} file {path} {how}"
         if list(old) != list(new):
-            return f"its {kind} files came in another order"
+            yield f"its {kind} files came in another order"
     if recorded["model"] != wanted["model"]:
-        return "it has another model"
+        yield "it has another model"
     old, new = recorded["settings"], wanted["settings"]
     for name in old | new:
         if old.get(name) != new.get(name):
-            return f"its {name} is {json.dumps(old.get(name))}, not {json.dumps(new.get(name))}"
-    return None
-
-
-def _version() -> str | None:
-    try:
-        return version("tsengine")
-    except PackageNotFoundError:  # run from its source tree
-        return None
+            yield f"its {name} is {json.dumps(old.get(name))}, not {json.dumps(new.get(name))}"

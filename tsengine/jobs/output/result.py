@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -14,9 +15,6 @@ from tsengine.forecast.prediction import warn_uncalibrated
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
 from tsengine.jobs.output.tables import INVALID, JOB
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _WITHOUT_INTERVALS = pa.array(["constant", "empty", INVALID])
 
@@ -39,7 +37,7 @@ class Result:
     statuses: dict[str, int]  # the number of series with each status
     computed: int  # the shards that this call ran; an earlier one finished the rest
 
-    def report(self) -> "pd.DataFrame":
+    def report(self) -> pd.DataFrame:
         """A row for each series: its ids, `status` and `reason`."""
         frame: pd.DataFrame = pq.read_table(self.path / STATUS).to_pandas()
         return frame

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -18,7 +19,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class WorkerPool:
-    executor: Executor
+    submit: Callable[..., Future[Any]]
     max_pending: int  # how many tasks are submitted before the oldest is waited for
 
     def map(
@@ -28,7 +29,7 @@ class WorkerPool:
         pending: deque[Future[Value]] = deque()
         try:
             for item in items:
-                pending.append(self.executor.submit(_call, flag_names.get(), task, item))
+                pending.append(self.submit(task, item))
                 if len(pending) >= min(self.max_pending, limit or self.max_pending):
                     yield pending.popleft().result()
             while pending:
@@ -38,29 +39,22 @@ class WorkerPool:
                 future.cancel()
 
 
-def _call(flags: Collection[str], task: Callable[[Item], Value], item: Item) -> Value:
-    """An error in another process must spell options as the caller does."""
-    with as_flags(flags):
-        return task(item)
-
-
 @contextmanager
 def thread_pool(workers: int) -> Iterator[WorkerPool]:
     """Each worker reads, computes and writes a shard of its own, so the three overlap."""
     threads = torch.get_num_threads()
-    arguments = copy_context(), max(1, threads // workers)
-    executor = ThreadPoolExecutor(workers, "tsengine-worker", _start_worker, arguments)
+    share = max(1, threads // workers)
+    executor = ThreadPoolExecutor(workers, "tsengine-worker", torch.set_num_threads, (share,))
+
+    def submit(task: Callable[[Item], Value], item: Item) -> Future[Value]:
+        context = copy_context()  # which holds a forced backend, for one
+        return executor.submit(lambda: context.run(task, item))
+
     try:
-        yield WorkerPool(executor, 4 * workers)
+        yield WorkerPool(submit, 4 * workers)
     finally:
         executor.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
-
-
-def _start_worker(context: Context, threads: int) -> None:
-    torch.set_num_threads(threads)
-    for variable, value in context.items():  # such as a forced backend
-        variable.set(value)
 
 
 @contextmanager
@@ -74,8 +68,9 @@ def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Ite
     with client:
         _check_resources(client, resources)
         executor = client.get_executor(pure=False, retries=retries, resources=resources or None)
+        submit = partial(executor.submit, _call_with_flags, flag_names.get())
         try:
-            yield WorkerPool(executor, max(64, 4 * sum(client.nthreads().values())))
+            yield WorkerPool(submit, max(64, 4 * sum(client.nthreads().values())))
         except KilledWorker as error:
             raise ChildProcessError(
                 f"a task killed {error.allowed_failures + 1} Dask workers in turn: if they ran out "
@@ -83,6 +78,12 @@ def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Ite
             ) from error
         finally:
             executor.shutdown(wait=False)
+
+
+def _call_with_flags(flags: Collection[str], task: Callable[[Item], Value], item: Item) -> Value:
+    """An error in another process must spell options as the caller does."""
+    with as_flags(flags):
+        return task(item)
 
 
 def _check_resources(client: Any, resources: Mapping[str, float]) -> None:

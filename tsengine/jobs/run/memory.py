@@ -68,7 +68,6 @@ class MemoryBudget:
 def _size(memory: int | str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]i?)?b?", str(memory).strip().lower())
     if not match:
-        raise InputError(
-            f'{option("memory")} takes bytes, or a size such as "2GB" or "1.5GiB", not {memory!r}'
-        )
+        sizes = 'bytes, or a size such as "2GB" or "1.5GiB"'
+        raise InputError(f"{option('memory')} takes {sizes}, not {memory!r}")
     return int(min(float(match[1]) * _UNITS[match[2] or ""], 2**60))  # DuckDB counts in 64 bits

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from tsengine.progress import ProgressDisplay
-
 
 @dataclass(frozen=True)
 class Progress:
@@ -53,8 +51,3 @@ class StageProgress:
 
     def set_fraction(self, fraction: float) -> None:
         self(int(fraction * self._start.total) - self._done)
-
-
-class JobProgressDisplay(ProgressDisplay):
-    def __call__(self, progress: Progress) -> None:
-        self.show(str(progress), progress.done / max(1, progress.total))
