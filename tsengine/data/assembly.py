@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import Column, InputFrame, converting, decoded, is_text
 from tsengine.data.infer.columns import resolve_columns
 from tsengine.data.infer.schema import TableSchema, infer_schema
@@ -17,7 +17,6 @@ from tsengine.data.messages import format_time
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
 from tsengine.data.parse.faults import faults_where
-from tsengine.data.parse.numbers import parse_numbers
 from tsengine.data.parse.rows import RowIndex
 from tsengine.data.placement import Placement
 from tsengine.data.table import Table
@@ -56,7 +55,7 @@ class PanelBuilder:
     """Checks the rows, before any panel is allocated. The index raises or reports each fault."""
 
     def __init__(self, index: RowIndex, columns: Mapping[str, Column], schema: TableSchema) -> None:
-        self.index, self.schema, self._columns = index, schema, columns
+        self.index, self.schema = index, schema
         table = schema.table
         self._positions = index.positions(schema.grid)
         self.starts, self.ends = self._extents()
@@ -64,8 +63,9 @@ class PanelBuilder:
             self._check_size()
         self._placement = self._place(index.valid)
         index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
-        self._numbers = {name: self._parse(name) for name in (str(table.target_col), *table.inputs)}
-        self._static = {name: self._static_values(name) for name in table.static}
+        numeric = (str(table.target_col), *table.inputs)
+        self._numbers = {n: index.numbers(columns[n], n, schema.decimal) for n in numeric}
+        self._static = {n: self._static_values(decoded(columns[n]), n) for n in table.static}
 
     @classmethod
     def of_grouped(cls, rows: pa.Table, schema: TableSchema, h: int) -> Self:
@@ -78,12 +78,12 @@ class PanelBuilder:
 
     def build(self, series: Ints | None = None) -> Panel:
         """The panel of all series, or of some valid ones in rising order."""
-        table, placement = self.schema.table, self._placement
+        table, placement, keys = self.schema.table, self._placement, self.index.keys
         if series is None or len(series) == len(self.starts):
             series = np.arange(len(self.starts))
         else:
             placement = self._place(np.bincount(series, minlength=len(self.starts)) > 0)
-        keys = self.index.keys.take(series)
+            keys = keys.take(series)
         static = {name: column.take(series) for name, column in self._static.items()}
         return Panel(
             values=placement.values(table, self._numbers),
@@ -107,10 +107,11 @@ class PanelBuilder:
         """Each series' first position, and the one after its last."""
         index, end, first = self.index, self.schema.end, self._positions
         last = first if index.bounds is None else first + np.diff(index.bounds) - 1
-        starts, ends = np.full((2, len(index.keys)), [[2**63 - 1], [-(2**63)]])
+        starts, ends = np.full(len(index.keys), 2**63 - 1), np.full(len(index.keys), -(2**63))
         np.minimum.at(starts, index.series, first)
         np.maximum.at(ends, index.series, last)
-        index.check_series(faults_where(ends == 2**63 - 1, lambda _: "ends at the largest integer"))
+        overflow = "ends at the largest integer, which has no next step: fix that time"
+        index.check_series(faults_where(ends == 2**63 - 1, lambda _: overflow))
         ends += 1
         longest = self.schema.longest_gap or np.inf
         if (long := ends - starts.astype(float) > longest).any():
@@ -161,16 +162,11 @@ class PanelBuilder:
     def _time(self, position: Any) -> str:
         return format_time(self.schema.grid.stamps(position)[0])
 
-    def _parse(self, name: str) -> Floats:
-        values, faults = parse_numbers(self._columns[name], name, self.schema.decimal)
-        self.index.check_rows(faults)
-        return values
-
-    def _static_values(self, name: str) -> Column:
+    def _static_values(self, column: Column, name: str) -> Column:
         """The one value of each series. Empty cells take no part."""
-        column, series = decoded(self._columns[name]), self.index.row_series
+        series = self.index.row_series
         if name in self.schema.numeric_static or pa.types.is_floating(column.type):
-            numbers = self._parse(name)
+            numbers = self.index.numbers(column, name, self.schema.decimal)
             column = pa.array(numbers) if is_text(column) else column
         given = ~np.asarray(pc.is_null(column, nan_is_null=True))
         chosen = np.full(len(self.starts), -1)

@@ -102,9 +102,7 @@ def converting(*names: str) -> Iterator[None]:
 
 def decoded(column: Column) -> Column:
     """A categorical column's plain values."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    return column
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def is_text(column: Column) -> bool:

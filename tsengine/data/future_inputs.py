@@ -14,7 +14,6 @@ from tsengine.data.infer.schema import TableSchema
 from tsengine.data.messages import format_time
 from tsengine.data.parse.faults import faults_where
 from tsengine.data.parse.ids import labels_of
-from tsengine.data.parse.numbers import parse_numbers
 from tsengine.data.parse.rows import RowIndex
 from tsengine.data.placement import Placement
 from tsengine.data.table import Table
@@ -29,13 +28,12 @@ def join_future(frame: Any, table: Table, grid: Grid, keys: pa.Table, ends: Ints
         raise InputError("there are no rows")
     has_ids = {*map(normalize_name, table.id_cols)} & {*map(normalize_name, source.names)}
     lone = len(keys) == 1 and not has_ids  # a lone series needs no id
-    wanted = {
-        "id_col": () if lone else table.id_col,
-        "time_col": table.time_col,
-        "inputs": table.inputs,
-    }
-    found: dict[str, Any] = {key: find_columns(source.names, wanted[key], key) for key in wanted}
-    table = dataclasses.replace(table, **found)
+    table = dataclasses.replace(
+        table,
+        id_col=() if lone else find_columns(source.names, table.id_col, "id_col"),
+        time_col=find_columns(source.names, table.time_col, "time_col"),
+        inputs=find_columns(source.names, table.inputs, "inputs"),
+    )
     index = RowIndex.of(source, table)
     own = labels_of(keys)  # other ids come after these, and get no slots
     labels = pa.concat_arrays([own, own if lone else labels_of(index.keys)])
@@ -49,10 +47,8 @@ def place_future(
 ) -> Floats:
     """[N, h, F] for the index's first N series. One that lacks a value has a fault."""
     table, grid, others = schema.table, schema.grid, (0, len(index.keys) - len(ends))
-    positions, numbers = index.positions(grid), {}
-    for name in table.inputs:
-        numbers[name], faults = parse_numbers(columns[name], name, schema.decimal)
-        index.check_rows(faults)
+    positions = index.positions(grid)
+    numbers = {name: index.numbers(columns[name], name, schema.decimal) for name in table.inputs}
     starts = np.pad(ends if table.time_cols else np.zeros_like(ends), others)
     stops = starts + np.pad(np.full(len(ends), h), others)
     placement = Placement.of(index, positions, starts, stops, crop=True)

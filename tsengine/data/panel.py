@@ -80,11 +80,9 @@ class Panel:
 
     def take(self, rows: ArrayLike | slice) -> "Panel":
         """The series at these indices, or under this mask."""
-        every = np.arange(len(self))
-        if isinstance(rows, slice):
-            chosen = every[rows]
-        else:
-            chosen = every[np.ravel(rows)] if np.size(rows) else every[:0]
+        if not isinstance(rows, slice):
+            rows = np.ravel(rows) if np.size(rows) else slice(0)
+        chosen = np.arange(len(self))[rows]
         keys = self.keys.take(chosen)
         return dataclasses.replace(
             self._cut(self.offsets[chosen], self.lengths[chosen]),
@@ -140,12 +138,11 @@ class Panel:
         return np.diff(np.searchsorted(np.flatnonzero(flags), self.offsets))
 
     def _cut(self, firsts: Ints, lengths: Ints) -> "Panel":
-        offsets = np.append(0, np.cumsum(lengths))
         slots = concatenate_ranges(firsts, lengths)
         return dataclasses.replace(
             self,
             values=self.values[slots],
-            offsets=offsets,
+            offsets=np.append(0, np.cumsum(lengths)),
             inputs=self.inputs[slots],
             present=self.present[slots],
         )

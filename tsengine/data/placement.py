@@ -81,7 +81,9 @@ class Placement:
     @property
     def merged(self) -> Ints:
         """[N]: how many rows each series loses to merging."""
-        slots = np.sort(self.slots[self.duplicates]) if len(self.duplicates) else self.duplicates
+        if not len(self.duplicates):
+            return np.zeros(len(self.starts), np.int64)
+        slots = np.sort(self.slots[self.duplicates])
         return np.diff(np.searchsorted(slots[1:][slots[1:] == slots[:-1]], self.offsets))
 
     def values(self, table: Table, numbers: Mapping[str, Floats]) -> Floats:

@@ -106,8 +106,8 @@ class Table:
         """The parts of a key in another order would name other series than a model knows."""
         now, then = ([n for n in one.id_cols if n != "unique_id"] for one in (self, fitted))
         if now != then and sorted(now) == sorted(then):
-            order = ", ".join(then)
-            raise InputError(f"the model's key is {order}: give {option('id_col')} in that order")
+            advice = f"give {option('id_col')} in that order"
+            raise InputError(f"the model names its series by {', '.join(then)}: {advice}")
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -146,11 +146,8 @@ def _parse_as_of(value: Any) -> str | int:
         if abs(int(value)) >= 2**62:
             raise InputError(f"{option('as_of')} is too large to be a time: {value}")
         return int(value)
-    # pandas 2 parses only the years from 1677 to 2262.
-    moment = pd.to_datetime(
-        re.sub(r"^\d{4}", "2000", str(value)), format="ISO8601", errors="coerce"
-    )
-    if pd.isna(moment):
+    nearby = re.sub(r"^\d{4}", "2000", str(value))  # pandas 2 parses only 1677 to 2262
+    if pd.isna(pd.to_datetime(nearby, format="ISO8601", errors="coerce")):
         raise InputError(f"{option('as_of', value)} is no integer, nor a date such as 2024-01-31")
     if str(value).startswith(("0000", "0001", "9999")):
         raise InputError(f"{option('as_of')} is at the very end of the calendar: {value}")

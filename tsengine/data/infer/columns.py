@@ -1,6 +1,7 @@
 """Which column holds what: named by the caller, or inferred where only one choice is possible."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -105,14 +106,9 @@ def _with_name(names: list[str], name: str) -> list[str] | None:
 
 
 def _check_roles(**roles: list[str] | None) -> None:
-    role_of: dict[str, str] = {}
-    for key, names in roles.items():
-        for name in names or ():
-            if name in role_of:
-                raise InputError(
-                    f"{option(role_of[name])} and {option(key)} both name the column {name!r}"
-                )
-            role_of[name] = key
+    for one, other in itertools.combinations(roles, 2):
+        if both := [name for name in roles[one] or () if name in (roles[other] or ())]:
+            raise InputError(f"{option(one)} and {option(other)} both name the column {both[0]!r}")
 
 
 def infer_times(source: InputFrame, free: list[str]) -> list[str]:
@@ -148,11 +144,7 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
     """Where the target is known, the last column of numbers may be an id."""
     types = {name: column_type(source[name]) for name in free}
     numeric = [name for name in free if types[name] in ("integers", "numbers")]
-    possible = [
-        name
-        for name in free
-        if types[name] in ("text", "integers") or _is_float_id(name, source[name])
-    ]
+    possible = [n for n in free if types[n] in ("text", "integers") or _is_float_id(n, source[n])]
     codes = {name: _codes(source[name]) for name in possible if targeted or [name] != numeric}
     repeating = [name for name in codes if codes[name].max() + 1 < source.rows]
     named = [name for name in repeating if _ID_NAME.fullmatch(normalize_name(name))]
@@ -208,9 +200,8 @@ def _infer_target(source: InputFrame, free: list[str], timed: bool, may_be_wide:
             f"no column of numbers is left to forecast among {format_names(source.names)}: "
             f"name it with {option('target_col')}"
         )
-    advice = option("target_col") + f" (and {option('time_col')} if some hold the time)" * (
-        not timed
-    )
+    advice = option("target_col")
+    advice += f" (and {option('time_col')} if some hold the time)" * (not timed)
     if may_be_wide:
         advice += f", or pass {option('layout', 'columns')} for a series in each"
         advice += f", or {option('layout', 'rows')} for one in each row" * (not timed)

@@ -16,7 +16,7 @@ from tsengine.data.parse.timestamps import INTEGER, TimeFormat, parse_timestamps
 from tsengine.data.table import Table
 from tsengine.data.time.frequency import DAY
 from tsengine.data.time.grid import Grid
-from tsengine.data.time.inference import infer_grid
+from tsengine.data.time.inference import infer_grid, median
 from tsengine.errors import InputError, option
 
 _ALLOWED_GAP = 5000  # steps: a gap may always be this long, however short the table
@@ -54,15 +54,12 @@ def infer_schema(
     if inferred:
         _check_spacing(positions, times.codes, series, grid)
     gaps = np.diff(positions[exact])
-    usual = int(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1
-    longest_gap = max(_ALLOWED_GAP, 10 * usual * int(exact.sum()))
-    needs_limit = sampled or gaps.max(initial=0) > longest_gap  # checking it takes a sort
-    if table.date_format != times.format.date_format:
-        table = dataclasses.replace(table, date_format=times.format.date_format)
+    longest_gap = max(_ALLOWED_GAP, 10 * median(gaps) * (len(gaps) + 1) if len(gaps) else 0)
+    limit = longest_gap if sampled or gaps.max(initial=0) > longest_gap else None  # saves a sort
+    if times.format.pattern not in (ISO, INTEGER, table.date_format):
+        table = dataclasses.replace(table, date_format=times.format.pattern)
     end = None if table.as_of is None else _position_of_as_of(table.as_of, grid) + 1
-    return TableSchema(
-        table, grid, longest_gap if needs_limit else None, end, zoned=times.format.zoned
-    )
+    return TableSchema(table, grid, limit, end, zoned=times.format.zoned)
 
 
 def _position_of_as_of(as_of: object, grid: Grid) -> int:

@@ -70,9 +70,8 @@ class Dialect:
                     errors.append((sample.count(choice), error))
         if errors:  # the wrong separator often fails; the commonest one must not
             count, likeliest = max(errors, key=lambda failure: failure[0])
-            if not any(
-                _typed_columns(cells) > 1 or sample.count(s) > count for s, _, cells in splits
-            ):
+            better = (_typed_columns(c) > 1 or sample.count(s) > count for s, _, c in splits)
+            if not any(better):
                 raise likeliest
         separator, escape, cells = max(splits, key=lambda split: _typed_columns(split[2]))
         return cls(encoding, separator, escape, cells.num_columns, Header.of(cells, header))

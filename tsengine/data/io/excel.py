@@ -40,17 +40,13 @@ def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa
 
 def _sheet(book: Any, name: str | None) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
-    if name is not None:
-        if name not in sheets:
-            raise InputError(
-                f"{option('sheet')} names {name!r}, which is not among {format_names(sheets)}"
-            )
+    if name in sheets:
         return sheets[name]
-    used = [
-        title
-        for title, sheet in sheets.items()
-        if sheet.sheet_state == "visible" and next(_rows(sheet), None)
-    ]
+    if name is not None:
+        known = format_names(sheets)
+        raise InputError(f"{option('sheet')} names {name!r}, which is not among {known}")
+    visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    used = [title for title in visible if next(_rows(sheets[title]), None)]
     if not used:
         raise InputError("it is empty")
     return sheets[at_most_one(used, "table", "sheet")[0]]

@@ -42,9 +42,8 @@ def load(
         raise InputError(f"it is no workbook, so {option('sheet')} does not apply")
     if contents.startswith(b"PAR1") and (contents.endswith(b"PAR1") or b"\0" in contents[:64]):
         return FileTable(_parquet(contents), typed=True)
-    dialect = Dialect.sniff(
-        io.BytesIO(contents), encoding=encoding, separator=separator, header=header
-    )
+    start = io.BytesIO(contents)
+    dialect = Dialect.sniff(start, encoding=encoding, separator=separator, header=header)
     columns = pa.concat_tables(dialect.batches(io.BytesIO(contents)))
     return FileTable(drop_margins(columns), separator=dialect.separator)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -38,17 +38,12 @@ class Header:
         titles &= ~dated
         first = int(titles.argmin())
         row = None if header is False else _header_row(top, filled, mismatches * ~dated * ~titles)
-        if (
-            row is not None
-            and header is None
-            and matches[row] >= mismatches[row]
-            and not undated[row]
-        ):
+        like_data = (matches >= mismatches) & ~undated
+        if row is not None and header is None and like_data[row]:
             row = row if _is_header(top, row, cells) else None
-        if row is None and header is None and not matches.any():
-            row = first  # nothing but text
-        if row is None and (header or (header is None and _holds_periods(top, first, cells))):
-            row = first
+        if row is None and header is not False:
+            only_text = not matches.any()
+            row = first if header or only_text or _holds_periods(top, first, cells) else None
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
         names = _distinct([cell for cell in top[row] if cell is not None])
@@ -68,16 +63,9 @@ class Header:
         return pa.table(columns[: len(self.names)], names=self.names)
 
 
-class _RowScores(NamedTuple):
-    """How each top row compares with the columns of numbers and dates under it."""
-
-    matches: Ints  # its cells that are like their column
-    mismatches: Ints
-    dated: Bools  # it has a date in a column of dates
-    undated: Bools  # it has something else there
-
-
-def _score_rows(cells: pa.Table) -> _RowScores:
+def _score_rows(cells: pa.Table) -> tuple[Ints, Ints, Bools, Bools]:
+    """For each top row: how many cells are like, and unlike, the numbers or dates under them;
+    and whether it has a date, and anything else, in a column of dates."""
     matches, mismatches = np.zeros((2, min(len(cells), SEARCH_ROWS)), np.int64)
     dated, undated = np.zeros((2, len(matches)), bool)
     lower = cells.slice(min(len(cells) // 2, SEARCH_ROWS), 10 * SEARCH_ROWS)
@@ -90,7 +78,7 @@ def _score_rows(cells: pa.Table) -> _RowScores:
             if kind == "dates":
                 dated |= own == kind
                 undated |= own != kind
-    return _RowScores(matches, mismatches, dated, undated)
+    return matches, mismatches, dated, undated
 
 
 def _header_row(top: Cells, filled: Bools, mismatches: Ints) -> int | None:
@@ -139,14 +127,11 @@ def _holds_periods(top: Cells, row: int, cells: pa.Table) -> bool:
     if min(numbers) >= 1700_01:  # 202401 or 20240131
         return bool((steps > 0).all() and compact_format(np.array(numbers)))
     dates = any(low <= min(numbers) <= max(numbers) <= high for low, high in (YEARS, SERIAL_DAYS))
-    return bool(
-        (steps == steps[0]).all() and steps[0] and (dates or numbers[:2] in ([0, 1], [1, 2]))
-    )
+    counts = numbers[:2] in ([0, 1], [1, 2])
+    return bool((steps == steps[0]).all() and steps[0] and (dates or counts))
 
 
 def _distinct(cells: list[str]) -> tuple[str, ...]:
     names = [cell or unnamed(number) for number, cell in enumerate(cells)]
     counts = Counter(names)
-    return tuple(
-        name if counts[name] == 1 else f"{name} ({number + 1})" for number, name in enumerate(names)
-    )
+    return tuple(f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names, 1))

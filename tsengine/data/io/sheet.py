@@ -38,15 +38,9 @@ def trim(cells: pa.Table) -> pa.Table:
 
 def drop_margins(table: pa.Table) -> pa.Table:
     """Without empty columns that have no name, and without notes under the last row."""
-    table = table.select(
-        [
-            name
-            for number, (name, column) in enumerate(
-                zip(table.column_names, table.columns, strict=True)
-            )
-            if column.null_count < len(column) or name not in (unnamed(number), str(number + 1))
-        ]
-    )
+    named = [name not in (unnamed(n), str(n + 1)) for n, name in enumerate(table.column_names)]
+    filled = [column.null_count < len(column) for column in table.columns]
+    table = table.select(np.flatnonzero(np.logical_or(named, filled)).tolist())
     if table.num_columns < 2:
         return table
     tail = table.slice(max(0, len(table) - SEARCH_ROWS))

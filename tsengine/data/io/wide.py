@@ -40,9 +40,7 @@ def from_columns(
     times = columns.find_columns(source.names, table.time_col, "time_col")
     if table.time_col is None:
         times = columns.infer_times(source, free)
-    free = [
-        name for name in free if name not in times and not columns.is_row_number(name, source[name])
-    ]
+    free = [n for n in free if n not in times and not columns.is_row_number(n, source[n])]
     names = names or _numeric_columns(source, free)
     table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
     found = RowIndex.of(source, table).times

@@ -21,10 +21,12 @@ def factorize(columns: Mapping[str, Column], role: str) -> tuple[Indices, pa.Tab
         every = np.full(len(complete), -1)
         every[complete], keys, _ = factorize(rest, role)
         return every, keys, faults
+    first, *others = columns
     with converting(*columns):
-        (name, (codes, distinct)), *others = ((n, encode(column)) for n, column in columns.items())
-    keys = pa.table({name: distinct})
-    for name, (own, distinct) in others:
+        encoded = {name: encode(column) for name, column in columns.items()}
+    codes, keys = encoded[first][0], pa.table({first: encoded[first][1]})
+    for name in others:
+        own, distinct = encoded[name]
         codes, pairs = encode(pa.chunked_array([codes.astype(np.int64) * len(distinct) + own]))
         earlier, own = np.divmod(pairs.to_numpy(), len(distinct))
         keys = keys.take(earlier).append_column(name, distinct.take(own))

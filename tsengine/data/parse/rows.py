@@ -6,12 +6,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tsengine.data.arrays import Bools, Indices, Ints
-from tsengine.data.frames import InputFrame
+from tsengine.data.arrays import Bools, Floats, Indices, Ints
+from tsengine.data.frames import Column, InputFrame
 from tsengine.data.messages import format_row, format_time
 from tsengine.data.parse import runs
 from tsengine.data.parse.faults import Fault, faults_where, raise_first, take_faults
 from tsengine.data.parse.ids import factorize, labels_of, missing_cells
+from tsengine.data.parse.numbers import parse_numbers
 from tsengine.data.parse.times import Times, parse_times
 from tsengine.data.parse.timestamps import TimeFormat
 from tsengine.data.table import Table
@@ -94,6 +95,12 @@ class RowIndex:
         positions, exact = grid.locate(stamps)
         self.check_runs(take_faults(faults_where(~exact, describe), self.times.codes))
         return positions.take(self.times.codes)
+
+    def numbers(self, column: Column, name: str, decimal: str | None) -> Floats:
+        """[rows]. A cell that is no finite number is a fault."""
+        values, faults = parse_numbers(column, name, decimal)
+        self.check_rows(faults)
+        return values
 
     def check_rows(self, faults: list[Fault]) -> None:
         if faults:

@@ -1,5 +1,6 @@
 """Runs in rows that are grouped by series. Only the first row of each needs parsing."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,9 +49,7 @@ def time_runs(times: pa.Table, grid: Grid, id_bounds: Ints) -> Ints | None:
 
 
 def _run_starts(columns: list[Column]) -> Ints:
-    changes = _changes(columns[0])
-    for column in columns[1:]:
-        changes |= _changes(column)
+    changes = functools.reduce(np.logical_or, map(_changes, columns))
     return np.append(0, np.flatnonzero(changes) + 1)[: len(columns[0])]
 
 
@@ -69,9 +68,8 @@ def _step_in_ticks(dtype: pa.DataType, grid: Grid) -> int | None:
     if grid.unit == "integer":
         return grid.step if dtype in (pa.int32(), pa.int64()) else None
     aware = pa.types.is_timestamp(dtype) and dtype.tz is not None
-    if grid.unit not in ("elapsed", "wall") or (
-        grid.timezone and (grid.unit == "wall" or not aware)
-    ):
+    clocks_change = grid.timezone and (grid.unit == "wall" or not aware)
+    if grid.unit not in ("elapsed", "wall") or clocks_change:
         return None
     if pa.types.is_timestamp(dtype):
         step, rest = divmod(grid.step * _TICKS_PER_SECOND[dtype.unit], SECOND)

@@ -54,13 +54,12 @@ class Times:
         if not isinstance(naive, pd.DatetimeIndex):
             raise InputError(f"{option('timezone')} applies to dates, and the times are numbers")
         codes, stamps = localize(self.codes, naive, zone, series, self.format.daily)
-        skipped = faults_where(
-            stamps.isna(),
-            lambda code: (
-                f"has the time {naive[code]}, which clocks in {zone} skipped: check "
-                f"{option('timezone')}, or drop it and pass {option('duplicates', 'mean')}"
-            ),
-        )
+
+        def describe(code: int) -> str:
+            fix = f"check {option('timezone')}, or drop it and pass {option('duplicates', 'mean')}"
+            return f"has the time {naive[code]}, which clocks in {zone} skipped: {fix}"
+
+        skipped = faults_where(stamps.isna(), describe)
         return dataclasses.replace(self, codes=codes, stamps=stamps).sorted(skipped)
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Indices
 from tsengine.data.frames import Column, is_numeric, is_text, null_where
-from tsengine.data.parse.dates import ISO, parse_dates
+from tsengine.data.parse.dates import parse_dates
 from tsengine.data.parse.faults import Fault, faults_where
 from tsengine.data.parse.numbers import parse_numbers
 from tsengine.data.table import EPOCH_FORMATS
@@ -27,10 +27,6 @@ class TimeFormat(NamedTuple):
     pattern: str | None = None  # a `date_format`, ISO or INTEGER
     zoned: bool | None = None  # whether text has a UTC offset
     daily: bool | None = None  # whether steps are a day or longer
-
-    @property
-    def date_format(self) -> str | None:
-        return None if self.pattern in (ISO, INTEGER) else self.pattern
 
 
 def parse_timestamps(cells: Column, form: TimeFormat) -> tuple[Stamps, TimeFormat, list[Fault]]:
@@ -93,11 +89,11 @@ def _from_epoch(cells: Column, date_format: str) -> tuple[pd.DatetimeIndex, list
 
 def _integers(cells: Column) -> tuple[Indices, Bools]:
     """The values, with zero where there is no integer; and where there is one."""
+    if pa.types.is_signed_integer(cells.type):
+        return np.asarray(cells, np.int64), np.ones(len(cells), bool)
     if is_text(cells):
         valid = np.asarray(pc.match_substring_regex(cells, r"^-?\d{1,18}(\.0)?$"))
         cells = pc.replace_substring(cells, ".0", "")
-    elif pa.types.is_signed_integer(cells.type):
-        valid = np.ones(len(cells), bool)
     else:
         values = cells.cast(pa.float64(), safe=False).to_numpy()
         valid = (values == np.floor(values)) & (np.abs(values) < 2**63)

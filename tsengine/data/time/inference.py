@@ -25,7 +25,7 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
         raise InputError(f"the only time is {time}, which gives no step: pass {option('freq')}")
     grid = coarsest_grid(stamps)
     steps = np.diff((grid.count(stamps) - grid.phase) // grid.step)
-    if not len(steps) or _median(steps) == 1:
+    if not len(steps) or median(steps) == 1:
         return grid
     for frequency in _typical(stamps):
         usual = _anchored(stamps, frequency)
@@ -76,9 +76,9 @@ def _skips_weekends(days: Ints) -> bool:
 def _typical(stamps: Stamps) -> Iterator[Frequency]:
     """The frequencies that the usual distance between stamps suggests."""
     if not isinstance(stamps, pd.DatetimeIndex):
-        yield Frequency("integer", _median(np.diff(Grid("integer").count(stamps))))
+        yield Frequency("integer", median(np.diff(Grid("integer").count(stamps))))
         return
-    step = _median(np.diff(Grid("elapsed").count(stamps)))
+    step = median(np.diff(Grid("elapsed").count(stamps)))
     if step >= 28 * DAY:
         yield Frequency("month", round(step / DAY / 30.44))
     yield Frequency("elapsed" if step % DAY else "wall", step)
@@ -127,8 +127,10 @@ def _divisor(counts: Ints) -> int:
     return int(np.gcd.reduce(np.diff(counts))) or 1
 
 
-def _median(values: Ints) -> int:
-    return int(np.quantile(values, 0.5, method="lower"))
+def median(values: Ints) -> int:
+    """Of two in the middle, the lower."""
+    middle = (len(values) - 1) // 2
+    return int(np.partition(values, middle)[middle])
 
 
 def _mode(values: Ints) -> int:
