@@ -11,6 +11,7 @@ import json
 import sys
 import types
 import warnings
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -82,7 +83,7 @@ class Model(nn.Module):
 def results():
     import tsengine as te
     from tests.nn.witness import assert_same
-    from tsengine.backends.torch_private import assert_async
+    from tsengine.backends.torch_private import assert_async, tree_map
 
     torch.manual_seed(0)
     model, x = Model().double(), torch.randn(64, 6, 1, dtype=torch.float64, requires_grad=True)
@@ -98,6 +99,10 @@ def results():
 
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         network(forward_ad.make_dual(x.detach(), x.detach()))
+    with pytest.raises(RuntimeError):  # and does not return a tangent of zeros
+        torch.func.jvp(lambda x: te.ops.windows(x, 2)[0], (x[..., 0],), (x[..., 0],))
+    for container in ([1], OrderedDict(hook=1)):
+        assert type(tree_map(float, container)) is type(container)
     assert_async(torch.tensor(True), "holds")
     with pytest.raises((RuntimeError, IndexError)):
         assert_async(torch.tensor(False), "fails")

@@ -4,6 +4,7 @@ Names are looked up at import, so an error that arises inside a call is never ta
 """
 
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import reduce
 from operator import attrgetter, is_, or_
@@ -32,6 +33,15 @@ def _assert_by_indexing(condition: Tensor, message: str) -> None:
     condition.view(1).index_select(0, (~condition).view(1).long())
 
 
+def _map_leaves(function: Op, tree: Any) -> Any:
+    """`map_aggregate` alone would make lists and dicts immutable, such as a module's hooks."""
+    if type(tree) in (dict, OrderedDict):
+        return type(tree)({key: _map_leaves(function, part) for key, part in tree.items()})
+    if type(tree) in (list, tuple):
+        return type(tree)(_map_leaves(function, part) for part in tree)
+    return map_aggregate(tree, function)
+
+
 def _leaves(tree: Any) -> list[Any]:
     leaves: list[Any] = []
     map_aggregate(tree, leaves.append)
@@ -47,7 +57,7 @@ flatten_tensors: Callable[[list[Tensor]], Tensor] = _find(
     "_C._nn.flatten_dense_tensors", lambda tensors: torch.cat([t.flatten() for t in tensors])
 )
 tree_leaves: Callable[[Any], list[Any]] = _find("utils._pytree.tree_leaves", _leaves)
-tree_map: Op = _find("utils._pytree.tree_map", lambda function, tree: map_aggregate(tree, function))
+tree_map: Op = _find("utils._pytree.tree_map", _map_leaves)
 
 
 def tree_map_only(kind: Any, function: Op, tree: Any) -> Any:
@@ -155,8 +165,7 @@ def register_kernel_and_autograd(
     call `run`: it costs as much as a small kernel. A forward-mode tangent raises."""
 
     def refuse_tangents(*inputs: Any) -> Any:
-        tensors = [value for value in inputs if isinstance(value, Tensor) and in_forward_ad()]
-        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        if in_forward_ad():  # a tangent of `torch.func.jvp` cannot be seen here, and would be lost
             raise NotImplementedError(f"{op.name()} has no jvp for forward-mode AD")
         return run(*inputs)
 
