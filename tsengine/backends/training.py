@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Literal, NamedTuple, Self, get_args
 
@@ -70,12 +70,7 @@ class TrainOptions:
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise TypeError(f"betas must be a pair of numbers, got {self.betas!r}")
         self._set("betas", tuple(_number("betas", beta, "[0, 1)") for beta in self.betas))
-        self._check_unused_options()
 
-    def _set(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)
-
-    def _check_unused_options(self) -> None:
         for name, applies, condition in (
             ("delta", self.loss == "huber", "loss='huber'"),
             ("quantile", self.loss == "pinball", "loss='pinball'"),
@@ -86,6 +81,9 @@ class TrainOptions:
         ):
             if not applies and getattr(self, name) != getattr(TrainOptions, name):
                 raise InputError(f"{name}= applies only to {condition}")
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
 
     @property
     def steps_per_period(self) -> int | None:
@@ -207,12 +205,9 @@ class TrainState(NamedTuple):
     @classmethod
     def initial(cls, call: TrainCall) -> Self:
         new_full, (models, parameters) = call.weights.new_full, call.weights.shape
-
-        def each(value: float, dtype: torch.dtype = torch.float64) -> Tensor:
-            return new_full((models,), value, dtype=dtype)
-
+        each = partial(new_full, (models,), dtype=torch.float64)
         return cls(
-            status=each(TrainStatus.TRAINED, torch.int64),
+            status=each(TrainStatus.TRAINED, dtype=torch.int64),
             loss_sum=each(0),
             target_count=each(0),
             targets_seen=each(0),
@@ -220,7 +215,7 @@ class TrainState(NamedTuple):
             validation_losses=new_full((models, call.options.periods), math.nan),
             best_weights=new_full((models, parameters), math.nan),
             best_loss=each(math.inf),
-            bad_periods=each(0, torch.int64),
+            bad_periods=each(0, dtype=torch.int64),
         )
 
     def result(self, weights: Tensor, fixed: int) -> TrainResult:

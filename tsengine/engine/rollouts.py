@@ -86,12 +86,22 @@ def rollout(
         return result
 
     check_integers(steps=steps)
-    _check_options(future, bounds, paths, quantiles)
-    given = [_as_values(values, history) for values in (noise, *(bounds or (None, None)))]
-    moved = [
-        None if values is None else devices.to_device("noise or a bound", values, history)
-        for values in given
-    ]
+    if paths is not None:
+        check_integers(paths=paths)
+    if future is not None:
+        check_tensor("future", future)
+    if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
+        raise InputError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+    if isinstance(quantiles, Real):
+        raise TypeError(f"quantiles must be a sequence of levels, such as [{quantiles}]")
+
+    given: list[Tensor | None] = [None] * 3  # noise, and the lower and upper bounds
+    moved = given.copy()
+    for position, values in enumerate((noise, *(bounds or ()))):
+        if values is not None:
+            dtype = torch.promote_types(history.dtype, torch.float32)
+            given[position] = tensor = devices.as_tensor(values, dtype)
+            moved[position] = devices.to_device("noise or a bound", tensor, history)
     starts, seeds = as_integers(offsets), None
     if paths is not None:
         count = sum(history.shape[:1]) if starts is None else max(0, starts.numel() - 1)
@@ -133,20 +143,3 @@ def _check_without_sync(
         return forecasts
     invalid = rollout_values.invalid_series(*shaped)
     return forecasts.masked_fill_(invalid.view(-1, *[1] * (forecasts.dim() - 1)), torch.nan)
-
-
-def _check_options(future: object, bounds: object, paths: object, quantiles: object) -> None:
-    if future is not None:
-        check_tensor("future", future)
-    if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
-        raise InputError(f"bounds must be a pair (lower, upper), got {bounds!r}")
-    if paths is not None:
-        check_integers(paths=paths)
-    if isinstance(quantiles, Real):
-        raise TypeError(f"quantiles must be a sequence of levels, such as [{quantiles}]")
-
-
-def _as_values(values: Values | None, like: Tensor) -> Tensor | None:
-    if values is None:
-        return None
-    return devices.as_tensor(values, torch.promote_types(like.dtype, torch.float32))

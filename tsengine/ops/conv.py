@@ -71,10 +71,9 @@ class _ConvCall:
         checks.check_model_index(self.model_index, weight.shape[0] if models else 1, x.shape[0], x)
         filters, channels, kernel = map(int, weight.shape[-3:])
         layer = _layer(filters, channels, kernel, padding, self.pool, bias is not None)
-        checks.check_at_least(
-            "the length of x", x.shape[2], max(1, layer.receptive_field - 2 * padding)
-        )
-        positions = (x.shape[2] + 2 * padding - layer.receptive_field) // self.pool + 1
+        shortest = layer.receptive_field - 2 * padding
+        checks.check_at_least("the length of x", x.shape[2], max(1, shortest))
+        positions = (x.shape[2] - shortest) // self.pool + 1
         return layer, (x.shape[0], filters, positions)
 
     def models(self) -> tuple[Tensor, Tensor | None]:

@@ -1,5 +1,7 @@
 """The checks of a rollout that read values."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -20,10 +22,8 @@ def check_values(call: RolloutCall) -> None:
     if call.carry and call.history.stride(time) == 0:  # or reading it might never end
         checks.check_memory("one series of history", call.history.shape[time:], call.history)
     if call.offsets is None and call.origins is None and not call.known:
-        if call.history.shape[1] < (window := call.chain.input.steps):
-            raise InputError(
-                f"history has {call.history.shape[1]} values, shorter than the window of {window}"
-            )
+        if (length := call.history.shape[1]) < (window := call.chain.input.steps):
+            raise InputError(f"history has {length} values, shorter than the window of {window}")
     else:
         if len({index.device for index in (call.offsets, call.origins) if index is not None}) > 1:
             _move_indices(call)
@@ -42,33 +42,25 @@ def check_noise_and_bounds(noise: Tensor | None, low: Tensor | None, high: Tenso
     """Each broadcasts to [series, targets]."""
     if noise is not None and not _is_valid_noise(noise).all():
         raise InputError("noise is a standard deviation: it must be finite and not negative")
-    bounded = low is not None or high is not None
-    if bounded and (found := checks.first_true(~_in_order(low, high))) is not None:
+    ordered = _in_order(low, high)
+    if ordered is not True and (found := checks.first_true(~torch.atleast_2d(ordered))):
         raise InputError(f"the bounds of series {found[0]} are NaN, or lower is above upper")
 
 
 def invalid_series(noise: Tensor | None, low: Tensor | None, high: Tensor | None) -> Tensor:
     """[series] or [1]: those that `check_noise_and_bounds` would reject. One must be given."""
-    if noise is None:
-        valid = _in_order(low, high)
-    else:
-        valid = _as_matrix(_is_valid_noise(noise))
-        valid = valid if low is None and high is None else valid & _in_order(low, high)
-    return ~valid.all(1)
+    valid = _in_order(low, high) & (noise is None or _is_valid_noise(noise))
+    matrix: Tensor = torch.atleast_2d(valid)
+    return ~matrix.all(1)
 
 
 def _is_valid_noise(noise: Tensor) -> Tensor:
     return (noise >= 0) & noise.isfinite()
 
 
-def _in_order(low: Tensor | None, high: Tensor | None) -> Tensor:
-    ordered = (-torch.inf if low is None else low) <= (torch.inf if high is None else high)
-    assert isinstance(ordered, Tensor)
-    return _as_matrix(ordered)
-
-
-def _as_matrix(values: Tensor) -> Tensor:
-    return values if values.dim() == 2 else values.view(1, -1)
+def _in_order(low: Tensor | None, high: Tensor | None) -> Any:
+    """A tensor, or just True without either bound."""
+    return (-torch.inf if low is None else low) <= (torch.inf if high is None else high)
 
 
 def _move_indices(call: RolloutCall) -> None:

@@ -141,12 +141,9 @@ def _fake_windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
 def _join(gradients: Sequence[Tensor | None], axis: int, sizes: tuple[int, int]) -> Tensor:
     """The gradients of inputs and targets side by side, with zeros for one that is absent."""
     given = next(gradient for gradient in gradients if gradient is not None)
-    parts = [
-        given.new_zeros(*given.shape[:axis], size, *given.shape[axis + 1 :])
-        if part is None
-        else part
-        for part, size in zip(gradients, sizes, strict=True)
-    ]
+    before, after = given.shape[:axis], given.shape[axis + 1 :]
+    pairs = zip(gradients, sizes, strict=True)
+    parts = [given.new_zeros(*before, n, *after) if part is None else part for part, n in pairs]
     return torch.cat(parts, axis)
 
 
@@ -172,10 +169,6 @@ def _run_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Te
     series = torch.repeat_interleave(counts)
     number = torch.arange(len(series), device=series.device) - (counts.cumsum(0) - counts)[series]
     return torch.stack([series, number * step], dim=1)
-
-
-def _fake_window_index(offsets: Tensor, size: int, step: int, horizon: int) -> Tensor:
-    return offsets.new_empty(torch.library.get_ctx().new_dynamic_size(), 2)
 
 
 def _run_gather(*arguments: Any) -> Pair:
@@ -207,11 +200,10 @@ def _run_gather(*arguments: Any) -> Pair:
 
 
 def _raise_for_bad_window(series: Tensor, offsets: Tensor | None, index: Tensor, span: int) -> None:
-    lengths = (
-        checks.ragged_lengths(offsets)
-        if offsets is not None
-        else index.new_full((), series.shape[1]).expand(len(series))
-    )
+    if offsets is None:
+        lengths = index.new_full((), series.shape[1]).expand(len(series))
+    else:
+        lengths = checks.ragged_lengths(offsets)
     which, start = index.unbind(1)
     checks.check_range("index", which, len(lengths), "series")
     if (row := checks.first_true((start < 0) | (start > lengths[which] - span))) is not None:
@@ -247,7 +239,7 @@ _windows = define(
 _window_index = define(
     "window_index(Tensor offsets, SymInt size, SymInt step, SymInt horizon) -> Tensor",
     _run_window_index,
-    _fake_window_index,
+    lambda offsets, *_: offsets.new_empty(torch.library.get_ctx().new_dynamic_size(), 2),
 )
 _gather_windows = define(
     f"gather_windows({schema_of(GatherCall)}) -> (Tensor, Tensor)",

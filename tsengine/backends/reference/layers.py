@@ -47,33 +47,25 @@ class ForwardContext:
         return self.windows[-1]
 
 
+def _apply_stage(stage: Stage, x: Tensor, weights: Tensor, context: ForwardContext) -> Tensor:
+    return apply(stage.layer, x, stage.weights(weights), context)
+
+
 def run_chain(
-    chain: layers.Chain, x: Tensor, weights: Tensor, state: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """The output, and the final state [N, state size]."""
-    return run_stages(
-        chain,
-        x,
-        state,
-        lambda stage, x, context: apply(stage.layer, x, stage.weights(weights), context),
-    )
-
-
-def run_stages(
     chain: layers.Chain,
     x: Tensor,
-    state: Tensor | None,
-    run_stage: Callable[[Stage, Tensor, ForwardContext], Tensor],
+    weights: Tensor,
+    state: Tensor | None = None,
+    run_stage: Callable[[Stage, Tensor, Tensor, ForwardContext], Tensor] = _apply_stage,
 ) -> tuple[Tensor, Tensor]:
-    """As `run_chain`, with the caller's way to run a layer."""
+    """The output, and the final state [N, state size]."""
     if state is None:
         state = x.new_zeros(len(x), chain.state_size)
     sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-    context = ForwardContext(
-        list(chain.targets), [x], list(state.split(sizes, dim=1)) if sizes else []
-    )
+    initial = list(state.split(sizes, dim=1)) if sizes else []
+    context = ForwardContext(list(chain.targets), [x], initial)
     for stage in chain.stages:
-        x = run_stage(stage, x, context)
+        x = run_stage(stage, x, weights, context)
     return x, torch.cat(context.final, dim=1) if sizes else state
 
 
@@ -116,9 +108,8 @@ def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, context: ForwardConte
 
 @apply.register
 def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return (
-        functional.pad(x, (0, 0, *layer.pads)).unfold(1, layer.size, layer.output_stride).mean(-1)
-    )
+    padded = functional.pad(x, (0, 0, *layer.pads))
+    return padded.unfold(1, layer.size, layer.output_stride).mean(-1)
 
 
 @apply.register
@@ -128,17 +119,16 @@ def recurrent(layer: Recurrent, x: Tensor, w: Weights, context: ForwardContext) 
     outputs = []
     for from_input in affine(x, w["weight_ih"], w.get("bias_ih")).split(1, dim=1):
         from_state = affine(h, w["weight_hh"], w.get("bias_hh"))
+        sums = from_input + from_state
         if isinstance(layer, layers.RNN):
-            h = ACTIVATIONS[layer.activation](from_input + from_state)
+            h = ACTIVATIONS[layer.activation](sums)
         elif isinstance(layer, layers.GRU):
-            reset_gate, update_gate, _ = (from_input + from_state).sigmoid().chunk(3, dim=-1)
+            reset_gate, update_gate, _ = sums.sigmoid().chunk(3, dim=-1)
             hidden_new = from_state.chunk(3, dim=-1)[2]
             new_gate = (from_input.chunk(3, dim=-1)[2] + reset_gate * hidden_new).tanh()
             h = (h - new_gate) * update_gate + new_gate
         else:
-            input_gate, forget_gate, cell_gate, output_gate = (from_input + from_state).chunk(
-                4, dim=-1
-            )
+            input_gate, forget_gate, cell_gate, output_gate = sums.chunk(4, dim=-1)
             c = forget_gate.sigmoid() * c + input_gate.sigmoid() * cell_gate.tanh()
             h = output_gate.sigmoid() * c.tanh()
         outputs.append(h)
@@ -172,19 +162,16 @@ def normalize(layer: layers.Normalize, x: Tensor, w: Weights, context: ForwardCo
     level = targets[:, -(layer.last or x.shape[1]) :].mean(dim=1, keepdim=True)
     scale = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
     center = replace_channels(torch.zeros_like(x[:, :1]), context.targets, level)
-    return context.open_scaling(
-        x, center, replace_channels(torch.ones_like(center), context.targets, scale)
-    )
+    scale = replace_channels(torch.ones_like(center), context.targets, scale)
+    return context.open_scaling(x, center, scale)
 
 
 @apply.register
 def inverse(layer: Inverse, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
     context.windows.pop()
     which = torch.arange(x.shape[2], device=x.device) % len(context.targets)
-    center, scale = (
-        select_channels(part, context.targets)[..., which] for part in context.scalings.pop()
-    )
-    return x * scale + center
+    center, scale = (select_channels(part, context.targets) for part in context.scalings.pop())
+    return x * scale[..., which] + center[..., which]
 
 
 @apply.register

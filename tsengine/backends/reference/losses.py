@@ -17,9 +17,8 @@ def losses(options: TrainOptions, y: Tensor, targets: Tensor) -> Tensor:
     if options.loss == "mse":
         return error.square()
     if options.loss == "huber":
-        return functional.huber_loss(
-            error, torch.zeros_like(error), reduction="none", delta=options.delta
-        )
+        zeros = torch.zeros_like(error)
+        return functional.huber_loss(error, zeros, reduction="none", delta=options.delta)
     if options.loss == "pinball":
         return (1 - options.quantile) * error.relu() + options.quantile * (-error).relu()
     return error.abs()

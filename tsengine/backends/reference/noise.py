@@ -30,8 +30,6 @@ def path_key(seed: Tensor, origin: Tensor, path: Tensor) -> Tensor:
 def normal(key: Tensor, draw: Tensor) -> Tensor:
     """Standard normal float64 values, by the Box-Muller transform."""
     bits = split(key, draw)
-    radius, angle = (
-        (part.double() + 0.5) / 2**_BITS
-        for part in (_shifted(bits, 64 - _BITS), bits & (2**_BITS - 1))
-    )
+    radius = (_shifted(bits, 64 - _BITS).double() + 0.5) / 2**_BITS
+    angle = ((bits & (2**_BITS - 1)).double() + 0.5) / 2**_BITS
     return torch.sqrt(-2 * radius.log()) * torch.sin(math.pi * (angle - 0.5))

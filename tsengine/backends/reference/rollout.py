@@ -26,9 +26,8 @@ class Sequences:
         origins = lengths[:, None] if call.origins is None else call.origins
         members = len(call.weights) if call.ensemble else 1
         counts = (len(lengths), members, origins.shape[1], call.path_count)
-        self.series, member, slot, self.path = torch.cartesian_prod(
-            *(torch.arange(count, device=lengths.device) for count in counts)
-        ).unbind(1)
+        axes = [torch.arange(count, device=lengths.device) for count in counts]
+        self.series, member, slot, self.path = torch.cartesian_prod(*axes).unbind(1)
         self.start, self.length = offsets[self.series], lengths[self.series]
         origin = origins[self.series, slot]
         self.origin = torch.where(origin < 0, origin + self.length, origin)
@@ -38,10 +37,6 @@ class Sequences:
             self.model = member
         elif len(call.weights) > 1:
             self.model = self.series if call.model_index is None else call.model_index[self.series]
-
-    def at(self, time: Tensor) -> Tensor:
-        """Each sequence's history at `time`, or at its end if that comes first."""
-        return self.values[self.start + torch.minimum(time, self.length - 1)]
 
     def history_from(self, time: Tensor, steps: int, rows: Tensor | slice = slice(None)) -> Tensor:
         """The `steps` values from `time` on."""
@@ -58,17 +53,14 @@ def roll_out(call: RolloutCall, forward: ForwardFunction) -> Tensor:
     forecasts: list[Tensor] = []
     while len(forecasts) < call.steps:
         y, state = forward(chain, window, call.weights, sequences.model, state)
-        ahead = (
-            _choose_class(y, len(targets)) if call.argmax else y.reshape(len(y), -1, len(targets))
-        )
+        ahead = _choose_class(y, len(targets)) if call.argmax else y
+        ahead = ahead.reshape(len(y), -1, len(targets))
         for lead, forecast in enumerate(ahead.unbind(1)[: call.steps - len(forecasts)]):
             if lead and state is not None:  # a carried state sees every step
                 state = forward(chain, window, call.weights, sequences.model, state)[1]
             step = len(forecasts)
             forecasts.append(_add_noise_and_clamp(call, sequences, forecast, step))
-            newest = replace_channels(
-                window[:, -1], targets, forecasts[-1]
-            )  # past-only channels stay
+            newest = replace_channels(window[:, -1], targets, forecasts[-1])  # past-only ones stay
             if call.known:
                 newest = replace_channels(newest, call.known, _known_inputs(call, sequences, step))
             window = torch.cat([window[:, 1:], newest[:, None]], dim=1)
@@ -143,10 +135,10 @@ def _add_noise_and_clamp(
 def _known_inputs(call: RolloutCall, sequences: Sequences, step: int) -> Tensor:
     """From the history while it lasts, then from `future`."""
     time = sequences.origin + step
-    inputs = select_channels(sequences.at(time), call.known)
+    rows = sequences.start + torch.minimum(time, sequences.length - 1)
+    inputs = select_channels(sequences.values[rows], call.known)
     if call.future is None or call.future.shape[1] == 0:
         return inputs
     beyond = time - sequences.length
-    return torch.where(
-        (beyond < 0)[:, None], inputs, call.future[sequences.series, beyond.clamp(min=0)]
-    )
+    future = call.future[sequences.series, beyond.clamp(min=0)]
+    return torch.where((beyond < 0)[:, None], inputs, future)

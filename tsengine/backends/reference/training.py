@@ -51,6 +51,7 @@ class ModelGroup:
         self.optimizer = BatchedOptimizer(call.options, self.weights[:, call.chain.fixed_count :])
         self.examples = call.examples_in(call.training_spans)
         self.per_epoch = ((self.examples + batch - 1) // batch).clamp(min=1)
+        self.positions = torch.arange(batch, device=self.weights.device)  # in a batch
         self.state = TrainState.initial(call)
         self.state.status.masked_fill_(self.examples == 0, TrainStatus.NO_DATA)
 
@@ -71,7 +72,7 @@ class ModelGroup:
 
     def _step(self, step: Tensor, total: Tensor, active: Tensor) -> None:
         call, options, examples = self.call, self.call.options, self.examples[:, None]
-        positions = (step % self.per_epoch * self.batch)[:, None] + self._batch_positions()
+        positions = (step % self.per_epoch * self.batch)[:, None] + self.positions
         mask = active[:, None] & (positions < examples)
         positions = positions.minimum(examples - 1).clamp(min=0)
         if options.shuffle:
@@ -97,7 +98,7 @@ class ModelGroup:
         examples = self.call.examples_in(spans)[:, None]
         loss_sum, target_count = state.best_loss.new_zeros(2, len(self.weights))
         for first in range(0, int(examples.max()), self.batch):
-            positions = first + self._batch_positions()
+            positions = first + self.positions
             mask = alive[:, None] & (positions < examples)
             loss, count = self._loss(self.weights, spans, positions.minimum(examples - 1), mask)
             loss_sum, target_count = loss_sum + loss, target_count + count
@@ -107,9 +108,6 @@ class ModelGroup:
         state.bad_periods[:] = torch.where(better, 0, state.bad_periods + (target_count > 0))
         if patience and period + 1 < self.call.options.periods:
             state.status[alive & (state.bad_periods >= patience)] = TrainStatus.STOPPED
-
-    def _batch_positions(self) -> Tensor:
-        return torch.arange(self.batch, device=self.weights.device)
 
     def _loss(
         self, weights: Tensor, spans: Tensor, positions: Tensor, mask: Tensor
@@ -122,31 +120,23 @@ class ModelGroup:
         rows = rows.clamp(0, len(call.inputs) - 1).flatten()  # a model may have no example
         targets = call.targets[rows].masked_fill(~mask.view(-1, 1, 1), torch.nan)
         models = torch.arange(len(weights), device=rows.device).repeat_interleave(self.batch)
-        y = _forecast(
-            call, self.forward, call.inputs[rows], weights, models if len(weights) > 1 else None
-        )
+        y = self._forecast(call.inputs[rows], weights, models if len(weights) > 1 else None)
         loss = losses(call.options, y, targets).view(len(weights), -1).sum(1, dtype=torch.float64)
         return loss, (~targets.isnan()).view(len(weights), -1).sum(1)
 
-
-def _forecast(
-    call: TrainCall,
-    forward: ForwardFunction,
-    inputs: Tensor,
-    weights: Tensor,
-    model_index: Tensor | None,
-) -> Tensor:
-    """The chain's output, or with `unroll` the steps of a rollout side by side."""
-    chain, steps, known = call.chain, call.chain.input.steps, list(call.known)
-    window = inputs[:, :steps]
-    outputs = [forward(chain, window, weights, model_index, None)[0]]
-    if call.options.unroll is None:
-        return outputs[0]
-    advance = chain.output.width // len(chain.targets)
-    for first in range(steps, inputs.shape[1], advance):
-        newest = window[:, -1:].repeat(1, advance, 1)  # past-only channels keep their value
-        newest[..., list(chain.targets)] = outputs[-1].reshape(len(inputs), advance, -1)
-        newest[..., known] = inputs[:, first : first + advance, known]
-        window = torch.cat([window, newest], dim=1)[:, -steps:]
-        outputs.append(forward(chain, window, weights, model_index, None)[0])
-    return torch.cat(outputs, dim=2)[..., : call.targets.shape[2]]
+    def _forecast(self, inputs: Tensor, weights: Tensor, model_index: Tensor | None) -> Tensor:
+        """The chain's output, or with `unroll` the steps of a rollout side by side."""
+        call, forward = self.call, self.forward
+        chain, steps, known = call.chain, call.chain.input.steps, list(call.known)
+        window = inputs[:, :steps]
+        outputs = [forward(chain, window, weights, model_index, None)[0]]
+        if call.options.unroll is None:
+            return outputs[0]
+        advance = chain.output.width // len(chain.targets)
+        for first in range(steps, inputs.shape[1], advance):
+            newest = window[:, -1:].repeat(1, advance, 1)  # past-only channels keep their value
+            newest[..., list(chain.targets)] = outputs[-1].reshape(len(inputs), advance, -1)
+            newest[..., known] = inputs[:, first : first + advance, known]
+            window = torch.cat([window, newest], dim=1)[:, -steps:]
+            outputs.append(forward(chain, window, weights, model_index, None)[0])
+        return torch.cat(outputs, dim=2)[..., : call.targets.shape[2]]

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from tsengine.backends.autograd import differentiable
 from tsengine.backends.base import Backend, Batch, Pair, RolloutCall, State
-from tsengine.backends.cuda_modes import without_tf32
 from tsengine.backends.reference import training
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.backends.torch_private import unsafe_view
@@ -17,7 +16,7 @@ from tsengine.backends.triton.drivers.rollout import rollout
 from tsengine.backends.triton.drivers.train import train
 from tsengine.backends.triton.drivers.windows import gather_windows, windows
 from tsengine.backends.triton.layerwise import LayerwiseBackend
-from tsengine.backends.triton.limits import why_not_one_launch, why_not_train_kernel
+from tsengine.backends.triton.limits import fits_train_kernel, why_not_one_launch
 from tsengine.backends.triton.rollout.quantiles import quantiles
 from tsengine.layers import Conv1d
 
@@ -30,33 +29,27 @@ class TritonBackend(Backend):
         self._layerwise = LayerwiseBackend(self)
 
     def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
-        if not why_not_one_launch(batch.chain):
-            return forward(batch, y, final)
-        with without_tf32():
-            self._layerwise.forward_stateful(batch, y, final)
+        if why_not_one_launch(batch.chain):
+            return self._layerwise.forward_stateful(batch, y, final)
+        forward(batch, y, final)
 
     def backward_stateful(
         self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
     ) -> Pair:
-        if not why_not_one_launch(batch.chain):
-            dx = batch.x.new_empty(batch.x.shape)
-            return dx, backward(batch, dy, dfinal, dx, dinitial)
-        with without_tf32():
+        if why_not_one_launch(batch.chain):
             return self._layerwise.backward_stateful(batch, dy, dfinal, dinitial)
+        dx = batch.x.new_empty(batch.x.shape)
+        return dx, backward(batch, dy, dfinal, dx, dinitial)
 
     def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
-        if long_conv.fits(layer, x):
-            return long_conv.conv1d(layer, x, weights, index)
-        with without_tf32():
-            return self._layerwise.conv1d(layer, x, weights, index)
+        kernels = long_conv if long_conv.fits(layer, x) else self._layerwise
+        return kernels.conv1d(layer, x, weights, index)
 
     def conv1d_backward(
         self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
     ) -> Pair:
-        if long_conv.fits(layer, x):
-            return long_conv.conv1d_backward(layer, x, weights, index, dy)
-        with without_tf32():
-            return self._layerwise.conv1d_backward(layer, x, weights, index, dy)
+        kernels = long_conv if long_conv.fits(layer, x) else self._layerwise
+        return kernels.conv1d_backward(layer, x, weights, index, dy)
 
     def rollout(self, call: RolloutCall) -> Tensor:
         if why_not_one_launch(call.chain):
@@ -66,6 +59,6 @@ class TritonBackend(Backend):
         return unsafe_view(rollout(call), call.size)
 
     def train(self, call: TrainCall) -> TrainResult:
-        if why_not_train_kernel(call):
-            return training.train(call, differentiable(self))
-        return train(call)
+        if fits_train_kernel(call):
+            return train(call)
+        return training.train(call, differentiable(self))

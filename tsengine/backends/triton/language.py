@@ -28,9 +28,7 @@ def device(function: Function) -> Function:
     return cast(Function, lambda *arguments, **options: jitted.rewrite()(*arguments, **options))
 
 
-def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit` for what `launch` runs."""
-    return triton.jit(function)
+kernel: Callable[[Callable[..., None]], Any] = triton.jit  # for what `launch` runs
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))

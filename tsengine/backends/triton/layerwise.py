@@ -7,21 +7,25 @@ from torch import Tensor
 
 from tsengine.backends.autograd import differentiable
 from tsengine.backends.base import Backend, Batch, Pair
+from tsengine.backends.cuda_modes import without_tf32
 from tsengine.backends.reference import ReferenceBackend
-from tsengine.backends.reference.layers import ForwardContext, apply, run_stages
+from tsengine.backends.reference.layers import ForwardContext, apply, run_chain
 from tsengine.backends.triton.limits import MAX_WIDTH, why_not_one_launch
 from tsengine.layers import Chain, Conv1d, Layer
 from tsengine.layers.chain import Stage
 
 
 class LayerwiseBackend(ReferenceBackend):
+    forward_stateful = without_tf32()(ReferenceBackend.forward_stateful)
+    backward_stateful = without_tf32()(ReferenceBackend.backward_stateful)
+
     def __init__(self, kernels: Backend) -> None:
         self._forward = differentiable(kernels)
 
     def run(self, batch: Batch, state: Tensor) -> Pair:
-        weights, model_index = batch.weights, batch.model_index
+        model_index = batch.model_index
 
-        def run_stage(stage: Stage, x: Tensor, context: ForwardContext) -> Tensor:
+        def run_stage(stage: Stage, x: Tensor, weights: Tensor, context: ForwardContext) -> Tensor:
             single = _single_layer_chain(stage.layer, *stage.input[:2])
             if single is None:
                 own = stage.weights(weights).items()
@@ -33,7 +37,7 @@ class LayerwiseBackend(ReferenceBackend):
             context.final += [] if final is None else [final]
             return y
 
-        return run_stages(batch.chain, batch.x, state, run_stage)
+        return run_chain(batch.chain, batch.x, batch.weights, state, run_stage)
 
 
 @lru_cache(maxsize=256)

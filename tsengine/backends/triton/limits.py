@@ -34,25 +34,13 @@ def why_not_one_launch(chain: Chain) -> str | None:
     return None
 
 
-def why_not_train_kernel(call: TrainCall) -> str | None:
-    """None if the training kernel takes the call, or else the limit that it exceeds."""
-    batch = call.batch_size()
-    for what, size, most in (
-        ("steps fed back", call.inputs.shape[1] - call.chain.input.steps, MAX_FED_BACK),
-        (
-            "examples in a batch",
-            batch,
-            MAX_BATCH if len(call.weights) > 1 else MAX_SINGLE_MODEL_BATCH,
-        ),
-        (
-            "examples to validate",
-            int(call.examples_in(call.validation_spans).max()),
-            MAX_VALIDATION,
-        ),
-    ):
-        if size > most:
-            return f"it has {size:,} {what}, and one program takes {most:,}"
-    return why_not_one_launch(call.chain)
+def fits_train_kernel(call: TrainCall) -> bool:
+    return (
+        why_not_one_launch(call.chain) is None
+        and call.inputs.shape[1] - call.chain.input.steps <= MAX_FED_BACK
+        and call.batch_size() <= (MAX_BATCH if len(call.weights) > 1 else MAX_SINGLE_MODEL_BATCH)
+        and int(call.examples_in(call.validation_spans).max()) <= MAX_VALIDATION
+    )
 
 
 def describe_launches(chain: Chain) -> str:

@@ -47,18 +47,15 @@ def backward_kernel(
     for item in tl.range(tl.program_id(0), items, tl.num_programs(0), disable_licm=True):
         first, end, stride = plan.tile_range(schedule, item)
         for start in tl.range(first, end, stride, disable_licm=True):
-            tile, lanes = plan.load_tile(
-                schedule, buffers, item, start, end, dweights + item * buffers.parameters
-            )
+            row = dweights + item * buffers.parameters
+            tile, lanes = plan.load_tile(schedule, buffers, item, start, end, row)
             _save(plan, tile, 0, plan.load_state(lanes, initial))
-            dstate = _forward_backward(
-                plan, tile, lanes, inputs, dy, plan.load_state(lanes, dfinal), dx
-            )
+            dstate = _sweep(plan, tile, lanes, inputs, dy, plan.load_state(lanes, dfinal), dx)
             plan.store_state(tile, lanes, dinitial, dstate)
 
 
 @device
-def _forward_backward(
+def _sweep(
     plan: tl.constexpr,
     tile: Tile,
     lanes: Lanes,

@@ -79,13 +79,21 @@ class BatchPlan(KernelPlan):
     def load_state(self, lanes: Lanes, views: tl.tuple) -> tl.tuple:
         state: tl.tuple = ()
         for part in tl.static_range(len(self.chain.state)):
-            state += (_load_part(self.chain.state[part], lanes, views[part]),)
+            if views[part] is None:
+                state += (self.chain.state[part].zeros(),)
+            else:
+                starts = lanes.row * views[part].row
+                state += (load_step(views[part], starts, self.chain.state[part].width),)
         return state
 
     @device
     def store_state(self, tile: Tile, lanes: Lanes, views: tl.tuple, state: tl.tuple) -> None:
         for part in tl.static_range(len(self.chain.state)):
-            _store_part(self.chain.state[part], tile, lanes, views[part], state[part])
+            if views[part] is not None:
+                view, units = views[part], tl.arange(0, self.chain.state[part].rows)[:, None]
+                pointers = coalesced(view.data, lanes.row[None, :] * view.row + units * view.column)
+                inside = (units < self.chain.state[part].width) & tile.active[None, :]
+                tl.store(pointers, state[part], inside)
 
 
 @device
@@ -93,31 +101,13 @@ def starts_in(view: View, lanes: Lanes, step: tl.tensor) -> tl.tensor:
     return lanes.row * view.row + lanes.branch * view.branch + step * view.step
 
 
-@device
-def _load_part(part: Slot, lanes: Lanes, view: View) -> tl.tensor:
-    if view is None:
-        values = part.zeros()
-    else:
-        values = load_step(view, lanes.row * view.row, part.rows, part.width)
-    return values
-
-
-@device
-def _store_part(part: Slot, tile: Tile, lanes: Lanes, view: View, values: tl.tensor) -> None:
-    if view is not None:
-        units = tl.arange(0, part.rows)[:, None]
-        pointers = coalesced(view.data, lanes.row[None, :] * view.row + units * view.column)
-        tl.store(pointers, values, (units < part.width) & tile.active[None, :])
-
-
 @lru_cache(maxsize=256)
 def _plan(chain: Chain, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
     layout = Layout(tiling_for(chain, dtype, backward), chain.targets, backward)
     chunked = not any(stage.layer.needs_window for stage in chain.stages)
     steps = _CHUNK_STEPS if chunked else chain.input.steps
-    built = DeviceChain.build(
-        chain, layout.stored(steps, chain.input.width, chunked, backward), layout
-    )
+    x = layout.stored(steps, chain.input.width, chunked, backward)
+    built = DeviceChain.build(chain, x, layout)
     y = built.y if built.y.stored else layout.stored(1, built.y.width)
     parts = [layout.stored(1, part.width) for part in built.state if backward]
     checkpoints = tuple(replace(part, step_stride=chain.state_size) for part in parts)

@@ -5,10 +5,9 @@ from torch import Tensor
 
 from tsengine.backends.base import Batch, State
 from tsengine.backends.triton.drivers.batch import BatchInput, plan_batch, starts_in
-from tsengine.backends.triton.drivers.schedule import Buffers, Lanes, Schedule
+from tsengine.backends.triton.drivers.schedule import Buffers, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_out, view_of
-from tsengine.backends.triton.language import device, kernel
-from tsengine.backends.triton.tile import Tile
+from tsengine.backends.triton.language import kernel
 
 
 def forward(batch: Batch, y: Tensor, final: State) -> None:
@@ -38,26 +37,13 @@ def forward_kernel(
             tile, lanes = plan.load_tile(schedule, buffers, item, start, end, buffers.scratch)
             state = plan.load_state(lanes, initial)
             for chunk in tl.range(plan.chunk_count(inputs), disable_licm=True):
-                state = _run(plan, tile, lanes, inputs, chunk * plan.chain.x.steps, state, y)
+                done = chunk * plan.chain.x.steps
+                part = plan.read(tile, lanes, inputs, done)
+                in_registers, state = plan.chain.forward(part, state)
+                if not plan.chain.y.stored:
+                    plan.y.write(part, 0, in_registers)
+                if plan.y.chunked:
+                    copy_out(part, plan.y, y, starts_in(y, lanes, done), plan.along_lanes)
+                elif not plan.chain.x.chunked or done + part.steps == inputs.length:
+                    copy_out(part, plan.y, y, starts_in(y, lanes, 0), plan.along_lanes)
             plan.store_state(tile, lanes, final, state)
-
-
-@device
-def _run(
-    plan: tl.constexpr,
-    tile: Tile,
-    lanes: Lanes,
-    inputs: BatchInput,
-    start: tl.tensor,
-    state: tl.tuple,
-    y: View,
-) -> tl.tuple:
-    tile = plan.read(tile, lanes, inputs, start)
-    in_registers, state = plan.chain.forward(tile, state)
-    if not plan.chain.y.stored:
-        plan.y.write(tile, 0, in_registers)
-    if plan.y.chunked:
-        copy_out(tile, plan.y, y, starts_in(y, lanes, start), plan.along_lanes)
-    elif not plan.chain.x.chunked or start + tile.steps == inputs.length:
-        copy_out(tile, plan.y, y, starts_in(y, lanes, 0), plan.along_lanes)
-    return state

@@ -33,12 +33,9 @@ def conv1d_backward(
     batch = _by_position(layer, x, weights, index)
     (count, channels, length), (before, after) = x.shape, layer.pads
     # Positions overlap, so each stores its own gradient, and torch adds them in a fixed order.
-    patches = x.new_empty(count, channels, layer.receptive_field, batch.branches).permute(
-        0, 3, 2, 1
-    )
+    span = layer.receptive_field
+    patches = x.new_empty(count, channels, span, batch.branches).permute(0, 3, 2, 1)
     dweights = backward(batch, dy.mT[:, :, None], NO_STATE, patches, NO_STATE)
     size = (count, channels, before + length + after)
-    dx = torch.ops.aten.unfold_backward(
-        patches.movedim(3, 1), size, 2, layer.receptive_field, layer.output_stride
-    )
+    dx = torch.ops.aten.unfold_backward(patches.movedim(3, 1), size, 2, span, batch.stride)
     return dx[..., before : before + length].clone(memory_format=torch.contiguous_format), dweights

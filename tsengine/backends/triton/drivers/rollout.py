@@ -21,12 +21,14 @@ from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_wind
 from tsengine.layers import Chain
 
 _LOOKAHEAD = 32  # steps after the window: a cache line of float32 forecasts for each sequence
+_STRIDED = ("origins", "future", "low", "high", "noise")  # read in place, as views
 
 
 @constant
 class RolloutPlan(KernelPlan):
     feedback: Feedback
     forecasts: Slot  # the buffer after the window
+    last_window: Slot  # the end of the buffer
     ahead: Slot | None  # [steps, targets], for a head that gives several steps
     carry: bool
     argmax: bool
@@ -38,8 +40,7 @@ class RolloutPlan(KernelPlan):
         for back in range(tl.max(lanes.origin, 0), 1, -1):
             time = lanes.origin - back
             starts = lanes.start + tl.maximum(time, 0) * history.step
-            x = load_step(history, starts, self.chain.x.rows, self.chain.x.width)
-            self.chain.x.write(tile, 0, x)
+            self.chain.x.write(tile, 0, load_step(history, starts, self.chain.x.width))
             _, state = self.chain.forward(tile, state)
             state = [tl.where(time[None, :] >= 0, part, 0.0) for part in state]
         return state
@@ -83,10 +84,6 @@ class RolloutPlan(KernelPlan):
             wanted = (steps < count)[:, None, None] & (rows < targets.size)[None, :, None]
             store_steps(tile, out, starts, steps, tl.load(pointers, wanted), wanted, False)
 
-    @property
-    def last_window(self) -> Slot:
-        return self.feedback.window_buffer.view(_LOOKAHEAD, steps=self.chain.x.steps)
-
 
 @lru_cache(maxsize=256)
 def _plan(
@@ -100,7 +97,8 @@ def _plan(
     ahead = layout.stored(advance, targets) if advance > 1 else None
     feedback = Feedback(window_buffer, layout.targets, IntList(known))
     forecasts = window_buffer.view(window, steps=_LOOKAHEAD)
-    return RolloutPlan(built, layout.value_rows, 0, feedback, forecasts, ahead, carry, argmax)
+    slots = (forecasts, window_buffer.view(_LOOKAHEAD, steps=window), ahead)
+    return RolloutPlan(built, layout.value_rows, 0, feedback, *slots, carry, argmax)
 
 
 def rollout(call: RolloutCall) -> Tensor:
@@ -118,14 +116,13 @@ def rollout(call: RolloutCall) -> Tensor:
     schedule = plan.schedule(
         programs, call.weights, call.model_index, rows, branches, ensemble=call.ensemble
     )
-    contiguous = {name: getattr(call, name) for name in ("offsets", "seeds")}
-    strided = ("origins", "future", "low", "high", "noise")
     args = RolloutArgs(
         history=view_of(history),
         length=history.shape[1],
+        offsets=None if call.offsets is None else call.offsets.contiguous(),
+        seeds=None if call.seeds is None else call.seeds.contiguous(),
         paths=call.path_count,
-        **{name: None if t is None else t.contiguous() for name, t in contiguous.items()},
-        **{name: view_of(getattr(call, name)) for name in strided},
+        **{name: view_of(getattr(call, name)) for name in _STRIDED},
     )
     results = (view_of(out[:, 0]), out.stride(1) if call.ensemble else 0, call.steps)
     plan.launch(rollout_kernel, programs, schedule, call.weights, args, *results)
@@ -171,9 +168,8 @@ def _roll(
             window.copy_from(tile, plan.last_window)
         count = tl.minimum(steps - done, plan.forecasts.steps).to(tl.int32)
         for lead in tl.range(count, disable_licm=True):
-            part = with_window(
-                tile if window.tiling.narrow else no_hoist(tile, lead), lead, window.steps
-            )
+            part = tile if window.tiling.narrow else no_hoist(tile, lead)
+            part = with_window(part, lead, window.steps)
             forecast, state = plan.forecast(part, done + lead, state)
             forecast = plan.feedback.add_noise_and_clamp(args, lanes, forecast, done + lead)
             known = forecast

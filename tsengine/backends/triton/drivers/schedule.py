@@ -115,11 +115,8 @@ class KernelPlan(Constant):
             first, end = group * schedule.stride, group * schedule.stride + schedule.size
         else:
             first, end = tl.load(schedule.starts + group), tl.load(schedule.starts + group + 1)
-        return (
-            first * schedule.branches + item % schedule.parts * lanes,
-            end * schedule.branches,
-            schedule.parts * lanes,
-        )
+        first = first * schedule.branches + item % schedule.parts * lanes
+        return first, end * schedule.branches, schedule.parts * lanes
 
     @device
     def load_tile(

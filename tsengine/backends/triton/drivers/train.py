@@ -7,7 +7,8 @@ from functools import lru_cache
 import torch
 
 from tsengine import progress
-from tsengine.backends.training import MAX_STEPS, TrainCall, TrainResult, TrainState, TrainStatus
+from tsengine.backends.training import TrainCall, TrainOptions, TrainResult, TrainState, TrainStatus
+from tsengine.backends.triton.drivers.schedule import Buffers
 from tsengine.backends.triton.drivers.views import view_of
 from tsengine.backends.triton.language import IntList, padded
 from tsengine.backends.triton.launch import launch
@@ -18,7 +19,7 @@ from tsengine.backends.triton.tile import Layout
 from tsengine.backends.triton.tile.tiling import WARP, tiling_for
 from tsengine.backends.triton.training.forward_backward import ForwardBackward, TrainData, Unrolling
 from tsengine.backends.triton.training.losses import Loss
-from tsengine.backends.triton.training.optimizer import Moments, Optimizer, OptimizerArgs
+from tsengine.backends.triton.training.optimizer import Optimizer, OptimizerArgs
 from tsengine.backends.triton.training.trainer import TrainArgs, TrainPlan, train_kernel
 from tsengine.layers import Chain
 
@@ -28,12 +29,13 @@ _MODELS_PER_PROGRAM = 16  # in one launch, so that even a single step of each is
 
 
 def train(call: TrainCall) -> TrainResult:
-    plan, args, state = _plan_for(call), _train_args(call), TrainState.initial(call)
+    known = call.known if call.inputs.shape[1] > call.chain.input.steps else None
+    plan = _plan(call.chain, call.weights.dtype, known, call.options)
     weights = call.weights.detach().clone(memory_format=torch.contiguous_format)
     count, warps = len(weights), plan.chain.tiling.warps
     programs = min(count, plan.programs(weights, more_values=weights.shape[1]))
-    buffers = plan.buffers(programs, weights)
-    fixed = (plan, args, state, buffers, weights.new_empty(programs, weights.shape[1]))
+    args = _train_args(call, plan.buffers(programs, weights))
+    state, gradients = args.state, weights.new_empty(programs, weights.shape[1])
 
     for first in range(0, count, size := programs * _MODELS_PER_PROGRAM):
         end, done, steps = min(first + size, count), 0, 1
@@ -41,7 +43,7 @@ def train(call: TrainCall) -> TrainResult:
         while done < left:
             began = time.perf_counter()
             ranges = (first, end), (done, done + steps)
-            launch(train_kernel, programs, warps, weights.device, *fixed, *ranges)
+            launch(train_kernel, programs, warps, weights.device, plan, args, gradients, *ranges)
             left = int((args.total_steps * (state.status == TrainStatus.TRAINED))[first:end].max())
             done, seconds = done + steps, time.perf_counter() - began
             steps = max(1, min(8 * steps, int(steps * _SLICE_SECONDS / seconds)))
@@ -49,25 +51,9 @@ def train(call: TrainCall) -> TrainResult:
     return state.result(weights, call.chain.fixed_count)
 
 
-def _plan_for(call: TrainCall) -> TrainPlan:
-    options = call.options
-    shuffle = {True: "each epoch", "once": "once", False: None}[options.shuffle]
-    mean = options.reduction == "mean"
-    choices = (options.loss, options.optimizer, options.schedule, shuffle, mean)
-    unrolled = call.inputs.shape[1] > call.chain.input.steps
-    return _plan(call.chain, call.weights.dtype, call.known if unrolled else None, *choices)
-
-
 @lru_cache(maxsize=256)
 def _plan(
-    chain: Chain,
-    dtype: torch.dtype,
-    known: tuple[int, ...] | None,
-    loss: str,
-    optimizer: str,
-    schedule: str,
-    shuffle: str | None,
-    mean: bool,
+    chain: Chain, dtype: torch.dtype, known: tuple[int, ...] | None, options: TrainOptions
 ) -> TrainPlan:
     """`known` is None unless forecasts are fed back."""
     tiling = tiling_for(chain, dtype, backward=True, narrow_warps=_NARROW_WARPS)
@@ -81,23 +67,26 @@ def _plan(
         ahead = built.y.view(steps=built.y.width // targets, width=targets, step_stride=targets)
         feedback = Feedback(window_buffer, layout.targets, IntList(known))
         unrolling = Unrolling(feedback, ahead, window)
-    forward_backward = ForwardBackward(built, Loss(loss, built.y.width), unrolling)
+    forward_backward = ForwardBackward(built, Loss(options.loss, built.y.width), unrolling)
     block = min(padded(max(1, chain.parameter_count)), 4 * WARP * tiling.warps)
-    optimizer_step = Optimizer(optimizer, schedule, chain.fixed_count, chain.parameter_count, block)
-    sizes = (layout.value_rows, layout.gradient_rows)
-    return TrainPlan(built, *sizes, forward_backward, optimizer_step, shuffle, mean)
+    parameters = (chain.fixed_count, chain.parameter_count, block)
+    optimizer = Optimizer(options.optimizer, options.schedule, *parameters)
+    sizes, mean = (layout.value_rows, layout.gradient_rows), options.reduction == "mean"
+    return TrainPlan(built, *sizes, forward_backward, optimizer, options.shuffle, mean)
 
 
-def _train_args(call: TrainCall) -> TrainArgs:
+def _train_args(call: TrainCall, buffers: Buffers) -> TrainArgs:
     options, batch, weights = call.options, call.batch_size(), call.weights
     period_steps, total_steps = call.step_counts(batch)
     parameter = options.delta if options.loss == "huber" else options.quantile
     sizes = call.targets.shape[2], call.inputs.shape[1] - call.chain.input.steps
     betas = (options.momentum, 0.0) if options.optimizer == "sgd" else options.betas
-    clip, validates = options.clip or math.inf, call.examples_in(call.validation_spans).any()
+    settings = (options.lr, *betas, options.eps, options.weight_decay, options.clip or math.inf)
+    validates = call.examples_in(call.validation_spans).any()
+    mean, square = weights.new_zeros(weights.shape), weights.new_zeros(weights.shape)
     powers = weights.new_ones(len(weights), 2, dtype=torch.float64)
     return TrainArgs(
-        examples=TrainData(view_of(call.inputs), view_of(call.targets), *sizes, parameter),
+        data=TrainData(view_of(call.inputs), view_of(call.targets), *sizes, parameter),
         first_rows=call.first_rows,
         counts_before=call.counts_before,
         training_spans=call.training_spans,
@@ -107,7 +96,8 @@ def _train_args(call: TrainCall) -> TrainArgs:
         period_steps=period_steps,
         periods=options.periods,
         batch=batch,
-        patience=options.patience or MAX_STEPS,
-        optimizer=OptimizerArgs(options.lr, *betas, options.eps, options.weight_decay, clip),
-        moments=Moments(weights.new_zeros(weights.shape), weights.new_zeros(weights.shape), powers),
+        patience=options.patience or options.periods,  # which is never reached
+        optimizer=OptimizerArgs(*settings, mean, square, powers),
+        state=TrainState.initial(call),
+        buffers=buffers,
     )

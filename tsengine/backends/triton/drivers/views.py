@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, overload
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -32,9 +33,9 @@ def view_of(tensor: Tensor | None) -> View | None:
 
 
 @device
-def load_step(view: View, starts: tl.tensor, rows: tl.constexpr, width: tl.constexpr) -> tl.tensor:
+def load_step(view: View, starts: tl.tensor, width: tl.constexpr) -> tl.tensor:
     """[rows, lanes], from where each lane starts."""
-    columns = tl.arange(0, rows)[:, None]
+    columns = tl.arange(0, triton.next_power_of_2(width))[:, None]
     pointers = coalesced(view.data, starts[None, :] + columns * view.column)
     return tl.load(pointers, columns < width, 0.0)
 

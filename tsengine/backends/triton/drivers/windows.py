@@ -23,9 +23,9 @@ class WindowSource(NamedTuple):
     rows: tl.tensor  # N
     length: tl.tensor  # T
     channels: tl.tensor
-    offsets: tl.tensor
-    center: View | None
-    scale: View | None
+    offsets: tl.tensor = None
+    center: View | None = None
+    scale: View | None = None
 
 
 class WindowSelection(NamedTuple):
@@ -39,11 +39,10 @@ class WindowSelection(NamedTuple):
 
 
 def windows(series: Tensor, size: int, step: int, horizon: int) -> Pair:
-    count = (series.shape[1] - size - horizon) // step + 1
-    source = WindowSource(
-        view_of(series[..., None]), len(series), series.shape[1], 1, None, None, None
-    )
-    inputs, targets = (series.new_empty(len(series), count, steps) for steps in (size, horizon))
+    rows, length = series.shape
+    count = (length - size - horizon) // step + 1
+    source = WindowSource(view_of(series[..., None]), rows, length, 1)
+    inputs, targets = (series.new_empty(rows, count, steps) for steps in (size, horizon))
     selection = WindowSelection(None, count, step, size + horizon, None)
     _copy(source, selection, inputs, 0, size)
     _copy(source, selection, targets, size, horizon)

@@ -18,10 +18,8 @@ class Dense(Layer):
     @classmethod
     def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
         size = (x.steps, stage.output.width, x.chunked)
-        activation = Activation(stage.layer.options["activation"])
-        return cls(
-            x, layout.output(*size), layout.affine(stage, x), activation, layout.saved(*size)
-        )
+        y, activation = layout.output(*size), Activation(stage.layer.options["activation"])
+        return cls(x, y, layout.affine(stage, x), activation, layout.saved(*size))
 
     @device
     def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:

@@ -60,9 +60,7 @@ class Recurrent(Layer):
         units = stage.output.width
         size, count = (x.steps, units, x.chunked), stage.parameters["weight_hh"].shape[0] // units
         previous = [layout.saved(*size) for _ in range(stage.layer.state_size // units)]
-        if not (
-            layout.backward or layout.tiling.narrow
-        ):  # a wide product loads h: scratch for one step
+        if not layout.backward and not layout.tiling.narrow:  # a wide product loads h from scratch
             previous[0] = replace(layout.stored(1, units), step_stride=0)
 
         sources, tall = {"_ih": x, "_hh": previous[0]}, (x.steps, count * units, x.chunked)
@@ -71,14 +69,12 @@ class Recurrent(Layer):
         sums.append(sums[0] if len(cls.blocks) == count else layout.saved(*tall))
 
         def gate(*blocks: int | None) -> Gate:
-            maps, rows = [], {}
+            maps, rows = {}, {}
             for (suffix, source), whole, block in zip(sources.items(), sums, blocks, strict=True):
-                maps.append(
-                    None if block is None else layout.affine(stage, source, suffix, block, count)
-                )
                 if block is not None:
+                    maps[suffix] = layout.affine(stage, source, suffix, block, count)
                     rows[whole] = whole.part(block * units, units)
-            return Gate(maps[0], maps[1], tuple(rows.values()))
+            return Gate(maps.get("_ih"), maps.get("_hh"), tuple(rows.values()))
 
         gates = tuple(gate(*blocks) for blocks in cls.blocks)
         projections = tuple(
@@ -143,10 +139,8 @@ class Recurrent(Layer):
         dsums, dstate = self.cell_backward(sums, state, dnext)
         for gate in tl.static_range(len(self.gates)):
             self.gates[gate].store_gradient(tile, step, dsums[gate])
-        projection: tl.constexpr = self.projections[1]
-        dh = projection.affine.weight.transposed.times(
-            tile, dstate[0], projection.sums, step, dsums[0]
-        )
+        of_h: tl.constexpr = self.projections[1]
+        dh = of_h.affine.weight.transposed.times(tile, dstate[0], of_h.sums, step, dsums[0])
         return _with_h(dstate, dh)
 
 

@@ -21,9 +21,8 @@ class Scaling(Layer):
     @staticmethod
     def push_scaling(x: Slot, layout: Layout, from_data: bool) -> Scaled:
         requires_grad = x.gradient is not None
-        center, scale = (
-            layout.stored(1, x.width, requires_grad=requires_grad and from_data) for _ in range(2)
-        )
+        center = layout.stored(1, x.width, requires_grad=requires_grad and from_data)
+        scale = layout.stored(1, x.width, requires_grad=requires_grad and from_data)
         y = layout.stored(x.steps, x.width, x.chunked, requires_grad)
         layout.scalings.append(Scaled(y, center, scale))
         return layout.scalings[-1]

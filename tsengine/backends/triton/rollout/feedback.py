@@ -65,14 +65,10 @@ class Feedback(Constant):
     targets: IntList
     known: IntList
 
-    @property
-    def has_past_only(self) -> bool:
-        return self.targets.size + self.known.size < self.window_buffer.width
-
     @device
     def append(self, tile: Tile, step: tl.tensor, forecast: tl.tensor, known: tl.tensor) -> None:
         """Writes a step of the window buffer. Past-only channels keep their value."""
-        if self.has_past_only:
+        if self.targets.size + self.known.size < self.window_buffer.width:
             self.window_buffer.write(tile, step, self.window_buffer.load(tile, step - 1))
         self.scatter(tile, step, self.targets, forecast)
         if self.known.size > 0:
@@ -113,7 +109,7 @@ class Feedback(Constant):
 
     @device
     def per_target(self, view: View, lanes: Forecasts) -> tl.tensor:
-        return load_step(view, lanes.row * view.row, self.targets.padded, self.targets.size)
+        return load_step(view, lanes.row * view.row, self.targets.size)
 
     @device
     def known_inputs(self, args: RolloutArgs, lanes: Forecasts, step: tl.tensor) -> tl.tensor:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from copy import copy
 from itertools import product
 
-import torch
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
@@ -26,14 +25,13 @@ def quantiles(call: RolloutCall, levels: Sequence[float]) -> Tensor:
     for row, column in product(range(0, count, rows), range(0, origins, columns)):
         series, chunk = slice(row, row + rows), slice(column, column + columns)
         paths = rollout(_part(call, series, chunk)).flatten(3).unflatten(2, (-1, call.path_count))
-        ranked = paths.sort(dim=3).values  # NaN comes last
+        ranked = paths.sort(dim=3).values
+        has_nan = ranked[:, :, :, -1].isnan()  # NaN sorts last
         for position, level in enumerate(levels):
             rank = level * (call.path_count - 1)
             below, above = ranked[:, :, :, math.floor(rank)], ranked[:, :, :, math.ceil(rank)]
             between = below.lerp(above, rank % 1)
-            out[series, :, chunk, position] = between.masked_fill(
-                ranked[:, :, :, -1].isnan(), torch.nan
-            )
+            out[series, :, chunk, position] = between.masked_fill(has_nan, math.nan)
     return result
 
 

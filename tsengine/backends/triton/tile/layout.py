@@ -69,9 +69,6 @@ class Layout:
     def affine(
         self, stage: Stage, x: Slot, suffix: str = "", gate: int = 0, gates: int = 1
     ) -> Affine:
-        weight, bias = (
-            self.matrix(stage, name, gate, gates) if name in stage.parameters else None
-            for name in (f"weight{suffix}", f"bias{suffix}")
-        )
-        assert weight is not None
-        return Affine(x, weight, bias)
+        weight, bias = self.matrix(stage, f"weight{suffix}", gate, gates), f"bias{suffix}"
+        has_bias = bias in stage.parameters
+        return Affine(x, weight, self.matrix(stage, bias, gate, gates) if has_bias else None)

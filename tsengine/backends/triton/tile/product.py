@@ -56,7 +56,8 @@ class Matrix(Constant):
     @property
     def chunk(self) -> int:
         """How many columns a wide product, or any gradient, takes at once."""
-        return _DOT if self.dots else min(self.padded_columns, self._fit(16))
+        fitting = max(1, self.tiling.rows_for(16) // self.rows)
+        return _DOT if self.dots else min(self.padded_columns, fitting)
 
     @property
     def dots(self) -> bool:
@@ -73,9 +74,6 @@ class Matrix(Constant):
         """Its first rows, as many as a program can work on at once."""
         most = self.height if self.tiling.narrow else max(_DOT, self.tiling.rows_for(8))
         return replace(self, height=min(self.height, most))
-
-    def _fit(self, words: int) -> int:
-        return max(1, self.tiling.rows_for(words) // self.rows)
 
     @device
     def preload(self, models: tl.tensor) -> tl.tensor:

@@ -65,9 +65,8 @@ class Slot(Constant):
 
     def part(self, first: int, width: int) -> Self:
         """Some rows of each step."""
-        return replace(
-            self, offset=None if self.offset is None else self.offset + first, width=width
-        )
+        offset = None if self.offset is None else self.offset + first
+        return replace(self, offset=offset, width=width)
 
     @device
     def length(self, tile: Tile) -> tl.tensor:

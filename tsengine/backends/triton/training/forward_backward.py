@@ -18,7 +18,7 @@ class TrainData(NamedTuple):
     targets: View
     columns: tl.tensor  # in a step of the targets
     fed_back: tl.tensor  # the steps of the inputs that follow the window
-    loss_parameter: tl.tensor  # of the loss
+    parameter: tl.tensor  # of the loss
 
 
 @constant
@@ -56,42 +56,40 @@ class ForwardBackward(Constant):
 
     @device
     def run(
-        self, tile: Tile, examples: TrainData, rows: tl.tensor, with_grad: tl.constexpr
+        self, tile: Tile, data: TrainData, rows: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
         """Each lane's summed loss and its number of targets, in float64. With `with_grad`, it adds
         to the gradient of the weights."""
-        copy_in(tile, self.chain.x, examples.inputs, rows * examples.inputs.row)
+        copy_in(tile, self.chain.x, data.inputs, rows * data.inputs.row)
         if self.unrolling is None:
             self.chain.forward(tile, self.chain.zero_state())
-            loss, count = self.compute_loss(tile, examples, rows, 0, with_grad)
+            loss, count = self.compute_loss(tile, data, rows, 0, with_grad)
             if with_grad:
                 self.chain.backward(tile, self.chain.zero_state())
         else:
-            loss, count = self.unroll(tile, examples, rows, with_grad)
+            loss, count = self.unroll(tile, data, rows, with_grad)
         return loss, count
 
     @device
     def unroll(
-        self, tile: Tile, examples: TrainData, rows: tl.tensor, with_grad: tl.constexpr
+        self, tile: Tile, data: TrainData, rows: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
         """Forward through all passes, then backward, where each pass runs forward once more."""
         unrolling: tl.constexpr = self.unrolling
-        last = examples.fed_back // unrolling.ahead.steps
+        advance: tl.constexpr = unrolling.ahead.steps
+        last = data.fed_back // advance
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
         if with_grad:
             unrolling.feedback.window_buffer.gradient.clear(tile)
         for iteration in tl.range(2 * last + 1 if with_grad else last + 1, disable_licm=True):
             number = tl.minimum(iteration, 2 * last - iteration)
-            part = with_window(
-                no_hoist(tile, iteration), number * unrolling.ahead.steps, tile.steps
-            )
+            part = with_window(no_hoist(tile, iteration), number * advance, tile.steps)
             self.chain.forward(part, self.chain.zero_state())
             if iteration < last:
-                unrolling.feed_back(part, examples.inputs, rows * examples.inputs.row)
+                unrolling.feed_back(part, data.inputs, rows * data.inputs.row)
             if not with_grad or iteration >= last:
-                more, present = self.compute_loss(
-                    part, examples, rows, number * self.loss.width, with_grad
-                )
+                skip = number * self.loss.width
+                more, present = self.compute_loss(part, data, rows, skip, with_grad)
                 loss, count = loss + more, count + present
                 if with_grad:
                     if iteration > last:
@@ -101,28 +99,21 @@ class ForwardBackward(Constant):
 
     @device
     def compute_loss(
-        self,
-        tile: Tile,
-        examples: TrainData,
-        rows: tl.tensor,
-        first: tl.tensor,
-        with_grad: tl.constexpr,
+        self, tile: Tile, data: TrainData, rows: tl.tensor, skip: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
-        """The loss against the targets from column `first` on. It sets the output's gradient."""
+        """The loss against the targets from column `skip` on. It sets the output's gradient."""
         y: tl.constexpr = self.chain.y
-        view = examples.targets
-        outputs = tl.arange(0, 1 if self.loss.is_cross_entropy else y.rows)[:, None]
-        wanted = (outputs < y.width) & (first + outputs < examples.columns) & tile.active[None, :]
-        offsets = rows[None, :] * view.row + (first + outputs) * view.column
+        view = data.targets
+        outputs = tl.arange(0, 1 if self.loss.name == "cross_entropy" else y.rows)[:, None]
+        wanted = (outputs < y.width) & (skip + outputs < data.columns) & tile.active[None, :]
+        offsets = rows[None, :] * view.row + (skip + outputs) * view.column
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
         if with_grad:
             self.chain.gradients.clear(tile)
         for step in range(y.steps):
             pointers = coalesced(view.data, offsets + step * view.step)
             targets = tl.load(pointers, wanted, float("nan"))
-            losses, dy = self.loss.loss_and_grad(
-                y.load(tile, step), targets, examples.loss_parameter
-            )
+            losses, dy = self.loss.loss_and_grad(y.load(tile, step), targets, data.parameter)
             loss += tl.sum(losses.to(tl.float64), 0)
             count += tl.sum((targets == targets).to(tl.float64), 0)
             if with_grad:

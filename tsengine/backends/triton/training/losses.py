@@ -11,17 +11,11 @@ class Loss(Constant):
     name: str
     width: int  # of the output
 
-    @property
-    def is_cross_entropy(self) -> bool:
-        return self.name == "cross_entropy"
-
     @device
-    def loss_and_grad(
-        self, y: tl.tensor, targets: tl.tensor, loss_parameter: tl.tensor
-    ) -> tl.tuple:
+    def loss_and_grad(self, y: tl.tensor, targets: tl.tensor, parameter: tl.tensor) -> tl.tuple:
         """The loss at each target, and the gradient of `y`; both are zero where it is NaN.
-        `loss_parameter` is Huber's delta or the pinball's quantile, in float64."""
-        if self.is_cross_entropy:
+        `parameter` is Huber's delta or the pinball's quantile, in float64."""
+        if self.name == "cross_entropy":
             losses, dy = self.cross_entropy(y, targets)
         else:
             error = tl.where(targets == targets, y - targets, 0.0)
@@ -31,14 +25,12 @@ class Loss(Constant):
             elif self.name == "mae":
                 losses, dy = size, sign(error)
             elif self.name == "huber":
-                delta = loss_parameter.to(y.dtype)
+                delta = parameter.to(y.dtype)
                 losses = tl.where(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta))
                 dy = tl.where(size < delta, error, delta * sign(error))
             else:
                 tl.static_assert(self.name == "pinball")
-                cost = tl.where(
-                    error > 0, (1 - loss_parameter).to(y.dtype), loss_parameter.to(y.dtype)
-                )
+                cost = tl.where(error > 0, (1 - parameter).to(y.dtype), parameter.to(y.dtype))
                 losses, dy = cost * size, cost * sign(error)
         return losses, dy
 

@@ -9,7 +9,7 @@ from tsengine.backends.triton.language import Constant, constant, device, no_unr
 
 
 class OptimizerArgs(NamedTuple):
-    """Each is a float64."""
+    """Each option is a float64."""
 
     lr: tl.tensor
     first_beta: tl.tensor  # or SGD's momentum
@@ -17,10 +17,7 @@ class OptimizerArgs(NamedTuple):
     eps: tl.tensor
     weight_decay: tl.tensor
     clip: tl.tensor  # infinity for none
-
-
-class Moments(NamedTuple):
-    mean: tl.tensor  # [models, parameters]
+    mean: tl.tensor  # the moments, each [models, parameters]
     square: tl.tensor
     powers: tl.tensor  # [models, 2], float64: each beta to the number of steps taken
 
@@ -83,7 +80,6 @@ class Optimizer(Constant):
     def step(
         self,
         args: OptimizerArgs,
-        moments: Moments,
         model: tl.tensor,
         weights: tl.tensor,
         gradients: tl.tensor,
@@ -98,8 +94,8 @@ class Optimizer(Constant):
         decay_factor = (1 - lr * args.weight_decay).to(dtype)
         correction = lr
         if self.name != "sgd":
-            first_power = _next_power(moments.powers + 2 * model, args.first_beta)
-            second_power = _next_power(moments.powers + 2 * model + 1, args.second_beta)
+            first_power = _next_power(args.powers + 2 * model, args.first_beta)
+            second_power = _next_power(args.powers + 2 * model + 1, args.second_beta)
             lr, correction = lr / (1 - first_power), tl.sqrt(1 - second_power)
 
         for first in range(self.fixed, no_unroll(self.parameters, self.block), self.block):
@@ -111,18 +107,18 @@ class Optimizer(Constant):
                 weight *= decay_factor
             else:
                 gradient += args.weight_decay.to(dtype) * weight
-            mean = tl.load(moments.mean + own, inside, 0.0)
+            mean = tl.load(args.mean + own, inside, 0.0)
             if self.name == "sgd":
                 mean = args.first_beta.to(dtype) * mean + gradient
                 weight -= lr.to(dtype) * mean
             else:
                 mean += (1 - args.first_beta).to(dtype) * (gradient - mean)
-                square = args.second_beta.to(dtype) * tl.load(moments.square + own, inside, 0.0)
+                square = args.second_beta.to(dtype) * tl.load(args.square + own, inside, 0.0)
                 square += (1 - args.second_beta).to(dtype) * gradient * gradient
                 denominator = divide(sqrt_rn(square), correction.to(dtype)) + args.eps.to(dtype)
                 weight -= divide(lr.to(dtype) * mean, denominator)
-                store_synced(moments.square + own, square, inside)
-            store_synced(moments.mean + own, mean, inside)
+                store_synced(args.square + own, square, inside)
+            store_synced(args.mean + own, mean, inside)
             store_synced(weights + indices, weight, inside)
 
 
