@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import Phase, given, settings
@@ -165,6 +166,23 @@ def test_known_inputs_are_joined_by_id_and_time(tmp_path, out, own):
     reasons = result.report().set_index("unique_id")["reason"]
     assert "in the future inputs, it has no row for 2024-01-27" in reasons["s0"]
     assert "no value of 'price' for 2024-01-29" in reasons["s1"]
+
+
+@pytest.mark.parametrize("kind", ["timestamp[us]", "date32", "string", "int64"])
+@pytest.mark.parametrize("known", [["s1"], ["other"]])
+def test_a_shard_without_future_inputs_does_not_stop_the_job(tmp_path, out, kind, known):
+    whole = history(3, 30, ragged=False).assign(price=0.5)
+    ahead = whole["ds"] > "2024-01-26"
+    whole["ds"] = whole["ds"].dt.day if kind == "int64" else whole["ds"].dt.date
+    table = pa.table(whole).drop_columns("ds").append_column("ds", pa.array(whole["ds"]).cast(kind))
+    future = table.filter(pa.array(ahead & (whole["unique_id"] == "s1")))
+    future = future.set_column(0, "unique_id", [known * H])
+    source = write(table.filter(pa.array(~ahead)), tmp_path / "in")
+    future = write(future, tmp_path / "future")
+    model = network(roles=["target", "future"])
+    report = run(source, out, model, inputs="price", future=future, shard_rows=26).report()
+    assert set(report["unique_id"][report["status"] == "ok"]) == {"s1"} & set(known)
+    assert report["reason"].str.contains("has no row for").sum() == 3 - ("s1" in known)
 
 
 @pytest.mark.parametrize(
