@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.workloads.work import Work
+from benchmarks.workloads.flops import Work
 
 _ITERATIONS, _REPEATS = 2_000_000, 40
 

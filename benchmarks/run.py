@@ -14,8 +14,8 @@ import torch
 
 import tsengine as te
 from benchmarks import roofline, timing
+from benchmarks.cases.base import Row
 from benchmarks.report.results import Record, Results
-from benchmarks.rows.base import Row
 
 _PACKAGES = ("torch", "jax", "onnxruntime", "pandas", "pyarrow")
 

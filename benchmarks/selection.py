@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 import tsengine as te
+from benchmarks.cases.base import Row
+from benchmarks.cases.rollout import RolloutRow
 from benchmarks.report.headline import HEADLINE
-from benchmarks.rows.base import Row
-from benchmarks.rows.rollout import RolloutRow
 from benchmarks.workloads.rollouts import Workload
 
 _MODULES = (
@@ -65,7 +65,7 @@ class Selection:
 
 
 def every_row() -> list[Row]:
-    return [row for name in _MODULES for row in import_module(f"benchmarks.rows.{name}").rows()]
+    return [row for name in _MODULES for row in import_module(f"benchmarks.cases.{name}").rows()]
 
 
 def _user_rows(file: Path) -> list[Row]:

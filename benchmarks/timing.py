@@ -13,8 +13,8 @@ import pytest
 import torch
 
 from benchmarks import roofline
+from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.report.results import ENGINE, Record, Timing
-from benchmarks.rows.base import CheckedRow, Row
 
 # A peer that takes this long, and twice as long as another, gets no more rounds.
 _SLOW_SECONDS = 0.25

@@ -17,5 +17,5 @@ install_into "$env" --no-build-isolation --no-deps --ignore-installed "$root"/bu
 
 smoke_test "$env"
 OMP_NUM_THREADS=1 run_tests "$env/bin/python" -m pytest -n 2 --dist worksteal \
-  -o testpaths="$(echo tests/{cli,data,forecast,jobs,released,importers/keras} \
+  -o testpaths="$(echo tests/{cli,data,forecast,jobs,compatibility,importers/keras} \
     tests/engine/test_files.py tests/test_{errors,metrics,progress}.py)" "$@"

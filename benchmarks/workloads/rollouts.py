@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 import tsengine as te
-from benchmarks.workloads.checked_rows import rows_of, spread_rows
-from benchmarks.workloads.work import Work, multiply_adds, products
+from benchmarks.workloads.flops import Work, multiply_adds, products
+from benchmarks.workloads.parity_sample import rows_of, spread_rows
 
 _CHECKED_ROWS = 256
 _MAX_DISTINCT_MODELS = 100_000  # more series get copies of these

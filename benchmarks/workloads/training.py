@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 import tsengine as te
-from benchmarks.workloads.checked_rows import rows_of, spread_rows
-from benchmarks.workloads.work import Work, with_backward
+from benchmarks.workloads.flops import Work, with_backward
+from benchmarks.workloads.parity_sample import rows_of, spread_rows
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
 from tsengine.models import MarkovMLP, SalesRNN, SunspotCNN, TemperatureMLP
 

@@ -22,7 +22,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "calls.h"
+#include "kernel_args.h"
 #include "runtime.h"
 
 #define TSENGINE_PRAGMA(text) _Pragma(#text)

@@ -1,7 +1,7 @@
 // Turns a chain's output into the next step of the window: class, noise, bounds, other channels.
 #pragma once
 
-#include "rollout/forecast.h"
+#include "rollout/lanes.h"
 #include "simd/elementwise.h"
 #include "simd/noise.h"
 

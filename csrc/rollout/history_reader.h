@@ -2,7 +2,7 @@
 #pragma once
 
 #include "layers/chain.h"
-#include "rollout/forecast.h"
+#include "rollout/lanes.h"
 
 namespace tsengine { namespace {
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import tsengine as te
-from benchmarks.rows.memory import ROLLOUTS, measure
+from benchmarks.cases.memory import ROLLOUTS, measure
 from tsengine import layers
 from tsengine.backends import memory
 

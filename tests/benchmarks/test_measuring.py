@@ -18,7 +18,7 @@ from benchmarks.workloads.rollouts import CNN, MLP, RNN_8
 WITH_A_WRONG_PEER = """
 import sys
 from benchmarks.__main__ import main
-from benchmarks.rows import rollout
+from benchmarks.cases import rollout
 
 rollout._LOOPS["torch.compile"] = lambda load: lambda: 1.001 * load.engine()()
 rollout.RolloutRow.runners = ("tsengine", "torch", "torch.compile")

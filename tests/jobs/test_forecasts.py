@@ -13,7 +13,7 @@ from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, 
 from tsengine.backends.cpu import CpuBackend
 from tsengine.data import to_panel
 from tsengine.forecast.intervals import distribution
-from tsengine.jobs.input import index
+from tsengine.jobs.input import shard_index
 from tsengine.jobs.run import shard
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
@@ -75,7 +75,7 @@ def test_backtests(frame, source, out, recipe):
 
 @pytest.mark.parametrize("recipe", RECIPES[1::2], ids=str)
 def test_a_backtest_sees_nothing_past_a_cutoff_outside_the_sample(tmp_path, recipe, monkeypatch):
-    monkeypatch.setattr(index, "SAMPLE_SERIES", 4)
+    monkeypatch.setattr(shard_index, "SAMPLE_SERIES", 4)
     frame = history(12, ragged=False)
     panel, cutoff = to_panel(frame), pd.Timestamp("2024-01-21")
     early = panel.labels[panel.seeds.argmax()]
@@ -94,7 +94,7 @@ def test_a_backtest_sees_nothing_past_a_cutoff_outside_the_sample(tmp_path, reci
 
 
 def test_the_sample_does_not_depend_on_order_or_shard_size(frame, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "SAMPLE_SERIES", 8)
+    monkeypatch.setattr(shard_index, "SAMPLE_SERIES", 8)
     shuffled = write(frame, tmp_path / "shuffled", shuffle=True)
     options = {"model": "mlp", "steps": 5, "level": 90}
     first = run(source, tmp_path / "a", shard_rows=200, **options)

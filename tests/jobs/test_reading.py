@@ -12,7 +12,7 @@ from pyarrow import fs
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
 from tsengine.data import to_panel
-from tsengine.jobs.input import grouping, index
+from tsengine.jobs.input import grouping, shard_index
 
 
 def in_memory(frame, **options):
@@ -32,7 +32,7 @@ def test_grouped_input_is_not_sorted_whatever_the_order_of_its_ids(source, out, 
 
 
 def test_one_stray_row_outside_the_sample_is_found(frame, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(index, "SAMPLE_SERIES", 5)
+    monkeypatch.setattr(shard_index, "SAMPLE_SERIES", 5)
     frame = history(12, 20, ragged=False)
     panel = to_panel(frame)
     unsampled = panel.labels[np.argsort(panel.seeds)[-2:]]

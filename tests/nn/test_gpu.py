@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 import tsengine as te
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
-from tsengine.importers.isolation import full_precision
+from tsengine.importers.global_state import full_precision
 from tsengine.layers import Chain
 from tsengine.nn import gpu_crossover, recurrent
 from tsengine.nn.crossover import NEVER

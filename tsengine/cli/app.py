@@ -11,7 +11,7 @@ from tsengine.cli.commands.fit import fit
 from tsengine.cli.commands.forecast import forecast
 from tsengine.cli.commands.info import info
 from tsengine.cli.commands.rollout import rollout
-from tsengine.cli.option_groups import command
+from tsengine.cli.typer_adapter import command
 
 app = typer.Typer(
     help="Forecasts the time series in a table with small neural networks.",

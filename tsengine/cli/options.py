@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tsengine.cli.option_groups import OptionGroup, help_panel
+from tsengine.cli.typer_adapter import OptionGroup, help_panel
 from tsengine.model_names import MODEL_NAMES, model_path
 
 output_option = help_panel("Output")

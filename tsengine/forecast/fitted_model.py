@@ -14,14 +14,14 @@ from tsengine.forecast.intervals.distribution import ForecastDistribution
 from tsengine.forecast.intervals.error_scales import STRATA, error_scales
 from tsengine.forecast.models import classical
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess import outliers
 from tsengine.forecast.preprocess.context import Context
-from tsengine.forecast.preprocess.covariates import without_effects
+from tsengine.forecast.preprocess.context_builder import History
+from tsengine.forecast.preprocess.covariate_regression import without_effects
 from tsengine.forecast.preprocess.features import Features
-from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.settings import ForecasterSettings
 from tsengine.forecast.status import Status
+from tsengine.forecast.window_lengths import Periods
 
 _VALUES_PER_BATCH = 1 << 20  # so that a batch's temporaries stay near the cache
 _MIN_VALUES = 4

@@ -13,15 +13,15 @@ from tsengine.forecast.ensemble.ensemble import Ensemble
 from tsengine.forecast.ensemble.weights import choose_weights
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.conformal import Calibration
-from tsengine.forecast.models import recipes
+from tsengine.forecast.models import presets
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.models.training import train_members, training_length
 from tsengine.forecast.models.user_network import check_network
-from tsengine.forecast.periods import Periods, choose_window, context_length
+from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.preprocess.features import Features
-from tsengine.forecast.preprocess.history import History
 from tsengine.forecast.preprocess.seasonality import find_season
 from tsengine.forecast.settings import ForecasterSettings
+from tsengine.forecast.window_lengths import Periods, choose_window, context_length
 from tsengine.progress import ProgressCallback, silent, subtask
 
 # A small global network gains nothing from more series or values than these.
@@ -59,9 +59,9 @@ def fit(
 
     history, series = History(panel, lag), nonempty if settings.per_series else sample
     usable, intermittent = model.classify(history, series, panel.ends[series])
-    profile = recipes.DataProfile(settings, periods, window, features.count, network)
+    profile = presets.DataProfile(settings, periods, window, features.count, network)
     if not usable.any() and (pretrained or settings.is_baseline):  # these need no training data
-        [(member, _)] = recipes.candidates(profile)
+        [(member, _)] = presets.candidates(profile)
         member = replace(member, train_config=None) if isinstance(member, NeuralMember) else member
         no_errors = Calibration.none(settings.h)
         model.ensembles.append(Ensemble([member], [1.0], False, profile.point, no_errors))
@@ -114,7 +114,7 @@ def _fit_ensemble(
     model: FittedModel,
     history: History,
     series: Ints,
-    profile: recipes.DataProfile,
+    profile: presets.DataProfile,
     progress: ProgressCallback,
 ) -> Ensemble:
     panel, h, per_series = history.panel, model.periods.h, model.settings.per_series
@@ -123,7 +123,7 @@ def _fit_ensemble(
     lengths = history.lengths(sample, panel.ends[sample])
     lengths = np.minimum(lengths, training_length(model, len(sample)))
     profile = replace(profile, examples=int(np.median(lengths) if per_series else lengths.sum()))
-    members, prior = zip(*recipes.candidates(profile), strict=True)
+    members, prior = zip(*presets.candidates(profile), strict=True)
 
     chosen, intermittent = series if per_series else sample, profile.intermittent
     work = len(sample), 2 * len(chosen)  # of validation, and of the final training

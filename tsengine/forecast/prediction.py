@@ -15,7 +15,7 @@ from tsengine.engine import Network, rollout
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.distribution import ForecastDistribution, path_seeds
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import Status
 

@@ -10,8 +10,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from tsengine.importers import UnsupportedModel
+from tsengine.importers.global_state import isolated
 from tsengine.importers.imported_model import ImportedModel
-from tsengine.importers.isolation import isolated
 from tsengine.importers.layout import from_engine
 from tsengine.importers.torch import tracing
 from tsengine.nn.classes import subclass, users_class

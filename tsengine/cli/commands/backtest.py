@@ -37,11 +37,11 @@ def backtest(
     if (by := outputs.by) and not outputs.scores:
         raise InputError("--by splits the table that --scores writes: give that too")
 
-    from tsengine.cli import models
+    from tsengine.cli import model_loading
     from tsengine.cli.output import summary
     from tsengine.cli.output.writer import ResultWriter
 
-    data, forecaster = models.open_for_fit(file, h, table, model_options)
+    data, forecaster = model_loading.open_for_fit(file, h, table, model_options)
     panel = data.panel
     score_rows = 2 * (len(panel) if by == "series" else h)
     writer = ResultWriter(outputs, panel, out=len(panel) * n_windows * h, scores=score_rows)

@@ -23,9 +23,9 @@ def check(
     if _is_model(file := Path(os.path.expanduser(file))):
         if flags := ", ".join(map(option, table.given)):
             raise InputError(f"{file} is a model, to which {flags} cannot apply")
-        from tsengine.cli import models
+        from tsengine.cli import model_loading
 
-        show(models.describe_file(file), stdout)
+        show(model_loading.describe_file(file), stdout)
         return
     try:
         data = InputTable.open(file, table.columns, table.file, table.time)

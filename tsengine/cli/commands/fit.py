@@ -23,10 +23,10 @@ def fit(
     paths = {"out": out} | ({"report": report} if report else {})
     check_destinations(paths, {"input": file, "model": model_options.path}, saves_model=True)
 
-    from tsengine.cli import models
+    from tsengine.cli import model_loading
     from tsengine.cli.output import summary, tables
 
-    data, forecaster = models.open_for_fit(file, h, table, model_options)
+    data, forecaster = model_loading.open_for_fit(file, h, table, model_options)
     tables.check_workbook(report, data.panel, len(data.panel))
     show(summary.describe_table(data))
 

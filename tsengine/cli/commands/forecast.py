@@ -31,18 +31,18 @@ def forecast(
     if h is None and model_options.path is None:
         raise InputError(_NO_HORIZON)
 
-    from tsengine.cli import models
+    from tsengine.cli import model_loading
     from tsengine.cli.output import summary
     from tsengine.cli.output.writer import ResultWriter
     from tsengine.forecast.request import as_levels
 
     levels = as_levels(level)
-    if fitted := models.open_fitted(file, h, table, model_options):
+    if fitted := model_loading.open_fitted(file, h, table, model_options):
         data, forecaster = fitted
     elif h is None:
         raise InputError(_NO_HORIZON)
     else:
-        data, forecaster = models.open_for_fit(file, h, table, model_options)
+        data, forecaster = model_loading.open_for_fit(file, h, table, model_options)
     panel, h = data.panel, forecaster.settings.h
     future_inputs = data.future(future, h)
     writer = ResultWriter(outputs, panel, out=len(panel) * h)

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tsengine.cli import options
-from tsengine.cli.option_groups import OptionGroup, help_panel
 from tsengine.cli.output.terminal import show
+from tsengine.cli.typer_adapter import OptionGroup, help_panel
 from tsengine.errors import InputError, option
 
 _result = help_panel("Quantiles, backtests and models")

@@ -13,9 +13,9 @@ from tsengine.engine import Network
 from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models.classical import ClassicalMember, seasonal_naive
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.settings import Point
+from tsengine.forecast.window_lengths import Periods
 
 Member = ClassicalMember | NeuralMember
 

@@ -14,7 +14,7 @@ from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.intervals.error_scales import error_scales
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.models.training import train_members
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 from tsengine.progress import ProgressCallback
 
 _ORIGINS = 4000  # over all series; each series has at least one

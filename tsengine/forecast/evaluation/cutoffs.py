@@ -8,7 +8,7 @@ from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
 from tsengine.data.arrays import Ints
 from tsengine.errors import InputError, option
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
 
 _MAX_COHORTS = 3

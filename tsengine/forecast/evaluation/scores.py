@@ -10,7 +10,7 @@ from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import check_choice, option
 from tsengine.forecast.models import classical
 from tsengine.forecast.prediction import Predictions
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import intervals_in
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tsengine.data.arrays import Floats, Ints
-from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.seasonality import Seasonality
+from tsengine.forecast.window_lengths import Periods
 
 _ALPHAS = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from tsengine.data.arrays import Floats, Ints
 from tsengine.engine import Network, rollout, train
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
-from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.transforms import TargetTransform
 from tsengine.forecast.settings import USER_NETWORK
+from tsengine.forecast.window_lengths import Periods
 from tsengine.progress import ProgressCallback
 
 

@@ -10,7 +10,7 @@ from tsengine.engine import Network, stack
 from tsengine.forecast.ensemble.ensemble import Member
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 from tsengine.progress import ProgressCallback, subtask
 
 _GLOBAL_VALUES = 100_000  # with few series, a global network reads further back to get this many

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints
 from tsengine.errors import InputError, option
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 
 _MAX_CATEGORIES = 16  # a static column's most frequent values are one-hot encoded
 _MAX_Z_SCORE = 10  # a value far outside those that were seen would be extrapolated wildly

@@ -7,7 +7,7 @@ import numpy as np
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.forecast.preprocess.context import Context
-from tsengine.forecast.preprocess.history import History
+from tsengine.forecast.preprocess.context_builder import History
 
 _SAMPLE_SIZE = 500
 _MAX_DETECTED_SEASON = 400

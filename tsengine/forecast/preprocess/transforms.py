@@ -4,9 +4,9 @@ import numpy as np
 
 from tsengine.data.arrays import Floats
 from tsengine.forecast.models.network_config import NetworkConfig
-from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.seasonality import Seasonality
+from tsengine.forecast.window_lengths import Periods
 
 _TYPICAL_CHANGE = 0.05  # of a series' level
 _MIN_SCALE = 1e-3  # of its range, for a row that its season explains in full

@@ -10,9 +10,9 @@ from tsengine.data import Grid
 from tsengine.errors import InputError
 from tsengine.forecast.intervals.error_scales import STRATA
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
-from tsengine.forecast.periods import Periods
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.settings import Point
+from tsengine.forecast.window_lengths import Periods
 
 
 class SavedNetwork(Struct):

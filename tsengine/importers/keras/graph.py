@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tsengine.errors import InputError, check_int, prefixed
 from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.global_state import isolated
 from tsengine.importers.imported_model import ImportedModel, from_trace
-from tsengine.importers.isolation import isolated
 from tsengine.importers.keras.layers import as_tensor, convert_layer, describe
 from tsengine.importers.layout import Layout, traced_input
 from tsengine.importers.traced_value import BATCH

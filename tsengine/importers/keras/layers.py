@@ -9,13 +9,13 @@ import torch
 from keras import activations, layers
 from torch import Tensor
 
+from tsengine.importers.aten_ops.activations import activate, leaky_relu
+from tsengine.importers.aten_ops.conv import conv1d, pad
+from tsengine.importers.aten_ops.dense import linear
+from tsengine.importers.aten_ops.pooling import amax, mean, pool
+from tsengine.importers.aten_ops.recurrent import WEIGHT_NAMES, Kind, require_sequences
 from tsengine.importers.errors import UnsupportedModel, require
 from tsengine.importers.folding import fold_batch_norm, rescale
-from tsengine.importers.handlers.activations import activate, leaky_relu
-from tsengine.importers.handlers.conv import conv1d, pad
-from tsengine.importers.handlers.dense import linear
-from tsengine.importers.handlers.pooling import amax, mean, pool
-from tsengine.importers.handlers.recurrent import WEIGHT_NAMES, Kind, require_sequences
 from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import GRU, LSTM, RNN, AvgPool, MaxPool
 

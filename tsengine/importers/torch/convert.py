@@ -11,8 +11,8 @@ from tsengine.engine import Network
 from tsengine.errors import InputError, prefixed
 from tsengine.importers.build_network import build_network
 from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.global_state import isolated
 from tsengine.importers.imported_model import ImportedModel, from_trace
-from tsengine.importers.isolation import isolated
 from tsengine.importers.layout import (
     Layout,
     candidate_layouts,
@@ -21,9 +21,9 @@ from tsengine.importers.layout import (
     traced_input,
 )
 from tsengine.importers.scalers import Scaler
-from tsengine.importers.special_values import CellState, FinalState, SpecialValue
-from tsengine.importers.torch import tracing, verify
+from tsengine.importers.torch import trace_checks, tracing
 from tsengine.importers.torch.graph import GraphInterpreter
+from tsengine.importers.traced_states import CellState, FinalState, SpecialValue
 from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import Conv1d
 from tsengine.layers.architecture import Role
@@ -85,9 +85,9 @@ def import_model(module: nn.Module, example: Tensor, layout: Layout | None = Non
             with torch.enable_grad():
                 program = tracing.export(module, probe.clone())
             model = _try_layouts(program, probe, layouts, dtype)
-            verify.verify_module(model, module, example)
-            verify.check_branches(module, program, probe, model.layout.index("B"))
-            mode_dependent = model.mode_dependent or verify.differs_in_training(module, probe)
+            trace_checks.verify_module(model, module, example)
+            trace_checks.check_branches(module, program, probe, model.layout.index("B"))
+            mode_dependent = model.mode_dependent or trace_checks.differs_in_training(module, probe)
     return replace(model, mode_dependent=mode_dependent)
 
 

@@ -20,9 +20,9 @@ from tsengine.backends.torch_private import (
     tree_map_only,
 )
 from tsengine.errors import prefixed
+from tsengine.importers.aten_ops import ACCEPTS, BINARY, HANDLERS
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.handlers import ACCEPTS, BINARY, HANDLERS
-from tsengine.importers.special_values import SpecialValue
+from tsengine.importers.traced_states import SpecialValue
 from tsengine.importers.traced_value import TracedValue, WeightedLayer
 
 Traced = TracedValue | SpecialValue

@@ -12,8 +12,8 @@ from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.database import aliases, numbered
 from tsengine.jobs.input.dataset import BATCH_ROWS, ParquetDataset
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.index import ShardIndex, build_index
 from tsengine.jobs.input.ingest import CsvOptions, open_dataset
+from tsengine.jobs.input.shard_index import ShardIndex, build_index
 from tsengine.jobs.output.parquet import parquet_writer, write_parquet
 
 _HASH = "hash({})"

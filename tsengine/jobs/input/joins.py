@@ -18,7 +18,7 @@ from tsengine.jobs.input.database import aliases, numbered
 from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
 from tsengine.jobs.output.parquet import parquet_writer, read_batches, write_parquet
-from tsengine.jobs.run import weights
+from tsengine.jobs.run import series_weights
 
 ROW = "tsengine.row"  # the column that holds the first input row of a row's series
 _FUTURE_ROWS = 1 << 16
@@ -30,14 +30,14 @@ def join_weights(
     """`size` is the bytes per series. `keep_absent` keeps those of series not in the input."""
     query = """SELECT label, ensemble, weights, row FROM saved LEFT JOIN series USING (label)
         ORDER BY row"""
-    folder, batch_rows = context.folder, max(1, weights.BYTES_AT_ONCE // (size + 64))
-    schema = weights.SCHEMA.append(pa.field(ROW, pa.int64()))
-    saved = chain([weights.SCHEMA.empty_table()], rows)
+    folder, batch_rows = context.folder, max(1, series_weights.BYTES_AT_ONCE // (size + 64))
+    schema = series_weights.SCHEMA.append(pa.field(ROW, pa.int64()))
+    saved = chain([series_weights.SCHEMA.empty_table()], rows)
     series = read_batches([folder.index], ["label", "row"])
     with (
         closing(context.database.query(query, batch_rows, saved=saved, series=series)) as found,
         parquet_writer(folder.weights, schema, use_dictionary=False, write_statistics=[ROW]) as own,
-        parquet_writer(folder.absent, weights.SCHEMA, use_dictionary=False) as absent,
+        parquet_writer(folder.absent, series_weights.SCHEMA, use_dictionary=False) as absent,
     ):
         for batch in found:
             batch = batch.rename_columns(schema.names).cast(schema)

@@ -23,7 +23,7 @@ from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings
 from tsengine.jobs.input.files import File, FilePath
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
 from tsengine.jobs.output.parquet import read_batches
-from tsengine.jobs.run import weights
+from tsengine.jobs.run import series_weights
 from tsengine.jobs.run.memory import MB, MemoryBudget
 from tsengine.model_names import model_path
 
@@ -122,8 +122,8 @@ def _read_ids(model_ids: ModelIds) -> pa.Table:
 
 def _from_fitted(model: FittedModel, fingerprint: str) -> ModelSource:
     per_series = any(ensemble.labels is not None for ensemble in model.ensembles)
-    saved = partial(weights.weight_rows, model) if per_series else None
-    shared = weights.without_weights(model)
+    saved = partial(series_weights.weight_rows, model) if per_series else None
+    shared = series_weights.without_weights(model)
     return ModelSource(model.settings, fingerprint, fitted=shared, saved_weights=saved)
 
 

@@ -20,7 +20,7 @@ from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.sample import read_sample, sample_panel
 from tsengine.jobs.plan.schema import sample_schema, with_common_end
 from tsengine.jobs.plan.shared_models import fit_shared_models
-from tsengine.jobs.run import weights
+from tsengine.jobs.run import series_weights
 from tsengine.jobs.spec import JobSpec
 
 
@@ -87,8 +87,10 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
             f"{option('noise')} applies to one trained network; other models draw past errors"
         )
     if source.saved_weights or source.model_ids is not None:
-        saved = source.saved_weights() if source.saved_weights else weights.weight_rows(latest)
-        size = weights.bytes_of_a_series(latest)
+        saved = (
+            source.saved_weights() if source.saved_weights else series_weights.weight_rows(latest)
+        )
+        size = series_weights.bytes_of_a_series(latest)
         joins.join_weights(saved, size, context, keep_absent=spec.save_models)
     if spec.future:
         names = [*table.key_cols, *table.inputs]
@@ -102,7 +104,9 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
 
 def _save(cohort: Cohort, model: FittedModel, schema: TableSchema, path: Path) -> SharedModel:
     table = replace(schema.table, as_of=None)
-    storage.save(replace(weights.without_weights(model), table=table, grid=schema.grid), path)
+    storage.save(
+        replace(series_weights.without_weights(model), table=table, grid=schema.grid), path
+    )
     description = "; ".join(map(str, model.ensembles)) or "baselines"
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
     return SharedModel(cohort, checksum, model.periods.season, description)

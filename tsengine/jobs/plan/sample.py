@@ -16,7 +16,7 @@ from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, RowRange
-from tsengine.jobs.input.index import SAMPLE_ROWS, ShardIndex
+from tsengine.jobs.input.shard_index import SAMPLE_ROWS, ShardIndex
 
 
 def read_sample(

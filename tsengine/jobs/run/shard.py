@@ -34,7 +34,7 @@ from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
 from tsengine.jobs.output.parquet import parquet_writer, write_parquet
 from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.plan import SharedModel
-from tsengine.jobs.run import weights
+from tsengine.jobs.run import series_weights
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
 
 _STEP_BYTES = 48  # bytes for each step of a panel, with the temporaries that fill its gaps
@@ -71,7 +71,7 @@ class ShardRunner:
         index, starts = builder.index, row_range.start + builder.index.first_rows
         status, levels = np.zeros(len(starts), np.int64), np.zeros(len(starts))
         part, output = partial(self.folder.part, number), self.output
-        weight_writer = parquet_writer(part(MODELS), weights.SCHEMA, use_dictionary=False)
+        weight_writer = parquet_writer(part(MODELS), series_weights.SCHEMA, use_dictionary=False)
         with (
             parquet_writer(part(), output.forecasts, use_dictionary=output.key_cols) as results,
             weight_writer if self.save_models else nullcontext() as saved,
@@ -102,14 +102,14 @@ class ShardRunner:
     ) -> Predictions:
         if self.folder.weights.exists():
             own = self._weights(starts)
-            models = [weights.with_weights(model, own) for model in models]
+            models = [series_weights.with_weights(model, own) for model in models]
         if self.request.n_windows:
             return self._backtest(models, panel)
         [model] = models
         if self.fits_new:
             model = fitting.fit_new_series(model, panel)
         if saved:
-            for table in weights.weight_rows(model):
+            for table in series_weights.weight_rows(model):
                 saved.write_table(table)
         return Predictor(model, panel, self.request, future, _device()).predict()
 
@@ -150,7 +150,7 @@ class ShardRunner:
         cells = (self.request.n_windows or 1) * h * (len(self.output.forecasts) + channels)
         paths = self.request.path_count * h * bool(self.request.quantiles)
         steps = (builder.ends - builder.starts) * builder.index.valid
-        fixed = _SERIES_BYTES + _CELL_BYTES * cells + 4 * weights.bytes_of_a_series(model)
+        fixed = _SERIES_BYTES + _CELL_BYTES * cells + 4 * series_weights.bytes_of_a_series(model)
         costs = steps * float(_STEP_BYTES * channels) + fixed
         if (needed := costs.max() + _CELL_BYTES * paths) > self.series_limit:
             label = labels_of(builder.index.keys)[costs.argmax()].as_py()

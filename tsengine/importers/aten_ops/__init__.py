@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from tsengine.importers.handlers import activations, arithmetic, conv, dense, pooling, recurrent
-from tsengine.importers.handlers.dropout_and_norm import batch_norm, dropout
-from tsengine.importers.special_values import CellState, Padded
+from tsengine.importers.aten_ops import activations, arithmetic, conv, dense, pooling, recurrent
+from tsengine.importers.aten_ops.dropout_and_norm import batch_norm, dropout
+from tsengine.importers.traced_states import CellState, Padded
 from tsengine.layers import GRU, LSTM, RNN
 
 _RELU_RNN = partial(RNN, activation="relu")

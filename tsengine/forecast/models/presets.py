@@ -9,8 +9,8 @@ from tsengine.forecast.ensemble.ensemble import Member
 from tsengine.forecast.models.classical import ClassicalMember
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.periods import MAX_DEFAULT_WINDOW, Periods
 from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, Point
+from tsengine.forecast.window_lengths import MAX_DEFAULT_WINDOW, Periods
 
 _MAX_OUTPUTS = 96
 _MIN_EXAMPLES = 40  # for networks to join the classical methods

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.peers.torch_training import torch_loop, torch_stacked
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import CheckedRow, Row
+from benchmarks.workloads.flops import Work
 from benchmarks.workloads.training import CHECKED_EPOCHS, WORKLOADS, Training
-from benchmarks.workloads.work import Work
 
 
 def _in_jax(job: Training) -> Callable:

@@ -3,9 +3,9 @@
 from torch import Tensor
 from torch.nn import functional
 
+from tsengine.importers.aten_ops.dense import linear
 from tsengine.importers.errors import UnsupportedModel, require
-from tsengine.importers.handlers.dense import linear
-from tsengine.importers.special_values import Padded
+from tsengine.importers.traced_states import Padded
 from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import Conv1d
 

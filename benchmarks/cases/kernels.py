@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import CheckedRow, Row
+from benchmarks.workloads.flops import Work, multiply_adds, with_backward
 from benchmarks.workloads.kernels import SHAPES, Convolution, Recurrence, error_by_norm, passes
-from benchmarks.workloads.work import Work, multiply_adds, with_backward
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from benchmarks.report.results import ENGINE
-from benchmarks.workloads.work import Work
+from benchmarks.workloads.flops import Work
 
 
 @dataclass(eq=False, kw_only=True)

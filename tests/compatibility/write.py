@@ -1,6 +1,6 @@
 """Writes the files that a release saves, and their forecasts, for later versions to be tested on.
 
-    python -m tests.released.write tests/released/VERSION
+    python -m tests.compatibility.write tests/compatibility/VERSION
 
 Run it once, with the released tsengine. It uses only the documented API.
 """
@@ -19,7 +19,7 @@ import safetensors.torch
 import torch
 
 import tsengine as te
-from tests.released import calls
+from tests.compatibility import calls
 from tsengine import layers
 
 F32, F64 = torch.float32, torch.float64

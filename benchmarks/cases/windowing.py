@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import tsengine as te
+from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import CheckedRow, Row
-from benchmarks.workloads.work import Work
+from benchmarks.workloads.flops import Work
 
 _SERIES, _LENGTH, _GATHERED_VALUES = 1000, 1000, 4_000_000
 # NumPy asks for huge pages for a large result, as the kernels do and torch does not.

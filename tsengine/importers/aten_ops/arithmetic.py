@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from tsengine.importers.aten_ops.activations import activate
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.folding import rescale
-from tsengine.importers.handlers.activations import activate
 from tsengine.importers.traced_value import BATCH, TracedValue
 from tsengine.layers import Dense, Flatten, LinearSkip, Skip
 

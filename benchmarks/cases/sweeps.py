@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from benchmarks.rows.base import Row
-from benchmarks.rows.rollout import RolloutRow
+from benchmarks.cases.base import Row
+from benchmarks.cases.rollout import RolloutRow
 from benchmarks.workloads.rollouts import MLP, RNN_8, Recurrent, Workload, relu_rnn
 
 

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tsengine as te
+from benchmarks.cases import subprocesses
+from benchmarks.cases.base import Row
 from benchmarks.report.results import ENGINE
-from benchmarks.rows import subprocesses
-from benchmarks.rows.base import Row
 from benchmarks.workloads import sales
 from benchmarks.workloads.sales import FILES, POINTS
 

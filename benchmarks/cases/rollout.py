@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.peers import torch_rollout
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import CheckedRow, Row
+from benchmarks.workloads.flops import Work
 from benchmarks.workloads.rollouts import WORKLOADS, Workload
-from benchmarks.workloads.work import Work
 from tsengine.layers import Conv1d
 from tsengine.layers.recurrent import Recurrent
 

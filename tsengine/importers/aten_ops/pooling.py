@@ -2,9 +2,9 @@
 
 import torch
 
+from tsengine.importers.aten_ops.conv import Size, split_padding
 from tsengine.importers.errors import UnsupportedModel, require
-from tsengine.importers.handlers.conv import Size, split_padding
-from tsengine.importers.special_values import Argmax, Padded
+from tsengine.importers.traced_states import Argmax, Padded
 from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import AvgPool, Conv1d, Layer, MaxPool, Mean
 from tsengine.layers.pooling import Pool

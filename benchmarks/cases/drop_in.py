@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import tsengine as te
+from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.report.results import ENGINE
-from benchmarks.rows.base import CheckedRow, Row
+from benchmarks.workloads.flops import Work, multiply_adds, with_backward
 from benchmarks.workloads.rollouts import cnn
-from benchmarks.workloads.work import Work, multiply_adds, with_backward
 from tsengine.models import MarkovMLP, SalesRNN, SymbolRNN, TemperatureMLP
 
 

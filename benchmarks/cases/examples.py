@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from benchmarks.rows.base import Row
+from benchmarks.cases.base import Row
 
 _EXAMPLES = Path(__file__).parents[2] / "examples"
 _NUMBER = r" +([\d.]+)"

@@ -14,7 +14,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import tsengine as te
-from tests.released import calls
+from tests.compatibility import calls
 
 SAVED = Path(__file__).with_name("0.1.0")
 NETWORKS = sorted(path.stem for path in (SAVED / "networks").iterdir())

@@ -7,7 +7,7 @@ from functools import partial
 from torch import Tensor
 
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.special_values import CellState, FinalState, SpecialValue
+from tsengine.importers.traced_states import CellState, FinalState, SpecialValue
 from tsengine.importers.traced_value import TracedValue
 from tsengine.layers.recurrent import Recurrent
 

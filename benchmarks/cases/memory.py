@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from benchmarks.rows import subprocesses
-from benchmarks.rows.base import Row
+from benchmarks.cases import subprocesses
+from benchmarks.cases.base import Row
 
 _MEASURE = """
 import torch, tsengine as te

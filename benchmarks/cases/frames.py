@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 import tsengine as te
-from benchmarks.rows.base import Row
+from benchmarks.cases.base import Row
 from benchmarks.workloads import sales
 from tsengine.data import Table, to_panel
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks.rows import subprocesses
-from benchmarks.rows.base import Row
+from benchmarks.cases import subprocesses
+from benchmarks.cases.base import Row
 
 _STAGES = """
 def timed(name, code):

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 import tsengine as te
+from benchmarks.cases.base import Row
 from benchmarks.report.results import ENGINE, NAIVE
-from benchmarks.rows.base import Row
 from benchmarks.workloads import datasets
 
 _LEVELS = (80, 95)
