@@ -37,7 +37,7 @@ class Chain {
 
  private:
   TSENGINE_INLINE void run(const Tile<T>& tile, std::size_t count) const {
-    // Unrolled, each call has one target. Some virtual machines predict no other indirect call.
+    // Unrolled, each call has one target. Some VMs mispredict calls with several targets.
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < count; ++i) layers_[i]->forward(tile);
   }

@@ -97,7 +97,7 @@ class Feedback {
         const T score = scores[i];
         const bool is_nan = score != score, better = score > top[i];
         best[i] = is_nan ? score : better ? T(k) : best[i];
-        top[i] = is_nan || better ? score : top[i];  // nothing is better than NaN
+        top[i] = is_nan || better ? score : top[i];  // a NaN score propagates
       }
     }
     if (targets == 1) return copy(best, forecast, lanes);

@@ -11,7 +11,7 @@ from tsengine import layers
 from tsengine.backends.base import NO_STATE, RolloutCall
 from tsengine.backends.cpu import _kernels, plans
 from tsengine.ops.rollout import ARGUMENTS
-from tsengine.ops.rollout_shapes import check_shapes
+from tsengine.ops.rollout_shape_checks import check_shapes
 
 KERNELS = _kernels.IsaKernels(isa="baseline")
 MODELS = {"threads": 1, "model_index": None, "series_order": None}

@@ -224,7 +224,7 @@ WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
         (KNOWN | {"future": np.zeros((2, 3))}, TypeError, "future must be a torch.Tensor"),
         ({"network": UNCLOSED}, ValueError, "end it with Denormalize"),
         ({"state": "keep"}, ValueError, "state must be one of"),
-        ({"network": forecaster(every_step=True)}, ValueError, "head on every step"),
+        ({"network": forecaster(every_step=True)}, ValueError, "output at each step"),
         ({"network": WINDOWED, "state": "carry"}, ValueError, "Flatten.* needs a window"),
         ({"network": forecaster(channels=2)}, ValueError, "say what each channel is"),
         ({"network": forecaster().repeat(3)}, ValueError, "3 models for 2 series"),

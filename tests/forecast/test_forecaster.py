@@ -46,7 +46,7 @@ def test_a_ready_panel_can_replace_its_frame():
         by_panel.predict(to_panel(shops(1)), future=known)
     with pytest.raises(ValueError, match="another time grid"):
         by_panel.predict(to_panel(long({"a": range(9)}, "W")))
-    with pytest.raises(ValueError, match="as_of= cuts a frame"):
+    with pytest.raises(ValueError, match="as_of= needs the history"):
         by_panel.predict(panel, as_of="2023-03-01")
 
 

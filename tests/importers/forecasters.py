@@ -202,7 +202,7 @@ def cases():
             "RNN Last Dense",
             layout="TBC",
         ),
-        "time first, with a head on every step": Case(
+        "time first, with an output at each step": Case(
             Custom(lambda m, x: m.fc(m.rnn(x)[0]), rnn=nn.GRU(2, 4), fc=linear(4, 2)),
             (6, 4, 2),
             "GRU Dense",

@@ -67,7 +67,11 @@ def test_a_corrupted_spec_is_rejected_or_valid(network, data):
         (lambda: Architecture(3, [Last(), layers.GRU(2)]), ValueError, "needs a time axis"),
         (lambda: Architecture(3, [Conv1d(1, 3, pool=2)]), ValueError, "at least 4 steps, got 3"),
         (lambda: Architecture(3, [Dense(1), Scale()]), ValueError, "before other layers"),
-        (lambda: Architecture(3, [Normalize(), Unscale()]), ValueError, "innermost open scaling"),
+        (
+            lambda: Architecture(3, [Normalize(), Unscale()]),
+            ValueError,
+            "last open scaling",
+        ),
         (lambda: Architecture(3, [Scale(scale=0)]), ValueError, "has a zero"),
         (lambda: Architecture(3, [Scale([1, 2])]), ValueError, "2 values for 1 channels"),
         (lambda: Architecture(3, [Normalize(4)]), ValueError, "past the window"),

@@ -12,8 +12,8 @@ from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
 from tsengine.backends.base import RolloutCall
 from tsengine.ops import devices
-from tsengine.ops.rollout_shapes import check_shapes
-from tsengine.ops.rollout_values import check_values
+from tsengine.ops.rollout_shape_checks import check_shapes
+from tsengine.ops.rollout_value_checks import check_values
 
 aten = torch.ops.aten
 READS = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.is_nonzero, aten.masked_select}

@@ -48,7 +48,7 @@ class TrainOptions:
 
     def __post_init__(self) -> None:
         if (self.epochs is None) == (self.steps is None):
-            raise InputError("give the budget as epochs= or as steps=, and not both")
+            raise InputError("pass exactly one of epochs= and steps=")
         for name in ("epochs", "steps", "batch_size", "patience", "unroll"):
             if (value := getattr(self, name)) is not None:
                 high = MAX_WINDOW if name == "unroll" else MAX_STEPS
@@ -154,7 +154,7 @@ class TrainCall:
         return self.counts_before[spans[:, 1]] - self.counts_before[spans[:, 0]]
 
     def batch_size(self) -> int:
-        """Reads values: the largest batch of any model."""
+        """Needs data: the largest batch of any model."""
         longest = max(1, int(self.examples_in(self.training_spans).max()))
         return min(self.options.batch_size or longest, longest)
 

@@ -14,7 +14,7 @@ from tsengine.backends.torch_private import can_skip_dispatcher
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.errors import InputError, check_choice
-from tsengine.ops import devices, rollout_values
+from tsengine.ops import devices, rollout_value_checks
 from tsengine.ops import rollout as op
 from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor
 
@@ -47,7 +47,7 @@ def rollout(
     Args:
         state: "window" slides the window and starts a recurrent state from zero at each step.
             "carry" reads the whole history once and carries the state on. The default is
-            "window", but a network with a head on every step must be told.
+            "window", but a network with an output at each step must be told.
         offsets: For ragged series, laid end to end in `history`: where each starts, then the total.
         origins: [origins] or [N, origins]. Origin t forecasts from `history[:t]`.
         model_index: The row of weights for each series.
@@ -73,7 +73,7 @@ def rollout(
     architecture = network.architecture
     if state is None and not architecture.chain.output.flat:
         raise InputError(
-            "this network has a head on every step, so say how to roll it out: state='carry' "
+            "this network has an output at each step, so say how to roll it out: state='carry' "
             "reads the whole history, and state='window' resets the state for each window"
         )
 
@@ -135,11 +135,11 @@ def _check_without_sync(
         values is None or devices.on_host(values) for values in given
     )
     shaped = [
-        None if values is None else rollout_values.by_series(values, targets)
+        None if values is None else rollout_value_checks.by_series(values, targets)
         for values in (given if readable else moved)
     ]
     if readable:
-        rollout_values.check_noise_and_bounds(*shaped)
+        rollout_value_checks.check_noise_and_bounds(*shaped)
         return forecasts
-    invalid = rollout_values.invalid_series(*shaped)
+    invalid = rollout_value_checks.invalid_series(*shaped)
     return forecasts.masked_fill_(invalid.view(-1, *[1] * (forecasts.dim() - 1)), torch.nan)

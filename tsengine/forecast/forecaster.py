@@ -250,7 +250,7 @@ class Forecaster:
         if not isinstance(panel, Panel):
             panel = to_panel(df, replace(model.table, as_of=as_of), model.grid)
         elif as_of is not None:
-            raise InputError(f"{option('as_of')} cuts a frame: pass one, as in predict(df)")
+            raise InputError(f"{option('as_of')} needs the history, as in predict(df)")
         _check_panel(panel, model)
         panel.grid.check_horizon(panel.ends, h)
         name, inputs = option("future"), ", ".join(model.table.inputs)

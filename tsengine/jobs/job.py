@@ -64,7 +64,7 @@ def rollout(
 
     Args:
         source: A file, folder, glob or URI, or several; on `filesystem` if that is given.
-        model: A recipe such as "rnn"; a network or a forecaster, or its file; an earlier `out`.
+        model: A name such as "rnn"; a network or a forecaster, or its file; an earlier `out`.
         quantiles: Fractions from 0 to 1, over `paths` paths (100) of the model's past errors.
         noise: For a trained network, the standard deviation of a normal error fed back instead.
         n_windows: Makes the job a backtest from so many cutoffs, `step_size` (h) apart.

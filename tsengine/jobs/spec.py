@@ -32,11 +32,11 @@ class JobSpec:
         check_integers(self.request, n_windows=(1, 10**5))
         if self.save_models and self.request.n_windows:
             raise InputError(
-                f"a backtest's models miss the latest values: leave out {option('save_models')}"
+                f"a backtest's models are out of date: leave out {option('save_models')}"
             )
         if self.model.fitted and self.request.n_windows:
             raise InputError(
-                "a fitted model may have seen past the cutoffs: backtest a recipe or a network"
+                "a fitted model may have seen past the cutoffs: backtest a model name or a network"
             )
         if self.model.model_ids is not None and self.request.needs_calibration:
             raise InputError(

@@ -111,7 +111,7 @@ class Architecture:
 
     def _rollout_chain(self, steps: int) -> Chain:
         layers = list(self.layers)
-        if not self.chain.output.flat:  # a head on every step: only the last step is a forecast
+        if not self.chain.output.flat:  # an output at each step: only the last step is a forecast
             layers.insert(head_position(layers), Last())
         return Chain(steps, self.channels, layers, self.chain.targets)
 

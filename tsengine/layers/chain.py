@@ -102,6 +102,6 @@ def _open_scalings(layers: Sequence[Layer]) -> list[Layer]:
             opened.append(layer)
         elif isinstance(layer, Inverse) and not (opened and isinstance(opened.pop(), layer.undoes)):
             raise InputError(
-                f"{layer} undoes {layer.undoes.__name__}, which must be the innermost open scaling"
+                f"{layer} undoes {layer.undoes.__name__}, which must be the last open scaling"
             )
     return opened

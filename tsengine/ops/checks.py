@@ -135,7 +135,7 @@ def check_model_index(model_index: Tensor | None, models: int, count: int, like:
 
 
 def checked_model_index(model_index: Tensor | None, weights: Tensor) -> Tensor | None:
-    """Reads values: the index, in range and on the device of the weights."""
+    """Needs data: the index, in range and on the device of the weights."""
     if model_index is None:
         return None
     check_range("model_index", model_index, len(weights), "models")
@@ -143,7 +143,7 @@ def checked_model_index(model_index: Tensor | None, weights: Tensor) -> Tensor |
 
 
 def check_range(name: str, indices: Tensor, count: int, things: str) -> None:
-    """Reads values."""
+    """Needs real data, not a fake tensor."""
     if devices.capturing(indices):
         inside = (indices >= 0) & (indices < count)
         devices.assert_on_replay(inside, f"{name} is out of range for {count} {things}")
@@ -175,7 +175,7 @@ def check_offsets(offsets: Tensor, like: Tensor) -> None:
 
 
 def check_offset_ends(offsets: Tensor, total: int) -> None:
-    """Reads values: the offsets run from 0 to `total`."""
+    """Needs data: the offsets run from 0 to `total`."""
     if devices.capturing(offsets):
         spans = (offsets[0] == 0) & (offsets[-1] == total)
         devices.assert_on_replay(spans, f"offsets must run from 0 to {total}")
@@ -189,7 +189,7 @@ def check_offset_ends(offsets: Tensor, total: int) -> None:
 
 
 def ragged_lengths(offsets: Tensor) -> Tensor:
-    """Reads values: the length of each series."""
+    """Needs data: the length of each series."""
     check_memory("the lengths between offsets", offsets.shape, offsets)
     if devices.capturing(offsets):
         devices.assert_on_replay(offsets[1:] >= offsets[:-1], "offsets must not decrease")
@@ -200,7 +200,7 @@ def ragged_lengths(offsets: Tensor) -> Tensor:
 
 
 def first_true(mask: Tensor) -> tuple[int, ...] | None:
-    """Reads values: the index of the first true value, if there is one."""
+    """Needs data: the index of the first true value, if there is one."""
     if not mask.any():
         return None
     return tuple(map(int, torch.unravel_index(mask.byte().argmax(), mask.shape)))

@@ -77,7 +77,7 @@ class _ConvCall:
         return layer, (x.shape[0], filters, positions)
 
     def models(self) -> tuple[Tensor, Tensor | None]:
-        """Reads values: the weights in the layer's layout, [models, parameters], and the index."""
+        """Needs data: the weights in the layer's layout, [models, parameters], and the index."""
         checks.check_memory("a copy of weight", self.weight.shape, self.weight)
         rows = self.weight.mT.flatten(-3)
         if self.bias is not None:

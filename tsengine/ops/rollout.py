@@ -13,8 +13,8 @@ from tsengine.backends.base import RolloutCall
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
-from tsengine.ops.rollout_shapes import check_shapes
-from tsengine.ops.rollout_values import check_values
+from tsengine.ops.rollout_shape_checks import check_shapes
+from tsengine.ops.rollout_value_checks import check_values
 
 ARGUMENTS = [field.name for field in fields(RolloutCall) if field.init]
 _DIFFERENTIABLE = ("history", "weights", "future", "low", "high", "noise")

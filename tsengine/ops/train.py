@@ -12,7 +12,7 @@ from tsengine.layers import Chain
 from tsengine.layers.architecture import Architecture, parse
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
-from tsengine.ops.rollout_shapes import check_head
+from tsengine.ops.rollout_shape_checks import check_head
 
 
 def steps_fed_back(architecture: Architecture, unroll: int | None) -> int:
@@ -61,7 +61,7 @@ def _target_size(chain: Chain, options: TrainOptions) -> tuple[int, int]:
 
 
 def _check_spans(call: TrainCall) -> None:
-    """Reads values: every example lies among the inputs. On tables this small, NumPy's calls
+    """Needs data: every example lies among the inputs. On tables this small, NumPy's calls
     take a third of the time of torch's."""
     tables = (call.counts_before, call.first_rows, call.training_spans, call.validation_spans)
     before, first_rows, training, validation = (table.numpy(force=True) for table in tables)

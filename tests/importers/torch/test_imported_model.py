@@ -70,7 +70,7 @@ def test_a_squeezed_result():
 
 
 def test_a_time_major_result():
-    _, model = import_case("time first, with a head on every step")
+    _, model = import_case("time first, with an output at each step")
     assert model.output == OutputLayout((1, 0, 2), (6, -1, 2))
 
 

@@ -1,4 +1,4 @@
-"""The compiled module. csrc/module.cpp names each argument, and csrc/kernel_args.h gives its shape."""
+"""The compiled module. csrc/module.cpp names the arguments, and csrc/kernel_args.h their shapes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, type_check_only

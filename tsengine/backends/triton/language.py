@@ -39,7 +39,7 @@ def constant(kind: type[Class]) -> type[Class]:
 
 @constant
 class Constant(tl.core.base_value):  # type: ignore[misc]
-    """A value with no part in the compiled code. Two with the same fields are equal."""
+    """A compile-time constant. Two with the same fields are equal."""
 
     __triton_builtin__ = True  # so that a kernel's annotations may name it
 

@@ -26,7 +26,7 @@ def choose_weights(errors: Floats, prior: Floats, point: Point, independent: flo
     errors = (errors / np.maximum(1, sizes / max(3 * np.median(sizes), 1e-9))[:, None])[:, seen]
     errors = errors[:, :: 1 + errors.shape[1] // _MAX_ERRORS]
 
-    # However many the series, their holdouts share one period, which may mislead.
+    # The holdouts cover the same dates, so their errors are correlated, however many there are.
     penalty = 0.06 + 0.3 / np.sqrt(max(1, independent))
     power = 1 if point == "median" else 2
 

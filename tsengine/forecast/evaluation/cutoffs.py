@@ -90,7 +90,7 @@ def assign_cohorts(cohorts: list[Cohort], ends: Ints, first_origins: Ints) -> In
 
 
 def _fit_times(cutoffs: Ints) -> Ints:
-    """The earliest cutoff, and greedily those that most cut the total time from fit to cutoff."""
+    """The earliest cutoff, and then greedily the fit times that minimise model staleness."""
     times, counts = np.unique(cutoffs, return_counts=True)
     rows_before, fits = np.append(0, counts.cumsum()), times[:1]
     for _ in range(min(_MAX_COHORTS, len(times)) - 1):

@@ -1,4 +1,4 @@
-"""The members that each `model=` stands for. A recipe looks only at sizes and the season."""
+"""The members that each `model=` stands for. A preset looks only at sizes and the season."""
 
 from dataclasses import dataclass
 
@@ -114,7 +114,7 @@ def _user_member(profile: DataProfile, network: Network) -> NeuralMember:
 
 
 def _train_config(profile: DataProfile, network: Network, unroll: int, copies: int) -> TrainConfig:
-    """About 30 epochs, within bounds. Fixed per series, as none may depend on the others."""
+    """About 30 epochs, within bounds. Local models get a fixed count, to stay independent."""
     if profile.settings.per_series:
         return TrainConfig(copies, profile.settings.steps or 200, 32, 1e-2)
     batch = 256 if profile.examples >= 2048 else 64

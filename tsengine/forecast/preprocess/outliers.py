@@ -1,4 +1,4 @@
-"""Removes what would mislead every member: zeros before a product's launch, and spikes."""
+"""Drops the zeros before a product's launch, and clips outliers."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ _SPIKE_THRESHOLD = 10.0  # times a row's median change: near ten standard deviat
 
 
 def without_leading_zeros(context: Context) -> Context:
-    """Without leading zeros that are too many for how often the row has sold since."""
+    """Without leading zeros that are improbable given the later share of zeros."""
     rows = np.flatnonzero(context.values[:, 0] == 0)
     if not len(rows):
         return context

@@ -116,10 +116,10 @@ class JobFolder:
             if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
                 raise FileExistsError(f"{self.out} is neither empty nor a job's: {_ELSEWHERE}")
             if os.path.ismount(self.out) or self.out == Path.cwd():
-                raise InputError(f"{option('out')} is replaced whole: name a folder in {self.out}")
+                raise InputError(f"{option('out')} gets replaced: name a folder in {self.out}")
         names = os.listdir(self.partial) if self.partial.exists() else []
         if names and _LOCK not in names:  # a job writes its lock first, and removes it last
-            raise FileExistsError(f"{self.partial} is no job's: move it, or {_ELSEWHERE}")
+            raise FileExistsError(f"{self.partial} is not a job folder: move it, or {_ELSEWHERE}")
         if MANIFEST in names:
             read_manifest(self.partial / MANIFEST)
 

@@ -132,7 +132,7 @@ def _from_job(folder: Path) -> ModelSource:
     if "result" not in manifest:
         raise InputError(f"{option('model', str(folder))} is a folder with no finished job")
     if manifest["settings"]["n_windows"]:
-        raise InputError(f"{folder} holds a backtest, whose models miss the latest values")
+        raise InputError(f"{folder} holds a backtest, whose models never saw the latest values")
     pooled = folder / MODELS / "pooled-0.safetensors"
     source = _from_fitted(storage.load(pooled), _checksum(pooled))
     if source.fitted and source.settings.per_series and not source.fitted.ensembles:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -84,12 +85,10 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     latest = models[-1][1]
     if spec.request.noise is not None and latest.single_network is None:
         raise InputError(
-            f"{option('noise')} applies to one trained network; other models draw past errors"
+            f"{option('noise')} applies to one trained network; other models sample their residuals"
         )
     if source.saved_weights or source.model_ids is not None:
-        saved = (
-            source.saved_weights() if source.saved_weights else series_weights.weight_rows(latest)
-        )
+        saved = (source.saved_weights or partial(series_weights.weight_rows, latest))()
         size = series_weights.bytes_of_a_series(latest)
         joins.join_weights(saved, size, context, keep_absent=spec.save_models)
     if spec.future:
@@ -104,9 +103,8 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
 
 def _save(cohort: Cohort, model: FittedModel, schema: TableSchema, path: Path) -> SharedModel:
     table = replace(schema.table, as_of=None)
-    storage.save(
-        replace(series_weights.without_weights(model), table=table, grid=schema.grid), path
-    )
+    shared = series_weights.without_weights(model)
+    storage.save(replace(shared, table=table, grid=schema.grid), path)
     description = "; ".join(map(str, model.ensembles)) or "baselines"
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
     return SharedModel(cohort, checksum, model.periods.season, description)

@@ -7,7 +7,7 @@ from tsengine.errors import InputError
 from tsengine.layers import Chain, Normalize
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
-from tsengine.ops.rollout_values import by_series
+from tsengine.ops.rollout_value_checks import by_series
 
 MAX_PATHS = 1 << 24
 
