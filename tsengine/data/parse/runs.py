@@ -44,8 +44,10 @@ def time_runs(times: pa.Table, grid: Grid, id_bounds: Ints) -> Ints | None:
         ticks = chunk.view(pa.type_for_alias(f"int{chunk.type.bit_width}")).to_numpy()
         breaks += [np.array([row]), row + 1 + np.flatnonzero(ticks[1:] - ticks[:-1] != step)]
         row += len(chunk)
-    found = np.concatenate(breaks)
-    return np.union1d(id_bounds, found) if len(found) < row // 4 else None
+    if sum(map(len, breaks)) >= row // 4:
+        return None
+    bounds = np.sort(np.concatenate([id_bounds, *breaks]))  # np.union1d is far slower: it hashes
+    return bounds[np.diff(bounds, prepend=-1) > 0]
 
 
 def _run_starts(columns: list[Column]) -> Ints:
