@@ -10,13 +10,13 @@ import pyarrow as pa
 from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
 from tsengine.data import Grid, Panel, Table, read
 from tsengine.data.arrays import Floats
-from tsengine.data.assembly import assemble
-from tsengine.data.infer.columns import find_columns
+from tsengine.data.infer.column_roles import find_columns
 from tsengine.data.io.reader import read_long
+from tsengine.data.panel_builder import assemble
 from tsengine.data.parse.ids import factorize
-from tsengine.data.parse.rows import RowIndex
-from tsengine.data.parse.times import Times
-from tsengine.data.table import COLUMN_OPTIONS, STANDARD_NAMES
+from tsengine.data.parse.row_index import RowIndex
+from tsengine.data.parse.time_columns import Times
+from tsengine.data.table_options import COLUMN_OPTIONS, STANDARD_NAMES
 from tsengine.errors import InputError, option, prefixed
 
 # No name at all, or one that results have for a column of their own.
@@ -83,7 +83,7 @@ class InputTable:
         if path is None and table.inputs:
             names = ", ".join(map(repr, table.inputs))
             raise InputError(
-                f"{option('future')} must name a table with the inputs ({names}) to come"
+                f"{option('future')} must name a table with the future values of {names}"
             )
         if path is None:
             return None

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.columns import find_columns, normalize_name
+from tsengine.data.infer.column_roles import find_columns, normalize_name
 from tsengine.data.infer.schema import TableSchema
 from tsengine.data.messages import format_time
 from tsengine.data.parse.faults import faults_where
 from tsengine.data.parse.ids import labels_of
-from tsengine.data.parse.rows import RowIndex
+from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.placement import Placement
-from tsengine.data.table import Table
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError
 

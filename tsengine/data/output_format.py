@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tsengine.data.arrays import Indices
 from tsengine.data.frames import Column, InputFrame, Kind, is_numeric
-from tsengine.data.table import Table
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Stamps
 
 

@@ -13,7 +13,7 @@ from tsengine.data.arrays import Bools, Floats, Ints, compact_range, concatenate
 from tsengine.data.future_inputs import join_future
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.parse.ids import labels_of, seeds_of
-from tsengine.data.table import Table
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError, prefixed
 
@@ -150,4 +150,4 @@ class Panel:
 
 def check_result_names(names: list[str]) -> None:
     if names.count(name := max(names, key=names.count)) > 1:
-        raise InputError(f"results have a column {name!r} of their own: rename the table's")
+        raise InputError(f"the column name {name!r} is reserved for results: rename that column")

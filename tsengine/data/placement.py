@@ -11,8 +11,8 @@ import pandas as pd
 from tsengine.data.arrays import Bools, Floats, Indices, Ints, concatenate_ranges
 from tsengine.data.messages import format_time
 from tsengine.data.parse.faults import Fault, faults_where
-from tsengine.data.parse.rows import RowIndex
-from tsengine.data.table import Table
+from tsengine.data.parse.row_index import RowIndex
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import option
 

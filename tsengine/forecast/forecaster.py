@@ -10,7 +10,7 @@ import numpy as np
 
 from tsengine.data import Panel, Table, to_panel
 from tsengine.data.arrays import Floats
-from tsengine.data.table import Names
+from tsengine.data.table_options import Names
 from tsengine.engine import Network
 from tsengine.engine.network import SupportsToNetwork, as_network
 from tsengine.errors import InputError, check_int, option

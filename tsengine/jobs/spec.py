@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tsengine.data import Table
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.columns import resolve_columns, resolve_positions
+from tsengine.data.infer.column_roles import resolve_columns, resolve_positions
 from tsengine.errors import InputError, option
 from tsengine.forecast.fitting import check_columns
 from tsengine.forecast.request import ForecastRequest

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.data.tables import next_times, series_of
 from tsengine.data import Dialect, Table, read, to_panel
-from tsengine.data.io.formulas import escape
+from tsengine.data.io.formula_escaping import escape
 from tsengine.data.parse.numbers import parse_numbers
 
 PLAIN = "shop,day,kg\na,2024-01-13,1.5\na,2024-01-14,2000.25\nb,2024-01-13,3\nb,2024-01-14,-4\n"

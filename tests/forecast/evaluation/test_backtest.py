@@ -81,5 +81,5 @@ def test_more_windows_than_there_is_history_are_refused():
 def test_a_column_named_like_a_result_is_refused_before_the_fit(monkeypatch, key, name):
     monkeypatch.setattr(fitting, "fit", lambda *_: pytest.fail("it was fitted"))
     forecaster = quick(model="naive", **{"target_col" if key == "y" else "id_col": name})
-    with pytest.raises(ValueError, match=f"results have a column '{name}' of their own"):
+    with pytest.raises(ValueError, match=f"column name '{name}' is reserved"):
         forecaster.backtest(shops(2).rename(columns={key: name}), level=80)

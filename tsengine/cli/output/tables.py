@@ -15,7 +15,7 @@ import pyarrow.parquet
 from tsengine.atomic import replacing
 from tsengine.data import Panel
 from tsengine.data.frames import Column, decoded, is_text
-from tsengine.data.io import formulas
+from tsengine.data.io import formula_escaping
 from tsengine.errors import InputError
 
 _SHEET_ROWS = 2**20 - 1  # under the header
@@ -69,7 +69,7 @@ def _escape_formulas(column: Column) -> Column:
     if not is_text(column):
         return column
     distinct = pc.unique(column)
-    changed = distinct.filter(pc.not_equal(distinct, formulas.escape(distinct)))
+    changed = distinct.filter(pc.not_equal(distinct, formula_escaping.escape(distinct)))
     if not len(changed):
         return column
     warnings.warn(
@@ -77,7 +77,7 @@ def _escape_formulas(column: Column) -> Column:
         "tsengine reads it back as it was: for other programs, write .parquet or .xlsx",
         stacklevel=1,
     )
-    return formulas.escape(column)
+    return formula_escaping.escape(column)
 
 
 def _write_parquet(frame: pd.DataFrame, file: IO[bytes]) -> None:

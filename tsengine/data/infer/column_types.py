@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data.frames import Column, decoded, is_numeric, is_text
-from tsengine.data.parse.dates import are_dates
+from tsengine.data.parse.date_strings import are_dates
 from tsengine.data.parse.numbers import looks_numeric, nullify_missing
 
 ColumnType: TypeAlias = Literal["dates", "times of day", "integers", "numbers", "text", "empty"]

@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Indices, Ints
-from tsengine.data.parse.dates import ISO
+from tsengine.data.parse.date_strings import ISO
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.numbers import INFER
-from tsengine.data.parse.times import Times
-from tsengine.data.parse.timestamps import INTEGER, TimeFormat, parse_timestamps
-from tsengine.data.table import Table
+from tsengine.data.parse.time_cells import INTEGER, TimeFormat, parse_timestamps
+from tsengine.data.parse.time_columns import Times
+from tsengine.data.table_options import Table
 from tsengine.data.time.frequency import DAY
 from tsengine.data.time.grid import Grid
 from tsengine.data.time.inference import infer_grid, median
@@ -90,6 +90,6 @@ def _check_spacing(positions: Ints, codes: Indices, series: Indices, grid: Grid)
         problem = "the series do not share their times (weeks that end on different days, say)"
     raise InputError(
         f"{problem}: they need a grid that is {grid.description}, on which a series' rows are "
-        f"{steps[steps > 0].min()} or more steps apart. Move them to common, even times, or pass "
+        f"{steps[steps > 0].min()} or more steps apart. Resample them to common times, or pass "
         f"{option('freq', grid.name)} to count the steps between as gaps"
     )

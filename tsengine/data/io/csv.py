@@ -14,7 +14,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from tsengine.data.infer.column_types import SAMPLE_COLUMNS, column_type
-from tsengine.data.io import formulas
+from tsengine.data.io import formula_escaping
 from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import SEARCH_ROWS, check_width, trim
 from tsengine.errors import InputError, option
@@ -111,7 +111,7 @@ def _encoding(name: str | None) -> str:
         return codecs.lookup(name or "utf-8").name
     except (LookupError, UnicodeError):
         example = option("encoding", "cp1252")
-        raise InputError(f"{name!r} is no encoding: pass a name, as in {example}") from None
+        raise InputError(f"{name!r} is not an encoding: pass a name, as in {example}") from None
 
 
 def _blocks(file: IO[bytes], encoding: str, size: int) -> Generator[str, None, None]:
@@ -195,6 +195,8 @@ class _CellSplitter(contextlib.ExitStack):
             start = lines_before + len(cells) + 1
             raise InputError(f"a quote on line {start} or later is never closed: {advice}")
         cells = trim(cells.slice(0, len(cells) - 1))
-        if not formulas.may_be_escaped(self._text):
+        if not formula_escaping.may_be_escaped(self._text):
             return cells
-        return pa.table(list(map(formulas.unescape, cells.columns)), names=cells.column_names)
+        return pa.table(
+            list(map(formula_escaping.unescape, cells.columns)), names=cells.column_names
+        )

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tsengine.data.infer.columns import at_most_one
+from tsengine.data.infer.column_roles import at_most_one
 from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import check_width, trim
 from tsengine.data.messages import format_names

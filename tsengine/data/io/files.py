@@ -39,7 +39,7 @@ def load(
     if contents.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("it is an xls file, or has a password: save it as xlsx or CSV")
     if sheet is not None:
-        raise InputError(f"it is no workbook, so {option('sheet')} does not apply")
+        raise InputError(f"it is not an Excel file, so {option('sheet')} does not apply")
     if contents.startswith(b"PAR1") and (contents.endswith(b"PAR1") or b"\0" in contents[:64]):
         return FileTable(_parquet(contents), typed=True)
     start = io.BytesIO(contents)

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import null_where
+from tsengine.data.infer.column_roles import is_time_or_id_name
 from tsengine.data.infer.column_types import SAMPLE_COLUMNS, cell_types, column_type
-from tsengine.data.infer.columns import is_time_or_id_name
 from tsengine.data.io.sheet import SEARCH_ROWS, unnamed
 from tsengine.data.messages import format_names, format_row
-from tsengine.data.parse.timestamps import SERIAL_DAYS, YEARS, compact_format
+from tsengine.data.parse.time_cells import SERIAL_DAYS, YEARS, compact_format
 from tsengine.errors import InputError, option
 
 Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row

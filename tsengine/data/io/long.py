@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import ATTRS, Column, is_text
+from tsengine.data.infer.column_roles import is_row_number
 from tsengine.data.infer.column_types import holds_quantities
-from tsengine.data.infer.columns import is_row_number
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.parse.ids import labels_of
-from tsengine.data.parse.rows import RowIndex
-from tsengine.data.table import STANDARD_NAMES, Table
+from tsengine.data.parse.row_index import RowIndex
+from tsengine.data.table_options import STANDARD_NAMES, Table
 from tsengine.errors import InputError
 
 

@@ -9,14 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.frames import InputFrame
+from tsengine.data.infer.column_roles import resolve_columns, resolve_positions
 from tsengine.data.infer.column_types import column_type
-from tsengine.data.infer.columns import resolve_columns, resolve_positions
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.files import load
 from tsengine.data.io.long import LongTable
 from tsengine.data.io.wide import from_columns, from_rows, has_series_in_rows
-from tsengine.data.parse.rows import RowIndex
-from tsengine.data.table import Table, column_names
+from tsengine.data.parse.row_index import RowIndex
+from tsengine.data.table_options import Table, column_names
 from tsengine.errors import InputError, check_choice, option, prefixed
 
 Columns: TypeAlias = str | int | Sequence[str | int]

@@ -12,16 +12,16 @@ import pyarrow as pa
 from tsengine.data import messages
 from tsengine.data.arrays import Floats, Indices, Ints
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer import columns
+from tsengine.data.infer import column_roles
 from tsengine.data.infer.column_types import cell_types, column_type
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.io.long import LongTable
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
-from tsengine.data.parse.rows import RowIndex
-from tsengine.data.parse.times import Times
-from tsengine.data.parse.timestamps import YEARS, TimeFormat, parse_timestamps
-from tsengine.data.table import Table
+from tsengine.data.parse.row_index import RowIndex
+from tsengine.data.parse.time_cells import YEARS, TimeFormat, parse_timestamps
+from tsengine.data.parse.time_columns import Times
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Stamps
 from tsengine.errors import InputError, option
 
@@ -34,13 +34,13 @@ def from_columns(
         raise InputError(
             f"with {option('layout', 'columns')} the header holds the ids: drop {option('id_col')}"
         )
-    shared = columns.find_columns(source.names, table.inputs, "inputs")
-    names = columns.find_columns(source.names, targets, "target_col")
+    shared = column_roles.find_columns(source.names, table.inputs, "inputs")
+    names = column_roles.find_columns(source.names, targets, "target_col")
     free = [name for name in source.names if name not in (*shared, *names)]
-    times = columns.find_columns(source.names, table.time_col, "time_col")
+    times = column_roles.find_columns(source.names, table.time_col, "time_col")
     if table.time_col is None:
-        times = columns.infer_times(source, free)
-    free = [n for n in free if n not in times and not columns.is_row_number(n, source[n])]
+        times = column_roles.infer_times(source, free)
+    free = [n for n in free if n not in times and not column_roles.is_row_number(n, source[n])]
     names = names or _numeric_columns(source, free)
     table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
     found = RowIndex.of(source, table).times
@@ -70,7 +70,11 @@ def has_series_in_rows(source: InputFrame, table: Table) -> bool:
         return False
     periods = set(_period_columns(source, table.id_cols))
     rest = [name for name in source.names if name not in periods]
-    if not periods or "y" in map(columns.normalize_name, rest) or columns.infer_times(source, rest):
+    if (
+        not periods
+        or "y" in map(column_roles.normalize_name, rest)
+        or column_roles.infer_times(source, rest)
+    ):
         return False
     if any(column_type(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
         return False
@@ -91,7 +95,7 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTabl
             f"with {option('layout', 'rows')} the header holds the times: drop"
             f" {option('time_col')}, {option('target_col')} and {option('inputs')}"
         )
-    ids = columns.find_columns(source.names, table.id_col, "id_col")
+    ids = column_roles.find_columns(source.names, table.id_col, "id_col")
     free = [name for name in source.names if name not in ids]
     periods = _period_columns(source, ids) or _numeric_columns(source, free)
     rest = pd.Index(source.names).difference(periods, sort=False).tolist()
@@ -125,9 +129,9 @@ def _numeric_columns(source: InputFrame, names: list[str]) -> list[str]:
 
 def _id_columns(source: InputFrame, rest: list[str]) -> list[str]:
     distinct = [name for name in rest if len(source[name].unique()) == source.rows]
-    named = [name for name in distinct if columns.normalize_name(name) in ("id", "unique id")]
-    other = [name for name in distinct if not columns.is_row_number(name, source[name])]
-    return columns.at_most_one(named or other or distinct or rest, "id", "id_col")
+    named = [name for name in distinct if column_roles.normalize_name(name) in ("id", "unique id")]
+    other = [name for name in distinct if not column_roles.is_row_number(name, source[name])]
+    return column_roles.at_most_one(named or other or distinct or rest, "id", "id_col")
 
 
 def _header_stamps(periods: list[str], names: list[str], date_format: str | None) -> Stamps:

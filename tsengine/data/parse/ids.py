@@ -36,7 +36,7 @@ def factorize(columns: Mapping[str, Column], role: str) -> tuple[Indices, pa.Tab
 def missing_cells(columns: Mapping[str, Column], role: str) -> list[Fault]:
     def of(name: str, column: Column) -> list[Fault]:
         if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
-            raise InputError(f"column {name!r} holds {column.type}, which is no {role}")
+            raise InputError(f"column {name!r} holds {column.type}, which is not a valid {role}")
         if not column.null_count and not pa.types.is_floating(column.type):
             return []
         missing = pc.is_null(column, nan_is_null=True)

@@ -1,4 +1,4 @@
-"""One time axis for all series, on which every stamp is a whole number."""
+"""One time axis for all series, on which every timestamp is an integer position."""
 
 import dataclasses
 import json
@@ -37,7 +37,7 @@ class Grid:
     timezone: str | None = None
     clock: int = 0  # business days and months: the time of day
     day: int = 1  # months: the day, or the last one of a shorter month
-    weekdays_only: bool = False  # months: a weekend gives way to a weekday of the same month
+    weekdays_only: bool = False  # months: a weekend rolls to a business day of the same month
 
     @property
     def frequency(self) -> Frequency:
@@ -129,7 +129,7 @@ class Grid:
             )
 
     def calendar(self, positions: ArrayLike) -> Floats:
-        """[..., K]: a sine and a cosine for each of day, week and year that outlasts a step."""
+        """[..., K]: a sine and a cosine for each of day, week and year, if longer than a step."""
         positions = np.asarray(positions, np.int64)
         distinct, index = compact_range(positions.ravel())
         fractions = self._cycle_fractions(distinct)

@@ -1,4 +1,4 @@
-"""Finding the grid on which a table's stamps lie. Stamps are distinct and sorted throughout."""
+"""Infers the frequency and the grid from timestamps, which are distinct and sorted throughout."""
 
 import dataclasses
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column
-from tsengine.data.infer.columns import find_column
+from tsengine.data.infer.column_roles import find_column
 from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
 from tsengine.jobs.run.executors import WorkerPool

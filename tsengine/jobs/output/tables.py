@@ -11,7 +11,7 @@ from tsengine.data.arrays import Floats, Ints
 from tsengine.data.infer.schema import TableSchema
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import check_result_names
-from tsengine.data.parse.rows import RowIndex
+from tsengine.data.parse.row_index import RowIndex
 from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import STATUS_NAMES, Status

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from tsengine.data import Panel, Table
 from tsengine.data.arrays import Ints, concatenate_ranges
-from tsengine.data.assembly import PanelBuilder
 from tsengine.data.frames import decoded
 from tsengine.data.infer.schema import TableSchema
+from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext

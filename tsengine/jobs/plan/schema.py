@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from tsengine.data import Grid, Table
 from tsengine.data.arrays import Ints
-from tsengine.data.assembly import PanelBuilder
 from tsengine.data.frames import Column, InputFrame, is_text
 from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.schema import TableSchema, infer_schema
+from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.runs import id_runs
-from tsengine.data.parse.times import Times, parse_times
+from tsengine.data.parse.time_columns import Times, parse_times
 from tsengine.errors import InputError, option, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import RowRange

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tsengine.data import Panel
-from tsengine.data.infer.columns import find_column
+from tsengine.data.infer.column_roles import find_column
 from tsengine.data.parse.ids import labels_of
 from tsengine.engine import Network
 from tsengine.errors import InputError, option, prefixed

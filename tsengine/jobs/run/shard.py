@@ -14,13 +14,13 @@ import torch
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
-from tsengine.data.assembly import PanelBuilder
 from tsengine.data.frames import InputFrame
 from tsengine.data.future_inputs import place_future
 from tsengine.data.infer.schema import TableSchema
+from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.ids import labels_of
-from tsengine.data.parse.rows import RowIndex
-from tsengine.data.parse.times import parse_times
+from tsengine.data.parse.row_index import RowIndex
+from tsengine.data.parse.time_columns import parse_times
 from tsengine.errors import InputError, as_flags, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.cutoffs import Cutoffs, assign_cohorts

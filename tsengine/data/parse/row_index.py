@@ -13,9 +13,9 @@ from tsengine.data.parse import runs
 from tsengine.data.parse.faults import Fault, faults_where, raise_first, take_faults
 from tsengine.data.parse.ids import factorize, labels_of, missing_cells
 from tsengine.data.parse.numbers import parse_numbers
-from tsengine.data.parse.times import Times, parse_times
-from tsengine.data.parse.timestamps import TimeFormat
-from tsengine.data.table import Table
+from tsengine.data.parse.time_cells import TimeFormat
+from tsengine.data.parse.time_columns import Times, parse_times
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import option
 

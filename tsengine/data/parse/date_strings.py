@@ -164,7 +164,7 @@ def _shape(form: str) -> re.Pattern[str]:
 def _parse(texts: Texts, form: str, zoned: bool | None = None) -> pd.DatetimeIndex:
     """NaT where a text does not fit. A time of day may follow a format that has none."""
     if "%V" in form and "%u" not in form:
-        texts, form = texts + " 1", form + " %u"  # a week stands on its Monday
+        texts, form = texts + " 1", form + " %u"  # an ISO week maps to its Monday
     offsets = texts.str.contains(r"\d:\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$")
     zoned = ("%z" in form or bool(offsets.any())) if zoned is None else zoned
     clocks = [""] if form == ISO or re.search("%[HIXc]", form) else _CLOCKS
@@ -177,7 +177,7 @@ def _parse(texts: Texts, form: str, zoned: bool | None = None) -> pd.DatetimeInd
             full = form + clock + ("%z" if zoned and clock else "")
             dates[unread] = _to_datetime(texts[unread], full)
     index = pd.DatetimeIndex(dates)
-    if "%y" in form:  # a history does not lie decades ahead
+    if "%y" in form:  # the pivot for two-digit years
         ahead = index.year > datetime.date.today().year + 10
         index = index.where(~ahead, index - pd.DateOffset(years=100))
     return index.tz_localize("UTC").tz_convert(_common_offset(texts)) if zoned else index

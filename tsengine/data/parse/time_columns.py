@@ -13,9 +13,9 @@ from tsengine.data.frames import InputFrame, converting
 from tsengine.data.parse.date_parts import join_date_parts
 from tsengine.data.parse.faults import Fault, fault_free, faults_where, take_faults
 from tsengine.data.parse.ids import factorize
-from tsengine.data.parse.timestamps import SERIAL_DAYS, TimeFormat, parse_timestamps
+from tsengine.data.parse.time_cells import SERIAL_DAYS, TimeFormat, parse_timestamps
 from tsengine.data.parse.timezones import localize
-from tsengine.data.table import Table
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Stamps
 from tsengine.errors import InputError, option
 

@@ -136,7 +136,9 @@ def _zone(zone: object) -> str:
     try:
         pd.Timestamp(0, tz=str(zone))
     except (LookupError, ValueError, OSError):
-        raise InputError(f"{option('timezone', zone)} is no zone such as Europe/Berlin") from None
+        raise InputError(
+            f"{option('timezone', zone)} is not a time zone such as Europe/Berlin"
+        ) from None
     return str(zone)
 
 
@@ -148,7 +150,7 @@ def _parse_as_of(value: Any) -> str | int:
         return int(value)
     nearby = re.sub(r"^\d{4}", "2000", str(value))  # pandas 2 parses only 1677 to 2262
     if pd.isna(pd.to_datetime(nearby, format="ISO8601", errors="coerce")):
-        raise InputError(f"{option('as_of', value)} is no integer, nor a date such as 2024-01-31")
+        raise InputError(f"{option('as_of', value)} is not an integer, or a date like 2024-01-31")
     if str(value).startswith(("0000", "0001", "9999")):
         raise InputError(f"{option('as_of')} is at the very end of the calendar: {value}")
     return str(value)

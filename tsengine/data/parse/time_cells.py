@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Indices
 from tsengine.data.frames import Column, is_numeric, is_text, null_where
-from tsengine.data.parse.dates import parse_dates
+from tsengine.data.parse.date_strings import parse_dates
 from tsengine.data.parse.faults import Fault, faults_where
 from tsengine.data.parse.numbers import parse_numbers
-from tsengine.data.table import EPOCH_FORMATS
+from tsengine.data.table_options import EPOCH_FORMATS
 from tsengine.data.time.grid import FIRST_DATE, LAST_DATE, Stamps
 from tsengine.errors import InputError, option
 
@@ -83,7 +83,7 @@ def _from_epoch(cells: Column, date_format: str) -> tuple[pd.DatetimeIndex, list
     numbers, faults = parse_numbers(cells, "time")
     seconds = np.round((numbers - at_1970) * unit)
     possible = (seconds >= -62_135_596_800) & (seconds < 253_402_300_800)  # years 1 to 9999
-    faults += faults_where(~possible, lambda n: f"has {numbers[n]}, which is no {date_format} date")
+    faults += faults_where(~possible, lambda n: f"has {numbers[n]}, not a valid {date_format} date")
     return pd.DatetimeIndex(np.where(possible, seconds, 0).astype("M8[s]")).as_unit("us"), faults
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.data.tables import series_of
 from tsengine import InputError
 from tsengine.data import Grid, Table, to_panel
-from tsengine.data.assembly import PanelBuilder
 from tsengine.data.infer.schema import TableSchema
+from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.time.frequency import DAY
 
 H = 3

@@ -18,7 +18,7 @@ from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
 from tsengine.data.messages import format_names
 from tsengine.data.parse.date_parts import PARTS
 from tsengine.data.parse.ids import factorize
-from tsengine.data.table import COLUMN_OPTIONS, Names, Table, column_names
+from tsengine.data.table_options import COLUMN_OPTIONS, Names, Table, column_names
 from tsengine.errors import InputError, option
 
 _TIME_NAME = re.compile(
@@ -165,7 +165,7 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
     likely = [name for name in keys if name in texts + named or _is_dense(codes[name], time_codes)]
     if varying and not likely:
         raise InputError(
-            f"times repeat, and no one column tells the series apart: name one or more of "
+            f"timestamps repeat, and no single column identifies the series: name one or more of "
             f"{format_names(varying)} {advice}"
         )
     return at_most_one(likely, "id", "id_col")
@@ -205,7 +205,7 @@ def _infer_target(source: InputFrame, free: list[str], timed: bool, may_be_wide:
     if may_be_wide:
         advice += f", or pass {option('layout', 'columns')} for a series in each"
         advice += f", or {option('layout', 'rows')} for one in each row" * (not timed)
-    raise InputError(f"the values could be in {format_names(candidates)}: choose with {advice}")
+    raise InputError(f"the target could be in {format_names(candidates)}: choose with {advice}")
 
 
 def is_row_number(name: str, column: Column) -> bool:

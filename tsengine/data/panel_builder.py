@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import Column, InputFrame, converting, decoded, is_text
-from tsengine.data.infer.columns import resolve_columns
+from tsengine.data.infer.column_roles import resolve_columns
 from tsengine.data.infer.schema import TableSchema, infer_schema
 from tsengine.data.messages import format_time
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
 from tsengine.data.parse.faults import faults_where
-from tsengine.data.parse.rows import RowIndex
+from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.placement import Placement
-from tsengine.data.table import Table
+from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError, option
 
