@@ -234,8 +234,8 @@ ROWS = values(0, 5, 3), values(1, 5)
         ({"network": linear(channels=2), "data": values(0, 2, 9, 2)}, ValueError, "roles="),
         ({"model_index": [0, 1]}, IndexError, "holds 1"),
         ({"model_index": [0, 0], "ensemble": True}, ValueError, "leave out model_index"),
-        ({"epochs": None}, ValueError, "epochs= or as steps="),
-        ({"steps": 5}, ValueError, "not both"),
+        ({"epochs": None}, ValueError, "one of epochs= and steps="),
+        ({"steps": 5}, ValueError, "exactly one"),
         ({"epochs": 0}, ValueError, "epochs must be at least 1"),
         (
             {"epochs": 2**31 - 1, "network": linear().repeat(99), "ensemble": True},

@@ -19,7 +19,7 @@ pytestmark = [
     pytest.mark.usefixtures("little_memory"),
     pytest.mark.filterwarnings("ignore:.*too few past errors"),
 ]
-NETWORK = Path(__file__).parents[1] / "released/0.1.0/networks/roles_fleet.safetensors"
+NETWORK = Path(__file__).parents[1] / "compatibility/0.1.0/networks/roles_fleet.safetensors"
 DTYPES = ["BOOL", "U8", "I32", "U32", "I64", "F16", "BF16", "F32", "F64", "C64", "F8_E4M3", "F4"]
 BITS = {"BOOL": 8, "BF16": 16, "F8_E4M3": 8}
 

@@ -63,7 +63,7 @@ def test_a_saved_model_takes_no_other_column_or_key_order(out):
     table.rename(columns={"sales": "price"}).to_parquet("prices.parquet")
     with pytest.raises(te.InputError, match="'sales'"):
         run("prices.parquet", out, fitted)
-    with pytest.raises(te.InputError, match="key is shop, item"):
+    with pytest.raises(te.InputError, match="series by shop, item"):
         run("prices.parquet", out, fitted, id_col=["item", "shop"], target_col="price")
 
 
