@@ -7,7 +7,7 @@ import torch
 
 from tsengine.backends import backend_for
 from tsengine.cli.input_table import InputTable
-from tsengine.cli.options import ModelOptions, TableOptions
+from tsengine.cli.options import ModelOptions, InputOptions
 from tsengine.cli.output import summary
 from tsengine.data.messages import format_names
 from tsengine.engine import load
@@ -17,7 +17,7 @@ from tsengine.forecast import Forecaster
 
 
 def open_for_fit(
-    file: Path, h: int, table: TableOptions, model: ModelOptions
+    file: Path, h: int, table: InputOptions, model: ModelOptions
 ) -> tuple[InputTable, Forecaster]:
     """The table, and a new forecaster for it."""
     _check_backend()
@@ -34,7 +34,7 @@ def open_for_fit(
 
 
 def open_fitted(
-    file: Path, h: int | None, table: TableOptions, model: ModelOptions
+    file: Path, h: int | None, table: InputOptions, model: ModelOptions
 ) -> tuple[InputTable, Forecaster] | None:
     """If `--model` is a saved forecaster: the table, read as in its fit, and that forecaster."""
     if not (path := model.path) or kind_of(path) != "forecaster":

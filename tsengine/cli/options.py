@@ -73,7 +73,7 @@ class TimeOptions(OptionGroup):
     as_of: str | None = _time("TIME", "Where every series ends. Later rows are left out.")
 
 
-class TableOptions(OptionGroup):
+class InputOptions(OptionGroup):
     """All that says how a table is read."""
 
     columns: ColumnOptions

@@ -11,6 +11,8 @@ _DAILY_SEASONS = (24, 48, 96)  # a day of hours or minutes, where the week matte
 
 
 class Periods(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The lengths, in time steps, that all members share."""
+
     h: int
     season: int
     lag: int  # of the naive baseline: the season if the series are seasonal, or else 1

@@ -29,7 +29,7 @@ def backtest(
     refit: Annotated[bool, Option("--refit", help="Fits again before every cutoff.")] = False,
     level: options.Levels = None,
     outputs: BacktestOutputOptions,
-    table: options.TableOptions,
+    table: options.InputOptions,
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts from past cutoffs, and scores the result beside seasonal naive."""

@@ -7,14 +7,14 @@ from typing import Annotated
 
 from typer import Argument
 
-from tsengine.cli.options import TableOptions
+from tsengine.cli.options import InputOptions
 from tsengine.cli.output.terminal import show, stdout
 from tsengine.errors import InputError, option
 
 
 def check(
     file: Annotated[Path, Argument(metavar="FILE", help="A table, or a saved model.")],
-    table: TableOptions,
+    table: InputOptions,
 ) -> None:
     """Says how a table is read or which option it needs, or verifies a saved model."""
     from tsengine.cli.input_table import InputTable

@@ -16,7 +16,7 @@ def fit(
     h: options.RequiredHorizon,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the forecaster.")],
     report: Annotated[Path | None, Option(metavar="FILE", help="Each series' status.")] = None,
-    table: options.TableOptions,
+    table: options.InputOptions,
     model_options: options.ModelOptions,
 ) -> None:
     """Fits a forecaster and saves it, for forecast --model to use on newer history."""

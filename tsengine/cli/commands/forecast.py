@@ -22,7 +22,7 @@ def forecast(
         Path | None, Option(metavar="FILE", help="The --inputs of the steps to forecast.")
     ] = None,
     outputs: options.OutputOptions,
-    table: options.TableOptions,
+    table: options.InputOptions,
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts every series in a table, with a new model or a saved one."""

@@ -35,7 +35,7 @@ class JobOptions(OptionGroup):
     address: str | None = _run("URL", "Of the Dask scheduler.")
     retries: int | None = _run("N", "Of a task that fails on Dask. Default: 2.")
     resources: list[str] | None = _run("NAME=N", "What a task needs of a Dask worker, as GPU=1.")
-    table: options.TableOptions
+    table: options.InputOptions
     model_options: options.ModelOptions
 
 
