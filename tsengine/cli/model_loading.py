@@ -7,7 +7,7 @@ import torch
 
 from tsengine.backends import backend_for
 from tsengine.cli.input_table import InputTable
-from tsengine.cli.options import ModelOptions, InputOptions
+from tsengine.cli.options import InputOptions, ModelOptions
 from tsengine.cli.output import summary
 from tsengine.data.messages import format_names
 from tsengine.engine import load
