@@ -1,5 +1,7 @@
 """One assembly raises for a whole table, and reports by series for a job's shard."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -98,3 +100,18 @@ def test_the_error_names_what_is_wrong(columns, options, message):
     frame = pa.table(columns | {"y": [1.0] * len(columns["ds"])})
     with pytest.raises(InputError, match=message):
         to_panel(frame, Table(**options))
+
+
+@pytest.mark.parametrize(
+    "cuts", [(0, 0, 7, 40_000, 40_000, 120_000, 120_000), (0, 80_001, 120_000)]
+)
+def test_chunks_of_a_table_change_no_panel(cuts: tuple[int, ...]) -> None:
+    ids, times = np.repeat(["b", "a", "c"], 40_000), np.tile(np.arange(40_000), 3)
+    whole = pa.table({"unique_id": ids, "ds": times, "y": np.arange(120_000.0)})
+    rows = pa.concat_tables(whole[start:stop] for start, stop in pairwise(cuts))
+    expected = to_panel(whole)
+    shard = PanelBuilder.of_grouped(rows, TableSchema(expected.table, expected.grid, None), H)
+    for panel in (to_panel(rows), shard.build().take([1, 0, 2])):
+        assert panel.keys.equals(expected.keys)
+        np.testing.assert_array_equal(panel.starts, expected.starts)
+        np.testing.assert_array_equal(panel.values, expected.values)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.errors import OutOfBoundsDatetime
 
+from tsengine.data.arrays import Ints
 from tsengine.data.messages import format_names
 from tsengine.errors import InputError
 
@@ -18,6 +19,7 @@ Kind: TypeAlias = Literal["pandas", "polars", "arrow"]
 Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
 
 ATTRS = "tsengine"  # where in `DataFrame.attrs` `read` notes the file's own column names
+_SHORT_CHUNK = 10_000  # rows: copying so few costs about as much as one call to Arrow
 
 
 class InputFrame:
@@ -112,6 +114,16 @@ def is_text(column: Column) -> bool:
 def is_numeric(column: Column) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     return any(test(column.type) for test in tests)
+
+
+def take_rising(column: Column, rows: Ints) -> Column:
+    """`column.take(rows)` for sorted rows, without Arrow's copy of all the chunks into one."""
+    if len(column) <= _SHORT_CHUNK * column.num_chunks:
+        return column.take(rows)
+    edges = np.cumsum([0, *map(len, column.chunks)])
+    cuts = np.searchsorted(rows, edges)
+    parts = zip(column.chunks, edges, cuts, cuts[1:], strict=False)
+    return pa.chunked_array([chunk.take(rows[a:b] - first) for chunk, first, a, b in parts])
 
 
 def null_where(column: Column, mask: Column) -> Column:

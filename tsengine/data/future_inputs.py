@@ -47,7 +47,7 @@ def place_future(
 ) -> Floats:
     """[N, h, F] for the index's first N series. One that lacks a value has a fault."""
     table, grid, others = schema.table, schema.grid, (0, len(index.keys) - len(ends))
-    positions = index.positions(grid)
+    positions = index.locate(grid)[index.times.codes]
     numbers = {name: index.numbers(columns[name], name, schema.decimal) for name in table.inputs}
     starts = np.pad(ends if table.time_cols else np.zeros_like(ends), others)
     stops = starts + np.pad(np.full(len(ends), h), others)

@@ -57,11 +57,12 @@ class PanelBuilder:
     def __init__(self, index: RowIndex, columns: Mapping[str, Column], schema: TableSchema) -> None:
         self.index, self.schema = index, schema
         table = schema.table
-        self._positions = index.positions(schema.grid)
-        self.starts, self.ends = self._extents()
+        self._located = index.locate(schema.grid)
+        positions = self._located[index.times.codes]  # not kept: it is as large as a panel
+        self.starts, self.ends = self._extents(positions)
         if index.strict:  # a job has a memory budget instead
             self._check_size()
-        self._placement = self._place(index.valid)
+        self._placement = self._place(positions, index.valid)
         index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
         numeric = (str(table.target_col), *table.inputs)
         self._numbers = {n: index.numbers(columns[n], n, schema.decimal) for n in numeric}
@@ -82,7 +83,8 @@ class PanelBuilder:
         if series is None or len(series) == len(self.starts):
             series = np.arange(len(self.starts))
         else:
-            placement = self._place(np.bincount(series, minlength=len(self.starts)) > 0)
+            chosen = np.bincount(series, minlength=len(self.starts)) > 0
+            placement = self._place(self._located[self.index.times.codes], chosen)
             keys = keys.take(series)
         static = {name: column.take(series) for name, column in self._static.items()}
         return Panel(
@@ -98,14 +100,14 @@ class PanelBuilder:
             table=table,
         )
 
-    def _place(self, chosen: Bools) -> Placement:
+    def _place(self, positions: Ints, chosen: Bools) -> Placement:
         ends = np.where(chosen, self.ends, self.starts)
         crop = self.schema.table.as_of is not None or not chosen.all()
-        return Placement.of(self.index, self._positions, self.starts, ends, crop)
+        return Placement.of(self.index, positions, self.starts, ends, crop)
 
-    def _extents(self) -> tuple[Ints, Ints]:
-        """Each series' first position, and the one after its last."""
-        index, end, first = self.index, self.schema.end, self._positions
+    def _extents(self, first: Ints) -> tuple[Ints, Ints]:
+        """Each series' first position, and the one after its last, from each run's `first`."""
+        index, end = self.index, self.schema.end
         last = first if index.bounds is None else first + np.diff(index.bounds) - 1
         starts, ends = np.full(len(index.keys), 2**63 - 1), np.full(len(index.keys), -(2**63))
         np.minimum.at(starts, index.series, first)
@@ -115,7 +117,7 @@ class PanelBuilder:
         ends += 1
         longest = self.schema.longest_gap or np.inf
         if (long := ends - starts.astype(float) > longest).any():
-            self._check_gaps(np.flatnonzero(long[index.series]), last, longest)
+            self._check_gaps(np.flatnonzero(long[index.series]), first, last, longest)
         if end is None and self.schema.table.gaps == "zero" and index.strict:
             end = int(ends.max())
         if end is None:
@@ -141,9 +143,9 @@ class PanelBuilder:
                 f"check the times, {option('freq')} and {option('as_of')}"
             )
 
-    def _check_gaps(self, runs: Ints, last: Ints, longest: float) -> None:
+    def _check_gaps(self, runs: Ints, first: Ints, last: Ints, longest: float) -> None:
         """A time that is far from the rest of its series is a mistake, such as the year 9999."""
-        first, series = self._positions, self.index.series
+        series = self.index.series
         if self.schema.table.as_of is not None:
             runs = runs[first[runs] < (self.schema.end or 0)]
         runs = runs[np.lexsort((first[runs], series[runs]))]

@@ -37,7 +37,7 @@ class Placement:
         if crop:
             runs = np.flatnonzero((positions >= starts[series]) & (positions < ends[series]))
             series, positions = series[runs], positions[runs]
-        slots = (offsets[:-1] - starts).take(series)
+        slots = (offsets[:-1] - starts)[series]  # `take` would copy `series` to int64
         slots += positions
         if index.bounds is None:
             return cls(starts, offsets, runs, slots, None)

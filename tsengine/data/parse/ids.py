@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data.arrays import Indices, Ints
-from tsengine.data.frames import Column, converting, decoded
+from tsengine.data.frames import Column, converting, decoded, take_rising
 from tsengine.data.parse.faults import Fault, fault_free, faults_where
 from tsengine.errors import InputError
 
@@ -56,7 +56,7 @@ def encode(column: Column) -> tuple[Indices, Column]:
     changes = pc.not_equal(column[1:], column[:-1])
     if (pc.sum(changes).as_py() or 0) < len(column) // 4:  # grouped: look at one row of each run
         run_starts = np.append(0, np.flatnonzero(changes.to_numpy()) + 1)
-        codes, distinct = _hashed(column.take(run_starts))
+        codes, distinct = _hashed(take_rising(column, run_starts))
         return np.repeat(codes, np.diff(run_starts, append=len(column))), distinct
     return _hashed(column)
 

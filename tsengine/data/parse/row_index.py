@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data.arrays import Bools, Floats, Indices, Ints
-from tsengine.data.frames import Column, InputFrame
+from tsengine.data.frames import Column, InputFrame, take_rising
 from tsengine.data.messages import format_row, format_time
 from tsengine.data.parse import runs
 from tsengine.data.parse.faults import Fault, faults_where, raise_first, take_faults
@@ -56,7 +56,8 @@ class RowIndex:
         if (bounds := runs.time_runs(times, grid, id_bounds)) is None:
             series = np.repeat(np.arange(len(keys)), np.diff(id_bounds))
         else:
-            times = times.take(bounds[:-1]) if table.time_cols else times
+            if table.time_cols:
+                times = pa.table([take_rising(times[0], bounds[:-1])], times.column_names)
             series = np.searchsorted(id_bounds, bounds[:-1], side="right") - 1
         parsed = parse_times(InputFrame(times), table, series, form)
         index = cls(keys, series, parsed, bounds, strict=False)
@@ -80,11 +81,11 @@ class RowIndex:
         valid[list(self.invalid)] = False
         return valid
 
-    def positions(self, grid: Grid) -> Ints:
-        """[runs]: where each starts on the grid. A time that is off it is a fault."""
+    def locate(self, grid: Grid) -> Ints:
+        """Each distinct time's position on the grid, by code. A time that is off it is a fault."""
         stamps = self.times.stamps
         if not len(stamps):
-            return np.zeros(len(self.series), np.int64)
+            return np.zeros(1, np.int64)  # for the code -1
 
         def describe(code: int) -> str:
             return (
@@ -94,7 +95,7 @@ class RowIndex:
 
         positions, exact = grid.locate(stamps)
         self.check_runs(take_faults(faults_where(~exact, describe), self.times.codes))
-        return positions.take(self.times.codes)
+        return positions
 
     def numbers(self, column: Column, name: str, decimal: str | None) -> Floats:
         """[rows]. A cell that is no finite number is a fault."""
