@@ -6,6 +6,7 @@ import subprocess
 import sysconfig
 import warnings
 from glob import glob
+from pathlib import Path
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
@@ -14,6 +15,14 @@ from setuptools import setup
 def is_clang() -> bool:
     compiler = shlex.split(os.environ.get("CXX") or sysconfig.get_config_var("CXX"))
     return b"clang" in subprocess.run([*compiler, "--version"], capture_output=True).stdout
+
+
+def write_layer_includes(folder: Path) -> str:
+    """A header that includes each layer's, so that a new layer is one new file."""
+    names = sorted({path.name for path in Path("csrc/layers").glob("*.h")} - {"graph.h"})
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "every_layer.h").write_text("".join(f'#include "layers/{name}"\n' for name in names))
+    return str(folder)
 
 
 # GCC's OpenMP is the one in torch's wheels, so the two share a pool of threads. Clang's is often
@@ -43,7 +52,7 @@ KERNELS = Pybind11Extension(
     "tsengine.backends.cpu._kernels",
     sorted(glob("csrc/**/*.cpp", recursive=True)),
     depends=sorted(glob("csrc/**/*.h", recursive=True)),
-    include_dirs=["csrc"],
+    include_dirs=["csrc", write_layer_includes(Path("build/generated"))],
     cxx_std=17,
     extra_compile_args=FLAGS,
     extra_link_args=THREADS + SANITIZERS,

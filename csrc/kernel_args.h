@@ -46,7 +46,7 @@ struct Panel {
 };
 
 struct Models {
-  const ChainPlan& plan;
+  const GraphPlan& plan;
   Array weights;       // [models, parameters], contiguous
   Array model_index;   // [N], or none if there is one model or one for each series
   Array series_order;  // [N], the order in which to process the series, or none
@@ -71,13 +71,13 @@ struct GatherCall {
 // [layers, N, units], or none: zeros on the way in, and not wanted on the way out.
 using State = std::array<Array, 2>;
 
-// What goes into a chain and what comes out, or the gradients of the same.
+// What goes into a graph and what comes out, or the gradients of the same.
 struct Batch {
   Array x, y;  // [N, steps, width]; with no gradient for y, it is zero
   State initial, final;
 };
 
-// Series of any length for a convolution. The chain computes one output position.
+// Series of any length for a convolution. The graph computes one output position.
 struct ConvBatch {
   Index stride, before;
   Array x, y;  // [N, width, length], padded with zeros on both sides; [N, width, positions]
@@ -103,11 +103,10 @@ struct RolloutCall {
 
   Models models;  // the plan's output has one step
   Panel history;
-  Array origins;             // [N, origins] or none; a negative one counts from the series' end
-  Array future;              // [N, rows, known], from each series' end, or none
-  std::vector<Index> known;  // the known-future channels
-  Array low, high, noise;    // [N, K] or none
-  Array seeds;               // [N], given with noise
+  Array origins;           // [N, origins] or none; a negative one counts from the series' end
+  Array future;            // [N, rows, known], from each series' end, or none
+  Array low, high, noise;  // [N, K] or none
+  Array seeds;             // [N], given with noise
   std::vector<double> quantiles;
   Index steps = 0, paths = 1;
   bool carry = false, ensemble = false, argmax = false;
@@ -138,9 +137,7 @@ struct TrainCall {
 
   Models models;  // without model_index or series_order
   TrainOptions options;
-  Index fixed = 0;               // how many of the first weights are not trained
-  std::vector<Index> past_only;  // the past-only channels
-  Array inputs;                  // [R, steps, C]: the window, then the steps that it slides over
+  Array inputs;         // [R, steps, C]: the graph's input, then the steps that it slides over
   Array targets;        // [R, output steps, values], or a class for each step; NaN is missing
   Array first_rows;     // [S], contiguous: the example at which each span starts
   Array counts_before;  // [S + 1], contiguous: the examples in all the spans before each

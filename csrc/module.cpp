@@ -132,20 +132,20 @@ IsaKernels kernels_named(const std::string& name) {
 }
 
 void bind_plans(py::module_& module) {
-  using Blocks = std::map<std::string, std::array<Index, 3>>;
+  using Indices = std::vector<Index>;
+  py::class_<Parameter>(module, "Parameter")
+      .def(py::init<Index, Index, Index>(), "offset"_a, "rows"_a, "columns"_a);
   py::class_<LayerPlan>(module, "LayerPlan")
-      .def(py::init([](std::string kind, std::string activation,
-                       std::map<std::string, double> options, const Blocks& blocks) {
-             LayerPlan plan{kind, activation, options, {}};
-             for (const auto& [name, b] : blocks) plan.parameters[name] = {b[0], b[1], b[2]};
-             return plan;
-           }),
-           "kind"_a, "activation"_a, "options"_a, "parameters"_a);
-  py::class_<ChainPlan>(module, "ChainPlan")
-      .def(
-          py::init<Index, Index, std::vector<Index>, Index, Index, Index, std::vector<LayerPlan>>(),
-          "steps"_a, "channels"_a, "targets"_a, "outputs"_a, "parameter_count"_a, "state_size"_a,
-          "layers"_a);
+      .def(py::init<std::string, Indices, Index, Index, bool, bool, Index, Index,
+                    decltype(LayerPlan::words), decltype(LayerPlan::numbers),
+                    decltype(LayerPlan::parameters)>(),
+           "kind"_a, "sources"_a, "steps"_a, "width"_a, "reads_input"_a, "trainable"_a,
+           "last_reader"_a, "lead"_a, "words"_a, "numbers"_a, "parameters"_a);
+  py::class_<GraphPlan>(module, "GraphPlan")
+      .def(py::init<Index, Index, Index, Indices, Indices, Indices, Index, Index, Index, Index,
+                    std::vector<LayerPlan>>(),
+           "window"_a, "future_steps"_a, "channels"_a, "targets"_a, "known"_a, "past_only"_a,
+           "outputs"_a, "parameter_count"_a, "fixed_count"_a, "state_size"_a, "layers"_a);
 }
 
 // A missing attribute raises AttributeError, and None leaves the field's default.
@@ -198,7 +198,6 @@ void rollout(const IsaKernels& self, int threads, const Models& models, py::hand
   TSENGINE_READ(from, call.history, offsets);
   TSENGINE_READ(from, call, origins);
   TSENGINE_READ(from, call, future);
-  TSENGINE_READ(from, call, known);
   TSENGINE_READ(from, call, low);
   TSENGINE_READ(from, call, high);
   TSENGINE_READ(from, call, noise);
@@ -237,11 +236,10 @@ TrainOptions train_options(py::handle from) {
   return options;
 }
 
-void train(const IsaKernels& self, int threads, const Models& models, py::handle from, Index fixed,
-           std::vector<Index> past_only, py::handle result) {
+void train(const IsaKernels& self, int threads, const Models& models, py::handle from,
+           py::handle result) {
   TrainCall call(models);
-  call.options = train_options(from.attr("options")), call.fixed = fixed,
-  call.past_only = past_only;
+  call.options = train_options(from.attr("options"));
   TSENGINE_READ(from, call, inputs);
   TSENGINE_READ(from, call, targets);
   TSENGINE_READ(from, call, first_rows);
@@ -256,12 +254,12 @@ void train(const IsaKernels& self, int threads, const Models& models, py::handle
   self.run(&Kernels::train, threads, call.result.weights, call);
 }
 
-// Binds a kernel that runs a chain, with the fields of Models as arguments of their own.
+// Binds a kernel that runs a graph, with the fields of Models as arguments of their own.
 template <class... Arguments, class... Names>
 void def_with_models(py::class_<IsaKernels>& kernels, const char* name,
                      void (*kernel)(const IsaKernels&, int, const Models&, Arguments...),
                      Names... names) {
-  const auto call = [kernel](const IsaKernels& self, int threads, const ChainPlan& plan,
+  const auto call = [kernel](const IsaKernels& self, int threads, const GraphPlan& plan,
                              Array weights, Array model_index, Array series_order,
                              Arguments... arguments) {
     kernel(self, threads, {plan, weights, model_index, series_order}, arguments...);
@@ -283,7 +281,7 @@ void bind_kernels(py::module_& module) {
   def_with_models(kernels, "conv1d_backward", conv1d_backward, "stride"_a, "before"_a, "x"_a,
                   "dy"_a, "dx"_a, "dweights"_a);
   def_with_models(kernels, "rollout", rollout, "call"_a, "out"_a);
-  def_with_models(kernels, "train", train, "call"_a, "fixed"_a, "past_only"_a, "result"_a);
+  def_with_models(kernels, "train", train, "call"_a, "result"_a);
 }
 
 }

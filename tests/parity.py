@@ -1,7 +1,7 @@
 """The parity promise, as a check."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from zlib import crc32
 
 import hypothesis
@@ -10,9 +10,9 @@ import torch
 import tsengine as te
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
-from tsengine.backends.reference.layers import ForwardContext, affine, apply
+from tsengine.backends.reference.forward import run_stage, run_stages, stage_weights
+from tsengine.backends.reference.layers import affine
 from tsengine.layers.recurrent import Recurrent
-from tsengine.layers.scaling import Scaling
 
 SHARE_OF_TERMS = {torch.float32: 1e-6, torch.float64: 1e-12}
 
@@ -32,27 +32,32 @@ def largest(tensor):
 
 def summed_terms(network, x, model_index=None):
     """The largest sum of absolute terms that any layer forms on `x`."""
-    chain, weights = network.architecture.chain, network.weights.detach()
+    graph, weights = network.architecture.graph, network.weights.detach()
     weights = weights if model_index is None else weights[model_index]
-    states = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-    run = ForwardContext(list(chain.targets), [x], [x.new_zeros(len(x), size) for size in states])
     terms = [largest(x)]
-    for stage in chain.stages:
-        layer, w = stage.layer, stage.weights(weights)
-        y = apply(layer, x, w, run)
+
+    def run(position, inputs, state):
+        stage = graph.stages[position]
+        layer, w = stage.layer, stage_weights(stage, weights)
+        y, final = run_stage(stage, w, inputs, state)
         sizes = {name: value.abs() for name, value in w.items()}
-        if isinstance(layer, layers.Dense | layers.Conv1d):
-            terms.append(largest(apply(replace(layer, activation=None), x.abs(), sizes, run)))
+        magnitudes = [value.abs() for value in inputs]
+        if isinstance(layer, layers.Dense | layers.Conv1d | layers.MatMul):
+            terms.append(largest(run_stage(stage, sizes, magnitudes, None)[0]))
         elif isinstance(layer, Recurrent):
-            from_input = affine(x.abs(), sizes["weight_ih"], sizes.get("bias_ih"))
-            terms.append(
-                largest(from_input + affine(y.abs(), sizes["weight_hh"], sizes.get("bias_hh")))
-            )
-        elif isinstance(layer, Scaling):
-            center, scale = run.scalings[-1]
-            terms.append(largest((x.abs() + center.abs()) / scale))
+            from_input = affine(magnitudes[0], sizes["weight_ih"], sizes.get("bias_ih"))
+            from_state = affine(y.abs(), sizes["weight_hh"], sizes.get("bias_hh"))
+            terms.append(largest(from_input.amax(1) + from_state.amax(1)))
+        elif layer == layers.Elementwise("multiply"):  # a scaling magnifies its centring's terms
+            centring = graph.stages[stage.sources[0]]
+            if centring.layer == layers.Elementwise("subtract"):
+                terms.append(largest(sum(values[i].abs() for i in centring.sources) * inputs[1]))
         terms.append(largest(y))
-        x = y
+        values.append(y)
+        return y, final
+
+    values = [x]
+    run_stages(graph, x, None, run)
     return max(terms)
 
 

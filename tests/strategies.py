@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tsengine as te
 from tsengine import layers
-from tsengine.layers.base import ACTIVATIONS
+from tsengine.layers.activate import ACTIVATIONS
 
 SMOOTH = ("tanh", "sigmoid", "gelu", "gelu_tanh", "silu", None)
 
@@ -71,7 +71,7 @@ def networks(draw, *, carry=False, smooth=False, normalize=True):
     for _ in range(draw(st.integers(int(carry), 3))):
         kinds = [recurrent_layers(smooth), per_step_layers(smooth)]
         if not carry:
-            steps = layers.Chain(window, len(roles), chain).output.steps
+            steps = layers.Graph(window, len(roles), chain, targets=[0]).output.steps
             kinds.append(sliding_layers(steps, smooth))
         chain.append(draw(st.one_of(kinds)))
 

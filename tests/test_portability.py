@@ -58,7 +58,7 @@ def test_each_pass_of_a_rollout(name, dtype, models, rows):
 
 def test_training(name, dtype):
     network = fleet_named(name, 1)
-    x, y = values(0, ROWS, WINDOW, 1), values(1, *network.architecture.chain.output_size(ROWS))
+    x, y = values(0, ROWS, WINDOW, 1), values(1, *network.architecture.graph.output_size(ROWS))
     options = {"steps": 6, "batch_size": 10, "lr": 0.01, "seed": 3}
     fit = te.train(network[:].to(dtype), (x.to(dtype), y.to(dtype)), **options)
     exact = torch_loop(network, x, y, **options)

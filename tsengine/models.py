@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.errors import check_choice, check_int
-from tsengine.layers import Chain, Conv1d
+from tsengine.layers import Graph, Conv1d
 
 __all__ = ["MarkovMLP", "SalesRNN", "SunspotCNN", "SymbolRNN", "TemperatureMLP"]
 
@@ -65,8 +65,8 @@ class SunspotCNN(nn.Module):
 
     def __init__(self, window: int = 6) -> None:
         super().__init__()
-        chain = Chain(check_int("window", window, 6), 1, _CONVOLUTIONS)
-        chain.warn_of_unused_steps()
+        graph = Graph(check_int("window", window, 6), 1, _CONVOLUTIONS)
+        graph.warn_of_unused_steps()
         self.features = nn.Sequential(
             nn.Conv1d(1, 32, kernel_size=3, padding=1),
             nn.ReLU(),
@@ -75,7 +75,7 @@ class SunspotCNN(nn.Module):
             nn.ReLU(),
             nn.AvgPool1d(3),
         )
-        self.head = nn.Sequential(nn.Linear(chain.output.size, 32), nn.Linear(32, 1))
+        self.head = nn.Sequential(nn.Linear(graph.output.size, 32), nn.Linear(32, 1))
         self.to(torch.float64)
         for parameter in self.parameters():
             nn.init.normal_(parameter, std=0.01)

@@ -92,7 +92,7 @@ class DropInRow(CheckedRow):
     @property
     def work(self) -> Work:
         module, x, _ = self.setup.model_and_batch()
-        chain = te.from_torch(module, x).architecture.chain
+        chain = te.from_torch(module, x).architecture.graph
         each = with_backward(chain) if self.trains else multiply_adds(chain)
         return Work(len(x) * each, x.numel() + chain.parameter_count, x.dtype)
 

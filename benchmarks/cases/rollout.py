@@ -49,7 +49,7 @@ class RolloutRow(CheckedRow):
             return "a step has no loop to unroll"
         if runner == "JAX batch-last" and load.per_series:
             return "its products take one model"
-        widest = max(stage.input.width for stage in load.network.architecture.chain.stages)
+        widest = max(stage.input.width for stage in load.network.architecture.graph.stages)
         if runner == "JAX expanded matmul" and widest > _MAX_WRITTEN_OUT and not load.per_series:
             return "a layer is too wide"
         return None

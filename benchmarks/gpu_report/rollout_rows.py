@@ -55,7 +55,7 @@ class RolloutRow(Row):
     def facts(self) -> dict[str, Any]:
         architecture, work = self.workload.network.architecture, self.workload.work
         carried = self.workload.carried_history
-        chain = architecture.carry_chain if carried else architecture.window_chain
+        chain = architecture.carry_graph if carried else architecture.window_graph
         done = {"multiply_adds": work.multiply_adds, "bytes": work.bytes, "dtype": str(work.dtype)}
         return {"path": describe_launches(chain), "work": done}
 

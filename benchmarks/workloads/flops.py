@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import torch
 
-from tsengine.layers import Chain, Conv1d, Dense
-from tsengine.layers.chain import Stage
+from tsengine.layers import Graph, Conv1d, Dense
+from tsengine.layers.stages import Stage
 from tsengine.layers.recurrent import Recurrent
 
 
@@ -19,12 +19,12 @@ class Work(NamedTuple):
         return self.values * self.dtype.itemsize
 
 
-def multiply_adds(chain: Chain, from_zero: bool = True) -> int:
+def multiply_adds(chain: Graph, from_zero: bool = True) -> int:
     """Of one pass, without padded taps, positions that pooling discards, or a state of zeros."""
     return sum(products(stage, from_zero) for stage in chain.stages)
 
 
-def with_backward(chain: Chain, to_input: bool = False) -> int:
+def with_backward(chain: Graph, to_input: bool = False) -> int:
     """Each product is done again for its weights' gradient, and again for its input's."""
     first = next(stage for stage in chain.stages if products(stage))
     if isinstance(first.layer, Recurrent):

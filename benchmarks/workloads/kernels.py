@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import tsengine as te
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Convolution:
         return x, nn.Sequential(conv, nn.ReLU(), nn.AvgPool1d(3)), ours
 
     @property
-    def chain(self) -> Chain:
+    def chain(self) -> Graph:
         layer = te.layers.Conv1d(self.filters, self.kernel, "relu", padding=1, pool=3)
-        return Chain(self.length, self.channels, [layer])
+        return Graph(self.length, self.channels, [layer])
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class Recurrence:
         return torch.randn(self.batch, self.steps, 1), theirs, ours
 
     @property
-    def chain(self) -> Chain:
-        return Chain(self.steps, 1, [getattr(te.layers, self.cell)(self.units)])
+    def chain(self) -> Graph:
+        return Graph(self.steps, 1, [getattr(te.layers, self.cell)(self.units)])
 
 
 SHAPES: list[Convolution | Recurrence] = [

@@ -97,11 +97,11 @@ class Workload:
     def work(self) -> Work:
         architecture = self.network.architecture
         if self.carried_history:
-            chain = architecture.carry_chain
+            chain = architecture.carry_graph
             read = sum(products(stage, False) for stage in chain.stages if stage.layer.state_size)
             each = (self.carried_history - 1) * read + self.steps * multiply_adds(chain, False)
         else:
-            each = self.steps * multiply_adds(architecture.window_chain)
+            each = self.steps * multiply_adds(architecture.window_graph)
         values = self.history.numel() + self.network.weights.numel() + self.sequences * self.steps
         return Work(each * self.sequences, values, self.dtype)
 

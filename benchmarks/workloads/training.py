@@ -69,7 +69,7 @@ class Training:
     @property
     def work(self) -> Work:
         examples = self.epochs * self.rows[0].shape[:2].numel()
-        each = with_backward(self.network.architecture.chain)
+        each = with_backward(self.network.architecture.graph)
         values = self.series.numel() + 2 * self.network.weights.numel()
         return Work(examples * each, values, self.series.dtype)
 

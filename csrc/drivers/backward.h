@@ -1,4 +1,4 @@
-// The gradients of any chain. Each tile runs forward again, so no activation outlives the cache.
+// The gradients of any graph. Each tile runs forward again, so no activation outlives the cache.
 //
 // A model's sequences are cut into pieces by their number alone, and the pieces' gradients are
 // added in order. So the result depends neither on the threads nor on other models.
@@ -35,13 +35,13 @@ template <class T, class Data>
 void backward(int threads, const BackwardCall<Data>& call) {
   const Data& data = call.data;
   if (data.x.size[0] == 0) return;
-  const Chain<T> chain(call.models.plan, {true, has_state(call.gradients)});
+  const Graph<T> graph(call.models.plan, {true, has_state(call.gradients)});
   const Index per_series = branches(call.gradients), parameters = call.models.plan.parameter_count;
-  const Schedule<T> schedule(call.models, chain.layout, {data.x.size[0], per_series, false, 4},
+  const Schedule<T> schedule(call.models, graph.layout, {data.x.size[0], per_series, false, 4},
                              threads);
   const std::vector<Piece> pieces = cut_into_pieces(schedule, per_series);
   const Index count = pieces.size(), wave = std::min(count, kMaxPieces);
-  schedule.require_per_thread(Tile<T>::bytes(chain.layout, schedule.capacity()) +
+  schedule.require_per_thread(Tile<T>::bytes(graph.layout, schedule.capacity()) +
                               double(wave) * parameters * sizeof(T));
 
   Buffer<T> partial(wave * parameters);
@@ -53,18 +53,18 @@ void backward(int threads, const BackwardCall<Data>& call) {
       schedule.for_each_tile(
           tile, piece.first, piece.last,
           [&](const Sequence* sequences, Index) {
-            const TileView<T> view{chain, tile, sequences};
+            const TileView<T> view{graph, tile, sequences};
             read_inputs(data, view);
-            chain.forward(tile);
+            graph.forward(tile);
             tile.clear_gradients();
             read_output_gradients(call.gradients, view);
-            chain.backward(tile);
+            graph.backward(tile);
             write_input_gradients(call.gradients, view);
           },
           piece.lanes);
     };
     const Index tasks = std::min(wave, count - done);
-    workers.run(tasks, nullptr, task, chain.layout, call.models.weights, schedule.capacity());
+    workers.run(tasks, nullptr, task, graph.layout, call.models.weights, schedule.capacity());
     for (Index number = 0; number < tasks; ++number) {
       T* gradient = call.dweights.template at<T>(pieces[done + number].model);
       add(partial.data() + number * parameters, gradient, parameters);

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "drivers/schedule.h"
-#include "layers/chain.h"
+#include "layers/graph.h"
 
 namespace tsengine { namespace {
 
 template <class T>
 struct TileView {
-  const Chain<T>& chain;
+  const Graph<T>& graph;
   const Tile<T>& tile;
   const Sequence* sequences;
 
@@ -39,7 +39,7 @@ struct TileView {
     for (Index part = 0; part < 2; ++part) {
       const Array& all = state[part];
       for (Index layer = 0; all && layer < all.size[0]; ++layer) {
-        const Index units = all.size[2], per_layer = chain.layout.initial.width / all.size[0];
+        const Index units = all.size[2], per_layer = graph.layout.initial.width / all.size[0];
         const Array one{all.at<T>(layer),
                         all.item_size,
                         {all.size[1], 1, units},
@@ -57,20 +57,20 @@ inline bool has_state(const Batch& batch) {
 
 template <class T>
 void read_inputs(const Batch& batch, TileView<T> view) {
-  view.read(batch.x, view.tile.value(view.chain.layout.input));
-  view.read(batch.initial, view.tile.value(view.chain.layout.initial));
+  view.read(batch.x, view.tile.value(view.graph.layout.input));
+  view.read(batch.initial, view.tile.value(view.graph.layout.initial));
 }
 
 template <class T>
 void write_outputs(const Batch& batch, TileView<T> view) {
-  view.write(view.tile.value(view.chain.output), batch.y);
-  view.write(view.tile.value(view.chain.layout.final), batch.final);
+  view.write(view.tile.value(view.graph.output), batch.y);
+  view.write(view.tile.value(view.graph.layout.final), batch.final);
 }
 
 template <class T>
 void read_output_gradients(const Batch& gradients, TileView<T> view) {
   const Tile<T>& tile = view.tile;
-  const Slot &output = view.chain.output, &final = view.chain.layout.final;
+  const Slot &output = view.graph.output, &final = view.graph.layout.final;
   if (gradients.y) view.read(gradients.y, tile.gradient(output));
   view.read(gradients.final, tile.gradient(final));
   // Padding lanes repeat a sequence, which must not count twice.
@@ -81,8 +81,8 @@ void read_output_gradients(const Batch& gradients, TileView<T> view) {
 
 template <class T>
 void write_input_gradients(const Batch& gradients, TileView<T> view) {
-  view.write(view.tile.gradient(view.chain.layout.input), gradients.x);
-  view.write(view.tile.gradient(view.chain.layout.initial), gradients.initial);
+  view.write(view.tile.gradient(view.graph.layout.input), gradients.x);
+  view.write(view.tile.gradient(view.graph.layout.initial), gradients.initial);
 }
 
 }}

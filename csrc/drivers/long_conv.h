@@ -22,7 +22,7 @@ void for_each_series_run(TileView<T> view, Index positions, Visit visit) {
 // Calls visit(offset in the tile's input, values in x, their stride, count) for all but padding.
 template <class T, class Visit>
 void for_each_input_run(const ConvBatch& batch, TileView<T> view, Visit visit) {
-  const Slot& input = view.chain.layout.input;
+  const Slot& input = view.graph.layout.input;
   const Array& x = batch.x;
   const Index lanes = view.tile.lanes(), hop = batch.stride;
   for_each_series_run(
@@ -49,7 +49,7 @@ void for_each_output_run(const ConvBatch& batch, TileView<T> view, Visit visit) 
   const Array& y = batch.y;
   for_each_series_run(view, branches(batch),
                       [&](Index lane, Index count, const Sequence& sequence) {
-                        for (Index row = 0; row < view.chain.output.width; ++row) {
+                        for (Index row = 0; row < view.graph.output.width; ++row) {
                           T* const values = y.at<T>(sequence.series, row, sequence.branch);
                           visit(row * view.tile.lanes() + lane, values, y.stride[2], count);
                         }
@@ -71,7 +71,7 @@ void prefetch_next_tile(const ConvBatch& batch, TileView<T> view) {
 
 template <class T>
 void read_inputs(const ConvBatch& batch, TileView<T> view) {
-  const Slot& input = view.chain.layout.input;
+  const Slot& input = view.graph.layout.input;
   T* const rows = view.tile.value(input);
   std::fill_n(rows, view.tile.size(input), T(0));
   prefetch_next_tile(batch, view);
@@ -83,7 +83,7 @@ void read_inputs(const ConvBatch& batch, TileView<T> view) {
 
 template <class T>
 void write_outputs(const ConvBatch& batch, TileView<T> view) {
-  const T* const rows = view.tile.value(view.chain.output);
+  const T* const rows = view.tile.value(view.graph.output);
   for_each_output_run(batch, view, [=](Index at, T* values, Index, Index count) {
     copy(rows + at, values, count);  // a result is contiguous
   });
@@ -91,7 +91,7 @@ void write_outputs(const ConvBatch& batch, TileView<T> view) {
 
 template <class T>
 void read_output_gradients(const ConvBatch& gradients, TileView<T> view) {
-  T* const rows = view.tile.gradient(view.chain.output);
+  T* const rows = view.tile.gradient(view.graph.output);
   for_each_output_run(gradients, view, [=](Index at, const T* values, Index stride, Index count) {
     copy_strided(values, stride, rows + at, count);
   });
@@ -99,7 +99,7 @@ void read_output_gradients(const ConvBatch& gradients, TileView<T> view) {
 
 template <class T>
 void write_input_gradients(const ConvBatch& gradients, TileView<T> view) {
-  const T* const rows = view.tile.gradient(view.chain.layout.input);
+  const T* const rows = view.tile.gradient(view.graph.layout.input);
   for_each_input_run(gradients, view, [=](Index at, T* values, auto stride, Index count) {
     for (Index i = 0; i < count; ++i) values[i * stride] += rows[at + i];
   });

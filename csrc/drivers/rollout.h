@@ -1,4 +1,4 @@
-// k recursive steps of any chain. A tile reads its windows in place, and then stays in the cache:
+// k recursive steps of any graph. A tile reads its windows in place, and then stays in the cache:
 // each forecast is written just after the window, and the window slides over it.
 #pragma once
 
@@ -17,8 +17,8 @@ struct RolloutSetup {
 
   const RolloutCall& call;
   const Index values;   // in one path's forecast
-  const Index advance;  // the steps that one pass of the chain gives
-  Chain<T> chain;
+  const Index advance;  // the steps that one pass of the graph gives
+  Graph<T> graph;
   const typename Feedback<T>::Slots slots;
   const Schedule<T> schedule;
 
@@ -26,9 +26,9 @@ struct RolloutSetup {
       : call(call),
         values(call.steps * call.models.plan.targets.size()),
         advance(call.argmax ? 1 : call.models.plan.outputs / call.models.plan.targets.size()),
-        chain(call.models.plan, {false, call.carry, round_up(kBlock, advance)}),
-        slots(call, chain.layout, chain.output),
-        schedule(call.models, chain.layout,
+        graph(call.models.plan, {false, call.carry, round_up(kBlock, advance)}),
+        slots(call, graph.layout, graph.output),
+        schedule(call.models, graph.layout,
                  {call.history.count(), call.origins.size[1] * call.paths, call.ensemble, passes()},
                  threads) {}
 
@@ -40,13 +40,14 @@ struct RolloutSetup {
 
   double scratch_bytes() const {
     const double samples = call.quantiles.empty() ? 0 : double(batch()) * (values + kWidth<T>);
-    return Tile<T>::bytes(chain.layout, schedule.capacity()) * (call.carry ? 2 : 1) +
+    return Tile<T>::bytes(graph.layout, schedule.capacity()) * (call.carry ? 2 : 1) +
            samples * sizeof(T);
   }
 
  private:
   double passes() const {
-    if (!call.carry) return divide_up(call.steps, advance);
+    if (!call.carry)
+      return graph.lead ? call.steps + graph.lead / 2 : divide_up(call.steps, advance);
     return call.steps + double(call.history.length(0)) / (call.origins.size[1] * call.paths);
   }
 };
@@ -58,12 +59,13 @@ class RolloutWorker {
   explicit RolloutWorker(const RolloutSetup<T>& setup)
       : setup_(setup),
         call_(setup.call),
-        tile_(setup.chain.layout, call_.models.weights, setup.schedule.capacity()),
+        tile_(setup.graph.layout, call_.models.weights, setup.schedule.capacity()),
+        warm_up_(call_.carry ? 0 : setup.graph.lead),
         finder_(call_),
         samples_(call_.quantiles.empty() ? 0 : setup.batch() * setup.values + kWidth<T>),
         sorted_(call_.quantiles.empty() ? 0 : call_.paths * kWidth<T>) {
-    if (call_.carry && setup.chain.layout.initial.width > 0) {
-      reader_.emplace(call_, setup.chain, setup.schedule.capacity());
+    if (call_.carry && setup.graph.layout.initial.width > 0) {
+      reader_.emplace(call_, setup.graph, setup.schedule.capacity());
     }
   }
 
@@ -108,12 +110,17 @@ class RolloutWorker {
   void roll_tile() {
     const Slot &input = setup_.slots.input, &block = setup_.slots.forecasts;
     T* const window = tile_.value(input);
-    tile_.read(window, history_strides(call_.history, input.steps, input), [&](Index i) {
-      return call_.history.at<T>(forecasts_[i].series, forecasts_[i].origin - input.steps);
+    const Index steps = call_.models.plan.window;
+    tile_.read(window, history_strides(call_.history, steps, input), [&](Index i) {
+      return call_.history.at<T>(forecasts_[i].series, forecasts_[i].origin - steps);
     });
     if (reader_) reader_->warm_up(forecasts_, tile_);
     const Feedback<T> feedback(call_, setup_.slots, tile_, forecasts_);
     plan_prefetches();
+    for (Index ahead = warm_up_; ahead > 0; --ahead) {  // fill the buffers of a streaming graph
+      move_to(0, -ahead);
+      setup_.graph.run_ahead(tile_, ahead);
+    }
 
     for (Index done = 0; done < call_.steps; done += block.steps) {
       const Index count = std::min(block.steps, call_.steps - done);
@@ -153,23 +160,29 @@ class RolloutWorker {
       }
       next_histories_.prefetch_some(), next_weights_.prefetch_some();
       const Index taken = std::min(setup_.advance, count - slot);
-      forward_at(slot);
+      move_to(done, slot);
+      setup_.graph.forward(tile_);
       for (Index ahead = 0; ahead < taken; ++ahead) {
         feedback.append(ahead, slot + ahead, done + slot + ahead);
       }
-      // A carried state must see every step, also those that one pass gave together.
-      for (Index ahead = 1; reader_ && ahead < taken; ++ahead) forward_at(slot + ahead);
+      // A carried state or a buffer must see every step, also those that one pass gave together.
+      for (Index ahead = 1; ahead < taken && setup_.graph.lead && done + slot + taken < call_.steps;
+           ++ahead) {
+        move_to(done, slot + ahead);
+        setup_.graph.run_ahead(tile_);
+      }
     }
   }
 
-  TSENGINE_INLINE void forward_at(Index slot) {
+  TSENGINE_INLINE void move_to(Index done, Index slot) {
     tile_.slide_to(slot);
-    setup_.chain.forward(tile_);
+    tile_.set_time(warm_up_ + done + slot);
   }
 
   const RolloutSetup<T>& setup_;
   const RolloutCall& call_;
   Tile<T> tile_;
+  Index warm_up_;
   ForecastFinder finder_;
   std::optional<HistoryReader<T>> reader_;
   Buffer<T> samples_, sorted_;

@@ -24,7 +24,7 @@ class Schedule {
   struct Shape {
     Index series, branches = 1;
     bool ensemble = false;
-    double passes = 1;  // how many times each sequence goes through the chain
+    double passes = 1;  // how many times each sequence goes through the graph
   };
 
   Schedule(const Models& models, const Layout& layout, Shape shape, int available_threads)

@@ -1,4 +1,4 @@
-// Trains any chain. Threads take a model each, or all split each batch of one model.
+// Trains any graph. Threads take a model each, or all split each batch of one model.
 #pragma once
 
 #include "training/trainer.h"

@@ -1,113 +1,130 @@
-// Activations as layers: any by itself, and those whose derivative needs their input.
+// Functions of one value. gated.h has those that multiply their input by a gate.
 #pragma once
 
-#include "layers/base.h"
-#include "simd/normal.h"
+#include "layers/gated.h"
+#include "simd/logarithm.h"
 
 namespace tsengine { namespace {
 
-// ReLU, tanh or sigmoid.
 template <class T>
 class Activate : public Layer<T> {
   using Layer<T>::y;
+  // clang-format off
+  enum class Function {
+      relu, tanh, sigmoid, elu, selu, softplus, abs, square, sqrt, reciprocal, exp, log, sin, cos,
+      trunc};
+  static constexpr const char* kNames[] = {
+      "relu", "tanh", "sigmoid", "elu", "selu", "softplus", "abs", "square", "sqrt", "reciprocal",
+      "exp", "log", "sin", "cos", "trunc"};
+  // clang-format on
+  static constexpr double kSeluAlpha = 1.6732632423543772848, kSeluScale = 1.0507009873554804934;
+  static constexpr T kSoftplusLinear = 20;  // from here on, torch's softplus is its input
 
  public:
-  Activate(const LayerPlan& plan, Slot x, Layout& layout)
-      : x_(x), activation_(activation_named(plan.activation)) {
-    y = layout.allocate(x.steps, x.width);
+  static bool takes(const LayerPlan& plan) { return !GatedActivation<T>::takes(plan); }
+
+  Activate(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : x_(inputs[0]),
+        function_(plan.choice<Function>("activation", kNames)),
+        above_(function_ == Function::selu ? kSeluScale : 1),
+        below_(function_ == Function::selu ? kSeluScale * kSeluAlpha : plan.option("slope")) {
+    y = layout.allocate(plan.steps, plan.width);
     layout.work += kActivationWork * y.size();
   }
 
   void forward(const Tile<T>& tile) const override {
-    const T* x = tile.value(x_);
+    const T *x = tile.value(x_), above = above_, below = below_;
     T* out = tile.value(y);
     const Index n = tile.size(y);
-    const T floor = activation_ == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
-    TSENGINE_SIMD
-    for (Index i = 0; i < n; ++i) out[i] = at_least(floor, x[i]);
-    apply_tanh_or_sigmoid(activation_, out, n);
+    const auto give = [=](auto result) {
+      TSENGINE_SIMD
+      for (Index i = 0; i < n; ++i) out[i] = result(x[i], out[i]);
+    };
+    switch (function_) {
+      case Function::relu:
+        return give([](T x, T) { return at_least(T(0), x); });
+      case Function::tanh:
+        return apply<Tanh>(x, out, n);
+      case Function::sigmoid:
+        return apply<Sigmoid>(x, out, n);
+      case Function::elu:
+      case Function::selu:
+        apply<ExpMinusOneBelowZero>(x, out, n);
+        return give([=](T x, T rest) { return x > 0 ? above * x : below * rest; });
+      case Function::softplus:
+        give([](T x, T) { return std::abs(x); });
+        apply<ExpOfNegative>(out, out, n);
+        return give([](T x, T power) {
+          return x > kSoftplusLinear ? x : at_least(T(0), x) + log_of_one_plus(power);
+        });
+      case Function::abs:
+        return give([](T x, T) { return std::abs(x); });
+      case Function::square:
+        return give([](T x, T) { return x * x; });
+      case Function::sqrt:
+        return give([](T x, T) { return std::sqrt(x); });
+      case Function::reciprocal:
+        return give([](T x, T) { return 1 / x; });
+      case Function::exp:
+        return apply<Exp>(x, out, n);
+      case Function::log:
+        return give([](T x, T) { return log_of_any(x); });
+      case Function::sin:
+        return give([](T x, T) { return std::sin(x); });
+      case Function::cos:
+        return give([](T x, T) { return std::cos(x); });
+      case Function::trunc:
+        return give([](T x, T) { return std::trunc(x); });
+    }
   }
 
   void backward(Tile<T>& tile) const override {
-    activation_backward(activation_, tile.value(y), tile.gradient(y), tile.size(y));
-    add(tile.gradient(y), tile.gradient(x_), tile.size(y));
+    const T *x = tile.value(x_), *dy = tile.gradient(y), above = above_, below = below_;
+    T *out = tile.value(y), *dx = tile.gradient(x_);
+    const Index n = tile.size(y);
+    const auto add = [=](auto gradient) {
+      TSENGINE_SIMD
+      for (Index i = 0; i < n; ++i) dx[i] += gradient(dy[i], x[i], out[i]);
+    };
+    switch (function_) {
+      case Function::relu:
+        return add([](T dy, T, T y) { return y <= 0 ? 0 : dy; });
+      case Function::tanh:
+        return add([](T dy, T, T y) { return dy * (1 - y * y); });
+      case Function::sigmoid:
+        return add([](T dy, T, T y) { return dy * (y * (1 - y)); });
+      case Function::elu:
+      case Function::selu:
+        return add([=](T dy, T x, T y) { return dy * (x <= 0 ? y + below : above); });
+      case Function::softplus:
+        apply<Sigmoid>(x, out, n);  // nothing reads the output any more
+        return add([](T dy, T x, T slope) { return x > kSoftplusLinear ? dy : dy * slope; });
+      case Function::abs:
+        return add([](T dy, T x, T) { return x > 0 ? dy : x < 0 ? -dy : 0; });
+      case Function::square:
+        return add([](T dy, T x, T) { return 2 * dy * x; });
+      case Function::sqrt:
+        return add([](T dy, T, T y) { return dy / (2 * y); });
+      case Function::reciprocal:
+        return add([](T dy, T, T y) { return -dy * y * y; });
+      case Function::exp:
+        return add([](T dy, T, T y) { return dy * y; });
+      case Function::log:
+        return add([](T dy, T x, T) { return dy / x; });
+      case Function::sin:
+        return add([](T dy, T x, T) { return dy * std::cos(x); });
+      case Function::cos:
+        return add([](T dy, T x, T) { return -dy * std::sin(x); });
+      case Function::trunc:
+        return;
+    }
   }
 
  private:
   Slot x_;
-  Activation activation_;
+  Function function_;
+  T above_, below_;  // the factors of ELU and SELU, on either side of zero
 };
-
-// y = x * gate(x): leaky ReLU, SiLU and both forms of GELU.
-template <class T>
-class GatedActivation : public Layer<T> {
-  using Layer<T>::y;
-  enum class Gate { leaky_relu, silu, gelu, gelu_tanh };
-  // The tanh form's gate is sigmoid(x * (kLinear + kCubic * x^2)).
-  static constexpr T kLinear = 4 * kInvSqrt2Pi, kCubic = 4 * kInvSqrt2Pi * 0.044715;
-
- public:
-  static std::optional<Gate> gate_named(const std::string& name) {
-    if (name == "leaky_relu") return Gate::leaky_relu;
-    if (name == "silu") return Gate::silu;
-    if (name == "gelu") return Gate::gelu;
-    if (name == "gelu_tanh") return Gate::gelu_tanh;
-    return std::nullopt;
-  }
-
-  GatedActivation(const LayerPlan& plan, Slot x, Layout& layout)
-      : x_(x), kind_(*gate_named(plan.activation)), slope_(plan.option("slope")) {
-    y = layout.allocate(x.steps, x.width);
-    gate_ = layout.mode.backward ? layout.allocate(x.steps, x.width) : y;
-    layout.work += kActivationWork * y.size();
-  }
-
-  void forward(const Tile<T>& tile) const override {
-    const T *x = tile.value(x_), slope = slope_;
-    T *gate = tile.value(gate_), *out = tile.value(y);
-    const Index n = tile.size(y);
-    if (kind_ == Gate::leaky_relu) {
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) gate[i] = x[i] > 0 ? 1 : slope;
-    } else if (kind_ == Gate::silu) {
-      apply<Sigmoid>(x, gate, n);
-    } else if (kind_ == Gate::gelu) {
-      normal_distribution(x, gate, n);
-    } else {
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) gate[i] = x[i] * (kLinear + kCubic * x[i] * x[i]);
-      apply<Sigmoid>(gate, gate, n);
-    }
-    TSENGINE_SIMD
-    for (Index i = 0; i < n; ++i) out[i] = x[i] * gate[i];
-  }
-
-  void backward(Tile<T>& tile) const override {
-    const T *x = tile.value(x_), *gate = tile.value(gate_), *dy = tile.gradient(y);
-    T *dx = tile.gradient(x_), *slope = tile.gradient(gate_);  // unused rows, for gate'(x)
-    const Index n = tile.size(y);
-    if (kind_ == Gate::leaky_relu) {
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) dx[i] += dy[i] * gate[i];
-      return;
-    }
-    if (kind_ == Gate::gelu) {
-      normal_density(x, slope, n);
-    } else {
-      const T linear = kind_ == Gate::silu ? 1 : kLinear,
-              square = kind_ == Gate::silu ? 0 : 3 * kCubic;
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i)
-        slope[i] = gate[i] * (1 - gate[i]) * (linear + square * x[i] * x[i]);
-    }
-    TSENGINE_SIMD
-    for (Index i = 0; i < n; ++i) dx[i] += dy[i] * (gate[i] + x[i] * slope[i]);
-  }
-
- private:
-  Slot x_, gate_;
-  Gate kind_;
-  T slope_;
-};
+TSENGINE_LAYER(Activate)
 
 }}

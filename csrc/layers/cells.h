@@ -8,13 +8,11 @@ namespace tsengine { namespace {
 template <class T>
 class RNN : public Recurrent<T> {
   using Base = Recurrent<T>;
-  using Base::h_, Base::x_, Base::units_;
+  using Base::h_, Base::x_, Base::units_, Base::activation_, Base::last_only_;
 
  public:
-  RNN(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
-      : Base(plan, x, layout, last_only, last_only),
-        activation_(activation_named(plan.activation)),
-        last_only_(last_only) {}
+  RNN(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : Base(plan, inputs, layout, true) {}
 
   void forward(const Tile<T>& tile) const override {
     for (Index step = 0; step < x_.steps; ++step) {
@@ -42,11 +40,8 @@ class RNN : public Recurrent<T> {
     }
     Base::weight_grads(tile, h_.steps, h_.steps);
   }
-
- private:
-  Activation activation_;
-  bool last_only_;
 };
+TSENGINE_LAYER(RNN)
 
 template <class T>
 class GRU : public Recurrent<T> {
@@ -54,8 +49,8 @@ class GRU : public Recurrent<T> {
   using Base::h_, Base::x_, Base::units_, Base::at;
 
  public:
-  GRU(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
-      : Base(plan, x, layout, last_only),
+  GRU(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : Base(plan, inputs, layout),
         gates_(Base::scratch(layout, 3 * units_)),
         from_state_(Base::scratch(layout, (layout.mode.backward ? 3 : 1) * units_)) {}
 
@@ -79,7 +74,7 @@ class GRU : public Recurrent<T> {
               .plus(tile.matrix(this->weight_hh_).from(third), Base::previous(tile, step), units_));
       TSENGINE_SIMD
       for (Index i = 0; i < n; ++i) new_gate[i] += reset_gate[i] * hidden_new[i];
-      apply<Tanh>(new_gate, new_gate, n);
+      Base::squash(new_gate, new_gate, n);
       TSENGINE_SIMD
       for (Index i = 0; i < n; ++i)
         h[i] = (previous_state[i] - new_gate[i]) * update_gate[i] + new_gate[i];
@@ -98,16 +93,18 @@ class GRU : public Recurrent<T> {
       const T* dh = tile.gradient(h_.after(step));
       T *dinput = tile.gradient(gates_.step(step)), *dstate = tile.gradient(from_state_.step(step));
       T* dprevious = tile.gradient(h_.before(step));
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) {
-        const T dnew = dh[i] * (1 - update_gate[i]) * (1 - new_gate[i] * new_gate[i]);
-        dinput[i] = dstate[i] = dnew * hidden_new[i] * reset_gate[i] * (1 - reset_gate[i]);
-        dinput[n + i] = dstate[n + i] =
-            dh[i] * (previous_state[i] - new_gate[i]) * update_gate[i] * (1 - update_gate[i]);
-        dinput[2 * n + i] = dnew;
-        dstate[2 * n + i] = dnew * reset_gate[i];
-        dprevious[i] += dh[i] * update_gate[i];
-      }
+      Base::with_unsquash([=](auto unsquash) {
+        TSENGINE_SIMD
+        for (Index i = 0; i < n; ++i) {
+          const T dnew = unsquash(dh[i] * (1 - update_gate[i]), new_gate[i]);
+          dinput[i] = dstate[i] = dnew * hidden_new[i] * reset_gate[i] * (1 - reset_gate[i]);
+          dinput[n + i] = dstate[n + i] =
+              dh[i] * (previous_state[i] - new_gate[i]) * update_gate[i] * (1 - update_gate[i]);
+          dinput[2 * n + i] = dnew;
+          dstate[2 * n + i] = dnew * reset_gate[i];
+          dprevious[i] += dh[i] * update_gate[i];
+        }
+      });
       Base::state_grad(tile, step, from_state_);
     }
     Base::weight_grads(tile, gates_, from_state_);
@@ -117,6 +114,7 @@ class GRU : public Recurrent<T> {
   Slot gates_;
   Slot from_state_;  // value: h's term in the new gate; gradient: h's terms in all three
 };
+TSENGINE_LAYER(GRU)
 
 template <class T>
 class LSTM : public Recurrent<T> {
@@ -124,11 +122,14 @@ class LSTM : public Recurrent<T> {
   using Base::h_, Base::x_, Base::units_, Base::at;
 
  public:
-  LSTM(const LayerPlan& plan, Slot x, Layout& layout, bool last_only)
-      : Base(plan, x, layout, last_only),
-        c_(Base::state_part(layout, layout.mode.backward, true)),
+  LSTM(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : Base(plan, inputs, layout),
+        c_(Base::state_part(inputs, 2, layout, layout.mode.backward, true)),
         gates_(Base::scratch(layout, 4 * units_)),
-        tanh_c_(Base::scratch(layout, units_)) {}
+        tanh_c_(Base::scratch(layout, units_)) {
+    if (plan.option("return_cell"))
+      outputs_ = std::exchange(this->y, layout.allocate(plan.steps, units_));
+  }
 
   void forward(const Tile<T>& tile) const override {
     const Index n = units_ * tile.lanes();
@@ -141,39 +142,52 @@ class LSTM : public Recurrent<T> {
 
       Base::compute_gates(tile, step, input_gate, 4 * units_);
       apply<Sigmoid>(input_gate, input_gate, 2 * n);
-      apply<Tanh>(cell_gate, cell_gate, n);
+      Base::squash(cell_gate, cell_gate, n);
       TSENGINE_SIMD
       for (Index i = 0; i < n; ++i)
         c[i] = forget_gate[i] * previous_state[i] + input_gate[i] * cell_gate[i];
-      apply<Tanh>(c, tanh_c, n);
+      Base::squash(c, tanh_c, n);
       apply<Sigmoid>(output_gate, output_gate, n);
       TSENGINE_SIMD
       for (Index i = 0; i < n; ++i) h[i] = output_gate[i] * tanh_c[i];
     }
     Base::store_final_state(tile, h_);
     Base::store_final_state(tile, c_);
+    if (outputs_.size() == 0) return;
+    copy(tile.value(outputs_), tile.value(this->y), tile.size(outputs_));
+    copy(tile.value(c_.after(x_.steps - 1)), tile.value(this->y.step(outputs_.steps)), n);
   }
 
   void backward(Tile<T>& tile) const override {
     const Index n = units_ * tile.lanes();
     Base::add_final_state_grad(tile, h_);
     Base::add_final_state_grad(tile, c_);
+    if (outputs_.size() > 0) {
+      add(tile.gradient(this->y), tile.gradient(outputs_), tile.size(outputs_));
+      add(tile.gradient(this->y.step(outputs_.steps)), tile.gradient(c_.after(x_.steps - 1)), n);
+    }
     for (Index step = x_.steps - 1; step >= 0; --step) {
       const T *input_gate = tile.value(gates_.step(step)), *forget_gate = input_gate + n;
       const T *cell_gate = forget_gate + n, *output_gate = cell_gate + n;
       const T *tanh_c = tile.value(tanh_c_.step(step)),
               *previous_state = tile.value(c_.before(step));
       const T *dh = tile.gradient(h_.after(step)), *dc_next = tile.gradient(c_.after(step));
-      T *dgates = tile.gradient(gates_.step(step)), *dprevious = tile.gradient(c_.before(step));
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) {
-        const T dc = dc_next[i] + dh[i] * output_gate[i] * (1 - tanh_c[i] * tanh_c[i]);
-        dgates[i] = dc * cell_gate[i] * input_gate[i] * (1 - input_gate[i]);
-        dgates[n + i] = dc * previous_state[i] * forget_gate[i] * (1 - forget_gate[i]);
-        dgates[2 * n + i] = dc * input_gate[i] * (1 - cell_gate[i] * cell_gate[i]);
-        dgates[3 * n + i] = dh[i] * tanh_c[i] * output_gate[i] * (1 - output_gate[i]);
-        dprevious[i] = dc * forget_gate[i];
-      }
+      // Other stages may add to the initial state's gradient too, so that goes by way of spare
+      // rows.
+      T *dgates = tile.gradient(gates_.step(step)),
+        *dprevious = tile.gradient(step > 0 ? c_.before(step) : tanh_c_);
+      Base::with_unsquash([=](auto unsquash) {
+        TSENGINE_SIMD
+        for (Index i = 0; i < n; ++i) {
+          const T dc = dc_next[i] + unsquash(dh[i] * output_gate[i], tanh_c[i]);
+          dgates[i] = dc * cell_gate[i] * input_gate[i] * (1 - input_gate[i]);
+          dgates[n + i] = dc * previous_state[i] * forget_gate[i] * (1 - forget_gate[i]);
+          dgates[2 * n + i] = unsquash(dc * input_gate[i], cell_gate[i]);
+          dgates[3 * n + i] = dh[i] * tanh_c[i] * output_gate[i] * (1 - output_gate[i]);
+          dprevious[i] = dc * forget_gate[i];
+        }
+      });
+      if (step == 0) add(dprevious, tile.gradient(c_.initial), n);
       Base::state_grad(tile, step, gates_);
     }
     Base::weight_grads(tile, gates_, gates_);
@@ -182,6 +196,8 @@ class LSTM : public Recurrent<T> {
  private:
   typename Base::StatePart c_;
   Slot gates_, tanh_c_;
+  Slot outputs_;  // if y also holds the final c, the steps of h that come before it
 };
+TSENGINE_LAYER(LSTM)
 
 }}

@@ -12,19 +12,21 @@ class Conv1d : public Layer<T> {
   using Layer<T>::y;
 
  public:
-  Conv1d(const LayerPlan& plan, Slot x, Layout& layout)
-      : x_(x),
+  Conv1d(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : x_(inputs[0]),
+        residual_(residual_in(inputs)),
         weight_(plan.parameter("weight")),
         bias_(plan.optional_parameter("bias")),
-        activation_(activation_named(plan.activation)),
-        sliding_(plan, plan.option("kernel"), plan.option("dilation"), x.steps),
+        activation_(activation_of(plan)),
+        sliding_(plan, plan.option("kernel"), plan.option("dilation"), x_.steps),
         pool_(plan.option("pool")) {
-    y = layout.allocate(sliding_.positions() / pool_, weight_.rows);
-    gathered_ = layout.allocate(sliding_.dilation > 1 ? sliding_.size : 0, x.width);
+    y = layout.allocate(plan.steps, plan.width);
+    const Index apart = sliding_.dilation > 1 ? sliding_.size : 0;
+    gathered_ = layout.allocate(apart, x_.width, apart);
     const bool saturates = activation_ == Activation::tanh || activation_ == Activation::sigmoid;
     pools_in_product_ = pool_ > 1 && !saturates && !layout.mode.backward;
     unpooled_ = pool_ == 1 || pools_in_product_ ? y : layout.allocate(y.steps * pool_, y.width);
-    layout.work += double(y.size()) * pool_ * std::min(sliding_.size, x.steps) * x.width;
+    layout.work += double(y.size()) * pool_ * std::min(sliding_.size, x_.steps) * x_.width;
   }
 
   void forward(const Tile<T>& tile) const override {
@@ -37,7 +39,8 @@ class Conv1d : public Layer<T> {
         product.plus(bias_)
             .plus(tile.matrix(weight_).from(0, patch.column), tile.value(patch.x), patch.x.width)
             .with_relu(activation_ == Activation::relu);
-        tile.compute(pools_in_product_ ? product.times(weight, member > 0) : product);
+        tile.compute(pools_in_product_ ? product.times(weight, member > 0)
+                                       : product.added_to(residual_at(tile, residual_, step)));
       }
     }
     if (pools_in_product_) return;
@@ -60,12 +63,9 @@ class Conv1d : public Layer<T> {
             [=](auto gradient) { return weight * gradient; });
       }
       activation_backward(activation_, tile.value(out), tile.gradient(out), tile.size(out));
+      if (sliding_.dilation > 1) continue;
       const Patch patch = patch_at(tile, position);
       input_grad(tile, weight_, patch.x, out, patch.column);
-      each_gathered(position, [&](const Slot& in, const Slot& copied) {
-        add(tile.gradient(copied), tile.gradient(in), tile.size(in));
-        std::fill_n(tile.gradient(copied), tile.size(copied), T(0));
-      });
       // Positions that use the whole filter share one pass over its gradient.
       if (++run; is_whole(position) && is_whole(position + 1)) continue;
       const Index hop = sliding_.stride * x_.width * tile.lanes();
@@ -74,6 +74,8 @@ class Conv1d : public Layer<T> {
       tile.dweights().add_matrix(weight_, patch.column, dy, under, std::exchange(run, 0),
                                  tile.lanes());
     }
+    for (Index tap = 0; sliding_.dilation > 1 && tap < sliding_.size; ++tap)
+      backward_tap(tile, tap);
     bias_grad(tile, bias_, unpooled_);
   }
 
@@ -83,37 +85,45 @@ class Conv1d : public Layer<T> {
     Index column;  // where they start in the filter
   };
 
+  // The steps under a dilated filter are not contiguous, so they are first copied side by side.
   TSENGINE_INLINE Patch patch_at(const Tile<T>& tile, Index position) const {
-    const Taps taps = sliding_.at(position);
+    const RealTaps taps = sliding_.at(position);
     Slot under = sliding_.dilation > 1 ? gathered_ : x_.step(taps.step);
     under.steps = taps.count;
-    each_gathered(position, [&](const Slot& in, const Slot& copied) {
-      copy(tile.value(in), tile.value(copied), tile.size(in));
-    });
+    for (Index tap = 0; sliding_.dilation > 1 && tap < taps.count; ++tap) {
+      const Slot in = x_.step(taps.step + tap * sliding_.dilation);
+      copy(tile.value(in), tile.value(gathered_.step(tap)), tile.size(in));
+    }
     return {under.flat(), taps.first * x_.width};
   }
 
   bool is_whole(Index position) const {
-    return position < unpooled_.steps && sliding_.dilation == 1 &&
-           sliding_.at(position).count == sliding_.size;
+    return position < unpooled_.steps && sliding_.at(position).count == sliding_.size;
   }
 
-  // The steps under a dilated filter are not contiguous, so they are first copied side by side.
-  template <class Visit>
-  TSENGINE_INLINE void each_gathered(Index position, Visit visit) const {
-    if (sliding_.dilation == 1) return;
-    const Taps taps = sliding_.at(position);
-    for (Index tap = 0; tap < taps.count; ++tap) {
-      visit(x_.step(taps.step + tap * sliding_.dilation), gathered_.step(tap));
+  // One tap of a dilated filter, at all the positions where it is not on padding.
+  void backward_tap(Tile<T>& tile, Index tap) const {
+    const Index stride = sliding_.stride, start = tap * sliding_.dilation - sliding_.before;
+    const Index first = divide_up(std::max<Index>(0, -start), stride);
+    const Index end = std::min(unpooled_.steps, divide_up(x_.steps - start, stride));
+    if (first >= end) return;
+    for (Index position = first; position < end; ++position) {
+      input_grad(tile, weight_, x_.step(start + position * stride), unpooled_.step(position),
+                 tap * x_.width);
     }
+    const Rows<T> under{tile.value(x_.step(start + first * stride)), x_.width,
+                        stride * x_.width * tile.lanes()};
+    tile.dweights().add_matrix(weight_, tap * x_.width, gradient_rows(tile, unpooled_.step(first)),
+                               under, end - first, tile.lanes());
   }
 
-  Slot x_, unpooled_, gathered_;
+  Slot x_, residual_, unpooled_, gathered_;
   Parameter weight_, bias_;
   Activation activation_;
   Sliding sliding_;
   Index pool_;
   bool pools_in_product_;
 };
+TSENGINE_LAYER(Conv1d)
 
 }}

@@ -9,18 +9,19 @@ class Dense : public Layer<T> {
   using Layer<T>::y;
 
  public:
-  Dense(const LayerPlan& plan, Slot x, Layout& layout)
-      : x_(x),
+  Dense(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : x_(inputs[0]),
+        residual_(residual_in(inputs)),
         weight_(plan.parameter("weight")),
         bias_(plan.optional_parameter("bias")),
-        activation_(activation_named(plan.activation)) {
-    y = layout.allocate(x.steps, weight_.rows);
-    layout.work += double(y.size()) * x.width;
+        activation_(activation_of(plan)) {
+    y = layout.allocate(plan.steps, plan.width);
+    layout.work += double(y.size()) * x_.width;
   }
 
   void forward(const Tile<T>& tile) const override {
     if (y.steps == 1) {
-      forward_step(tile, x_, y);
+      forward_step(tile, 0);
     } else {
       forward_steps(tile);
     }
@@ -34,20 +35,55 @@ class Dense : public Layer<T> {
   }
 
  private:
-  TSENGINE_INLINE void forward_step(const Tile<T>& tile, const Slot& in, const Slot& out) const {
-    tile.compute(Product<T>(tile.value(out), out.width)
+  TSENGINE_INLINE void forward_step(const Tile<T>& tile, Index step) const {
+    tile.compute(Product<T>(tile.value(y.step(step)), y.width)
                      .plus(bias_)
-                     .plus(tile.matrix(weight_), tile.value(in), in.width)
-                     .with_relu(activation_ == Activation::relu));
+                     .plus(tile.matrix(weight_), tile.value(x_.step(step)), x_.width)
+                     .with_relu(activation_ == Activation::relu)
+                     .added_to(residual_at(tile, residual_, step)));
   }
 
   TSENGINE_NOINLINE void forward_steps(const Tile<T>& tile) const {
-    for (Index step = 0; step < y.steps; ++step) forward_step(tile, x_.step(step), y.step(step));
+    for (Index step = 0; step < y.steps; ++step) forward_step(tile, step);
   }
 
-  Slot x_;
+  Slot x_, residual_;
   Parameter weight_, bias_;
   Activation activation_;
 };
+TSENGINE_LAYER(Dense)
+
+template <class T>
+class DenseWithHead : public Layer<T> {
+  using Layer<T>::y;
+
+ public:
+  DenseWithHead(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : x_(inputs[0]),
+        product_{plan.parameter("weight"),
+                 plan.optional_parameter("bias"),
+                 plan.parameter("head_weight"),
+                 plan.optional_parameter("head_bias"),
+                 nullptr,
+                 nullptr} {
+    if (x_.width > kNarrow || product_.weight.rows > kChunk)
+      throw std::invalid_argument("a layer is too wide to be fused with its head");
+    y = layout.allocate(plan.steps, 1);
+    layout.work += double(y.steps) * product_.weight.rows * (x_.width + 1);
+  }
+
+  void forward(const Tile<T>& tile) const override {
+    ProductWithHead<T> product = product_;
+    for (Index step = 0; step < y.steps; ++step) {
+      product.x = tile.value(x_.step(step)), product.y = tile.value(y.step(step));
+      tile.compute(product);
+    }
+  }
+
+ private:
+  Slot x_;
+  ProductWithHead<T> product_;
+};
+TSENGINE_LAYER(DenseWithHead)
 
 }}

@@ -8,9 +8,9 @@ namespace tsengine { namespace {
 template <class T>
 class Pool : public Layer<T> {
  public:
-  Pool(const LayerPlan& plan, Slot x, Layout& layout)
-      : x_(x), sliding_(plan, plan.option("size"), 1, x.steps) {
-    this->y = layout.allocate(sliding_.positions(), x.width);
+  Pool(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
+      : x_(inputs[0]), sliding_(plan, plan.option("size"), 1, x_.steps) {
+    this->y = layout.allocate(plan.steps, plan.width);
     layout.work += 2.0 * this->y.size() * sliding_.size;
   }
 
@@ -18,7 +18,7 @@ class Pool : public Layer<T> {
   // Calls visit(one step of the input, the step of the output that it goes into), oldest first.
   template <class Visit>
   TSENGINE_INLINE void each_pair(Index position, Visit visit) const {
-    const Taps taps = sliding_.at(position);
+    const RealTaps taps = sliding_.at(position);
     for (Index tap = 0; tap < taps.count; ++tap)
       visit(x_.step(taps.step + tap), this->y.step(position));
   }
@@ -52,6 +52,7 @@ class AvgPool : public Pool<T> {
     }
   }
 };
+TSENGINE_LAYER(AvgPool)
 
 template <class T>
 class MaxPool : public Pool<T> {
@@ -91,5 +92,6 @@ class MaxPool : public Pool<T> {
     }
   }
 };
+TSENGINE_LAYER(MaxPool)
 
 }}

@@ -8,19 +8,23 @@ namespace tsengine { namespace {
 template <class T>
 class Recurrent : public Layer<T> {
  public:
-  // With `last_only`, nothing reads the output's earlier steps, so they need not be kept.
-  // The cell `overwrites` their gradients, or else adds to them.
-  Recurrent(const LayerPlan& plan, Slot x, Layout& layout, bool last_only, bool overwrites = false)
-      : x_(x),
+  // Without `return_sequences`, nothing reads h's earlier steps, so they need not be kept. The cell
+  // then either `overwrites` their gradients, or adds to them.
+  Recurrent(const LayerPlan& plan, const Inputs& inputs, Layout& layout, bool overwrites = false)
+      : x_(inputs[0]),
         weight_ih_(plan.parameter("weight_ih")),
         weight_hh_(plan.parameter("weight_hh")),
         bias_ih_(plan.optional_parameter("bias_ih")),
         bias_hh_(plan.optional_parameter("bias_hh")),
         units_(weight_hh_.columns),
-        mode_(layout.mode) {
-    h_ = state_part(layout, mode_.backward || !last_only, overwrites);
-    this->y = last_only ? h_.after(x.steps - 1) : h_.steps;
-    layout.work += double(x.steps) * weight_hh_.rows * (x.width + units_ + kActivationWork);
+        activation_(activation_of(plan)),
+        backward_(layout.mode.backward),
+        last_only_(!plan.option("return_sequences")),
+        stores_final_(layout.mode.stateful && inputs.size() == 1),
+        starts_from_zero_(!layout.mode.stateful && inputs.size() == 1) {
+    h_ = state_part(inputs, 1, layout, backward_ || !last_only_, overwrites && last_only_);
+    this->y = last_only_ ? h_.after(x_.steps - 1) : h_.steps;
+    layout.work += double(x_.steps) * weight_hh_.rows * (x_.width + units_ + kActivationWork);
   }
 
  protected:
@@ -33,24 +37,42 @@ class Recurrent : public Layer<T> {
     Slot before(Index step) const { return step > 0 ? after(step - 1) : initial; }
   };
 
-  StatePart state_part(Layout& layout, bool keep, bool overwritten) const {
-    const auto [initial, final] = layout.take_state(units_);
+  // It starts as the input of this `number`, or else as its part of the tile's state.
+  StatePart state_part(const Inputs& inputs, int number, Layout& layout, bool keep,
+                       bool overwritten) const {
+    const auto [initial, final] =
+        inputs.size() > 1 ? std::pair(inputs[number], Slot{}) : layout.take_state(units_);
     const Index steps = keep ? x_.steps : 2;
     return {initial, final, layout.allocate(steps, units_, overwritten ? steps - 1 : 0),
             keep ? ~Index(0) : 1};
   }
 
+  // The activation in place of which torch has tanh.
+  TSENGINE_INLINE void squash(const T* x, T* y, Index count) const {
+    if (activation_ == Activation::tanh) return apply<Tanh>(x, y, count);
+    TSENGINE_SIMD
+    for (Index i = 0; i < count; ++i) y[i] = at_least(T(0), x[i]);
+  }
+
+  // Calls f(unsquash), where unsquash(gradient, y) is the gradient of the x that gave y.
+  template <class F>
+  TSENGINE_INLINE void with_unsquash(F f) const {
+    if (activation_ == Activation::tanh)
+      return f([](T gradient, T y) { return gradient * (1 - y * y); });
+    f([](T gradient, T y) { return y <= 0 ? 0 : gradient; });
+  }
+
   // Scratch rows of a step. They are kept for every step if there is a backward pass, which
   // overwrites their gradients.
   Slot scratch(Layout& layout, Index width) const {
-    const Index steps = mode_.backward ? x_.steps : 1;
+    const Index steps = backward_ ? x_.steps : 1;
     return layout.allocate(steps, width, steps);
   }
-  Slot at(const Slot& scratch, Index step) const { return scratch.step(mode_.backward ? step : 0); }
+  Slot at(const Slot& scratch, Index step) const { return scratch.step(backward_ ? step : 0); }
 
   // h before `step`, or null where it is known to be zero.
   const T* previous(const Tile<T>& tile, Index step) const {
-    return step > 0 || mode_.stateful ? tile.value(h_.before(step)) : nullptr;
+    return step > 0 || !starts_from_zero_ ? tile.value(h_.before(step)) : nullptr;
   }
 
   // The first `rows` gates, from both the input and the state.
@@ -65,12 +87,12 @@ class Recurrent : public Layer<T> {
   }
 
   void store_final_state(const Tile<T>& tile, const StatePart& part) const {
-    if (!mode_.stateful) return;
+    if (!stores_final_) return;
     copy(tile.value(part.after(x_.steps - 1)), tile.value(part.final), tile.size(part.final));
   }
 
   void add_final_state_grad(const Tile<T>& tile, const StatePart& part) const {
-    if (!mode_.stateful) return;
+    if (!stores_final_) return;
     add(tile.gradient(part.final), tile.gradient(part.after(x_.steps - 1)), tile.size(part.final));
   }
 
@@ -88,14 +110,15 @@ class Recurrent : public Layer<T> {
       tile.dweights().add_matrix(weight_hh_, 0, gradient_rows(tile, from_state.step(first)),
                                  value_rows(tile, h_.before(first)), count, tile.lanes());
     };
-    if (mode_.stateful) add_steps(0, 1);
+    if (!starts_from_zero_) add_steps(0, 1);
     add_steps(1, x_.steps - 1);
   }
 
   Slot x_;
   Parameter weight_ih_, weight_hh_, bias_ih_, bias_hh_;
   Index units_;
-  Mode mode_;
+  Activation activation_;
+  bool backward_, last_only_, stores_final_, starts_from_zero_;
   StatePart h_;
 };
 

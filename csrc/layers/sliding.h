@@ -6,28 +6,23 @@
 namespace tsengine { namespace {
 
 // The taps of one position that are not on padding.
-struct Taps {
+struct RealTaps {
   Index first, count;
   Index step;  // under the first of them
 };
 
 struct Sliding {
   Index steps;  // of the input
-  Index size, stride, dilation, before, after;
+  Index size, stride, dilation, before;
 
   Sliding(const LayerPlan& plan, Index size, Index dilation, Index steps)
       : steps(steps),
         size(size),
         stride(plan.option("stride")),
         dilation(dilation),
-        before(plan.option("before")),
-        after(plan.option("after")) {}
+        before(plan.list("pads").at(0)) {}
 
-  Index positions() const {
-    return (before + steps + after - (size - 1) * dilation - 1) / stride + 1;
-  }
-
-  TSENGINE_INLINE Taps at(Index position) const {
+  TSENGINE_INLINE RealTaps at(Index position) const {
     const Index start = position * stride - before, first = taps_below(-start);
     const Index count = taps_below(steps - start) - first;
     return {first, count, count > 0 ? start + first * dilation : 0};

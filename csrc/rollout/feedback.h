@@ -1,4 +1,4 @@
-// Turns a chain's output into the next step of the window: class, noise, bounds, other channels.
+// Turns a graph's output into the next step of the window: class, noise, bounds, other channels.
 #pragma once
 
 #include "rollout/lanes.h"
@@ -19,11 +19,11 @@ class Feedback {
     Slots(const RolloutCall& call, Layout& layout, Slot output)
         : input(layout.input), output(output) {
       const Index targets = layout.plan.targets.size(), steps = layout.mode.lookahead;
-      forecasts = targets < input.width ? layout.allocate(steps, targets)
+      forecasts = targets < input.width ? layout.allocate_lasting(steps, targets)
                                         : Slot{input.row + input.size(), steps, targets};
-      low = layout.allocate(call.low ? 1 : 0, targets);
-      high = layout.allocate(call.high ? 1 : 0, targets);
-      noise = layout.allocate(call.noise ? 1 : 0, targets);
+      low = layout.allocate_lasting(call.low ? 1 : 0, targets);
+      high = layout.allocate_lasting(call.high ? 1 : 0, targets);
+      noise = layout.allocate_lasting(call.noise ? 1 : 0, targets);
     }
   };
 
@@ -38,6 +38,7 @@ class Feedback {
       keys_[lane] =
           path_key(*call.seeds.at<Index>(forecast.series), forecast.origin, forecast.path);
     }
+    for (Index step = 0; step < call.models.plan.future_steps; ++step) read_known(step, step);
   }
 
   // Takes step `ahead` of the output as forecast number `step`, the `slot`th since the window
@@ -108,24 +109,39 @@ class Feedback {
     }
   }
 
-  TSENGINE_NOINLINE void extend_window(const T* forecast, Index slot, Index step) const {
+  // The step of the input that is `slot` after the window, while that is at its start.
+  T* after_window(Index slot) const {
     const Slot& input = slots_.input;
-    const Index lanes = tile_.lanes(), n = input.width * lanes;
-    T* newest = tile_.value({input.row + input.size() + slot * input.width, 1, input.width});
-    copy(newest - n, newest, n);  // past-only channels keep their value
-    for (const Index channel : call_.models.plan.targets) {
+    return tile_.value(
+        {input.row + (call_.models.plan.window + slot) * input.width, 1, input.width});
+  }
+
+  TSENGINE_NOINLINE void extend_window(const T* forecast, Index slot, Index step) const {
+    const GraphPlan& plan = call_.models.plan;
+    const Index lanes = tile_.lanes();
+    T *newest = after_window(slot), *before = after_window(slot - 1);
+    for (const Index channel : plan.past_only)
+      copy(before + channel * lanes, newest + channel * lanes, lanes);
+    for (const Index channel : plan.targets) {
       copy(forecast, newest + channel * lanes, lanes);
       forecast += lanes;
     }
+    read_known(slot + plan.future_steps, step + plan.future_steps);
+  }
+
+  // The known inputs at the time of forecast `step`. No forecast reads those past the last given.
+  void read_known(Index slot, Index step) const {
+    const std::vector<Index>& known = call_.models.plan.known;
     const Panel& history = call_.history;
-    for (std::size_t k = 0; k < call_.known.size(); ++k) {
-      const Index channel = call_.known[k];
-      for (Index lane = 0; lane < lanes; ++lane) {
-        const Index series = forecast_in(lane).series, time = forecast_in(lane).origin + step;
-        const Index beyond = time - history.length(series);
-        newest[channel * lanes + lane] =
-            beyond < 0 ? history.at<T>(series, time)[channel * history.channel_stride()]
-                       : *call_.future.at<T>(series, beyond, k);
+    const Index lanes = tile_.lanes(), given = call_.future ? call_.future.size[1] : 0;
+    T* const rows = after_window(slot);
+    for (Index lane = 0; !known.empty() && lane < lanes; ++lane) {
+      const Index series = forecast_in(lane).series, length = history.length(series);
+      const Index time = std::min(forecast_in(lane).origin + step, length + given - 1);
+      for (std::size_t k = 0; k < known.size(); ++k) {
+        rows[known[k] * lanes + lane] =
+            time < length ? history.at<T>(series, time)[known[k] * history.channel_stride()]
+                          : *call_.future.at<T>(series, time - length, k);
       }
     }
   }

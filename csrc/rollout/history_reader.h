@@ -1,7 +1,7 @@
-// For state="carry": runs histories through a chain, to give each forecast its starting state.
+// For state="carry": runs histories through a graph, to give each forecast its starting state.
 #pragma once
 
-#include "layers/chain.h"
+#include "layers/graph.h"
 #include "rollout/lanes.h"
 
 namespace tsengine { namespace {
@@ -11,11 +11,11 @@ namespace tsengine { namespace {
 template <class T>
 class HistoryReader {
  public:
-  HistoryReader(const RolloutCall& call, const Chain<T>& chain, Capacity capacity)
+  HistoryReader(const RolloutCall& call, const Graph<T>& graph, Capacity capacity)
       : history_(call.history),
-        chain_(chain),
-        state_(chain.layout.initial),
-        tile_(chain.layout, call.models.weights, capacity),
+        graph_(graph),
+        state_(graph.layout.initial),
+        tile_(graph.layout, call.models.weights, capacity),
         latest_state_(state_.width) {}
 
   // Gives each lane of `target` the state before its newest value, which is its first window.
@@ -81,7 +81,7 @@ class HistoryReader {
 
   // Takes up to `wanted` steps, and returns how many. Finished streams repeat the longest.
   Index advance(Index done, Index wanted, const Stream& longest) {
-    const Layout& layout = chain_.layout;
+    const Layout& layout = graph_.layout;
     const Index steps = std::min(wanted, layout.mode.lookahead);
     tile_.slide_to(0);
     const Strides strides = history_strides(history_, steps, layout.input);
@@ -91,7 +91,7 @@ class HistoryReader {
     });
     for (Index step = 0; step < steps; ++step) {
       tile_.slide_to(step);
-      chain_.advance_state(tile_);
+      graph_.run_ahead(tile_);
     }
     return steps;
   }
@@ -101,7 +101,7 @@ class HistoryReader {
   }
 
   const Panel& history_;
-  const Chain<T>& chain_;
+  const Graph<T>& graph_;
   Slot state_;
   Tile<T> tile_;
   std::vector<Stream> streams_;

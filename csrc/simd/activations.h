@@ -8,12 +8,8 @@ namespace tsengine { namespace {
 
 enum class Activation { none, relu, tanh, sigmoid };
 
-inline Activation activation_named(const std::string& name) {
-  if (name == "none") return Activation::none;
-  if (name == "relu") return Activation::relu;
-  if (name == "tanh") return Activation::tanh;
-  if (name == "sigmoid") return Activation::sigmoid;
-  throw std::invalid_argument("the C++ kernels have no activation " + name);
+inline Activation activation_of(const LayerPlan& plan) {
+  return plan.choice<Activation>("activation", {"none", "relu", "tanh", "sigmoid"});
 }
 
 // The coefficients of (exp(Rate * r) - 1) / r for |Rate * r| <= ln(2) / 2. For float they are a
@@ -109,6 +105,36 @@ struct ExpOfNegative {
     TSENGINE_UNROLL
     for (int i = 0; i < N; ++i) {
       store(y + i * sizeof(V) / sizeof(T), fma(e.rest[i] * e.slope[i], e.power[i], e.power[i]));
+    }
+  }
+};
+
+// exp(x) - 1 for x <= 0, which loses nothing near zero.
+struct ExpMinusOneBelowZero {
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    const Exponential<T, 1, V, N> e(x, -40, 0);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      store(y + i * sizeof(V) / sizeof(T),
+            fma(e.rest[i] * e.slope[i], e.power[i], e.power[i] - T(1)));
+    }
+  }
+};
+
+// exp(x / 2) squared, which overflows and underflows where exp(x) does.
+struct Exp {
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    constexpr Index W = sizeof(V) / sizeof(T);
+    constexpr T kLimit = T((std::numeric_limits<T>::max_exponent - 2) * kLn2);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) store(y + i * W, V(T(0.5) * load<V>(x + i * W)));
+    const Exponential<T, 1, V, N> e(y, -kLimit, kLimit);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const V root = fma(e.rest[i] * e.slope[i], e.power[i], e.power[i]);
+      store(y + i * W, V(root * root));
     }
   }
 };

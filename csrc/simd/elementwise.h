@@ -5,6 +5,15 @@
 
 namespace tsengine { namespace {
 
+// Calls f(a zero, offset) for each whole vector of `count` values, and then for each value left
+// over. The zero's type says which it is.
+template <class T, class F>
+TSENGINE_INLINE void each_vector(Index count, F f) {
+  Index i = 0;
+  for (; i + kWidth<T> <= count; i += kWidth<T>) f(Vec<T>{}, i);
+  for (; i < count; ++i) f(T{}, opaque(i));
+}
+
 // Covers `count` values, at least one vector's worth, with a last vector that overlaps.
 template <class V, class T, class F>
 TSENGINE_INLINE void map_vectors(const T* from, T* to, Index count, F f) {

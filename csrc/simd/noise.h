@@ -3,6 +3,7 @@
 #pragma once
 
 #include "simd/activations.h"
+#include "simd/logarithm.h"
 
 namespace tsengine { namespace {
 
@@ -16,24 +17,6 @@ TSENGINE_INLINE std::uint64_t split(std::uint64_t key, std::uint64_t branch) {
 
 inline std::uint64_t path_key(Index seed, Index origin, Index path) {
   return split(split(split(seed, 0), origin), path);
-}
-
-// Both series below are written out because libm's functions would not vectorise.
-template <class T>
-constexpr int kSeriesTerms = sizeof(T) == 4 ? 6 : 11;
-
-// log(x) = n ln(2) + 2 atanh((m - 1) / (m + 1)), where x = m 2^n and m is within sqrt(2) of one.
-template <class T>
-TSENGINE_INLINE T logarithm(T x) {
-  constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
-  using Signed = std::make_signed_t<Bits<T>>;
-  const Signed n = (bit_cast<Signed>(x) - bit_cast<Signed>(T(0.7071067811865476))) >> kMantissa;
-  const T m = bit_cast<T>(bit_cast<Bits<T>>(x) - (Bits<T>(n) << kMantissa));
-  const T s = (m - 1) / (m + 1);
-  T sum = 0;
-  TSENGINE_UNROLL
-  for (int k = kSeriesTerms<T> - 1; k >= 0; --k) sum = sum * (s * s) + T(2.0 / (2 * k + 1));
-  return T(std::int32_t(n)) * T(kLn2) + s * sum;
 }
 
 // For |x| <= pi / 2.

@@ -29,6 +29,12 @@ using Vec128 = typename VectorOf<T, 16>::type;
 template <class T>
 constexpr Index kWidth = kVectorBytes / sizeof(T);
 
+#if defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = kVectorBytes == 64 ? 32 : 16;
+#endif
+
 constexpr double kLn2 = 0.693147180559945309417, kPi = 3.14159265358979323846;
 
 // The unsigned integer as wide as T.
@@ -106,12 +112,13 @@ TSENGINE_INLINE Vec<T> lane_numbers() {
   return load<Vec<T>>(kNumbers);
 }
 
-// Hides where a pointer came from. Otherwise the compiler works out every address of a register
-// block ahead of the loop, and keeps them all on the stack.
+// Hides where a pointer or an index came from. Otherwise the compiler works out every address of a
+// register block ahead of the loop and keeps them all on the stack, or vectorises a short
+// remainder.
 template <class T>
-TSENGINE_INLINE T* opaque(T* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
+TSENGINE_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 constexpr Index divide_up(Index count, Index by) { return (count + by - 1) / by; }

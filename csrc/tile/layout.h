@@ -1,4 +1,4 @@
-// Where each value of a chain lies among a tile's rows.
+// Where each value of a graph lies among a tile's rows.
 #pragma once
 
 #include "simd/vec.h"
@@ -8,18 +8,15 @@ namespace tsengine { namespace {
 // Rows that hold [steps, width] values.
 struct Slot {
   Index row = 0, steps = 0, width = 0;
-  bool slides = false;    // it is part of the input window, which moves on during a rollout
-  bool is_input = false;  // it is the input window, scaled or not: no weight comes before it
+  bool slides = false;  // it is part of the input window, which moves on during a rollout
+  bool reads_input = true, trainable = true;  // what it depends on, and so may need a gradient for
 
   Index size() const { return steps * width; }
-  Slot part(Index first, Index count) const { return {row + first, 1, count, slides, is_input}; }
+  Slot part(Index first, Index count) const {
+    return {row + first, 1, count, slides, reads_input, trainable};
+  }
   Slot step(Index number) const { return part(number * width, width); }
   Slot flat() const { return part(0, size()); }
-};
-
-// A scaled window, with its center and scale: one row for each channel.
-struct Scaled {
-  Slot window, center, scale;
 };
 
 struct Mode {
@@ -28,29 +25,51 @@ struct Mode {
   Index lookahead = 0;    // spare steps after the window, for it to slide into
 };
 
-// Layers take their rows from it as they are built, first to last.
+// Layers take their rows from it as they are built, first to last. Without a backward pass, rows
+// are used again once nothing reads them, so that a deep graph stays in the cache.
 struct Layout {
-  const ChainPlan& plan;
+  const GraphPlan& plan;
   const Mode mode;
   Index rows = 0;
   double work = 0;  // about the multiply-adds in one forward pass of one sequence
   Slot input, initial, final;
   std::vector<std::pair<Index, Index>> zeroed;  // runs of rows; the first is the input alone
-  std::vector<Scaled> scalings;                 // the input, then each scaling that is still open
 
-  Layout(const ChainPlan& plan, Mode mode) : plan(plan), mode(mode) {
-    input = allocate(plan.steps + mode.lookahead, plan.channels);
-    input.steps = plan.steps, input.slides = input.is_input = true;
-    initial = allocate(1, plan.state_size, !mode.stateful);
-    final = mode.backward && mode.stateful ? allocate(1, plan.state_size) : initial;
-    scalings.push_back({input, {}, {}});
+  Layout(const GraphPlan& plan, Mode mode) : plan(plan), mode(mode) {
+    input = allocate_lasting(plan.steps() + mode.lookahead, plan.channels);
+    input.steps = plan.steps(), input.slides = true, input.trainable = false;
+    initial = allocate_lasting(1, plan.state_size, !mode.stateful);
+    final = mode.backward && mode.stateful ? allocate_lasting(1, plan.state_size) : initial;
   }
 
-  // Gradients are added to, so they start from zero. The first `unzeroed` steps need not, as
-  // theirs are overwritten or never read.
+  // What is allocated from here on belongs to this stage.
+  void start_stage(Index stage, Index last_reader) {
+    const auto is_free = [=](const Lease& lease) { return lease.until < stage; };
+    leases_.erase(std::remove_if(leases_.begin(), leases_.end(), is_free), leases_.end());
+    until_ = last_reader;
+  }
+
+  // Rows that last until the stage's output has been read. Gradients are added to, so they start
+  // from zero. The first `unzeroed` steps need not, as theirs are overwritten or never read.
   Slot allocate(Index steps, Index width, Index unzeroed = 0) {
+    if (mode.backward) return allocate_lasting(steps, width, unzeroed);
+    Slot slot{0, steps, width};
+    auto next = leases_.begin();
+    for (; next != leases_.end() && next->first < slot.row + slot.size(); ++next)
+      slot.row = next->end;
+    leases_.insert(next, {slot.row, slot.row + slot.size(), until_});
+    rows = std::max(rows, slot.row + slot.size());
+    return slot;
+  }
+
+  // Rows that keep their values from one pass to the next.
+  Slot allocate_lasting(Index steps, Index width, Index unzeroed = 0) {
     const Slot slot{rows, steps, width};
     rows += slot.size();
+    if (!mode.backward) {
+      leases_.push_back({slot.row, rows, std::numeric_limits<Index>::max()});
+      return slot;
+    }
     if (unzeroed > 0 || zeroed.size() < 2) zeroed.push_back({slot.row + unzeroed * width, 0});
     zeroed.back().second = rows;
     return slot;
@@ -63,7 +82,12 @@ struct Layout {
   }
 
  private:
-  Index state_taken_ = 0;
+  struct Lease {
+    Index first, end, until;
+  };
+
+  std::vector<Lease> leases_;  // in the order of their rows
+  Index until_ = 0, state_taken_ = 0;
 };
 
 }}

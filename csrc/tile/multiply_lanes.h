@@ -31,8 +31,9 @@ TSENGINE_INLINE void finish(const Product<T>& p, Vec<T> (&sums)[R][N], T* y, Ind
   }
   if (!p.scaled) return store_each([](V sum, const T*) { return sum; });
   const V scale = broadcast<V>(p.scale);
-  if (!p.accumulate) return store_each([=](V sum, const T*) { return scale * sum; });
-  store_each([=](V sum, const T* old) { return scale * sum + load<V>(old); });
+  if (!p.addend) return store_each([=](V sum, const T*) { return scale * sum; });
+  const Index apart = p.addend - p.y;
+  store_each([=](V sum, const T* to) { return scale * sum + load<V>(to + apart); });
 }
 
 // Lanes are sequences of one model: a weight is a broadcast.

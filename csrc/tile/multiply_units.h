@@ -33,7 +33,7 @@ TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weight
   if (p.relu_output)
     each([&](int n) { sums[n] = vector(p.relu_output + row, n) <= 0 ? V{} : sums[n]; });
   if (p.scaled) each([&](int n) { sums[n] *= p.scale; });
-  if (p.accumulate) each([&](int n) { sums[n] += vector(p.y + row, n); });
+  if (p.addend) each([&](int n) { sums[n] += vector(p.addend + row, n); });
   each([&, y = p.y + row](int n) { store(y + offset_of(n), sums[n]); });
 }
 

@@ -17,6 +17,10 @@ struct Matrix {
   }
 };
 
+// Rounding adds up along a sum. Past `kLongSum` terms, those of one sign would break parity, so
+// chunks of them are summed first.
+constexpr Index kLongSum = 192, kChunk = 128;
+
 // y = biases + matrices times inputs, where y and the inputs are rows of a tile.
 template <class T>
 struct Product {
@@ -31,9 +35,9 @@ struct Product {
   Index biases[2];
   Term terms[2];
   int bias_count = 0, term_count = 0;
-  bool relu = false, scaled = false, accumulate = false;
+  bool relu = false, scaled = false;
   T scale = 1;
-  const T* relu_output = nullptr;
+  const T *addend = nullptr, *relu_output = nullptr;
 
   Product(T* y, Index rows) : y(y), rows(rows) {}
 
@@ -52,10 +56,15 @@ struct Product {
   }
   // Stores `by` times the result, or adds that to what y holds.
   Product& times(T by, bool added_to_y) {
-    scale = by, scaled = true, accumulate = added_to_y;
+    scale = by, scaled = true, addend = added_to_y ? y : nullptr;
     return *this;
   }
-  Product& added_to_y() { return times(1, true); }
+  // Adds these rows, if there are any, to the result. They are laid out like y.
+  Product& added_to(const T* rows) {
+    addend = rows, scaled = rows != nullptr;
+    return *this;
+  }
+  Product& added_to_y() { return added_to(y); }
   // Applies the backward pass of a ReLU that gave `output`, which is laid out like y.
   Product& through_relu(const T* output) {
     relu_output = output;

@@ -6,6 +6,7 @@
 #include "tile/layout.h"
 #include "tile/multiply_lanes.h"
 #include "tile/multiply_units.h"
+#include "tile/multiply_with_head.h"
 #include "tile/weight_gradients.h"
 
 namespace tsengine { namespace {
@@ -29,7 +30,7 @@ class Tile {
         values_(layout.rows * capacity.shared),
         gradients_(layout.mode.backward ? layout.rows * capacity.shared : 0),
         packed_weights_(layout.plan.parameter_count * std::max<Index>(2, capacity.mixed)),
-        dweights_(layout.plan.parameter_count) {}
+        dweights_(layout.plan.parameter_count, layout.plan.fixed_count) {}
 
   static double bytes(const Layout& layout, Capacity capacity) {
     const double copies = 2 + capacity.mixed;
@@ -79,12 +80,18 @@ class Tile {
 
   // Training needs no gradient for its input, unless that holds its own forecasts.
   void set_input_requires_grad(bool wanted) { input_requires_grad_ = wanted; }
-  bool requires_grad(const Slot& slot) const { return input_requires_grad_ || !slot.is_input; }
+  bool requires_grad(const Slot& slot) const {
+    return slot.trainable || (slot.reads_input && input_requires_grad_);
+  }
   void weights_changed() { transposed_model_ = -1; }
   WeightGradients<T>& dweights() { return dweights_; }
 
   // Puts the input window `steps` past its start.
   void slide_to(Index steps) { slid_ = steps * layout_.input.width; }
+
+  // In a rollout, how many steps the graph has run for.
+  Index time() const { return time_; }
+  void set_time(Index time) { time_ = time; }
 
   // Fills `rows` from memory, where sequence i starts at `address(i)`.
   template <class Address>
@@ -118,15 +125,31 @@ class Tile {
     multiply(product);
   }
 
+  TSENGINE_INLINE void compute(const ProductWithHead<T>& p) const {
+    if (assignment_ == Assignment::sequences) {
+      multiply_with_head(p, SharedWeights<T>{weights_}, lanes_);
+    } else if (assignment_ == Assignment::models) {
+      multiply_with_head(p, LaneWeights<T>{weights_, lanes_}, lanes_);
+    } else {
+      T hidden[kChunk];
+      const Index units = p.weight.rows;
+      multiply_units(Product<T>(hidden, units)
+                         .plus(p.bias)
+                         .plus(matrix(p.weight), p.x, p.weight.columns)
+                         .with_relu(true),
+                     weights_);
+      multiply_units(
+          Product<T>(p.y, 1).plus(p.head_bias).plus(matrix(p.head_weight), hidden, units),
+          weights_);
+    }
+  }
+
  private:
   enum class Assignment { sequences, models, units };
 
   Index offset_of(const Slot& slot) const {
     return (slot.row + (slot.slides ? slid_ : 0)) * lanes_;
   }
-
-  // Rounding adds up along a sum. Past this length, terms of one sign would break parity.
-  static constexpr Index kLongSum = 192, kChunk = 128;
 
   // Sums each chunk of columns from zero, and then the chunks in order.
   TSENGINE_NOINLINE void compute_in_chunks(const Product<T>& whole) const {
@@ -149,9 +172,11 @@ class Tile {
       }
       T* y = whole.y + row * lanes_;
       const T floor = whole.relu ? 0 : -std::numeric_limits<T>::infinity();
-      if (!whole.accumulate) std::fill_n(y, rows * lanes_, T(0));
+      if (!whole.addend) std::fill_n(y, rows * lanes_, T(0));
+      const T* addend = whole.addend ? whole.addend + row * lanes_ : y;
       TSENGINE_SIMD
-      for (Index i = 0; i < rows * lanes_; ++i) y[i] += whole.scale * at_least(floor, sums[i]);
+      for (Index i = 0; i < rows * lanes_; ++i)
+        y[i] = addend[i] + whole.scale * at_least(floor, sums[i]);
       if (whole.relu_output)
         activation_backward(Activation::relu, whole.relu_output + row * lanes_, y, rows * lanes_);
     }
@@ -197,7 +222,7 @@ class Tile {
   Assignment assignment_ = Assignment::sequences;
   const T* weights_ = nullptr;
   Index transposed_model_ = -1;
-  Index count_ = 0, lanes_ = 0, slid_ = 0;
+  Index count_ = 0, lanes_ = 0, slid_ = 0, time_ = 0;
   bool input_requires_grad_ = true;
 };
 

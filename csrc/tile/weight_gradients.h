@@ -26,12 +26,13 @@ class WeightGradients {
   static constexpr Index kChunkBytes = 128 << 10;
 
  public:
-  explicit WeightGradients(Index parameters) : parameters_(parameters) {}
+  // The first `fixed` of the parameters keep a gradient of zero.
+  WeightGradients(Index parameters, Index fixed) : parameters_(parameters), fixed_(fixed) {}
 
   void start(T* gradient) { std::fill_n(sums_ = gradient, parameters_, T(0)); }
 
   void add_bias(const Parameter& bias, Rows<T> dy, Index steps, Index lanes) {
-    if (!bias) return;
+    if (!bias || bias.offset < fixed_) return;
     if (lanes == 1) {
       for (Index step = 0; step < steps; ++step)
         add(dy.from(step, 0, 1).data, sums_ + bias.offset, dy.count);
@@ -45,6 +46,7 @@ class WeightGradients {
   // weight[r][column + c] += dy[r] * x[c], over lanes and steps.
   TSENGINE_NOINLINE void add_matrix(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x,
                                     Index steps, Index lanes) {
+    if (weight.offset < fixed_) return;
     const Index step_bytes = (dy.count + x.count) * lanes * sizeof(T);
     const Index chunk =
         steps * step_bytes <= kChunkBytes ? steps : std::max<Index>(1, kChunkBytes / step_bytes);
@@ -135,7 +137,7 @@ class WeightGradients {
     }
   }
 
-  Index parameters_;
+  Index parameters_, fixed_;
   T* sums_ = nullptr;
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "drivers/schedule.h"
-#include "layers/chain.h"
+#include "layers/graph.h"
 #include "training/losses.h"
 #include "training/sampler.h"
 
@@ -12,9 +12,9 @@ namespace tsengine { namespace {
 template <class T>
 struct TrainSetup {
   const TrainCall& call;
-  Chain<T> chain;
+  Graph<T> graph;
   const Slot targets;
-  const Index advance;  // the steps that one pass of an unrolled chain gives
+  const Index advance;  // the steps that one pass of an unrolled graph gives
   const Index passes;
   const double work;  // of forward and backward on one example
   const Loss<T> loss;
@@ -22,13 +22,13 @@ struct TrainSetup {
 
   TrainSetup(const TrainCall& call, Index batch)
       : call(call),
-        chain(call.models.plan, {true, false, call.inputs.size[1] - call.models.plan.steps}),
-        targets(chain.layout.allocate(call.targets.size[1], call.targets.size[2])),
-        advance(chain.output.width / std::max<Index>(1, call.models.plan.targets.size())),
-        passes(chain.layout.mode.lookahead > 0 ? 1 + chain.layout.mode.lookahead / advance : 1),
-        work((4 * passes - 1) * chain.layout.work),
+        graph(call.models.plan, {true, false, call.inputs.size[1] - call.models.plan.steps()}),
+        targets(graph.layout.allocate_lasting(call.targets.size[1], call.targets.size[2])),
+        advance(graph.output.width / std::max<Index>(1, call.models.plan.targets.size())),
+        passes(graph.layout.mode.lookahead > 0 ? 1 + graph.layout.mode.lookahead / advance : 1),
+        work((4 * passes - 1) * graph.layout.work),
         loss(call.options),
-        schedule(call.models, chain.layout, {batch}, 1) {}
+        schedule(call.models, graph.layout, {batch}, 1) {}
 };
 
 // An unrolled example's window slides over its forecasts, as in a rollout, and their gradients
@@ -38,8 +38,8 @@ class ForwardBackward {
  public:
   ForwardBackward(const TrainSetup<T>& setup, Progress& progress)
       : setup_(setup),
-        chain_(setup.chain),
-        tile_(chain_.layout, weights_, setup.schedule.capacity()),
+        graph_(setup.graph),
+        tile_(graph_.layout, weights_, setup.schedule.capacity()),
         progress_(progress) {}
 
   // The summed loss of examples [first, last). With `gradient`, also writes its gradient there.
@@ -68,7 +68,7 @@ class ForwardBackward {
         return read_consecutive(array, rows[0], tile_.value(slot));
       tile_.read(tile_.value(slot), strides, [&](Index i) { return array.at<T>(rows[i]); });
     };
-    read_rows(setup_.call.inputs, chain_.layout.input);
+    read_rows(setup_.call.inputs, graph_.layout.input);
     read_rows(setup_.call.targets, setup_.targets);
     tile_.fill_padding_lanes(tile_.value(setup_.targets), setup_.targets.size(),
                              std::numeric_limits<T>::quiet_NaN());
@@ -95,10 +95,10 @@ class ForwardBackward {
 
   LossSum forward_backward() {
     const Index last = setup_.passes - 1;
-    for (Index pass = 0; pass < last; ++pass) forward(pass, chain_.layout.work), feed_back(pass);
+    for (Index pass = 0; pass < last; ++pass) forward(pass, graph_.layout.work), feed_back(pass);
     LossSum total;
     for (Index pass = last; pass >= 0; --pass) {
-      forward(pass, 3 * chain_.layout.work);
+      forward(pass, 3 * graph_.layout.work);
       tile_.clear_gradients(pass == last && last > 0);
       total += loss_at(pass);
       if (pass < last) {
@@ -107,7 +107,7 @@ class ForwardBackward {
         });
       }
       tile_.set_input_requires_grad(pass > 0);
-      chain_.backward(tile_);
+      graph_.backward(tile_);
     }
     return total;
   }
@@ -115,17 +115,17 @@ class ForwardBackward {
   // `work` is what the pass adds to the progress, for each example.
   void forward(Index pass, double work) {
     tile_.slide_to(pass * setup_.advance);
-    chain_.forward(tile_);
+    graph_.forward(tile_);
     progress_.add(tile_.count() * work);
   }
 
   LossSum loss_at(Index pass) const {
     Slot targets = setup_.targets;
     if (setup_.passes > 1) {
-      const Index done = pass * chain_.output.width;
-      targets = targets.part(done, std::min(chain_.output.width, targets.width - done));
+      const Index done = pass * graph_.output.width;
+      targets = targets.part(done, std::min(graph_.output.width, targets.width - done));
     }
-    return setup_.loss.compute(tile_, chain_.output, targets);
+    return setup_.loss.compute(tile_, graph_.output, targets);
   }
 
   // Known inputs are in the window already.
@@ -134,7 +134,7 @@ class ForwardBackward {
       copy(tile_.value(output), tile_.value(input), tile_.lanes());
     });
     for (Index ahead = 0; ahead < setup_.advance; ++ahead) {
-      for (const Index channel : setup_.call.past_only) {
+      for (const Index channel : graph_.layout.plan.past_only) {
         const T* before = tile_.value(after_window(pass, ahead - 1, channel));
         copy(before, tile_.value(after_window(pass, ahead, channel)), tile_.lanes());
       }
@@ -145,20 +145,20 @@ class ForwardBackward {
   template <class Visit>
   void each_forecast(Index pass, Visit visit) const {
     for (Index ahead = 0, row = 0; ahead < setup_.advance; ++ahead) {
-      for (const Index channel : chain_.layout.plan.targets) {
-        visit(chain_.output.part(row++, 1), after_window(pass, ahead, channel));
+      for (const Index channel : graph_.layout.plan.targets) {
+        visit(graph_.output.part(row++, 1), after_window(pass, ahead, channel));
       }
     }
   }
 
   Slot after_window(Index pass, Index ahead, Index channel) const {
-    const Slot& input = chain_.layout.input;
-    return {input.row + (input.steps + pass * setup_.advance + ahead) * input.width + channel, 1,
-            1};
+    const Slot& input = graph_.layout.input;
+    const Index step = graph_.layout.plan.window + pass * setup_.advance + ahead;
+    return {input.row + step * input.width + channel, 1, 1};
   }
 
   const TrainSetup<T>& setup_;
-  const Chain<T>& chain_;
+  const Graph<T>& graph_;
   Array weights_;  // of the one model that the tile sees
   Tile<T> tile_;
   Progress::LocalCounter progress_;

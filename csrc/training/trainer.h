@@ -32,18 +32,19 @@ class Trainer {
       : setup_(setup),
         call_(setup.call),
         parameters_(call_.models.plan.parameter_count),
+        fixed_(call_.models.plan.fixed_count),
         stride_(round_up(parameters_, 64 / sizeof(T))),
         pool_(pool),
         progress_(progress),
         workers_(pool ? pool->threads() : 1),
         schedule_(call_.options.schedule),
-        optimizer_(call_.options, parameters_ - call_.fixed),
+        optimizer_(call_.options, parameters_ - fixed_),
         weights_(parameters_),
         gradients_(stride_ * (pool ? kMaxPieces : 2)) {}
 
   static double bytes(const TrainSetup<T>& setup, int threads) {
     const double copies = 3 + (threads > 1 ? kMaxPieces : 2);
-    return threads * Tile<T>::bytes(setup.chain.layout, setup.schedule.capacity()) +
+    return threads * Tile<T>::bytes(setup.graph.layout, setup.schedule.capacity()) +
            copies * setup.call.models.plan.parameter_count * sizeof(T);
   }
 
@@ -70,8 +71,7 @@ class Trainer {
     *call_.result.status.at<Index>(model) = Index(status);
     if (best_loss_ < kInfinity) return;  // the result holds the best weights
     std::copy_n(weights_.data(), parameters_, result);
-    if (status == TrainStatus::diverged)
-      std::fill(result + call_.fixed, result + parameters_, kNaN);
+    if (status == TrainStatus::diverged) std::fill(result + fixed_, result + parameters_, kNaN);
   }
 
  private:
@@ -125,7 +125,7 @@ class Trainer {
       const double scale = options.sum_losses ? 1 : 1 / batch_loss.targets;
       const double lr = options.lr * schedule_.factor(step, counts.steps);
       if (!std::isfinite(batch_loss.loss) ||
-          !optimizer_.step(weights + call_.fixed, gradients_.data() + call_.fixed, scale, lr)) {
+          !optimizer_.step(weights + fixed_, gradients_.data() + fixed_, scale, lr)) {
         return std::nullopt;
       }
       total += batch_loss;
@@ -165,7 +165,7 @@ class Trainer {
 
   const TrainSetup<T>& setup_;
   const TrainCall& call_;
-  Index parameters_, stride_;
+  Index parameters_, fixed_, stride_;
   ThreadPool* pool_;
   Progress& progress_;
   Workers<ForwardBackward<T>> workers_;

@@ -20,7 +20,7 @@ MODELS = {"threads": 1, "model_index": None, "series_order": None}
 def run_layer(kind, options, parameters):
     layer = _kernels.LayerPlan(kind=kind, activation="none", options=options, parameters=parameters)
     sizes = {"steps": 1, "channels": 1, "outputs": 1, "parameter_count": 1, "state_size": 0}
-    plan = _kernels.ChainPlan(targets=[0], layers=[layer], **sizes)
+    plan = _kernels.GraphPlan(targets=[0], layers=[layer], **sizes)
     x, y = torch.full((1, 1, 1), 3.0), torch.empty(1, 1, 1)
     states = {"initial": NO_STATE, "final": NO_STATE}
     KERNELS.forward(y=y, x=x, weights=torch.full((1, 1), 2.0), plan=plan, **states, **MODELS)
@@ -49,6 +49,6 @@ def test_the_kernel_reads_each_rollout_argument_by_name(name):
     call = check_shapes(RolloutCall(torch.ones(1, 2), network.weights, network.spec, 3))
     others = {field.name: getattr(call, field.name) for field in dataclasses.fields(call)}
     del others[name]
-    models = MODELS | {"plan": plans.plan(call.chain), "weights": call.weights}
+    models = MODELS | {"plan": plans.plan(call.graph), "weights": call.weights}
     with pytest.raises(AttributeError, match=name):
         KERNELS.rollout(call=types.SimpleNamespace(**others), out=torch.empty(1, 3), **models)

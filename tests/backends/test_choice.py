@@ -42,7 +42,7 @@ def test_the_cpu_engine_never_imports_triton():
 from tsengine.backends.triton import describe_launches
 network = te.Network(3, [te.layers.GRU(2), te.layers.Last(), te.layers.Dense(1)])
 te.rollout(network, torch.zeros(1, 3), 2).sum().backward()
-print(describe_launches(network.architecture.chain), "triton" in sys.modules)"""
+print(describe_launches(network.architecture.graph), "triton" in sys.modules)"""
     assert python(code).stdout.strip() == "one Triton launch False"
 
 

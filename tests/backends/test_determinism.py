@@ -66,7 +66,7 @@ def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, units):
 def test_gradients_do_not_depend_on_the_threads(network, dtype, seed, data):
     fleet, model_index = data.draw(fleets(network, 700))
     x = values(seed, 700, network.window, network.channels).to(dtype)
-    dy = values(seed, *fleet.architecture.chain.output_size(700)).to(dtype)
+    dy = values(seed, *fleet.architecture.graph.output_size(700)).to(dtype)
     results = []
     for count in (1, 2, 5):
         with threads(count):

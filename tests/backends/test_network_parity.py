@@ -47,7 +47,7 @@ def gradients(fleet, x, model_index, dy):
 
 
 def check_backward(kernels, fleet, x, model_index, seed, dtype):
-    dy = values(seed + 1, *fleet.architecture.chain.output_size(len(x)))
+    dy = values(seed + 1, *fleet.architecture.graph.output_size(len(x)))
     exact = by_reference(gradients, fleet, x, model_index, dy)
     # A weight's gradient sums a term from each row, so find those with a model for each row.
     rows = torch.arange(len(x)) % len(fleet) if model_index is None else model_index

@@ -62,7 +62,7 @@ def test_every_kind_of_layer_is_covered():
 def check_rows(network, options):
     """49 rows in batches of 16 leave a last batch of one."""
     options = {"steps": 100, "batch_size": 16, "lr": 0.01, "seed": 3} | options
-    x, y = values(0, 49, 6, 1), values(1, *network.architecture.chain.output_size(49))
+    x, y = values(0, 49, 6, 1), values(1, *network.architecture.graph.output_size(49))
     if options.get("loss") == "cross_entropy":
         y = y.argmax(-1).double()
     y[values(2, *y.shape) > 1] = torch.nan
@@ -85,7 +85,7 @@ def test_each_loss_optimizer_and_schedule(name, options):
 
 def windows_of(network, series, horizon):
     spans = torch.cat([one.unfold(0, network.window + horizon, 1).mT for one in series])
-    return spans, spans[:, network.window :, list(network.architecture.chain.targets)]
+    return spans, spans[:, network.window :, list(network.architecture.graph.targets)]
 
 
 @settings(max_examples=40)

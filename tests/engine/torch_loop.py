@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from torch.optim import lr_scheduler
 
-from tsengine.backends.reference.layers import run_chain
+from tsengine.backends.reference.layers import run_graph
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
 
 
@@ -41,10 +41,10 @@ def batches(examples, batch_size, shuffle, seed):
 def unrolled(network, weights, x, steps):
     """`x` holds the window and then the steps after it, of which only known inputs are read."""
     architecture, window = network.architecture, network.window
-    targets, known = list(architecture.chain.targets), list(architecture.known)
+    targets, known = list(architecture.graph.targets), list(architecture.known)
     timeline = list(x[:, :window].unbind(1))
     while len(timeline) < window + steps:
-        y = run_chain(architecture.chain, torch.stack(timeline[-window:], 1), weights)[0][:, -1]
+        y = run_graph(architecture.graph, torch.stack(timeline[-window:], 1), weights)[0][:, -1]
         for forecast in y.split(len(targets), 1)[: window + steps - len(timeline)]:
             newest = timeline[-1].clone()
             newest[:, targets], newest[:, known] = forecast, x[:, len(timeline), known]
@@ -74,7 +74,7 @@ def torch_loop(
         for name in ("loss", "delta", "quantile", "reduction")
         if name in options
     }
-    criterion, chain = loss_function(**of_loss), network.architecture.chain
+    criterion, chain = loss_function(**of_loss), network.architecture.graph
     fixed, free = network.weights.detach().clone().tensor_split([chain.fixed_count], 1)
     free = free.clone().requires_grad_()
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer]
@@ -91,7 +91,7 @@ def torch_loop(
         if unroll:
             output = unrolled(network, weights, x[rows], unroll)
         else:
-            output = run_chain(chain, x[rows], weights)[0]
+            output = run_graph(chain, x[rows], weights)[0]
         loss, present = criterion(output, y[rows]), int((~y[rows].isnan()).sum())
         stepper.zero_grad()
         if present:

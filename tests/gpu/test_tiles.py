@@ -153,8 +153,8 @@ def test_quantiles_a_few_forecasts_at_a_time(forecasts, monkeypatch, launches):
     ],
 )
 def test_the_limit_that_a_chain_exceeds_is_named(chain, channels, reason):
-    assert reason in describe_launches(layers.Chain(300, channels, chain))
-    assert why_not_one_launch(layers.Chain(300, 256, [layers.Flatten(), layers.Dense(256)])) is None
+    assert reason in describe_launches(layers.Graph(300, channels, chain))
+    assert why_not_one_launch(layers.Graph(300, 256, [layers.Flatten(), layers.Dense(256)])) is None
 
 
 def test_past_the_limits_the_fused_ops_run_step_by_step(launches):

@@ -37,7 +37,7 @@ def check_rows(network, steps, rows=17, **options):
     """Batches of 16 leave a last batch of one."""
     options = {"steps": steps, "batch_size": 16, "lr": 0.01, "seed": 3} | options
     x = values(0, rows, network.window, 1)
-    y = values(1, *network.architecture.chain.output_size(rows))
+    y = values(1, *network.architecture.graph.output_size(rows))
     if options.get("loss") == "cross_entropy":
         y = y.argmax(-1).double()
     y[values(2, *y.shape) > 1] = torch.nan

@@ -99,7 +99,7 @@ class Calls:
 
     def network(self, architecture):
         models, index = self.models()
-        weights = self.rand(models, architecture.chain.parameter_count) / 2
+        weights = self.rand(models, architecture.graph.parameter_count) / 2
         return {"weights": weights, "spec": architecture.spec, "model_index": index}
 
     def forward(self, architecture=None):
@@ -109,7 +109,7 @@ class Calls:
 
     def backward(self, architecture=None):
         architecture = architecture or self.rng.choice(ARCHITECTURES)
-        dy = self.rand(*architecture.chain.output_size(SERIES))
+        dy = self.rand(*architecture.graph.output_size(SERIES))
         return self.forward(architecture) | {"dy": dy}
 
     def rollout(self):
@@ -143,7 +143,7 @@ class Calls:
         return {
             "inputs": self.rand(LENGTH, steps, len(ROLES)),
             "targets": self.rand(LENGTH, 1, 1).round() if classes else self.rand(LENGTH, 1, values),
-            "weights": self.rand(4, architecture.chain.parameter_count) / 2,
+            "weights": self.rand(4, architecture.graph.parameter_count) / 2,
             **{"spec": architecture.spec, "options_json": json.dumps(options)},
             "first_rows": torch.tensor([0, 12, 20, 21, 25, 29]),
             "counts_before": torch.tensor([0, 10, 15, 15, 18, 22, 23]),

@@ -80,7 +80,7 @@ def test_a_mutated_network_is_refused_or_runs(tmp_path):
     assert 0 < networks.count(None) < len(networks)
     for network in filter(None, networks):
         y = network(torch.ones(len(network), network.window, network.channels).to(network.weights))
-        assert y.shape == network.architecture.chain.output_size(len(network))
+        assert y.shape == network.architecture.graph.output_size(len(network))
 
 
 def test_a_mutated_forecaster_is_refused_or_forecasts(tmp_path):

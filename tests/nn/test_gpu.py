@@ -12,7 +12,7 @@ import tsengine as te
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
 from tsengine.importers.global_state import full_precision
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 from tsengine.nn import gpu_crossover, recurrent
 from tsengine.nn.crossover import NEVER
 from tsengine.nn.eligibility import weights_fit
@@ -31,7 +31,7 @@ class Forecaster(nn.Module):
 
 
 def chain(steps, *stack):
-    return Chain(steps, 1, stack)
+    return Graph(steps, 1, stack)
 
 
 def test_a_module_runs_in_one_launch_wherever_it_has_been_moved(monkeypatch):

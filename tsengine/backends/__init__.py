@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -12,10 +12,18 @@ from torch import Tensor
 from tsengine.backends import triton
 from tsengine.backends.base import Backend
 from tsengine.backends.cpu import CpuBackend, instruction_sets
+from tsengine.backends.passes import PASSES
 from tsengine.backends.reference import ReferenceBackend
 from tsengine.errors import check_choice
 
-__all__ = ["backend", "backend_for", "forced", "instruction_set", "instruction_sets"]
+__all__ = [
+    "backend",
+    "backend_for",
+    "enabled_passes",
+    "forced",
+    "instruction_set",
+    "instruction_sets",
+]
 
 _NAMES = ("reference", "cpu", "triton")
 _REFERENCE = ReferenceBackend()
@@ -29,7 +37,7 @@ def _from_environment() -> _Choice:
     isa = os.environ.get("TSENGINE_ISA") or instruction_sets()[0]
     check_choice("TSENGINE_BACKEND", name, (*_NAMES, None))
     check_choice("TSENGINE_ISA on this machine", isa, instruction_sets())
-    return name, CpuBackend(isa)
+    return name, CpuBackend(isa, frozenset(PASSES))
 
 
 def _choice() -> _Choice:
@@ -37,10 +45,13 @@ def _choice() -> _Choice:
 
 
 @contextmanager
-def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
+def backend(
+    name: str, *, isa: str | None = None, passes: Collection[str] | None = None
+) -> Iterator[None]:
     """Forces "cpu", "triton" or "reference" on the calls in this block, and on their gradients.
 
-    `isa` picks the C++ kernels' instruction set. A backend that cannot run a call raises.
+    `isa` picks the C++ kernels' instruction set. `passes` lists the graph passes to run, of "prune",
+    "merge", "fold", "stream" and "fuse". A backend that cannot run a call raises.
 
     >>> import tsengine as te
     >>> with te.backend("cpu", isa="baseline"):
@@ -50,7 +61,10 @@ def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
     check_choice("the backend", name, _NAMES)
     if isa is not None:
         check_choice("isa on this machine", isa, instruction_sets())
-    token = _chosen.set((name, CpuBackend(isa) if isa else _choice()[1]))
+    for one in passes or ():
+        check_choice("each of passes", one, PASSES)
+    enabled = enabled_passes() if passes is None else frozenset(passes)
+    token = _chosen.set((name, CpuBackend(isa or instruction_set(), enabled)))
     try:
         yield
     finally:
@@ -60,6 +74,11 @@ def backend(name: str, *, isa: str | None = None) -> Iterator[None]:
 def forced() -> str | None:
     """The backend that `backend` or TSENGINE_BACKEND forces, if any."""
     return _choice()[0]
+
+
+def enabled_passes() -> frozenset[str]:
+    """All of them, unless `backend` has chosen some."""
+    return _choice()[1].passes.enabled
 
 
 def instruction_set() -> str:
@@ -79,7 +98,7 @@ def backend_for(tensor: Tensor) -> Backend:
         return cpu
     if name == "triton" or (name is None and tensor.is_cuda):
         if triton.takes(tensor):
-            return triton.load()
+            return triton.load(cpu.passes.enabled)
         if name is None:
             warnings.warn(f"{triton.NEEDS}. Plain torch runs instead", RuntimeWarning, stacklevel=1)
     if name in (None, "reference"):

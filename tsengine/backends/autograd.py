@@ -22,29 +22,29 @@ def enable_autograd() -> Iterator[None]:
 
 
 def differentiable(backend: Backend) -> ForwardFunction:
-    return partial(_ChainFunction.apply, backend)
+    return partial(_GraphFunction.apply, backend)
 
 
 def _as_state(state: Tensor | None) -> State:
     return NO_STATE if state is None else (state[None], None)
 
 
-class _ChainFunction(torch.autograd.Function):
+class _GraphFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, backend: Backend, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        chain, x, weights, model_index, state = arguments
+        graph, x, weights, model_index, state = arguments
         ctx.save_for_backward(x, weights, state)
-        ctx.others = backend, chain, model_index
-        y = x.new_empty(len(x), *chain.output[:2])
+        ctx.others = backend, graph, model_index
+        y = x.new_empty(len(x), *graph.output[:2])
         final = None if state is None else state.new_empty(state.shape)
-        batch = Batch(chain, x, weights, model_index, _as_state(state))
+        batch = Batch(graph, x, weights, model_index, _as_state(state))
         backend.forward_stateful(batch, y, _as_state(final))
         return y, final
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dfinal: Tensor | None) -> tuple[Tensor | None, ...]:
-        (x, weights, state), (backend, chain, model_index) = ctx.saved_tensors, ctx.others
+        (x, weights, state), (backend, graph, model_index) = ctx.saved_tensors, ctx.others
         dstate = None if state is None else state.new_empty(state.shape)
-        batch = Batch(chain, x, weights, model_index, _as_state(state))
+        batch = Batch(graph, x, weights, model_index, _as_state(state))
         dx, dweights = backend.backward_stateful(batch, dy, _as_state(dfinal), _as_state(dstate))
         return None, None, dx, dweights, None, dstate

@@ -8,28 +8,28 @@ from typing import Annotated, Protocol
 from torch import Tensor
 
 from tsengine.backends.training import TrainCall, TrainResult
-from tsengine.layers import Chain, Conv1d
+from tsengine.layers import Conv1d, Graph
 
 SymInt = Annotated[int, "may be symbolic under torch.compile"]
 Pair = tuple[Tensor, Tensor]
 
 #: h and c, each [layers, N, units]. None is zeros on the way in, and not wanted on the way out.
-#: The whole state of any chain can be passed as h alone, [1, N, state size].
+#: The whole state of any graph can be passed as h alone, [1, N, state size].
 State = tuple[Tensor | None, Tensor | None]
 NO_STATE: State = (None, None)
 
-#: (chain, x, weights, model_index, state) -> y [N, steps, width] and the state [N, state size].
+#: (graph, x, weights, model_index, state) -> y [N, steps, width] and the state [N, state size].
 #: With None for the state, it starts from zero and the final one is not returned.
 ForwardFunction = Callable[
-    [Chain, Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]
+    [Graph, Tensor, Tensor, Tensor | None, Tensor | None], tuple[Tensor, Tensor | None]
 ]
 
 
 @dataclass(slots=True)
 class Batch:
-    """The inputs of one pass through a chain."""
+    """The inputs of one pass through a graph."""
 
-    chain: Chain
+    graph: Graph
     x: Tensor  # [N, steps, C]
     weights: Tensor  # [models, parameters]; without `model_index`, one row or N
     model_index: Tensor | None = None  # [N]
@@ -82,15 +82,20 @@ class RolloutCall:
     noise: Tensor | None = None  # [N, K]
     seeds: Tensor | None = None  # [N]
     quantiles: Sequence[float] | None = None
+    local: bool = False  # the models are from a fleet, even if there is only one here
 
     # The checks fill these in.
-    chain: Chain = field(init=False)  # one step; its output is flat
-    known: tuple[int, ...] = field(init=False)  # the known-future channels
+    graph: Graph = field(init=False)  # one step; its output is flat
     size: tuple[int, ...] = field(init=False)  # of the result
 
     @property
     def path_count(self) -> int:
         return self.paths or 1
+
+    @property
+    def advance(self) -> int:
+        """The steps that one pass through the graph forecasts."""
+        return 1 if self.argmax else self.graph.output.width // len(self.graph.targets)
 
 
 class Backend(Protocol):
@@ -101,7 +106,7 @@ class Backend(Protocol):
         """[B, size, C] and [B, horizon, C]. It raises IndexError for a window out of range."""
 
     def forward(self, batch: Batch) -> Tensor:
-        y = batch.x.new_empty(*batch.chain.output_size(batch.x.shape[0]))
+        y = batch.x.new_empty(*batch.graph.output_size(batch.x.shape[0]))
         self.forward_stateful(batch, y, NO_STATE)
         return y
 
@@ -133,7 +138,7 @@ class Backend(Protocol):
 
 
 @lru_cache(maxsize=256)
-def conv_chains(layer: Conv1d, channels: int, length: int) -> tuple[Chain, Chain]:
+def conv_graphs(layer: Conv1d, channels: int, length: int) -> tuple[Graph, Graph]:
     """The layer on a whole series, and on just the steps under one output position."""
-    position = Chain(layer.receptive_field, channels, [replace(layer, padding=0)])
-    return Chain(length, channels, [layer]), position
+    position = Graph(layer.receptive_field, channels, [replace(layer, padding=0)])
+    return Graph(length, channels, [layer]), position

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tsengine.errors import InputError, check_choice, check_int
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 from tsengine.layers.limits import MAX_WINDOW
 
 Loss = Literal["mse", "mae", "huber", "pinball", "cross_entropy"]
@@ -134,7 +134,7 @@ class TrainCall:
     consecutive examples, and a model's examples are those of its spans, in order.
     """
 
-    inputs: Tensor  # [R, steps, C]: the window, then the steps that an unrolled one slides over
+    inputs: Tensor  # [R, steps, C]: the graph's input, then the steps that it slides over
     targets: Tensor  # [R, output steps, values], or a class for each step; NaN is missing
     weights: Tensor  # [M, parameters], the initial ones
     spec: str  # the architecture as JSON
@@ -146,8 +146,7 @@ class TrainCall:
     seeds: Tensor  # [M], for shuffling
 
     # The checks fill these in.
-    chain: Chain = field(init=False)  # with `unroll`, one step of a rollout
-    known: tuple[int, ...] = field(init=False)  # the known-future channels
+    graph: Graph = field(init=False)  # with `unroll`, one step of a rollout
     options: TrainOptions = field(init=False)
 
     def examples_in(self, spans: Tensor) -> Tensor:

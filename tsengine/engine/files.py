@@ -20,13 +20,14 @@ Kind = Literal["network", "forecaster"]
 FilePath = str | os.PathLike[str]
 Model = TypeVar("Model")
 
-VERSIONS: dict[Kind, str] = {"network": "1", "forecaster": "1"}
+#: Version 1 holds a chain of layers, which is also a graph.
+VERSIONS: dict[Kind, int] = {"network": 2, "forecaster": 2}
 _LOADERS = {"network": "tsengine.load", "forecaster": "tsengine.Forecaster.load"}
 
 
 def write(path: FilePath, kind: Kind, spec: str, tensors: Mapping[str, Tensor]) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    metadata = {"format": f"tsengine.{kind}", "version": VERSIONS[kind], "spec": spec}
+    metadata = {"format": f"tsengine.{kind}", "version": str(VERSIONS[kind]), "spec": spec}
     metadata["sha256"] = _checksum(spec, tensors)
     with replacing(path) as staged:
         staged.write_bytes(safetensors.torch.save(tensors, metadata))
@@ -43,10 +44,10 @@ def load(path: FilePath, kind: Kind, build: Callable[[str, dict[str, Tensor]], M
         if (found := _kind(file)) != kind:
             raise InputError(f"it holds a {found}, which {_LOADERS[found]} opens")
         metadata = file.metadata()
-        if metadata.get("version") != VERSIONS[kind]:
+        if metadata.get("version") not in map(str, range(1, VERSIONS[kind] + 1)):
             raise InputError(
                 f"it has format version {metadata.get('version')}, and this tsengine reads "
-                f"version {VERSIONS[kind]}: upgrade tsengine"
+                f"up to version {VERSIONS[kind]}: upgrade tsengine"
             )
         require_memory(f"loading {os.fspath(path)}", os.path.getsize(path))
         spec, names = metadata.get("spec", ""), file.keys()

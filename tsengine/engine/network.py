@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Protocol, Self
 
@@ -10,13 +11,14 @@ from torch import Tensor, nn
 
 from tsengine.backends.memory import require_tensor_memory
 from tsengine.engine import files
+from tsengine.engine.inputs import as_input
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.to_torch import TorchNetwork
 from tsengine.engine.weight_init import Init, initial_weights
-from tsengine.errors import InputError, check_int
+from tsengine.errors import InputError, check_int, prefixed
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
-from tsengine.layers.base import Layer
+from tsengine.layers.base import Layer, weight_views
 from tsengine.ops import checks
 from tsengine.ops.network import forward
 
@@ -30,6 +32,8 @@ class Network(nn.Module):
     Args:
         roles: For each channel "target", "future" (a known covariate) or "past". By default all
             are targets, if the number of outputs is a multiple of `channels`.
+        future_steps: How many steps of the known covariates after the window the layers can
+            read, as their input "future".
         start: The initialisation: "torch", "keras", "xavier", or a normal's standard deviation.
 
     >>> net = Network(7, [te.layers.GRU(8), te.layers.Last(), te.layers.Dense(1)])
@@ -40,6 +44,8 @@ class Network(nn.Module):
     architecture: Architecture
     weights: nn.Parameter
     start: Init
+    #: It was taken from a network of several models. It then runs as they do, for the same bits.
+    local: bool = False
     _initial_fingerprint: int | None = None
 
     def __init__(
@@ -49,12 +55,13 @@ class Network(nn.Module):
         *,
         channels: int | None = None,
         roles: Sequence[Role] | None = None,
+        future_steps: int = 0,
         start: Init = "torch",
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        architecture = Architecture(window, layers, channels, roles)
-        architecture.chain.warn_of_unused_steps()
+        architecture = Architecture(window, layers, channels, roles, future_steps)
+        architecture.graph.warn_of_unused_steps()
         weights = _initialize(architecture, start, 1, seed, torch.empty(0, dtype=dtype))
         self._set_up(architecture.spec, weights, start)
         self._mark_untrained()
@@ -71,13 +78,17 @@ class Network(nn.Module):
         self.start = start
         self.architecture = parse(spec)
         checks.check_float("weights", weights)
-        checks.check_shape("weights", weights, "models", self.architecture.chain.parameter_count)
+        checks.check_shape("weights", weights, "models", self.architecture.graph.parameter_count)
         checks.check_at_least("the number of models", len(weights), 1)
         self.weights = nn.Parameter(weights.detach())
 
     @property
     def window(self) -> int:
         return self.architecture.window
+
+    @property
+    def future_steps(self) -> int:
+        return self.architecture.future_steps
 
     @property
     def channels(self) -> int:
@@ -95,7 +106,7 @@ class Network(nn.Module):
             if isinstance(layer, Scale):
                 blocks = self.layer_weights(position).values()
                 terms = [rows[0] if (rows == rows[0]).all() else rows for rows in blocks]
-                layers[position] = Scale(*(term.tolist() for term in terms))
+                layers[position] = replace(layer, center=terms[0].tolist(), scale=terms[1].tolist())
         return tuple(layers)
 
     @property
@@ -103,23 +114,17 @@ class Network(nn.Module):
         """The architecture as JSON, as the ops take it."""
         return self.architecture.spec
 
-    def forward(self, x: Tensor, model_index: checks.Indices | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, model_index: checks.Indices | None = None, *, future: Tensor | None = None
+    ) -> Tensor:
         """[batch, window, channels] -> [batch, outputs], or [batch, steps, outputs].
 
         `model_index` [batch] picks each sequence's model. Without it there must be one model, or
-        one for each sequence.
+        one for each sequence. `future` is [batch, future_steps, known channels].
         """
-        x = self.as_windows(x)
+        x = as_input(self.architecture.graph, x, future)
         y: Tensor = forward(x, self.weights, self.spec, checks.as_integers(model_index))
         return y
-
-    def as_windows(self, x: Tensor) -> Tensor:
-        """`x` as [batch, window, channels]. An axis of size one may be absent or misplaced."""
-        checks.check_tensor("x", x)
-        window, channels = self.architecture.window, self.architecture.channels
-        if 1 in (window, channels) and x.shape[1:] in ((window * channels,), (channels, window)):
-            return x.reshape(x.shape[0], window, channels)
-        return x
 
     def layer_weights(self, position: int) -> dict[str, Tensor]:
         """The weights of one layer by name, each a writable view of shape [models, ...].
@@ -127,12 +132,14 @@ class Network(nn.Module):
         >>> Network(7, [te.layers.Dense(4)]).layer_weights(0)["weight"].shape
         torch.Size([1, 4, 1])
         """
-        return self.architecture.chain.stages[position].weights(self.weights.detach())
+        parameters = self.architecture.graph.layer_parameters[position]
+        return weight_views(parameters, self.weights.detach())
 
     def repeat(
         self, models: int, *, seed: int | checks.Indices = 0, start: Init | None = None
     ) -> Self:
-        """`models` newly initialised models of this architecture, which keep its `Scale` values.
+        """`models` newly initialised models of this architecture, which keep its `Scale` values
+        and frozen weights.
 
         With a seed for each, such as its id, a model's weights do not depend on its row.
 
@@ -142,7 +149,7 @@ class Network(nn.Module):
         self._require_one_model("repeat")
         start, own = self.start if start is None else start, self.weights.detach()
         weights = _initialize(self.architecture, start, check_int("models", models, 1), seed, own)
-        fixed = self.architecture.chain.fixed_count
+        fixed = self.architecture.graph.fixed_count
         weights[:, :fixed] = own[:, :fixed]
         return self.from_weights(self.spec, weights, start)._mark_untrained()
 
@@ -170,7 +177,7 @@ class Network(nn.Module):
         torch.Size([32, 7, 4])
         """
         self._require_one_model("to_torch")
-        return TorchNetwork(self.architecture.chain, self.weights.detach())
+        return TorchNetwork(self.architecture.graph, self.weights.detach())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file atomically. `load` reads it, and has an example."""
@@ -183,7 +190,15 @@ class Network(nn.Module):
     def __getitem__(self, models: int | slice | checks.Indices) -> Self:
         """A copy of one model, or of several."""
         rows = self.weights.detach()[int(models) if isinstance(models, Integral) else models]
-        return self.from_weights(self.spec, torch.atleast_2d(rows).clone(), self.start)
+        picked = self.with_weights(torch.atleast_2d(rows).clone())
+        picked.local = self.local or len(self) > 1
+        return picked
+
+    def with_weights(self, weights: Tensor) -> Self:
+        """The same network on other `weights` [models, parameters], whose memory it shares."""
+        other = self.from_weights(self.spec, weights, self.start)
+        other.local = self.local
+        return other
 
     def __iter__(self) -> Iterator[Self]:
         return (self[model] for model in range(len(self)))
@@ -215,11 +230,11 @@ def _initialize(
     architecture: Architecture, start: Init, models: int, seed: int | checks.Indices, like: Tensor
 ) -> Tensor:
     checks.check_float("the network", like)
-    require_tensor_memory("the weights", (models, architecture.chain.parameter_count + 2), like)
+    require_tensor_memory("the weights", (models, architecture.graph.parameter_count + 2), like)
     seeds = seeds_for(seed, models, like)
     checks.check_indices("seed", seeds, like)
     checks.check_shape("seed", seeds, models)
-    return initial_weights(architecture.chain, start, seeds, like)
+    return initial_weights(architecture.graph, start, seeds, like)
 
 
 def stack(networks: Iterable[Network]) -> Network:
@@ -257,4 +272,5 @@ def load(path: str | os.PathLike[str]) -> Network:
 def _from_file(spec: str, tensors: dict[str, Tensor]) -> Network:
     if set(tensors) != {"weights"}:
         raise InputError(f"it is damaged: it holds the tensors {sorted(tensors)}")
-    return Network.from_weights(spec, tensors["weights"])
+    with prefixed("it is damaged"):
+        return Network.from_weights(spec, tensors["weights"])

@@ -4,26 +4,29 @@ from collections.abc import Sequence
 from itertools import repeat
 from numbers import Real
 from operator import is_
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
 from tsengine.backends.torch_private import can_skip_dispatcher
+from tsengine.engine.arrays import Array, as_tensor, is_single_series
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.errors import InputError, check_choice
 from tsengine.ops import devices, rollout_value_checks
 from tsengine.ops import rollout as op
-from tsengine.ops.checks import Indices, as_integers, check_integers, check_tensor
+from tsengine.ops.checks import Indices, as_integers, check_integers
 
-Values = Tensor | float | Sequence[float]
+Values = Array | float | Sequence[float]
+Series = TypeVar("Series", Tensor, NDArray[Any])
 
 
 def rollout(
     network: Network | SupportsToNetwork,
-    history: Tensor,
+    history: Series,
     steps: int,
     *,
     state: Literal["window", "carry"] | None = None,
@@ -31,18 +34,20 @@ def rollout(
     origins: Indices | None = None,
     model_index: Indices | None = None,
     ensemble: bool = False,
-    future: Tensor | None = None,
+    future: Array | None = None,
     paths: int | None = None,
     noise: Values | None = None,
     seed: int | Indices = 0,
     quantiles: Sequence[float] | None = None,
     bounds: tuple[Values | None, Values | None] | None = None,
     feedback: Literal["value", "argmax"] = "value",
-) -> Tensor:
+) -> Series:
     """Forecasts `steps` ahead, feeding each forecast back in.
 
     History of [N, T] gives [N, steps], and [N, T, C] gives [N, steps, targets]. Ensemble members,
-    origins, and paths or quantiles each add an axis before the steps, in that order.
+    origins, and paths or quantiles each add an axis before the steps, in that order. A single series
+    may leave out the first axis, here and in `future`. A NumPy array gives a NumPy array. The
+    result has the network's dtype.
 
     Args:
         state: "window" slides the window and starts a recurrent state from zero at each step.
@@ -67,29 +72,57 @@ def rollout(
     torch.Size([100, 14])
     """
     network = as_network(network)
-    check_tensor("history", history)
+    weights, architecture = network.weights, network.architecture
+    series = as_tensor("history", history, weights)
+    single = offsets is None and is_single_series(series, architecture.channels)
+    if future is not None:
+        future = as_tensor("future", future, weights)
+        future = future[None] if single else future
     check_choice("state", state, ("window", "carry", None))
     check_choice("feedback", feedback, ("value", "argmax"))
-    architecture = network.architecture
-    if state is None and not architecture.chain.output.flat:
+    if state is None and not architecture.graph.output.flat:
         raise InputError(
             "this network has an output at each step, so say how to roll it out: state='carry' "
             "reads the whole history, and state='window' resets the state for each window"
         )
 
-    weights, carry, argmax = network.weights, state == "carry", feedback == "argmax"
-    leading = (history, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
+    series, carry, argmax = (
+        series[None] if single else series,
+        state == "carry",
+        feedback == "argmax",
+    )
+    leading = (series, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    if type(steps) is int and all(map(is_, options, repeat(None))):
-        direct = can_skip_dispatcher(history, weights)
-        result: Tensor = op.run(RolloutCall(*leading)) if direct else op.rollout(*leading)
-        return result
+    plain = type(steps) is int and all(map(is_, options, repeat(None)))
+    forecasts: Tensor
+    if plain and can_skip_dispatcher(series, weights):
+        forecasts = op.run(RolloutCall(*leading, local=network.local))
+    elif plain and not network.local:
+        forecasts = op.rollout(*leading)
+    else:
+        forecasts = _with_options(network, leading, seed, *options)
+    forecasts = forecasts[0] if single else forecasts
+    return forecasts if isinstance(history, Tensor) else forecasts.numpy(force=True)
 
+
+def _with_options(
+    network: Network,
+    leading: tuple[Any, ...],
+    seed: int | Indices,
+    offsets: Indices | None,
+    origins: Indices | None,
+    model_index: Indices | None,
+    future: Tensor | None,
+    bounds: tuple[Values | None, Values | None] | None,
+    paths: int | None,
+    noise: Values | None,
+    quantiles: Sequence[float] | None,
+) -> Tensor:
+    """Calls the op, whose first arguments are `leading`."""
+    history, _, _, steps, *_ = leading
     check_integers(steps=steps)
     if paths is not None:
         check_integers(paths=paths)
-    if future is not None:
-        check_tensor("future", future)
     if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
         raise InputError(f"bounds must be a pair (lower, upper), got {bounds!r}")
     if isinstance(quantiles, Real):
@@ -117,13 +150,14 @@ def rollout(
         "paths": paths,
         "seeds": seeds,
         "quantiles": None if quantiles is None else [float(level) for level in quantiles],
+        "local": network.local,
     }
     # By position, as the dispatcher takes microseconds to match keywords.
     trailing = [optional[name] for name in op.ARGUMENTS[len(leading) :]]
     forecasts: Tensor = op.rollout(*leading, *trailing)
     if devices.on_host(history) or all(values is None for values in given):
         return forecasts
-    return _check_without_sync(forecasts, given, moved, len(architecture.chain.targets))
+    return _check_without_sync(forecasts, given, moved, len(network.architecture.graph.targets))
 
 
 def _check_without_sync(

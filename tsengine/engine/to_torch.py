@@ -1,27 +1,44 @@
 """A network rebuilt from `torch.nn` modules, which runs and trains without the kernels."""
 
-from collections.abc import Callable
-from functools import partial, singledispatch
+from functools import singledispatch
 
 import torch
 from torch import Tensor, nn
 
 from tsengine import layers
-from tsengine.backends.reference.layers import ForwardContext, Weights, apply
-from tsengine.layers.chain import Stage
+from tsengine.backends.reference.forward import run_stage, run_stages
+from tsengine.backends.reference.layers import Weights
+from tsengine.engine.inputs import as_input
+from tsengine.layers.base import weight_views
 from tsengine.layers.pooling import Pool
 from tsengine.layers.recurrent import Recurrent
+from tsengine.layers.stages import Stage
 
-_ACTIVATIONS: dict[str | None, Callable[[], nn.Module]] = {
-    "relu": nn.ReLU,
-    "tanh": nn.Tanh,
-    "sigmoid": nn.Sigmoid,
-    "leaky_relu": nn.LeakyReLU,
-    "gelu": nn.GELU,
-    "gelu_tanh": partial(nn.GELU, approximate="tanh"),
-    "silu": nn.SiLU,
-    None: nn.Identity,
-}
+
+class TorchNetwork(nn.Module):
+    """`layers` has a module for each stage of the graph after its input."""
+
+    def __init__(self, graph: layers.Graph, weights: Tensor) -> None:
+        super().__init__()
+        self.graph, self.layers = graph, nn.ModuleList()
+        by_offset: dict[int, Tensor] = {}  # so that tied weights stay tied
+        for stage in graph.stages[1:]:
+            own = {}
+            for name, view in weight_views(stage.parameters, weights).items():
+                block = stage.parameters[name]
+                value = view[0].mT if len(block.shape) == 3 else view[0]  # as torch's convolution
+                value = value.clone(memory_format=torch.contiguous_format)
+                is_buffer = block.fixed and isinstance(stage.layer, layers.Weight)
+                value = value if is_buffer else nn.Parameter(value, not block.fixed)
+                own[name] = by_offset.setdefault(block.offset, value)
+            self.layers.append(_module(stage.layer, stage, own))
+
+    def forward(self, x: Tensor, future: Tensor | None = None) -> Tensor:
+        def run(position: int, inputs: list[Tensor], _: Tensor | None) -> tuple[Tensor, None]:
+            return self.layers[position - 1](*inputs), None
+
+        y, _ = run_stages(self.graph, as_input(self.graph, x, future), None, run)
+        return y[:, 0] if self.graph.output.flat else y
 
 
 class ReferenceLayer(nn.Module):
@@ -29,19 +46,21 @@ class ReferenceLayer(nn.Module):
 
     def __init__(self, stage: Stage, weights: Weights) -> None:
         super().__init__()
-        self.layer, self.names = stage.layer, tuple(weights)
+        self.stage = stage
         for name, value in weights.items():
-            if stage.parameters[name].fixed:
-                self.register_buffer(name, value.clone())
+            if isinstance(value, nn.Parameter):
+                self.register_parameter(name, value)
             else:
-                self.register_parameter(name, nn.Parameter(value.clone()))
+                self.register_buffer(name, value)
 
-    def forward(self, x: Tensor, context: ForwardContext) -> Tensor:
-        weights = {name: getattr(self, name)[None] for name in self.names}
-        return apply(self.layer, x, weights, context)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        stage, x = self.stage, inputs[0]
+        weights = {name: getattr(self, name)[None] for name in stage.parameters}
+        state = x.new_zeros(x.shape[0], stage.state_size) if stage.state_size else None
+        return run_stage(stage, weights, list(inputs), state)[0]
 
     def extra_repr(self) -> str:
-        return repr(self.layer)
+        return repr(self.stage.layer)
 
 
 class ChannelsFirst(nn.Sequential):
@@ -53,40 +72,25 @@ class ChannelsFirst(nn.Sequential):
 
 
 class RNNOutput(nn.Module):
-    """A recurrent module from a zero state, without its final state."""
+    """A recurrent module that takes and gives what its layer does."""
 
-    def __init__(self, rnn: nn.RNNBase) -> None:
+    def __init__(self, rnn: nn.RNNBase, layer: Recurrent) -> None:
         super().__init__()
-        self.rnn = rnn
+        self.rnn, self.layer = rnn, layer
 
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.rnn(x)[0]
-        return y
-
-
-class TorchNetwork(nn.Module):
-    def __init__(self, chain: layers.Chain, weights: Tensor) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList()
-        for stage in chain.stages:
-            values = {name: value[0] for name, value in stage.weights(weights).items()}
-            self.layers.append(_module(stage.layer, stage, values))
-        self.window, self.channels = chain.input.steps, chain.input.width
-        self.targets, self.flat = list(chain.targets), chain.output.flat
-
-    def forward(self, x: Tensor) -> Tensor:
-        if 1 in (self.window, self.channels):
-            x = x.reshape(x.shape[0], self.window, self.channels)
-        context = ForwardContext(self.targets, [x], [])
-        for layer in self.layers:
-            x = layer(x, context) if isinstance(layer, ReferenceLayer) else layer(x)
-        return x[:, 0] if self.flat else x
+    def forward(self, x: Tensor, *state: Tensor) -> Tensor:
+        initial = tuple(part.transpose(0, 1).contiguous() for part in state)
+        y, final = self.rnn(x, initial[0] if len(initial) == 1 else initial or None)
+        steps: Tensor = y if self.layer.return_sequences else y[:, -1:]
+        if self.layer.options.get("return_cell"):
+            return torch.cat([steps, final[1].transpose(0, 1)], dim=1)
+        return steps
 
 
-def _load_weights(module: nn.Module, weights: Weights) -> nn.Module:
+def _with_weights(module: nn.Module, weights: Weights) -> nn.Module:
     """The module was built on the meta device, so that it drew no random numbers."""
-    copies = {name: w.clone(memory_format=torch.contiguous_format) for name, w in weights.items()}
-    module.load_state_dict(copies, assign=True)
+    for name, value in weights.items():
+        setattr(module, name, value)
     return module
 
 
@@ -98,7 +102,7 @@ def _module(layer: layers.Layer, stage: Stage, weights: Weights) -> nn.Module:
 @_module.register
 def _dense(layer: layers.Dense, stage: Stage, weights: Weights) -> nn.Module:
     linear = nn.Linear(stage.input.width, layer.units, layer.bias, device="meta")
-    return nn.Sequential(_load_weights(linear, weights), _ACTIVATIONS[layer.activation]())
+    return _with_weights(linear, weights)
 
 
 @_module.register
@@ -106,10 +110,8 @@ def _conv(layer: layers.Conv1d, stage: Stage, weights: Weights) -> nn.Module:
     sizes = (stage.input.width, layer.filters, layer.kernel, layer.stride)
     both = min(layer.pads)
     conv = nn.Conv1d(*sizes, both, layer.dilation, bias=layer.bias, device="meta")
-    _load_weights(conv, weights | {"weight": weights["weight"].mT})
     pad = _pad(layer.pads[0] - both, layer.pads[1] - both, 0.0)
-    pool = [nn.AvgPool1d(layer.pool)] if layer.pool > 1 else []
-    return ChannelsFirst(*pad, conv, _ACTIVATIONS[layer.activation](), *pool)
+    return ChannelsFirst(*pad, _with_weights(conv, weights))
 
 
 @_module.register
@@ -124,18 +126,14 @@ def _pad(before: int, after: int, value: float) -> list[nn.Module]:
 
 
 @_module.register
-def _activate(layer: layers.Activate, stage: Stage, weights: Weights) -> nn.Module:
-    leaky = layer.activation == "leaky_relu"
-    return nn.LeakyReLU(layer.slope) if leaky else _ACTIVATIONS[layer.activation]()
-
-
-@_module.register
 def _recurrent(layer: Recurrent, stage: Stage, weights: Weights) -> nn.Module:
-    options = {"nonlinearity": layer.activation} if isinstance(layer, layers.RNN) else {}
+    activation = layer.options["activation"]
+    if activation != "tanh" and layer.gates > 1:
+        return ReferenceLayer(stage, weights)
+    options = {"nonlinearity": activation} if layer.gates == 1 else {}
     kind, sizes = getattr(nn, layer.kind), (stage.input.width, layer.units)
     rnn = kind(*sizes, bias=layer.biases > 0, batch_first=True, device="meta", **options)
     if layer.biases == 1:
-        weights = weights | {"bias_hh": torch.zeros_like(weights["bias_ih"])}
-        rnn.bias_hh_l0.requires_grad_(False)
-    _load_weights(rnn, {f"{name}_l0": value for name, value in weights.items()})
-    return RNNOutput(rnn)
+        weights = weights | {"bias_hh": nn.Parameter(torch.zeros_like(weights["bias_ih"]), False)}
+    _with_weights(rnn, {f"{name}_l0": value for name, value in weights.items()})
+    return RNNOutput(rnn, layer)

@@ -2,13 +2,14 @@
 
 import warnings
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor
 
 from tsengine.backends.training import Loss, Optimizer, Schedule, TrainOptions, TrainStatus
 from tsengine.engine import training_data
+from tsengine.engine.arrays import Array, as_tensor, is_single_series
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.validation_split import split_examples
@@ -49,7 +50,7 @@ class Fit:
 
 def train(
     network: Network | SupportsToNetwork,
-    data: Tensor | tuple[Tensor, Tensor],
+    data: Array | tuple[Array, Array],
     *,
     epochs: int | None = None,
     steps: int | None = None,
@@ -78,7 +79,8 @@ def train(
 ) -> Fit:
     """Trains a copy of each of the network's models, with the whole loop in one kernel call.
 
-    `data` is series, [N, T] or [N, T, C], in which NaN is missing; or a tuple of rows `(X, y)`.
+    `data` is series, [N, T] or [N, T, C], in which NaN is missing; a single series without the
+    first axis; or a tuple of rows `(X, y)`. Each is a tensor or a NumPy array.
 
     Args:
         epochs, steps: How long each model trains; give one. The loss curves have a point for each
@@ -127,13 +129,13 @@ def train(
         progress(1.0)
     status = [_STATUS_NAMES[code] for code in codes.tolist()]
     _warn_of_failures(status, validation_losses if validation else None)
-    trained = Network.from_weights(network.spec, weights, network.start)
+    trained = network.with_weights(weights)
     return Fit(trained, losses, validation_losses if validation else None, status)
 
 
 def _training_data(
     network: Network,
-    data: Tensor | tuple[Tensor, Tensor],
+    data: Array | tuple[Array, Array],
     offsets: checks.Indices | None,
     model_index: checks.Indices | None,
     ensemble: bool,
@@ -141,13 +143,13 @@ def _training_data(
 ) -> tuple[training_data.TrainingData, Tensor | None]:
     """The examples, and each group's model, or None if every model trains on every group."""
     weights, rows = network.weights, isinstance(data, tuple) and len(data) == 2
-    first = data[0] if rows else data
-    checks.check_tensor("X" if rows else "data, unless it is a tuple (X, y),", first)
-    assert isinstance(first, Tensor)
+    name = "X" if rows else "data, unless it is a tuple (X, y),"
+    first = as_tensor(name, data[0] if rows else cast(Array, data), weights)
+    if not rows and offsets is None and is_single_series(first, network.channels):
+        first = first[None]
     checks.check_weights(weights, weights.shape[1], "the data", first)
     index, starts = checks.as_indices(model_index, first), checks.as_indices(offsets, first)
     if rows:
-        checks.check_tensor("y", data[1])
         if starts is not None:
             raise InputError("offsets= applies to series, and not to the rows of (X, y)")
         if index is None and len(network) > 1 and not ensemble:
@@ -159,7 +161,8 @@ def _training_data(
 
     own = None if ensemble or len(network) == 1 else torch.arange(len(network), device=first.device)
     if rows:
-        return training_data.from_rows(network, first, data[1], index, options), own
+        y = as_tensor("y", data[1], weights)
+        return training_data.from_rows(network, first, y, index, options), own
     examples = training_data.from_series(network, first, starts, options)
     return examples, own if index is None else index
 

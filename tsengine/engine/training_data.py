@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.training import TrainOptions
+from tsengine.engine.inputs import as_input
 from tsengine.engine.network import Network
 from tsengine.errors import InputError
 from tsengine.ops import checks
@@ -33,7 +34,8 @@ def from_series(
     window = network.window
     values, offsets = _flat_series(network, series, offsets)
     targets, steps, horizon = _targets(network, values, options)
-    width = targets.shape[1]
+    width, fed_back = targets.shape[1], steps_fed_back(network.architecture, options.unroll)
+    ahead = max(horizon, fed_back + network.future_steps)  # the steps that follow a window
 
     inputs, first_rows, ends = values, offsets[:-1], offsets[1:]
     if math.isnan(values.sum()):  # examples start once each channel has had a value
@@ -42,17 +44,16 @@ def from_series(
             first_rows = first_rows.maximum(_first_true(~channel.isnan(), offsets[:-1]))
         has_target = ~targets.isnan().all(1)
         last = len(values) - 1 - _first_true(has_target.flip(0), len(values) - ends)
-        ends = ends.minimum(last + horizon + steps - 1)
-    counts = (ends - first_rows).sub_(window + horizon - 1).clamp_(min=0)
+        ends = ends.minimum(last + ahead + steps - 1)
+    counts = (ends - first_rows).sub_(window + ahead - 1).clamp_(min=0)
     if not counts.any():
         raise InputError(
-            f"no series has the {window + horizon} values that one example needs: "
-            f"a window of {window} and {horizon} to forecast"
+            f"no series has the {window + ahead} values that one example needs: "
+            f"a window of {window} and {ahead} to forecast"
         )
-    rows = len(values) - window - horizon + 1
-    fed_back = steps_fed_back(network.architecture, options.unroll)
+    rows = len(values) - window - ahead + 1
     return TrainingData(
-        inputs.unfold(0, window + fed_back, 1).mT[:rows],
+        inputs.unfold(0, window + fed_back + network.future_steps, 1).mT[:rows],
         targets[window - steps + 1 :].as_strided((rows, steps, horizon * width), (width, width, 1)),
         first_rows.clamp(max=rows),  # even where a series has no example
         counts,
@@ -80,10 +81,10 @@ def _targets(network: Network, values: Tensor, options: TrainOptions) -> tuple[T
     """The target values, the number of window steps that have a loss, and the horizon."""
     architecture = network.architecture
     architecture.require_roles()
-    chain, channels = architecture.chain, list(architecture.chain.targets)
+    graph, channels = architecture.graph, list(architecture.graph.targets)
     targets = values if len(channels) == values.shape[1] else values[:, channels].contiguous()
     # A layer that reads the whole window would leak their targets to earlier steps.
-    causal = not chain.output.flat and not any(layer.needs_window for layer in architecture.layers)
+    causal = not graph.output.flat and graph.why_whole_window is None
     steps = network.window if causal and options.unroll is None else 1
 
     if options.loss != "cross_entropy":
@@ -129,8 +130,8 @@ def from_rows(
     """One group, or with `model_index` one for each model."""
     if options.unroll is not None:
         raise InputError("unroll= needs series: the rows of (X, y) have no steps to feed back")
-    x = network.as_windows(x.detach())
-    checks.check_shape("X", x, "rows", network.window, network.channels)
+    x = as_input(network.architecture.graph, x.detach())
+    checks.check_shape("X", x, "rows", *network.architecture.graph.input[:2])
     checks.check_at_least("the number of rows in X", len(x), 1)
     if (position := checks.first_true(x.isnan())) is not None:
         raise InputError(f"row {position[0]} of X has a missing value: fill it, or drop the row")
@@ -145,7 +146,7 @@ def from_rows(
 
 def _row_targets(network: Network, y: Tensor, x: Tensor, options: TrainOptions) -> Tensor:
     """`y` as [rows, steps, values]. Axes of size one may be left out, but nothing broadcasts."""
-    steps, width, _ = network.architecture.chain.output
+    steps, width, _ = network.architecture.graph.output
     if options.loss == "cross_entropy":
         y = y.to(x.dtype)
         _check_classes(y, width)

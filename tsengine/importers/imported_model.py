@@ -10,7 +10,7 @@ from torch import Tensor
 from tsengine.importers.folding import fold_into_next
 from tsengine.importers.layout import Layout, OutputLayout, infer_output
 from tsengine.importers.traced_value import TracedValue
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 
 
 class TensorRef(NamedTuple):
@@ -32,7 +32,7 @@ class ImportedModel:
     """In evaluation mode, `module(x)` is `output.apply(y)`, where y is what `chain` makes of
     `to_engine(x, layout).to(dtype)`."""
 
-    chain: Chain  # its targets are the channels that a Skip adds, if there is one
+    chain: Graph  # its targets are the channels that a Skip adds, if there is one
     blocks: tuple[ImportedWeight, ...]  # in the order of the engine's weights
     dtype: torch.dtype
     layout: Layout

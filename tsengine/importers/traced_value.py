@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from tsengine.layers import Chain, Conv1d, Flatten, Last, Layer
+from tsengine.layers import Graph, Conv1d, Flatten, Last, Layer
 from tsengine.layers.base import Shape
 from tsengine.layers.chain import head_position
 
@@ -47,13 +47,13 @@ class TracedValue:
     detached: bool = False
 
     @cached_property
-    def chain(self) -> Chain:
+    def chain(self) -> Graph:
         layers = [weighted.layer for weighted in self.layers]
-        return Chain(self.window.steps, self.window.width, layers, self.targets)
+        return Graph(self.window.steps, self.window.width, layers, self.targets)
 
     @property
     def shape(self) -> Shape:
-        return self.chain.output
+        return self.graph.output
 
     @property
     def full_index(self) -> Tensor:

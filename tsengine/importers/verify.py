@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tsengine.backends.reference.layers import run_chain
+from tsengine.backends.reference.layers import run_graph
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import from_engine, to_engine
@@ -64,5 +64,5 @@ def expected_output(model: ImportedModel, x: Tensor) -> tuple[Tensor, Tensor, fl
 
 
 def _run(model: ImportedModel, windows: Tensor) -> Tensor:
-    y, _ = run_chain(model.chain, windows, model.weights(like=windows))
+    y, _ = run_graph(model.chain, windows, model.weights(like=windows))
     return model.output.apply(y.reshape(model.chain.output_size(len(windows))))

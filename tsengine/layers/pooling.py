@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from tsengine.layers.base import Shapes, layer
 from tsengine.layers.limits import MAX_WINDOW
 from tsengine.layers.sliding import Padding, Sliding
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Pool(Sliding):
     """[batch, steps, width] -> [batch, new steps, width]."""
 
@@ -14,22 +15,23 @@ class Pool(Sliding):
     stride: int | None = None
     padding: Padding = 0
 
-    def __post_init__(self) -> None:
+    def check_options(self) -> None:
         self._check_int("size", 1, MAX_WINDOW)
         if self.stride is None:
-            object.__setattr__(self, "stride", self.size)
+            self._set("stride", self.size)
         self._check_int("stride", 1, MAX_WINDOW)
         self._set_padding(self.padding, high=self.size - 1)
 
     @property
-    def receptive_field(self) -> int:
-        return self.size
+    def taps(self) -> range:
+        return range(self.size)
 
     @property
     def output_stride(self) -> int:
         return self.stride or self.size
 
 
+@layer
 class MaxPool(Pool):
     """The maximum of each `size` steps, which ignores padding. `stride` defaults to `size`.
 
@@ -38,5 +40,10 @@ class MaxPool(Pool):
     """
 
 
+@layer
 class AvgPool(Pool):
-    """As `MaxPool`, but the mean, with zero padding. After a `Conv1d`, its `pool` is faster."""
+    """As `MaxPool`, but the mean, with zero padding."""
+
+    def multiply_adds(self, inputs: Shapes) -> int:
+        x, y = inputs[0], self.output(inputs)
+        return self.unpadded_taps(x.steps, y.steps, self.output_stride) * x.width

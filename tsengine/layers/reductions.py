@@ -1,46 +1,52 @@
-"""Layers that remove the time axis."""
+"""Sums, means and maxima along an axis."""
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
 
-from tsengine.layers.base import Layer, Shape
+from tsengine.layers.base import AXES, Axis, Layer, Restriction, Shape, Shapes, layer
 
+if TYPE_CHECKING:
+    from tsengine.layers.builder import GraphBuilder
 
-class TimeReduction(Layer):
-    needs_time = True
-
-    def output(self, x: Shape, window: Shape) -> Shape:
-        return Shape(1, x.width, flat=True)
-
-    def steps_used(self, x: Shape, wanted: int) -> int:
-        return x.steps
+Reduction = Literal["sum", "mean", "mean_abs", "mean_square", "max"]
+REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
 
 
-@dataclass(frozen=True)
-class Flatten(TimeReduction):
-    """[batch, steps, width] -> [batch, steps * width].
+@layer
+class Reduce(Layer):
+    """Along "time" it gives [batch, width], and along "width" [batch, steps, 1].
 
-    `channels_first` gives the order of a flattened torch Conv1d output.
+    Equal maxima share the gradient, as with `torch.amax`.
 
-    >>> te.Network(7, [Flatten()])(torch.zeros(32, 7, 1)).shape
-    torch.Size([32, 7])
+    >>> te.Network(3, [Reduce("max")])(torch.tensor([[1.0, 4.0, 2.0]])).tolist()
+    [[4.0]]
     """
 
-    channels_first: bool = False
+    operation: Reduction
+    axis: Axis = "time"
 
-    needs_window = True
+    def check_options(self) -> None:
+        self._check_choice("operation", REDUCTIONS)
+        self._check_choice("axis", AXES)
 
-    def __post_init__(self) -> None:
-        self._check_choice("channels_first", (True, False))
+    @property
+    def needs_window(self) -> bool:
+        return self.axis == "time"
 
-    def output(self, x: Shape, window: Shape) -> Shape:
-        return Shape(1, x.size, flat=True)
+    def output(self, inputs: Shapes) -> Shape:
+        (x,) = inputs
+        return Shape(1, x.width, flat=True) if self.axis == "time" else x._replace(width=1)
+
+    def restrict(self, steps: range, inputs: Shapes) -> Restriction:
+        if self.axis == "width":
+            return Restriction(self, (steps,), steps)
+        return super().restrict(steps, inputs)
 
 
-class Last(TimeReduction):
-    """The last step: [batch, steps, width] -> [batch, width]."""
-
-
-class Mean(TimeReduction):
+@layer
+class Mean(Layer):
     """The mean over time: [batch, steps, width] -> [batch, width]."""
 
-    needs_window = True
+    needs_time = True
+
+    def lower(self, graph: "GraphBuilder", *sources: int) -> int:
+        return graph.add(Reduce("mean"), *sources)

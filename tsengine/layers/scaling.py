@@ -3,7 +3,7 @@
 Scalings come first in a network. Their inverses follow in reverse order, like brackets.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from numbers import Real
 from typing import ClassVar
 
@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, ParameterSpec, Shape
+from tsengine.layers.base import Layer, ParameterSpec, layer
+from tsengine.layers.builder import GraphBuilder
+from tsengine.layers.constants import Constant, Weight
+from tsengine.layers.elementwise import combine
+from tsengine.layers.gather import Gather, identity_index
+from tsengine.layers.reductions import Reduce
 
 
-class Scaling(Layer):
-    needs_time = True
-
-
-@dataclass(frozen=True)
-class Scale(Scaling):
+@layer
+class Scale(Layer):
     """`(x - center) / scale`, each a number or one value per channel. The shape is unchanged.
 
     The values are stored as fixed weights, so each model of a stack keeps its own.
@@ -31,24 +32,30 @@ class Scale(Scaling):
     center: ArrayLike = field(default=0.0, compare=False, repr=False)
     scale: ArrayLike = field(default=1.0, compare=False, repr=False)
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
-        blocks = {}
+    needs_time = True
+    needs_window = False
+
+    def lower(self, graph: GraphBuilder, *sources: int) -> int:
+        (x,) = sources
+        width, terms = graph.shape(x).width, []
         for name in ("center", "scale"):
             values = np.asarray(getattr(self, name), dtype=np.float64).ravel()
-            if values.size not in (1, x.width):
-                raise InputError(f"Scale's {name} has {values.size} values for {x.width} channels")
+            if values.size not in (1, width):
+                raise InputError(f"Scale's {name} has {values.size} values for {width} channels")
             if not np.isfinite(values).all():
                 raise InputError(f"Scale's {name} must be finite, got {values}")
             if name == "scale" and (abs(values) < 1e-37).any():
                 raise InputError(
                     f"Scale's scale has a zero: {values}; use 1 for a constant channel"
                 )
-            blocks[name] = ParameterSpec((x.width,), init_value=tuple(values.tolist()), fixed=True)
-        return blocks
+            spec = ParameterSpec((width,), init_value=tuple(values.tolist()), fixed=True)
+            terms.append(graph.add(Weight(width), weight=graph.parameter(name, spec)))
+        center, scale = terms
+        return graph.open_scaling(self, x, combine(graph, "subtract", x, center), center, scale)
 
 
-@dataclass(frozen=True)
-class Normalize(Scaling):
+@layer
+class Normalize(Layer):
     """Instance normalisation of each target channel by its own window. Others are unchanged.
 
     The centre is the mean of the `last` newest values, or of all. The scale is the whole window's
@@ -61,28 +68,52 @@ class Normalize(Scaling):
     last: int | None = None
     epsilon: float = 1e-3
 
-    needs_window = True
-    needs_targets = True
+    needs_time = True
 
-    def __post_init__(self) -> None:
+    def check_options(self) -> None:
         if self.last is not None:
             self._check_int("last", 1)
         if not isinstance(self.epsilon, Real) or not 1e-30 <= self.epsilon <= 1e30:
             raise InputError(f"Normalize's epsilon must lie in [1e-30, 1e30], got {self.epsilon!r}")
-        object.__setattr__(self, "epsilon", float(self.epsilon))
+        self._set("epsilon", float(self.epsilon))
 
-    def output(self, x: Shape, window: Shape) -> Shape:
-        if (self.last or 0) > x.steps:
-            raise InputError(f"{self} reaches past the window of {x.steps}")
-        return x
+    def lower(self, graph: GraphBuilder, *sources: int) -> int:
+        (x,) = sources
+        window, targets = graph.shape(x), graph.require_targets(self)
+        if (self.last or 0) > window.steps:
+            raise InputError(f"{self} reaches past the window of {window.steps}")
+
+        def for_targets(statistic: int, otherwise: float) -> int:
+            if len(targets) == window.width:
+                return statistic
+            index = identity_index(graph.shape(statistic))
+            index[:, 0, np.setdiff1d(range(window.width), targets)] = [[1], [0]]
+            return graph.add(Gather.of(index, flat=True), statistic, graph.add(Constant(otherwise)))
+
+        newest = range(window.steps)[-(self.last or window.steps) :]
+        level = graph.add(Reduce("mean"), graph.add(Gather.of_steps(newest, window), x))
+        center = for_targets(level, 0.0)
+        centered = combine(graph, "subtract", x, center)
+        deviation = graph.add(Reduce("mean_abs"), centered)
+        scale = combine(graph, "add", deviation, graph.add(Constant(self.epsilon)))
+        return graph.open_scaling(self, x, centered, center, for_targets(scale, 1.0))
 
 
 class Inverse(Layer):
-    undoes: ClassVar[type[Scaling]]
-    needs_targets = True
+    """`x * scale + center`, where x holds whole steps of targets."""
+
+    undoes: ClassVar[type[Layer]]
     per_step = True
 
+    def lower(self, graph: GraphBuilder, *sources: int) -> int:
+        (x,) = sources
+        scaling = graph.close_scaling(self, self.undoes)
+        channels = graph.target_channels(self, graph.shape(x).width)
+        scaled = combine(graph, "multiply", x, graph.select(scaling.scale, channels))
+        return combine(graph, "add", scaled, graph.select(scaling.center, channels))
 
+
+@layer
 class Unscale(Inverse):
     """The inverse of `Scale`, for the target channels.
 
@@ -93,6 +124,7 @@ class Unscale(Inverse):
     undoes = Scale
 
 
+@layer
 class Denormalize(Inverse):
     """The inverse of `Normalize`, for the target channels."""
 

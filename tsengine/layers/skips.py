@@ -1,21 +1,28 @@
 """Skip connections from the input window to the forecast. They see the window as it is scaled."""
 
-from dataclasses import dataclass
+import numpy as np
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, ParameterSpec, Shape
+from tsengine.layers.base import Layer, ParameterSpec, layer
+from tsengine.layers.builder import GraphBuilder
+from tsengine.layers.dense import Dense
+from tsengine.layers.elementwise import combine
+from tsengine.layers.reshaping import Flatten
 
 
 class SkipConnection(Layer):
-    needs_window = True
+    def from_window(self, graph: GraphBuilder, outputs: int) -> int:
+        """Adds the stages of what is added to the forecast."""
+        raise NotImplementedError
 
-    def output(self, x: Shape, window: Shape) -> Shape:
-        if not x.flat:
+    def lower(self, graph: GraphBuilder, *sources: int) -> int:
+        (x,) = sources
+        if not graph.shape(x).flat:
             raise InputError(f"{self} adds to one forecast: put Flatten, Last or Mean before it")
-        return x
+        return combine(graph, "add", x, self.from_window(graph, graph.shape(x).width))
 
 
-@dataclass(frozen=True)
+@layer
 class Skip(SkipConnection):
     """Adds each target's value from `lag` steps before the forecast, to [batch, outputs].
 
@@ -27,19 +34,23 @@ class Skip(SkipConnection):
 
     lag: int = 1
 
-    needs_targets = True
-
-    def __post_init__(self) -> None:
+    def check_options(self) -> None:
         self._check_int("lag", 1)
 
-    def output(self, x: Shape, window: Shape) -> Shape:
-        if self.lag > window.steps:
-            raise InputError(f"{self} reaches past the window of {window.steps}")
-        return super().output(x, window)
+    def from_window(self, graph: GraphBuilder, outputs: int) -> int:
+        steps, width, _ = graph.shape(graph.window)
+        if self.lag > steps:
+            raise InputError(f"{self} reaches past the window of {steps}")
+        channels = graph.target_channels(self, outputs)
+        ahead = np.arange(outputs) // len(graph.targets)
+        return graph.select(graph.window, (steps - self.lag + ahead % self.lag) * width + channels)
 
 
+@layer
 class LinearSkip(SkipConnection):
     """Adds a linear map of the whole window to [batch, outputs]. It is initialised to zero."""
 
-    def parameters(self, x: Shape, window: Shape) -> dict[str, ParameterSpec]:
-        return {"weight": ParameterSpec((x.width, window.size))}
+    def from_window(self, graph: GraphBuilder, outputs: int) -> int:
+        window = Flatten().lower(graph, graph.window)
+        weight = graph.parameter("weight", ParameterSpec((outputs, graph.shape(window).width)))
+        return graph.add(Dense(1, bias=False).with_options(units=outputs), window, weight=weight)

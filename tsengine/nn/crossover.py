@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from tsengine.backends import forced
-from tsengine.layers import LSTM, Chain, Conv1d, Dense
+from tsengine.layers import LSTM, Graph, Conv1d, Dense
 from tsengine.layers.recurrent import Recurrent
 
 NEVER = sys.maxsize
@@ -51,7 +51,7 @@ def for_convolution(conv: nn.Conv1d, length: int, dtype: torch.dtype, gradients:
     return NEVER if channels > 32 and channels >= 2 * filters else 16
 
 
-def for_network(chain: Chain, dtype: torch.dtype, gradients: bool) -> int:
+def for_network(chain: Graph, dtype: torch.dtype, gradients: bool) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
     most_weights = 8192 if gradients else 16384
     least = []

@@ -6,7 +6,7 @@ sheet and are not measured: `make gpu-report` times both sides, and records what
 
 from tsengine.backends import triton
 from tsengine.backends.triton.limits import MAX_WIDTH
-from tsengine.layers import Chain, Conv1d, Dense
+from tsengine.layers import Graph, Conv1d, Dense
 from tsengine.layers.recurrent import Recurrent
 from tsengine.nn.crossover import NEVER
 
@@ -39,7 +39,7 @@ def for_convolution(filters: int, channels: int, kernel: int, length: int) -> in
     return -(-_LEAST_VALUES_SAVED // max(1, filters * length))
 
 
-def for_network(chain: Chain) -> int:
+def for_network(chain: Graph) -> int:
     """Around a convolution or a recurrence, one launch stands for many at any size."""
     if _obstacle(chain):
         return NEVER
@@ -48,12 +48,12 @@ def for_network(chain: Chain) -> int:
     return -(-_LEAST_VALUES_SAVED // sum(stage.output.size for stage in chain.stages))
 
 
-def why_torch(chain: Chain) -> str:
+def why_torch(chain: Graph) -> str:
     """Why a batch below `for_network` is left to torch."""
     return _obstacle(chain) or "torch is expected to be faster at this size"
 
 
-def _obstacle(chain: Chain) -> str | None:
+def _obstacle(chain: Graph) -> str | None:
     if not HAS_TRITON:
         return NO_TRITON
     if reason := triton.why_not_one_launch(chain):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tsengine.backends import forced, instruction_set, triton
 from tsengine.backends.torch_private import CAN_INSPECT_MODULES
 from tsengine.engine import Network
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 from tsengine.nn import conv, crossover, gpu_crossover, parts, recurrent
 from tsengine.nn.accelerated import Accelerated
 from tsengine.nn.eligibility import FLOATS
@@ -29,8 +29,8 @@ def explain(module: nn.Module, example: Tensor | None = None) -> str:
     if isinstance(module, Accelerated):
         lines = _paths(module._tsengine_paths, example)
     elif isinstance(module, Network):
-        lines = ["The whole network runs in one op:", *_layers(module.architecture.chain)]
-        lines += _launches(module.architecture.chain, module.weights)
+        lines = ["The whole network runs in one op:", *_layers(module.architecture.graph)]
+        lines += _launches(module.architecture.graph, module.weights)
     else:
         lines = _own_parts(module) or ["All of it runs in torch: pass it to te.accelerate."]
     return "\n".join([f"{type(module).__name__} (kernels: {_kernels(module)})", *lines])
@@ -44,7 +44,7 @@ def _kernels(module: nn.Module) -> str:
     return "the GPU, Triton" if gpu_crossover.HAS_TRITON else f"none, as {gpu_crossover.NO_TRITON}"
 
 
-def _launches(chain: Chain, like: Tensor) -> list[str]:
+def _launches(chain: Graph, like: Tensor) -> list[str]:
     """How Triton runs it, where Triton would."""
     if forced() == "triton" or (like.is_cuda and not forced() and gpu_crossover.HAS_TRITON):
         return [f"A pass or a whole rollout: {triton.describe_launches(chain)}"]
@@ -83,7 +83,7 @@ def _is_compiled(paths: Paths) -> bool:
     return not (paths.recurs and isinstance(owner, Accelerated))
 
 
-def _layers(chain: Chain) -> list[str]:
+def _layers(chain: Graph) -> list[str]:
     return [f"  {stage.layer}" for stage in chain.stages]
 
 
@@ -110,7 +110,7 @@ def _own_parts(module: nn.Module) -> list[str]:
 
 def _line(name: str, kind: str, part: nn.RNNBase | nn.Conv1d | Network) -> str:
     if isinstance(part, Network):
-        verdict = ". ".join(["one op", *_launches(part.architecture.chain, part.weights)])
+        verdict = ". ".join(["one op", *_launches(part.architecture.graph, part.weights)])
     else:
         verdict = _verdict(part)
     return f"  {name or 'self'} ({kind}): {verdict}"

@@ -36,7 +36,7 @@ class Whole:
         bare = _forward_alone(module)
         self.reading = reading = import_model(bare, example, layout)
         architecture = _architecture(reading)
-        self._spec, self._chain = architecture.spec, architecture.chain
+        self._spec, self._chain = architecture.spec, architecture.graph
         self.network_spec: str | None = None  # with a rollout's roles, once those are checked
         self._habits = observe(bare, reading, example)
 

@@ -12,23 +12,23 @@ from tsengine.ops.library import define
 
 
 def _check(x: Tensor, weights: Tensor, spec: str, model_index: Tensor | None = None) -> Batch:
-    chain = parse(spec).chain
-    checks.check_weights(weights, chain.parameter_count, "x", x)
-    checks.check_shape("x", x, "batch", chain.input.steps, chain.input.width)
+    graph = parse(spec).graph
+    checks.check_weights(weights, graph.parameter_count, "x", x)
+    checks.check_shape("x", x, "batch", graph.input.steps, graph.input.width)
     checks.check_model_index(model_index, weights.shape[0], x.shape[0], x)
-    return Batch(chain, x, weights, model_index)
+    return Batch(graph, x, weights, model_index)
 
 
 def _forward(x: Tensor, *arguments: Any) -> Tensor:
     batch = _check(x, *arguments)
-    checks.check_memory("the output", batch.chain.output_size(x.shape[0]), x)
+    checks.check_memory("the output", batch.graph.output_size(x.shape[0]), x)
     batch.model_index = checks.checked_model_index(batch.model_index, batch.weights)
     return backend_for(x).forward(batch)
 
 
 def _backward(dy: Tensor, x: Tensor, *arguments: Any) -> Pair:
     batch = _check(x, *arguments)
-    checks.check_gradient("dy", dy, batch.chain.output_size(x.shape[0]), x)
+    checks.check_gradient("dy", dy, batch.graph.output_size(x.shape[0]), x)
     checks.check_gradient_memory(x=x, weights=batch.weights)
     batch.model_index = checks.checked_model_index(batch.model_index, batch.weights)
     return backend_for(x).backward(batch, dy)
@@ -43,6 +43,6 @@ backward = define(
 forward = define(
     f"forward({_ARGUMENTS}) -> Tensor",
     _forward,
-    lambda x, *arguments: x.new_empty(_check(x, *arguments).chain.output_size(x.shape[0])),
+    lambda x, *arguments: x.new_empty(_check(x, *arguments).graph.output_size(x.shape[0])),
     lambda inputs, dy: backward(dy, *inputs),
 )

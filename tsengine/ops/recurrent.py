@@ -11,7 +11,7 @@ from torch import Tensor
 from tsengine.backends import backend_for
 from tsengine.backends.base import Batch, SymInt
 from tsengine.errors import InputError, check_choice, check_int
-from tsengine.layers import GRU, LSTM, RNN, Chain
+from tsengine.layers import GRU, LSTM, RNN, Graph
 from tsengine.layers.limits import MAX_LAYERS
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
@@ -86,11 +86,11 @@ def _flatten_weights(
 
 
 @lru_cache(maxsize=256)
-def _chain(steps: int, channels: int, cell: str, units: int, layers: int, biases: int) -> Chain:
+def _graph(steps: int, channels: int, cell: str, units: int, layers: int, biases: int) -> Graph:
     check_choice("cell", cell, _CELLS)
     check_int("the number of steps in x", steps, 1)
     check_int("the number of layers", layers, 1, MAX_LAYERS)
-    return Chain(steps, channels, [_CELLS[cell](units, biases=biases)] * layers)
+    return Graph(steps, channels, [_CELLS[cell](units, biases=biases)] * layers)
 
 
 @dataclass(slots=True)
@@ -110,15 +110,15 @@ class _RecurrenceCall:
         x, weights, state = self.x, self.weights, (self.h, self.c)
         checks.check_shape("x", x, "steps", "batch", "channels")
         steps, count, channels = x.shape
-        chain = _chain(steps, channels, self.cell, self.units, self.layers, self.biases)
-        checks.check_weights(weights, chain.parameter_count, "x", x)
+        graph = _graph(steps, channels, self.cell, self.units, self.layers, self.biases)
+        checks.check_weights(weights, graph.parameter_count, "x", x)
         if (self.c is not None) != (self.h is not None and self.cell == "lstm"):
             raise InputError("a state is h and c for an LSTM, and h alone for other cells")
         self.check_state("state", state)
         checks.check_model_index(self.model_index, weights.shape[0], count, x)
         checks.check_memory("the output", (steps + 2 * self.layers, count, self.units), x)
         index = checks.checked_model_index(self.model_index, weights)
-        return Batch(chain, x.transpose(0, 1), weights, index, state)
+        return Batch(graph, x.transpose(0, 1), weights, index, state)
 
     def check_state(self, name: str, state: Sequence[Tensor | None]) -> None:
         for part in state:

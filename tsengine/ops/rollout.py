@@ -34,7 +34,7 @@ def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[
     checks.check_gradient("dforecasts", dforecasts, call.size, call.history)
     checks.check_gradient_memory(history=call.history, weights=call.weights, future=call.future)
     paths = -(-call.path_count // len(call.quantiles)) if call.quantiles else 1  # for each quantile
-    checks.check_memory("the windows", (*call.size, paths, call.chain.input.size), call.history)
+    checks.check_memory("the windows", (*call.size, paths, call.graph.input.size), call.history)
     with enable_autograd():
         call = RolloutCall(*map(_detach, arguments))
         leaves = {name: leaf.requires_grad_() for name, leaf in _inputs(call, wanted).items()}

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
 from tsengine.errors import InputError
-from tsengine.layers import Chain, Normalize
+from tsengine.layers import Graph, Normalize
 from tsengine.layers.architecture import parse
 from tsengine.ops import checks
 from tsengine.ops.rollout_value_checks import by_series
@@ -13,12 +13,11 @@ MAX_PATHS = 1 << 24
 
 
 def check_shapes(call: RolloutCall) -> RolloutCall:
-    """In place: expands each argument to its full shape, and sets `chain`, `known` and `size`."""
+    """In place: expands each argument to its full shape, and sets `graph` and `size`."""
     history, weights, architecture = call.history, call.weights, parse(call.spec)
     architecture.require_roles()
-    call.chain = chain = architecture.carry_chain if call.carry else architecture.window_chain
-    call.known = architecture.known
-    checks.check_weights(weights, chain.parameter_count, "history", history)
+    call.graph = graph = architecture.carry_graph if call.carry else architecture.window_graph
+    checks.check_weights(weights, graph.parameter_count, "history", history)
     checks.check_at_least("steps", call.steps, 0)
     count, channels = checks.count_series("history", history, call.offsets, or_host=True)
     if (1 if channels is None else channels) != architecture.channels:
@@ -26,7 +25,7 @@ def check_shapes(call: RolloutCall) -> RolloutCall:
             f"the network reads {architecture.channels} channel(s), which come last in history; "
             f"got shape {list(history.shape)}"
         )
-    check_head(chain, call.argmax)
+    check_head(graph, call.argmax)
 
     size = [count]
     if not call.ensemble:
@@ -50,19 +49,19 @@ def check_shapes(call: RolloutCall) -> RolloutCall:
         size.append(_check_sampling(call, call.paths, count))
     elif call.noise is not None or call.seeds is not None or call.quantiles is not None:
         raise InputError("noise and quantiles apply to sample paths: give paths= too")
-    call.size = (*size, call.steps) if channels is None else (*size, call.steps, len(chain.targets))
+    call.size = (*size, call.steps) if channels is None else (*size, call.steps, len(graph.targets))
     return call
 
 
-def check_head(chain: Chain, argmax: bool) -> None:
-    """The chain's output can be fed back."""
-    outputs, targets = chain.output.width, len(chain.targets)
+def check_head(graph: Graph, argmax: bool) -> None:
+    """The graph's output can be fed back."""
+    outputs, targets = graph.output.width, len(graph.targets)
     if argmax and (outputs < 2 or targets not in (1, outputs)):
         raise InputError(
             "feedback='argmax' needs two or more class scores, and one target channel or one for "
             f"each class; the network has {outputs} output(s) and {targets} target(s)"
         )
-    for layer in chain.open_scalings:
+    for layer in graph.open_scalings:
         if isinstance(layer, Normalize) and not argmax:
             raise InputError(
                 "the network's forecasts are still normalised, so they cannot be fed back into "
@@ -75,18 +74,18 @@ def check_head(chain: Chain, argmax: bool) -> None:
 
 
 def _future_rows(call: RolloutCall, future: Tensor, count: int) -> Tensor:
-    if not call.known:
+    if not call.graph.known:
         raise InputError("future was given, but no channel of the network has the role 'future'")
     checks.check_same_type("future", future, "history", call.history)
-    rows = future[..., None] if future.dim() == 2 and len(call.known) == 1 else future
-    checks.check_shape("future", rows, count, "steps", len(call.known))
+    rows = future[..., None] if future.dim() == 2 and len(call.graph.known) == 1 else future
+    checks.check_shape("future", rows, count, "steps", len(call.graph.known))
     return rows
 
 
 def _per_target(call: RolloutCall, name: str, values: Tensor, count: int) -> Tensor:
     """`values` as [series, targets]."""
     checks.check_same_type(name, values, "history", call.history)
-    size = (count, len(call.chain.targets))
+    size = (count, len(call.graph.targets))
     shaped = by_series(values, size[1])
     pairs = zip(reversed(shaped.shape), reversed(size), strict=False)
     if shaped.dim() > 2 or any(given != 1 and given != wanted for given, wanted in pairs):

@@ -21,8 +21,8 @@ def check_values(call: RolloutCall) -> None:
     time = 1 if call.offsets is None else 0
     if call.carry and call.history.stride(time) == 0:  # or reading it might never end
         checks.check_memory("one series of history", call.history.shape[time:], call.history)
-    if call.offsets is None and call.origins is None and not call.known:
-        if (length := call.history.shape[1]) < (window := call.chain.input.steps):
+    if call.offsets is None and call.origins is None and not call.graph.known:
+        if (length := call.history.shape[1]) < (window := call.graph.window):
             raise InputError(f"history has {length} values, shorter than the window of {window}")
     else:
         if len({index.device for index in (call.offsets, call.origins) if index is not None}) > 1:
@@ -85,13 +85,15 @@ def _check_windows_fit(call: RolloutCall) -> None:
     if call.offsets is None and origins.stride(0) == 0:  # all series have the same
         origins = origins[:1]
     lengths = lengths.expand(len(origins), 1)
-    window, given = call.chain.input.steps, 0 if call.future is None else call.future.shape[1]
+    window, given = call.graph.window, 0 if call.future is None else call.future.shape[1]
+    last_pass = max(0, call.steps - 1) // call.advance * call.advance
+    steps = call.steps and max(call.steps, last_pass + call.graph.future_steps)
     if devices.capturing(origins):
         absolute = torch.where(origins < 0, origins + lengths, origins)
         inside = (absolute >= window) & (absolute <= lengths)
         devices.assert_on_replay(inside, "a forecast's window does not lie within its series")
-        if call.known:
-            lasts = absolute - lengths <= given - call.steps
+        if call.graph.known:
+            lasts = absolute - lengths <= given - steps
             devices.assert_on_replay(lasts, "future does not last to the final step")
         return
     rows = max(1, _ORIGINS_PER_CHUNK // origins.shape[1])
@@ -99,9 +101,9 @@ def _check_windows_fit(call: RolloutCall) -> None:
         _check_origins(origins[first : first + rows], lengths[first : first + rows], first, window)
         for first in range(0, len(origins), rows)
     )
-    if call.known and given < latest + call.steps:
+    if call.graph.known and given < latest + steps:
         raise InputError(
-            f"future must give the known inputs for {latest + call.steps} steps past the history, "
+            f"future must give the known inputs for {latest + steps} steps past the history, "
             f"got {given}"
         )
 

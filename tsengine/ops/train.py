@@ -8,7 +8,7 @@ from torch import Tensor
 from tsengine.backends import backend_for
 from tsengine.backends.training import TrainCall, TrainOptions, parse_options
 from tsengine.errors import InputError
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 from tsengine.layers.architecture import Architecture, parse
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
@@ -20,22 +20,22 @@ def steps_fed_back(architecture: Architecture, unroll: int | None) -> int:
     if unroll is None:
         return 0
     architecture.require_roles()
-    check_head(architecture.window_chain, argmax=False)
-    advance = architecture.outputs // len(architecture.chain.targets)
+    check_head(architecture.window_graph, argmax=False)
+    advance = architecture.outputs // len(architecture.graph.targets)
     return (unroll - 1) // advance * advance
 
 
 def _check_shapes(call: TrainCall) -> TrainCall:
-    """In place: sets `chain`, `known` and `options`. Targets of one step are for the newest."""
+    """In place: sets `graph` and `options`. Targets of one step are for the newest."""
     architecture, inputs, targets = parse(call.spec), call.inputs, call.targets
-    call.options, call.known = parse_options(call.options_json), architecture.known
-    checks.check_weights(call.weights, architecture.chain.parameter_count, "the data", inputs)
-    steps = architecture.window + steps_fed_back(architecture, call.options.unroll)
+    call.options = parse_options(call.options_json)
+    checks.check_weights(call.weights, architecture.graph.parameter_count, "the data", inputs)
+    steps = architecture.graph.input.steps + steps_fed_back(architecture, call.options.unroll)
     checks.check_shape("inputs", inputs, "examples", steps, architecture.channels)
     checks.check_same_type("targets", targets, "inputs", inputs)
     checks.check_shape("targets", targets, inputs.shape[0], "steps", "values")
-    call.chain = architecture.window_chain if targets.shape[1] == 1 else architecture.chain
-    checks.check_shape("targets", targets, "examples", *_target_size(call.chain, call.options))
+    call.graph = architecture.window_graph if targets.shape[1] == 1 else architecture.graph
+    checks.check_shape("targets", targets, "examples", *_target_size(call.graph, call.options))
 
     models = call.weights.shape[0]
     checks.check_shape("first_rows", call.first_rows, "spans")
@@ -51,10 +51,10 @@ def _check_shapes(call: TrainCall) -> TrainCall:
     return call
 
 
-def _target_size(chain: Chain, options: TrainOptions) -> tuple[int, int]:
-    steps, width, _ = chain.output
+def _target_size(graph: Graph, options: TrainOptions) -> tuple[int, int]:
+    steps, width, _ = graph.output
     if options.loss != "cross_entropy":
-        return (1, options.unroll * len(chain.targets)) if options.unroll else (steps, width)
+        return (1, options.unroll * len(graph.targets)) if options.unroll else (steps, width)
     if width < 2:
         raise InputError("loss='cross_entropy' needs a score for each of two or more classes")
     return steps, 1

@@ -104,7 +104,7 @@ def test_matches_the_original_in_one_step_and_in_rollout(kinds):
     series = history = torch.randn(5, window, channels, generator=torch.Generator().manual_seed(0))
     while series.shape[1] < window + 3:
         y = predict(model, series[:, -window:])
-        y = y if network.architecture.chain.output.flat else y[:, -1]
+        y = y if network.architecture.graph.output.flat else y[:, -1]
         series = torch.cat([series, y.reshape(5, -1, channels)], dim=1)
     with torch.no_grad():
         torch.testing.assert_close(network(history).flatten(), predict(model, history).flatten())

@@ -48,7 +48,7 @@ def loop(case, network, history, steps):
     series = history
     while series.shape[1] < history.shape[1] + steps:
         y = run(case, series[:, -network.window :])
-        y = y if network.architecture.chain.output.flat else y[:, -1]
+        y = y if network.architecture.graph.output.flat else y[:, -1]
         y = y.reshape(len(series), -1, len(targets))
         rows = series[:, -1:].repeat(1, y.shape[1], 1)
         rows[..., targets] = y

@@ -14,13 +14,14 @@ from tsengine.backends.base import (
     Pair,
     RolloutCall,
     State,
-    conv_chains,
+    conv_graphs,
 )
 from tsengine.backends.cpu import _kernels
-from tsengine.backends.cpu.plans import plan
+from tsengine.backends.cpu.plans import EPILOGUES, plan
 from tsengine.backends.memory import require_tensor_memory
+from tsengine.backends.passes import Passes, Program, optimize, program_for
 from tsengine.backends.training import TrainCall, TrainResult
-from tsengine.layers import Chain, Conv1d
+from tsengine.layers import Conv1d
 
 # From this many output positions on, one series fills the vector lanes well enough, and needs no
 # transposing. Below it, lanes are series and padded taps are skipped.
@@ -38,8 +39,8 @@ def instruction_sets() -> list[str]:
 
 
 class CpuBackend(Backend):
-    def __init__(self, isa: str) -> None:
-        self.isa = isa
+    def __init__(self, isa: str, passes: frozenset[str]) -> None:
+        self.isa, self.passes = isa, Passes(EPILOGUES, passes)
         self._kernels = _kernels.IsaKernels(isa)
 
     def windows(self, series: Tensor, size: int, step: int, horizon: int) -> Pair:
@@ -57,7 +58,8 @@ class CpuBackend(Backend):
         return results
 
     def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
-        models = _models(batch.chain, batch.weights, batch.model_index)
+        program = optimize(batch.graph, self.passes, False, _any_part(batch.initial, final))
+        models = _models(program, batch.weights, batch.model_index)
         self._kernels.forward(*models, batch.x, y, batch.initial, final)
 
     def backward_stateful(
@@ -65,30 +67,31 @@ class CpuBackend(Backend):
     ) -> Pair:
         x, weights = batch.x, batch.weights
         dx, dweights = x.new_empty(*x.shape), weights.new_zeros(*weights.shape)
-        models = _models(batch.chain, weights, batch.model_index)
+        program = optimize(batch.graph, self.passes, True, _any_part(dinitial, dfinal))
+        models = _models(program, weights, batch.model_index)
         self._kernels.backward(*models, x, dy, batch.initial, dfinal, dx, dweights, dinitial)
         return dx, dweights
 
     def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
-        whole, position = conv_chains(layer, x.shape[1], x.shape[2])
+        whole, position = conv_graphs(layer, x.shape[1], x.shape[2])
         y = x.new_empty(x.shape[0], layer.filters, whole.output.steps)
         if whole.output.steps < _LONG_CONV:
-            self._kernels.forward(*_models(whole, weights, index), x.mT, y.mT, NO_STATE, NO_STATE)
+            self.forward_stateful(Batch(whole, x.mT, weights, index), y.mT, NO_STATE)
         else:
-            models = _models(position, weights, index)
+            models = _models(optimize(position, self.passes), weights, index)
             self._kernels.conv1d(*models, layer.output_stride, layer.pads[0], x, y)
         return y
 
     def conv1d_backward(
         self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
     ) -> Pair:
-        whole, position = conv_chains(layer, x.shape[1], x.shape[2])
+        whole, position = conv_graphs(layer, x.shape[1], x.shape[2])
         dx, dweights = x.new_zeros(x.shape), weights.new_zeros(weights.shape)
         if whole.output.steps < _LONG_CONV:
-            models, none = _models(whole, weights, index), NO_STATE
+            models, none = _models(optimize(whole, self.passes, True), weights, index), NO_STATE
             self._kernels.backward(*models, x.mT, dy.mT, none, none, dx.mT, dweights, none)
         else:
-            models = _models(position, weights, index)
+            models = _models(optimize(position, self.passes, True), weights, index)
             self._kernels.conv1d_backward(
                 *models, layer.output_stride, layer.pads[0], x, dy, dx, dweights
             )
@@ -97,22 +100,25 @@ class CpuBackend(Backend):
     def rollout(self, call: RolloutCall) -> Tensor:
         out = call.history.new_empty(*call.size)
         lengths = call.offsets.diff() if call.carry and call.offsets is not None else None
-        models = _models(call.chain, call.weights, call.model_index, lengths)
+        program = program_for(call, self.passes)
+        models = _models(program, program.weights(call.weights), call.model_index, lengths)
         self._kernels.rollout(*models, call, out)
         return out
 
     def train(self, call: TrainCall) -> TrainResult:
-        chain, result = call.chain, call.empty_result()
-        past_only = sorted(set(range(chain.input.width)) - {*chain.targets, *call.known})
-        models = _models(chain, call.weights, None)
-        self._kernels.train(*models, call, chain.fixed_count, past_only, result)
+        program, result = optimize(call.graph, self.passes, True), call.empty_result()
+        self._kernels.train(*_models(program, call.weights, None), call, result)
         return result
 
 
+def _any_part(first: State, second: State) -> bool:
+    return not (first[0] is first[1] is second[0] is second[1] is None)
+
+
 def _models(
-    chain: Chain, weights: Tensor, model_index: Tensor | None, lengths: Tensor | None = None
-) -> tuple[int, _kernels.ChainPlan, Tensor, Tensor | None, Tensor | None]:
-    """The leading arguments of every kernel that runs a chain.
+    program: Program, weights: Tensor, model_index: Tensor | None, lengths: Tensor | None = None
+) -> tuple[int, _kernels.GraphPlan, Tensor, Tensor | None, Tensor | None]:
+    """The leading arguments of every kernel that runs a graph.
 
     The last is `series_order`. It sorts the series by model, so that a tile broadcasts one model's
     weights, and then by `lengths`, so that no lane waits long for the others.
@@ -124,7 +130,7 @@ def _models(
     if not weights.is_contiguous():
         require_tensor_memory("a copy of the weights", weights.shape, weights)
         weights = weights.contiguous()
-    return _threads(), plan(chain), weights, model_index, order
+    return _threads(), plan(program), weights, model_index, order
 
 
 def _threads() -> int:

@@ -1,50 +1,57 @@
-"""Describes a chain to the C++ kernels."""
+"""Describes a graph to the C++ kernels."""
 
-from dataclasses import replace
 from functools import lru_cache
 
-from tsengine.backends.cpu._kernels import ChainPlan, LayerPlan
-from tsengine.layers import Activate, AvgPool, Chain, Conv1d, Dense, Layer
-from tsengine.layers.chain import Stage
-from tsengine.layers.sliding import Sliding
+import numpy as np
 
-# The derivative of these follows from their output, so a layer applies them in place.
-_FUSED = ("relu", "tanh", "sigmoid", None)
-_Number = int | float | None
+from tsengine.backends.cpu._kernels import GraphPlan, LayerPlan, Parameter
+from tsengine.backends.passes import Epilogues, Program
+from tsengine.layers.sliding import Sliding
+from tsengine.layers.stages import Stage
+
+#: The derivative of these activations follows from their output, so they can work in place.
+EPILOGUES = Epilogues(frozenset({"relu", "tanh", "sigmoid"}), residual=True, head=True)
 
 
 @lru_cache(maxsize=256)
-def plan(chain: Chain) -> ChainPlan:
-    steps, channels, _ = chain.input
-    layers = [part for stage in chain.stages for part in _unfuse(stage.layer)]
-    return ChainPlan(
-        steps=steps,
-        channels=channels,
-        targets=chain.targets,
-        outputs=chain.output.width,
-        parameter_count=chain.parameter_count,
-        state_size=chain.state_size,
-        layers=list(map(_layer_plan, Chain(steps, channels, layers, chain.targets).stages)),
+def plan(program: Program) -> GraphPlan:
+    graph = program.graph
+    stages = zip(graph.stages, graph.last_readers(), program.leads, strict=True)
+    return GraphPlan(
+        window=graph.window,
+        future_steps=graph.future_steps,
+        channels=graph.input.width,
+        targets=graph.targets,
+        known=graph.known,
+        past_only=sorted(set(range(graph.input.width)) - {*graph.targets, *graph.known}),
+        outputs=graph.output.width,
+        parameter_count=graph.parameter_count,
+        fixed_count=graph.fixed_count,
+        state_size=graph.state_size,
+        layers=[_layer_plan(*stage) for stage in stages][1:],
     )
 
 
-def _unfuse(layer: Layer) -> list[Layer]:
-    """The layer as the kernels run it: an activation that cannot be fused comes after it."""
-    if not isinstance(layer, Dense | Conv1d) or layer.activation in _FUSED:
-        return [layer]
-    activate = Activate(layer.activation)
-    if isinstance(layer, Conv1d) and layer.pool > 1:
-        return [replace(layer, activation=None, pool=1), activate, AvgPool(layer.pool)]
-    return [replace(layer, activation=None), activate]
-
-
-def _layer_plan(stage: Stage) -> LayerPlan:
-    layer = stage.layer
-    numbers = {name: v or 0 for name, v in layer.options.items() if isinstance(v, _Number)}
+def _layer_plan(stage: Stage, last_reader: int, lead: int) -> LayerPlan:
+    layer, options = stage.layer, stage.layer.options
     if isinstance(layer, Sliding):
-        numbers["before"], numbers["after"] = layer.pads
+        options["pads"] = layer.pads
+    words = {name: v or "none" for name, v in options.items() if isinstance(v, str | None)}
+    numbers = {name: np.ravel(v).tolist() for name, v in options.items() if name not in words}
     blocks = {
-        name: (stage.offsets[name], block.shape[0], block.size // block.shape[0])
+        name: Parameter(block.offset, block.shape[0], block.size // block.shape[0])
         for name, block in stage.parameters.items()
     }
-    return LayerPlan(layer.kind, layer.options.get("activation") or "none", numbers, blocks)
+    return LayerPlan(
+        kind=layer.kind,
+        sources=stage.sources,
+        steps=stage.output.steps,
+        width=stage.output.width,
+        reads_input=stage.reads_input,
+        trainable=stage.trainable,
+        last_reader=last_reader,
+        lead=lead,
+        words=words,
+        numbers=numbers,
+        parameters=blocks,
+    )

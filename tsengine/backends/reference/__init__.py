@@ -6,19 +6,19 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.autograd import enable_autograd
-from tsengine.backends.base import Backend, Batch, GatherCall, Pair, RolloutCall, State, conv_chains
+from tsengine.backends.base import Backend, Batch, GatherCall, Pair, RolloutCall, State, conv_graphs
+from tsengine.backends.reference.forward import run_graph
 from tsengine.backends.reference.indexing import flatten_series
-from tsengine.backends.reference.layers import run_chain
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.backends.reference.training import train
 from tsengine.backends.training import TrainCall, TrainResult
-from tsengine.layers import Chain, Conv1d
+from tsengine.layers import Conv1d, Graph
 
 
 class ReferenceBackend(Backend):
     def run(self, batch: Batch, state: Tensor) -> Pair:
         """The output and the final state. The forward and backward ops both call it."""
-        return run_chain(batch.chain, batch.x, _rows(batch.weights, batch.model_index), state)
+        return run_graph(batch.graph, batch.x, _rows(batch.weights, batch.model_index), state)
 
     def windows(self, series: Tensor, size: int, step: int, horizon: int) -> Pair:
         spans = series.unfold(1, size + horizon, step)
@@ -47,23 +47,24 @@ class ReferenceBackend(Backend):
         with enable_autograd():
             x, weights, state = leaves = [t.detach().clone().requires_grad_() for t in inputs]
             index = None if batch.model_index is None else batch.model_index.clone()
-            y, final = self.run(Batch(batch.chain, x, weights, index), state)
+            y, final = self.run(Batch(batch.graph, x, weights, index), state)
             dy = torch.zeros_like(y) if dy is None else dy.reshape(y.shape)
+            outputs = (y.clone().requires_grad_(), final)  # the output may be a constant
             dx, dweights, dstate = torch.autograd.grad(
-                (y, final), leaves, (dy, _join(batch, dfinal)), materialize_grads=True
+                outputs, leaves, (dy, _join(batch, dfinal)), materialize_grads=True
             )
         _fill(dinitial, dstate)
         return _copy(dx), _copy(dweights)
 
     def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
-        chain, _ = conv_chains(layer, x.shape[1], x.shape[2])
-        return _copy(self.forward(Batch(chain, x.mT, weights, index)).mT)
+        graph, _ = conv_graphs(layer, x.shape[1], x.shape[2])
+        return _copy(self.forward(Batch(graph, x.mT, weights, index)).mT)
 
     def conv1d_backward(
         self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None, dy: Tensor
     ) -> Pair:
-        chain, _ = conv_chains(layer, x.shape[1], x.shape[2])
-        dx, dweights = self.backward(Batch(chain, x.mT, weights, index), dy.mT)
+        graph, _ = conv_graphs(layer, x.shape[1], x.shape[2])
+        dx, dweights = self.backward(Batch(graph, x.mT, weights, index), dy.mT)
         return _copy(dx.mT), dweights
 
     def rollout(self, call: RolloutCall) -> Tensor:
@@ -74,9 +75,9 @@ class ReferenceBackend(Backend):
 
 
 def _forward(
-    chain: Chain, x: Tensor, weights: Tensor, model_index: Tensor | None, state: Tensor | None
+    graph: Graph, x: Tensor, weights: Tensor, model_index: Tensor | None, state: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    y, final = run_chain(chain, x, _rows(weights, model_index), state)
+    y, final = run_graph(graph, x, _rows(weights, model_index), state)
     return y, None if state is None else final
 
 
@@ -89,7 +90,7 @@ def _parts(state: State, joined: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def _join(batch: Batch, state: State) -> Tensor:
-    joined = batch.x.new_zeros(len(batch.x), batch.chain.state_size)
+    joined = batch.x.new_zeros(len(batch.x), batch.graph.state_size)
     for part, view in _parts(state, joined):
         view.copy_(part)
     return joined

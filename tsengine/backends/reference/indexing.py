@@ -27,3 +27,9 @@ def flatten_series(series: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tens
         offsets = torch.arange(len(series) + 1, device=series.device) * series.shape[1]
         series = series.flatten(0, 1)
     return series if series.dim() == 2 else series[:, None], offsets
+
+
+def with_future(window: Tensor, known: Sequence[int], future: Tensor) -> Tensor:
+    """The window, followed by steps that hold `future` in the `known` channels and zeros beside."""
+    zeros = window.new_zeros(*future.shape[:2], window.shape[2])
+    return torch.cat([window, replace_channels(zeros, known, future)], dim=1)

@@ -1,10 +1,9 @@
-"""The definition of each layer.
+"""The definition of each layer that is not a composition of others.
 
-Activations are [N, steps, width], with one step once flat. Weights are [N or 1, *shape].
+Values are [N, steps, width], with one step once flat. Weights are [N or 1, *shape].
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial, singledispatch
 
 import torch
@@ -12,14 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from tsengine import layers
-from tsengine.backends.reference.indexing import replace_channels, select_channels
-from tsengine.layers.chain import Stage
+from tsengine.layers.fused import DenseWithHead
+from tsengine.layers.gather import ZEROS
 from tsengine.layers.recurrent import Recurrent
-from tsengine.layers.scaling import Inverse
 
 Weights = dict[str, Tensor]
 
-ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
@@ -27,50 +25,43 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
+    "elu": functional.elu,
+    "selu": functional.selu,
+    "softplus": functional.softplus,
+    "abs": torch.abs,
+    "square": torch.square,
+    "sqrt": torch.sqrt,
+    "reciprocal": torch.reciprocal,
+    "exp": torch.exp,
+    "log": torch.log,
+    "sin": torch.sin,
+    "cos": torch.cos,
+    "trunc": torch.trunc,
     None: lambda x: x,
+}
+_OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "clamp_min": torch.clamp_min,
+    "clamp_max": torch.clamp_max,
+    "greater": lambda a, b: (a > b).to(a.dtype),
+    "equal": lambda a, b: (a == b).to(a.dtype),
+    "mask": lambda a, b: torch.where(b != 0, a, 0),
+}
+_REDUCTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "sum": lambda x, axis: x.sum(axis, keepdim=True),
+    "mean": lambda x, axis: x.mean(axis, keepdim=True),
+    "mean_abs": lambda x, axis: x.abs().mean(axis, keepdim=True),
+    "mean_square": lambda x, axis: x.square().mean(axis, keepdim=True),
+    "max": lambda x, axis: x.amax(axis, keepdim=True),
 }
 
 
-@dataclass
-class ForwardContext:
-    """What a forward pass keeps for its later layers."""
-
-    targets: list[int]
-    windows: list[Tensor]  # the input, then the output of each open scaling
-    initial: list[Tensor]  # the states of the recurrent layers yet to run
-    scalings: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # center and scale
-    final: list[Tensor] = field(default_factory=list)
-
-    def open_scaling(self, x: Tensor, center: Tensor, scale: Tensor) -> Tensor:
-        self.scalings.append((center, scale))
-        self.windows.append((x - center) / scale)
-        return self.windows[-1]
-
-
-def _apply_stage(stage: Stage, x: Tensor, weights: Tensor, context: ForwardContext) -> Tensor:
-    return apply(stage.layer, x, stage.weights(weights), context)
-
-
-def run_chain(
-    chain: layers.Chain,
-    x: Tensor,
-    weights: Tensor,
-    state: Tensor | None = None,
-    run_stage: Callable[[Stage, Tensor, Tensor, ForwardContext], Tensor] = _apply_stage,
-) -> tuple[Tensor, Tensor]:
-    """The output, and the final state [N, state size]."""
-    if state is None:
-        state = x.new_zeros(len(x), chain.state_size)
-    sizes = [stage.layer.state_size for stage in chain.stages if stage.layer.state_size]
-    initial = list(state.split(sizes, dim=1)) if sizes else []
-    context = ForwardContext(list(chain.targets), [x], initial)
-    for stage in chain.stages:
-        x = run_stage(stage, x, weights, context)
-    return x, torch.cat(context.final, dim=1) if sizes else state
-
-
 @singledispatch
-def apply(layer: layers.Layer, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+def apply(layer: layers.Layer, w: Weights, *inputs: Tensor) -> Tensor:
+    """A layer without inputs gets the graph's, for its batch size, dtype and device."""
     raise NotImplementedError(f"the reference backend has no {layer.kind}")
 
 
@@ -80,107 +71,105 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 @apply.register
-def dense(layer: layers.Dense, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return ACTIVATIONS[layer.activation](affine(x, w["weight"], w.get("bias")))
+def dense(layer: layers.Dense, w: Weights, x: Tensor, *residual: Tensor) -> Tensor:
+    return sum(residual, FUNCTIONS[layer.activation](affine(x, w["weight"], w.get("bias"))))
 
 
 @apply.register
-def conv1d(layer: layers.Conv1d, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    span = (layer.kernel - 1) * layer.dilation + 1
-    spans = functional.pad(x, (0, 0, *layer.pads)).unfold(1, span, layer.stride)
+def dense_with_head(layer: DenseWithHead, w: Weights, x: Tensor) -> Tensor:
+    hidden = affine(x, w["weight"], w.get("bias")).relu()
+    return affine(hidden, w["head_weight"], w.get("head_bias"))
+
+
+@apply.register
+def conv1d(layer: layers.Conv1d, w: Weights, x: Tensor, *residual: Tensor) -> Tensor:
+    spans = functional.pad(x, (0, 0, *layer.pads)).unfold(1, layer.taps[-1] + 1, layer.stride)
     patches = spans[..., :: layer.dilation].mT.flatten(2)  # [N, positions, kernel * channels]
-    y = ACTIVATIONS[layer.activation](affine(patches, w["weight"].flatten(2), w.get("bias")))
-    return y.unfold(1, layer.pool, layer.pool).mean(-1)
+    y = FUNCTIONS[layer.activation](affine(patches, w["weight"].flatten(2), w.get("bias")))
+    return sum(residual, y.unfold(1, layer.pool, layer.pool).mean(-1) if layer.pool > 1 else y)
 
 
 @apply.register
-def activate(layer: layers.Activate, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    if layer.activation == "leaky_relu":
-        return functional.leaky_relu(x, layer.slope)
-    return ACTIVATIONS[layer.activation](x)
+def activate(layer: layers.Activate, w: Weights, x: Tensor) -> Tensor:
+    if layer.activation in ("leaky_relu", "elu"):
+        y: Tensor = getattr(functional, layer.activation)(x, layer.slope)
+        return y
+    return FUNCTIONS[layer.activation](x)
 
 
 @apply.register
-def max_pool(layer: layers.MaxPool, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+def max_pool(layer: layers.MaxPool, w: Weights, x: Tensor) -> Tensor:
     padded = functional.pad(x, (0, 0, *layer.pads), value=-torch.inf)
     return padded.unfold(1, layer.size, layer.output_stride).max(-1).values
 
 
 @apply.register
-def avg_pool(layer: layers.AvgPool, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
+def avg_pool(layer: layers.AvgPool, w: Weights, x: Tensor) -> Tensor:
     padded = functional.pad(x, (0, 0, *layer.pads))
     return padded.unfold(1, layer.size, layer.output_stride).mean(-1)
 
 
 @apply.register
-def recurrent(layer: Recurrent, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    state = context.initial.pop(0)[:, None]
-    h, c = state[..., : layer.units], state[..., layer.units :]  # only an LSTM has a c
-    outputs = []
+def elementwise(layer: layers.Elementwise, w: Weights, a: Tensor, b: Tensor) -> Tensor:
+    return _OPERATIONS[layer.operation](a, b)
+
+
+@apply.register
+def reduce(layer: layers.Reduce, w: Weights, x: Tensor) -> Tensor:
+    return _REDUCTIONS[layer.operation](x, 1 if layer.axis == "time" else 2)
+
+
+@apply.register
+def matmul(layer: layers.MatMul, w: Weights, a: Tensor, b: Tensor) -> Tensor:
+    return (a.unflatten(1, (layer.groups, -1)) @ b.unflatten(1, (layer.groups, -1))).flatten(1, 2)
+
+
+@apply.register
+def gather(layer: layers.Gather, w: Weights, *inputs: Tensor) -> Tensor:
+    """Its index is made on the device, as a copy from the host would synchronise."""
+    like, parts = inputs[0], []
+    for run, repeats, hop in layer.blocks:
+        if run.input == ZEROS:
+            parts.append(like.new_zeros(like.shape[0], repeats * run.length))
+        elif repeats == 1 and run.stride == 1:
+            parts.append(inputs[run.input].flatten(1)[:, run.start : run.start + run.length])
+        else:
+            starts = run.start + hop * torch.arange(repeats, device=like.device)
+            index = starts[:, None] + run.stride * torch.arange(run.length, device=like.device)
+            parts.append(inputs[run.input].flatten(1).index_select(1, index.flatten()))
+    joined = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+    return joined.unflatten(1, (layer.steps or 1, -1))
+
+
+@apply.register
+def constant(layer: layers.Constant, w: Weights, like: Tensor) -> Tensor:
+    values = [like.new_full((1,), value) for value in layer.numbers]
+    return torch.cat(values).expand(like.shape[0], 1, -1)
+
+
+@apply.register
+def weight(layer: layers.Weight, w: Weights, like: Tensor) -> Tensor:
+    return w["weight"].unflatten(1, (-1, layer.width)).expand(like.shape[0], -1, -1)
+
+
+def recur(layer: Recurrent, w: Weights, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """The output, and the final state. A state is [N, state size]."""
+    h, c = state[:, None, : layer.units], state[:, None, layer.units :]  # only an LSTM has a c
+    squash, outputs = FUNCTIONS[layer.options["activation"]], []
     for from_input in affine(x, w["weight_ih"], w.get("bias_ih")).split(1, dim=1):
         from_state = affine(h, w["weight_hh"], w.get("bias_hh"))
         sums = from_input + from_state
         if isinstance(layer, layers.RNN):
-            h = ACTIVATIONS[layer.activation](sums)
+            h = squash(sums)
         elif isinstance(layer, layers.GRU):
             reset_gate, update_gate, _ = sums.sigmoid().chunk(3, dim=-1)
             hidden_new = from_state.chunk(3, dim=-1)[2]
-            new_gate = (from_input.chunk(3, dim=-1)[2] + reset_gate * hidden_new).tanh()
+            new_gate = squash(from_input.chunk(3, dim=-1)[2] + reset_gate * hidden_new)
             h = (h - new_gate) * update_gate + new_gate
         else:
             input_gate, forget_gate, cell_gate, output_gate = sums.chunk(4, dim=-1)
-            c = forget_gate.sigmoid() * c + input_gate.sigmoid() * cell_gate.tanh()
-            h = output_gate.sigmoid() * c.tanh()
+            c = forget_gate.sigmoid() * c + input_gate.sigmoid() * squash(cell_gate)
+            h = output_gate.sigmoid() * squash(c)
         outputs.append(h)
-    context.final.append(torch.cat([h, c], dim=-1)[:, 0])
-    return torch.cat(outputs, dim=1)
-
-
-@apply.register
-def flatten(layer: layers.Flatten, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return (x.mT if layer.channels_first else x).flatten(1)[:, None]
-
-
-@apply.register
-def last(layer: layers.Last, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return x[:, -1:]
-
-
-@apply.register
-def mean(layer: layers.Mean, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return x.mean(dim=1, keepdim=True)
-
-
-@apply.register
-def scale(layer: layers.Scale, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return context.open_scaling(x, w["center"].detach()[:, None], w["scale"].detach()[:, None])
-
-
-@apply.register
-def normalize(layer: layers.Normalize, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    targets = select_channels(x, context.targets)
-    level = targets[:, -(layer.last or x.shape[1]) :].mean(dim=1, keepdim=True)
-    scale = (targets - level).abs().mean(dim=1, keepdim=True) + layer.epsilon
-    center = replace_channels(torch.zeros_like(x[:, :1]), context.targets, level)
-    scale = replace_channels(torch.ones_like(center), context.targets, scale)
-    return context.open_scaling(x, center, scale)
-
-
-@apply.register
-def inverse(layer: Inverse, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    context.windows.pop()
-    which = torch.arange(x.shape[2], device=x.device) % len(context.targets)
-    center, scale = (select_channels(part, context.targets) for part in context.scalings.pop())
-    return x * scale[..., which] + center[..., which]
-
-
-@apply.register
-def skip(layer: layers.Skip, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    ahead = torch.arange(x.shape[2] // len(context.targets), device=x.device)
-    steps = ahead % layer.lag - layer.lag
-    return x + select_channels(context.windows[-1][:, steps], context.targets).flatten(1)[:, None]
-
-
-@apply.register
-def linear_skip(layer: layers.LinearSkip, x: Tensor, w: Weights, context: ForwardContext) -> Tensor:
-    return x + affine(context.windows[-1].flatten(1)[:, None], w["weight"])
+    steps = (outputs if layer.return_sequences else [h]) + [c] * layer.options.get("return_cell", 0)
+    return torch.cat(steps, dim=1), torch.cat([h, c], dim=-1)[:, 0]

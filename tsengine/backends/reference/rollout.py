@@ -11,10 +11,16 @@ from torch import Tensor
 
 from tsengine.backends.base import ForwardFunction, RolloutCall
 from tsengine.backends.reference import noise
-from tsengine.backends.reference.indexing import flatten_series, replace_channels, select_channels
-from tsengine.layers import Chain
+from tsengine.backends.reference.indexing import (
+    flatten_series,
+    replace_channels,
+    select_channels,
+    with_future,
+)
+from tsengine.layers import Graph
 
 _MAX_CHUNK = 256  # steps of a history in one pass
+_with_steps = lru_cache(maxsize=256)(Graph.with_window)
 
 
 class Sequences:
@@ -46,23 +52,29 @@ class Sequences:
 
 def roll_out(call: RolloutCall, forward: ForwardFunction) -> Tensor:
     sequences = Sequences(call)
-    chain, targets = call.chain, list(call.chain.targets)
-    window = sequences.history_from(sequences.origin - chain.input.steps, chain.input.steps)
-    state = _read_history(call, sequences, forward) if call.carry and chain.state_size else None
+    graph, targets = call.graph, list(call.graph.targets)
+    window = sequences.history_from(sequences.origin - graph.window, graph.window)
+    state = _read_history(call, sequences, forward) if call.carry and graph.state_size else None
 
     forecasts: list[Tensor] = []
     while len(forecasts) < call.steps:
-        y, state = forward(chain, window, call.weights, sequences.model, state)
+        x = window
+        if steps := range(len(forecasts), len(forecasts) + graph.future_steps):
+            future = torch.stack([_known_inputs(call, sequences, step) for step in steps], dim=1)
+            x = with_future(window, graph.known, future)
+        y, state = forward(graph, x, call.weights, sequences.model, state)
         ahead = _choose_class(y, len(targets)) if call.argmax else y
         ahead = ahead.reshape(len(y), -1, len(targets))
         for lead, forecast in enumerate(ahead.unbind(1)[: call.steps - len(forecasts)]):
             if lead and state is not None:  # a carried state sees every step
-                state = forward(chain, window, call.weights, sequences.model, state)[1]
+                state = forward(graph, window, call.weights, sequences.model, state)[1]
             step = len(forecasts)
             forecasts.append(_add_noise_and_clamp(call, sequences, forecast, step))
             newest = replace_channels(window[:, -1], targets, forecasts[-1])  # past-only ones stay
-            if call.known:
-                newest = replace_channels(newest, call.known, _known_inputs(call, sequences, step))
+            if call.graph.known:
+                newest = replace_channels(
+                    newest, call.graph.known, _known_inputs(call, sequences, step)
+                )
             window = torch.cat([window[:, 1:], newest[:, None]], dim=1)
 
     result = torch.stack(forecasts, dim=1)
@@ -77,12 +89,12 @@ def _read_history(call: RolloutCall, sequences: Sequences, forward: ForwardFunct
 
     Chunk sizes are powers of two, so that a few passes serve histories of many lengths.
     """
-    state = sequences.values.new_zeros(len(sequences.origin), call.chain.state_size)
+    state = sequences.values.new_zeros(len(sequences.origin), call.graph.state_size)
     done = torch.zeros_like(sequences.origin)
     for steps, rows in _chunks(call, sequences.origin - 1, done):
         x = sequences.history_from(done, steps, rows)
         model = None if sequences.model is None else sequences.model[rows]
-        advanced = forward(_with_steps(call.chain, steps), x, call.weights, model, state[rows])[1]
+        advanced = forward(_with_steps(call.graph, steps), x, call.weights, model, state[rows])[1]
         assert advanced is not None
         state = advanced if isinstance(rows, slice) else state.index_copy(0, rows, advanced)
         done[rows] += steps
@@ -102,11 +114,6 @@ def _chunks(
                 yield steps, rows
         elif steps == _MAX_CHUNK or longest & steps:
             yield steps, slice(None)
-
-
-@lru_cache(maxsize=256)
-def _with_steps(chain: Chain, steps: int) -> Chain:
-    return Chain(steps, chain.input.width, [stage.layer for stage in chain.stages], chain.targets)
 
 
 def _choose_class(scores: Tensor, targets: int) -> Tensor:
@@ -136,7 +143,7 @@ def _known_inputs(call: RolloutCall, sequences: Sequences, step: int) -> Tensor:
     """From the history while it lasts, then from `future`."""
     time = sequences.origin + step
     rows = sequences.start + torch.minimum(time, sequences.length - 1)
-    inputs = select_channels(sequences.values[rows], call.known)
+    inputs = select_channels(sequences.values[rows], call.graph.known)
     if call.future is None or call.future.shape[1] == 0:
         return inputs
     beyond = time - sequences.length

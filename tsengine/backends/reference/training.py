@@ -19,7 +19,7 @@ _MAX_VALUES = 1 << 26  # in the activations of one batch, over all its models
 
 def train(call: TrainCall, forward: ForwardFunction) -> TrainResult:
     models, batch = len(call.weights), call.batch_size()
-    values = call.inputs.shape[1] + sum(stage.output.size for stage in call.chain.stages)
+    values = call.inputs.shape[1] + sum(stage.output.size for stage in call.graph.stages)
     size = max(1, _MAX_VALUES // (batch * values * (call.options.unroll or 1)))
     groups = []
     with enable_autograd():
@@ -31,7 +31,7 @@ def train(call: TrainCall, forward: ForwardFunction) -> TrainResult:
                     progress.report((first + fraction * len(group.weights)) / models)
                 if not (group.state.status == TrainStatus.TRAINED).any():
                     break
-            groups.append(group.state.result(group.weights, call.chain.fixed_count))
+            groups.append(group.state.result(group.weights, call.graph.fixed_count))
     return TrainResult(*(torch.cat(parts) for parts in zip(*groups, strict=True)))
 
 
@@ -48,7 +48,7 @@ class ModelGroup:
     def __init__(self, call: TrainCall, forward: ForwardFunction, batch: int) -> None:
         self.call, self.forward, self.batch = call, forward, batch
         self.weights = call.weights.detach().clone(memory_format=torch.contiguous_format)
-        self.optimizer = BatchedOptimizer(call.options, self.weights[:, call.chain.fixed_count :])
+        self.optimizer = BatchedOptimizer(call.options, self.weights[:, call.graph.fixed_count :])
         self.examples = call.examples_in(call.training_spans)
         self.per_epoch = ((self.examples + batch - 1) // batch).clamp(min=1)
         self.positions = torch.arange(batch, device=self.weights.device)  # in a batch
@@ -81,8 +81,9 @@ class ModelGroup:
 
         weights = self.weights.detach().requires_grad_()
         loss, count = self._loss(weights, call.training_spans, positions, mask)
-        (gradient,) = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
-        gradient = gradient[:, call.chain.fixed_count :]
+        total_loss = loss.sum().requires_grad_()  # all weights may be frozen
+        (gradient,) = torch.autograd.grad(total_loss, weights, materialize_grads=True)
+        gradient = gradient[:, call.graph.fixed_count :]
         if options.reduction == "mean":
             gradient = gradient / count.clamp(min=1)[:, None]
         finite = loss.isfinite() & gradient.isfinite().all(1)
@@ -125,18 +126,18 @@ class ModelGroup:
         return loss, (~targets.isnan()).view(len(weights), -1).sum(1)
 
     def _forecast(self, inputs: Tensor, weights: Tensor, model_index: Tensor | None) -> Tensor:
-        """The chain's output, or with `unroll` the steps of a rollout side by side."""
+        """The graph's output, or with `unroll` the steps of a rollout side by side."""
         call, forward = self.call, self.forward
-        chain, steps, known = call.chain, call.chain.input.steps, list(call.known)
-        window = inputs[:, :steps]
-        outputs = [forward(chain, window, weights, model_index, None)[0]]
+        graph, steps, known = call.graph, call.graph.window, list(call.graph.known)
+        outputs = [forward(graph, inputs[:, : graph.input.steps], weights, model_index, None)[0]]
         if call.options.unroll is None:
             return outputs[0]
-        advance = chain.output.width // len(chain.targets)
-        for first in range(steps, inputs.shape[1], advance):
+        window, advance = inputs[:, :steps], graph.output.width // len(graph.targets)
+        for first in range(steps, inputs.shape[1] - graph.future_steps, advance):
             newest = window[:, -1:].repeat(1, advance, 1)  # past-only channels keep their value
-            newest[..., list(chain.targets)] = outputs[-1].reshape(len(inputs), advance, -1)
+            newest[..., list(graph.targets)] = outputs[-1].reshape(len(inputs), advance, -1)
             newest[..., known] = inputs[:, first : first + advance, known]
             window = torch.cat([window, newest], dim=1)[:, -steps:]
-            outputs.append(forward(chain, window, weights, model_index, None)[0])
+            x = torch.cat([window, inputs[:, first + advance :][:, : graph.future_steps]], dim=1)
+            outputs.append(forward(graph, x, weights, model_index, None)[0])
         return torch.cat(outputs, dim=2)[..., : call.targets.shape[2]]

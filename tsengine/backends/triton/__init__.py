@@ -30,7 +30,7 @@ def takes(tensor: Tensor) -> bool:
 
 
 @cache
-def load() -> Backend:
+def load(passes: frozenset[str]) -> Backend:
     from tsengine.backends.triton.backend import TritonBackend
 
-    return TritonBackend()
+    return TritonBackend(passes)

@@ -4,7 +4,7 @@ reach their limits exactly, and keep NaN."""
 import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device
-from tsengine.layers.base import LEAKY_RELU_SLOPE
+from tsengine.layers.activate import LEAKY_RELU_SLOPE
 
 
 @device

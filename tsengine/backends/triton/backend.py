@@ -29,14 +29,14 @@ class TritonBackend(Backend):
         self._layerwise = LayerwiseBackend(self)
 
     def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
-        if why_not_one_launch(batch.chain):
+        if why_not_one_launch(batch.graph):
             return self._layerwise.forward_stateful(batch, y, final)
         forward(batch, y, final)
 
     def backward_stateful(
         self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
     ) -> Pair:
-        if why_not_one_launch(batch.chain):
+        if why_not_one_launch(batch.graph):
             return self._layerwise.backward_stateful(batch, dy, dfinal, dinitial)
         dx = batch.x.new_empty(batch.x.shape)
         return dx, backward(batch, dy, dfinal, dx, dinitial)
@@ -52,7 +52,7 @@ class TritonBackend(Backend):
         return kernels.conv1d_backward(layer, x, weights, index, dy)
 
     def rollout(self, call: RolloutCall) -> Tensor:
-        if why_not_one_launch(call.chain):
+        if why_not_one_launch(call.graph):
             return roll_out(call, differentiable(self)).clone(memory_format=torch.contiguous_format)
         if call.quantiles:
             return quantiles(call, call.quantiles)

@@ -1,4 +1,4 @@
-"""A chain beyond the kernels' limits, layer by layer: the kernels run each convolution or
+"""A graph beyond the kernels' limits, layer by layer: the kernels run each convolution or
 recurrent layer that fits them, and torch the rest."""
 
 from functools import lru_cache
@@ -9,10 +9,10 @@ from tsengine.backends.autograd import differentiable
 from tsengine.backends.base import Backend, Batch, Pair
 from tsengine.backends.cuda_modes import without_tf32
 from tsengine.backends.reference import ReferenceBackend
-from tsengine.backends.reference.layers import ForwardContext, apply, run_chain
+from tsengine.backends.reference.layers import ForwardContext, apply, run_graph
 from tsengine.backends.triton.limits import MAX_WIDTH, why_not_one_launch
-from tsengine.layers import Chain, Conv1d, Layer
-from tsengine.layers.chain import Stage
+from tsengine.layers import Conv1d, Graph, Layer
+from tsengine.layers.stages import Stage
 
 
 class LayerwiseBackend(ReferenceBackend):
@@ -37,13 +37,13 @@ class LayerwiseBackend(ReferenceBackend):
             context.final += [] if final is None else [final]
             return y
 
-        return run_chain(batch.chain, batch.x, batch.weights, state, run_stage)
+        return run_graph(batch.graph, batch.x, batch.weights, state, run_stage)
 
 
 @lru_cache(maxsize=256)
-def _single_layer_chain(layer: Layer, steps: int, width: int) -> Chain | None:
-    """The layer as a chain of its own, if the kernels should run it."""
+def _single_layer_chain(layer: Layer, steps: int, width: int) -> Graph | None:
+    """The layer as a graph of its own, if the kernels should run it."""
     if not (layer.state_size or isinstance(layer, Conv1d)) or width > MAX_WIDTH:
         return None
-    chain = Chain(steps, width, [layer])
-    return None if why_not_one_launch(chain) else chain
+    graph = Graph(steps, width, [layer])
+    return None if why_not_one_launch(graph) else graph

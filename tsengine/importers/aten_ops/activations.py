@@ -1,6 +1,6 @@
 from tsengine.importers.traced_value import TracedValue
 from tsengine.layers import Activate, Conv1d, Dense, Flatten, Last
-from tsengine.layers.base import LEAKY_RELU_SLOPE, Activation
+from tsengine.layers.activate import LEAKY_RELU_SLOPE, Activation
 
 
 def activate(activation: Activation, x: TracedValue) -> TracedValue:

@@ -1,1 +1,1 @@
-"""The kernels: loops around any chain. Each file plans its kernel, defines it and launches it."""
+"""The kernels: loops around any graph. Each file plans its kernel, defines it and launches it."""

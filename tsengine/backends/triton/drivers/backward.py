@@ -17,8 +17,8 @@ def backward(batch: Batch, dy: Tensor | None, dfinal: State, dx: Tensor, dinitia
     if not len(x):
         return weights.new_zeros(weights.shape)
     plan, inputs = plan_batch(batch, backward=True)
-    chunks = -(-x.shape[1] // plan.chain.x.steps) if plan.chain.x.chunked else 1
-    checkpoints = (chunks - 1) * batch.chain.state_size
+    chunks = -(-x.shape[1] // plan.graph.x.steps) if plan.graph.x.chunked else 1
+    checkpoints = (chunks - 1) * batch.graph.state_size
     programs = plan.programs(x, checkpoints, weights.shape[1])
     schedule = plan.schedule(programs, weights, index, len(x), batch.branches, grouped=True)
 
@@ -69,21 +69,21 @@ def _sweep(
     last = plan.chunk_count(inputs) - 1
     for iteration in tl.range(2 * last + 1, disable_licm=True):
         chunk = tl.minimum(iteration, 2 * last - iteration)
-        start = chunk * plan.chain.x.steps
+        start = chunk * plan.graph.x.steps
         part = plan.read(tile, lanes, inputs, start)
-        _, state = plan.chain.forward(part, _restore(plan, tile, chunk))
+        _, state = plan.graph.forward(part, _restore(plan, tile, chunk))
         if iteration < last:
             _save(plan, tile, chunk + 1, state)
         else:
-            plan.chain.gradients.clear(part)
-            plan.chain.x.gradient.clear(part)
+            plan.graph.gradients.clear(part)
+            plan.graph.x.gradient.clear(part)
             if dy is not None:
                 if plan.y.chunked:
                     copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, start))
                 elif iteration == last:
                     copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, 0))
-            dstate = plan.chain.backward(part, dstate)
-            copy_out(part, plan.chain.x.gradient, dx, starts_in(dx, lanes, start), plan.along_lanes)
+            dstate = plan.graph.backward(part, dstate)
+            copy_out(part, plan.graph.x.gradient, dx, starts_in(dx, lanes, start), plan.along_lanes)
     return dstate
 
 

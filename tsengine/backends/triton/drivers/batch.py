@@ -11,12 +11,12 @@ from tsengine.backends.base import Batch, State
 from tsengine.backends.triton.drivers.schedule import KernelPlan, Lanes
 from tsengine.backends.triton.drivers.views import View, load_step, load_steps, view_of
 from tsengine.backends.triton.language import coalesced, constant, device
-from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 
-# A chain that needs no window takes this many steps at a time, so that neither its kernel nor its
+# A graph that needs no window takes this many steps at a time, so that neither its kernel nor its
 # scratch depends on the length.
 _CHUNK_STEPS = 32
 
@@ -31,32 +31,32 @@ class BatchInput(NamedTuple):
 
 
 def plan_batch(batch: Batch, backward: bool) -> tuple["BatchPlan", BatchInput]:
-    plan = _plan(batch.chain, batch.x.dtype, backward, along_lanes=batch.stride > 0)
+    plan = _plan(batch.graph, batch.x.dtype, backward, along_lanes=batch.stride > 0)
     return plan, BatchInput(view_of(batch.x), batch.x.shape[1], batch.stride, batch.before)
 
 
 @constant
 class BatchPlan(KernelPlan):
-    y: Slot  # the chain's output, stored in scratch
+    y: Slot  # the graph's output, stored in scratch
     checkpoints: tuple[Slot, ...]  # the state before each chunk; they end the scratch
     along_lanes: bool  # neighbouring sequences are neighbours in the output
 
     def parts(self, state: State) -> tuple[View | None, ...]:
-        """Each part of the chain's state, [N, units]."""
-        widths = [part.width for part in self.chain.state]
+        """Each part of the graph's state, [N, units]."""
+        widths = [part.width for part in self.graph.state]
         h, c = state
         if h is not None and len(h) == 1 and h.shape[2] == sum(widths):
             return tuple(map(view_of, h[0].split(widths, dim=1))) if widths else ()
         return tuple(
             None if tensor is None else view_of(tensor[depth])
-            for depth, layer in enumerate(layer for layer in self.chain.layers if layer.state)
+            for depth, layer in enumerate(layer for layer in self.graph.layers if layer.state)
             for tensor in (h, c)[: len(layer.state)]
         )
 
     @device
     def chunk_count(self, inputs: BatchInput) -> tl.tensor:
-        if self.chain.x.chunked:
-            count = (inputs.length + self.chain.x.steps - 1) // self.chain.x.steps
+        if self.graph.x.chunked:
+            count = (inputs.length + self.graph.x.steps - 1) // self.graph.x.steps
         else:
             count = tl.full((), 1, tl.int64)
         return count
@@ -64,7 +64,7 @@ class BatchPlan(KernelPlan):
     @device
     def read(self, tile: Tile, lanes: Lanes, inputs: BatchInput, start: tl.tensor) -> Tile:
         """Copies in the chunk from step `start`, and returns the tile with its length."""
-        x: tl.constexpr = self.chain.x
+        x: tl.constexpr = self.graph.x
         tile = with_window(no_hoist(tile, start), 0, tl.minimum(inputs.length - start, x.steps))
         starts = lanes.branch * inputs.stride - inputs.before + start
         offsets = lanes.row * inputs.x.row + starts * inputs.x.step
@@ -78,21 +78,21 @@ class BatchPlan(KernelPlan):
     @device
     def load_state(self, lanes: Lanes, views: tl.tuple) -> tl.tuple:
         state: tl.tuple = ()
-        for part in tl.static_range(len(self.chain.state)):
+        for part in tl.static_range(len(self.graph.state)):
             if views[part] is None:
-                state += (self.chain.state[part].zeros(),)
+                state += (self.graph.state[part].zeros(),)
             else:
                 starts = lanes.row * views[part].row
-                state += (load_step(views[part], starts, self.chain.state[part].width),)
+                state += (load_step(views[part], starts, self.graph.state[part].width),)
         return state
 
     @device
     def store_state(self, tile: Tile, lanes: Lanes, views: tl.tuple, state: tl.tuple) -> None:
-        for part in tl.static_range(len(self.chain.state)):
+        for part in tl.static_range(len(self.graph.state)):
             if views[part] is not None:
-                view, units = views[part], tl.arange(0, self.chain.state[part].rows)[:, None]
+                view, units = views[part], tl.arange(0, self.graph.state[part].rows)[:, None]
                 pointers = coalesced(view.data, lanes.row[None, :] * view.row + units * view.column)
-                inside = (units < self.chain.state[part].width) & tile.active[None, :]
+                inside = (units < self.graph.state[part].width) & tile.active[None, :]
                 tl.store(pointers, state[part], inside)
 
 
@@ -102,13 +102,13 @@ def starts_in(view: View, lanes: Lanes, step: tl.tensor) -> tl.tensor:
 
 
 @lru_cache(maxsize=256)
-def _plan(chain: Chain, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
-    layout = Layout(tiling_for(chain, dtype, backward), chain.targets, backward)
-    chunked = not any(stage.layer.needs_window for stage in chain.stages)
-    steps = _CHUNK_STEPS if chunked else chain.input.steps
-    x = layout.stored(steps, chain.input.width, chunked, backward)
-    built = DeviceChain.build(chain, x, layout)
+def _plan(graph: Graph, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
+    layout = Layout(tiling_for(graph, dtype, backward), graph.targets, backward)
+    chunked = not any(stage.layer.needs_window for stage in graph.stages)
+    steps = _CHUNK_STEPS if chunked else graph.input.steps
+    x = layout.stored(steps, graph.input.width, chunked, backward)
+    built = DeviceGraph.build(graph, x, layout)
     y = built.y if built.y.stored else layout.stored(1, built.y.width)
     parts = [layout.stored(1, part.width) for part in built.state if backward]
-    checkpoints = tuple(replace(part, step_stride=chain.state_size) for part in parts)
+    checkpoints = tuple(replace(part, step_stride=graph.state_size) for part in parts)
     return BatchPlan(built, layout.value_rows, layout.gradient_rows, y, checkpoints, along_lanes)

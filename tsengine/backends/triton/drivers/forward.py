@@ -1,4 +1,4 @@
-"""The forward kernel, for any chain."""
+"""The forward kernel, for any graph."""
 
 import triton.language as tl
 from torch import Tensor
@@ -37,13 +37,13 @@ def forward_kernel(
             tile, lanes = plan.load_tile(schedule, buffers, item, start, end, buffers.scratch)
             state = plan.load_state(lanes, initial)
             for chunk in tl.range(plan.chunk_count(inputs), disable_licm=True):
-                done = chunk * plan.chain.x.steps
+                done = chunk * plan.graph.x.steps
                 part = plan.read(tile, lanes, inputs, done)
-                in_registers, state = plan.chain.forward(part, state)
-                if not plan.chain.y.stored:
+                in_registers, state = plan.graph.forward(part, state)
+                if not plan.graph.y.stored:
                     plan.y.write(part, 0, in_registers)
                 if plan.y.chunked:
                     copy_out(part, plan.y, y, starts_in(y, lanes, done), plan.along_lanes)
-                elif not plan.chain.x.chunked or done + part.steps == inputs.length:
+                elif not plan.graph.x.chunked or done + part.steps == inputs.length:
                     copy_out(part, plan.y, y, starts_in(y, lanes, 0), plan.along_lanes)
             plan.store_state(tile, lanes, final, state)

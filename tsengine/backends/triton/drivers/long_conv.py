@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tsengine.backends.base import NO_STATE, Batch, Pair, conv_chains
+from tsengine.backends.base import NO_STATE, Batch, Pair, conv_graphs
 from tsengine.backends.triton.drivers.backward import backward
 from tsengine.backends.triton.drivers.forward import forward
 from tsengine.backends.triton.limits import why_not_one_launch
@@ -11,11 +11,11 @@ from tsengine.layers import Conv1d
 
 
 def fits(layer: Conv1d, x: Tensor) -> bool:
-    return not why_not_one_launch(conv_chains(layer, x.shape[1], x.shape[2])[1])
+    return not why_not_one_launch(conv_graphs(layer, x.shape[1], x.shape[2])[1])
 
 
 def _by_position(layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Batch:
-    whole, position = conv_chains(layer, x.shape[1], x.shape[2])
+    whole, position = conv_graphs(layer, x.shape[1], x.shape[2])
     sliding = (whole.output.steps, layer.output_stride, layer.pads[0])
     return Batch(position, x.mT, weights, index, NO_STATE, *sliding)
 

@@ -14,11 +14,11 @@ from tsengine.backends.base import RolloutCall
 from tsengine.backends.triton.drivers.schedule import Buffers, KernelPlan, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_in, load_step, store_steps, view_of
 from tsengine.backends.triton.language import IntList, constant, device, kernel
-from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.rollout.feedback import Feedback, Forecasts, RolloutArgs, locate
 from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 
 _LOOKAHEAD = 32  # steps after the window: a cache line of float32 forecasts for each sequence
 _STRIDED = ("origins", "future", "low", "high", "noise")  # read in place, as views
@@ -36,12 +36,12 @@ class RolloutPlan(KernelPlan):
     @device
     def read_history(self, tile: Tile, args: RolloutArgs, lanes: Forecasts) -> tl.tuple:
         """The state just before the newest value. The lanes' histories end together."""
-        state, history = self.chain.zero_state(), args.history
+        state, history = self.graph.zero_state(), args.history
         for back in range(tl.max(lanes.origin, 0), 1, -1):
             time = lanes.origin - back
             starts = lanes.start + tl.maximum(time, 0) * history.step
-            self.chain.x.write(tile, 0, load_step(history, starts, self.chain.x.width))
-            _, state = self.chain.forward(tile, state)
+            self.graph.x.write(tile, 0, load_step(history, starts, self.graph.x.width))
+            _, state = self.graph.forward(tile, state)
             state = [tl.where(time[None, :] >= 0, part, 0.0) for part in state]
         return state
 
@@ -51,7 +51,7 @@ class RolloutPlan(KernelPlan):
         if self.ahead is None:
             y, state = self.run(tile, state)
             if self.argmax:
-                y = self.feedback.choose_class(y, self.chain.y.width)
+                y = self.feedback.choose_class(y, self.graph.y.width)
         else:
             lead = step % self.ahead.steps
             if self.carry or lead == 0:  # a carried state sees every step
@@ -64,15 +64,15 @@ class RolloutPlan(KernelPlan):
     @property
     def outputs(self) -> Slot:
         assert self.ahead is not None
-        return self.ahead.view(steps=1, width=self.chain.y.width)
+        return self.ahead.view(steps=1, width=self.graph.y.width)
 
     @device
     def run(self, tile: Tile, state: tl.tuple) -> tl.tuple:
         if self.carry:
-            in_registers, state = self.chain.forward(tile, state)
+            in_registers, state = self.graph.forward(tile, state)
         else:
-            in_registers, _ = self.chain.forward(tile, self.chain.zero_state())
-        return self.chain.y.read(tile, 0, in_registers), state
+            in_registers, _ = self.graph.forward(tile, self.graph.zero_state())
+        return self.graph.y.read(tile, 0, in_registers), state
 
     @device
     def flush(self, tile: Tile, out: View, starts: tl.tensor, count: tl.tensor) -> None:
@@ -87,13 +87,13 @@ class RolloutPlan(KernelPlan):
 
 @lru_cache(maxsize=256)
 def _plan(
-    chain: Chain, dtype: torch.dtype, known: tuple[int, ...], carry: bool, argmax: bool
+    graph: Graph, dtype: torch.dtype, known: tuple[int, ...], carry: bool, argmax: bool
 ) -> RolloutPlan:
-    layout = Layout(tiling_for(chain, dtype, backward=False), chain.targets, backward=False)
-    (window, channels, _), targets = chain.input, len(chain.targets)
+    layout = Layout(tiling_for(graph, dtype, backward=False), graph.targets, backward=False)
+    (window, channels, _), targets = graph.input, len(graph.targets)
     window_buffer = layout.stored(window + _LOOKAHEAD, channels)
-    built = DeviceChain.build(chain, window_buffer.view(steps=window, slides=True), layout)
-    advance = 1 if argmax else chain.output.width // targets
+    built = DeviceGraph.build(graph, window_buffer.view(steps=window, slides=True), layout)
+    advance = 1 if argmax else graph.output.width // targets
     ahead = layout.stored(advance, targets) if advance > 1 else None
     feedback = Feedback(window_buffer, layout.targets, IntList(known))
     forecasts = window_buffer.view(window, steps=_LOOKAHEAD)
@@ -103,14 +103,14 @@ def _plan(
 
 def rollout(call: RolloutCall) -> Tensor:
     """Every path: [series, members, origins * paths, steps, targets]."""
-    history, carry = call.history, call.carry and call.chain.state_size > 0
-    plan = _plan(call.chain, history.dtype, call.known, carry, call.argmax)
+    history, carry = call.history, call.carry and call.graph.state_size > 0
+    plan = _plan(call.graph, history.dtype, call.known, carry, call.argmax)
     history = history if call.offsets is None else history[None]
     history = history if history.dim() == 3 else history[..., None]
     rows = len(history) if call.offsets is None else len(call.offsets) - 1
     branches = call.path_count * (1 if call.origins is None else call.origins.shape[1])
     members = len(call.weights) if call.ensemble else 1
-    out = history.new_empty(rows, members, branches, call.steps, len(call.chain.targets))
+    out = history.new_empty(rows, members, branches, call.steps, len(call.graph.targets))
 
     programs = plan.programs(history)
     schedule = plan.schedule(
@@ -159,7 +159,7 @@ def _roll(
     starts: tl.tensor,
     steps: tl.tensor,
 ) -> None:
-    window: tl.constexpr = plan.chain.x
+    window: tl.constexpr = plan.graph.x
     state = plan.read_history(tile, args, lanes) if plan.carry else ()
     oldest = lanes.start + (lanes.origin - window.steps) * args.history.step
     copy_in(tile, window, args.history, oldest)

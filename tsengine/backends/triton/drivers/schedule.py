@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.launch import launch, resident_programs
-from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.tile import Tile
 from tsengine.backends.triton.tile.tiling import no_hoist
 
@@ -49,14 +49,14 @@ class Lanes(NamedTuple):
 class KernelPlan(Constant):
     """All that a kernel is compiled for."""
 
-    chain: DeviceChain
+    graph: DeviceGraph
     value_rows: int
     gradient_rows: int
 
     def programs(self, like: Tensor, more_rows: int = 0, more_values: int = 0) -> int:
         """How many to launch at most, if each needs this much more than the plan's scratch."""
         size = (self._size(more_rows) + more_values) * like.element_size()
-        resident = resident_programs(like.device, self.chain.tiling.warps)
+        resident = resident_programs(like.device, self.graph.tiling.warps)
         return max(1, min(resident, _SCRATCH_BYTES // size))
 
     def buffers(self, programs: int, weights: Tensor, more_rows: int = 0) -> Buffers:
@@ -72,12 +72,12 @@ class KernelPlan(Constant):
         *tensors: Any,
         more_rows: int = 0,
     ) -> None:
-        programs, warps = min(programs, schedule.groups * schedule.parts), self.chain.tiling.warps
+        programs, warps = min(programs, schedule.groups * schedule.parts), self.graph.tiling.warps
         buffers = self.buffers(programs, weights, more_rows)
         launch(kernel, programs, warps, weights.device, self, schedule, buffers, *tensors)
 
     def _size(self, more_rows: int) -> int:
-        return (self.gradient_rows + self.value_rows + more_rows) * self.chain.tiling.lanes
+        return (self.gradient_rows + self.value_rows + more_rows) * self.graph.tiling.lanes
 
     def schedule(
         self,
@@ -91,7 +91,7 @@ class KernelPlan(Constant):
         grouped: bool = False,
     ) -> Schedule:
         """With `grouped`, even a narrow tile has one model."""
-        models, tiling = len(weights), self.chain.tiling
+        models, tiling = len(weights), self.graph.tiling
         schedule = Schedule(1, 1, branches, rows, 0, None, None, 0, None)
         if ensemble:
             schedule = schedule._replace(groups=models)
@@ -110,7 +110,7 @@ class KernelPlan(Constant):
     @device
     def tile_range(self, schedule: Schedule, item: tl.tensor) -> tl.tuple:
         """The range of positions at which the tiles of a part start."""
-        group, lanes = item // schedule.parts, self.chain.tiling.lanes
+        group, lanes = item // schedule.parts, self.graph.tiling.lanes
         if schedule.starts is None:
             first, end = group * schedule.stride, group * schedule.stride + schedule.size
         else:
@@ -129,7 +129,7 @@ class KernelPlan(Constant):
         dweights: tl.tensor,
     ) -> tl.tuple:
         """The tile that starts at `start`, and its lanes."""
-        indices = start + tl.arange(0, self.chain.tiling.lanes).to(tl.int64)
+        indices = start + tl.arange(0, self.graph.tiling.lanes).to(tl.int64)
         active, indices = indices < end, tl.minimum(indices, end - 1)
         rows, group = indices // schedule.branches, item // schedule.parts
         branches = indices - rows * schedule.branches
@@ -153,8 +153,8 @@ class KernelPlan(Constant):
     ) -> Tile:
         """A wide tile runs `model`, and a narrow one the `models` of its lanes."""
         scratch = buffers.scratch + tl.program_id(0) * buffers.size
-        scratch += self.gradient_rows * self.chain.tiling.lanes
-        preloaded = self.chain.preload(buffers.weights + models * buffers.parameters)
-        start, steps = tl.full((), 0, tl.int32), tl.full((), self.chain.x.steps, tl.int32)
+        scratch += self.gradient_rows * self.graph.tiling.lanes
+        preloaded = self.graph.preload(buffers.weights + models * buffers.parameters)
+        start, steps = tl.full((), 0, tl.int32), tl.full((), self.graph.x.steps, tl.int32)
         weights = buffers.weights + model * buffers.parameters
         return Tile(scratch, weights, preloaded, dweights, active, start, steps)

@@ -12,7 +12,7 @@ from tsengine.backends.triton.drivers.schedule import Buffers
 from tsengine.backends.triton.drivers.views import view_of
 from tsengine.backends.triton.language import IntList, padded
 from tsengine.backends.triton.launch import launch
-from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.limits import MAX_FED_BACK
 from tsengine.backends.triton.rollout.feedback import Feedback
 from tsengine.backends.triton.tile import Layout
@@ -21,7 +21,7 @@ from tsengine.backends.triton.training.forward_backward import ForwardBackward, 
 from tsengine.backends.triton.training.losses import Loss
 from tsengine.backends.triton.training.optimizer import Optimizer, OptimizerArgs
 from tsengine.backends.triton.training.trainer import TrainArgs, TrainPlan, train_kernel
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 
 _NARROW_WARPS = 4  # so that the usual batch of 128 is one tile
 _SLICE_SECONDS = 0.1
@@ -29,10 +29,10 @@ _MODELS_PER_PROGRAM = 16  # in one launch, so that even a single step of each is
 
 
 def train(call: TrainCall) -> TrainResult:
-    known = call.known if call.inputs.shape[1] > call.chain.input.steps else None
-    plan = _plan(call.chain, call.weights.dtype, known, call.options)
+    known = call.known if call.inputs.shape[1] > call.graph.input.steps else None
+    plan = _plan(call.graph, call.weights.dtype, known, call.options)
     weights = call.weights.detach().clone(memory_format=torch.contiguous_format)
-    count, warps = len(weights), plan.chain.tiling.warps
+    count, warps = len(weights), plan.graph.tiling.warps
     programs = min(count, plan.programs(weights, more_values=weights.shape[1]))
     args = _train_args(call, plan.buffers(programs, weights))
     state, gradients = args.state, weights.new_empty(programs, weights.shape[1])
@@ -48,28 +48,28 @@ def train(call: TrainCall) -> TrainResult:
             done, seconds = done + steps, time.perf_counter() - began
             steps = max(1, min(8 * steps, int(steps * _SLICE_SECONDS / seconds)))
             progress.report((first + (end - first) * min(1, done / longest)) / count)
-    return state.result(weights, call.chain.fixed_count)
+    return state.result(weights, call.graph.fixed_count)
 
 
 @lru_cache(maxsize=256)
 def _plan(
-    chain: Chain, dtype: torch.dtype, known: tuple[int, ...] | None, options: TrainOptions
+    graph: Graph, dtype: torch.dtype, known: tuple[int, ...] | None, options: TrainOptions
 ) -> TrainPlan:
     """`known` is None unless forecasts are fed back."""
-    tiling = tiling_for(chain, dtype, backward=True, narrow_warps=_NARROW_WARPS)
-    layout, (window, channels, _) = Layout(tiling, chain.targets, backward=True), chain.input
+    tiling = tiling_for(graph, dtype, backward=True, narrow_warps=_NARROW_WARPS)
+    layout, (window, channels, _) = Layout(tiling, graph.targets, backward=True), graph.input
     if known is None:
-        built, unrolling = DeviceChain.build(chain, layout.stored(window, channels), layout), None
+        built, unrolling = DeviceGraph.build(graph, layout.stored(window, channels), layout), None
     else:
         window_buffer = layout.stored(window + MAX_FED_BACK, channels, requires_grad=True)
-        built = DeviceChain.build(chain, window_buffer.view(steps=window, slides=True), layout)
-        targets = len(chain.targets)
+        built = DeviceGraph.build(graph, window_buffer.view(steps=window, slides=True), layout)
+        targets = len(graph.targets)
         ahead = built.y.view(steps=built.y.width // targets, width=targets, step_stride=targets)
         feedback = Feedback(window_buffer, layout.targets, IntList(known))
         unrolling = Unrolling(feedback, ahead, window)
     forward_backward = ForwardBackward(built, Loss(options.loss, built.y.width), unrolling)
-    block = min(padded(max(1, chain.parameter_count)), 4 * WARP * tiling.warps)
-    parameters = (chain.fixed_count, chain.parameter_count, block)
+    block = min(padded(max(1, graph.parameter_count)), 4 * WARP * tiling.warps)
+    parameters = (graph.fixed_count, graph.parameter_count, block)
     optimizer = Optimizer(options.optimizer, options.schedule, *parameters)
     sizes, mean = (layout.value_rows, layout.gradient_rows), options.reduction == "mean"
     return TrainPlan(built, *sizes, forward_backward, optimizer, options.shuffle, mean)
@@ -79,7 +79,7 @@ def _train_args(call: TrainCall, buffers: Buffers) -> TrainArgs:
     options, batch, weights = call.options, call.batch_size(), call.weights
     period_steps, total_steps = call.step_counts(batch)
     parameter = options.delta if options.loss == "huber" else options.quantile
-    sizes = call.targets.shape[2], call.inputs.shape[1] - call.chain.input.steps
+    sizes = call.targets.shape[2], call.inputs.shape[1] - call.graph.input.steps
     betas = (options.momentum, 0.0) if options.optimizer == "sgd" else options.betas
     settings = (options.lr, *betas, options.eps, options.weight_decay, options.clip or math.inf)
     validates = call.examples_in(call.validation_spans).any()

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.tile import Layout, Slot, Tile
-from tsengine.layers.chain import Stage
+from tsengine.layers.stages import Stage
 
 
 @constant

@@ -6,7 +6,7 @@ from tsengine.backends.triton.activations import Activation
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
 from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile
-from tsengine.layers.chain import Stage
+from tsengine.layers.stages import Stage
 
 
 @constant

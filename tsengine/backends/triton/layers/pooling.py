@@ -5,8 +5,8 @@ import triton.language as tl
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
 from tsengine.backends.triton.tile import Layout, Slot, Tile
-from tsengine.layers.chain import Stage
 from tsengine.layers.sliding import Sliding
+from tsengine.layers.stages import Stage
 
 
 @constant

@@ -8,7 +8,7 @@ from tsengine.backends.triton.activations import divide, sign
 from tsengine.backends.triton.language import IntList, constant, device
 from tsengine.backends.triton.layers.base import Layer
 from tsengine.backends.triton.tile import Layout, Matrix, Scaled, Slot, Tile
-from tsengine.layers.chain import Stage
+from tsengine.layers.stages import Stage
 
 
 @constant

@@ -8,7 +8,7 @@ from tsengine.backends.triton.language import IntList, accumulate, constant, dev
 from tsengine.backends.triton.layers.base import Layer
 from tsengine.backends.triton.layers.reductions import flat
 from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile
-from tsengine.layers.chain import Stage
+from tsengine.layers.stages import Stage
 
 
 @constant

@@ -1,4 +1,4 @@
-"""From a chain's output to the next step of its window."""
+"""From a graph's output to the next step of its window."""
 
 from typing import NamedTuple
 

@@ -16,7 +16,7 @@ _MAX_VALUES = 1 << 25  # in the paths being sorted, unless one series and origin
 def quantiles(call: RolloutCall, levels: Sequence[float]) -> Tensor:
     count, origins = call.size[0], 1 if call.origins is None else call.origins.shape[1]
     members = len(call.weights) if call.ensemble else 1
-    values = call.steps * len(call.chain.targets)
+    values = call.steps * len(call.graph.targets)
     result = call.history.new_empty(call.size)
     out = result.view(count, members, origins, len(levels), values)
 

@@ -1,4 +1,4 @@
-"""Allocates scratch and weights to the layers of a chain, as they are built."""
+"""Allocates scratch and weights to the layers of a graph, as they are built."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from tsengine.backends.triton.language import IntList
 from tsengine.backends.triton.tile.product import Affine, Matrix
 from tsengine.backends.triton.tile.slot import Slot
 from tsengine.backends.triton.tile.tiling import Tiling
-from tsengine.layers.chain import Stage
+from tsengine.layers.stages import Stage
 
 
 class Scaled(NamedTuple):
@@ -19,7 +19,7 @@ class Scaled(NamedTuple):
 
 
 class Layout:
-    input: Slot  # the chain's own
+    input: Slot  # the graph's own
 
     def __init__(self, tiling: Tiling, targets: tuple[int, ...], backward: bool) -> None:
         self.tiling, self.targets, self.backward = tiling, IntList(targets), backward

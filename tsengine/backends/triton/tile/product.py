@@ -192,7 +192,7 @@ class Matrix(Constant):
         stride: tl.constexpr,
     ) -> tl.tensor:
         """[rows, columns], over all steps and lanes. Without a dot, lanes are summed last."""
-        # Without a cast between them, the compiler would chain every step's dot into one long sum.
+        # Without a cast between them, the compiler would graph every step's dot into one long sum.
         terms: tl.constexpr = dy.steps * (self.tiling.lanes if self.dots else 1)
         dtype: tl.constexpr = tl.float64 if terms > _LONG_SUM else self.tiling.dtype
         if self.dots:

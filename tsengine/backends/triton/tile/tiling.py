@@ -6,7 +6,7 @@ import torch
 import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device, padded
-from tsengine.layers import Chain, Flatten
+from tsengine.layers import Flatten, Graph
 
 WARP = 32
 _PRELOAD_WORDS = 128  # half of a thread's registers may hold weights
@@ -23,7 +23,7 @@ class Tile(NamedTuple):
     dweights: tl.tensor  # the row to which gradients are added
     active: tl.tensor  # [lanes]; the others repeat an active one
     start: tl.tensor  # the step of the window buffer at which the window starts
-    steps: tl.tensor  # in the input, for a chain that takes any number
+    steps: tl.tensor  # in the input, for a graph that takes any number
 
 
 @device
@@ -62,13 +62,13 @@ class Tiling(Constant):
         return tl.full((rows, self.lanes), 0, self.dtype)
 
 
-def tiling_for(chain: Chain, dtype: torch.dtype, backward: bool, narrow_warps: int = 1) -> Tiling:
+def tiling_for(graph: Graph, dtype: torch.dtype, backward: bool, narrow_warps: int = 1) -> Tiling:
     """A backward pass takes all the gates as one matrix, which a narrow tile does not hold."""
     element, words = (tl.float32, 1) if dtype == torch.float32 else (tl.float64, 2)
-    widths = [stage.output.width for stage in chain.stages if not isinstance(stage.layer, Flatten)]
-    rows = words * padded(max([chain.input.width, *widths]))
-    gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in chain.stages)
-    fits = words * _preloaded_weights(chain) <= _PRELOAD_WORDS and rows <= _NARROW_ROWS
+    widths = [stage.output.width for stage in graph.stages if not isinstance(stage.layer, Flatten)]
+    rows = words * padded(max([graph.input.width, *widths]))
+    gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in graph.stages)
+    fits = words * _preloaded_weights(graph) <= _PRELOAD_WORDS and rows <= _NARROW_ROWS
     if fits and not (gated and backward):
         return Tiling(element, WARP * narrow_warps, narrow_warps, narrow=True)
     # A thread's share of a step: 4 x 4 values make a good product, but gates and gradients need
@@ -77,10 +77,10 @@ def tiling_for(chain: Chain, dtype: torch.dtype, backward: bool, narrow_warps: i
     return Tiling(element, WARP, min(max(warps, 1), _MAX_WARPS), narrow=False)
 
 
-def _preloaded_weights(chain: Chain) -> float:
+def _preloaded_weights(graph: Graph) -> float:
     """With their padding. Taps are chosen at run time, which registers cannot be."""
     count = 0.0
-    for stage in chain.stages:
+    for stage in graph.stages:
         gates = getattr(stage.layer, "gates", 1)
         for block in stage.parameters.values():
             rows, columns = block.shape[0] // gates, block.size // block.shape[0]

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from tsengine.backends.triton.drivers.views import View, copy_in
 from tsengine.backends.triton.language import Constant, coalesced, constant, device
-from tsengine.backends.triton.layers.chain import DeviceChain
+from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.rollout.feedback import Feedback
 from tsengine.backends.triton.tile import Slot, Tile
 from tsengine.backends.triton.tile.tiling import no_hoist, with_window
@@ -26,7 +26,7 @@ class Unrolling(Constant):
     """As in a rollout, forecasts are written after the window, which slides over them."""
 
     feedback: Feedback
-    ahead: Slot  # the chain's output as [steps, targets]
+    ahead: Slot  # the graph's output as [steps, targets]
     window: int
 
     @device
@@ -50,7 +50,7 @@ class Unrolling(Constant):
 
 @constant
 class ForwardBackward(Constant):
-    chain: DeviceChain
+    graph: DeviceGraph
     loss: Loss
     unrolling: Unrolling | None
 
@@ -60,12 +60,12 @@ class ForwardBackward(Constant):
     ) -> tl.tuple:
         """Each lane's summed loss and its number of targets, in float64. With `with_grad`, it adds
         to the gradient of the weights."""
-        copy_in(tile, self.chain.x, data.inputs, rows * data.inputs.row)
+        copy_in(tile, self.graph.x, data.inputs, rows * data.inputs.row)
         if self.unrolling is None:
-            self.chain.forward(tile, self.chain.zero_state())
+            self.graph.forward(tile, self.graph.zero_state())
             loss, count = self.compute_loss(tile, data, rows, 0, with_grad)
             if with_grad:
-                self.chain.backward(tile, self.chain.zero_state())
+                self.graph.backward(tile, self.graph.zero_state())
         else:
             loss, count = self.unroll(tile, data, rows, with_grad)
         return loss, count
@@ -84,7 +84,7 @@ class ForwardBackward(Constant):
         for iteration in tl.range(2 * last + 1 if with_grad else last + 1, disable_licm=True):
             number = tl.minimum(iteration, 2 * last - iteration)
             part = with_window(no_hoist(tile, iteration), number * advance, tile.steps)
-            self.chain.forward(part, self.chain.zero_state())
+            self.graph.forward(part, self.graph.zero_state())
             if iteration < last:
                 unrolling.feed_back(part, data.inputs, rows * data.inputs.row)
             if not with_grad or iteration >= last:
@@ -94,7 +94,7 @@ class ForwardBackward(Constant):
                 if with_grad:
                     if iteration > last:
                         unrolling.backward(part)
-                    self.chain.backward(part, self.chain.zero_state())
+                    self.graph.backward(part, self.graph.zero_state())
         return loss, count
 
     @device
@@ -102,14 +102,14 @@ class ForwardBackward(Constant):
         self, tile: Tile, data: TrainData, rows: tl.tensor, skip: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
         """The loss against the targets from column `skip` on. It sets the output's gradient."""
-        y: tl.constexpr = self.chain.y
+        y: tl.constexpr = self.graph.y
         view = data.targets
         outputs = tl.arange(0, 1 if self.loss.name == "cross_entropy" else y.rows)[:, None]
         wanted = (outputs < y.width) & (skip + outputs < data.columns) & tile.active[None, :]
         offsets = rows[None, :] * view.row + (skip + outputs) * view.column
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
         if with_grad:
-            self.chain.gradients.clear(tile)
+            self.graph.gradients.clear(tile)
         for step in range(y.steps):
             pointers = coalesced(view.data, offsets + step * view.step)
             targets = tl.load(pointers, wanted, float("nan"))

@@ -62,9 +62,9 @@ class TrainPlan(KernelPlan):
     ) -> tl.tuple:
         """The summed loss of the examples in [start, end), and their number of targets. It
         shuffles them if it has a `key`, and fills `gradients` if it has them."""
-        buffers, lanes = args.buffers, tl.arange(0, self.chain.tiling.lanes).to(tl.int64)
+        buffers, lanes = args.buffers, tl.arange(0, self.graph.tiling.lanes).to(tl.int64)
         loss, count = tl.full(lanes.shape, 0, tl.float64), tl.full(lanes.shape, 0, tl.float64)
-        for first in tl.range(start, end, self.chain.tiling.lanes, disable_licm=True):
+        for first in tl.range(start, end, self.graph.tiling.lanes, disable_licm=True):
             indices = tl.minimum(first + lanes, end - 1)
             if key is not None:
                 indices = shuffled(key, count_in(args.counts_before, spans), indices)

@@ -1,4 +1,4 @@
-"""The layers of a chain, built and laid out. A new kind of layer needs one entry in `_LAYERS`."""
+"""The layers of a graph, built and laid out. A new kind of layer needs one entry in `_LAYERS`."""
 
 from functools import cached_property
 from itertools import accumulate
@@ -17,7 +17,7 @@ from tsengine.backends.triton.layers.reductions import Flatten, Last, Mean
 from tsengine.backends.triton.layers.scaling import Inverse, Normalize, Scale
 from tsengine.backends.triton.layers.skips import LinearSkip, Skip
 from tsengine.backends.triton.tile import Layout, Matrix, Slot, Tile, Tiling
-from tsengine.layers import Chain
+from tsengine.layers import Graph
 
 _LAYERS: list[type[Layer]] = [Dense, Conv1d, Activate, MaxPool, AvgPool, RNN, GRU, LSTM, Flatten]
 _LAYERS += [Last, Mean, Scale, Normalize, Skip, LinearSkip]
@@ -25,7 +25,7 @@ _KINDS = {kind.__name__: kind for kind in _LAYERS} | {"Unscale": Inverse, "Denor
 
 
 @constant
-class DeviceChain(Constant):
+class DeviceGraph(Constant):
     """A state is a tuple of its layers' parts, each [units, lanes]."""
 
     tiling: Tiling
@@ -34,10 +34,10 @@ class DeviceChain(Constant):
     gradients: Slot  # those of all the layers' outputs, as one run of rows
 
     @classmethod
-    def build(cls, chain: Chain, x: Slot, layout: Layout) -> Self:
+    def build(cls, graph: Graph, x: Slot, layout: Layout) -> Self:
         built, others = [], layout.gradient_rows
         layout.input = x
-        for stage, following in zip(chain.stages, [*chain.stages[1:], None], strict=True):
+        for stage, following in zip(graph.stages, [*graph.stages[1:], None], strict=True):
             layout.last_only = following is not None and following.layer.kind == "Last"
             built.append(_KINDS[stage.layer.kind].build(stage, x, layout))
             x = built[-1].y

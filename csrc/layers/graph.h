@@ -1,0 +1,75 @@
+// The layers of a plan, built and laid out.
+#pragma once
+
+#include "every_layer.h"  // setup.py writes it: it includes the other headers of this folder
+
+namespace tsengine { namespace {
+
+constexpr int kLayerNumbers = __COUNTER__;
+
+template <class T>
+class Graph {
+ public:
+  Graph(const GraphPlan& plan, Mode mode) : layout(plan, mode) {
+    std::vector<Slot> values{layout.input};
+    Inputs inputs;
+    for (const LayerPlan& stage : plan.layers) {
+      inputs.clear();
+      for (const Index source : stage.sources) inputs.push_back(values[source]);
+      layout.start_stage(values.size(), stage.last_reader);
+      std::unique_ptr<Layer<T>> layer(build(stage, inputs));
+      Slot& y = values.emplace_back(layer->y);
+      y.reads_input = stage.reads_input, y.trainable = stage.trainable;
+      if (layer->is_view) continue;
+      stages_.push_back({std::move(layer), y, stage.lead});
+      lead = std::max(lead, stage.lead);
+    }
+    output = values.back();
+    layout.work += layout.input.size() + output.size();
+  }
+
+  TSENGINE_INLINE void forward(const Tile<T>& tile) const {
+    const std::size_t count = stages_.size();
+    // Unrolled, each call has one target. Some VMs mispredict calls with several targets.
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < count; ++i) stages_[i].layer->forward(tile);
+  }
+
+  // Runs only what a forecast that is made `steps` later depends on.
+  void run_ahead(const Tile<T>& tile, Index steps = 1) const {
+    for (const Stage& stage : stages_) {
+      if (stage.lead >= steps) stage.layer->forward(tile);
+    }
+  }
+
+  void backward(Tile<T>& tile) const {
+    for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
+      if (tile.requires_grad(stage->y)) stage->layer->backward(tile);
+    }
+  }
+
+  Layout layout;
+  Slot output;
+  Index lead = 0;  // the longest of any stage
+
+ private:
+  struct Stage {
+    std::unique_ptr<Layer<T>> layer;
+    Slot y;
+    Index lead;
+  };
+
+  template <int Number = 0>
+  Layer<T>* build(const LayerPlan& plan, const Inputs& inputs) {
+    if constexpr (Number == kLayerNumbers) {
+      throw std::invalid_argument("the C++ kernels have no layer " + plan.kind);
+    } else {
+      Layer<T>* layer = Registered<Number>::template build<T>(plan, inputs, layout);
+      return layer ? layer : build<Number + 1>(plan, inputs);
+    }
+  }
+
+  std::vector<Stage> stages_;
+};
+
+}}
