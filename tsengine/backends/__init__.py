@@ -50,8 +50,8 @@ def backend(
 ) -> Iterator[None]:
     """Forces "cpu", "triton" or "reference" on the calls in this block, and on their gradients.
 
-    `isa` picks the C++ kernels' instruction set. `passes` lists the graph passes to run, of "prune",
-    "merge", "fold", "stream" and "fuse". A backend that cannot run a call raises.
+    `isa` picks the C++ kernels' instruction set. `passes` lists the graph passes to run, of
+    "prune", "merge", "fold", "stream" and "fuse". A backend that cannot run a call raises.
 
     >>> import tsengine as te
     >>> with te.backend("cpu", isa="baseline"):

@@ -23,7 +23,9 @@ def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
     dtype = np.float32 if weights.dtype == torch.float32 else np.float64
     filled = np.ma.filled(array.astype(dtype, copy=False), np.nan)
-    return torch.from_numpy(np.require(filled, requirements="CAWE")).to(weights.device)
+    return torch.from_numpy(np.require(filled, requirements=["C", "A", "W", "E"])).to(
+        weights.device
+    )
 
 
 def is_single_series(series: Tensor, channels: int) -> bool:

@@ -45,9 +45,9 @@ def rollout(
     """Forecasts `steps` ahead, feeding each forecast back in.
 
     History of [N, T] gives [N, steps], and [N, T, C] gives [N, steps, targets]. Ensemble members,
-    origins, and paths or quantiles each add an axis before the steps, in that order. A single series
-    may leave out the first axis, here and in `future`. A NumPy array gives a NumPy array. The
-    result has the network's dtype.
+    origins, and paths or quantiles each add an axis before the steps, in that order. A single
+    series may leave out the first axis, here and in `future`. A NumPy array gives a NumPy array.
+    The result has the network's dtype.
 
     Args:
         state: "window" slides the window and starts a recurrent state from zero at each step.

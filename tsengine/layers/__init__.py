@@ -32,6 +32,9 @@ from tsengine.layers.scaling import Denormalize, Normalize, Scale, Unscale
 from tsengine.layers.skips import LinearSkip, Skip
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "Activate",
     "Add",
     "Architecture",
@@ -46,10 +49,8 @@ __all__ = [
     "Elementwise",
     "Embedding",
     "Flatten",
-    "GRU",
     "Gather",
     "Graph",
-    "LSTM",
     "Last",
     "Layer",
     "LayerNorm",
@@ -60,7 +61,6 @@ __all__ = [
     "Multiply",
     "Normalize",
     "Pad",
-    "RNN",
     "Reduce",
     "Repeat",
     "Reshape",

@@ -6,7 +6,8 @@ if TYPE_CHECKING:
     from tsengine.layers.builder import GraphBuilder
 
 Activation = Literal[
-    "relu", "tanh", "sigmoid", "leaky_relu", "gelu", "gelu_tanh", "silu", "elu", "selu", "softplus", None
+    "relu", "tanh", "sigmoid", "leaky_relu", "gelu", "gelu_tanh", "silu", "elu", "selu", "softplus",
+    None,
 ]  # fmt: skip
 Function = Literal["abs", "square", "sqrt", "reciprocal", "exp", "log", "sin", "cos", "trunc"]
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)

@@ -30,6 +30,9 @@ Reference = str | int
 #: Every class of layer that a network or a file may hold, by name.
 KINDS: dict[str, type["Layer"]] = {}
 
+#: A field's metadata, to leave it out of the JSON spec and the repr while it has its default.
+OPTIONAL = {"optional": True}
+
 _Kind = TypeVar("_Kind", bound=type["Layer"])
 _WIRING = {"name": None, "inputs": None, "tied_to": None, "frozen": False}
 
@@ -86,16 +89,11 @@ class Restriction(NamedTuple):
     gives: range
 
 
-def optional(default: Any) -> Any:
-    """A keyword option that is left out of the JSON spec and the repr while it has its default."""
-    return field(default=default, kw_only=True, metadata={"optional": True})
-
-
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def layer(kind: _Kind) -> _Kind:
     """Makes a class a frozen dataclass, and a kind of layer that networks and files may hold."""
-    KINDS[kind.__name__] = kind
-    return dataclass(frozen=True, repr=False)(kind)
+    KINDS[kind.__name__] = dataclass(frozen=True, repr=False)(kind)
+    return kind
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -112,10 +110,10 @@ class Layer:
         frozen: Whether training leaves its weights as they are, or the names of those it leaves.
     """
 
-    name: str | None = optional(None)
-    inputs: Reference | Sequence[Reference] | None = optional(None)
-    tied_to: Reference | None = optional(None)
-    frozen: bool | Sequence[str] = optional(False)
+    name: str | None = field(default=None, metadata=OPTIONAL)
+    inputs: Reference | Sequence[Reference] | None = field(default=None, metadata=OPTIONAL)
+    tied_to: Reference | None = field(default=None, metadata=OPTIONAL)
+    frozen: bool | Sequence[str] = field(default=False, metadata=OPTIONAL)
 
     #: The numbers of inputs that it takes.
     arity: ClassVar[Sequence[int]] = (1,)

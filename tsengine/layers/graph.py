@@ -58,10 +58,13 @@ class Graph:
         }
 
     def with_stages(self, stages: Sequence[Stage]) -> Self:
-        """The same function, computed by other stages, which may have further weights."""
+        """A graph of other stages on the same weights, to which they may append more."""
         other = copy(self)
         other.stages, other.input, y = list(stages), stages[0].output, stages[-1].output
+        if other.input != self.input:
+            other.window, other.future_steps = other.input.steps, 0
         other.output = self.output if y[:2] == self.output[:2] else y
+        other.state_size = sum(stage.state_size for stage in stages)
         ends = (block.offset + block.size for s in stages for block in s.parameters.values())
         other.parameter_count = max(self.parameter_count, *ends, 0)
         return other

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from tsengine.errors import InputError
 from tsengine.layers.base import (
+    OPTIONAL,
     Layer,
     Parameters,
     ParameterSpec,
@@ -13,7 +14,6 @@ from tsengine.layers.base import (
     Shape,
     Shapes,
     layer,
-    optional,
 )
 from tsengine.layers.limits import MAX_WIDTH
 
@@ -26,7 +26,7 @@ class Recurrent(Layer):
 
     units: int
     biases: int = field(default=2, kw_only=True)
-    return_sequences: bool = optional(True)
+    return_sequences: bool = field(default=True, kw_only=True, metadata=OPTIONAL)
 
     gates: ClassVar[int] = 1
     arity = (1, 2)
@@ -95,7 +95,7 @@ class GRU(Recurrent):
     `activation` takes the place of tanh, as in Keras.
     """
 
-    activation: CellActivation = optional("tanh")
+    activation: CellActivation = field(default="tanh", kw_only=True, metadata=OPTIONAL)
 
     gates = 3
 
@@ -108,8 +108,8 @@ class LSTM(Recurrent):
     which holds the final c.
     """
 
-    activation: CellActivation = optional("tanh")
-    return_cell: bool = optional(False)
+    activation: CellActivation = field(default="tanh", kw_only=True, metadata=OPTIONAL)
+    return_cell: bool = field(default=False, kw_only=True, metadata=OPTIONAL)
 
     gates = 4
     arity = (1, 3)

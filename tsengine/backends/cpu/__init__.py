@@ -101,7 +101,9 @@ class CpuBackend(Backend):
         out = call.history.new_empty(*call.size)
         lengths = call.offsets.diff() if call.carry and call.offsets is not None else None
         program = program_for(call, self.passes)
-        models = _models(program, program.weights(call.weights), call.model_index, lengths)
+        models = _models(
+            program, program.weights(call.weights, _FOLD_WITH), call.model_index, lengths
+        )
         self._kernels.rollout(*models, call, out)
         return out
 
@@ -109,6 +111,10 @@ class CpuBackend(Backend):
         program, result = optimize(call.graph, self.passes, True), call.empty_result()
         self._kernels.train(*_models(program, call.weights, None), call, result)
         return result
+
+
+# Unlike torch's products, this gives the same bits for any number of threads, on any machine.
+_FOLD_WITH = CpuBackend("baseline", frozenset({"prune", "merge"})).forward
 
 
 def _any_part(first: State, second: State) -> bool:

@@ -1,6 +1,6 @@
 """Passes rewrite a graph to do less arithmetic, once for all compiled backends.
 
-Only folding changes how a result is rounded.
+Only folding changes how an output is rounded.
 """
 
 import weakref
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
+from tsengine.backends.passes.affine_maps import IN_TORCH, Forward
 from tsengine.backends.passes.fold import fold, folded_weights
 from tsengine.backends.passes.fuse import Epilogues, fuse
 from tsengine.backends.passes.merge import merge
@@ -57,18 +58,18 @@ class Program:
     def leads(self) -> list[int]:
         return leads(self.graph, carry=self.stateful)
 
-    def weights(self, weights: Tensor) -> Tensor:
-        """What the graph runs on. Folded weights are kept for as long as they are up to date."""
+    def weights(self, weights: Tensor, forward: Forward = IN_TORCH) -> Tensor:
+        """What the graph runs on. `forward` computes folded weights, which are kept while valid."""
         if not self.folds:
             return weights
         if not weights.is_cpu:  # comparing them would wait for the GPU
-            return folded_weights(self.folds, weights.detach())
+            return folded_weights(self.folds, weights.detach(), forward)
         key, values = id(weights), weights.numpy(force=True).tobytes()
         kept = self._folded.get(key)
         if kept is None:
             weakref.finalize(weights, self._folded.pop, key, None)
         if kept is None or kept[0] != values:
-            kept = self._folded[key] = values, folded_weights(self.folds, weights.detach())
+            kept = self._folded[key] = values, folded_weights(self.folds, weights.detach(), forward)
         return kept[1]
 
     def total(self, measure: Callable[[Stage], int], steps: int, advance: int) -> int:

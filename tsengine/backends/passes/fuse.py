@@ -42,34 +42,30 @@ def fuse(graph: Graph, epilogues: Epilogues, stateful: bool = False) -> Graph:
 
 def _fused(product: Stage, then: Stage, others: list[int], epilogues: Epilogues) -> Stage | None:
     """One stage for both, if there is one. `others` are the other sources of the second."""
-    layer, after = product.layer, then.layer
-    if not isinstance(layer, Dense | Conv1d) or len(product.sources) > 1:
+    layer = product.layer
+    if not isinstance(layer, Dense | Conv1d):
         return None
-    if isinstance(layer, Conv1d) and layer.pool > 1:
+    if len(product.sources) > 1 or layer.options.get("pool", 1) > 1:  # these come last
         return None
-    if isinstance(after, Activate) and layer.activation is None:
-        name = after.activation
-        if name in epilogues.activations and after.slope == default_slope(name):
-            return replace(product, layer=layer.with_options(activation=name))
-    if isinstance(after, AvgPool) and isinstance(layer, Conv1d) and after.pads == (0, 0):
-        if (
-            after.output_stride == after.size
-            or then.output.steps == 1 == product.output.steps // after.size
-        ):
-            return replace(product, layer=layer.with_options(pool=after.size))
-    if epilogues.residual and after == Elementwise("add") and layer.activation in ("relu", None):
-        if then.inputs[0][:2] == then.inputs[1][:2]:
-            return replace(product, sources=(*product.sources, *others))
-    if (
-        epilogues.head
-        and isinstance(after, Dense)
-        and after.units == 1
-        and isinstance(layer, Dense)
-    ):
-        narrow = product.input.width <= _MAX_INPUTS_UNDER_A_HEAD
-        if narrow and layer.units <= _MAX_UNITS_UNDER_A_HEAD and layer.activation == "relu":
-            head = {f"head_{name}": block for name, block in then.parameters.items()}
-            return replace(
-                product, layer=DenseWithHead(layer.units), parameters=product.parameters | head
+    match layer, then.layer:
+        case _, Activate(name, slope) if layer.activation is None:
+            fits = name in epilogues.activations and slope == default_slope(name)
+            fused = replace(product, layer=layer.with_options(activation=name))
+        case Conv1d(), AvgPool(size) as pool:
+            tiles = pool.output_stride == size or then.output.steps == 1
+            fits = tiles and pool.pads == (0, 0) and then.output.steps == then.input.steps // size
+            fused = replace(product, layer=layer.with_options(pool=size))
+        case _, Elementwise("add") if layer.activation in ("relu", None):
+            fits = epilogues.residual and then.inputs[0][:2] == then.inputs[1][:2]
+            fused = replace(product, sources=(*product.sources, *others))
+        case Dense(units, "relu"), Dense(1) if epilogues.head:
+            fits = (
+                product.input.width <= _MAX_INPUTS_UNDER_A_HEAD and units <= _MAX_UNITS_UNDER_A_HEAD
             )
-    return None
+            head = {f"head_{name}": block for name, block in then.parameters.items()}
+            fused = replace(
+                product, layer=DenseWithHead(units), parameters=product.parameters | head
+            )
+        case _:
+            return None
+    return fused if fits else None

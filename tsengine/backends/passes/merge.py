@@ -21,10 +21,8 @@ def merge(graph: Graph, stateful: bool = False) -> Graph:
                 continue
             # A view of a copy that others read too costs nothing, where a second copy would.
             if inner.is_view or not stage.is_view or len(consumers[source]) == 1:
-                layer, sources = (
-                    _through(layer, number, inner, len(sources)),
-                    sources + [*inner.sources],
-                )
+                layer = _through(layer, number, inner, len(sources))
+                sources += inner.sources
         own_state = position if stateful and stage.state_size else None
         key = (layer, *sources, *stage.parameters.values(), own_state)
         if key not in seen:

@@ -15,8 +15,8 @@ _WORK_OF_A_STORE = 2  # a value that goes through the cache, in multiply-adds
 class Rewriter:
     """New stages for `graph`. `moved` maps a position there to the stage that now has its value."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.stages, self.moved = graph, [graph.stages[0]], {0: 0}
+    def __init__(self, graph: Graph, input: Stage | None = None) -> None:
+        self.graph, self.stages, self.moved = graph, [input or graph.stages[0]], {0: 0}
 
     def add(
         self, layer: Layer, sources: Sequence[int], parameters: Parameters | None = None

@@ -36,7 +36,7 @@ def run_stages(
     if state is None:
         state = x.new_zeros(x.shape[0], graph.state_size)
     last_readers = graph.last_readers()
-    values, finals, taken = {0: x}, [], 0
+    values, finals, taken = {0: x}, list[Tensor](), 0
     for position, stage in list(enumerate(graph.stages))[1:]:
         own = state[:, taken : taken + stage.state_size] if stage.state_size else None
         inputs = [values[source] for source in stage.sources] or [x]

@@ -121,7 +121,8 @@ def reduce(layer: layers.Reduce, w: Weights, x: Tensor) -> Tensor:
 
 @apply.register
 def matmul(layer: layers.MatMul, w: Weights, a: Tensor, b: Tensor) -> Tensor:
-    return (a.unflatten(1, (layer.groups, -1)) @ b.unflatten(1, (layer.groups, -1))).flatten(1, 2)
+    a, b = (torch.unflatten(x, 1, (layer.groups, -1)) for x in (a, b))
+    return (a @ b).flatten(1, 2)
 
 
 @apply.register
@@ -138,7 +139,7 @@ def gather(layer: layers.Gather, w: Weights, *inputs: Tensor) -> Tensor:
             index = starts[:, None] + run.stride * torch.arange(run.length, device=like.device)
             parts.append(inputs[run.input].flatten(1).index_select(1, index.flatten()))
     joined = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-    return joined.unflatten(1, (layer.steps or 1, -1))
+    return torch.unflatten(joined, 1, (layer.steps or 1, -1))
 
 
 @apply.register
@@ -149,7 +150,7 @@ def constant(layer: layers.Constant, w: Weights, like: Tensor) -> Tensor:
 
 @apply.register
 def weight(layer: layers.Weight, w: Weights, like: Tensor) -> Tensor:
-    return w["weight"].unflatten(1, (-1, layer.width)).expand(like.shape[0], -1, -1)
+    return torch.unflatten(w["weight"], 1, (-1, layer.width)).expand(like.shape[0], -1, -1)
 
 
 def recur(layer: Recurrent, w: Weights, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,51 @@
+"""Says what the passes make of a network, with the multiply-adds before and after."""
+
+from collections.abc import Callable
+from operator import attrgetter
+
+from tsengine.backends.passes import Passes, Program, optimize, optimize_rollout
+from tsengine.engine import Network
+from tsengine.layers import Graph
+
+_EFFECTS = {
+    "prune": "computes only the layers and steps that the output depends on",
+    "merge": "merges slices, transposes and equal layers",
+    "fold": "folds linear layers into one matrix",
+    "stream": "keeps earlier steps, and computes only the newest",
+    "fuse": "fuses activations, pools, residuals or a head into the product before",
+}
+
+
+def describe_passes(network: Network, passes: Passes, steps: int) -> list[str]:
+    """For one forward pass, and for a rollout of `steps` that slides its window."""
+    architecture = network.architecture
+    graph = architecture.graph
+    lines = _describe("A forward pass", graph, optimize(graph, passes), _once)
+    graph, targets = architecture.window_graph, len(architecture.graph.targets)
+    if not targets or graph.output.width % targets:
+        return lines
+    advance, shared = graph.output.width // targets, len(network) == 1 and not network.local
+    program = optimize_rollout(graph, passes, steps, advance, False, shared)
+
+    def in_rollout(one: Program) -> int:
+        return one.total(attrgetter("multiply_adds"), steps, advance)
+
+    return lines + _describe(f"A rollout of {steps} steps", graph, program, in_rollout)
+
+
+def _once(program: Program) -> int:
+    return program.graph.multiply_adds
+
+
+def _describe(
+    title: str, graph: Graph, program: Program, count: Callable[[Program], int]
+) -> list[str]:
+    before, after = count(Program(graph)), count(program)
+    lines = [
+        f"{title}: {before:,} multiply-adds for each series as written, {after:,} after passes"
+    ]
+    for name, result in program.history:
+        left = count(result)
+        line = f"  {name}: {_EFFECTS[name]}" + (f" ({left:,} left)" if left != before else "")
+        lines, before = lines if line in lines else [*lines, line], left
+    return lines
