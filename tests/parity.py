@@ -1,5 +1,6 @@
 """The parity promise, as a check."""
 
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from zlib import crc32
@@ -9,6 +10,7 @@ import torch
 
 import tsengine as te
 from tests.gpu.stand_ins import INTERPRETED
+from tests.strategies import draws
 from tsengine import layers
 from tsengine.backends.reference.forward import run_stage, run_stages, stage_weights
 from tsengine.backends.reference.layers import affine
@@ -81,6 +83,11 @@ class Kernels:
         """A context that forces each of its builds in turn."""
         return each_instruction_set() if self.name == "cpu" else [te.backend(self.name)]
 
+    def variants(self, passes):
+        """Each build with every pass, one with only these `passes`, and the reference."""
+        reference = [te.backend("reference")] * (self.name == "cpu")
+        return [*self.each(), te.backend(self.name, passes=passes), *reference]
+
     def size(self, usual, interpreted):
         """Triton's interpreter takes a millisecond for every few operations on a tile."""
         return min(usual, interpreted) if self.name == "triton" and INTERPRETED else usual
@@ -99,6 +106,27 @@ def for_all(*strategies, examples, triton):
                 test(kernels, *arguments)
 
             check()
+
+        return run
+
+    return decorate
+
+
+def for_draws(examples, triton, covering=frozenset()):
+    """As `for_all`, for a test of `kernels` and a generator of random numbers.
+
+    The test may return the features that an example exercised. Each of `covering` must then be
+    among them, and `pytest -s` shows their counts.
+    """
+
+    def decorate(test):
+        def run(kernels):
+            seen = Counter()
+            for rng in draws(test.__name__, triton if kernels.name == "triton" else examples):
+                seen.update(test(kernels, rng))
+            print(seen.most_common())
+            missed = covering - seen.keys()
+            assert not missed or kernels.name == "triton", f"never drawn: {sorted(missed)}"
 
         return run
 

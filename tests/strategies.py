@@ -1,95 +1,36 @@
-"""Random networks and rollouts."""
+"""Random values, fleets and rollouts. tests/graphs/ draws the networks."""
 
-import warnings
+import os
+from random import Random
 
 import torch
 from hypothesis import strategies as st
 
-import tsengine as te
-from tsengine import layers
-from tsengine.layers.activate import ACTIVATIONS
+from tests.graphs.forecasters import random_network
+from tests.graphs.sketch import WIDTHS
+from tsengine.backends.passes import PASSES
 
-SMOOTH = ("tanh", "sigmoid", "gelu", "gelu_tanh", "silu", None)
+BATCHES = [1, 2, 3, 5, 8, 9, 17, 24, 25, 49, 100, 200, 390]
+DTYPES = [torch.float32, torch.float64]
 
-# On both sides of each register block and vector width.
-widths = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 33])
-batches = st.sampled_from([1, 2, 3, 5, 8, 9, 17, 24, 25, 49, 100, 200, 390])
+widths = st.sampled_from(WIDTHS)
+batches = st.sampled_from(BATCHES)
 seeds = st.integers(0, 2**31)
 
 
-@st.composite
-def recurrent_layers(draw, smooth=False):
-    units, biases = draw(widths), draw(st.integers(0, 2))
-    cell = draw(st.sampled_from(["tanh", "gru", "lstm"] + ([] if smooth else ["relu"])))
-    if cell in ("tanh", "relu"):
-        return layers.RNN(units, cell, biases=biases)
-    return (layers.GRU if cell == "gru" else layers.LSTM)(units, biases=biases)
+def draws(name, count):
+    """A generator of random numbers for each example. The last seed printed is the one that failed.
+
+    Hypothesis would spend most examples on a few graphs. TSENGINE_DRAWS multiplies the count.
+    """
+    for number in range(count * int(os.environ.get("TSENGINE_DRAWS", "1"))):
+        print(seed := f"{name} {number}")
+        yield Random(seed)
 
 
-@st.composite
-def sliding_layers(draw, steps, smooth):
-    """A convolution or a pool that fits `steps`."""
-    small = st.integers(1, 3)
-    if draw(st.integers(0, 2)) == 2:
-        size = draw(st.integers(1, min(steps, 4)))
-        kind = layers.AvgPool if smooth or draw(st.booleans()) else layers.MaxPool
-        return kind(size, draw(small), draw(st.tuples(*[st.integers(0, size - 1)] * 2)))
-    kernel, pool = draw(st.integers(1, 5)), draw(small)
-    dilation, stride = draw(st.sampled_from([(1, 1), (1, 1), (2, 1), (1, 2), (3, 2)]))
-    after = draw(st.integers(0, 3))
-    reach = (kernel - 1) * dilation + (pool - 1) * stride + 1
-    padding = (max(draw(st.integers(0, 3)), reach - steps - after), after)
-    activation = draw(st.sampled_from(SMOOTH if smooth else ("relu", *ACTIVATIONS)))
-    bias = draw(st.booleans())
-    return layers.Conv1d(draw(widths), kernel, activation, padding, pool, bias, dilation, stride)
-
-
-@st.composite
-def per_step_layers(draw, smooth):
-    activation = draw(st.sampled_from(SMOOTH if smooth else ACTIVATIONS))
-    if activation and draw(st.integers(0, 3)) == 3:
-        return layers.Activate(activation, draw(st.sampled_from([0.01, 0.2, -1.5])))
-    return layers.Dense(draw(widths), activation, draw(st.booleans()))
-
-
-@st.composite
-def networks(draw, *, carry=False, smooth=False, normalize=True):
-    """A float64 forecaster. With `smooth` it has no kink for rounding to land either side of."""
-    window = draw(st.integers(1, 12))
-    others = draw(st.lists(st.sampled_from(["target", "future", "past"]), max_size=3))
-    roles = draw(st.permutations(["target", *others]))
-    generator = torch.Generator().manual_seed(draw(seeds))
-
-    chain, inverses = [], []
-    if draw(st.booleans()):
-        center, scale = torch.rand(2, len(roles), generator=generator)
-        chain.append(layers.Scale(center, scale + 0.5))
-        inverses.insert(0, layers.Unscale())
-    if normalize and not (carry or smooth) and window > 2 and draw(st.booleans()):
-        chain.append(layers.Normalize(draw(st.none() | st.integers(1, window))))
-        inverses.insert(0, layers.Denormalize())
-    for _ in range(draw(st.integers(int(carry), 3))):
-        kinds = [recurrent_layers(smooth), per_step_layers(smooth)]
-        if not carry:
-            steps = layers.Graph(window, len(roles), chain, targets=[0]).output.steps
-            kinds.append(sliding_layers(steps, smooth))
-        chain.append(draw(st.one_of(kinds)))
-
-    whole = [layers.Flatten(), layers.Flatten(channels_first=True), layers.Mean()]
-    over_time = draw(st.sampled_from([layers.Last(), None, *([] if carry else whole)]))
-    chain += [over_time] if over_time else []
-    chain += draw(st.lists(per_step_layers(smooth), max_size=2))
-    chain.append(layers.Dense(roles.count("target") * draw(st.sampled_from([1, 1, 2, 5]))))
-    if over_time and not carry:
-        skips = [layers.LinearSkip(), layers.Skip(draw(st.integers(1, window)))]
-        chain += draw(st.lists(st.sampled_from(skips), unique=True))
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "pooling discards")
-        network = te.Network(
-            window, chain + inverses, roles=roles, seed=draw(seeds), dtype=torch.float64
-        )
-    return network.requires_grad_(False)
+def some_passes(rng):
+    """Never all of them."""
+    return rng.sample(PASSES, rng.randrange(len(PASSES)))
 
 
 def fleet_of(network, models):
@@ -100,14 +41,18 @@ def fleet_of(network, models):
     return fleet
 
 
-@st.composite
-def fleets(draw, network, count):
+def random_fleet(rng, network, count):
     """Weights for `count` series in one of the three ways, and their model_index."""
-    models = draw(st.sampled_from([1, 1, "each", 2, 7]))
+    models = rng.choice([1, 1, "each", 2, 7])
     if models == 1 or models == "each":
         return fleet_of(network, count if models == "each" else 1), None
-    generator = torch.Generator().manual_seed(draw(seeds))
-    return fleet_of(network, models), torch.randint(models, (count,), generator=generator)
+    return fleet_of(network, models), torch.tensor(rng.choices(range(models), k=count))
+
+
+def random_input(rng, network, count, scale=1.0):
+    """Windows, and then any future steps."""
+    steps = network.window + network.future_steps
+    return values(rng.getrandbits(31), count, steps, network.channels, scale=scale)
 
 
 def values(seed, *size, scale=1.0):
@@ -115,45 +60,52 @@ def values(seed, *size, scale=1.0):
     return (scale * torch.randn(size, generator=torch.Generator().manual_seed(seed))).double()
 
 
-@st.composite
-def rollouts(draw, normalize=True, most=40):
-    """A network, a history, a number of steps, and any mix of options. No count is above `most`."""
+def random_rollout(rng, most=40, longest=35):
+    """A network, a history, up to `longest` steps, and any mix of options with counts up to `most`.
+
+    It has no `Normalize`, which would magnify the rounding of a forecast that has levelled off.
+    """
+    seed = rng.getrandbits(31)
+    generator = torch.Generator().manual_seed(seed)
 
     def one_of(*counts):
-        return min(draw(st.sampled_from(counts)), most)
+        return min(rng.choice(counts), most)
 
-    carry = draw(st.booleans())
-    network = draw(networks(carry=carry, normalize=normalize))
-    count, steps = one_of(1, 2, 5, 11, 40), one_of(1, 3, 7, 35)
-    seed = draw(seeds)
-    generator = torch.Generator().manual_seed(seed)
+    carry = rng.random() < 0.25
+    network = random_network(rng, carry=carry, normalize=False)
+    count, steps = one_of(1, 2, 5, 11, 40), min(rng.choice([1, 3, 7, 19, 19, 35]), longest)
     options = {"state": "carry" if carry else "window"}
 
-    if draw(st.integers(0, 3)) == 3:
-        network, options["ensemble"] = fleet_of(network, 3), True
-    else:
-        network, options["model_index"] = draw(fleets(network, count))
+    models = rng.choice([1, 1, 1, 1, 2, count, "ensemble"])
+    network = fleet_of(network, 3 if models == "ensemble" else models)
+    if models == "ensemble":
+        options["ensemble"] = True
+    elif models == 2:
+        options["model_index"] = torch.randint(models, (count,), generator=generator)
     window, spare = network.window, one_of(0, 5, 40)
-    if draw(st.booleans()):
+    if rng.random() < 0.5:
         lengths = window + torch.randint(spare + 1, (count,), generator=generator)
         options["offsets"] = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
         history = values(seed, int(lengths.sum()), network.channels)
     else:
         lengths = torch.full((count,), window + spare)
         history = values(seed, count, window + spare, network.channels)
-    if draw(st.booleans()):
+    if rng.random() < 0.4:
         shares = torch.rand(count, one_of(1, 3, 9), generator=generator)
         origins = window + (shares * (lengths[:, None] - window + 1)).long()
         from_end = (origins < lengths[:, None]) & (shares * 100 % 1 < 0.5)
         options["origins"] = origins.where(~from_end, origins - lengths[:, None])
     if known := network.roles.count("future"):
-        options["future"] = values(seed + 1, count, steps, known)
+        options["future"] = values(seed + 1, count, steps + network.future_steps, known)
 
-    per_forecast = values(seed + 2, count, network.roles.count("target")).abs()
-    if draw(st.booleans()):
-        options["bounds"] = draw(st.sampled_from([(0.0, None), (None, 0.25), (-per_forecast, 0.5)]))
-    if draw(st.booleans()):
+    targets, outputs = network.roles.count("target"), network.architecture.outputs
+    per_forecast = values(seed + 2, count, targets).abs()
+    if rng.random() < 0.4:
+        options["bounds"] = rng.choice([(0.0, None), (None, 0.25), (-per_forecast, 0.5)])
+    if rng.random() < 0.4:
         options["paths"], options["noise"] = one_of(1, 4, 19), per_forecast
         options["seed"] = torch.randint(-(2**62), 2**62, (count,), generator=generator)
-        options["quantiles"] = draw(st.sampled_from([None, [0.5], [1.0, 0.1, 0.0]]))
+        options["quantiles"] = rng.choice([None, [0.5], [1.0, 0.1, 0.0]])
+    elif outputs > 1 and targets in (1, outputs) and rng.random() < 0.3:
+        options["feedback"] = "argmax"
     return network, history, steps, options

@@ -5,7 +5,7 @@ import torch
 
 import tsengine as te
 from tests.backends.test_network_parity import check_backward
-from tests.engine.test_training_parity import CHAINS
+from tests.engine.test_training_parity import LAYERS
 from tests.engine.torch_loop import assert_follows, torch_loop
 from tests.parity import Kernels, assert_parity, by_reference, largest, summed_terms
 from tests.strategies import fleet_of, values
@@ -17,13 +17,13 @@ LANES = {"sequences": (1, ROWS), "models": (ROWS, ROWS), "units": (1, 1)}
 each_way = pytest.mark.parametrize(("models", "rows"), LANES.values(), ids=LANES)
 pytestmark = [
     pytest.mark.usefixtures("isa"),
-    pytest.mark.parametrize("name", CHAINS),
+    pytest.mark.parametrize("name", LAYERS),
     pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["float32", "float64"]),
 ]
 
 
 def fleet_named(name, models):
-    return fleet_of(te.Network(WINDOW, CHAINS[name], dtype=torch.float64), models)
+    return fleet_of(te.Network(WINDOW, LAYERS[name], dtype=torch.float64), models)
 
 
 def assert_is_one_pass(got, fleet, x, model_index=None, rows=...):

@@ -2,29 +2,32 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tsengine as te
+from tests.graphs.forecasters import random_network
 from tests.parity import assert_same_bits, each_instruction_set, threads
-from tests.strategies import fleet_of, fleets, networks, seeds, values
+from tests.strategies import DTYPES, draws, fleet_of, random_fleet, random_input, values
 from tsengine import layers
 
 pytestmark = pytest.mark.usefixtures("poisoned")
-dtypes = st.sampled_from([torch.float32, torch.float64])
 
 
-@settings(max_examples=60)
-@given(st.booleans(), dtypes, seeds, st.data())
-def test_rollouts(carry, dtype, seed, data):
+def test_rollouts():
+    for rng in draws("determinism", 60):
+        check_rollouts(rng, rng.random() < 0.25, rng.choice(DTYPES), rng.getrandbits(31))
+
+
+def check_rollouts(rng, carry, dtype, seed):
     count, steps = 120, 19
-    network = data.draw(networks(carry=carry))
-    fleet, model_index = data.draw(fleets(network, count))
+    network = random_network(rng, carry=carry)
+    fleet, model_index = random_fleet(rng, network, count)
     fleet = fleet.to(dtype)
     model_index = torch.arange(count) % len(fleet) if model_index is None else model_index
     history = values(seed, count, network.window + 3, network.channels).to(dtype)
-    future = values(seed, count, steps, network.roles.count("future")).to(dtype)
-    sampling = data.draw(st.sampled_from([{}, {"paths": 3, "noise": 0.1, "quantiles": [0.3]}]))
+    future = values(seed, count, steps + network.future_steps, network.roles.count("future")).to(
+        dtype
+    )
+    sampling = rng.choice([{}, {"paths": 3, "noise": 0.1, "quantiles": [0.3]}])
 
     def roll(rows):
         return te.rollout(
@@ -32,7 +35,7 @@ def test_rollouts(carry, dtype, seed, data):
             history[rows],
             steps,
             state="carry" if carry else "window",
-            model_index=model_index[rows],
+            model_index=model_index[rows] if len(fleet) > 1 else None,
             future=future[rows] if future.numel() else None,
             seed=rows,
             **sampling,
@@ -49,9 +52,17 @@ def test_rollouts(carry, dtype, seed, data):
                 assert_same_bits(roll(shuffled), whole[shuffled])
 
 
-@pytest.mark.parametrize("units", [5, 40, 200])  # so that models lie in lanes, or run one by one
-def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, units):
-    network = te.Network(5, [layers.LSTM(units), layers.Last(), layers.Dense(1)])
+MODELS = {
+    # Of sizes such that models lie in lanes, or run one by one.
+    **{f"{units} units": [layers.LSTM(units), layers.Last()] for units in (5, 40, 200)},
+    "foldable": [layers.Conv1d(8, 2), layers.Flatten(), layers.Dense(20)],
+    "streamable": [layers.Conv1d(8, 2, "relu"), layers.Conv1d(8, 2, "relu"), layers.Flatten()],
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, name):
+    network = te.Network(5, [*MODELS[name], layers.Dense(1)])
     fleet, history = fleet_of(network, 20), torch.randn(20, 5)
     each = te.rollout(fleet, history, 6)
     ensemble = te.rollout(fleet, history, 6, ensemble=True)
@@ -61,12 +72,15 @@ def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, units):
         assert_same_bits(each[model], alone[model])
 
 
-@settings(max_examples=25)
-@given(networks(), dtypes, seeds, st.data())
-def test_gradients_do_not_depend_on_the_threads(network, dtype, seed, data):
-    fleet, model_index = data.draw(fleets(network, 700))
-    x = values(seed, 700, network.window, network.channels).to(dtype)
-    dy = values(seed, *fleet.architecture.graph.output_size(700)).to(dtype)
+def test_gradients_do_not_depend_on_the_threads():
+    for rng in draws("gradients and threads", 25):
+        check_gradients(rng, random_network(rng), rng.choice(DTYPES))
+
+
+def check_gradients(rng, network, dtype):
+    fleet, model_index = random_fleet(rng, network, 700)
+    x = random_input(rng, network, 700).to(dtype)
+    dy = values(0, *fleet.architecture.graph.output_size(700)).to(dtype)
     results = []
     for count in (1, 2, 5):
         with threads(count):

@@ -1,18 +1,29 @@
-"""Random architectures and shapes against the float64 reference, on every instruction set."""
+"""Random architectures and shapes against `torch.nn`, on every backend and instruction set."""
+
+from functools import partial
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tsengine as te
-from tests.parity import assert_parity, by_reference, for_all, largest, summed_terms
-from tests.strategies import batches, fleet_of, fleets, networks, seeds, values
+from tests.graphs import features
+from tests.graphs.forecasters import random_network
+from tests.oracle.network import Oracle
+from tests.parity import assert_parity, by_reference, for_draws, largest, summed_terms
+from tests.strategies import (
+    BATCHES,
+    draws,
+    fleet_of,
+    random_fleet,
+    random_input,
+    some_passes,
+    values,
+)
 from tsengine import layers
 
 pytestmark = pytest.mark.usefixtures("poisoned")
-ROWS = 390
-scales = st.sampled_from([1, 1, 50])
+ROWS, FEW_MODELS = 390, 9
+SCALES = [1, 1, 50]
 
 
 def test_one_build_has_sixteen_lanes():
@@ -27,79 +38,93 @@ def in_batches(fleet, x, model_index, batch):
     return torch.cat([fleet(x[i], None if model_index is None else model_index[i]) for i in rows])
 
 
-@for_all(networks(), batches, scales, seeds, st.data(), examples=150, triton=10)
-def test_forward(kernels, network, batch, scale, seed, data):
-    rows = kernels.size(ROWS, 3)
-    fleet, model_index = data.draw(fleets(network, rows))
-    x = values(seed, rows, network.window, network.channels, scale=scale)
-    single = fleet[:].float()
-    exact = by_reference(fleet, x, model_index)
-    by_torch = by_reference(single, x.float(), model_index)
+def by_torch(fleet, x, model_index=None):
+    """The oracle runs model by model, so the reference stands in for it on a large fleet."""
+    if len(fleet) > FEW_MODELS:
+        return by_reference(fleet[:].to(x), x, model_index)
+    return Oracle(fleet)(x, fleet.weights.to(x), model_index)
+
+
+@for_draws(150, triton=10, covering=features.OF_GRAPHS)
+def test_forward(kernels, rng):
+    network, rows, batch = random_network(rng), kernels.size(ROWS, 3), rng.choice(BATCHES)
+    fleet, model_index = random_fleet(rng, network, rows)
+    x, single = random_input(rng, network, rows, rng.choice(SCALES)), fleet[:].float()
+    exact, rounded = by_torch(fleet, x, model_index), by_torch(fleet, x.float(), model_index)
     terms = summed_terms(fleet, x, model_index)
-    for build in kernels.each():
+    for build in kernels.variants(some_passes(rng)):
         with build:
             assert_parity(in_batches(fleet, x, model_index, batch), exact, terms)
-            assert_parity(in_batches(single, x.float(), model_index, batch), exact, terms, by_torch)
+            assert_parity(in_batches(single, x.float(), model_index, batch), exact, terms, rounded)
+    return features.of_graph(network)
 
 
 def gradients(fleet, x, model_index, dy):
     return torch.ops.tsengine.backward(dy, x, fleet.weights.detach(), fleet.spec, model_index)
 
 
-def check_backward(kernels, fleet, x, model_index, seed, dtype):
+def gradients_by_torch(fleet, x, model_index, dy):
+    leaves = [x.clone().requires_grad_(), fleet.weights.clone().requires_grad_()]
+    y = Oracle(fleet)(*leaves, model_index) + 0 * leaves[0].sum()  # it may depend on neither
+    return torch.autograd.grad(y, leaves, dy, materialize_grads=True)
+
+
+def check_backward(kernels, fleet, x, model_index, seed, dtype, passes=()):
     dy = values(seed + 1, *fleet.architecture.graph.output_size(len(x)))
-    exact = by_reference(gradients, fleet, x, model_index, dy)
     # A weight's gradient sums a term from each row, so find those with a model for each row.
     rows = torch.arange(len(x)) % len(fleet) if model_index is None else model_index
     dx, by_row = by_reference(gradients, fleet[rows], x, None, dy)
     inside = largest(dy) * summed_terms(fleet, x, model_index)
     terms = (max(largest(dx), inside), max(largest(by_row.abs().sum(0)), inside))
 
+    expected = gradients_by_torch if len(fleet) <= FEW_MODELS else partial(by_reference, gradients)
+    exact = rounded = expected(fleet, x, model_index, dy)
     arguments = (fleet[:].to(dtype), x.to(dtype), model_index, dy.to(dtype))
-    by_torch = by_reference(gradients, *arguments)
-    for build in kernels.each():
+    if dtype != x.dtype:
+        rounded = expected(*arguments)
+    for build in kernels.variants(passes):
         with build:
-            for results in zip(gradients(*arguments), exact, terms, by_torch, strict=True):
+            for results in zip(gradients(*arguments), exact, terms, rounded, strict=True):
                 assert_parity(*results)
 
 
-@for_all(networks(), batches, scales, seeds, st.data(), examples=150, triton=8)
-def test_backward_in_float64(kernels, network, batch, scale, seed, data):
-    batch = kernels.size(batch, 2)
-    fleet, model_index = data.draw(fleets(network, batch))
-    x = values(seed, batch, network.window, network.channels, scale=scale)
-    check_backward(kernels, fleet, x, model_index, seed, torch.float64)
+def check_random_backward(kernels, rng, network, scale, dtype):
+    batch = kernels.size(rng.choice(BATCHES), 2)
+    fleet, model_index = random_fleet(rng, network, batch)
+    x = random_input(rng, network, batch, scale)
+    check_backward(kernels, fleet, x, model_index, rng.getrandbits(31), dtype, some_passes(rng))
+    return features.of_graph(network)
 
 
-@for_all(networks(smooth=True), batches, seeds, st.data(), examples=60, triton=4)
-def test_backward_in_float32(kernels, network, batch, seed, data):
-    batch = kernels.size(batch, 2)
-    fleet, model_index = data.draw(fleets(network, batch))
-    x = values(seed, batch, network.window, network.channels)
-    check_backward(kernels, fleet, x, model_index, seed, torch.float32)
+@for_draws(150, triton=8, covering=features.OF_GRAPHS)
+def test_backward_in_float64(kernels, rng):
+    network = random_network(rng)
+    return check_random_backward(kernels, rng, network, rng.choice(SCALES), torch.float64)
 
 
-@settings(max_examples=60)
-@given(networks(), seeds)
-def test_the_reference_is_what_torch_modules_give(network, seed):
-    network = fleet_of(network, 1)
-    x = values(seed, 9, network.window, network.channels)
-    assert_parity(by_reference(network, x), network.to_torch()(x), summed_terms(network, x))
+@for_draws(60, triton=4)
+def test_backward_in_float32(kernels, rng):
+    check_random_backward(kernels, rng, random_network(rng, smooth=True), 1, torch.float32)
 
 
-@for_all(networks(), st.sampled_from([torch.nan, torch.inf]), seeds, examples=60, triton=10)
-def test_nan_and_infinity_spread_as_in_torch_and_stay_in_their_series(
-    kernels, network, poison, seed
-):
-    network = fleet_of(network, 1).float()
-    x = values(seed, 20, network.window, network.channels).float()
+def test_to_torch_gives_the_same_function():
+    for rng in draws("to_torch", 60):
+        network = fleet_of(random_network(rng), 1)
+        x = random_input(rng, network, 9)
+        assert_parity(network.to_torch()(x), by_torch(network, x), summed_terms(network, x))
+
+
+@for_draws(100, triton=10)
+def test_nan_and_infinity_spread_as_in_torch_and_stay_in_their_series(kernels, rng):
+    network = fleet_of(random_network(rng), 1).float()
+    x = random_input(rng, network, 20).float()
     is_nan = x.clone()
-    is_nan[7].view(-1)[seed % x[7].numel()] = poison
-    others = torch.arange(20) != 7
+    is_nan[7].view(-1)[rng.randrange(x[7].numel())] = rng.choice([torch.nan, torch.inf])
+    others, expected = torch.arange(20) != 7, by_torch(network, is_nan.double()).isnan()
     for build in kernels.each():
         with build:
             y = network(is_nan)
-            assert torch.equal(y.isnan(), by_reference(network, is_nan).isnan())
+            assert torch.equal(y.isnan(), expected)
             assert torch.equal(y[others], network(x)[others])
 
 
@@ -122,8 +147,8 @@ def test_large_networks(kernels, case, batch):
     network = fleet_of(te.Network(window, chain, dtype=torch.float64), 1)
     x = 100 + values(0, batch, network.window, 1)
     x = x.float().double()
-    exact, by_torch = by_reference(network, x), by_reference(network[0].float(), x.float())
-    assert_parity(network[0].float()(x.float()), exact, summed_terms(network, x), by_torch)
+    exact, rounded = by_reference(network, x), by_reference(network[0].float(), x.float())
+    assert_parity(network[0].float()(x.float()), exact, summed_terms(network, x), rounded)
     if batch == 3:
         check_backward(kernels, network, x, None, 0, torch.float64)
 

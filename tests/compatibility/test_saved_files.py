@@ -37,7 +37,7 @@ def contents(path):
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata()
     tensors = safetensors.torch.load_file(path)
-    header = {key: metadata[key] for key in ("format", "version")} | json.loads(metadata["spec"])
+    header = {"format": metadata["format"]} | json.loads(metadata["spec"])
     return header, {
         name: (tensor.shape, tensor.numpy().tobytes()) for name, tensor in tensors.items()
     }

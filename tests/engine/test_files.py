@@ -5,11 +5,10 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tsengine as te
-from tests.strategies import fleet_of, networks
+from tests.graphs.forecasters import random_network
+from tests.strategies import DTYPES, draws, fleet_of
 from tsengine.backends import memory
 
 
@@ -19,16 +18,15 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-@settings(max_examples=30)
-@given(networks(), st.sampled_from([torch.float32, torch.float64]), st.integers(1, 3))
-def test_save_and_load_round_trip(path, network, dtype, models):
-    fleet = fleet_of(network, models).to(dtype)
-    fleet.save(path)
-    loaded = te.load(str(path))
-    assert (loaded.layers, loaded.roles, loaded.window) == (fleet.layers, fleet.roles, fleet.window)
-    assert loaded.weights.dtype == dtype
-    assert torch.equal(loaded.weights, fleet.weights)
-    assert list(path.parent.iterdir()) == [path]
+def test_save_and_load_round_trip(path):
+    for rng in draws("round trip", 30):
+        fleet = fleet_of(random_network(rng), rng.randint(1, 3)).to(rng.choice(DTYPES))
+        fleet.save(path)
+        loaded = te.load(str(path))
+        for name in ("layers", "roles", "window", "future_steps"):
+            assert getattr(loaded, name) == getattr(fleet, name)
+        torch.testing.assert_close(loaded.weights, fleet.weights, rtol=0, atol=0)
+        assert list(path.parent.iterdir()) == [path]
 
 
 def test_any_corruption_is_detected(path):
@@ -45,8 +43,8 @@ def test_any_corruption_is_detected(path):
 def test_the_error_says_what_kind_of_file_it_is(path):
     with safetensors.safe_open(path, "pt") as file:
         metadata, tensors = file.metadata(), {"weights": file.get_tensor("weights").clone()}
-    safetensors.torch.save_file(tensors, path, metadata | {"version": "2"})
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    safetensors.torch.save_file(tensors, path, metadata | {"version": "3"})
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
         te.load(path)
     safetensors.torch.save_file(tensors, path)
     with pytest.raises(ValueError, match="not a tsengine network"):

@@ -1,9 +1,10 @@
 import pytest
 import torch
-from hypothesis import given, settings
 
 import tsengine as te
-from tests.strategies import rollouts, values
+from tests.oracle.rollout import rollout as rollout_by_torch
+from tests.parity import for_draws
+from tests.strategies import random_rollout, some_passes, values
 from tsengine import layers
 
 pytestmark = pytest.mark.usefixtures("poisoned")
@@ -27,17 +28,22 @@ def test_gradcheck(state, outputs):
     assert torch.autograd.gradcheck(roll, [tensor.requires_grad_() for tensor in inputs])
 
 
-@settings(max_examples=40)
-@given(rollouts(normalize=False))
-def test_the_kernels_give_the_references_gradients_for_every_mix_of_options(case):
-    network, history, steps, options = case
-    leaves = [network.weights.requires_grad_(), history.requires_grad_()]
-    results = []
-    for name in ("cpu", "reference"):
-        with te.backend(name):
-            forecasts = te.rollout(network, history, min(steps, 7), **options)
-            results.append(torch.autograd.grad(forecasts, leaves, values(0, *forecasts.shape)))
-    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
+@for_draws(50, triton=2)
+def test_the_gradients_are_torchs_for_every_mix_of_options(kernels, rng):
+    network, history, steps, options = random_rollout(rng, kernels.size(4, 2), kernels.size(7, 2))
+    options.pop("feedback", None)
+    leaves = [network.weights, history, *(options.get(name) for name in ("future", "noise"))]
+    leaves = [leaf.requires_grad_() for leaf in leaves if leaf is not None]
+
+    def gradients(roll_out):
+        forecasts = roll_out(network, history, steps, **options) + 0 * history.sum()
+        dy = values(0, *forecasts.shape)
+        return torch.autograd.grad(forecasts, leaves, dy, materialize_grads=True)
+
+    expected = gradients(rollout_by_torch)
+    for build in kernels.variants(some_passes(rng)):
+        with build:
+            torch.testing.assert_close(gradients(te.rollout), expected, rtol=1e-9, atol=1e-9)
 
 
 def test_a_class_has_a_gradient_of_zero():

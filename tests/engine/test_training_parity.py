@@ -2,20 +2,20 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tsengine as te
 from tests.engine.torch_loop import assert_follows, torch_loop
-from tests.parity import assert_same_bits, threads
-from tests.strategies import fleet_of, networks, seeds, values
+from tests.graphs import features
+from tests.graphs.fixed import GRAPHS
+from tests.graphs.forecasters import random_network
+from tests.parity import assert_parity, assert_same_bits, for_draws, largest, threads
+from tests.strategies import draws, fleet_of, random_input, some_passes, values
 from tsengine import layers
-from tsengine.layers.architecture import _KINDS
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
 HEAD = [layers.Last(), layers.Dense(2)]
-CHAINS = {
+LAYERS = {
     "dense": [layers.Flatten(), layers.Dense(9, "relu"), layers.Dense(5, "gelu"), layers.Dense(2)],
     "conv": [
         *(layers.Conv1d(5, 3, "relu", 1, 2), layers.Conv1d(3, 2, "tanh", "causal", dilation=2)),
@@ -33,6 +33,7 @@ CHAINS = {
         *(layers.Scale(0.5, 2), layers.Normalize(3), layers.Flatten(), layers.Dense(2)),
         *(layers.LinearSkip(), layers.Skip(2), layers.Denormalize(), layers.Unscale()),
     ],
+    **GRAPHS,
 }
 RECIPES = [
     {"loss": "mae"},
@@ -47,16 +48,16 @@ RECIPES = [
 
 
 def network_of(name):
-    return te.Network(6, CHAINS[name], dtype=torch.float64)
+    return te.Network(6, LAYERS[name], dtype=torch.float64)
 
 
-def kernels():
+def trainers():
     """The C++ trainer on each instruction set, and the definition."""
     return [te.backend("reference"), *(te.backend("cpu", isa=isa) for isa in te.instruction_sets())]
 
 
 def test_every_kind_of_layer_is_covered():
-    assert {layer.kind for chain in CHAINS.values() for layer in chain} == set(_KINDS)
+    assert {layer.kind for listed in LAYERS.values() for layer in listed} == set(layers.KINDS)
 
 
 def check_rows(network, options):
@@ -67,12 +68,12 @@ def check_rows(network, options):
         y = y.argmax(-1).double()
     y[values(2, *y.shape) > 1] = torch.nan
     expected = torch_loop(network, x, y, **options)
-    for context in kernels():
+    for context in trainers():
         with context:
             assert_follows(te.train(network, (x, y), **options), expected)
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("name", LAYERS)
 def test_each_kind_of_layer(name):
     check_rows(network_of(name), {})
 
@@ -84,22 +85,69 @@ def test_each_loss_optimizer_and_schedule(name, options):
 
 
 def windows_of(network, series, horizon):
-    spans = torch.cat([one.unfold(0, network.window + horizon, 1).mT for one in series])
-    return spans, spans[:, network.window :, list(network.architecture.graph.targets)]
+    """Windows with the steps after them, and their targets."""
+    window, ahead = network.window, network.architecture.outputs // network.roles.count("target")
+    last_forecast = (horizon - 1) // ahead * ahead
+    span = window + max(horizon, last_forecast + network.future_steps)
+    spans = torch.cat([one.unfold(0, span, 1).mT for one in series])
+    return spans, spans[:, window : window + horizon, list(network.architecture.graph.targets)]
 
 
-@settings(max_examples=40)
-@given(networks(smooth=True), st.integers(1, 7), st.sampled_from([2, 7, 40, 300]), seeds)
-def test_any_network_through_its_rollout(network, unroll, batch_size, seed):
-    network, reach = fleet_of(network, 1), network.window + unroll
-    series = [values(seed + n, reach + n, network.channels) for n in (0, 30, 8)]
+def random_training(kernels, rng, network):
+    """Series, a fleet that shares them or has a model for each, options, and torch's loop."""
+    unroll, models = kernels.size(rng.randint(1, 7), 2), rng.choice([1, 3])
+    shortest = network.window + unroll + network.future_steps
+    extra = (0, kernels.size(30, 1), kernels.size(8, 0))
+    series = [values(rng.getrandbits(31), shortest + n, network.channels) for n in extra]
     offsets = torch.tensor([0, *map(len, series)]).cumsum(0)
-    options = {"steps": 4, "batch_size": batch_size, "unroll": unroll, "optimizer": "sgd"}
-    expected = torch_loop(network, *windows_of(network, series, unroll), clip=1, **options)
-    for context in kernels():
-        with context:
-            fit = te.train(network, torch.cat(series), offsets=offsets, clip=1, **options)
-        assert_follows(fit, expected)
+    options = {"steps": kernels.size(4, 2), "batch_size": rng.choice([2, 7, 40, 300]), "clip": 1}
+    options |= {"unroll": unroll, "optimizer": "sgd", "lr": 0.02, "shuffle": models == 1}
+    fleet, groups = fleet_of(network, models), [series] if models == 1 else [[s] for s in series]
+
+    def by_engine(dtype):
+        return te.train(fleet[:].to(dtype), torch.cat(series), offsets=offsets, **options)
+
+    def by_torch(dtype):
+        fits = [
+            torch_loop(model, *(t.to(dtype) for t in windows_of(model, own, unroll)), **options)
+            for model, own in zip(fleet[:].to(dtype), groups, strict=True)
+        ]
+        return [torch.cat(parts) for parts in zip(*fits, strict=True)]
+
+    return by_engine, by_torch
+
+
+@for_draws(100, triton=4, covering=features.OF_GRAPHS)
+def test_any_network_through_its_rollout(kernels, rng):
+    network = random_network(rng)
+    by_engine, by_torch = random_training(kernels, rng, network)
+    expected = by_torch(torch.float64)
+    for build in kernels.variants(some_passes(rng)):
+        with build:
+            assert_follows(by_engine(torch.float64), expected)
+    return features.of_graph(network)
+
+
+@for_draws(12, triton=1)
+def test_any_network_in_float32(kernels, rng):
+    by_engine, by_torch = random_training(kernels, rng, random_network(rng, smooth=True))
+    exact, rounded = by_torch(torch.float64)[0], by_torch(torch.float32)[0]
+    for build in kernels.variants(some_passes(rng)):
+        with build:
+            assert_parity(by_engine(torch.float32).network.weights, exact, largest(exact), rounded)
+
+
+@for_draws(40, triton=2)
+def test_any_network_on_rows_with_adam(kernels, rng):
+    network = fleet_of(random_network(rng), 1)
+    x = random_input(rng, network, kernels.size(49, 3))
+    y = values(1, *network.architecture.graph.output_size(len(x)))
+    options = {"steps": kernels.size(5, 2), "batch_size": 16, "eps": 1e-4, "weight_decay": 0.1}
+    options["optimizer"] = rng.choice(["adam", "adamw"])
+    expected = torch_loop(network, x, y, **options)
+    for build in kernels.variants(some_passes(rng)):
+        with build:
+            assert_follows(te.train(network, (x, y), **options), expected)
 
 
 def test_a_normalised_network_through_its_rollout():
@@ -117,10 +165,14 @@ def test_a_batch_that_threads_share(count):
         assert_follows(te.train(network, (x, y), **options), torch_loop(network, x, y, **options))
 
 
-@settings(max_examples=20)
-@given(networks(), st.sampled_from([3, 32, 400]), st.sampled_from([None, 3]), seeds)
-def test_a_model_depends_on_its_own_data_and_seed_alone(network, batch_size, unroll, seed):
-    lengths = [30, 500, 90, 31, 260]
+def test_a_model_depends_on_its_own_data_and_seed_alone():
+    for rng in draws("training alone", 20):
+        batch_size, unroll = rng.choice([3, 32, 400]), rng.choice([None, 3])
+        check_alone(random_network(rng), batch_size, unroll, rng.getrandbits(31))
+
+
+def check_alone(network, batch_size, unroll, seed):
+    lengths = [network.window + extra for extra in (20, 490, 80, 21, 250)]
     series = [values(seed + n, n, network.channels).float() for n in lengths]
     fleet = fleet_of(network, 5).float()
 

@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 from torch.optim import lr_scheduler
 
-from tsengine.backends.reference.layers import run_graph
+from tests.oracle.network import Oracle
+from tests.oracle.rollout import feed_back
 from tsengine.backends.reference.shuffle import epoch_key, shuffled
 
 
@@ -38,18 +39,14 @@ def batches(examples, batch_size, shuffle, seed):
         yield from order.split(batch_size or examples)
 
 
-def unrolled(network, weights, x, steps):
+def unrolled(oracle, weights, x, steps):
     """`x` holds the window and then the steps after it, of which only known inputs are read."""
-    architecture, window = network.architecture, network.window
-    targets, known = list(architecture.graph.targets), list(architecture.known)
-    timeline = list(x[:, :window].unbind(1))
-    while len(timeline) < window + steps:
-        y = run_graph(architecture.graph, torch.stack(timeline[-window:], 1), weights)[0][:, -1]
-        for forecast in y.split(len(targets), 1)[: window + steps - len(timeline)]:
-            newest = timeline[-1].clone()
-            newest[:, targets], newest[:, known] = forecast, x[:, len(timeline), known]
-            timeline.append(newest)
-    return torch.stack(timeline[window:], 1)[..., targets]
+    window = oracle.window
+
+    def forecast(timeline, future):
+        return oracle(torch.cat([timeline[:, -window:], future], 1), weights)
+
+    return feed_back(oracle, forecast, x[:, :window], x[:, window:, oracle.known], steps)
 
 
 def torch_loop(
@@ -74,9 +71,9 @@ def torch_loop(
         for name in ("loss", "delta", "quantile", "reduction")
         if name in options
     }
-    criterion, chain = loss_function(**of_loss), network.architecture.graph
-    fixed, free = network.weights.detach().clone().tensor_split([chain.fixed_count], 1)
-    free = free.clone().requires_grad_()
+    criterion, oracle = loss_function(**of_loss), Oracle(network)
+    initial, trainable = network.weights.detach(), oracle.trainable
+    free = initial[:, trainable].requires_grad_()
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer]
     stepper = kind([free], lr=lr, **{"weight_decay": 0.0} | options)
     scheduler = None
@@ -87,22 +84,19 @@ def torch_loop(
 
     losses = []
     for rows in islice(batches(len(x), batch_size, shuffle, seed), steps):
-        weights = torch.cat([fixed, free], 1)
-        if unroll:
-            output = unrolled(network, weights, x[rows], unroll)
-        else:
-            output = run_graph(chain, x[rows], weights)[0]
+        weights = initial.masked_scatter(trainable, free)
+        output = unrolled(oracle, weights, x[rows], unroll) if unroll else oracle(x[rows], weights)
         loss, present = criterion(output, y[rows]), int((~y[rows].isnan()).sum())
         stepper.zero_grad()
         if present:
-            loss.backward()
+            (loss + 0 * free.sum()).backward()  # the loss may depend on no weight
         if clip:
             torch.nn.utils.clip_grad_norm_([free], clip)
         stepper.step()
         if scheduler and len(losses) + 1 < steps:
             scheduler.step()
         losses.append(loss.detach() / (present if of_loss.get("reduction") == "sum" else 1))
-    return torch.cat([fixed, free.detach()], 1), torch.stack(losses)[None]
+    return initial.masked_scatter(trainable, free.detach()), torch.stack(losses)[None]
 
 
 def assert_follows(fit, expected):

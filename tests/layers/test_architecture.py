@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from tests.strategies import networks
+from tests.graphs.forecasters import random_network
+from tests.strategies import draws
 from tsengine import layers
 from tsengine.layers import Architecture, Conv1d, Dense, Last, Normalize, Scale, Skip, Unscale
 from tsengine.layers.architecture import parse
@@ -12,41 +11,42 @@ from tsengine.layers.architecture import parse
 
 def test_shapes_and_the_weight_layout():
     convolutions = [Conv1d(32, 3, "relu", 1, 3), Conv1d(64, 2, "relu", 1, 3)]
-    chain = Architecture(6, [*convolutions, layers.Flatten(), Dense(32), Dense(1)]).chain
-    assert [stage.output[:2] for stage in chain.stages] == [
+    graph = Architecture(6, [*convolutions, layers.Flatten(), Dense(32), Dense(1)]).graph
+    assert [shape[:2] for shape in graph.layer_shapes] == [
         (2, 32),
         (1, 64),
         (1, 64),
         (1, 32),
         (1, 1),
     ]
-    assert chain.stages[1].offsets == {"weight": 128, "bias": 128 + 4096}
-    assert chain.parameter_count == 6401
+    offsets = {name: block.offset for name, block in graph.layer_parameters[1].items()}
+    assert offsets == {"weight": 128, "bias": 128 + 4096}
+    assert graph.parameter_count == 6401
 
 
 def test_causal_padding_keeps_the_length():
     layer = Conv1d(2, 3, padding="causal", dilation=4)
     assert layer == Conv1d(2, 3, padding=(8, 0), dilation=4)
-    assert Architecture(5, [layer]).chain.output.steps == 5
+    assert Architecture(5, [layer]).graph.output.steps == 5
 
 
-@given(networks())
-def test_the_spec_round_trips(network):
-    again = Architecture(network.window, network.layers, roles=network.roles)
-    assert again.spec == network.spec
+def test_the_spec_round_trips():
+    for network in map(random_network, draws("spec", 100)):
+        inputs = {"roles": network.roles, "future_steps": network.future_steps}
+        assert Architecture(network.window, network.layers, **inputs).spec == network.spec
 
 
-@given(networks(), st.data())
-def test_a_corrupted_spec_is_rejected_or_valid(network, data):
-    fields = json.loads(network.spec)
-    place = data.draw(st.sampled_from([fields, *fields["layers"]]))
-    junk = st.sampled_from([None, -1, 0, 10**30, 1.5, "x", [], [[]], {}, True, float("nan")])
-    place[data.draw(st.sampled_from([*place, "extra"]))] = data.draw(junk)
-    try:
-        outcome = parse(json.dumps(fields)).spec
-    except ValueError as error:
-        outcome = str(error)
-    assert outcome.startswith("not a network description") or parse(outcome).spec == outcome
+def test_a_corrupted_spec_is_rejected_or_valid():
+    junk = [None, -1, 0, 10**30, 1.5, "x", [], [[]], {}, True, float("nan")]
+    for rng in draws("corrupted spec", 100):
+        fields = json.loads(random_network(rng).spec)
+        place = rng.choice([fields, *fields["layers"]])
+        place[rng.choice([*place, "extra"])] = rng.choice(junk)
+        try:
+            outcome = parse(json.dumps(fields)).spec
+        except ValueError as error:
+            outcome = str(error)
+        assert outcome.startswith("not a network description") or parse(outcome).spec == outcome
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_corrupted_spec_is_rejected_or_valid(network, data):
         (lambda: Architecture(8193, [Last()]), ValueError, "window is limited to 8,192"),
         (lambda: Architecture(0, [Last()]), ValueError, "window must be at least 1"),
         (lambda: Architecture(3, []), ValueError, "number of layers must be at least 1"),
-        (lambda: Architecture(3, [Dense(1)] * 65), ValueError, "limited to 64"),
+        (lambda: Architecture(3, [Dense(1)] * 2049), ValueError, "limited to 2,048"),
         (lambda: Architecture(3, [Dense]), TypeError, "layers must come from tsengine.layers"),
         (lambda: Architecture(3, [layers.Layer()]), TypeError, "must come from tsengine.layers"),
         (lambda: Dense(4097), ValueError, "units is limited to 4,096"),
