@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "memo.h"
+
 namespace tsengine {
 
 using Index = std::int64_t;
@@ -69,6 +71,7 @@ struct GraphPlan {
   Index fixed_count;  // how many of the first weights are not trained
   Index state_size;
   std::vector<LayerPlan> layers;  // the last gives the output
+  Memo graphs{};                  // as they have been built from it
 
   Index steps() const { return window + future_steps; }
 };

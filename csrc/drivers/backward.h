@@ -35,7 +35,7 @@ template <class T, class Data>
 void backward(int threads, const BackwardCall<Data>& call) {
   const Data& data = call.data;
   if (data.x.size[0] == 0) return;
-  const Graph<T> graph(call.models.plan, {true, has_state(call.gradients)});
+  const Graph<T>& graph = Graph<T>::of(call.models.plan, {true, has_state(call.gradients)});
   const Index per_series = branches(call.gradients), parameters = call.models.plan.parameter_count;
   const Schedule<T> schedule(call.models, graph.layout, {data.x.size[0], per_series, false, 4},
                              threads);

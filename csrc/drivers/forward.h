@@ -10,7 +10,7 @@ template <class T, class Data>
 void forward(int threads, const ForwardCall<Data>& call) {
   const Data& data = call.data;
   if (data.x.size[0] == 0) return;
-  const Graph<T> graph(call.models.plan, {false, has_state(data)});
+  const Graph<T>& graph = Graph<T>::of(call.models.plan, {false, has_state(data)});
   const Schedule<T> schedule(call.models, graph.layout, {data.x.size[0], branches(data)}, threads);
   schedule.require_per_thread(Tile<T>::bytes(graph.layout, schedule.capacity()));
 

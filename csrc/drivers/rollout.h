@@ -18,7 +18,7 @@ struct RolloutSetup {
   const RolloutCall& call;
   const Index values;   // in one path's forecast
   const Index advance;  // the steps that one pass of the graph gives
-  Graph<T> graph;
+  const Graph<T>& graph;
   const typename Feedback<T>::Slots slots;
   const Schedule<T> schedule;
 
@@ -26,7 +26,7 @@ struct RolloutSetup {
       : call(call),
         values(call.steps * call.models.plan.targets.size()),
         advance(call.argmax ? 1 : call.models.plan.outputs / call.models.plan.targets.size()),
-        graph(call.models.plan, {false, call.carry, round_up(kBlock, advance)}),
+        graph(Graph<T>::of(call.models.plan, mode())),
         slots(call, graph.layout, graph.output),
         schedule(call.models, graph.layout,
                  {call.history.count(), call.origins.size[1] * call.paths, call.ensemble, passes()},
@@ -45,6 +45,11 @@ struct RolloutSetup {
   }
 
  private:
+  Mode mode() const {
+    const Index lookahead = round_up(kBlock, advance);
+    return {false, call.carry, lookahead, Feedback<T>::Slots::rows(call, lookahead)};
+  }
+
   double passes() const {
     if (!call.carry)
       return graph.lead ? call.steps + graph.lead / 2 : divide_up(call.steps, advance);

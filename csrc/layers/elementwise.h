@@ -28,17 +28,22 @@ class Elementwise : public Layer<T> {
       : a_(inputs[0]), b_(inputs[1]), operation_(plan.choice<Operation>("operation", kNames)) {
     y = layout.allocate(plan.steps, plan.width);
     layout.work += 2 * y.size();
-    // Axes along which neither input broadcasts are merged into the innermost loop.
-    const bool same_width = a_.width == b_.width, same = same_width && a_.steps == b_.steps;
-    steps_ = same ? 1 : y.steps, columns_ = same_width ? 1 : y.width;
-    run_ = y.size() / (steps_ * columns_);
+    const auto step = [](const Slot& x) { return x.steps > 1 ? x.width : 0; };
+    const Loop steps{y.steps, step(a_), step(b_)}, columns{y.width, a_.width > 1, b_.width > 1};
+    // Axes along which neither input broadcasts are one contiguous run.
+    if (a_.width != b_.width) {
+      outer_ = steps, inner_ = columns;
+    } else if (a_.steps != b_.steps) {
+      inner_ = steps;
+    }
+    run_ = y.size() / (outer_.count * inner_.count);
   }
 
   void forward(const Tile<T>& tile) const override {
     const auto give = [&](auto result) {
       const T *a = tile.value(a_), *b = tile.value(b_);
       T* out = tile.value(y);
-      each(tile.lanes(), [=](auto zero, Index i, Index j, Index k) {
+      each<true>(tile.lanes(), [=](auto zero, Index i, Index j, Index k) {
         using V = decltype(zero);
         store(out + k, V(result(load<V>(a + i), load<V>(b + j), zero)));
       });
@@ -95,17 +100,31 @@ class Elementwise : public Layer<T> {
   }
 
  private:
-  // Calls f(a zero vector or scalar, the offsets in a, in b and in y).
-  template <class F>
+  // A loop, with the strides of a and b in rows.
+  struct Loop {
+    Index count, a, b;
+  };
+
+  // Calls f(a zero vector or scalar, the offsets in a, in b and in y). If the calls are
+  // `Independent`, a short run is not the innermost loop, whose set-up would outweigh it.
+  template <bool Independent, class F>
   TSENGINE_INLINE void each(Index lanes, F f) const {
-    const auto step = [=](const Slot& x) { return x.steps > 1 ? x.width * lanes : 0; };
-    const auto column = [=](const Slot& x) { return x.width > 1 ? lanes : 0; };
-    const Index a_step = step(a_), b_step = step(b_), a_column = column(a_), b_column = column(b_);
-    const Index steps = steps_, columns = columns_, run = run_ * lanes;
-    for (Index t = 0, k = 0; t < steps; ++t) {
-      for (Index c = 0; c < columns; ++c, k += run) {
-        const Index i = t * a_step + c * a_column, j = t * b_step + c * b_column;
-        each_vector<T>(run, [=](auto zero, Index at) { f(zero, i + at, j + at, k + at); });
+    const Index run = run_ * lanes, count = inner_.count, a = inner_.a * lanes,
+                b = inner_.b * lanes;
+    for (Index t = 0; t < outer_.count; ++t) {
+      const Index i = t * outer_.a * lanes, j = t * outer_.b * lanes, k = t * count * run;
+      if (Independent && run <= 6 * kWidth<T> && count > 1) {
+        each_vector<T>(run, [=](auto zero, Index at) {
+#pragma GCC unroll 4
+          for (Index c = 0; c < count; ++c)
+            f(zero, i + c * a + at, j + c * b + at, k + c * run + at);
+        });
+        continue;
+      }
+      for (Index c = 0; c < count; ++c) {
+        each_vector<T>(run, [=](auto zero, Index at) {
+          f(zero, i + c * a + at, j + c * b + at, k + c * run + at);
+        });
       }
     }
   }
@@ -115,7 +134,7 @@ class Elementwise : public Layer<T> {
     if (!tile.requires_grad(ToA ? a_ : b_)) return;
     const T *a = tile.value(a_), *b = tile.value(b_), *dy = tile.gradient(y);
     T* dx = tile.gradient(ToA ? a_ : b_);
-    each(tile.lanes(), [=](auto zero, Index i, Index j, Index k) {
+    each<false>(tile.lanes(), [=](auto zero, Index i, Index j, Index k) {
       using V = decltype(zero);
       T* sum = dx + (ToA ? i : j);
       store(sum, V(load<V>(sum) + gradient(load<V>(dy + k), load<V>(a + i), load<V>(b + j))));
@@ -124,7 +143,8 @@ class Elementwise : public Layer<T> {
 
   Slot a_, b_;
   Operation operation_;
-  Index steps_, columns_, run_;
+  Loop outer_{1, 0, 0}, inner_{1, 0, 0};
+  Index run_;
 };
 TSENGINE_LAYER(Elementwise)
 

@@ -10,11 +10,16 @@ constexpr int kLayerNumbers = __COUNTER__;
 template <class T>
 class Graph {
  public:
+  // Built once for each mode, and kept with the plan.
+  static const Graph& of(const GraphPlan& plan, Mode mode) {
+    const Memo::Key key{mode.backward, mode.stateful, mode.lookahead, mode.spare_rows};
+    return plan.graphs.get<Graph>(key, plan, mode);
+  }
+
   Graph(const GraphPlan& plan, Mode mode) : layout(plan, mode) {
     std::vector<Slot> values{layout.input};
-    Inputs inputs;
     for (const LayerPlan& stage : plan.layers) {
-      inputs.clear();
+      Inputs inputs;
       for (const Index source : stage.sources) inputs.push_back(values[source]);
       layout.start_stage(values.size(), stage.last_reader);
       std::unique_ptr<Layer<T>> layer(build(stage, inputs));

@@ -46,7 +46,8 @@ class Reduce : public Layer<T> {
     }
   }
 
-  // In double, so that long windows lose nothing. Two sums hide the latency of an addition.
+  // Eight terms at a time are added in pairs, and those sums in double, so long windows lose
+  // nothing.
   template <class Term>
   void sum(const Tile<T>& tile, Term term) const {
     const T* x = tile.value(x_);
@@ -54,13 +55,23 @@ class Reduce : public Layer<T> {
     each_result(
         tile.lanes(), [=, terms = terms_, by = divisor_](auto zero, Index to, Index from, Index n) {
           using V = decltype(zero);
-          const auto wide = [=](Index k) { return Doubles<V, T>(term(load<V>(x + from + k * n))); };
-          Doubles<V, T> even = wide(0), odd(zero);
-          Index k = 1;
-          for (; k + 1 < terms; k += 2) odd += wide(k), even += wide(k + 1);
-          if (k < terms) odd += wide(k);
-          store(out + to, (even += odd).divided_by(by));
+          if (terms == 1) return store(out + to, V(term(load<V>(x + from))));
+          Doubles<V, T> total(zero);
+          in_blocks<8, 4, 2, 1>(terms, [&](auto count, Index first) __attribute__((always_inline)) {
+            total += Doubles<V, T>(pairwise_sum<count, V>(x + from + first * n, n, term));
+          });
+          store(out + to, total.divided_by(by));
         });
+  }
+
+  template <int Count, class V, class Term>
+  static TSENGINE_INLINE V pairwise_sum(const T* x, Index stride, Term term) {
+    if constexpr (Count == 1) {
+      return term(load<V>(x));
+    } else {
+      return pairwise_sum<Count / 2, V>(x, stride, term) +
+             pairwise_sum<Count / 2, V>(x + Count / 2 * stride, stride, term);
+    }
   }
 
   void maximum(const Tile<T>& tile) const {

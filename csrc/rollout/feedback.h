@@ -16,14 +16,22 @@ class Feedback {
     Slot forecasts;  // [lookahead, targets]; the window's own rows if it has only targets
     Slot low, high, noise;
 
-    Slots(const RolloutCall& call, Layout& layout, Slot output)
+    // The spare rows that they take.
+    static Index rows(const RolloutCall& call, Index lookahead) {
+      const GraphPlan& plan = call.models.plan;
+      const Index targets = plan.targets.size(), steps = targets < plan.channels ? lookahead : 0;
+      return targets * (steps + bool(call.low) + bool(call.high) + bool(call.noise));
+    }
+
+    Slots(const RolloutCall& call, const Layout& layout, Slot output)
         : input(layout.input), output(output) {
       const Index targets = layout.plan.targets.size(), steps = layout.mode.lookahead;
-      forecasts = targets < input.width ? layout.allocate_lasting(steps, targets)
-                                        : Slot{input.row + input.size(), steps, targets};
-      low = layout.allocate_lasting(call.low ? 1 : 0, targets);
-      high = layout.allocate_lasting(call.high ? 1 : 0, targets);
-      noise = layout.allocate_lasting(call.noise ? 1 : 0, targets);
+      auto take = [=, row = layout.spare.row](Index count) mutable {
+        return Slot{std::exchange(row, row + count * targets), count, targets};
+      };
+      forecasts =
+          targets < input.width ? take(steps) : Slot{input.row + input.size(), steps, targets};
+      low = take(bool(call.low)), high = take(bool(call.high)), noise = take(bool(call.noise));
     }
   };
 

@@ -23,6 +23,7 @@ struct Mode {
   bool backward = false;  // keep what the backward pass reads
   bool stateful = false;  // recurrent layers start from the tile's state, and store their final one
   Index lookahead = 0;    // spare steps after the window, for it to slide into
+  Index spare_rows = 0;   // for the driver's own use
 };
 
 // Layers take their rows from it as they are built, first to last. Without a backward pass, rows
@@ -32,7 +33,7 @@ struct Layout {
   const Mode mode;
   Index rows = 0;
   double work = 0;  // about the multiply-adds in one forward pass of one sequence
-  Slot input, initial, final;
+  Slot input, initial, final, spare;
   std::vector<std::pair<Index, Index>> zeroed;  // runs of rows; the first is the input alone
 
   Layout(const GraphPlan& plan, Mode mode) : plan(plan), mode(mode) {
@@ -40,6 +41,7 @@ struct Layout {
     input.steps = plan.steps(), input.slides = true, input.trainable = false;
     initial = allocate_lasting(1, plan.state_size, !mode.stateful);
     final = mode.backward && mode.stateful ? allocate_lasting(1, plan.state_size) : initial;
+    spare = allocate_lasting(1, mode.spare_rows, 1);
   }
 
   // What is allocated from here on belongs to this stage.

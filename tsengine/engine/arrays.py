@@ -13,16 +13,18 @@ Array = Tensor | NDArray[Any]
 def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
     """`values` in the dtype of `weights`. An array moves to their device; masked values are NaN."""
     if isinstance(values, Tensor):
-        if values.is_complex():
-            raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
-        return values if values.dtype == weights.dtype else values.to(weights.dtype)
+        if (dtype := values.dtype) is weights.dtype:
+            return values
+        if dtype.is_complex:
+            raise TypeError(f"{name} must hold real numbers, got dtype {dtype}")
+        return values.to(weights.dtype)
     if not hasattr(values, "__array__"):
         raise TypeError(f"{name} must be a tensor or a NumPy array, got {type(values).__name__}")
     array = np.ma.asarray(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
-    dtype = np.float32 if weights.dtype == torch.float32 else np.float64
-    filled = np.ma.filled(array.astype(dtype, copy=False), np.nan)
+    floats = array.astype(np.float32 if weights.dtype == torch.float32 else np.float64, copy=False)
+    filled = np.ma.filled(floats, np.nan)
     return torch.from_numpy(np.require(filled, requirements=["C", "A", "W", "E"])).to(
         weights.device
     )
@@ -30,4 +32,4 @@ def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
 
 def is_single_series(series: Tensor, channels: int) -> bool:
     """[time], or [time, channels] where a batch would need three axes."""
-    return series.dim() == 1 or (series.dim() == 2 and 1 < channels == series.shape[1])
+    return series.ndim == 1 or (channels > 1 and series.shape[1:] == (channels,))

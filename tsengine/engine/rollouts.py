@@ -22,6 +22,7 @@ from tsengine.ops.checks import Indices, as_integers, check_integers
 
 Values = Array | float | Sequence[float]
 Series = TypeVar("Series", Tensor, NDArray[Any])
+_NONES = repeat(None)
 
 
 def rollout(
@@ -74,26 +75,22 @@ def rollout(
     network = as_network(network)
     weights, architecture = network.weights, network.architecture
     series = as_tensor("history", history, weights)
-    single = offsets is None and is_single_series(series, architecture.channels)
-    if future is not None:
-        future = as_tensor("future", future, weights)
-        future = future[None] if single else future
-    check_choice("state", state, ("window", "carry", None))
-    check_choice("feedback", feedback, ("value", "argmax"))
+    future = None if future is None else as_tensor("future", future, weights)
+    if single := offsets is None and is_single_series(series, architecture.channels):
+        series, future = series[None], None if future is None else future[None]
+    if state is not None or feedback != "value":
+        check_choice("state", state, ("window", "carry", None))
+        check_choice("feedback", feedback, ("value", "argmax"))
     if state is None and not architecture.graph.output.flat:
         raise InputError(
             "this network has an output at each step, so say how to roll it out: state='carry' "
             "reads the whole history, and state='window' resets the state for each window"
         )
 
-    series, carry, argmax = (
-        series[None] if single else series,
-        state == "carry",
-        feedback == "argmax",
-    )
+    carry, argmax = state == "carry", feedback == "argmax"
     leading = (series, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    plain = type(steps) is int and all(map(is_, options, repeat(None)))
+    plain = type(steps) is int and all(map(is_, options, _NONES))
     forecasts: Tensor
     if plain and can_skip_dispatcher(series, weights):
         forecasts = op.run(RolloutCall(*leading, local=network.local))

@@ -1,5 +1,7 @@
 """The checks of a rollout's shapes and types. They read no values, so they run on fake tensors."""
 
+from functools import lru_cache
+
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
@@ -14,18 +16,16 @@ MAX_PATHS = 1 << 24
 
 def check_shapes(call: RolloutCall) -> RolloutCall:
     """In place: expands each argument to its full shape, and sets `graph` and `size`."""
-    history, weights, architecture = call.history, call.weights, parse(call.spec)
-    architecture.require_roles()
-    call.graph = graph = architecture.carry_graph if call.carry else architecture.window_graph
+    history, weights = call.history, call.weights
+    call.graph = graph = _step_graph(call.spec, call.carry, call.argmax)
     checks.check_weights(weights, graph.parameter_count, "history", history)
     checks.check_at_least("steps", call.steps, 0)
     count, channels = checks.count_series("history", history, call.offsets, or_host=True)
-    if (1 if channels is None else channels) != architecture.channels:
+    if (1 if channels is None else channels) != graph.input.width:
         raise InputError(
-            f"the network reads {architecture.channels} channel(s), which come last in history; "
+            f"the network reads {graph.input.width} channel(s), which come last in history; "
             f"got shape {list(history.shape)}"
         )
-    check_head(graph, call.argmax)
 
     size = [count]
     if not call.ensemble:
@@ -51,6 +51,15 @@ def check_shapes(call: RolloutCall) -> RolloutCall:
         raise InputError("noise and quantiles apply to sample paths: give paths= too")
     call.size = (*size, call.steps) if channels is None else (*size, call.steps, len(graph.targets))
     return call
+
+
+@lru_cache(maxsize=256)
+def _step_graph(spec: str, carry: bool, argmax: bool) -> Graph:
+    architecture = parse(spec)
+    architecture.require_roles()
+    graph = architecture.carry_graph if carry else architecture.window_graph
+    check_head(graph, argmax)
+    return graph
 
 
 def check_head(graph: Graph, argmax: bool) -> None:

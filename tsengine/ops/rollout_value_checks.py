@@ -29,7 +29,7 @@ def check_values(call: RolloutCall) -> None:
             _move_indices(call)
         _check_windows_fit(call)
         _move_indices(call)
-    if devices.on_host(call.history):
+    if not (call.noise is call.low is call.high is None) and devices.on_host(call.history):
         check_noise_and_bounds(call.noise, call.low, call.high)
 
 
