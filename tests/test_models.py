@@ -4,7 +4,16 @@ import warnings
 import pytest
 import torch
 
-from tsengine.models import MarkovMLP, SalesRNN, SunspotCNN, SymbolRNN, TemperatureMLP
+from tsengine.models import (
+    NBEATS,
+    TCN,
+    DLinear,
+    MarkovMLP,
+    SalesRNN,
+    SunspotCNN,
+    SymbolRNN,
+    TemperatureMLP,
+)
 
 
 def flat(module):
@@ -23,6 +32,11 @@ def flat(module):
         (lambda: SymbolRNN("gru"), 12994, torch.float32, (9, 1), (9, 2)),
         (lambda: SymbolRNN("lstm", num_layers=2), 50562, torch.float32, (9, 1), (9, 2)),
         (SalesRNN, 89, torch.float32, (7, 1), (1,)),
+        (DLinear, 194, torch.float32, (96, 7), (1, 7)),
+        (lambda: DLinear(3, 2, kernel=4), 16, torch.float32, (3, 1), (2, 1)),
+        (TCN, 5601, torch.float32, (96, 1), (1,)),
+        (lambda: TCN(4, 2, filters=4, blocks=1), 114, torch.float32, (9, 4), (2,)),
+        (NBEATS, 28323, torch.float32, (48,), (1,)),
     ],
 )
 def test_sizes_and_independent_rows(build, parameters, dtype, takes, gives, batch):
@@ -31,6 +45,21 @@ def test_sizes_and_independent_rows(build, parameters, dtype, takes, gives, batc
     x = torch.randn(batch, *takes, dtype=dtype)
     assert module(x).shape == (batch, *gives)
     torch.testing.assert_close(module(x)[-1:], module(x[-1:]))
+
+
+def test_the_tcn_sees_its_last_61_steps():
+    torch.manual_seed(0)
+    x = torch.randn(64, 96, 1, requires_grad=True)
+    TCN()(x).sum().backward()
+    assert x.grad.any(0)[:, 0].tolist() == [False] * 35 + [True] * 61
+
+
+def test_dlinear_averages_with_the_edge_values_repeated():
+    module = DLinear(3, 3, kernel=3).requires_grad_(False)
+    for parameter in module.parameters():
+        parameter.zero_()
+    module.trend.weight.copy_(torch.eye(3))
+    assert module(torch.tensor([[[3.0], [6.0], [12.0]]])).flatten().tolist() == [4, 7, 10]
 
 
 def test_initialisation():
@@ -69,6 +98,7 @@ def test_sales_keeps_one_bias_through_copying_and_training():
     [
         (lambda: SunspotCNN(5), "window must be at least 6, got 5"),
         (lambda: TemperatureMLP("tanh"), "activation must be one of"),
+        (lambda: NBEATS(blocks=0), "blocks must be at least 1, got 0"),
         (lambda: SymbolRNN("elman"), "cell must be one of"),
     ],
 )

@@ -6,7 +6,10 @@ from typing import Literal, get_args
 
 from tsengine.errors import InputError, option
 
-ModelName = Literal["auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "naive", "seasonal_naive"]
+ModelName = Literal[
+    "auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "dlinear", "tcn", "nbeats",
+    "naive", "seasonal_naive",
+]  # fmt: skip
 MODEL_NAMES: tuple[str, ...] = get_args(ModelName)
 
 

@@ -23,6 +23,50 @@ def test_a_saved_forecaster_forecasts_as_it_does_in_memory(frame, tmp_path, out)
     assert statuses(result)["s2"] == "unseen"
 
 
+@pytest.mark.parametrize("per_series", [False, True])
+@pytest.mark.parametrize("model", ["dlinear", "tcn", "nbeats"])
+def test_a_shard_of_one_series_gets_the_bits_of_the_whole_table(tmp_path, out, model, per_series):
+    frame, recipe = history(3, ragged=False), {"model": model, "per_series": per_series, "steps": 5}
+    result = run(write(frame, tmp_path / "input"), out, **recipe, level=80, shard_rows=40)
+    forecaster = te.Forecaster(H, **recipe).fit(frame)
+    assert result.shards == 3
+    assert_same_bits(forecasts(result), forecaster.predict(level=80))
+    assert_same_bits(forecaster.predict(frame[:40]), forecaster.predict()[:H])
+
+
+def foldable(models):
+    layers = [te.layers.Flatten(), te.layers.Dense(16), te.layers.Dense(1), te.layers.Skip()]
+    return te.Network(7, layers).repeat(models)[:]
+
+
+def test_a_stacked_model_that_is_alone_in_its_shard_is_not_folded(tmp_path, out):
+    frame, stacked = history(3, ragged=False), foldable(3)
+    options = {"model_ids": ["s0", "s1", "s2"], "allow_negative": True, "shard_rows": 40}
+    result = run(write(frame, tmp_path / "input"), out, stacked, **options)
+    values = torch.tensor(frame["y"].to_numpy()).float().view(3, -1)
+    expected = te.rollout(stacked, values, H).flatten().tolist()
+    assert forecasts(result)["forecast"].tolist() == expected
+
+
+def test_one_model_of_a_stack_gives_the_same_bits_in_memory_and_in_a_job(frame, source, out):
+    picked = foldable(3)[1]
+    expected = te.Forecaster(H, model=picked).fit(frame).predict(level=80)
+    assert_same_bits(forecasts(run(source, out, picked, level=80)), expected)
+
+
+def test_a_network_reads_its_future_steps_in_a_job(tmp_path, out):
+    whole = history(3, ragged=False).assign(price=lambda rows: rows["y"].round())
+    past, future = whole.groupby("unique_id").head(-H), whole.groupby("unique_id").tail(H)
+    future = future.drop(columns="y")
+    layers = [te.layers.Flatten(inputs="future"), te.layers.Dense(2), te.layers.Skip()]
+    options = {"model": te.Network(7, layers, roles=["target", "future"], future_steps=2)}
+    options |= {"inputs": "price", "steps": 5}
+    source, ahead = write(past, tmp_path / "input"), write(future, tmp_path / "future")
+    result = run(source, out, future=ahead, shard_rows=40, **options)
+    expected = te.Forecaster(H, **options).fit(past).predict(future=future)
+    assert_same_bits(forecasts(result), expected)
+
+
 def test_the_next_job_fits_only_new_series(tmp_path, monkeypatch):
     frame = history(9, ragged=False)
 

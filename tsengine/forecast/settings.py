@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tsengine.errors import InputError, check_choice, check_int, option
-from tsengine.layers.limits import MAX_WINDOW
+from tsengine.layers.limits import MAX_WIDTH, MAX_WINDOW
 from tsengine.model_names import MODEL_NAMES
 
 Point = Literal["median", "mean"]
@@ -35,7 +35,8 @@ class ForecasterSettings:
     def __post_init__(self) -> None:
         check_integers(self, required=True, h=(1, 10_000), seed=SEED_RANGE)
         check_integers(self, members=(1, 256), season_length=(1, MAX_SEASON))
-        check_integers(self, window=(1, MAX_WINDOW), steps=(1, 10**9))
+        longest = MAX_WIDTH if self.model == "nbeats" else MAX_WINDOW  # a backcast is a dense layer
+        check_integers(self, window=(1, longest), steps=(1, 10**9))
         for name in ("per_series", "calendar", "allow_negative", "retrain"):
             check_choice(option(name), getattr(self, name), (True, False))
             object.__setattr__(self, name, bool(getattr(self, name)))

@@ -3,7 +3,7 @@ import pytest
 
 from tests.forecast.tables import error_on_last_week, forecast_one, long, quick, shops
 
-NETWORKS = ["mlp", "cnn", "rnn", "gru", "lstm", "linear"]
+NETWORKS = ["mlp", "cnn", "rnn", "gru", "lstm", "linear", "dlinear", "tcn", "nbeats"]
 
 
 @pytest.mark.parametrize("model", ["auto", *NETWORKS])

@@ -1,9 +1,19 @@
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 import tsengine as te
-from tests.forecast.tables import error_on_last_week, long, own_network, quick, shops, statuses
+from tests.forecast.tables import (
+    error_on_last_week,
+    long,
+    own_network,
+    promotions,
+    quick,
+    shops,
+    statuses,
+)
+from tsengine.layers import Add, Concatenate, Dense, Flatten
 
 
 def test_a_trained_network_is_neither_rescaled_nor_refitted_unless_asked():
@@ -22,3 +32,40 @@ def test_an_untrained_network_is_trained():
     network, table = own_network(), shops(20)
     assert error_on_last_week(quick(model=network, steps=500), table) < 1.5
     assert network.untrained
+
+
+@pytest.mark.parametrize("per_series", [False, True])
+def test_a_graph_is_trained_around_its_frozen_layer(per_series):
+    body = [Flatten(), Dense(7, "relu", frozen=True), Add(inputs=[0, 1]), Dense(1)]
+    network, table = te.Network(7, body), shops()
+    forecaster = quick(model=network, per_series=per_series, steps=500)
+    assert error_on_last_week(forecaster, table) < 2
+    [member] = forecaster.fitted.ensembles[0].members
+    assert (member.network.layer_weights(1)["weight"] == network.layer_weights(1)["weight"]).all()
+
+
+def reading_ahead(outputs, future_steps):
+    body = [Flatten(), Flatten(inputs="future"), Concatenate(inputs=[0, 1]), Dense(outputs)]
+    return te.Network(7, body, roles=["target", "future"], future_steps=future_steps)
+
+
+@pytest.mark.parametrize("outputs", [1, 7])
+def test_a_trained_network_gets_the_inputs_of_its_future_steps(outputs):
+    past, future = promotions()
+    history, ahead = (
+        torch.tensor(rows[["y", "promo"]].to_numpy(np.float32)).view(8, -1, 2)
+        for rows in (past, future)
+    )
+    network = reading_ahead(outputs, outputs)[:]
+    forecaster = quick(model=network, inputs="promo", steps=None, allow_negative=True).fit(past)
+    expected = te.rollout(network, history, 7, future=ahead[..., 1]).flatten().tolist()
+    future = future.drop(columns="y")
+    assert forecaster.predict(future=future)["forecast"].tolist() == expected
+    ending_in_a_gap = past.assign(y=past["y"].mask(past["ds"] == past["ds"].max()))
+    assert forecaster.predict(ending_in_a_gap, future=future)["forecast"].notna().all()
+
+
+@pytest.mark.parametrize(("outputs", "future_steps", "read"), [(1, 3, 9), (4, 4, 8)])
+def test_a_network_that_reads_inputs_past_the_horizon_is_refused(outputs, future_steps, read):
+    with pytest.raises(ValueError, match=f"h=7 needs them for {read} steps"):
+        quick(model=reading_ahead(outputs, future_steps), inputs="promo")

@@ -28,11 +28,14 @@ def mixed(length):
     [
         {"static": ["size", "kind"], "calendar": True},
         {"model": "lstm", "per_series": True},
+        {"model": "dlinear", "calendar": True},
+        {"model": "tcn", "per_series": True},
+        {"model": "nbeats", "static": ["size"]},
         {"model": "naive", "as_of": "2023-03-01"},
         {"model": OWN},
         {"model": OWN[:], "steps": None},
     ],
-    ids=["auto", "per series", "naive", "untrained", "trained"],
+    ids=["auto", "per series", "dlinear", "tcn", "nbeats", "naive", "untrained", "trained"],
 )
 def test_a_loaded_forecaster_forecasts_newer_history_like_the_original(tmp_path, options):
     forecaster = quick(**options).fit(mixed(90))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tsengine import layers
 from tsengine.engine import Network
+from tsengine.forecast.models import graph_bodies
 from tsengine.forecast.settings import Point
 from tsengine.layers.architecture import Role
 
@@ -43,11 +44,11 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
         # Without a lag, windows are often all zero, and their own deviation says nothing.
         normalize = layers.Normalize(self.lag) if self.lag else layers.Normalize(epsilon=1.0)
         skips: list[layers.Layer] = [layers.Skip(self.lag)] if self.lag else []
-        if self.kind == "linear" or self.units > 16:
+        if self.kind == "linear" or (self.units > 16 and self.kind != "dlinear"):
             skips.insert(0, layers.LinearSkip())
-        chain = [normalize, *self._body(), layers.Dense(self.outputs), *skips, layers.Denormalize()]
+        stack = [normalize, *self._body(), layers.Dense(self.outputs), *skips, layers.Denormalize()]
         roles: list[Role] = ["target", "future"]
-        return Network(self.window, chain, roles=roles[:1] + roles[1:] * self.inputs)
+        return Network(self.window, stack, roles=roles[:1] + roles[1:] * self.inputs)
 
     def initialize(self, seeds: Tensor) -> Network:
         """A model for each seed. Its output layer is zero, so it starts as the naive forecast."""
@@ -66,5 +67,11 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
             padding = (2 + self.window % 2, 0)
             conv = layers.Conv1d(max(4, self.units // 4), 3, "relu", padding, pool=2)
             return [conv, layers.Flatten(), layers.Dense(self.units, "relu")]
+        if self.kind == "dlinear":
+            return graph_bodies.dlinear()
+        if self.kind == "tcn":
+            return graph_bodies.tcn(self.window, 1 + self.inputs, max(4, self.units // 4))
+        if self.kind == "nbeats":
+            return graph_bodies.nbeats(self.window, self.inputs, self.units, self.depth)
         cell = {"rnn": layers.RNN, "gru": layers.GRU, "lstm": layers.LSTM}[self.kind]
         return [cell(self.units), layers.Last()]

@@ -92,12 +92,13 @@ class NeuralMember:
     def rollout_inputs(
         self, values: Floats, context: Context, h: int
     ) -> tuple[Tensor, Tensor | None]:
-        """From `values` [R, window]: the history [R, window, 1 + F] and the future [R, h, F]."""
+        """From `values` [R, window]: the history [R, window, 1 + F], and the inputs after it."""
         window, weights = self.config.window, self.network.weights
         history = torch.from_numpy(values).to(weights)[..., None]
         if not self.config.inputs:
             return history, None
-        inputs = self._inputs(context, context.width - window, h).to(weights)
+        ahead = h + self.network.future_steps  # after a trailing gap, the last pass may end past h
+        inputs = self._inputs(context, context.width - window, ahead).to(weights)
         return torch.cat([history, inputs[:, :window]], dim=2), inputs[:, window:]
 
     def _initial_network(self, seeds: Tensor) -> Network:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tsengine.backends.passes.prune import prune
 from tsengine.engine import Network
 from tsengine.forecast.ensemble.ensemble import Member
 from tsengine.forecast.models.classical import ClassicalMember
@@ -118,9 +119,7 @@ def _train_config(profile: DataProfile, network: Network, unroll: int, copies: i
     if profile.settings.per_series:
         return TrainConfig(copies, profile.settings.steps or 200, 32, 1e-2)
     batch = 256 if profile.examples >= 2048 else 64
-    graph = network.architecture.graph
-    layers = zip(graph.layer_shapes, graph.layer_parameters, strict=True)
-    work = sum(y.steps * block.size for y, blocks in layers for block in blocks.values())
+    work = prune(network.architecture.graph).multiply_adds
     limit = min(2000, max(300, _TRAINING_BUDGET / (unroll * max(1, work))))
     steps = int(min(max(30 * profile.examples / batch, 200), limit))
     return TrainConfig(copies, profile.settings.steps or steps, batch, 6e-3)

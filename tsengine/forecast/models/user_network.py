@@ -13,6 +13,14 @@ def check_network(network: Network, settings: ForecasterSettings, table: Table) 
             f"a network of your own must have the roles {list(roles)}: the target, then each of "
             f"{option('inputs')}, and no {option('static')}. This one has {network.roles}"
         )
+    outputs = network.architecture.outputs
+    if (read := (settings.h - 1) // outputs * outputs + network.future_steps) > settings.h:
+        raise InputError(
+            f"the network reads the inputs of {network.future_steps} steps to forecast {outputs}, "
+            f"so {option('h', settings.h)} needs them for {read} steps, and a forecaster has them "
+            f"only for its horizon: make {option('h')} a multiple of {outputs} and future_steps at "
+            f"most {outputs}, or use tsengine.rollout"
+        )
     if network.untrained:
         return
     if (settings.members or 1) != len(network):
