@@ -20,11 +20,11 @@ def install():
     load = kernels.load
     if INTERPRETED:
         os.environ["TRITON_INTERPRET"] = "1"
-        kernels.load = cache(lambda: prepare_interpreter() or load())
+        kernels.load = lambda passes: prepare_interpreter() or load(passes)
     else:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # torch's deterministic mode asks for it
         kernels.takes = lambda tensor: tensor.is_cpu or tensor.is_cuda
-        kernels.load = cache(lambda: OnGpu(load()))
+        kernels.load = cache(lambda passes: OnGpu(load(passes)))
 
 
 class OnGpu:
@@ -66,6 +66,7 @@ def each_tensor(change, value):
     return value
 
 
+@cache
 def prepare_interpreter():
     """Skips work that has no effect, and raises on an access that would fault on a GPU."""
     from triton.runtime import interpreter

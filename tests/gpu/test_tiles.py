@@ -10,7 +10,7 @@ from tests.parity import Kernels, assert_parity, assert_same_bits, by_reference,
 from tests.strategies import fleet_of, values
 from tsengine import layers
 from tsengine.backends.triton import describe_launches, why_not_one_launch
-from tsengine.layers.architecture import _KINDS
+from tsengine.layers import KINDS as _KINDS
 
 TRITON = Kernels("triton")
 ROLES = ["past", "target", "future"]

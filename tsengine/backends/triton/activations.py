@@ -1,10 +1,16 @@
 """Activations and their derivatives. tanh and sigmoid are within three units in the last place,
 reach their limits exactly, and keep NaN."""
 
+from typing import Self
+
 import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device
-from tsengine.layers.activate import LEAKY_RELU_SLOPE
+from tsengine.layers import Layer
+from tsengine.layers.activate import default_slope
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848, 1.0507009873554804934
+_SOFTPLUS_LINEAR = tl.constexpr(20)  # from here on, torch's softplus is its input
 
 
 @device
@@ -38,14 +44,32 @@ def sign(x: tl.tensor) -> tl.tensor:
 
 
 @device
+def _split_exp(x: tl.tensor) -> tl.tuple:
+    """exp(x) as a factor near 1 and a power of two, for float32 and |x| <= 128. The GPU's own is
+    off by |x| / 2 units, so it gets only a remainder."""
+    power = tl.floor(x * 1.4426950408889634 + 0.5)
+    rest = (x - power * (355 / 512)) - power * (0.6931471805599453 - 355 / 512)
+    return tl.exp(rest), power
+
+
+@device
 def _exp_of_negative(x: tl.tensor) -> tl.tensor:
-    """exp(-|x|). The GPU's float32 one is off by |x| / 2 units, so it gets only a remainder."""
+    """exp(-|x|)."""
     x = -tl.abs(x)
     if x.dtype == tl.float32:
-        x = tl.maximum(x, -128.0, propagate_nan=tl.PropagateNan.ALL)
-        power = tl.floor(x * 1.4426950408889634 + 0.5)
-        rest = (x - power * (355 / 512)) - power * (0.6931471805599453 - 355 / 512)
-        y = tl.exp(rest) * tl.exp2(power)
+        factor, power = _split_exp(tl.maximum(x, -128.0, propagate_nan=tl.PropagateNan.ALL))
+        y = factor * tl.exp2(power)
+    else:
+        y = tl.exp(x)
+    return y
+
+
+@device
+def _exp(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float32:
+        factor, power = _split_exp(tl.where(tl.abs(x) > 128, 128 * sign(x), x))
+        half = tl.floor(0.5 * power)  # the whole power may overflow where the result does not
+        y = factor * tl.exp2(half) * tl.exp2(power - half)
     else:
         y = tl.exp(x)
     return y
@@ -70,10 +94,34 @@ def tanh(x: tl.tensor) -> tl.tensor:
     return tl.where(x < 0, -y, y)
 
 
+@device
+def _expm1(x: tl.tensor) -> tl.tensor:
+    """exp(x) - 1 for x <= 0, without cancelling near zero."""
+    t = tanh(0.5 * x)
+    return _fast_divide(2 * t, 1 - t)
+
+
+@device
+def _log1p(x: tl.tensor) -> tl.tensor:
+    """log(1 + x) for x in [0, 1]. The ratio makes up for the rounding of the sum."""
+    total = 1 + x
+    return tl.where(total == 1, x, tl.log(total) * _fast_divide(x, total - 1))
+
+
 @constant
 class Activation(Constant):
+    """Any function that `Activate` takes, or None."""
+
     name: str | None
-    slope: float = LEAKY_RELU_SLOPE
+    slope: float  # the factor below zero of a leaky ReLU, an ELU or a SELU,
+    scale: float = 1.0  # and that above
+
+    @classmethod
+    def of(cls, layer: Layer) -> Self:
+        name = layer.options["activation"]
+        if name == "selu":
+            return cls("elu", _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE)
+        return cls(name, layer.options.get("slope", default_slope(name)))
 
     @device
     def apply(self, x: tl.tensor) -> tl.tensor:
@@ -87,8 +135,37 @@ class Activation(Constant):
             y = tanh(x)
         elif self.name == "sigmoid":
             y = sigmoid(x)
-        else:
+        elif self.name == "gelu" or self.name == "gelu_tanh" or self.name == "silu":
             y = x * self.gate(x)[0]
+        elif self.name == "elu":
+            y = tl.where(x > 0, x * self.scale, _expm1(x) * self.slope)
+        elif self.name == "softplus":
+            y = tl.where(x > _SOFTPLUS_LINEAR, x, tl.maximum(x, 0.0) + _log1p(_exp_of_negative(x)))
+        else:
+            y = self.function(x)
+        return y
+
+    @device
+    def function(self, x: tl.tensor) -> tl.tensor:
+        if self.name == "abs":
+            y = tl.abs(x)
+        elif self.name == "square":
+            y = x * x
+        elif self.name == "sqrt":
+            y = sqrt_rn(x)
+        elif self.name == "reciprocal":
+            y = divide(tl.full((), 1, x.dtype), x)
+        elif self.name == "exp":
+            y = _exp(x)
+        elif self.name == "log":
+            y = tl.log(x)
+        elif self.name == "sin":
+            y = tl.sin(x)
+        elif self.name == "cos":
+            y = tl.cos(x)
+        else:
+            tl.static_assert(self.name == "trunc")
+            y = tl.where(x < 0, tl.ceil(x), tl.floor(x))
         return y
 
     @device
@@ -96,19 +173,47 @@ class Activation(Constant):
         """The gradient of its input `x`."""
         if self.name is None:
             dx = dy
-        elif self.name == "relu":
-            dx = tl.where(x <= 0, 0.0, dy)
         elif self.name == "leaky_relu":
             dx = tl.where(x > 0, dy, dy * self.slope)
-        elif self.name == "tanh":
-            y = tanh(x)
-            dx = dy * (1 - y * y)
-        elif self.name == "sigmoid":
-            y = sigmoid(x)
-            dx = dy * y * (1 - y)
-        else:
+        elif self.name == "gelu" or self.name == "gelu_tanh" or self.name == "silu":
             gate, slope = self.gate(x)
             dx = dy * (gate + x * slope)
+        elif self.name == "elu":
+            dx = tl.where(x <= 0, dy * self.slope * _exp_of_negative(x), dy * self.scale)
+        elif self.name == "softplus":
+            dx = tl.where(x > _SOFTPLUS_LINEAR, dy, dy * sigmoid(x))
+        elif self.name == "abs":
+            dx = dy * sign(x)
+        elif self.name == "square":
+            dx = dy * (2 * x)
+        elif self.name == "log":
+            dx = divide(dy, x)
+        elif self.name == "sin":
+            dx = dy * tl.cos(x)
+        elif self.name == "cos":
+            dx = -dy * tl.sin(x)
+        elif self.name == "trunc":
+            dx = tl.full(dy.shape, 0, dy.dtype)
+        else:
+            dx = self.backward_from_output(self.apply(x), dy)
+        return dx
+
+    @device
+    def backward_from_output(self, y: tl.tensor, dy: tl.tensor) -> tl.tensor:
+        """The same, for a function whose derivative follows from its output `y`."""
+        if self.name == "relu":
+            dx = tl.where(y <= 0, 0.0, dy)
+        elif self.name == "tanh":
+            dx = dy * (1 - y * y)
+        elif self.name == "sigmoid":
+            dx = dy * y * (1 - y)
+        elif self.name == "sqrt":
+            dx = divide(dy, 2 * y)
+        elif self.name == "reciprocal":
+            dx = -dy * (y * y)
+        else:
+            tl.static_assert(self.name == "exp")
+            dx = dy * y
         return dx
 
     @device

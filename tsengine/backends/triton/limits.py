@@ -2,13 +2,24 @@
 
 from functools import lru_cache
 
+from tsengine.backends.passes import Epilogues, Passes, Program, optimize
 from tsengine.backends.training import TrainCall
-from tsengine.layers import Dense, Flatten, Graph
+from tsengine.layers import Gather, Graph
+from tsengine.layers.activate import ACTIVATIONS
+from tsengine.layers.stages import Stage
+from tsengine.layers.streaming import Taps
+
+#: A product saves its sums for the backward pass, so it can take any activation.
+EPILOGUES = Epilogues(frozenset(filter(None, ACTIVATIONS)), residual=True)
+_ALL_PASSES = Passes(EPILOGUES)
 
 # A step of a layer's output, for 32 sequences, must fit the registers of one program.
 MAX_WIDTH = 256
 MAX_UNITS = 128  # a cell holds its state and all its gates at once
-MAX_LAYERS = 16  # each is inlined
+MAX_VALUES = 1 << 22  # in a stage's output, as offsets within it have 32 bits
+# Each is inlined, so these bound the time to compile.
+MAX_PRODUCTS = 24
+MAX_OPERATIONS = 64
 
 MAX_FED_BACK = 128  # steps, by training through a rollout
 # One program takes a model's examples a tile at a time. With more, the whole GPU should share them.
@@ -17,26 +28,57 @@ MAX_SINGLE_MODEL_BATCH = 512  # for a model that would leave the rest of the GPU
 MAX_VALIDATION = 1 << 18  # examples, which are not split between launches
 
 
-@lru_cache(maxsize=256)
-def why_not_one_launch(graph: Graph) -> str | None:
+def why_not_one_launch(graph: Graph, passes: Passes = _ALL_PASSES) -> str | None:
     """None for a graph within the limits, or else the limit that it exceeds."""
-    stages = graph.stages
-    if len(stages) > MAX_LAYERS:
-        return f"it has {len(stages)} layers, and a kernel holds {MAX_LAYERS}"
+    return exceeded_limit(fullest_program(graph, passes))
+
+
+def fullest_program(graph: Graph, passes: Passes) -> Program:
+    """The one with a backward pass and a final state, from which passes remove the least."""
+    return optimize(graph, passes, backward=True, stateful=True)
+
+
+@lru_cache(maxsize=256)
+def exceeded_limit(program: Program) -> str | None:
+    graph = program.graph
+    if (count := sum(map(_has_a_matrix, graph.stages))) > MAX_PRODUCTS:
+        return f"it has {count} layers with a weight matrix, and a kernel holds {MAX_PRODUCTS}"
+    if (count := sum(map(_operations, graph.stages[1:]))) > MAX_OPERATIONS:
+        return f"it has {count} operations, and a kernel holds {MAX_OPERATIONS}"
     if graph.input.width > MAX_WIDTH:
         return f"it reads {graph.input.width} channels, and a kernel holds {MAX_WIDTH}"
-    for stage, following in zip(stages, [*stages[1:], None], strict=True):
-        layer, width = stage.layer, stage.output.width
-        if isinstance(layer, Flatten) and following and isinstance(following.layer, Dense):
-            continue  # a product reads its input a few rows at a time
+    for stage in graph.stages:
+        layer, width = stage.layer, width_in_registers(stage)
         if width > (most := MAX_UNITS if layer.state_size else MAX_WIDTH):
             return f"{layer} is {width} wide, and a kernel holds {most}"
+        if stage.output.size > MAX_VALUES:
+            return f"{layer} gives {stage.output.size:,} values, and a kernel holds {MAX_VALUES:,}"
+    if graph.output.width > MAX_WIDTH:
+        return f"its output is {graph.output.width} wide, and a kernel holds {MAX_WIDTH}"
     return None
 
 
-def fits_train_kernel(call: TrainCall) -> bool:
+def width_in_registers(stage: Stage) -> int:
+    """The widest step that it holds at once. A gather, or a product's input, goes by a few rows."""
+    if isinstance(stage.layer, Gather):
+        return 0
+    return max(x.width for x in (stage.output, *(() if _has_a_matrix(stage) else stage.inputs)))
+
+
+def _has_a_matrix(stage: Stage) -> bool:
+    return any(len(block.shape) > 1 for block in stage.parameters.values())
+
+
+def _operations(stage: Stage) -> int:
+    """A view takes none, and a gather one for each input."""
+    if stage.is_view or isinstance(stage.layer, Taps):
+        return 0
+    return len(stage.sources) if isinstance(stage.layer, Gather) else 1
+
+
+def fits_train_kernel(call: TrainCall, passes: Passes) -> bool:
     return (
-        why_not_one_launch(call.graph) is None
+        why_not_one_launch(call.graph, passes) is None
         and call.inputs.shape[1] - call.graph.input.steps <= MAX_FED_BACK
         and call.batch_size() <= (MAX_BATCH if len(call.weights) > 1 else MAX_SINGLE_MODEL_BATCH)
         and int(call.examples_in(call.validation_spans).max()) <= MAX_VALIDATION

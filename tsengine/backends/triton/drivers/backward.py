@@ -4,6 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import Batch, State
+from tsengine.backends.passes import Passes
 from tsengine.backends.triton.drivers.batch import BatchInput, plan_batch, starts_in
 from tsengine.backends.triton.drivers.schedule import Buffers, Lanes, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_in, copy_out, view_of
@@ -11,14 +12,16 @@ from tsengine.backends.triton.language import device, kernel
 from tsengine.backends.triton.tile import Tile
 
 
-def backward(batch: Batch, dy: Tensor | None, dfinal: State, dx: Tensor, dinitial: State) -> Tensor:
+def backward(
+    batch: Batch, passes: Passes, dy: Tensor | None, dfinal: State, dx: Tensor, dinitial: State
+) -> Tensor:
     """Fills `dx` and `dinitial`, and returns the gradient of the weights."""
     x, weights, index = batch.x, batch.weights, batch.model_index
     if not len(x):
         return weights.new_zeros(weights.shape)
-    plan, inputs = plan_batch(batch, backward=True)
+    plan, inputs = plan_batch(batch, passes, batch.initial + dfinal + dinitial, backward=True)
     chunks = -(-x.shape[1] // plan.graph.x.steps) if plan.graph.x.chunked else 1
-    checkpoints = (chunks - 1) * batch.graph.state_size
+    checkpoints = (chunks - 1) * sum(part.width for part in plan.graph.state)
     programs = plan.programs(x, checkpoints, weights.shape[1])
     schedule = plan.schedule(programs, weights, index, len(x), batch.branches, grouped=True)
 
@@ -77,12 +80,13 @@ def _sweep(
         else:
             plan.graph.gradients.clear(part)
             plan.graph.x.gradient.clear(part)
-            if dy is not None:
+            if dy is not None and plan.y.gradient is not None:
                 if plan.y.chunked:
                     copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, start))
                 elif iteration == last:
                     copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, 0))
-            dstate = plan.graph.backward(part, dstate)
+            waits: tl.constexpr = plan.graph.x.chunked and not plan.y.chunked  # for the last chunk
+            dstate = plan.graph.backward(part, dstate, last - chunk if waits else 0)
             copy_out(part, plan.graph.x.gradient, dx, starts_in(dx, lanes, start), plan.along_lanes)
     return dstate
 

@@ -1,19 +1,24 @@
 """What the forward and backward drivers share: a batch of inputs, and its states."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 import triton.language as tl
+from torch import Tensor
 
 from tsengine.backends.base import Batch, State
+from tsengine.backends.passes import Passes, optimize
 from tsengine.backends.triton.drivers.schedule import KernelPlan, Lanes
 from tsengine.backends.triton.drivers.views import View, load_step, load_steps, view_of
 from tsengine.backends.triton.language import coalesced, constant, device
 from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
+from tsengine.errors import InputError
 from tsengine.layers import Graph
 
 # A graph that needs no window takes this many steps at a time, so that neither its kernel nor its
@@ -30,8 +35,12 @@ class BatchInput(NamedTuple):
     before: tl.tensor
 
 
-def plan_batch(batch: Batch, backward: bool) -> tuple["BatchPlan", BatchInput]:
-    plan = _plan(batch.graph, batch.x.dtype, backward, along_lanes=batch.stride > 0)
+def plan_batch(
+    batch: Batch, passes: Passes, state_parts: Sequence[Tensor | None], backward: bool
+) -> tuple["BatchPlan", BatchInput]:
+    """`state_parts` are those that the call gives or wants, and their gradients."""
+    stateful = any(part is not None for part in state_parts)
+    plan = _plan(batch.graph, passes, batch.x.dtype, backward, stateful, batch.stride > 0)
     return plan, BatchInput(view_of(batch.x), batch.x.shape[1], batch.stride, batch.before)
 
 
@@ -102,13 +111,29 @@ def starts_in(view: View, lanes: Lanes, step: tl.tensor) -> tl.tensor:
 
 
 @lru_cache(maxsize=256)
-def _plan(graph: Graph, dtype: torch.dtype, backward: bool, along_lanes: bool) -> BatchPlan:
-    layout = Layout(tiling_for(graph, dtype, backward), graph.targets, backward)
-    chunked = not any(stage.layer.needs_window for stage in graph.stages)
-    steps = _CHUNK_STEPS if chunked else graph.input.steps
-    x = layout.stored(steps, graph.input.width, chunked, backward)
-    built = DeviceGraph.build(graph, x, layout)
-    y = built.y if built.y.stored else layout.stored(1, built.y.width)
-    parts = [layout.stored(1, part.width) for part in built.state if backward]
-    checkpoints = tuple(replace(part, step_stride=graph.state_size) for part in parts)
+def _plan(
+    graph: Graph,
+    passes: Passes,
+    dtype: torch.dtype,
+    backward: bool,
+    stateful: bool,
+    along_lanes: bool,
+) -> BatchPlan:
+    chunk = _on_a_chunk(graph)
+    program = optimize(chunk or graph, passes, backward, stateful)
+    layout = Layout(tiling_for(program.graph, dtype, backward), backward, chunk is not None)
+    x = layout.lasting(*program.graph.input[:2], requires_grad=backward)
+    built = DeviceGraph.build(program, x, layout)
+    y = built.y if built.y.stored else layout.lasting(1, built.y.width)
+    parts = [layout.lasting(1, part.width) for part in built.state if backward]
+    size = sum(part.width for part in parts)
+    checkpoints = tuple(replace(part, step_stride=size) for part in parts)
     return BatchPlan(built, layout.value_rows, layout.gradient_rows, y, checkpoints, along_lanes)
+
+
+def _on_a_chunk(graph: Graph) -> Graph | None:
+    """The same layers on a chunk of steps, if they can take their input so."""
+    if graph.why_whole_window is None:
+        with suppress(InputError):  # it joins a constant to a window of one step
+            return graph.with_window(_CHUNK_STEPS)
+    return None

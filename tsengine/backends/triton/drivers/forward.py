@@ -4,16 +4,17 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import Batch, State
+from tsengine.backends.passes import Passes
 from tsengine.backends.triton.drivers.batch import BatchInput, plan_batch, starts_in
 from tsengine.backends.triton.drivers.schedule import Buffers, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_out, view_of
 from tsengine.backends.triton.language import kernel
 
 
-def forward(batch: Batch, y: Tensor, final: State) -> None:
+def forward(batch: Batch, passes: Passes, y: Tensor, final: State) -> None:
     """Fills `y` and `final`."""
     if rows := len(batch.x):
-        plan, inputs = plan_batch(batch, backward=False)
+        plan, inputs = plan_batch(batch, passes, batch.initial + final, backward=False)
         programs = plan.programs(batch.x)
         schedule = plan.schedule(programs, batch.weights, batch.model_index, rows, batch.branches)
         tensors = (inputs, plan.parts(batch.initial), view_of(y), plan.parts(final))
@@ -39,11 +40,11 @@ def forward_kernel(
             for chunk in tl.range(plan.chunk_count(inputs), disable_licm=True):
                 done = chunk * plan.graph.x.steps
                 part = plan.read(tile, lanes, inputs, done)
-                in_registers, state = plan.graph.forward(part, state)
+                after, state = plan.graph.forward(part, state)
                 if not plan.graph.y.stored:
-                    plan.y.write(part, 0, in_registers)
+                    plan.y.write(part, 0, plan.graph.y.read(after, 0))
                 if plan.y.chunked:
                     copy_out(part, plan.y, y, starts_in(y, lanes, done), plan.along_lanes)
-                elif not plan.graph.x.chunked or done + part.steps == inputs.length:
+                elif not plan.graph.x.chunked or done + part.position.steps == inputs.length:
                     copy_out(part, plan.y, y, starts_in(y, lanes, 0), plan.along_lanes)
             plan.store_state(tile, lanes, final, state)

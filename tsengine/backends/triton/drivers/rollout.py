@@ -1,7 +1,9 @@
 """All the steps of a rollout in one launch.
 
 Each forecast is written just after the window, which slides over it. When the buffer is full
-its forecasts are stored together, and the window moves back to its start.
+its forecasts are stored together, and the window moves back to its start. A streaming graph
+first fills its ring buffers, from windows that start before the buffer does: it reads only their
+newest steps.
 """
 
 from functools import lru_cache
@@ -11,14 +13,14 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
+from tsengine.backends.passes import Program
 from tsengine.backends.triton.drivers.schedule import Buffers, KernelPlan, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_in, load_step, store_steps, view_of
-from tsengine.backends.triton.language import IntList, constant, device, kernel
+from tsengine.backends.triton.language import constant, device, kernel
 from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.rollout.feedback import Feedback, Forecasts, RolloutArgs, locate
 from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
-from tsengine.layers import Graph
 
 _LOOKAHEAD = 32  # steps after the window: a cache line of float32 forecasts for each sequence
 _STRIDED = ("origins", "future", "low", "high", "noise")  # read in place, as views
@@ -27,9 +29,11 @@ _STRIDED = ("origins", "future", "low", "high", "noise")  # read in place, as vi
 @constant
 class RolloutPlan(KernelPlan):
     feedback: Feedback
+    window: Slot  # the start of the buffer, without the graph's future steps
     forecasts: Slot  # the buffer after the window
-    last_window: Slot  # the end of the buffer
-    ahead: Slot | None  # [steps, targets], for a head that gives several steps
+    last_input: Slot  # the end of the buffer
+    outputs: Slot | None  # [steps, targets], for a head that gives several steps
+    warm_up: int  # the steps that fill a streaming graph's ring buffers
     carry: bool
     argmax: bool
 
@@ -41,38 +45,54 @@ class RolloutPlan(KernelPlan):
             time = lanes.origin - back
             starts = lanes.start + tl.maximum(time, 0) * history.step
             self.graph.x.write(tile, 0, load_step(history, starts, self.graph.x.width))
-            _, state = self.graph.forward(tile, state)
+            _, state = self.graph.forward(tile, state, 1)
             state = [tl.where(time[None, :] >= 0, part, 0.0) for part in state]
         return state
 
     @device
+    def read_window(self, tile: Tile, args: RolloutArgs, lanes: Forecasts) -> None:
+        oldest = lanes.start + (lanes.origin - self.window.steps) * args.history.step
+        copy_in(tile, self.window, args.history, oldest)
+        if self.feedback.future_steps > 0:
+            for step in range(self.feedback.future_steps):
+                known = self.feedback.known_inputs(args, lanes, step)
+                self.feedback.scatter(tile, self.window.steps + step, self.feedback.known, known)
+
+    @device
     def forecast(self, tile: Tile, step: tl.tensor, state: tl.tuple) -> tl.tuple:
-        """[targets, lanes], and the next state."""
-        if self.ahead is None:
-            y, state = self.run(tile, state)
+        """[targets, lanes], and the next state. The warm-up's steps are negative."""
+        ahead = tl.maximum(-step, 0)
+        if self.outputs is None:
+            y, state = self.run(tile, state, ahead if self.warm_up > 0 else 0)
             if self.argmax:
                 y = self.feedback.choose_class(y, self.graph.y.width)
         else:
-            lead = step % self.ahead.steps
-            if self.carry or lead == 0:  # a carried state sees every step
-                outputs, state = self.run(tile, state)
+            lead = (step + ahead) % self.outputs.steps
+            ahead += (self.outputs.steps - lead) % self.outputs.steps
+            if self.carry or self.warm_up > 0 or lead == 0:  # a state or a ring sees every step
+                outputs, state = self.run(tile, state, ahead if self.warm_up > 0 else 0)
                 if lead == 0:
-                    self.outputs.write(tile, 0, outputs)
-            y = self.ahead.load(tile, lead)
+                    self.outputs.flat.write(tile, 0, outputs)
+            y = self.outputs.load(tile, lead)
         return y, state
 
-    @property
-    def outputs(self) -> Slot:
-        assert self.ahead is not None
-        return self.ahead.view(steps=1, width=self.graph.y.width)
+    @device
+    def run(self, tile: Tile, state: tl.tuple, ahead: tl.tensor) -> tl.tuple:
+        if self.carry:
+            after, state = self.graph.forward(tile, state)
+        else:
+            after, _ = self.graph.forward(tile, self.graph.zero_state(), ahead)
+        return self.graph.y.read(after, 0), state
 
     @device
-    def run(self, tile: Tile, state: tl.tuple) -> tl.tuple:
-        if self.carry:
-            in_registers, state = self.graph.forward(tile, state)
-        else:
-            in_registers, _ = self.graph.forward(tile, self.graph.zero_state())
-        return self.graph.y.read(tile, 0, in_registers), state
+    def feed_back(
+        self, tile: Tile, args: RolloutArgs, lanes: Forecasts, step: tl.tensor, forecast: tl.tensor
+    ) -> None:
+        forecast = self.feedback.add_noise_and_clamp(args, lanes, forecast, step)
+        known = forecast
+        if self.feedback.known.size > 0:
+            known = self.feedback.known_inputs(args, lanes, step + self.feedback.future_steps)
+        self.feedback.append(tile, self.window.steps + tile.position.start, forecast, known)
 
     @device
     def flush(self, tile: Tile, out: View, starts: tl.tensor, count: tl.tensor) -> None:
@@ -86,25 +106,32 @@ class RolloutPlan(KernelPlan):
 
 
 @lru_cache(maxsize=256)
-def _plan(
-    graph: Graph, dtype: torch.dtype, known: tuple[int, ...], carry: bool, argmax: bool
-) -> RolloutPlan:
-    layout = Layout(tiling_for(graph, dtype, backward=False), graph.targets, backward=False)
-    (window, channels, _), targets = graph.input, len(graph.targets)
-    window_buffer = layout.stored(window + _LOOKAHEAD, channels)
-    built = DeviceGraph.build(graph, window_buffer.view(steps=window, slides=True), layout)
+def _plan(program: Program, dtype: torch.dtype, argmax: bool) -> RolloutPlan:
+    graph = program.graph
+    layout = Layout(tiling_for(graph, dtype, backward=False), backward=False)
+    (steps, channels, _), targets = graph.input, len(graph.targets)
+    buffer = layout.lasting(steps + _LOOKAHEAD, channels)
+    built = DeviceGraph.build(program, buffer.sliding(steps), layout)
     advance = 1 if argmax else graph.output.width // targets
-    ahead = layout.stored(advance, targets) if advance > 1 else None
-    feedback = Feedback(window_buffer, layout.targets, IntList(known))
-    forecasts = window_buffer.view(window, steps=_LOOKAHEAD)
-    slots = (forecasts, window_buffer.view(_LOOKAHEAD, steps=window), ahead)
-    return RolloutPlan(built, layout.value_rows, 0, feedback, *slots, carry, argmax)
+    outputs = layout.lasting(advance, targets) if advance > 1 else None
+    return RolloutPlan(
+        graph=built,
+        value_rows=layout.value_rows,
+        gradient_rows=0,
+        feedback=Feedback.of(graph, buffer),
+        window=buffer.view(steps=graph.window),
+        forecasts=buffer.view(graph.window, steps=_LOOKAHEAD),
+        last_input=buffer.view(_LOOKAHEAD, steps=steps),
+        outputs=outputs,
+        warm_up=0 if program.stateful else max(program.leads),
+        carry=program.stateful and bool(built.state),
+        argmax=argmax,
+    )
 
 
-def rollout(call: RolloutCall) -> Tensor:
+def rollout(call: RolloutCall, program: Program) -> Tensor:
     """Every path: [series, members, origins * paths, steps, targets]."""
-    history, carry = call.history, call.carry and call.graph.state_size > 0
-    plan = _plan(call.graph, history.dtype, call.known, carry, call.argmax)
+    history, plan = call.history, _plan(program, call.history.dtype, call.argmax)
     history = history if call.offsets is None else history[None]
     history = history if history.dim() == 3 else history[..., None]
     rows = len(history) if call.offsets is None else len(call.offsets) - 1
@@ -119,6 +146,7 @@ def rollout(call: RolloutCall) -> Tensor:
     args = RolloutArgs(
         history=view_of(history),
         length=history.shape[1],
+        future_length=0 if call.future is None else call.future.shape[1],
         offsets=None if call.offsets is None else call.offsets.contiguous(),
         seeds=None if call.seeds is None else call.seeds.contiguous(),
         paths=call.path_count,
@@ -159,21 +187,17 @@ def _roll(
     starts: tl.tensor,
     steps: tl.tensor,
 ) -> None:
-    window: tl.constexpr = plan.graph.x
+    x: tl.constexpr = plan.graph.x
     state = plan.read_history(tile, args, lanes) if plan.carry else ()
-    oldest = lanes.start + (lanes.origin - window.steps) * args.history.step
-    copy_in(tile, window, args.history, oldest)
+    plan.read_window(tile, args, lanes)
     for done in tl.range(0, steps, plan.forecasts.steps, disable_licm=True):
         if done > 0:
-            window.copy_from(tile, plan.last_window)
+            x.copy_from(tile, plan.last_input)
         count = tl.minimum(steps - done, plan.forecasts.steps).to(tl.int32)
-        for lead in tl.range(count, disable_licm=True):
-            part = tile if window.tiling.narrow else no_hoist(tile, lead)
-            part = with_window(part, lead, window.steps)
-            forecast, state = plan.forecast(part, done + lead, state)
-            forecast = plan.feedback.add_noise_and_clamp(args, lanes, forecast, done + lead)
-            known = forecast
-            if plan.feedback.known.size > 0:
-                known = plan.feedback.known_inputs(args, lanes, done + lead)
-            plan.feedback.append(tile, window.steps + lead, forecast, known)
+        for start in tl.range(tl.where(done > 0, 0, -plan.warm_up), count, disable_licm=True):
+            part = tile if x.tiling.narrow else no_hoist(tile, start)
+            part = with_window(part, start, x.steps, plan.warm_up + done + start)
+            forecast, state = plan.forecast(part, done + start, state)
+            if plan.warm_up == 0 or start >= 0:
+                plan.feed_back(part, args, lanes, done + start, forecast)
         plan.flush(tile, out, starts + done * out.step, count)

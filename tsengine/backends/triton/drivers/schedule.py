@@ -14,7 +14,8 @@ from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.launch import launch, resident_programs
 from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.tile import Tile
-from tsengine.backends.triton.tile.tiling import no_hoist
+from tsengine.backends.triton.tile.table import tables_on
+from tsengine.backends.triton.tile.tiling import Position, no_hoist
 
 _SCRATCH_BYTES = 1 << 29  # for all the programs of a launch, unless one alone needs more
 
@@ -36,6 +37,7 @@ class Buffers(NamedTuple):
     size: tl.tensor
     weights: tl.tensor  # [models, parameters]
     parameters: tl.tensor
+    tables: tl.tensor
 
 
 class Lanes(NamedTuple):
@@ -61,7 +63,8 @@ class KernelPlan(Constant):
 
     def buffers(self, programs: int, weights: Tensor, more_rows: int = 0) -> Buffers:
         scratch = weights.new_empty(programs, self._size(more_rows))
-        return Buffers(scratch, scratch.shape[1], weights.contiguous(), weights.shape[1])
+        tables = tables_on(weights.device, self.graph.tables)
+        return Buffers(scratch, scratch.shape[1], weights.contiguous(), weights.shape[1], tables)
 
     def launch(
         self,
@@ -157,4 +160,5 @@ class KernelPlan(Constant):
         preloaded = self.graph.preload(buffers.weights + models * buffers.parameters)
         start, steps = tl.full((), 0, tl.int32), tl.full((), self.graph.x.steps, tl.int32)
         weights = buffers.weights + model * buffers.parameters
-        return Tile(scratch, weights, preloaded, dweights, active, start, steps)
+        position = Position(start, steps, tl.full((), 0, tl.int64))
+        return Tile(scratch, weights, preloaded, dweights, buffers.tables, active, position, ())

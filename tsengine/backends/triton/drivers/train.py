@@ -7,10 +7,11 @@ from functools import lru_cache
 import torch
 
 from tsengine import progress
+from tsengine.backends.passes import Program
 from tsengine.backends.training import TrainCall, TrainOptions, TrainResult, TrainState, TrainStatus
 from tsengine.backends.triton.drivers.schedule import Buffers
 from tsengine.backends.triton.drivers.views import view_of
-from tsengine.backends.triton.language import IntList, padded
+from tsengine.backends.triton.language import padded
 from tsengine.backends.triton.launch import launch
 from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.limits import MAX_FED_BACK
@@ -21,16 +22,15 @@ from tsengine.backends.triton.training.forward_backward import ForwardBackward, 
 from tsengine.backends.triton.training.losses import Loss
 from tsengine.backends.triton.training.optimizer import Optimizer, OptimizerArgs
 from tsengine.backends.triton.training.trainer import TrainArgs, TrainPlan, train_kernel
-from tsengine.layers import Graph
 
 _NARROW_WARPS = 4  # so that the usual batch of 128 is one tile
 _SLICE_SECONDS = 0.1
 _MODELS_PER_PROGRAM = 16  # in one launch, so that even a single step of each is brief
 
 
-def train(call: TrainCall) -> TrainResult:
-    known = call.known if call.inputs.shape[1] > call.graph.input.steps else None
-    plan = _plan(call.graph, call.weights.dtype, known, call.options)
+def train(call: TrainCall, program: Program) -> TrainResult:
+    unrolled = call.inputs.shape[1] > call.graph.input.steps
+    plan = _plan(program, call.weights.dtype, unrolled, call.options)
     weights = call.weights.detach().clone(memory_format=torch.contiguous_format)
     count, warps = len(weights), plan.graph.tiling.warps
     programs = min(count, plan.programs(weights, more_values=weights.shape[1]))
@@ -52,21 +52,18 @@ def train(call: TrainCall) -> TrainResult:
 
 
 @lru_cache(maxsize=256)
-def _plan(
-    graph: Graph, dtype: torch.dtype, known: tuple[int, ...] | None, options: TrainOptions
-) -> TrainPlan:
-    """`known` is None unless forecasts are fed back."""
+def _plan(program: Program, dtype: torch.dtype, unrolled: bool, options: TrainOptions) -> TrainPlan:
+    graph = program.graph
     tiling = tiling_for(graph, dtype, backward=True, narrow_warps=_NARROW_WARPS)
-    layout, (window, channels, _) = Layout(tiling, graph.targets, backward=True), graph.input
-    if known is None:
-        built, unrolling = DeviceGraph.build(graph, layout.stored(window, channels), layout), None
-    else:
-        window_buffer = layout.stored(window + MAX_FED_BACK, channels, requires_grad=True)
-        built = DeviceGraph.build(graph, window_buffer.view(steps=window, slides=True), layout)
+    layout, (steps, channels, _) = Layout(tiling, backward=True), graph.input
+    if unrolled:
+        window_buffer = layout.lasting(steps + MAX_FED_BACK, channels, requires_grad=True)
+        built = DeviceGraph.build(program, window_buffer.sliding(steps), layout)
         targets = len(graph.targets)
         ahead = built.y.view(steps=built.y.width // targets, width=targets, step_stride=targets)
-        feedback = Feedback(window_buffer, layout.targets, IntList(known))
-        unrolling = Unrolling(feedback, ahead, window)
+        unrolling = Unrolling(Feedback.of(graph, window_buffer), ahead, graph.window)
+    else:
+        built, unrolling = DeviceGraph.build(program, layout.lasting(steps, channels), layout), None
     forward_backward = ForwardBackward(built, Loss(options.loss, built.y.width), unrolling)
     block = min(padded(max(1, graph.parameter_count)), 4 * WARP * tiling.warps)
     parameters = (graph.fixed_count, graph.parameter_count, block)

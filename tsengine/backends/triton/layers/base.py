@@ -1,37 +1,55 @@
 """The layer interface."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import triton.language as tl
 
-from tsengine.backends.triton.language import Constant, constant, device
-from tsengine.backends.triton.tile import Layout, Slot, Tile
+from tsengine.backends.triton.language import Constant, constant
+from tsengine.backends.triton.tile import Layout, Slot, Tile, Tiling
 from tsengine.layers.stages import Stage
+
+_KINDS: dict[str, type["Layer"]] = {}
 
 
 @constant
 class Layer(Constant):
-    """The base class does no work: `y` is a view of `x`."""
-
-    x: Slot
     y: Slot
 
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
+
     @classmethod
-    def build(cls, stage: Stage, x: Slot, layout: Layout) -> "Self | Layer":
+    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> Self | Slot:
+        """The layer, or just its output if that is a view and takes no work."""
         raise NotImplementedError
+
+    @classmethod
+    def takes_registers(cls, stage: Stage, tiling: Tiling) -> bool:
+        """Whether it only ever `read`s its inputs, so that they need not be stored for it."""
+        return False
+
+    @classmethod
+    def differentiable_sources(cls, stage: Stage) -> Sequence[int]:
+        """Those to which it passes a gradient."""
+        return stage.sources
 
     @property
     def state(self) -> tuple[Slot, ...]:
-        """The parts of what it carries from step to step. With any, it has `forward_stateful` and
+        """Its parts of the graph's state. With any, the graph calls `forward_stateful` and
         `backward_stateful` in place of the methods below."""
         return ()
 
-    @device
-    def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
-        """Writes `y`. It takes and returns the value of a slot that lies in registers."""
-        return x
+    def forward(self, tile: Tile) -> tl.tensor:
+        """Writes `y`. If that lies in registers, it returns its value."""
+        raise NotImplementedError
 
-    @device
     def backward(self, tile: Tile) -> None:
-        """Adds to the gradients of `x` and of its weights."""
-        pass
+        """Adds to the gradients of its inputs and weights. It runs only if `y` has a gradient."""
+        raise NotImplementedError
+
+
+def implementation(stage: Stage) -> type[Layer]:
+    if stage.layer.kind not in _KINDS:
+        raise NotImplementedError(f"the Triton backend has no {stage.layer.kind}")
+    return _KINDS[stage.layer.kind]

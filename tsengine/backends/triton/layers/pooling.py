@@ -1,26 +1,32 @@
+from collections.abc import Sequence
 from typing import Self
 
 import triton.language as tl
 
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile import Layout, Slot, Tile
+from tsengine.backends.triton.tile import Layout, Slot, Tile, Tiling
 from tsengine.layers.sliding import Sliding
 from tsengine.layers.stages import Stage
 
 
 @constant
 class Pool(Layer):
+    x: Slot
     size: int
     stride: int
     before: int
 
     @classmethod
-    def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
+    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> Self:
         layer = stage.layer
         assert isinstance(layer, Sliding)
-        y = layout.output(stage.output.steps, x.width)
-        return cls(x, y, layer.receptive_field, layer.output_stride, layer.pads[0])
+        sizes = layer.receptive_field, layer.output_stride, layer.pads[0]
+        return cls(layout.output(stage), inputs[0], *sizes)
+
+    @classmethod
+    def takes_registers(cls, stage: Stage, tiling: Tiling) -> bool:
+        return True
 
     @device
     def input_range(self, step: tl.tensor) -> tl.tuple:
@@ -32,13 +38,13 @@ class Pool(Layer):
 @constant
 class AvgPool(Pool):
     @device
-    def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
+    def forward(self, tile: Tile) -> tl.tensor:
         y = self.y.zeros()
         for step in range(self.y.steps):
             first, end = self.input_range(step)
             total = self.y.zeros().to(tl.float64)  # a long float32 sum would break parity
             for time in range(first, end):
-                total += self.x.read(tile, time, x).to(tl.float64)
+                total += self.x.read(tile, time).to(tl.float64)
             y = (total * (1 / self.size)).to(y.dtype)
             self.y.write(tile, step, y)
         return y
@@ -55,13 +61,13 @@ class AvgPool(Pool):
 @constant
 class MaxPool(Pool):
     @device
-    def forward(self, tile: Tile, x: tl.tensor) -> tl.tensor:
+    def forward(self, tile: Tile) -> tl.tensor:
         y = self.y.zeros()
         for step in range(self.y.steps):
             first, end = self.input_range(step)
-            y = self.x.read(tile, first, x)
+            y = self.x.read(tile, first)
             for time in range(first + 1, end):
-                y = tl.maximum(y, self.x.read(tile, time, x), propagate_nan=tl.PropagateNan.ALL)
+                y = tl.maximum(y, self.x.read(tile, time), propagate_nan=tl.PropagateNan.ALL)
             self.y.write(tile, step, y)
         return y
 

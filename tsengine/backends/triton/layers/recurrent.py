@@ -1,5 +1,6 @@
 """The loop over time that all cells share. The state stays in registers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Self
 
@@ -8,7 +9,7 @@ import triton.language as tl
 from tsengine.backends.triton.activations import Activation
 from tsengine.backends.triton.language import Constant, constant, device
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile
+from tsengine.backends.triton.tile import Affine, Layout, Slot, Tile, Tiling
 from tsengine.layers.stages import Stage
 
 
@@ -46,24 +47,27 @@ class Projection(Constant):
 
 @constant
 class Recurrent(Layer):
+    x: Slot
+    initial: tuple[Slot, ...]  # h and c, if other stages give them
     gates: tuple[Gate, ...]
     projections: tuple[Projection, ...]  # the input's and h's, in a backward pass
     previous: tuple[Slot, ...]  # h, and an LSTM's c, before each step
     activation: Activation
-    last_only: bool  # `y` holds only the newest step
+    return_sequences: bool
+    return_cell: bool
 
     #: For each of the cell's sums, the block of weights that it takes from the input and from h.
     blocks: ClassVar[tuple[tuple[int | None, int | None], ...]]
 
     @classmethod
-    def build(cls, stage: Stage, x: Slot, layout: Layout) -> Self:
-        units = stage.output.width
-        size, count = (x.steps, units, x.chunked), stage.parameters["weight_hh"].shape[0] // units
-        previous = [layout.saved(*size) for _ in range(stage.layer.state_size // units)]
-        if not layout.backward and not layout.tiling.narrow:  # a wide product loads h from scratch
+    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> Self:
+        (x, *initial), units, backward = inputs, stage.output.width, layout.usage.requires_grad
+        count = stage.parameters["weight_hh"].shape[0] // units
+        previous = [layout.saved(x.steps, units) for _ in range(stage.layer.state_size // units)]
+        if not backward and not layout.tiling.narrow:  # a wide product loads h from scratch
             previous[0] = replace(layout.stored(1, units), step_stride=0)
 
-        sources, tall = {"_ih": x, "_hh": previous[0]}, (x.steps, count * units, x.chunked)
+        sources, tall = {"_ih": x, "_hh": previous[0]}, (x.steps, count * units)
         sums = [layout.saved(*tall)]
         # The projections share their sums, unless a gate takes from one alone.
         sums.append(sums[0] if len(cls.blocks) == count else layout.saved(*tall))
@@ -73,22 +77,27 @@ class Recurrent(Layer):
             for (suffix, source), whole, block in zip(sources.items(), sums, blocks, strict=True):
                 if block is not None:
                     maps[suffix] = layout.affine(stage, source, suffix, block, count)
-                    rows[whole] = whole.part(block * units, units)
+                    rows[whole] = whole.part(block * units, width=units)
             return Gate(maps.get("_ih"), maps.get("_hh"), tuple(rows.values()))
 
         gates = tuple(gate(*blocks) for blocks in cls.blocks)
         projections = tuple(
             Projection(layout.affine(stage, source, suffix), whole)
             for (suffix, source), whole in zip(sources.items(), sums, strict=True)
-            if layout.backward
+            if backward
         )
-        y = layout.output(1, units) if layout.last_only else layout.output(*size)
-        activation = Activation(stage.layer.options.get("activation"))
-        return cls(x, y, gates, projections, tuple(previous), activation, layout.last_only)
+        options = stage.layer.options
+        outputs = options["return_sequences"], options.get("return_cell", False)
+        parts = tuple(initial), gates, projections, tuple(previous)
+        return cls(layout.output(stage), x, *parts, Activation.of(stage.layer), *outputs)
+
+    @classmethod
+    def takes_registers(cls, stage: Stage, tiling: Tiling) -> bool:
+        return tiling.narrow
 
     @property
     def state(self) -> tuple[Slot, ...]:
-        return self.previous
+        return () if self.initial else self.previous
 
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
         """The next state."""
@@ -99,29 +108,49 @@ class Recurrent(Layer):
         raise NotImplementedError
 
     @device
-    def forward_stateful(self, tile: Tile, x: tl.tensor, state: tl.tuple) -> tl.tuple:
+    def forward(self, tile: Tile) -> tl.tensor:
+        state: tl.tuple = ()
+        for part in tl.static_range(len(self.initial)):
+            state += (self.initial[part].read(tile, 0),)
+        return self.forward_stateful(tile, state)[0]
+
+    @device
+    def backward(self, tile: Tile) -> None:
+        dstate: tl.tuple = ()
+        for part in tl.static_range(len(self.initial)):
+            dstate += (self.initial[part].zeros(),)
+        dstate = self.backward_stateful(tile, dstate)
+        for part in tl.static_range(len(self.initial)):
+            self.initial[part].add_gradient(tile, 0, dstate[part])
+
+    @device
+    def forward_stateful(self, tile: Tile, state: tl.tuple) -> tl.tuple:
         """Returns the final state, whose h is also what `forward` would return."""
         for step in tl.range(self.x.length(tile), disable_licm=True):
             for part in tl.static_range(len(self.previous)):
                 self.previous[part].write(tile, step, state[part])
             sums: tl.tuple = ()
-            operand = self.x.operand(tile, step, x)
+            operand = self.x.operand(tile, step)
             for gate in tl.static_range(len(self.gates)):
                 sums += (self.gates[gate].forward(tile, step, operand, state[0]),)
             state = self.cell(sums, state)
-            if not self.last_only:
+            if self.return_sequences:
                 self.y.write(tile, step, state[0])
-        if self.last_only:
+        if not self.return_sequences:
             self.y.write(tile, 0, state[0])
+        if self.return_cell:
+            self.y.write(tile, self.y.steps - 1, state[1])
         return state
 
     @device
     def backward_stateful(self, tile: Tile, dstate: tl.tuple) -> tl.tuple:
         """From the gradient of the final state to that of the initial one."""
-        if self.last_only:
+        if self.return_cell:
+            dstate = (dstate[0], dstate[1] + self.y.gradient.load(tile, self.y.steps - 1))
+        if not self.return_sequences:
             dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, 0))
         for step in tl.range(self.x.length(tile) - 1, -1, -1, disable_licm=True):
-            if not self.last_only:
+            if self.return_sequences:
                 dstate = _with_h(dstate, dstate[0] + self.y.gradient.load(tile, step))
             dstate = self.backward_step(tile, step, dstate)
         for projection in tl.static_range(2):

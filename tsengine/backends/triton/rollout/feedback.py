@@ -1,6 +1,6 @@
 """From a graph's output to the next step of its window."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import triton.language as tl
 
@@ -15,6 +15,7 @@ from tsengine.backends.triton.language import (
 )
 from tsengine.backends.triton.rollout import noise
 from tsengine.backends.triton.tile import Slot, Tile
+from tsengine.layers import Graph
 
 
 class RolloutArgs(NamedTuple):
@@ -25,6 +26,7 @@ class RolloutArgs(NamedTuple):
     offsets: tl.tensor
     origins: View | None
     future: View | None
+    future_length: tl.tensor
     low: View | None
     high: View | None
     noise: View | None
@@ -64,15 +66,26 @@ class Feedback(Constant):
     window_buffer: Slot  # the window, and then space for the steps that follow it
     targets: IntList
     known: IntList
+    future_steps: int  # how far past its window the graph reads the known channels
+
+    @classmethod
+    def of(cls, graph: Graph, window_buffer: Slot) -> Self:
+        return cls(window_buffer, IntList(graph.targets), IntList(graph.known), graph.future_steps)
 
     @device
     def append(self, tile: Tile, step: tl.tensor, forecast: tl.tensor, known: tl.tensor) -> None:
-        """Writes a step of the window buffer. Past-only channels keep their value."""
-        if self.targets.size + self.known.size < self.window_buffer.width:
-            self.window_buffer.write(tile, step, self.window_buffer.load(tile, step - 1))
+        """Writes a step of the window buffer, and the `known` inputs `future_steps` after it.
+        Past-only channels keep their value."""
+        buffer: tl.constexpr = self.window_buffer
+        if self.targets.size + self.known.size < buffer.width:
+            rows = tl.arange(0, buffer.rows)
+            kept = rows < buffer.width
+            if self.future_steps > 0:
+                kept &= ~self.known.contains(rows)
+            store_synced(buffer.at(tile, step, rows), buffer.load(tile, step - 1), kept[:, None])
         self.scatter(tile, step, self.targets, forecast)
         if self.known.size > 0:
-            self.scatter(tile, step, self.known, known)
+            self.scatter(tile, step + self.future_steps, self.known, known)
 
     @device
     def scatter(self, tile: Tile, step: tl.tensor, channels: IntList, values: tl.tensor) -> None:
@@ -113,7 +126,7 @@ class Feedback(Constant):
 
     @device
     def known_inputs(self, args: RolloutArgs, lanes: Forecasts, step: tl.tensor) -> tl.tensor:
-        """From the history while it lasts, then from `future`."""
+        """From the history while it lasts, then from `future`. No forecast reads any past that."""
         time = lanes.origin + step
         beyond = (time >= lanes.length)[None, :]
         inputs = self.known_in(args.history, lanes.start + time * args.history.step, ~beyond)
@@ -121,7 +134,8 @@ class Feedback(Constant):
             future, rows = args.future, tl.arange(0, self.known.padded)[:, None]
             starts = lanes.row * future.row + (time - lanes.length) * future.step
             pointers = coalesced(future.data, starts[None, :] + rows * future.column)
-            inputs = tl.load(pointers, beyond & (rows < self.known.size), inputs)
+            given = beyond & (time - lanes.length < args.future_length)[None, :]
+            inputs = tl.load(pointers, given & (rows < self.known.size), inputs)
         return inputs
 
     @device

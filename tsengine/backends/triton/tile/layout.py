@@ -1,67 +1,104 @@
-"""Allocates scratch and weights to the layers of a graph, as they are built."""
+"""Allocates scratch, registers and weights to the stages of a graph, as they are built."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from tsengine.backends.triton.language import IntList
+import numpy as np
+from numpy.typing import ArrayLike
+
 from tsengine.backends.triton.tile.product import Affine, Matrix
 from tsengine.backends.triton.tile.slot import Slot
+from tsengine.backends.triton.tile.table import Table
 from tsengine.backends.triton.tile.tiling import Tiling
 from tsengine.layers.stages import Stage
 
 
-class Scaled(NamedTuple):
-    """A scaled window, with its center and scale."""
+class Usage(NamedTuple):
+    """What the rest of a graph needs of a stage."""
 
-    window: Slot
-    center: Slot
-    scale: Slot
+    position: int
+    last_reader: int
+    loaded: bool  # a reader takes its output from scratch, and not from registers
+    requires_grad: bool
+
+
+class Rows(NamedTuple):
+    first: int
+    end: int
+    last_reader: float
 
 
 class Layout:
-    input: Slot  # the graph's own
+    """If it is `chunked`, each slot of several steps has as many as the tile has at run time."""
 
-    def __init__(self, tiling: Tiling, targets: tuple[int, ...], backward: bool) -> None:
-        self.tiling, self.targets, self.backward = tiling, IntList(targets), backward
+    usage: Usage  # of the stage that is being built
+
+    def __init__(self, tiling: Tiling, backward: bool, chunked: bool = False) -> None:
+        self.tiling, self.backward, self.chunked = tiling, backward, chunked
         self.value_rows = self.gradient_rows = 0
         self.preloaded: dict[Matrix, Matrix] = {}  # each with its index
-        self.scalings: list[Scaled] = []
-        self.last_only = False  # only the newest step of this layer's output will be read
+        self.tables = b""
+        self._registers = 0
+        self._live: list[Rows] = []
 
-    @property
-    def window(self) -> Slot:
-        return self.scalings[-1].window if self.scalings else self.input
+    def start_stage(self, usage: Usage) -> None:
+        """Without a backward pass, rows that no later stage reads are free again."""
+        self.usage = usage
+        if not self.backward:
+            self._live = [rows for rows in self._live if rows.last_reader >= usage.position]
 
-    def stored(
-        self, steps: int, width: int, chunked: bool = False, requires_grad: bool = False
+    def lasting(self, steps: int, width: int, requires_grad: bool = False) -> Slot:
+        """A slot that keeps its values from one pass through the graph to the next."""
+        return self._place(self.value_rows, steps, width, math.inf, requires_grad)
+
+    def stored(self, steps: int, width: int, requires_grad: bool = False) -> Slot:
+        """A slot in scratch that lives as long as this stage's output, in the first gap."""
+        first = 0
+        for rows in sorted(self._live):
+            if first + steps * width <= rows.first:
+                break
+            first = rows.end
+        return self._place(first, steps, width, self.usage.last_reader, requires_grad)
+
+    def output(self, stage: Stage, stored: bool = False) -> Slot:
+        """For a stage's result, which stays in registers unless something must load it."""
+        steps, width, _ = stage.output
+        if stored or self.backward or self.usage.loaded or steps > 1:
+            return self.stored(steps, width, self.usage.requires_grad)
+        self._registers += 1
+        return Slot(self.tiling, 1, width, None, width, register=self._registers - 1)
+
+    def saved(self, steps: int, width: int) -> Slot:
+        """For what only this stage's backward pass reads. Without one, writes do nothing."""
+        if self.usage.requires_grad:
+            return self.stored(steps, width)
+        return Slot(self.tiling, steps, width, None, width)
+
+    def _place(
+        self, first: int, steps: int, width: int, last_reader: float, requires_grad: bool
     ) -> Slot:
-        """A slot in scratch, with one for its gradient if it `requires_grad`."""
-        slot = Slot(self.tiling, steps, width, self.value_rows, width, chunked=chunked)
-        self.value_rows += steps * width
+        self._live.append(rows := Rows(first, first + steps * width, last_reader))
+        self.value_rows = max(self.value_rows, rows.end)
+        slot = Slot(self.tiling, steps, width, first, width, chunked=self.chunked and steps > 1)
         if not requires_grad:
             return slot
         self.gradient_rows += steps * width
         return replace(slot, gradient=replace(slot, offset=-self.gradient_rows))
 
-    def output(self, steps: int, width: int, chunked: bool = False) -> Slot:
-        """For a layer's result, which stays in registers unless something must load it."""
-        if self.backward or steps > 1 or not self.tiling.narrow:
-            return self.stored(steps, width, chunked, requires_grad=self.backward)
-        return Slot(self.tiling, steps, width, None, width)
-
-    def saved(self, steps: int, width: int, chunked: bool = False) -> Slot:
-        """For what only the backward pass reads."""
-        if self.backward:
-            return self.stored(steps, width, chunked)
-        return Slot(self.tiling, steps, width, None, width, chunked=chunked)
+    def table(self, entries: ArrayLike) -> Table:
+        values = np.asarray(entries, np.float64)
+        table = Table(len(self.tables) // values.itemsize, values.size)
+        self.tables += values.tobytes()
+        return table
 
     def matrix(self, stage: Stage, name: str, gate: int = 0, gates: int = 1) -> Matrix:
         """A parameter, or one gate's rows of it. Of a kernel, the first tap."""
         block = stage.parameters[name]
         height, stride = block.shape[0] // gates, block.size // block.shape[0]
         columns = block.shape[-1] if len(block.shape) > 1 else 1
-        offset = stage.offsets[name] + gate * height * stride
-        matrix = Matrix(self.tiling, offset, height, columns, stride)
+        offset = block.offset + gate * height * stride
+        matrix = Matrix(self.tiling, offset, height, columns, stride, fixed=block.fixed)
         if self.tiling.narrow:
             return self.preloaded.setdefault(matrix, replace(matrix, index=len(self.preloaded)))
         return matrix

@@ -15,12 +15,10 @@ from tsengine.backends.triton.language import (
     padded,
 )
 from tsengine.backends.triton.tile.slot import Slot
-from tsengine.backends.triton.tile.tiling import Tile, Tiling
+from tsengine.backends.triton.tile.tiling import LONG_SUM, Tile, Tiling
 
 _DOT = 16  # the least inner size of `tl.dot`, which unrolls it: more would take long to compile
 _FEW_COLUMNS = 4  # padding these to a dot's size would waste three quarters of it
-# Past so many terms, float32 rounding would add up beyond the parity bound.
-_LONG_SUM = tl.constexpr(192)
 
 
 @constant
@@ -35,6 +33,7 @@ class Matrix(Constant):
     column_stride: int = 1
     index: int | None = None  # in `tile.preloaded`
     is_transposed: bool = False  # it is the transpose of the preloaded one
+    fixed: bool = False  # it gets no gradient
 
     @cached_property
     def transposed(self) -> "Matrix":
@@ -67,7 +66,7 @@ class Matrix(Constant):
     def sum_type(self) -> tl.dtype:
         # A kernel's taps make one sum. Gradients have both signs, so their errors grow slower.
         terms = self.columns // 2 if self.is_transposed else self.row_stride
-        return tl.float64 if terms > _LONG_SUM.value else self.tiling.dtype
+        return tl.float64 if terms > LONG_SUM.value else self.tiling.dtype
 
     @cached_property
     def band(self) -> "Matrix":
@@ -85,13 +84,13 @@ class Matrix(Constant):
         return tl.where(inside, tl.load(coalesced(models[None, None, :], offsets), inside), 0.0)
 
     @device
-    def column(self, tile: Tile) -> tl.tensor:
-        """A bias, which broadcasts to [rows, lanes]."""
+    def column(self, tile: Tile, shift: tl.tensor = 0) -> tl.tensor:
+        """A bias, which broadcasts to [rows, lanes]. In a wide tile it may lie further on."""
         if self.tiling.narrow:
             values = tl.sum(tile.preloaded[self.index], 1)
         else:
             rows = tl.arange(0, self.rows)[:, None]
-            values = tl.load(tile.weights + self.offset + rows, rows < self.height, 0.0)
+            values = tl.load(tile.weights + self.offset + shift + rows, rows < self.height, 0.0)
         return values
 
     @device
@@ -192,9 +191,9 @@ class Matrix(Constant):
         stride: tl.constexpr,
     ) -> tl.tensor:
         """[rows, columns], over all steps and lanes. Without a dot, lanes are summed last."""
-        # Without a cast between them, the compiler would graph every step's dot into one long sum.
+        # Without a cast between them, the compiler would chain every step's dot into one long sum.
         terms: tl.constexpr = dy.steps * (self.tiling.lanes if self.dots else 1)
-        dtype: tl.constexpr = tl.float64 if terms > _LONG_SUM else self.tiling.dtype
+        dtype: tl.constexpr = tl.float64 if terms > LONG_SUM else self.tiling.dtype
         if self.dots:
             total = tl.full((self.rows, self.chunk), 0, dtype)
         else:
@@ -213,9 +212,8 @@ class Matrix(Constant):
     @device
     def bias_grad(self, tile: Tile, dy: Slot) -> None:
         for top in range(0, no_unroll(self.height, self.band.rows), self.band.rows):
-            rows, total = top + tl.arange(0, self.band.rows), self.tiling.zeros(self.band.rows)
-            if dy.steps > _LONG_SUM:
-                total = total.to(tl.float64)
+            rows = top + tl.arange(0, self.band.rows)
+            total = self.tiling.accumulator(self.band.rows, dy.steps)
             for step in range(dy.length(tile)):
                 total += dy.load_rows(tile, step, rows)
             sums = tl.sum(tl.where(tile.active[None, :], total, 0.0), 1).to(self.tiling.dtype)
@@ -241,8 +239,9 @@ class Affine(Constant):
     @device
     def backward(self, tile: Tile, dy: Slot) -> None:
         """Adds to the gradients of its weights, and to that of `x` if it has one."""
-        self.weight.weight_grad(tile, dy, self.x, 0, 1, 0)
-        if self.bias is not None:
+        if not self.weight.fixed:
+            self.weight.weight_grad(tile, dy, self.x, 0, 1, 0)
+        if self.bias is not None and not self.bias.fixed:
             self.bias.bias_grad(tile, dy)
         if self.x.gradient is not None:
             for step in range(dy.length(tile)):

@@ -6,12 +6,24 @@ import torch
 import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant, device, padded
-from tsengine.layers import Flatten, Graph
+from tsengine.backends.triton.limits import width_in_registers
+from tsengine.layers import Graph, Weight
 
 WARP = 32
 _PRELOAD_WORDS = 128  # half of a thread's registers may hold weights
 _NARROW_ROWS = 32  # and a step of a layer's output may take a quarter of the rest
 _MAX_WARPS = 8  # beyond this a thread would have fewer than 255 registers
+_BLOCK_WORDS = 8  # loads in flight for each thread: enough to hide most of their latency
+# Past so many terms, float32 rounding would add up beyond the parity bound.
+LONG_SUM = tl.constexpr(192)
+
+
+class Position(NamedTuple):
+    """Where in time a pass through the graph is."""
+
+    start: tl.tensor  # the step of the window buffer at which the window starts
+    steps: tl.tensor  # in the input, for a graph that takes any number
+    time: tl.tensor  # the steps since a rollout began to fill its ring buffers
 
 
 class Tile(NamedTuple):
@@ -21,26 +33,34 @@ class Tile(NamedTuple):
     weights: tl.tensor  # the row of a wide tile's model
     preloaded: tl.tuple  # a narrow tile's weights, each [rows, columns, lanes]
     dweights: tl.tensor  # the row to which gradients are added
+    tables: tl.tensor
     active: tl.tensor  # [lanes]; the others repeat an active one
-    start: tl.tensor  # the step of the window buffer at which the window starts
-    steps: tl.tensor  # in the input, for a graph that takes any number
+    position: Position
+    registers: tl.tuple  # the outputs of this pass that are not stored, each [rows, lanes]
 
 
 @device
-def with_window(tile: Tile, start: tl.tensor, steps: tl.tensor) -> Tile:
-    start, steps = tl.cast(start, tl.int32), tl.cast(steps, tl.int32)
-    return Tile(
-        tile.scratch, tile.weights, tile.preloaded, tile.dweights, tile.active, start, steps
-    )
+def with_window(tile: Tile, start: tl.tensor, steps: tl.tensor, time: tl.tensor = 0) -> Tile:
+    scratch, weights, preloaded, dweights, tables, active, _, registers = tile
+    position = Position(tl.cast(start, tl.int32), tl.cast(steps, tl.int32), tl.cast(time, tl.int64))
+    return Tile(scratch, weights, preloaded, dweights, tables, active, position, registers)
+
+
+@device
+def with_register(tile: Tile, value: tl.tensor) -> Tile:
+    scratch, weights, preloaded, dweights, tables, active, position, registers = tile
+    registers += (value,)
+    return Tile(scratch, weights, preloaded, dweights, tables, active, position, registers)
 
 
 @device
 def no_hoist(tile: Tile, iteration: tl.tensor) -> Tile:
     """The same tile, with a false dependency on a loop's `iteration`. Otherwise Triton hoists each
     address out of the loop, and runs out of registers. `disable_licm` stops only LLVM."""
+    scratch, weights, preloaded, dweights, tables, active, position, registers = tile
     zero = iteration & tl.program_id(1)
-    scratch, weights, dweights = tile.scratch + zero, tile.weights + zero, tile.dweights + zero
-    return Tile(scratch, weights, tile.preloaded, dweights, tile.active, tile.start, tile.steps)
+    scratch, weights, dweights = scratch + zero, weights + zero, dweights + zero
+    return Tile(scratch, weights, preloaded, dweights, tables, active, position, registers)
 
 
 @constant
@@ -57,6 +77,16 @@ class Tiling(Constant):
         """How many rows give each thread this many registers."""
         return max(1, words * WARP * self.warps * 32 // self.dtype.primitive_bitwidth // self.lanes)
 
+    @property
+    def block_rows(self) -> int:
+        """How many rows a loop over scratch takes at once."""
+        return self.rows_for(_BLOCK_WORDS)
+
+    @device
+    def accumulator(self, rows: tl.constexpr, terms: tl.constexpr) -> tl.tensor:
+        """Zeros, of a type in which so many terms can be summed."""
+        return tl.full((rows, self.lanes), 0, tl.float64 if terms > LONG_SUM else self.dtype)
+
     @device
     def zeros(self, rows: tl.constexpr) -> tl.tensor:
         return tl.full((rows, self.lanes), 0, self.dtype)
@@ -65,8 +95,7 @@ class Tiling(Constant):
 def tiling_for(graph: Graph, dtype: torch.dtype, backward: bool, narrow_warps: int = 1) -> Tiling:
     """A backward pass takes all the gates as one matrix, which a narrow tile does not hold."""
     element, words = (tl.float32, 1) if dtype == torch.float32 else (tl.float64, 2)
-    widths = [stage.output.width for stage in graph.stages if not isinstance(stage.layer, Flatten)]
-    rows = words * padded(max([graph.input.width, *widths]))
+    rows = words * padded(max(graph.output.width, *map(width_in_registers, graph.stages)))
     gated = any(getattr(stage.layer, "gates", 1) > 1 for stage in graph.stages)
     fits = words * _preloaded_weights(graph) <= _PRELOAD_WORDS and rows <= _NARROW_ROWS
     if fits and not (gated and backward):
@@ -78,9 +107,11 @@ def tiling_for(graph: Graph, dtype: torch.dtype, backward: bool, narrow_warps: i
 
 
 def _preloaded_weights(graph: Graph) -> float:
-    """With their padding. Taps are chosen at run time, which registers cannot be."""
+    """With their padding. Taps and steps are chosen at run time, which registers cannot be."""
     count = 0.0
     for stage in graph.stages:
+        if isinstance(stage.layer, Weight) and stage.output.steps > 1:
+            return torch.inf
         gates = getattr(stage.layer, "gates", 1)
         for block in stage.parameters.values():
             rows, columns = block.shape[0] // gates, block.size // block.shape[0]

@@ -32,10 +32,11 @@ class Unrolling(Constant):
     @device
     def feed_back(self, tile: Tile, inputs: View, starts: tl.tensor) -> None:
         for lead in range(self.ahead.steps):
-            step = tile.start + self.window + lead
+            step = tile.position.start + self.window + lead
             known = self.ahead.zeros()
             if self.feedback.known.size > 0:
-                known = self.feedback.known_in(inputs, starts + step * inputs.step, True)
+                later = step + self.feedback.future_steps
+                known = self.feedback.known_in(inputs, starts + later * inputs.step, True)
             self.feedback.append(tile, step, self.ahead.load(tile, lead), known)
 
     @device
@@ -43,7 +44,7 @@ class Unrolling(Constant):
         """Adds to the output's gradient what later passes have left in the window buffer."""
         channels = self.feedback.targets.at(tl.arange(0, self.ahead.rows))
         for lead in range(self.ahead.steps):
-            step = tile.start + self.window + lead
+            step = tile.position.start + self.window + lead
             dy = self.feedback.window_buffer.gradient.load_rows(tile, step, channels)
             self.ahead.add_gradient(tile, lead, dy)
 
@@ -83,7 +84,7 @@ class ForwardBackward(Constant):
             unrolling.feedback.window_buffer.gradient.clear(tile)
         for iteration in tl.range(2 * last + 1 if with_grad else last + 1, disable_licm=True):
             number = tl.minimum(iteration, 2 * last - iteration)
-            part = with_window(no_hoist(tile, iteration), number * advance, tile.steps)
+            part = with_window(no_hoist(tile, iteration), number * advance, tile.position.steps)
             self.graph.forward(part, self.graph.zero_state())
             if iteration < last:
                 unrolling.feed_back(part, data.inputs, rows * data.inputs.row)
