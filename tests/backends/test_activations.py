@@ -1,7 +1,10 @@
+import math
+
 import pytest
 import torch
 
 import tsengine as te
+from tests.oracle.network import FUNCTIONS, function
 from tests.parity import by_reference
 from tsengine.layers import Activate
 
@@ -11,7 +14,7 @@ DTYPES = [torch.float32, torch.float64]
 def activate(name, x):
     rows = torch.nn.functional.pad(x, (0, -len(x) % 250)).view(-1, 1, 250)  # few tiles to interpret
     network = te.Network(1, [Activate(name)], channels=250, dtype=x.dtype)
-    return network(rows).detach().flatten()[: len(x)]
+    return network.requires_grad_(False)(rows).flatten()[: len(x)]
 
 
 def sweep(dtype):
@@ -51,3 +54,54 @@ def test_limits_are_exact_and_nan_stays(compiled, dtype, name, low, high):
     x = torch.tensor([-torch.inf, -1e30, -800, torch.inf, torch.nan], dtype=dtype)
     expected = torch.tensor([low, low, low, high, torch.nan], dtype=dtype)
     torch.testing.assert_close(activate(name, x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def whole_range(dtype):
+    """Every binade with the denormals, where exp overflows and underflows, and the special values."""
+    info, integers = torch.finfo(dtype), torch.int32 if dtype == torch.float32 else torch.int64
+    top = int(torch.tensor(info.max, dtype=dtype).view(integers))
+    every_binade = (torch.arange(8000) * (top // 8000)).to(integers).view(dtype)
+    denormals = (2 ** torch.arange(-round(math.log2(info.eps)))).to(integers).view(dtype)
+    edges = torch.tensor([info.max, info.tiny, info.tiny * info.eps], dtype=torch.float64)
+    near = (edges.log().abs()[:, None] + torch.linspace(-1, 1, 101)).flatten().to(dtype)
+    around_one = 1 + info.eps * torch.arange(-50, 50, dtype=dtype)
+    special = torch.tensor([*edges.tolist(), 20, torch.inf, torch.nan], dtype=dtype)
+    usual = torch.linspace(0, 40, 4001, dtype=dtype)
+    sizes = torch.cat([every_binade, denormals, near, around_one, special, usual])
+    return torch.cat([sizes, -sizes])
+
+
+def assert_within(got, exact, units, floor=0.0):
+    """In units of the last place, with NaN and the infinities in the same places."""
+    info, rounded = torch.finfo(got.dtype), exact.to(got.dtype)
+    assert torch.equal(got.isnan(), exact.isnan())
+    error = (got.double().clamp(-info.max, info.max) - exact.clamp(-info.max, info.max)).abs()
+    allowed = units * info.eps * exact.abs().clamp(min=info.tiny, max=info.max) + floor
+    assert not (wrong := error > allowed).any(), (got[wrong], exact[wrong])
+    assert torch.equal(got[exact.isinf()], rounded[exact.isinf()])
+
+
+UNITS = {"abs": 0, "trunc": 0, "square": 0.5, "sqrt": 1, "reciprocal": 1, "sin": 2, "cos": 2}
+UNITS |= {"exp": 3, "log": 3, "elu": 3, "selu": 3, "softplus": 3}
+each_function = pytest.mark.parametrize("name", UNITS)
+
+
+@each_function
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_function_over_its_whole_range(compiled, dtype, name):
+    x = whole_range(dtype)
+    flushes = torch.finfo(dtype).tiny * (name == "softplus")  # as sigmoid does, in its tail
+    assert_within(activate(name, x), function(name, FUNCTIONS)(x.double()), UNITS[name], flushes)
+
+
+@each_function
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_its_derivative_over_its_whole_range(compiled, dtype, name):
+    x = whole_range(dtype)
+    x = x[~x.isnan()].requires_grad_()
+    wide = x.detach().double().requires_grad_()
+    (exact,) = torch.autograd.grad(function(name, FUNCTIONS)(wide).sum(), wide)
+    (got,) = torch.autograd.grad(activate(name, x).sum(), x)
+    # ELU's comes from its output, and is exact only beside one.
+    floor = 3 * torch.finfo(dtype).eps if "elu" in name else torch.finfo(dtype).tiny
+    assert_within(got, exact, 4, floor)

@@ -24,8 +24,7 @@ def loop(network, history, steps, keep=4, change=lambda y: y):
     module, start = network.to_torch().requires_grad_(False), history.shape[1]
     while history.shape[1] < start + steps:
         window = history if keep is None else history[:, -keep:]
-        module.window = window.shape[1]
-        y = module(window)
+        y = module(window[..., None])
         history = torch.cat([history, change(y if y.dim() == 2 else y[:, -1])], dim=1)
     return history[:, start : start + steps]
 
@@ -208,12 +207,12 @@ WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
     ("change", "error", "message"),
     [
         ({"network": torch.nn.Linear(4, 1)}, TypeError, "from_torch"),
-        ({"history": [[0.0] * 6]}, TypeError, "history must be a torch.Tensor"),
+        ({"history": [[0.0] * 6]}, TypeError, "history must be a tensor or a NumPy array"),
         ({"history": torch.zeros(2, 3)}, ValueError, "3 values, shorter than the window of 4"),
-        ({"history": torch.zeros(6)}, ValueError, r"history must have shape \[series, time\]"),
+        ({"history": torch.zeros(())}, ValueError, r"history must have shape \[series, time\]"),
         ({"history": torch.zeros(2, 1, 6)}, ValueError, "reads 1 channel"),
-        ({"history": torch.zeros(2, 6).double()}, TypeError, "float64 but the weights has"),
-        ({"history": torch.zeros(2, 6).half()}, TypeError, "float16"),
+        ({"history": torch.zeros(2, 6).cfloat()}, TypeError, "must hold real numbers"),
+        ({"network": forecaster().half()}, TypeError, "float16"),
         ({"history": torch.zeros(2, 6, device="meta")}, ValueError, "meta"),
         ({"history": torch.zeros(2, 0), "state": "carry"}, ValueError, "0 values"),
         ({"steps": -1}, ValueError, "steps must be at least 0, got -1"),
@@ -221,7 +220,7 @@ WINDOWED = te.Network(4, [layers.Flatten(), layers.Dense(1)])
         ({"steps": np.float32(3.7)}, TypeError, "steps must be an integer"),
         ({"paths": 1e3, "noise": 1.0}, TypeError, "paths must be an integer"),
         ({"paths": 5, "noise": 1.0, "quantiles": 0.5}, TypeError, "a sequence of levels"),
-        (KNOWN | {"future": np.zeros((2, 3))}, TypeError, "future must be a torch.Tensor"),
+        (KNOWN | {"future": [[0.0] * 3] * 2}, TypeError, "future must be a tensor or a"),
         ({"network": UNCLOSED}, ValueError, "end it with Denormalize"),
         ({"state": "keep"}, ValueError, "state must be one of"),
         ({"network": forecaster(every_step=True)}, ValueError, "output at each step"),

@@ -218,9 +218,9 @@ ROWS = values(0, 5, 3), values(1, 5)
     ("change", "error", "message"),
     [
         ({"network": torch.nn.Linear(3, 1)}, TypeError, "from_torch"),
-        ({"data": [[0.0] * 9]}, TypeError, "must be a torch.Tensor"),
-        ({"data": torch.zeros(2, 9)}, TypeError, "float32 but the weights has"),
-        ({"data": values(0, 9)}, ValueError, r"series must have shape \[series, time\]"),
+        ({"data": [[0.0] * 9]}, TypeError, "must be a tensor or a NumPy array"),
+        ({"data": torch.zeros(2, 9).cfloat()}, TypeError, "must hold real numbers"),
+        ({"data": values(0, 1, 2, 9, 1)}, ValueError, r"series must have shape \[series, time\]"),
         ({"data": values(0, 2, 9, 2)}, ValueError, "reads 1 channel"),
         ({"data": values(0, 2, 3)}, ValueError, "no series has the 4 values"),
         ({"data": values(0, 0, 9)}, ValueError, "no series has"),

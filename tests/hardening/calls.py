@@ -7,6 +7,7 @@ import json
 
 import torch
 
+from tests.graphs.fixed import GRAPHS
 from tsengine import layers
 from tsengine.layers import Architecture
 
@@ -18,7 +19,14 @@ WINDOWED = [
     *(layers.Dense(2), layers.LinearSkip(), layers.Skip(2), layers.Denormalize(), layers.Unscale()),
 ]
 CARRIED = [layers.LSTM(2), layers.RNN(3), layers.Activate("leaky_relu"), layers.Dense(2)]
+LOOKS_AHEAD = [  # its rollout is streamed and folded
+    *(layers.Conv1d(16, 2, "tanh"), layers.Conv1d(16, 2, "relu"), layers.Flatten()),
+    *(layers.Flatten(inputs="future"), layers.Concatenate(inputs=[-2, -1])),
+    *(layers.Dense(9), layers.Dense(2)),
+]
 ARCHITECTURES = [Architecture(WINDOW, chain, roles=ROLES) for chain in (WINDOWED, CARRIED)]
+ARCHITECTURES += [Architecture(WINDOW, graph, roles=ROLES) for graph in GRAPHS.values()]
+ARCHITECTURES.append(Architecture(WINDOW, LOOKS_AHEAD, roles=ROLES, future_steps=2))
 TRAIN_OPTIONS = [
     {"epochs": 2, "batch_size": 4, "patience": 1, "clip": 1.0},
     {"steps": 3, "unroll": 3, "loss": "huber", "delta": 0.5, "schedule": "one_cycle"},
@@ -104,7 +112,7 @@ class Calls:
 
     def forward(self, architecture=None):
         architecture = architecture or self.rng.choice(ARCHITECTURES)
-        x = self.rand(SERIES, architecture.window, architecture.channels)
+        x = self.rand(SERIES, *architecture.graph.input[:2])
         return self.network(architecture) | {"x": x}
 
     def backward(self, architecture=None):
@@ -113,13 +121,14 @@ class Calls:
         return self.forward(architecture) | {"dy": dy}
 
     def rollout(self):
-        carry = self.rng.random() < 0.5
+        carry = self.rng.random() < 0.3
+        architecture = ARCHITECTURES[1] if carry else self.rng.choice(ARCHITECTURES)
         history, offsets = self.panel(len(ROLES))
         origins = torch.tensor([WINDOW, -1, LENGTH, 9, -9, 20])
-        call = self.network(ARCHITECTURES[carry]) | {
+        call = self.network(architecture) | {
             **{"history": history, "offsets": offsets, "steps": 4, "carry": carry},
             "origins": self.maybe(self.rng.choice([origins, origins.repeat(SERIES, 1)])),
-            "future": self.rand(SERIES, 4, 1),
+            "future": self.rand(SERIES, 4 + architecture.future_steps, 1),
             "low": self.maybe(-self.rand(SERIES)),
             "high": self.maybe(self.rand()),
             "argmax": self.rng.random() < 0.2,
@@ -141,7 +150,7 @@ class Calls:
         steps, values = (WINDOW + 2, 3) if "unroll" in options else (WINDOW, 2)
         classes = options.get("loss") == "cross_entropy"
         return {
-            "inputs": self.rand(LENGTH, steps, len(ROLES)),
+            "inputs": self.rand(LENGTH, steps + architecture.future_steps, len(ROLES)),
             "targets": self.rand(LENGTH, 1, 1).round() if classes else self.rand(LENGTH, 1, values),
             "weights": self.rand(4, architecture.graph.parameter_count) / 2,
             **{"spec": architecture.spec, "options_json": json.dumps(options)},

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 import tsengine as te
 from tests.forecast.serialization.test_storage import VERSION_1 as FORECASTER
 from tests.forecast.serialization.test_storage import mixed
+from tests.graphs.forecasters import random_network
 from tests.hardening.fuzzing import FLOATS, attempt, cases, mutate_json
 from tsengine.engine import files
 
@@ -76,11 +78,71 @@ def opened(load, source, path, rng):
 
 
 def test_a_mutated_network_is_refused_or_runs(tmp_path):
-    networks = [opened(te.load, NETWORK, tmp_path / "model", rng) for rng in cases("network", 300)]
+    networks = []
+    for rng in cases("network", 300):
+        if (source := rng.choice([NETWORK, tmp_path / "graph"])) != NETWORK:
+            random_network(rng).save(source)
+        networks.append(opened(te.load, source, tmp_path / "model", rng))
     assert 0 < networks.count(None) < len(networks)
     for network in filter(None, networks):
-        y = network(torch.ones(len(network), network.window, network.channels).to(network.weights))
-        assert y.shape == network.architecture.graph.output_size(len(network))
+        graph = network.architecture.graph
+        y = network(torch.ones(len(network), *graph.input[:2]).to(network.weights))
+        assert y.shape == graph.output_size(len(network))
+
+
+def dense(**options):
+    return {"kind": "Dense", "units": 1} | options
+
+
+def gather(*runs, **options):
+    return {"kind": "Gather", "runs": runs} | options
+
+
+WIDE = [{"kind": "Weight", "steps": 2**15, "width": 1}, {"kind": "Weight", "width": 2**15}]
+DAMAGED = {
+    "a cycle": ([dense(name="a", inputs="b"), dense(name="b", inputs="a")], "not an earlier layer"),
+    "a loop": ([dense(name="a", inputs="a")], "not an earlier layer"),
+    "a later position": ([dense(inputs=1), dense()], "not an earlier layer"),
+    "an unknown name": ([dense(inputs="absent")], "not an earlier layer"),
+    "a position before the input": ([dense(inputs=-2)], "not an earlier layer"),
+    "no future": ([dense(inputs="future")], "needs future_steps"),
+    "too many inputs": ([dense(inputs=["input"] * 2)], "takes 1 inputs"),
+    "a name twice": ([dense(name="a"), dense(name="a")], "is taken"),
+    "a tie to itself": ([dense(tied_to=0)], "not an earlier layer"),
+    "a tie to another shape": ([dense(units=2), dense(tied_to=0)], "can be tied only"),
+    "a tie to another kind": ([{"kind": "RNN", "units": 1}, dense(tied_to=0)], "can be tied only"),
+    "a tie without weights": ([{"kind": "Last", "tied_to": 5}], "not an earlier layer"),
+    "a run past the end": ([gather([0, 1, 1, 3])], "lies outside"),
+    "a run before the start": ([gather([0, 1, -1, 3])], "lies outside"),
+    "a run that wraps around": ([gather([0, 0, 2**31, 2**31])], "limit|lies outside"),
+    "a run of no input": ([gather([1, 0, 1, 1])], "a run reads 1"),
+    "endless zeros": ([gather([-1, 0, 0, 2**31])], "the limit is"),
+    "endless repeats": ([gather(*[[0, 0, 0, 2**31]] * 9)], "the limit is"),
+    "too many layers": ([dense()] * 2049, "limited to 2,048"),
+    "too many operations": ([{"kind": "Add", "inputs": ["input"] * 2048}] * 9, "operations"),
+    "a vast broadcast": ([*WIDE, *[{"kind": "Add", "inputs": [0, 1]}] * 2], "working memory"),
+    "a vast step within a layer": (
+        [*WIDE, {"kind": "Add", "inputs": [0, 1] * 100}],
+        "working memory",
+    ),
+    "a vast transpose": (
+        [*WIDE, {"kind": "Add", "inputs": [0, 1]}, {"kind": "Transpose"}],
+        "limit",
+    ),
+    "a vast repeat": ([WIDE[1], {"kind": "Repeat", "steps": 8192}], "the limit is"),
+    "a vast padding": ([WIDE[1] | {"steps": 1}, {"kind": "Pad", "before": 8192}], "the limit is"),
+    "a stage that only a pass makes": ([{"kind": "RingBuffer", "length": 3}], "missing or unknown"),
+}
+
+
+@pytest.mark.parametrize("case", DAMAGED)
+def test_a_damaged_graph_is_refused_at_once_with_the_cause(tmp_path, case):
+    layers, cause = DAMAGED[case]
+    spec, start = json.dumps({"window": 3, "layers": layers}), time.process_time()
+    files.write(tmp_path / "model", "network", spec, {"weights": torch.zeros(1, 2)})
+    with pytest.raises(ValueError, match=f"it is damaged: not a network description.*({cause})"):
+        te.load(tmp_path / "model")
+    assert time.process_time() - start < 5
 
 
 def test_a_mutated_forecaster_is_refused_or_forecasts(tmp_path):

@@ -74,13 +74,8 @@ def training_expanded():
     OPS.train(**call | {name: expanded(size, dtype=torch.int64) for name, size in spans.items()})
 
 
-def state_gradient_alone():
-    stack = torch.zeros(1, 2), None, None, "tanh", 1, 1, 0, None
-    OPS.recurrence_backward(None, torch.ones(1, 1, 1), None, expanded(ENDLESS, 1, 1), *stack)
-
-
 def models_expanded():
-    weights = expanded(ENDLESS, ARCHITECTURES[0].chain.parameter_count)
+    weights = expanded(ENDLESS, ARCHITECTURES[0].graph.parameter_count)
     OPS.forward(torch.zeros(SERIES, 5, 3), weights, ARCHITECTURES[0].spec, torch.arange(SERIES))
 
 
@@ -100,7 +95,6 @@ TOO_LARGE = {
     "no steps": lambda: te.rollout(NETWORK, expanded(ENDLESS, 2), 0, bounds=(0, 1)),
     "carried history": lambda: te.rollout(NETWORK, expanded(1, ENDLESS), 1, state="carry"),
     "spans": training_expanded,
-    "state gradient": state_gradient_alone,
 }
 
 
@@ -108,6 +102,12 @@ TOO_LARGE = {
 def test_an_expanded_view_past_all_memory_is_refused_before_it_is_read(little_memory, case):
     with pytest.raises(MemoryError, match="GiB is available"):
         TOO_LARGE[case]()
+
+
+def test_a_sequence_past_the_limit_of_working_memory_is_refused(little_memory):
+    stack = torch.zeros(1, 2), None, None, "tanh", 1, 1, 0, None
+    with pytest.raises(ValueError, match="limit on that working memory"):
+        OPS.recurrence_backward(None, torch.ones(1, 1, 1), None, expanded(ENDLESS, 1, 1), *stack)
 
 
 def test_a_bad_index_into_expanded_series_is_named(little_memory):

@@ -49,6 +49,17 @@ def test_a_corrupted_spec_is_rejected_or_valid():
         assert outcome.startswith("not a network description") or parse(outcome).spec == outcome
 
 
+def test_tied_layers_have_one_set_of_weights_and_frozen_ones_come_first():
+    graph = Architecture(3, [Dense(1), Dense(1, tied_to=0), Dense(2, frozen=["bias"])]).graph
+    assert graph.layer_parameters[0] == graph.layer_parameters[1]
+    assert (graph.parameter_count, graph.fixed_count) == (6, 2)
+    assert graph.layer_parameters[2]["bias"].offset == 0
+
+
+def joined(layer):
+    return Architecture(3, [Dense(2), Dense(4), layer])
+
+
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
@@ -81,6 +92,20 @@ def test_a_corrupted_spec_is_rejected_or_valid():
         (lambda: Architecture(3, [Last()], 2, ["target"]), ValueError, "1 entries for 2 channels"),
         (lambda: Architecture(3, [Last()], 1, ["past"]), ValueError, "at least one 'target'"),
         (lambda: Architecture(3, [Last()], 1, ["y"]), ValueError, "each of roles must be one of"),
+        (lambda: Architecture(3, [Last()], future_steps=1), ValueError, "role 'future'"),
+        (lambda: Architecture(3, [Dense(1, name="input")]), ValueError, "is taken"),
+        (lambda: Architecture(3, [Dense(1, frozen=["b"])]), ValueError, "no weight 'b' to freeze"),
+        (lambda: Architecture(3, [layers.Add()]), ValueError, "takes 2 or more inputs=, got 1"),
+        (lambda: joined(layers.Add(inputs=[0, 1])), ValueError, "cannot add"),
+        (lambda: joined(layers.Concatenate("time", inputs=[0, 1])), ValueError, "must match"),
+        (lambda: joined(layers.MatMul(inputs=[0, 1])), ValueError, "cannot multiply"),
+        (lambda: joined(layers.GRU(2, inputs=[1, 0])), ValueError, "initial state"),
+        (lambda: Architecture(3, [layers.Slice(2, 1)]), ValueError, "leaves nothing"),
+        (lambda: Architecture(3, [layers.Reshape(2, 2)]), ValueError, "needs 4 values"),
+        (lambda: Architecture(3, [layers.Repeat(2)]), ValueError, "repeats one step"),
+        (lambda: joined(layers.Embedding(3, 2)), ValueError, "reads one channel"),
+        (lambda: layers.Constant(float("nan")), ValueError, "none of them NaN"),
+        (lambda: Dense(1, inputs=1.5), TypeError, "unless it is a name"),
     ],
 )
 def test_invalid_arguments(build, error, message):
