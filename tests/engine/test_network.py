@@ -87,3 +87,9 @@ def test_it_warns_when_pooling_loses_the_newest_input():
     chain = [layers.Conv1d(4, 3, padding=1, pool=3), layers.Flatten()]
     with pytest.warns(UserWarning, match="newest 1 of the 8 inputs"):
         te.Network(8, chain)
+
+
+def test_a_torch_copy_refuses_a_window_of_another_length():
+    module = te.Network(4, [te.layers.RNN(2), te.layers.Last()]).to_torch()
+    with pytest.raises(ValueError, match=r"x must have shape \[batch, 4, 1\]"):
+        module(torch.zeros(2, 9, 1))

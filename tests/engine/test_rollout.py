@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import tsengine as te
+from tests.oracle.network import Oracle
 from tsengine import layers
 
 pytestmark = pytest.mark.usefixtures("any_backend")
@@ -21,10 +22,10 @@ def forecaster(outputs=1, every_step=False, **options):
 
 def loop(network, history, steps, keep=4, change=lambda y: y):
     """`keep` values are read at each step; with None, the whole growing history."""
-    module, start = network.to_torch().requires_grad_(False), history.shape[1]
+    oracle, start = Oracle(network), history.shape[1]
     while history.shape[1] < start + steps:
         window = history if keep is None else history[:, -keep:]
-        y = module(window[..., None])
+        y = oracle(window[..., None], network.weights)
         history = torch.cat([history, change(y if y.dim() == 2 else y[:, -1])], dim=1)
     return history[:, start : start + steps]
 

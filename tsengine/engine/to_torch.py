@@ -13,6 +13,7 @@ from tsengine.layers.base import weight_views
 from tsengine.layers.pooling import Pool
 from tsengine.layers.recurrent import Recurrent
 from tsengine.layers.stages import Stage
+from tsengine.ops import checks
 
 
 class TorchNetwork(nn.Module):
@@ -37,7 +38,9 @@ class TorchNetwork(nn.Module):
         def run(position: int, inputs: list[Tensor], _: Tensor | None) -> tuple[Tensor, None]:
             return self.layers[position - 1](*inputs), None
 
-        y, _ = run_stages(self.graph, as_input(self.graph, x, future), None, run)
+        x = as_input(self.graph, x, future)
+        checks.check_shape("x", x, "batch", *self.graph.input[:2])
+        y, _ = run_stages(self.graph, x, None, run)
         return y[:, 0] if self.graph.output.flat else y
 
 
