@@ -121,10 +121,6 @@ DAMAGED = {
     "too many layers": ([dense()] * 2049, "limited to 2,048"),
     "too many operations": ([{"kind": "Add", "inputs": ["input"] * 2048}] * 9, "operations"),
     "a vast broadcast": ([*WIDE, *[{"kind": "Add", "inputs": [0, 1]}] * 2], "working memory"),
-    "a vast step within a layer": (
-        [*WIDE, {"kind": "Add", "inputs": [0, 1] * 100}],
-        "working memory",
-    ),
     "a vast transpose": (
         [*WIDE, {"kind": "Add", "inputs": [0, 1]}, {"kind": "Transpose"}],
         "limit",

@@ -104,6 +104,7 @@ def joined(layer):
         (lambda: Architecture(3, [layers.Reshape(2, 2)]), ValueError, "needs 4 values"),
         (lambda: Architecture(3, [layers.Repeat(2)]), ValueError, "repeats one step"),
         (lambda: joined(layers.Embedding(3, 2)), ValueError, "reads one channel"),
+        (lambda: joined(Dense(2, inputs="input", tied_to=0, frozen=True)), ValueError, "freeze it"),
         (lambda: layers.Constant(float("nan")), ValueError, "none of them NaN"),
         (lambda: Dense(1, inputs=1.5), TypeError, "unless it is a name"),
     ],

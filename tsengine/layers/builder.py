@@ -90,8 +90,8 @@ class GraphBuilder:
     def parameter(self, name: str, spec: ParameterSpec) -> ParameterSpec:
         """Places a weight of the layer that is being lowered."""
         layer = self._layers[-1]
+        frozen = name in layer.frozen if isinstance(layer.frozen, tuple) else layer.frozen
         if layer.tied_to is None:
-            frozen = name in layer.frozen if isinstance(layer.frozen, tuple) else layer.frozen
             fixed = spec.fixed or bool(frozen)
             placed = replace(spec, fixed=fixed, offset=self.weight_counts[fixed])
             self.weight_counts[fixed] += spec.size
@@ -103,6 +103,8 @@ class GraphBuilder:
                     f"{layer} can be tied only to a {layer.kind} with a {name} of shape "
                     f"{list(spec.shape)}, which {owner} is not"
                 )
+            if frozen and not shared.fixed:
+                raise InputError(f"{layer} shares its {name} with {owner}: freeze it there")
             placed = shared
         self.layer_parameters[-1][name] = placed
         return placed
@@ -194,6 +196,8 @@ class GraphBuilder:
             raise InputError(
                 f"{layer} has no weight {min(unknown)!r} to freeze, only {list(names)}"
             )
+        if layer.tied_to is not None:
+            self._position(layer.tied_to)  # even if it has no weights
         self._values += self.shape(y).size
         if self._values > MAX_VALUES:
             raise InputError(
