@@ -24,10 +24,9 @@ def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
     floats = array.astype(np.float32 if weights.dtype == torch.float32 else np.float64, copy=False)
-    filled = np.ma.filled(floats, np.nan)
-    return torch.from_numpy(np.require(filled, requirements=["C", "A", "W", "E"])).to(
-        weights.device
-    )
+    filled = np.require(np.ma.filled(floats, np.nan), requirements=["C", "A", "W", "E"])
+    # An axis of one element may still have a negative stride, which torch refuses.
+    return torch.from_numpy(filled.ravel()).view(filled.shape).to(weights.device)
 
 
 def is_single_series(series: Tensor, channels: int) -> bool:

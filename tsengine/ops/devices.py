@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,8 @@ def is_traced(tensor: Tensor) -> bool:
 
 def as_tensor(values: Any, dtype: torch.dtype | None = None) -> Tensor:
     """A tensor stays where it is. Numbers go to the host, whatever the default device."""
+    if isinstance(values, np.ndarray):
+        values = values.copy()  # torch takes no negative strides, and warns of a read-only array
     device = values.device if isinstance(values, Tensor) else _HOST
     return torch.as_tensor(values, dtype=dtype, device=device)
 
