@@ -57,7 +57,7 @@ def test_limits_are_exact_and_nan_stays(compiled, dtype, name, low, high):
 
 
 def whole_range(dtype):
-    """Every binade with the denormals, where exp overflows and underflows, and the special values."""
+    """Every binade, denormals, where exp overflows and underflows, and the special values."""
     info, integers = torch.finfo(dtype), torch.int32 if dtype == torch.float32 else torch.int64
     top = int(torch.tensor(info.max, dtype=dtype).view(integers))
     every_binade = (torch.arange(8000) * (top // 8000)).to(integers).view(dtype)
@@ -86,12 +86,19 @@ UNITS |= {"exp": 3, "log": 3, "elu": 3, "selu": 3, "softplus": 3}
 each_function = pytest.mark.parametrize("name", UNITS)
 
 
+def reduction_error(name, x):
+    """Rounding ln(2) costs exp a unit for each 5 of x in float64, or each 40 in float32."""
+    each = 5 if x.dtype == torch.float64 else 40
+    return x.double().abs().clamp(max=750) / each if name in ("exp", "softplus") else 0
+
+
 @each_function
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_function_over_its_whole_range(compiled, dtype, name):
     x = whole_range(dtype)
+    units = UNITS[name] + reduction_error(name, x)
     flushes = torch.finfo(dtype).tiny * (name == "softplus")  # as sigmoid does, in its tail
-    assert_within(activate(name, x), function(name, FUNCTIONS)(x.double()), UNITS[name], flushes)
+    assert_within(activate(name, x), function(name, FUNCTIONS)(x.double()), units, flushes)
 
 
 @each_function
@@ -104,4 +111,4 @@ def test_its_derivative_over_its_whole_range(compiled, dtype, name):
     (got,) = torch.autograd.grad(activate(name, x).sum(), x)
     # ELU's comes from its output, and is exact only beside one.
     floor = 3 * torch.finfo(dtype).eps if "elu" in name else torch.finfo(dtype).tiny
-    assert_within(got, exact, 4, floor)
+    assert_within(got, exact, 4 + reduction_error(name, x.detach()), floor)
