@@ -9,7 +9,12 @@ import torch
 import tsengine as te
 from benchmarks.workloads.kernels import SHAPES, Recurrence
 from benchmarks.workloads.rollouts import WORKLOADS
+from tests.gpu import forecasters
+from tests.graphs.fixed import GRAPHS
 from tsengine import layers
+from tsengine.layers.activate import FUNCTIONS
+from tsengine.layers.elementwise import OPERATIONS
+from tsengine.layers.reductions import REDUCTIONS
 
 MODELS = {
     "Markov MLP": (te.models.MarkovMLP, (4,)),
@@ -37,6 +42,24 @@ THE_OTHER_LAYERS = te.Network(
     ],
     roles=["target", "future", "past", "target"],
 )
+FORECASTERS = {
+    "TCN": te.Network(64, forecasters.tcn(32, blocks=4)),
+    "DLinear": te.Network(96, forecasters.dlinear(25, horizon=24), channels=7),
+    "N-BEATS": te.Network(48, forecasters.nbeats(48, 128, blocks=3, depth=4)),
+    "encoder-decoder": te.Network(
+        48, forecasters.encoder_decoder(32), roles=["target", "future"], future_steps=12
+    ),
+}
+EVERY_FUNCTION = [
+    *(layers.Activate(name) for name in ("selu", "softplus", *FUNCTIONS)),
+    *(layers.Elementwise(name, inputs=["input", -1]) for name in OPERATIONS),
+    *(layers.Reduce(name, "width", inputs=-1 - n) for n, name in enumerate(REDUCTIONS)),
+    layers.Add(inputs=[*range(-len(REDUCTIONS) - len(OPERATIONS) - 1, 0)]),
+]
+EVERY_STAGE = [
+    *(layers.Weight(3, 6), layers.Add(inputs=["input", -1])),
+    *(*GRAPHS["attention"], layers.Repeat(2), layers.GRU(2, activation="relu", inputs=[-1, -2])),
+]
 KNOWING = te.Network(3, [layers.Flatten(), layers.Dense(2)], roles=["target", "future", "past"])
 EVERY_SETTING = {"unroll": 3, "validation": 2, "patience": 2, "clip": 1, "schedule": "one_cycle"}
 EVERY_SETTING |= {"loss": "huber", "optimizer": "adamw", "shuffle": "once"}
@@ -54,7 +77,7 @@ def zeros(network, count, length):
 
 
 def forward_and_backward(network, count=3):
-    network(zeros(network, count, network.window)).sum().backward()
+    network(zeros(network, count, network.window + network.future_steps)).sum().backward()
 
 
 def roll(network, count=3, spare=0, steps=4, **options):
@@ -68,6 +91,16 @@ def reference_model(name):
         roll(network, state="carry", feedback="argmax")
     elif not name.startswith("temperature"):  # a regression on rows has no future to roll out
         roll(network)
+
+
+def roll_forecaster(network):
+    future = torch.zeros(3, 40) if network.future_steps else None
+    roll(network, steps=24, state="window", future=future)
+
+
+def every_kernel(network):
+    forward_and_backward(network)
+    train(network, length=30)
 
 
 def train(network, count=1, length=5, **options):
@@ -136,5 +169,14 @@ OTHERS = {
     "every option": every_option,
     "training with every option": partial(train, KNOWING, length=9, **EVERY_SETTING),
 }
+GRAPH_ROLLOUTS = {name: partial(roll_forecaster, net) for name, net in FORECASTERS.items()}
+GRAPH_PASSES = {f"passes: {name}": partial(every_kernel, net) for name, net in FORECASTERS.items()}
+STAGES = {
+    "every function": partial(forward_and_backward, te.Network(1, EVERY_FUNCTION, channels=3)),
+    "attention": partial(forward_and_backward, te.Network(6, EVERY_STAGE, channels=3)),
+    "gathers": partial(forward_and_backward, te.Network(6, GRAPHS["arithmetic"])),
+    "decoder": partial(forward_and_backward, te.Network(6, GRAPHS["decoder"])),
+}
 SIZES = {"some sizes": partial(small_calls, 3, 7, 5), "other sizes": other_sizes}
 CASES = REFERENCE | TRAINING | ROLLOUTS | KERNELS | OTHERS | SIZES
+CASES |= GRAPH_ROLLOUTS | GRAPH_PASSES | STAGES

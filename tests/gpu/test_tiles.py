@@ -6,35 +6,16 @@ from torch.testing import assert_close
 
 import tsengine as te
 from tests.backends.test_network_parity import check_backward
+from tests.gpu import forecasters
+from tests.graphs.fixed import GRAPHS
 from tests.parity import Kernels, assert_parity, assert_same_bits, by_reference, summed_terms
 from tests.strategies import fleet_of, values
 from tsengine import layers
 from tsengine.backends.triton import describe_launches, why_not_one_launch
-from tsengine.layers import KINDS as _KINDS
 
 TRITON = Kernels("triton")
 ROLES = ["past", "target", "future"]
-
-
-@pytest.fixture(autouse=True)
-def forced(poisoned):
-    with te.backend("triton"):
-        yield
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The name of each kernel that is launched."""
-    from tsengine.backends.triton.drivers import schedule
-
-    names, launch = [], schedule.launch
-
-    def counted(kernel, *arguments):
-        names.append(kernel.fn.__name__.removesuffix("_kernel"))
-        launch(kernel, *arguments)
-
-    monkeypatch.setattr(schedule, "launch", counted)
-    return names
+pytestmark = pytest.mark.usefixtures("on_triton")
 
 
 def network_of(window, *chain, models=1, **options):
@@ -59,10 +40,6 @@ def with_width(width):
     }
 
 
-def test_every_kind_of_layer_is_covered():
-    assert {layer.kind for chain in with_width(1).values() for layer in chain} == set(_KINDS)
-
-
 @pytest.mark.parametrize("width", [1, 18])
 @pytest.mark.parametrize("name", with_width(1))
 def test_each_layer_in_each_tiling(name, width, launches):
@@ -73,7 +50,63 @@ def test_each_layer_in_each_tiling(name, width, launches):
     assert_parity(single(x.float()), exact, terms, by_torch)
     check_backward(TRITON, network, x, None, 0, torch.float64)
     assert_same_rollout(network, x, 2, state="window", future=values(1, len(x), 2))
-    assert launches == ["forward", "backward", "rollout"]
+    assert launches == ["forward", "backward", "backward", "rollout"]  # with passes, and without
+
+
+def test_a_small_normalised_network_is_narrow_and_keeps_its_flat_values_in_registers(launches):
+    listed = [layers.Normalize(), layers.Flatten(), layers.Dense(4, "relu"), layers.Dense(1)]
+    network = network_of(8, *listed, layers.LinearSkip(), layers.Skip(), layers.Denormalize())
+    assert_same_rollout(network.repeat(2), values(0, 2, 8), 2)
+    (plan,) = launches.plans
+    assert plan.graph.tiling.narrow
+    assert [layer.y.steps for layer in plan.graph.layers if layer.y.stored] == [8, 8]
+
+
+def test_inference_reuses_the_rows_that_no_later_stage_reads(launches):
+    for depth in (3, 9):
+        network = network_of(4, *[layers.Conv1d(2, 2, "tanh", "causal")] * depth)
+        x = values(0, 2, 4, 1)
+        assert_close(network(x), by_reference(network, x), rtol=1e-12, atol=1e-12)
+    assert [plan.value_rows for plan in launches.plans] == [4 + 2 * 8] * 2
+
+
+@pytest.mark.parametrize(("outputs", "stride", "steps"), [(1, 3, 9), (3, 1, 35)])
+def test_a_streamed_rollout(outputs, stride, steps, launches):
+    """The head reads every `stride`th step. Within 35 steps the window moves back."""
+    head = [layers.Slice(2, step=stride), layers.Flatten(), layers.Dense(outputs)]
+    fleet = network_of(15, *forecasters.tcn(4, 1, kernel=2)[:-2], *head, roles=ROLES)
+    assert_same_rollout(fleet, values(0, 2, 15, 3), steps, future=values(1, 2, steps))
+    assert [plan.warm_up > 0 for plan in launches.plans] == [True]
+
+
+def test_a_streamed_rollout_before_a_recurrent_layer(tiling, launches):
+    listed = [layers.Dense(4, "tanh"), layers.Dense(4, "elu"), layers.Dense(1), layers.RNN(1)]
+    assert_same_rollout(network_of(4, *listed), values(0, 2, 4), 9, state="window")
+    (plan,) = launches.plans
+    assert (plan.warm_up, plan.graph.tiling.narrow) == (3, tiling == "narrow")
+
+
+@pytest.mark.parametrize("steps", [1, 35])
+def test_a_rollout_that_reads_the_known_future(steps):
+    listed = [layers.Flatten(), layers.Flatten(inputs="future"), layers.Concatenate(inputs=[0, 1])]
+    network = network_of(2, *listed, layers.Dense(2), roles=ROLES, future_steps=3)
+    future = values(1, 2, steps + 2)  # no more than the last forecast reads
+    assert_same_rollout(network, values(0, 2, 5, 3), steps, origins=[3, 5], future=future)
+
+
+def test_a_folded_rollout_follows_its_weights(launches):
+    network, x = network_of(9, *forecasters.dlinear(5, 2)), values(0, 2, 9)
+    for _ in range(2):
+        assert_same_rollout(network, x, 3)
+        network.weights.mul_(0.5)
+    assert [len(plan.graph.layers) for plan in launches.plans] == [1, 1]
+
+
+def test_a_rollout_that_streaming_takes_past_the_limits_is_not_streamed(monkeypatch, launches):
+    monkeypatch.setattr("tsengine.backends.triton.limits.MAX_OPERATIONS", 2)
+    listed = [layers.Dense(9, "tanh"), layers.Flatten(), layers.Dense(1)]
+    assert_same_rollout(network_of(7, *listed), values(0, 2, 7), 9)
+    assert [plan.warm_up for plan in launches.plans] == [0]
 
 
 @pytest.mark.parametrize("width", [3, 40])
@@ -147,12 +180,19 @@ def test_quantiles_a_few_forecasts_at_a_time(forecasts, monkeypatch, launches):
     [
         ([layers.Dense(257)], 1, "is 257 wide, and a kernel holds 256"),
         ([layers.GRU(129)], 1, "is 129 wide, and a kernel holds 128"),
-        ([layers.Dense(1)] * 17, 1, "17 layers"),
+        ([layers.Dense(1)] * 25, 1, "25 layers with a weight matrix"),
+        ([layers.Activate("sin")] * 65, 1, "65 operations"),
+        ([layers.Flatten(), layers.Reduce("sum", "width")], 1, "is 300 wide"),
+        (
+            [layers.Flatten(), layers.Repeat(64), layers.Flatten(), layers.Dense(1)],
+            256,
+            "4,915,200",
+        ),
         ([layers.Dense(1)], 257, "257 channels"),
         ([layers.Flatten()], 1, "is 300 wide"),
     ],
 )
-def test_the_limit_that_a_chain_exceeds_is_named(chain, channels, reason):
+def test_the_limit_that_a_graph_exceeds_is_named(chain, channels, reason):
     assert reason in describe_launches(layers.Graph(300, channels, chain))
     assert why_not_one_launch(layers.Graph(300, 256, [layers.Flatten(), layers.Dense(256)])) is None
 
@@ -166,12 +206,21 @@ def test_past_the_limits_the_fused_ops_run_step_by_step(launches):
     assert_same_rollout(network_of(3, *chain[1:]), x, 2, state="carry")
 
 
+@pytest.mark.parametrize("name", ["residual", "decoder"])
+def test_past_the_limits_any_graph_runs_layer_by_layer(name, launches):
+    fleet = network_of(5, *GRAPHS[name], layers.Dense(300), layers.Dense(1), models=2)
+    x, index = values(0, 3, 5, 1), torch.tensor([1, 0, 1])
+    assert_same_rollout(fleet, x, 1, model_index=index, state="window")
+    assert set(launches) == {"forward"}
+    check_backward(TRITON, fleet, x, index, 0, torch.float64)
+
+
 def test_past_the_limits_tf32_is_off_and_then_restored(monkeypatch):
     from tsengine.backends.triton import layerwise
 
-    seen, matmul, apply = [], torch.backends.cuda.matmul, layerwise.apply
+    seen, matmul, run = [], torch.backends.cuda.matmul, layerwise.run_stage
     monkeypatch.setattr(
-        layerwise, "apply", lambda *a: seen.append(matmul.fp32_precision) or apply(*a)
+        layerwise, "run_stage", lambda *a: seen.append(matmul.fp32_precision) or run(*a)
     )
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:

@@ -5,8 +5,10 @@ import torch
 from torch.testing import assert_close
 
 import tsengine as te
-from tests.engine.test_training_parity import CHAINS, RECIPES, windows_of
+from tests.engine.test_training_parity import LAYERS, RECIPES, windows_of
 from tests.engine.torch_loop import assert_follows, torch_loop
+from tests.gpu import forecasters
+from tests.graphs.fixed import GRAPHS
 from tests.parity import Kernels, assert_same_bits, by_reference
 from tests.strategies import fleet_of, values
 from tsengine import layers
@@ -48,10 +50,10 @@ def test_a_hundred_steps():
     check_rows(linear(), 100, rows=49)
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("name", LAYERS)
 def test_each_kind_of_layer(name):
-    window = 6 if name in ("conv", "pools", "scalings") else TRITON.size(6, 2)
-    check_rows(network_of(*CHAINS[name], window=window), TRITON.size(100, 2))
+    window = 6 if name in ("conv", "pools", "scalings", *GRAPHS) else TRITON.size(6, 2)
+    check_rows(network_of(*LAYERS[name], window=window), TRITON.size(100, 2))
 
 
 @pytest.mark.parametrize("options", RECIPES, ids=str)
@@ -93,6 +95,19 @@ def assert_as_the_reference(network, data, rtol=1e-9, **options):
 def test_float32_and_a_strided_series():
     network = fleet_of(te.Network(3, [layers.RNN(8), layers.Last(), layers.Dense(1)]), 1)
     assert_as_the_reference(network, torch.randn(1, 40)[:, ::2], rtol=1e-5, epochs=2)
+
+
+def test_through_a_rollout_that_reads_the_known_future():
+    listed, roles = forecasters.encoder_decoder(2), ["target", "past", "future"]
+    network = network_of(*listed, window=2, roles=roles, future_steps=2)
+    assert_as_the_reference(network, values(0, 2, 7, 3), steps=1, unroll=3)
+
+
+def test_a_frozen_trunk_keeps_its_weights():
+    network = network_of(layers.GRU(2, frozen=True), layers.Last(), layers.Dense(1))
+    fit = assert_as_the_reference(network, values(0, 2, 7), steps=2, weight_decay=0.1)
+    fixed = network.architecture.graph.fixed_count
+    assert_same_bits(fit.network.weights[:, :fixed], network.weights[:, :fixed])
 
 
 def test_validation_through_the_rollout():

@@ -179,7 +179,7 @@ class Activation(Constant):
             gate, slope = self.gate(x)
             dx = dy * (gate + x * slope)
         elif self.name == "elu":
-            dx = tl.where(x <= 0, dy * self.slope * _exp_of_negative(x), dy * self.scale)
+            dx = tl.where(x > 0, dy * self.scale, dy * self.slope * _exp_of_negative(x))
         elif self.name == "softplus":
             dx = tl.where(x > _SOFTPLUS_LINEAR, dy, dy * sigmoid(x))
         elif self.name == "abs":

@@ -37,7 +37,9 @@ class Reduce(Layer):
         y = self.y.zeros()
         for first in range(0, self.y.length(tile), self.block):
             steps = first + tl.arange(0, self.block)
-            y = self.y.write_block(tile, steps, self.reduce(tile, steps, self.operation))
+            y = self.y.write_block(
+                tile, steps, self.reduce(tile, steps, tl.constexpr(self.operation))
+            )
         return y
 
     @device

@@ -1,0 +1,47 @@
+import pytest
+
+import tsengine as te
+
+
+@pytest.fixture
+def on_triton(poisoned):
+    with te.backend("triton"):
+        yield
+
+
+@pytest.fixture(params=["narrow", "wide"])
+def tiling(request, monkeypatch):
+    """Small networks get narrow tiles, unless no step fits one."""
+    from tsengine.backends.triton.drivers import batch, rollout, train
+    from tsengine.backends.triton.tile import tiling
+
+    def forget_plans():
+        for driver in (batch, rollout, train):
+            driver._plan.cache_clear()
+
+    if request.param == "wide":
+        monkeypatch.setattr(tiling, "_NARROW_ROWS", 0)
+    forget_plans()
+    yield request.param
+    forget_plans()
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name of each kernel that is launched, and its plan."""
+    from tsengine.backends.triton.drivers import schedule
+
+    launched, launch = Launches(), schedule.launch
+
+    def counted(kernel, programs, warps, on, plan, *arguments):
+        launched.append(kernel.fn.__name__.removesuffix("_kernel"))
+        launched.plans.append(plan)
+        launch(kernel, programs, warps, on, plan, *arguments)
+
+    monkeypatch.setattr(schedule, "launch", counted)
+    return launched
+
+
+class Launches(list):
+    def __init__(self):
+        self.plans = []
