@@ -44,7 +44,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
         # Without a lag, windows are often all zero, and their own deviation says nothing.
         normalize = layers.Normalize(self.lag) if self.lag else layers.Normalize(epsilon=1.0)
         skips: list[layers.Layer] = [layers.Skip(self.lag)] if self.lag else []
-        if self.kind == "linear" or (self.units > 16 and self.kind != "dlinear"):
+        if self.kind in ("linear", "tcn") or (self.units > 16 and self.kind != "dlinear"):
             skips.insert(0, layers.LinearSkip())
         stack = [normalize, *self._body(), layers.Dense(self.outputs), *skips, layers.Denormalize()]
         roles: list[Role] = ["target", "future"]

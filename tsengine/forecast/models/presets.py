@@ -16,6 +16,7 @@ from tsengine.forecast.window_lengths import MAX_DEFAULT_WINDOW, Periods
 _MAX_OUTPUTS = 96
 _MIN_EXAMPLES = 40  # for networks to join the classical methods
 _TRAINING_BUDGET = 6e7  # steps times multiply-adds per example, in one run: about a second
+_TCN_BUDGET = 3e8  # on a long window it does ten times an MLP's work, and needs as many steps
 
 # The classical methods, with their prior weights.
 _PRIORS = {"theta": 0.58, "damped": 0.2, "smoothing": 0.1}
@@ -120,6 +121,7 @@ def _train_config(profile: DataProfile, network: Network, unroll: int, copies: i
         return TrainConfig(copies, profile.settings.steps or 200, 32, 1e-2)
     batch = 256 if profile.examples >= 2048 else 64
     work = prune(network.architecture.graph).multiply_adds
-    limit = min(2000, max(300, _TRAINING_BUDGET / (unroll * max(1, work))))
+    budget = _TCN_BUDGET if profile.settings.model == "tcn" else _TRAINING_BUDGET
+    limit = min(2000, max(300, budget / (unroll * max(1, work))))
     steps = int(min(max(30 * profile.examples / batch, 200), limit))
     return TrainConfig(copies, profile.settings.steps or steps, batch, 6e-3)
