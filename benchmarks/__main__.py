@@ -78,7 +78,7 @@ def _pin_to_cores(threads: int) -> None:
 
 
 def _print(results: Results) -> None:
-    print(f"\n{tables.machine(results)}\n")
+    print(f"\n{tables.machines(results)}\n")
     for section in dict.fromkeys(row.section for row in results.rows):
         print(f"## {section}\n\n{tables.section_table(results, section)}\n")
 

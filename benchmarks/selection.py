@@ -13,7 +13,7 @@ from benchmarks.report.headline import HEADLINE
 from benchmarks.workloads.rollouts import Workload
 
 _MODULES = (
-    *("rollout", "sweeps", "training", "kernels", "windowing", "drop_in"),
+    *("rollout", "sweeps", "training", "graphs", "kernels", "windowing", "drop_in"),
     *("start_up", "memory", "accuracy", "examples", "frames", "jobs"),
 )
 # A row of each kind of kernel. torch.compile is left out, as it needs most of a minute for some.

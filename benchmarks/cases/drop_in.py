@@ -92,9 +92,9 @@ class DropInRow(CheckedRow):
     @property
     def work(self) -> Work:
         module, x, _ = self.setup.model_and_batch()
-        chain = te.from_torch(module, x).architecture.graph
-        each = with_backward(chain) if self.trains else multiply_adds(chain)
-        return Work(len(x) * each, x.numel() + chain.parameter_count, x.dtype)
+        graph = te.from_torch(module, x).architecture.graph
+        each = with_backward(graph) if self.trains else multiply_adds(graph)
+        return Work(len(x) * each, x.numel() + graph.parameter_count, x.dtype)
 
     def _model_and_batch(self, runner: str) -> tuple[nn.Module, Tensor, Tensor]:
         module, x, y = self.setup.model_and_batch()

@@ -37,14 +37,14 @@ class KernelRow(CheckedRow):
 
     @property
     def work(self) -> Work:
-        chain, batch = self.shape.chain, self.shape.batch
+        graph, batch = self.shape.graph, self.shape.batch
         if not self.backward:
             return Work(
-                batch * multiply_adds(chain), batch * (chain.input.size + chain.output.size)
+                batch * multiply_adds(graph), batch * (graph.input.size + graph.output.size)
             )
-        to_input = chain.input.width > 1
-        values = (1 + to_input) * chain.input.size + 2 * chain.output.size
-        return Work(batch * with_backward(chain, to_input), batch * values)
+        to_input = graph.input.width > 1
+        values = (1 + to_input) * graph.input.size + 2 * graph.output.size
+        return Work(batch * with_backward(graph, to_input), batch * values)
 
     @cached_property
     def _grad_output(self) -> Tensor | None:

@@ -11,8 +11,8 @@ from benchmarks.peers import torch_rollout
 from benchmarks.report.results import ENGINE
 from benchmarks.workloads.flops import Work
 from benchmarks.workloads.rollouts import WORKLOADS, Workload
-from tsengine.layers import Conv1d
 from tsengine.layers.recurrent import Recurrent
+from tsengine.layers.sliding import Sliding
 
 _LOOPS: dict[str, Callable[[Workload], Callable]] = {
     ENGINE: Workload.engine,
@@ -34,22 +34,15 @@ class RolloutRow(CheckedRow):
         _ = self.workload.module, self.workload.history
 
     def unsupported(self, runner: str) -> str | None:
-        load, layers = self.workload, self.workload.network.layers
+        load, stages = self.workload, self.workload.network.architecture.graph.stages
         if runner == "ONNX Runtime" and load.dtype == torch.float64:
             return "it lacks float64 kernels for most layers"
-        if runner not in _JAX:
-            return None
-        from benchmarks.peers import jax_rollout
-
-        if not jax_rollout.supports(layers):
-            return "the benchmarks have no JAX form of these layers"
-        if runner == "JAX unrolled" and not any(
-            isinstance(one, Conv1d | Recurrent) for one in layers
-        ):
+        has_loop = any(isinstance(stage.layer, Sliding | Recurrent) for stage in stages)
+        if runner == "JAX unrolled" and not has_loop:
             return "a step has no loop to unroll"
         if runner == "JAX batch-last" and load.per_series:
             return "its products take one model"
-        widest = max(stage.input.width for stage in load.network.architecture.graph.stages)
+        widest = max((stage.input.width for stage in stages if stage.multiply_adds), default=0)
         if runner == "JAX expanded matmul" and widest > _MAX_WRITTEN_OUT and not load.per_series:
             return "a layer is too wide"
         return None
@@ -57,11 +50,9 @@ class RolloutRow(CheckedRow):
     def prepare(self, runner: str) -> Callable[[], Any]:
         if runner in _LOOPS:
             return _LOOPS[runner](self.workload)
-        from benchmarks.peers import jax_rollout, jax_series_last  # the others do without JAX
+        from benchmarks.peers import jax_rollout  # the others do without JAX
 
-        if runner in ("JAX", "JAX unrolled"):
-            return jax_rollout.scanned(self.workload, unroll=runner == "JAX unrolled")
-        return jax_series_last.scanned(self.workload, written_out=runner == "JAX expanded matmul")
+        return jax_rollout.scanned(self.workload, runner)
 
     def error(self, runner: str, first_result: Any) -> float:
         return self.workload.error(first_result)

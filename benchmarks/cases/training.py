@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.cases.base import CheckedRow, Row
-from benchmarks.peers.torch_training import torch_loop, torch_stacked
+from benchmarks.peers.torch_training import torch_compiled, torch_loop, torch_stacked, torch_vmap
 from benchmarks.report.results import ENGINE
 from benchmarks.workloads.flops import Work
 from benchmarks.workloads.training import CHECKED_EPOCHS, WORKLOADS, Training
@@ -21,7 +21,9 @@ _RUNNERS = {
     ENGINE: Training.engine,
     "JAX": _in_jax,
     "torch": torch_loop,
+    "torch.compile": torch_compiled,
     "torch stacked": torch_stacked,
+    "torch vmap": torch_vmap,
 }
 
 

@@ -23,6 +23,21 @@ def _pooled() -> te.Network:
     return te.Network(8, [layers.Scale(1, 2), *body, layers.Mean(), Dense(1), layers.Unscale()])
 
 
+def _residual() -> te.Network:
+    convolutions = [Conv1d(6, 2, "tanh", "causal", dilation=dilation) for dilation in (1, 2, 4)]
+    return te.Network(12, [*convolutions, layers.Add(inputs=[0, -1]), Last(), Dense(1)])
+
+
+def _attention() -> te.Network:
+    scores = [
+        layers.Transpose(inputs="states"),
+        layers.MatMul(inputs=["query", -1]),
+        layers.Softmax(),
+    ]
+    encoder = [GRU(8, name="states"), Last(), Dense(8, name="query")]
+    return te.Network(6, [*encoder, *scores, layers.MatMul(inputs=[-1, "states"]), Dense(1)])
+
+
 NETWORKS: dict[str, Callable[[], te.Network]] = {
     "MLP": lambda: te.Network(4, [Flatten(), Dense(10, "tanh"), Dense(1)]),
     "CNN": _cnn,
@@ -31,6 +46,8 @@ NETWORKS: dict[str, Callable[[], te.Network]] = {
     "stacked GRU and RNN": lambda: te.Network(9, [GRU(20), RNN(13), Last(), Dense(1)]),
     "normalised MLP": _normalised,
     "scaled, pooled network": _pooled,
+    "residual CNN": _residual,
+    "GRU with attention": _attention,
     "network past the envelope": lambda: te.Network(
         5, [GRU(8), Last(), Dense(300, "tanh"), Dense(1)]
     ),

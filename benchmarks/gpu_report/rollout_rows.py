@@ -37,7 +37,7 @@ class RolloutRow(Row):
         elif runner.startswith("JAX"):
             from benchmarks.peers import jax_rollout  # JAX may be absent
 
-            return jax_rollout.scanned(load, unroll=runner.endswith("unrolled"))
+            return jax_rollout.scanned(load, runner)
         else:
             run = (
                 self._compiled if runner.startswith("torch.compile") else torch_rollout.eager(load)
@@ -55,9 +55,9 @@ class RolloutRow(Row):
     def facts(self) -> dict[str, Any]:
         architecture, work = self.workload.network.architecture, self.workload.work
         carried = self.workload.carried_history
-        chain = architecture.carry_graph if carried else architecture.window_graph
+        graph = architecture.carry_graph if carried else architecture.window_graph
         done = {"multiply_adds": work.multiply_adds, "bytes": work.bytes, "dtype": str(work.dtype)}
-        return {"path": describe_launches(chain), "work": done}
+        return {"path": describe_launches(graph), "work": done}
 
 
 def rows(machine: Machine, scale: int) -> list[Row]:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from benchmarks.peers.jax_rollout import forward
+from benchmarks.peers.jax_graph import FORMS, weights_of
 from benchmarks.workloads.training import Training
 
 
 def whole_loop(job: Training) -> Callable:
     network, size = job.network, job.batch_size
-    layers = network.layers
+    graph, form = network.architecture.graph, FORMS["JAX unrolled"]
 
-    def loss(weights: list, x: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.mean((forward(layers, weights, x, None, unroll=True)[0] - y) ** 2)
+    def loss(weights: dict, x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.mean((form.forward(graph, weights, x)[0] - y) ** 2)
 
     def step(carried: tuple, batch: tuple) -> tuple:
         weights, mean, square, count = carried
@@ -28,18 +28,19 @@ def whole_loop(job: Training) -> Callable:
         )
         return (weights, mean, square, count), value * len(batch[0])
 
-    def train(weights: list, x: jax.Array, y: jax.Array, orders: jax.Array) -> jax.Array:
+    def train(weights: dict, x: jax.Array, y: jax.Array, orders: jax.Array) -> jax.Array:
         def epoch(carried: tuple, order: jax.Array) -> tuple:
             data, whole = (x[order], y[order]) if job.shuffle else (x, y), len(x) // size * size
             batches = [part[:whole].reshape(-1, size, part.shape[1]) for part in data]
             carried, totals = jax.lax.scan(step, carried, batches)
-            carried, rest = step(carried, [part[whole:] for part in data])
+            rest = 0
+            if whole < len(x):
+                carried, rest = step(carried, [part[whole:] for part in data])
             return carried, (totals.sum() + rest) / len(x)
 
         zeros = jax.tree.map(jnp.zeros_like, weights)
         return jax.lax.scan(epoch, (weights, zeros, zeros, jnp.zeros((), x.dtype)), orders)[1]
 
-    weights = [network.layer_weights(position) for position in range(len(layers))]
-    arguments = jax.tree.map(lambda t: jnp.asarray(t.cpu()), (weights, *job.rows, job.orders))
+    arguments = weights_of(network), *(jnp.asarray(t.cpu()) for t in (*job.rows, job.orders))
     program = jax.jit(jax.vmap(train, (0, 0, 0, None))).lower(*arguments).compile()
     return lambda: program(*arguments).block_until_ready()

@@ -8,21 +8,22 @@ import torch
 import torch._inductor.config
 from torch import Tensor, nn
 
+import tsengine as te
 from benchmarks.workloads.rollouts import Workload
 
 
 class WindowStep(nn.Module):
-    """window -> forecast, next window."""
+    """window -> forecast, next window. Each has its steps and channels as one axis."""
 
-    def __init__(self, module: nn.Module, input_shape: tuple[int, ...]) -> None:
+    def __init__(self, module: nn.Module, input_shape: tuple[int, ...], channels: int) -> None:
         super().__init__()
-        self.module, self.input_shape = module, input_shape
+        self.module, self.input_shape, self.channels = module, input_shape, channels
 
     def forward(self, window: Tensor) -> tuple[Tensor, Tensor]:
         forecast = self.module(window.view(-1, *self.input_shape))
         if forecast.dim() != 2:
-            forecast = forecast.reshape(-1, 1)
-        return forecast, torch.cat([window[:, 1:], forecast], dim=1)
+            forecast = forecast.reshape(-1, self.channels)
+        return forecast, torch.cat([window[:, self.channels :], forecast], dim=1)
 
 
 class CarryStep(nn.Module):
@@ -38,12 +39,16 @@ class CarryStep(nn.Module):
         return forecast, forecast.clone(), state
 
 
+def weighted_layers(network: te.Network) -> list[dict[str, Tensor]]:
+    return list(filter(None, map(network.layer_weights, range(len(network.layers)))))
+
+
 class StackedRNN(nn.Module):
     """A ReLU RNN and its head for each row of the batch, by batched products."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
-        rnn, head = workload.network.layer_weights(0), workload.network.layer_weights(-1)
+        rnn, head = weighted_layers(workload.network)
         self.from_input = nn.Buffer(rnn["weight_ih"].mT.contiguous())
         self.from_state = nn.Buffer(rnn["weight_hh"].mT.contiguous())
         self.bias = nn.Buffer((rnn["bias_ih"] + rnn["bias_hh"])[:, None])
@@ -64,7 +69,8 @@ def _step(workload: Workload) -> tuple[nn.Module, tuple[Tensor, ...]]:
         zeros = workload.history.new_zeros(1, workload.sequences, workload.module.rnn.hidden_size)
         return CarryStep(workload.module), (workload.history, zeros)
     module = StackedRNN(workload) if workload.per_series else workload.module
-    return WindowStep(module, workload.input_shape).eval(), (workload.history,)
+    step = WindowStep(module, workload.input_shape, workload.network.channels)
+    return step.eval(), (workload.history.flatten(1),)
 
 
 def _loop(step: Callable, carried: tuple, steps: int, join: Callable) -> Callable:
@@ -82,12 +88,16 @@ def eager(workload: Workload) -> Callable:
     return _loop(*_step(workload), workload.steps, torch.cat)
 
 
-def compiled(workload: Workload) -> Callable:
+def compile_afresh(function: Callable) -> Callable:
     torch.compiler.reset()
     torch._inductor.config.compile_threads = 1  # a pool of compilers would outlive its work
     torch._dynamo.config.allow_rnn = True  # or it leaves recurrent modules to eager torch
+    return torch.compile(function, dynamic=False)
+
+
+def compiled(workload: Workload) -> Callable:
     step, carried = _step(workload)
-    return _loop(torch.compile(step, dynamic=False), carried, workload.steps, torch.cat)
+    return _loop(compile_afresh(step), carried, workload.steps, torch.cat)
 
 
 def onnx_runtime(workload: Workload) -> Callable:

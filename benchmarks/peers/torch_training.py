@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from benchmarks.peers.torch_rollout import compile_afresh, weighted_layers
 from benchmarks.workloads.training import Training
 
 
@@ -34,24 +35,45 @@ def _loop(
     return torch.stack(curve, dim=-1).view(-1, job.epochs)
 
 
-def torch_loop(job: Training) -> Callable:
+def _loss(job: Training, forward: Callable, inputs: Tensor, targets: Tensor) -> Tensor:
+    return nn.functional.mse_loss(forward(inputs.view(-1, *job.input_shape)), targets)
+
+
+def torch_loop(job: Training, compiler: Callable = lambda loss: loss) -> Callable:
     """The first model alone."""
     x, y = (part[0] for part in job.rows)
+    module = copy.deepcopy(job.modules[0]).to(job.device)
+    loss = compiler(partial(_loss, job, module))
 
     def run() -> Tensor:
-        module = copy.deepcopy(job.modules[0]).to(job.device)
-
-        def loss(inputs: Tensor, targets: Tensor) -> Tensor:
-            return nn.functional.mse_loss(module(inputs.view(-1, *job.input_shape)), targets)
-
+        module.load_state_dict(job.modules[0].state_dict())
         return _loop(job, list(module.parameters()), loss, x, y)
+
+    return run
+
+
+def torch_compiled(job: Training) -> Callable:
+    return torch_loop(job, compile_afresh)
+
+
+def torch_vmap(job: Training) -> Callable:
+    """The module, mapped over every model's weights."""
+    modules = [job.modules[model % len(job.modules)] for model in range(job.models)]
+    initial, _ = torch.func.stack_module_state(modules)
+
+    def loss(weights: dict[str, Tensor], inputs: Tensor, targets: Tensor) -> Tensor:
+        return _loss(job, partial(torch.func.functional_call, modules[0], weights), inputs, targets)
+
+    def run() -> Tensor:
+        weights = copy.deepcopy(initial)
+        return _loop(job, list(weights.values()), partial(torch.vmap(loss), weights), *job.rows)
 
     return run
 
 
 def stacked_leaves(job: Training) -> list[Tensor]:
     """The weights of ReLU RNNs with a head, ready for batched products."""
-    blocks = [*job.network.layer_weights(0).values(), *job.network.layer_weights(-1).values()]
+    blocks = [block for layer in weighted_layers(job.network) for block in layer.values()]
     return [torch.atleast_3d(block).mT.contiguous().clone().requires_grad_() for block in blocks]
 
 

@@ -3,17 +3,18 @@
 from statistics import median
 
 from benchmarks.report.markdown import spread, table
-from benchmarks.report.results import Results, Timing
+from benchmarks.report.results import Results, Timing, require_same_machine
 
 _MIN_SAMPLES = 3
 
 
 def comparison(old: list[Results], new: list[Results]) -> str:
     """Each side may have several runs, and then its spread spans them all."""
-    old[0].require_same_machine(new[0])
     before, after = _timings(old), _timings(new)
     if not (shared := [key for key in before if key in after]):
         raise ValueError("the two results have no row in common")
+    for section, _ in shared:
+        require_same_machine(old[0].machine_of(section), new[0].machine_of(section))
     return table(
         {
             "Row": ": ".join(key),

@@ -1,7 +1,7 @@
 """The rows that the README shows, under the names that it gives them."""
 
 from benchmarks.report.markdown import number, table
-from benchmarks.report.results import Record, Results
+from benchmarks.report.results import Record, Results, require_same_machine
 
 HEADLINE = {
     ("rollout", "Markov MLP, 100,000 x 64"): "MLP of 61 parameters, 100,000 x 64",
@@ -14,6 +14,8 @@ HEADLINE = {
 
 
 def headline_rows(results: Results) -> dict[str, Record]:
+    for section, _ in HEADLINE:  # they share a table and a chart
+        require_same_machine(results.machine_of(section), results.machine_of("rollout"))
     found = {row.key: row for row in results.rows if "torch" in row.timings}
     return {name: found[key] for key, name in HEADLINE.items() if key in found}
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from benchmarks.report.headline import headline
 from benchmarks.report.results import Results
-from benchmarks.report.tables import machine, section_table
+from benchmarks.report.tables import machines, processor, section_table
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "docs" / "speed.svg"
 PLACEHOLDER = re.compile(
     r"^(<!-- results: (.+?) -->\n).*?^(<!-- end -->)", re.MULTILINE | re.DOTALL
 )
-_SUMMARIES = {"headline": headline, "machine": machine}
+_SUMMARIES = {"headline": headline, "machine": machines}
 
 
 def filled_pages(results: Results) -> Iterator[tuple[Path, str]]:
@@ -29,7 +29,8 @@ def filled_pages(results: Results) -> Iterator[tuple[Path, str]]:
             raise ValueError(
                 f"the docs show the section {name!r}, and the results have no such rows"
             )
-        return f"{opening}{section_table(results, name)}\n{end}"
+        caption = f"Measured on {processor(results.machine_of(name))}."
+        return f"{opening}{section_table(results, name)}\n\n{caption}\n{end}"
 
     for page, text in _pages().items():
         if PLACEHOLDER.search(text):

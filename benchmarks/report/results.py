@@ -1,4 +1,4 @@
-"""The results file: a machine, and a record for each row."""
+"""The results file: a record for each row, and the machine that measured each section."""
 
 import json
 from dataclasses import asdict, dataclass, field, fields
@@ -10,6 +10,8 @@ from tsengine.atomic import replacing
 ENGINE, NAIVE = "tsengine", "seasonal naive"
 PUBLISHED = Path(__file__).parents[1] / "results.json"
 _FORMAT = 1
+
+Machine = dict[str, Any]
 
 
 @dataclass
@@ -62,8 +64,10 @@ class Record:
 
 @dataclass
 class Results:
-    machine: dict[str, Any]
+    machine: Machine
     rows: list[Record]
+    #: The sections that another machine measured, each with that machine.
+    elsewhere: dict[str, Machine] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -71,14 +75,16 @@ class Results:
             saved = json.loads(path.read_bytes())
             if saved["format"] != _FORMAT:
                 raise ValueError(f"its format is {saved['format']!r}, and this reads {_FORMAT}")
-            return cls(saved["machine"], [Record.from_dict(row) for row in saved["rows"]])
+            rows = [Record.from_dict(row) for row in saved["rows"]]
+            return cls(saved["machine"], rows, saved.get("elsewhere", {}))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is not a results file: {error!r}") from error
 
     def save(self, path: Path) -> None:
         """A line for each row, so that a diff shows which were measured again."""
         rows = ",\n".join(_line(asdict(row)) for row in self.rows)
-        text = f'{{"format": {_FORMAT}, "machine": {_line(self.machine)}, "rows": [\n{rows}\n]}}\n'
+        machines = f'"machine": {_line(self.machine)}, "elsewhere": {_line(self.elsewhere)}'
+        text = f'{{"format": {_FORMAT}, {machines}, "rows": [\n{rows}\n]}}\n'
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
             partial.write_text(text, "utf-8")
@@ -86,20 +92,31 @@ class Results:
     def section(self, name: str) -> list[Record]:
         return [row for row in self.rows if row.section == name]
 
+    def machine_of(self, section: str) -> Machine:
+        return self.elsewhere.get(section, self.machine)
+
     def updated(self, newer: Self) -> Self:
-        """With the rows of `newer` in place of its own. One file never mixes two machines."""
+        """With the rows of `newer` in place of its own. One section never mixes two machines."""
         rows = {row.key: row for row in [*self.rows, *newer.rows]}
         if len(rows) == len(newer.rows):
             return newer
-        self.require_same_machine(newer, "versions")
-        return type(self)(self.machine, list(rows.values()))
+        machines = {row.section: self.machine_of(row.section) for row in self.rows}
+        for section in dict.fromkeys(row.section for row in newer.rows):
+            machine = newer.machine_of(section)
+            if {row.key for row in self.section(section)} <= {row.key for row in newer.rows}:
+                machines[section] = machine
+            else:
+                require_same_machine(machines[section], machine, "versions")
+        elsewhere = {name: machine for name, machine in machines.items() if machine != self.machine}
+        return type(self)(self.machine, list(rows.values()), elsewhere)
 
-    def require_same_machine(self, other: Self, *also: str) -> None:
-        for key in ("processor", "instruction set", "threads", *also):
-            if (ours := self.machine[key]) != (theirs := other.machine[key]):
-                raise ValueError(
-                    f"results with {key} {ours} and {theirs} cannot be combined or compared"
-                )
+
+def require_same_machine(first: Machine, second: Machine, *also: str) -> None:
+    for key in ("processor", "instruction set", "threads", *also):
+        if first[key] != second[key]:
+            raise ValueError(
+                f"results with {key} {first[key]} and {second[key]} cannot be combined or compared"
+            )
 
 
 def _line(value: Any) -> str:

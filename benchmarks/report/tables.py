@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import geometric_mean
 
 from benchmarks.report.markdown import number, spread, table
-from benchmarks.report.results import NAIVE, Record, Results
+from benchmarks.report.results import NAIVE, Machine, Record, Results
 
 Cells = dict[str, str]
 
@@ -22,13 +22,21 @@ def section_table(results: Results, section: str) -> str:
     return table(lines)
 
 
-def machine(results: Results) -> str:
-    facts = results.machine
+def processor(machine: Machine) -> str:
+    return f"{machine['processor']}, {machine['instruction set']}, {machine['threads']} threads"
+
+
+def machines(results: Results) -> str:
+    """A paragraph for each one."""
+    described = (_machine(results.machine_of(row.section)) for row in results.rows)
+    return "\n\n".join(dict.fromkeys(described))
+
+
+def _machine(facts: Machine) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
     return (
-        f"{facts['processor']}, {facts['instruction set']}, {facts['threads']} threads; measured "
-        f"peaks {facts['GFLOP/s']:.0f} GFLOP/s in float32 and {facts['GB/s']:.0f} GB/s from "
-        f"memory.\n{versions}."
+        f"{processor(facts)}; measured peaks {facts['GFLOP/s']:.0f} GFLOP/s in float32 and "
+        f"{facts['GB/s']:.0f} GB/s from memory.\n{versions}."
     )
 
 
@@ -126,7 +134,7 @@ def _job_rate(row: Record) -> Cells:
     return {"Job": row.name, "Measured series/s": number(rate), "Estimated time": estimate}
 
 
-_EAGER = ("torch", "torch stacked", "NumPy")
+_EAGER = ("torch", "torch stacked", "torch vmap", "NumPy")
 _COLUMNS: dict[str, Callable[[Record], Cells]] = {
     "accuracy": _accuracy,
     "intermittent": _intermittent,

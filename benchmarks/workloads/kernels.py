@@ -36,7 +36,7 @@ class Convolution:
         return x, nn.Sequential(conv, nn.ReLU(), nn.AvgPool1d(3)), ours
 
     @property
-    def chain(self) -> Graph:
+    def graph(self) -> Graph:
         layer = te.layers.Conv1d(self.filters, self.kernel, "relu", padding=1, pool=3)
         return Graph(self.length, self.channels, [layer])
 
@@ -61,7 +61,7 @@ class Recurrence:
         return torch.randn(self.batch, self.steps, 1), theirs, ours
 
     @property
-    def chain(self) -> Graph:
+    def graph(self) -> Graph:
         return Graph(self.steps, 1, [getattr(te.layers, self.cell)(self.units)])
 
 

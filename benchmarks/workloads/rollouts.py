@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 import tsengine as te
-from benchmarks.workloads.flops import Work, multiply_adds, products
+from benchmarks.workloads.flops import Work, carried_rollout, sliding_rollout
 from benchmarks.workloads.parity_sample import rows_of, spread_rows
 
 _CHECKED_ROWS = 256
+_CHECKED_VALUES = 6144  # in the windows of those rows
 _MAX_DISTINCT_MODELS = 100_000  # more series get copies of these
 
 
@@ -44,7 +45,7 @@ def cnn() -> nn.Module:
 
 @dataclass(frozen=True)
 class Workload:
-    """A module that forecasts one step of one series from a window, rolled out."""
+    """A module that forecasts the next step of each channel from a window, rolled out."""
 
     name: str
     build: Callable[[], nn.Module]
@@ -73,9 +74,9 @@ class Workload:
     @cached_property
     def network(self) -> te.Network:
         network = te.from_torch(self._built(), torch.zeros(2, *self.input_shape, dtype=self.dtype))
-        if (network.channels, network.architecture.outputs) != (1, 1):
+        if network.architecture.outputs != network.channels:
             raise ValueError(
-                f"{self.name} must read one channel and give one value, but it reads "
+                f"{self.name} must give one value for each channel, but it reads "
                 f"{network.channels} and gives {network.architecture.outputs}"
             )
         if not self.per_series:
@@ -86,6 +87,7 @@ class Workload:
     @cached_property
     def history(self) -> Tensor:
         size = (self.sequences, self.carried_history or self.network.window)
+        size += (self.network.channels,) * (self.network.channels > 1)
         generator = torch.Generator(self.device).manual_seed(0)
         return torch.randn(size, dtype=self.dtype, device=self.device, generator=generator)
 
@@ -97,12 +99,11 @@ class Workload:
     def work(self) -> Work:
         architecture = self.network.architecture
         if self.carried_history:
-            chain = architecture.carry_graph
-            read = sum(products(stage, False) for stage in chain.stages if stage.layer.state_size)
-            each = (self.carried_history - 1) * read + self.steps * multiply_adds(chain, False)
+            each = carried_rollout(architecture.carry_graph, self.carried_history, self.steps)
         else:
-            each = self.steps * multiply_adds(architecture.window_graph)
-        values = self.history.numel() + self.network.weights.numel() + self.sequences * self.steps
+            each = sliding_rollout(architecture.window_graph, self.steps, not self.per_series)
+        values = self.history.numel() + self.network.weights.numel()
+        values += self.sequences * self.steps * architecture.channels
         return Work(each * self.sequences, values, self.dtype)
 
     def engine(self) -> Callable[[], Tensor]:
@@ -111,9 +112,11 @@ class Workload:
 
     def error(self, forecasts: Any) -> float:
         """Of some rows against the float64 reference, as a share of the tolerance."""
-        rows = spread_rows(self.sequences, _CHECKED_ROWS)
+        fitting = max(2, _CHECKED_VALUES // self.network.window)
+        rows = spread_rows(self.sequences, min(_CHECKED_ROWS, fitting))
         network = self.network[rows.to(self.device) if self.per_series else 0].cpu().double()
         history, found = rows_of(self.history, rows), rows_of(forecasts, rows)
+        found = found.reshape(len(rows), self.steps, *history.shape[2:])
         roll = partial(te.rollout, network, state=self.state)
         with te.backend("reference"), torch.no_grad():
             if self.contractive:
@@ -121,7 +124,7 @@ class Workload:
             else:  # each step, on the runner's own earlier forecasts
                 origins = history.shape[1] + torch.arange(self.steps)
                 history = torch.cat([history, found], 1)
-                exact = roll(history, 1, origins=origins)[..., 0]
+                exact = roll(history, 1, origins=origins)[:, :, 0]
         share = 1e-6 if self.dtype == torch.float32 else 1e-12
         return float((found - exact).abs().max() / (share * history.abs().max()))
 

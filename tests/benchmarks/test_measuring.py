@@ -11,7 +11,7 @@ from benchmarks.peers import torch_rollout, torch_training
 from benchmarks.report.pages import ROOT
 from benchmarks.report.results import ENGINE, Results
 from benchmarks.selection import Selection
-from benchmarks.workloads import training
+from benchmarks.workloads import graphs, training
 from benchmarks.workloads.rollouts import CNN, MLP, RNN_8
 
 # Runs the file of models that the docs show, beside torch and a peer that gets it wrong.
@@ -64,11 +64,28 @@ def test_training_parity_fails_another_rate():
     assert job.error(replace(job, lr=2e-3).engine()()) > 1
 
 
-def test_work_leaves_out_padding_pooled_remainders_and_the_zero_state():
+@pytest.mark.parametrize("load", graphs.ROLLOUTS, ids=lambda x: x.name)
+def test_each_graph_rolls_out_as_its_module_does(load):
+    load = replace(load, sequences=3, steps=2)
+    with torch.no_grad():
+        forecasts = load.engine()()
+        assert load.error(forecasts) <= 1
+        assert load.error(torch_rollout.eager(load)()) <= 1
+    assert load.error(forecasts + 1e-4) > 1
+
+
+def test_a_graph_for_each_series_trains_as_its_module_does():
+    job = replace(graphs.TRAINING[-1], models=2)
+    for runner in (training.Training.engine, torch_training.torch_loop, torch_training.torch_vmap):
+        assert job.error(runner(job)()) <= 1
+
+
+def test_work_is_what_the_passes_leave():
     each = {
         MLP: 4 * 10 + 10,
         RNN_8: 7 * 8 + 6 * 8 * 8 + 8,
-        CNN: (6 * 3 - 2) * 32 + (3 * 2 - 2) * 32 * 64 + 64 * 32 + 32,
+        CNN: (6 * 3 - 2) * 32 + (3 * 2 - 2) * 32 * 64 + 64,  # its two linear layers fold into one
+        graphs.ROLLOUTS[1]: 96,  # DLinear is one product
     }
     for load, expected in each.items():
         assert replace(load, sequences=3, steps=2).work.multiply_adds == 3 * 2 * expected
@@ -88,8 +105,11 @@ def test_a_selection_names_what_it_leaves_out(tmp_path):
     ("loads", "message"),
     [
         ("[1]", "must set WORKLOADS to a list of Workload"),
-        ("[Workload('Norm', lambda: nn.LayerNorm(4), (4,), 3, 2)]", "^Norm: "),
-        ("[Workload('Pair', lambda: nn.Linear(4, 2), (4,), 3, 2)]", "Pair must read one channel"),
+        (
+            "[Workload('Random', lambda: nn.FractionalMaxPool2d(1, 1), (1, 2, 2), 3, 2)]",
+            "^Random: ",
+        ),
+        ("[Workload('Pair', lambda: nn.Linear(4, 2), (4,), 3, 2)]", "Pair must give one value for"),
     ],
 )
 def test_a_file_of_models_that_cannot_run_is_refused_at_once(tmp_path, loads, message):

@@ -95,6 +95,20 @@ def test_new_rows_replace_old_ones_from_the_same_machine_alone():
     assert new.updated(replace(old, machine=elsewhere)).machine == elsewhere
 
 
+def test_a_whole_section_may_come_from_another_machine(tmp_path, monkeypatch):
+    elsewhere = MACHINE | {"processor": "B"}
+    graphs = Results(elsewhere, [Record("graphs", name, {ENGINE: timing(1, 0)}) for name in "xy"])
+    results(a=1).updated(graphs).save(tmp_path / "results.json")
+    both = Results.load(tmp_path / "results.json")
+    page = "".join(f"<!-- results: {name} -->\n<!-- end -->\n" for name in ("rollout", "graphs"))
+    monkeypatch.setattr(pages, "_pages", lambda: {"page": page})
+    filled = dict(pages.filled_pages(both))["page"]
+    assert re.findall(r"Measured on (\w), avx2, 2 threads", filled) == ["A", "B"]
+    with pytest.raises(ValueError, match="processor B and A"):
+        both.updated(Results(MACHINE, graphs.rows[:1]))
+    assert both.updated(replace(graphs, machine=MACHINE)).elsewhere == {}
+
+
 def test_a_change_counts_only_beyond_the_spread_of_all_runs():
     old = [results(a=10, b=10, c=10, d=10, gone=1), results(d=5)]
     lines = comparison(old, [results(a=5, b=9, c=20, d=5)]).splitlines()[2:]
