@@ -11,6 +11,7 @@ from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.measuring import IN_A_GRAPH, Row
 from benchmarks.gpu_report.results import ENGINE
 from benchmarks.peers import torch_rollout
+from benchmarks.workloads.graphs import RESIDUAL_TCN
 from benchmarks.workloads.rollouts import WORKLOADS, Workload
 from tsengine.backends.triton import describe_launches
 
@@ -67,5 +68,6 @@ def rows(machine: Machine, scale: int) -> list[Row]:
         return replace(load, sequences=scale * load.sequences, device=machine.device)
 
     return [
-        RolloutRow(machine, sized(load), scale > 1 and load.sequences > 1000) for load in WORKLOADS
+        RolloutRow(machine, sized(load), scale > 1 and load.sequences > 1000)
+        for load in (*WORKLOADS, RESIDUAL_TCN)
     ]

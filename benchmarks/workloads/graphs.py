@@ -10,8 +10,9 @@ from tsengine.models import NBEATS, TCN, DLinear
 
 _rollout = partial(Workload, steps=24)
 
+RESIDUAL_TCN = _rollout("TCN", TCN, (96, 1), 2_048)
 ROLLOUTS = [
-    _rollout("TCN", TCN, (96, 1), 2_048),
+    RESIDUAL_TCN,
     _rollout("DLinear", DLinear, (96, 1), 16_384),
     _rollout("N-BEATS", NBEATS, (48,), 8_192),
     _rollout("NLinear, 7 channels", partial(models.NLinear, 96), (96, 7), 2_048),
