@@ -7,6 +7,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import reduce
+from importlib import import_module
 from operator import attrgetter, is_, or_
 from typing import Any, TypeVar, cast
 
@@ -65,15 +66,17 @@ def tree_map_only(kind: Any, function: Op, tree: Any) -> Any:
 
 
 OpOverload: Any = type(torch.ops.aten.relu.default)
-_HAS_SCHEMAS = _find("ops.aten.relu.default._schema") is not None
+_DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode") or (
+    import_module("torch.utils.checkpoint").TorchDispatchMode
+)
 
 
-def is_in_place(op: OpOverload) -> bool:
-    return bool(op._schema.is_mutable if _HAS_SCHEMAS else op.name().split(".")[0].endswith("_"))
+class DispatchMode(_DispatchMode):  # type: ignore[misc]
+    """`TorchDispatchMode`, without importing the compiler at its first op, which takes seconds."""
 
-
-def argument_name(op: OpOverload, position: int) -> str:
-    return str(op._schema.arguments[position].name if _HAS_SCHEMAS else position)
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 #: `torch.compiler.disable`, without importing the compiler until the first call.

@@ -1,8 +1,9 @@
 """`Network`: an architecture and one weight tensor, with a row for each model."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Protocol, Self
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from tsengine.backends.memory import require_tensor_memory
 from tsengine.engine import files
 from tsengine.engine.inputs import as_input
+from tsengine.engine.origin import Origin
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.to_torch import TorchNetwork
 from tsengine.engine.weight_init import Init, initial_weights
@@ -46,6 +48,8 @@ class Network(nn.Module):
     start: Init
     #: It was taken from a network of several models. It then runs as they do, for the same bits.
     local: bool = False
+    #: If it was imported: which of the model's tensors its weights are.
+    origin: Origin | None = None
     _initial_fingerprint: int | None = None
 
     def __init__(
@@ -151,7 +155,9 @@ class Network(nn.Module):
         weights = _initialize(self.architecture, start, check_int("models", models, 1), seed, own)
         fixed = self.architecture.graph.fixed_count
         weights[:, :fixed] = own[:, :fixed]
-        return self.from_weights(self.spec, weights, start)._mark_untrained()
+        fleet = self.from_weights(self.spec, weights, start)
+        fleet.origin = self.origin
+        return fleet._mark_untrained()
 
     @property
     def untrained(self) -> bool:
@@ -179,10 +185,29 @@ class Network(nn.Module):
         self._require_one_model("to_torch")
         return TorchNetwork(self.architecture.graph, self.weights.detach())
 
+    def copy_to(self, model: object) -> None:
+        """Writes a single model's weights into the torch module or Keras model that it was imported
+        from, or into another instance of it. On an error, nothing is written.
+
+        >>> module = torch.nn.Linear(7, 1)
+        >>> network = te.from_torch(module, torch.zeros(8, 7))
+        >>> te.train(network, torch.rand(4, 50), epochs=2).network.copy_to(module)
+        """
+        self._require_one_model("copy_to")
+        if self.origin is None:
+            raise InputError(
+                "copy_to needs a network from from_torch or from_keras, or a stack of imports of "
+                "one kind of model: to_torch() gives a module for any other"
+            )
+        self.origin.write(self.weights[0], model)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file atomically. `load` reads it, and has an example."""
         checks.check_float("weights", self.weights)
-        files.write(path, "network", self.spec, {"weights": self.weights.detach()})
+        spec = self.spec
+        if self.origin is not None:
+            spec = json.dumps(json.loads(spec) | {"origin": asdict(self.origin)})
+        files.write(path, "network", spec, {"weights": self.weights.detach()})
 
     def __len__(self) -> int:
         return self.weights.shape[0]
@@ -197,7 +222,7 @@ class Network(nn.Module):
     def with_weights(self, weights: Tensor) -> Self:
         """The same network on other `weights` [models, parameters], whose memory it shares."""
         other = self.from_weights(self.spec, weights, self.start)
-        other.local = self.local
+        other.local, other.origin = self.local, self.origin
         return other
 
     def __iter__(self) -> Iterator[Self]:
@@ -256,7 +281,10 @@ def stack(networks: Iterable[Network]) -> Network:
                 f"{network.spec} against {first.spec}"
             )
         checks.check_same_type(name, network.weights, "the first", first.weights)
-    return Network.from_weights(first.spec, torch.cat([net.weights for net in networks]))
+    stacked = Network.from_weights(first.spec, torch.cat([net.weights for net in networks]))
+    if all(network.origin == first.origin for network in networks):
+        stacked.origin = first.origin
+    return stacked
 
 
 def load(path: str | os.PathLike[str]) -> Network:
@@ -273,4 +301,18 @@ def _from_file(spec: str, tensors: dict[str, Tensor]) -> Network:
     if set(tensors) != {"weights"}:
         raise InputError(f"it is damaged: it holds the tensors {sorted(tensors)}")
     with prefixed("it is damaged"):
-        return Network.from_weights(spec, tensors["weights"])
+        spec, origin = _without_origin(spec)
+        network = Network.from_weights(spec, tensors["weights"])
+        if origin is not None:
+            network.origin = Origin.from_json(origin, network.weights.shape[1])
+        return network
+
+
+def _without_origin(spec: str) -> tuple[str, object]:
+    """A spec that is not a JSON object is left for `parse` to refuse."""
+    try:
+        fields = json.loads(spec)
+        origin = fields.pop("origin")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return spec, None
+    return json.dumps(fields), origin

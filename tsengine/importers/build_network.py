@@ -1,68 +1,71 @@
 """Builds a `Network` from an imported model and the user's scalers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
 from tsengine.engine import Network
-from tsengine.errors import InputError
+from tsengine.engine.origin import Framework, Origin
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.folding import fold_into_previous
-from tsengine.importers.imported_model import ImportedModel
+from tsengine.importers.imported_model import ImportedModel, ImportedWeight
 from tsengine.importers.scalers import Scaler, center_and_scale
-from tsengine.importers.traced_value import WeightedLayer
-from tsengine.layers import Architecture, Scale, Unscale
+from tsengine.layers import Add, Architecture, Layer, Multiply, Scale, Unscale, Weight
 from tsengine.layers.architecture import Role
+
+Weighted = tuple[Layer, Mapping[str, ImportedWeight]]
 
 
 def build_network(
     model: ImportedModel,
+    framework: Framework,
+    shapes: dict[str, tuple[int, ...]],
     scaler: Scaler | None,
     target_scaler: Scaler | None,
     roles: Sequence[Role] | None,
 ) -> Network:
-    window, channels, _ = model.chain.input
-    values = (block.value.detach().cpu() for block in model.blocks)
-    layers = tuple(
-        WeightedLayer(stage.layer, {name: next(values) for name in stage.parameters})
-        for stage in model.chain.stages
-    )
-    unscaled = Architecture(window, [weighted.layer for weighted in layers], channels, roles)
-    _check_targets(model, unscaled.chain.targets)
+    """`shapes` are those of the model's tensors, as in `Origin`."""
+    window, channels, ahead = model.inputs.window, model.inputs.channels, model.inputs.future_steps
+    unscaled = Architecture(window, model.graph.layers, channels, roles, ahead)
+    targets, outputs = len(unscaled.graph.targets), unscaled.outputs
+    _check_targets(model, targets)
 
+    layers: list[Weighted] = list(zip(model.graph.layers, model.layer_weights, strict=True))
     if target_scaler is not None:
-        widths = (len(unscaled.chain.targets) or unscaled.outputs, unscaled.outputs)
-        center, scale = (
-            torch.from_numpy(np.resize(term, unscaled.outputs))  # repeated for each step
-            for term in center_and_scale("target_scaler", target_scaler, widths)
+        center, scale = center_and_scale(
+            "target_scaler", target_scaler, (targets or outputs, outputs)
         )
-        layers = fold_into_previous(layers, scale, center)
+        for merge, term in ((Multiply, scale), (Add, center)):
+            values = torch.from_numpy(np.resize(term, outputs))  # repeated for each step
+            layers.append((Weight(outputs, frozen=True), {"weight": ImportedWeight(values, ())}))
+            layers.append((merge(inputs=[-2, -1]), {}))
     if scaler is not None:
-        first = WeightedLayer(Scale(*center_and_scale("scaler", scaler, (channels,))))
-        last = (WeightedLayer(Unscale()),) if target_scaler is None else ()
-        layers = (first, *layers, *last)
+        layers.insert(0, (Scale(*center_and_scale("scaler", scaler, (channels,))), {}))
+        layers += [(Unscale(), {})] * (target_scaler is None)
 
-    specs = [weighted.layer for weighted in layers]
-    network = Network(window, specs, channels=channels, roles=roles, dtype=model.dtype)
-    for position, weighted in enumerate(layers):
-        for name, value in weighted.weights.items():
+    specs, roles = [layer for layer, _ in layers], unscaled.roles
+    network = Network(
+        window, specs, channels=channels, roles=roles, future_steps=ahead, dtype=model.dtype
+    )
+    pieces = []
+    for position, (_, weights) in enumerate(layers):
+        for name, (value, own) in weights.items():
             network.layer_weights(position)[name].copy_(value)
+            offset = network.architecture.graph.layer_parameters[position][name].offset
+            pieces += [piece._replace(offset=offset + piece.offset) for piece in own]
+    network.origin = Origin(framework, shapes, tuple(pieces), model.weight_norms, model.computed)
     return network
 
 
-def _check_targets(model: ImportedModel, targets: tuple[int, ...]) -> None:
+def _check_targets(model: ImportedModel, targets: int) -> None:
     """Checks that a rollout will interpret the model's output as the model means it."""
-    if model.chain.targets not in ((), targets):
-        raise InputError(
-            f"the model adds channels {list(model.chain.targets)} of its input to its forecast, "
-            f"but the targets are {list(targets)}: pass roles= with 'target' for just those it adds"
-        )
-    axes = [size for size in model.output.shape if size > 1]
-    if targets and model.chain.output.flat and len(axes) > 1:
-        time_last = model.layout == "BCT" and axes[0] == len(targets)
-        if time_last or axes[-1] != len(targets):
+    shape = model.output.apply(torch.empty(model.graph.output_size(1), device="meta")).shape
+    axes = [size for size in shape if size > 1]
+    if targets and model.graph.output.flat and len(axes) > 1:
+        time_last = model.inputs.layout == "BCT" and axes[0] == targets
+        if time_last or axes[-1] != targets:
             raise UnsupportedModel(
                 f"the model gives {axes} values for each sequence, which a rollout would misread: "
-                f"a forecast of several steps must be [batch, steps, {len(targets)} targets]"
+                f"a forecast of several steps must be [batch, steps, {targets} targets]. "
+                "Pass roles= if the targets are others, or call= to pick or transpose the forecast"
             )

@@ -4,11 +4,11 @@ from tsengine.errors import InputError
 
 
 class UnsupportedModel(InputError):
-    """The model computes something that tsengine's layers cannot. The message names the op.
+    """The model computes something that tsengine's layers cannot. The message lists the ops.
 
-    >>> te.from_torch(torch.nn.ELU(), torch.zeros(2, 7))
+    >>> te.from_torch(torch.nn.Linear(7, 1), torch.zeros(2, 7), call=lambda m, x: m(x).erf())
     Traceback (most recent call last):
-    tsengine.importers.errors.UnsupportedModel: cannot import ELU: elu: this op is not supported
+    tsengine.importers.errors.UnsupportedModel: cannot import Linear: erf: this op is not supported
     """
 
 

@@ -6,12 +6,16 @@ torch has an older and a newer API for TF32, and parts of it raise while the two
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 
 from tsengine.backends.cuda_modes import restore_precision
+
+#: While it is set, the drop-in modules run torch's own ops, which are what an import can read.
+importing: ContextVar[bool] = ContextVar("tsengine is importing a model", default=False)
 
 
 @contextmanager
@@ -25,6 +29,7 @@ def isolated(device: torch.device) -> Iterator[None]:
         torch.autocast(device.type, enabled=False),
         full_precision(),
     ):
+        on_exit.callback(importing.reset, importing.set(True))
         on_exit.callback(random.setstate, random.getstate())
         on_exit.callback(np.random.set_state, np.random.get_state())
         yield

@@ -1,17 +1,20 @@
 """The axis order of a model's input and output, relative to the engine's [batch, steps, width]."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tsengine.backends.reference.indexing import with_future
 from tsengine.errors import InputError, check_choice
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.traced_value import BATCH, TracedValue
-from tsengine.layers.base import Shape
+from tsengine.importers.graph.nodes import Ids
+from tsengine.importers.trace.index import BATCH, decode
+from tsengine.layers.architecture import Role
 
 Layout = Literal["BTC", "BCT", "TBC", "BT", "BC"]
 
@@ -51,41 +54,94 @@ def from_engine(x: Tensor, layout: Layout) -> Tensor:
     return x.flatten(1) if len(layout) == 2 else to_engine(x, layout)
 
 
-def traced_input(probe: Tensor, layout: Layout) -> TracedValue:
-    """The model's input, of the shape of `probe`."""
-    x = to_engine(probe, layout)
-    index = torch.arange(x.numel(), device=x.device).view(x.shape)
-    return TracedValue(Shape(x.shape[1], x.shape[2]), (), from_engine(index, layout))
+@dataclass(frozen=True)
+class InputLayout:
+    """How a model takes the engine's input, [batch, window + future_steps, channels]: as a window,
+    and with `future_steps` as a second argument that holds the `known` channels after it."""
+
+    layout: Layout
+    window: int
+    channels: int
+    future_layout: Layout = "BTC"
+    future_steps: int = 0
+    known: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, inputs: Sequence[Tensor], layout: Layout, roles: Sequence[Role] | None) -> Self:
+        x, *others = inputs
+        batch, window, channels = to_engine(x, layout).shape
+        if not others:
+            return cls(layout, window, channels)
+        known = tuple(channel for channel, role in enumerate(roles or ()) if role == "future")
+        (future,) = others
+        future_layout: Layout = layout if future.dim() == x.dim() else "BT"
+        if roles is None or len(roles) != channels or not known:
+            raise InputError(
+                f"a second input holds known inputs after the window, so roles must name each of "
+                f"the window's {channels} channels, and those as 'future'; got {roles}"
+            )
+        fits = future.dim() == len(future_layout) and future.dtype == x.dtype
+        if not fits or to_engine(future, future_layout).shape[::2] != (batch, len(known)):
+            raise InputError(
+                f"the second input must hold {len(known)} known channel(s) for {batch} sequences, "
+                f"in the dtype and layout of the first ({x.dtype}, {layout!r}); "
+                f"got {future.dtype} of shape {list(future.shape)}"
+            )
+        steps = to_engine(future, future_layout).shape[1]
+        return cls(layout, window, channels, future_layout, steps, known)
+
+    def join(self, inputs: Sequence[Tensor], rows: int) -> Tensor:
+        """The engine's input, from the first `rows` sequences of the model's."""
+        parts = map(to_engine, inputs, (self.layout, self.future_layout))
+        x, *future = (part[:rows] for part in parts)
+        return with_future(x, self.known, *future) if future else x
+
+    def split(self, x: Tensor) -> list[Tensor]:
+        """The model's inputs, each a contiguous copy, from the engine's."""
+        parts = [from_engine(x[:, : self.window], self.layout)]
+        if self.future_steps:
+            parts.append(from_engine(x[:, self.window :, list(self.known)], self.future_layout))
+        return [part.clone(memory_format=torch.contiguous_format) for part in parts]
 
 
 @dataclass(frozen=True)
 class OutputLayout:
-    """The model's output is the engine's, permuted by `axes` and then reshaped to `shape`."""
+    """The model's output is the engine's, transposed if `time_last`, with `outer` parts of each
+    sequence before the batch axis, and then reshaped to `shape`."""
 
-    axes: tuple[int, ...]
     shape: tuple[int, ...]  # -1 on the axis that grows with the batch
+    outer: int = 1
+    time_last: bool = False
+
+    @property
+    def reorders(self) -> bool:
+        return self.time_last or self.outer > 1
 
     def apply(self, y: Tensor) -> Tensor:
-        return y.permute(self.axes).reshape(self.shape)
+        y = y.mT if self.time_last else y
+        if self.outer > 1:
+            y = y.reshape(len(y), self.outer, -1).transpose(0, 1)
+        return y.reshape(self.shape)
 
 
-def infer_output(y: TracedValue) -> tuple[TracedValue, OutputLayout]:
-    """The output with the `Last` or `Flatten` that its shape implies, and its layout."""
-    window, shape = y.window, y.shape
-    if window.steps > 1 or y.index.dim() < 3:
-        y = y.infer_last()
-    squeezed_head_on_every_step = shape.width == 1 and shape.steps == window.steps
-    if y.index.shape == (BATCH, shape.size) and not squeezed_head_on_every_step:
-        y = y.infer_flatten()
-
-    full = y.full_index[:, 0] if y.shape.flat else y.full_index
-    for axes in permutations(range(full.dim())):
-        if y.index.flatten().equal(full.permute(axes).flatten()):
-            outer = math.prod(full.shape[axis] for axis in axes[: axes.index(0)])
-            sizes = list(y.index.shape)
-            sizes[next(i for i in range(len(sizes)) if math.prod(sizes[: i + 1]) > outer)] = -1
-            return y, OutputLayout(axes, tuple(sizes))
-    raise UnsupportedModel(
-        "its output picks or reorders the last layer's values, but a network returns all of them, "
-        "for every step or for the last"
+def split_output(index: Tensor) -> tuple[Ids, OutputLayout]:
+    """The ids of one sequence's output, without axes of size 1, and where the batch axis is."""
+    ids, sequences = decode(index)
+    if not sequences.any():
+        raise UnsupportedModel("its output does not depend on its input")
+    inner = int((sequences == 2).argmax() - (sequences == 1).argmax())
+    if inner <= 0 or ids.size % (BATCH * inner):
+        raise UnsupportedModel("its output does not have a part for each sequence, in order")
+    ids, sequences = (x.reshape(-1, BATCH, inner) for x in (ids, sequences))
+    own = (sequences == 0) | (sequences == np.arange(1, BATCH + 1)[:, None])
+    if not (own.all() and (ids == ids[:, :1]).all()):
+        raise UnsupportedModel("what it computes differs between the sequences of a batch")
+    shape = list(index.shape)
+    axis = next(i for i in range(len(shape)) if math.prod(shape[: i + 1]) > len(ids))
+    if shape[axis] % BATCH:
+        raise UnsupportedModel(f"none of the axes of its output, {shape}, holds the batch")
+    sizes = [size // BATCH if i == axis else size for i, size in enumerate(shape)]
+    shape[axis] = -1
+    return ids[:, 0].reshape([size for size in sizes if size > 1]), OutputLayout(
+        tuple(shape), len(ids)
     )

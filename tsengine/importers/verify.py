@@ -1,68 +1,124 @@
 """Checks an imported model numerically against the original."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tsengine.backends.reference.layers import run_graph
+from tsengine.backends.reference.forward import run_graph
+from tsengine.backends.torch_private import DispatchMode, OpOverload, tree_leaves
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
-from tsengine.importers.layout import from_engine, to_engine
+from tsengine.importers.trace.index import BATCH
+from tsengine.importers.trace.tracer import whole_ops
 
-#: Batch sizes and standard deviations of the random inputs. The widest saturates tanh and sigmoid.
-_TRIALS = ((2, 1.0), (32, 1.0), (17, 30.0), (16, 1000.0))
+#: Runs the original model on its own inputs.
+Original = Callable[[list[Tensor]], Tensor]
+
+#: Batch size, mean and standard deviation of the random inputs. The positive ones suit a logarithm,
+#: and the widest saturate tanh and sigmoid.
+_TRIALS = ((2, 0.0, 1.0), (32, 0.0, 1.0), (5, 6.0, 1.0), (17, 0.0, 30.0), (16, 0.0, 1000.0))
 #: The tolerance, relative to the magnitude of the terms that make up the output.
 _TOLERANCE = {torch.float32: 3e-5, torch.float64: 1e-10}
+#: The batch that looks for branches is as large as takes a few tenths of a second, within these.
+_LARGE_BATCH = (300, 2**16)
+_LARGE_WORK = 2**29  # multiply-adds
+_WORK_OF_A_VALUE = 64  # writing one to fresh memory takes about as long as so many
 
 
-def verify(
-    model: ImportedModel, original: Callable[[Tensor], Tensor], example: Tensor, dtype: torch.dtype
-) -> None:
-    """Compares on the example and on random inputs. `original` computes in `dtype`."""
+class Expected(NamedTuple):
+    """What the imported layers give, as the engine lays it out."""
+
+    values: Tensor  # in float64
+    comparable: Tensor  # where float32 can hold them
+    magnitude: float  # of their terms
+
+
+def verify(model: ImportedModel, original: Original, example: Tensor) -> None:
+    """Compares on the example, which is laid out for the engine, and on random inputs."""
     for x in (example, *(random_input(model, example, *trial) for trial in _TRIALS)):
-        check_output(model, x, original(x), dtype)
+        check_output(model, expected_output(model, x), original(model.inputs.split(x)))
 
 
-def random_input(model: ImportedModel, like: Tensor, batch: int, std: float) -> Tensor:
+def random_input(
+    model: ImportedModel, example: Tensor, batch: int, mean: float, std: float
+) -> Tensor:
+    """Class numbers are taken from the example, as others need not be valid."""
     generator = torch.Generator().manual_seed(batch)
-    steps, channels, _ = model.chain.input
-    x = std * torch.randn(batch, steps, channels, generator=generator, device="cpu")
-    return from_engine(x.to(like), model.layout).contiguous()
+    x = torch.randn(batch, *example.shape[1:], generator=generator, device="cpu")
+    x, classes = (mean + std * x).to(example), list(model.class_channels)
+    x[..., classes] = example[torch.arange(batch) % len(example)][..., classes]
+    return x
 
 
-def check_output(
-    model: ImportedModel, x: Tensor, output: Tensor, dtype: torch.dtype, min_magnitude: float = 0.0
-) -> None:
-    """Raises UnsupportedModel if the original's `output` on `x` is not the imported model's."""
-    expected, finite, magnitude = expected_output(model, x)
-    batch = x.shape[model.layout.index("B")]
-    if batch == 1 and output.numel() == expected.numel():  # a bare squeeze() drops the batch axis
-        output = output.reshape(expected.shape)
-    if output.shape != expected.shape:
+def expected_output(model: ImportedModel, x: Tensor) -> Expected:
+    x = x.to(model.dtype)
+    exact, single = (
+        run_graph(model.graph, v, model.weights(v))[0] for v in (x.double(), x.float())
+    )
+    finite = single.isfinite() & exact.isfinite()
+    # Terms can cancel and a recurrence can amplify. The float32 rounding error measures both.
+    error = (single - exact).where(finite, 0).abs().max() / torch.finfo(torch.float32).eps
+    return Expected(exact, finite, float(exact.where(finite, 0).abs().max() + error))
+
+
+def check_output(model: ImportedModel, expected: Expected, output: Tensor) -> None:
+    """Raises UnsupportedModel if the original's `output` is not the imported model's."""
+    batch = len(expected.values)
+    values, comparable = map(model.output.apply, expected[:2])
+    if batch == 1 and output.numel() == values.numel():  # a bare squeeze() drops the batch axis
+        output = output.reshape(values.shape)
+    if output.shape != values.shape:
         raise UnsupportedModel(
             f"on a batch of {batch} it gives shape {list(output.shape)}, where the imported layers "
-            f"give {list(expected.shape)}: it depends on the batch size"
+            f"give {list(values.shape)}: it depends on the batch size"
         )
-    difference = (output - expected).where(finite, 0).abs().max()
-    if not difference <= _TOLERANCE[dtype] * max(magnitude, min_magnitude):
+    output = output.to(values.device)
+    must_agree = comparable | (output.isfinite() & ~values.isfinite())
+    difference = (output - values).where(must_agree, 0).abs().max()
+    if not difference <= _TOLERANCE[model.precision] * expected.magnitude:
         raise UnsupportedModel(
             f"on a batch of {batch} it differs from the imported layers by {difference:.3g}: it "
             "depends on the batch size, or on something else that its graph does not show"
         )
 
 
-def expected_output(model: ImportedModel, x: Tensor) -> tuple[Tensor, Tensor, float]:
-    """The output in float64, a mask of where float32 can hold it, and its terms' magnitude."""
-    windows = to_engine(x, model.layout).to(model.dtype)
-    exact, single = _run(model, windows.double()), _run(model, windows.float())
-    finite = single.isfinite()
-    exact, single = exact.where(finite, 0), single.where(finite, 0)
-    # Terms can cancel and a recurrence can amplify. The float32 rounding error measures both.
-    magnitude = exact.abs().max() + (single - exact).abs().max() / torch.finfo(torch.float32).eps
-    return exact, finite, float(magnitude)
+def check_branches(model: ImportedModel, original: Original, probe: Tensor) -> None:
+    """Runs the model again, without gradients and on a large batch, and raises if its ops change."""
+    values = sum(stage.output.size for stage in model.graph.stages)
+    affordable = _LARGE_WORK // (model.graph.multiply_adds + _WORK_OF_A_VALUE * values)
+    repeats = min(max(affordable, _LARGE_BATCH[0]), _LARGE_BATCH[1]) // BATCH
+    inputs, large_inputs = (model.inputs.split(probe.repeat(n, 1, 1)) for n in (1, repeats))
+    with whole_ops(), _OpLog() as small:
+        original(inputs)
+    with whole_ops(), torch.no_grad(), _OpLog() as large:
+        output = original(large_inputs)
+
+    def match(a: Any, b: Any) -> bool:
+        """An argument may grow with the batch, as the size of a view does."""
+        both_nan = a != a and b != b
+        return bool(a == b or both_nan or (type(a) is type(b) is int and a * repeats == b))
+
+    if len(small.tokens) != len(large.tokens) or not all(map(match, small.tokens, large.tokens)):
+        raise UnsupportedModel(
+            f"its ops for a batch of {BATCH * repeats} without gradients are not those for one of "
+            f"{BATCH} with them: it branches on the batch size, or on whether gradients are enabled"
+        )
+    exact, comparable, magnitude = expected_output(model, probe)
+    tiled = Expected(exact.repeat(repeats, 1, 1), comparable.repeat(repeats, 1, 1), magnitude)
+    check_output(model, tiled, output)
 
 
-def _run(model: ImportedModel, windows: Tensor) -> Tensor:
-    y, _ = run_graph(model.chain, windows, model.weights(like=windows))
-    return model.output.apply(y.reshape(model.chain.output_size(len(windows))))
+class _OpLog(DispatchMode):
+    """Each op, followed by its arguments other than tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens: list[Any] = []
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.tokens += [op, *(x for x in tree_leaves((args, kwargs)) if not isinstance(x, Tensor))]
+        return op(*args, **(kwargs or {}))

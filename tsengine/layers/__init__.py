@@ -9,6 +9,7 @@ from tsengine.layers.base import KINDS, Layer
 from tsengine.layers.constants import Constant, Weight
 from tsengine.layers.conv import Conv1d
 from tsengine.layers.dense import Dense
+from tsengine.layers.detach import Detach
 from tsengine.layers.elementwise import Add, Clamp, Divide, Elementwise, Multiply, Subtract
 from tsengine.layers.embedding import Embedding
 from tsengine.layers.gather import Gather
@@ -45,6 +46,7 @@ __all__ = [
     "Conv1d",
     "Denormalize",
     "Dense",
+    "Detach",
     "Divide",
     "Elementwise",
     "Embedding",

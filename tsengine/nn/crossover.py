@@ -12,12 +12,17 @@ import torch
 from torch import nn
 
 from tsengine.backends import forced
-from tsengine.layers import LSTM, Graph, Conv1d, Dense
+from tsengine.layers import LSTM, Conv1d, Dense, Graph
 from tsengine.layers.recurrent import Recurrent
 
 NEVER = sys.maxsize
 #: The calls that one op saves around a recurrence cost torch about as much as this many steps.
 _STEPS_SAVED_BY_A_HEAD = 6
+_MEASURED = {
+    *("Dense", "Conv1d", "Activate", "MaxPool", "AvgPool", "RNN", "GRU", "LSTM"),
+    *("Flatten", "Last", "Slice", "Mean", "Reduce"),
+    *("Weight", "Add", "Subtract", "Multiply", "Divide"),
+}
 
 
 def kernels_win(batch: int, least_batch: int) -> bool:
@@ -51,20 +56,30 @@ def for_convolution(conv: nn.Conv1d, length: int, dtype: torch.dtype, gradients:
     return NEVER if channels > 32 and channels >= 2 * filters else 16
 
 
+def covers(graph: Graph) -> bool:
+    """Whether it is the kind of network that was measured: a chain, with at most one skip."""
+    varying = ([graph.stages[x].reads_input for x in stage.sources] for stage in graph.stages)
+    plain = all(layer.kind in _MEASURED and layer.tied_to is None for layer in graph.layers)
+    return plain and sum(sum(sources) > 1 for sources in varying) <= 1
+
+
 def for_network(chain: Graph, dtype: torch.dtype, gradients: bool) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
     most_weights = 8192 if gradients else 16384
     least = []
     for stage in chain.stages:
+        if not stage.sources:
+            continue
         layer, (steps, inputs, _) = stage.layer, stage.input
         if isinstance(layer, Dense | Conv1d) and stage.parameters["weight"].size > most_weights:
             return NEVER
         if isinstance(layer, Conv1d):
+            pooled = any(isinstance(one, Conv1d) and one.pool > 1 for one in chain.layers)
             work = stage.parameters["weight"].size * steps
             if gradients:  # in float64 and with no pool to fuse, torch's small calls are cheap
-                least.append(64 if dtype == torch.float64 and layer.pool == 1 else 2)
+                least.append(64 if dtype == torch.float64 and not pooled else 2)
             else:
-                least.append(1 if layer.pool > 1 and work <= 8192 else 2)
+                least.append(1 if pooled and work <= 8192 else 2)
         elif isinstance(layer, Recurrent):
             width, steps = max(layer.units, inputs), steps + _STEPS_SAVED_BY_A_HEAD
             least.append(for_recurrence(layer.gates, width, steps, dtype, gradients))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.backends.torch_private import in_forward_ad, in_functorch, is_exporting
+from tsengine.importers.global_state import importing
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -21,6 +22,7 @@ def kernels_take(x: object) -> bool:
         and not torch.is_autocast_enabled("cpu" if on_cpu else "cuda")
         # An exported or traced graph must hold torch's own ops, for whoever reads it next.
         and not is_exporting()
+        and (torch.compiler.is_dynamo_compiling() or not importing.get())
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not in_functorch()
         and not in_forward_ad()

@@ -1,24 +1,29 @@
 """A module's own tensors as the engine's row of weights."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import permutations
 
 import torch
 from torch import Tensor
 
 from tsengine.backends.torch_private import flatten_tensors
-from tsengine.importers.imported_model import ImportedModel, ImportedWeight, TensorRef
+from tsengine.importers.imported_model import ImportedModel, ImportedWeight
 from tsengine.nn.eligibility import weights_fit
+
+Source = tuple[Tensor, tuple[int, ...] | None] | None
 
 
 class Gather:
-    """`stored` holds the module's parameters and buffers, by qualified name."""
+    """`sources` has the result of `source_of` for each block."""
 
     def __init__(
-        self, reading: ImportedModel, stored: dict[str, Tensor], device: torch.device
+        self, reading: ImportedModel, sources: Sequence[Source], device: torch.device
     ) -> None:
         like = torch.empty(0, dtype=reading.dtype, device=device)
-        self._pieces = [_piece(block, stored, like) for block in reading.blocks]
+        self._pieces = [
+            source or (block.value.to(like).contiguous(), None)
+            for block, source in zip(reading.blocks, sources, strict=True)
+        ]
         self._sources = [tensor for tensor, _ in self._pieces]
         # Flattening costs more than joining. So flat views are kept, which hold for as long as
         # their sources stay where they are in memory.
@@ -46,16 +51,15 @@ class Gather:
         )
 
 
-def _piece(
-    block: ImportedWeight, stored: dict[str, Tensor], like: Tensor
-) -> tuple[Tensor, tuple[int, ...] | None]:
-    """The tensor that a block is gathered from, and its permutation if it needs one."""
-    if not isinstance(block.source, TensorRef):
-        return block.value.detach().to(like).contiguous(), None
-    name, axes = block.source
-    tensor = stored[name]
-    return tensor, None if ascends([axis for axis in axes if tensor.shape[axis] > 1]) else axes
-
-
-def ascends(numbers: Sequence[int]) -> bool:
-    return all(a < b for a, b in pairwise(numbers))
+def source_of(reading: ImportedModel, block: ImportedWeight, stored: dict[str, Tensor]) -> Source:
+    """The module's tensor that a block is, with its permutation if it needs one."""
+    if len(block.pieces) != 1 or (piece := block.pieces[0]).tensor in reading.weight_norms:
+        return None
+    tensor = stored[piece.tensor]
+    if tensor.is_complex() or not tensor.numel() == piece.size == block.value.numel():
+        return None
+    at, own = piece.positions(), torch.arange(piece.size, device="cpu").view(tensor.shape)
+    for axes in permutations(range(tensor.dim())):
+        if own.permute(axes).flatten().equal(at):
+            return tensor, None if own.flatten().equal(at) else axes
+    return None

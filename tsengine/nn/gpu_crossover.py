@@ -6,7 +6,7 @@ sheet and are not measured: `make gpu-report` times both sides, and records what
 
 from tsengine.backends import triton
 from tsengine.backends.triton.limits import MAX_WIDTH
-from tsengine.layers import Graph, Conv1d, Dense
+from tsengine.layers import Conv1d, Dense, Graph
 from tsengine.layers.recurrent import Recurrent
 from tsengine.nn.crossover import NEVER
 

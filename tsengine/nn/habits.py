@@ -33,9 +33,9 @@ class Habits(NamedTuple):
 def observe(module: nn.Module, reading: ImportedModel, example: Tensor) -> Habits:
     """Calls a copy of the module. Raises `UnsupportedModel` if one op could not stand for it."""
     twin = tracing.private_copy(module)
-    steps, channels, _ = reading.chain.input
+    steps, channels, _ = reading.graph.input
     lone, several = (
-        from_engine(example.new_ones(batch, steps, channels), reading.layout).contiguous()
+        from_engine(example.new_ones(batch, steps, channels), reading.inputs.layout).contiguous()
         for batch in (1, 3)
     )
     with isolated(example.device):
@@ -64,7 +64,7 @@ class _Spy:
         self.reads_mode = False
         for path, part in twin.named_modules():
             part.__class__ = self._spying(users_class(part), self.uses.setdefault(path, []))
-        tracing.call(twin, x)
+        tracing.forecast_of(twin, [x.clone()])
 
     def _spying(self, kind: Any, names: list[str]) -> Any:
         def note(name: str) -> None:
@@ -108,8 +108,8 @@ def _has_own_backward(result: Tensor) -> bool:
 
 
 def _gives_usual_axes(twin: nn.Module, reading: ImportedModel, lone: Tensor) -> bool:
-    usual = reading.output.apply(lone.new_empty(reading.chain.output_size(1)))
+    usual = reading.output.apply(lone.new_empty(reading.graph.output_size(1)))
     try:
-        return tracing.call(twin, lone).shape == usual.shape
+        return tracing.forecast_of(twin, [lone]).shape == usual.shape
     except UnsupportedModel:  # it fails on a batch of one, and must go on failing
         return False

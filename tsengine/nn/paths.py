@@ -113,9 +113,11 @@ class Paths:
         if isinstance(whole, Whole) and not (any(hooks.values()) or overrides_call(self.module)):
             with torch.no_grad():
                 weights = whole.weights(example)
-            if not isinstance(weights, str):
-                whole.network_spec = whole.network_spec or self._import(example).spec
-                return Network.from_weights(whole.network_spec, weights.detach().clone())
+            if not isinstance(weights, str) and whole.freezes_the_same():
+                if whole.network is None:
+                    whole.network = self._import(example)
+                if whole.network.layers == whole.reading.graph.layers:  # roles can pick a layout
+                    return whole.network.with_weights(weights.detach().clone())
         return self._import(example)
 
     def _import(self, example: Tensor) -> Network:

@@ -65,8 +65,8 @@ def _paths(paths: Paths, example: Tensor | None) -> list[str]:
         path = f"its own forward ({obstacle})" if obstacle else "the whole network in one op"
         lines.append(f"{label}: {path}" if x is None else f"{label}, on {list(x.shape)}: {path}")
     if isinstance(whole, Whole):
-        lines += ["Read as:", *_layers(whole.reading.chain)]
-        lines += _launches(whole.reading.chain, x) if x is not None else []
+        lines += ["Read as:", *_layers(whole.reading.graph)]
+        lines += _launches(whole.reading.graph, x) if x is not None else []
     if falls_back:
         fused = _fused_parts(paths.module) if CAN_INSPECT_MODULES else []
         fused += _own_parts(paths.module)

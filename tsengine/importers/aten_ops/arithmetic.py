@@ -1,95 +1,188 @@
-"""Sums and products: with constants, as skip connections, and as `x * sigmoid(x)`."""
+"""Arithmetic on single values, and on pairs that broadcast."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tsengine.importers.aten_ops.activations import activate
-from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.folding import rescale
-from tsengine.importers.traced_value import BATCH, TracedValue
-from tsengine.layers import Dense, Flatten, LinearSkip, Skip
+from tsengine.importers.errors import require
+from tsengine.importers.graph.nodes import ZERO, Ids, NodeGraph
+from tsengine.importers.trace.index import (
+    Operand,
+    Rows,
+    as_index,
+    current_graph,
+    literal,
+    nodes_of,
+)
+from tsengine.layers import Activate, Add, Detach, Divide, Elementwise, Layer, Multiply, Subtract
+from tsengine.layers.activate import Activation, Function
+from tsengine.layers.elementwise import Operation
 
-Constant = Tensor | float
-Operand = TracedValue | Tensor | float
-
-
-def add(x: Operand, other: Operand, alpha: float = 1) -> TracedValue:
-    if alpha != 1:
-        other = rescale(other, gain=alpha) if isinstance(other, TracedValue) else other * alpha
-    if isinstance(x, TracedValue) and isinstance(other, TracedValue):
-        return _add_branches(x, other)
-    value, constant = _value_and_constant(x, other)
-    return rescale(value, shift=constant)
-
-
-def sub(x: Operand, other: Operand, alpha: float = 1) -> TracedValue:
-    return add(x, other, -alpha)
-
-
-def rsub(x: Operand, other: Operand, alpha: float = 1) -> TracedValue:
-    return add(other, x, -alpha)
+_LAYERS: dict[Operation, Layer] = {
+    "add": Add(),
+    "subtract": Subtract(),
+    "multiply": Multiply(),
+    "divide": Divide(),
+}
 
 
-def mul(x: Operand, other: Operand) -> TracedValue:
-    if isinstance(x, TracedValue) and isinstance(other, TracedValue):
-        for value, gate in ((x, other), (other, x)):
-            if gate.layers == activate("sigmoid", value).layers and gate.index.equal(value.index):
-                return activate("silu", value).merge_flags(gate)
-    value, constant = _value_and_constant(x, other)
-    return rescale(value, gain=constant)
+def valuewise(layer: Layer, *operands: Operand) -> Tensor:
+    """A layer that treats each value on its own, in the arrangement that copies least."""
+    graph, indices = current_graph.get(), torch.broadcast_tensors(*map(as_index, operands))
+    if indices[0].numel() == 0:
+        return indices[0]
+    rows = Rows(indices, indices[0].dim(), ordered=False)
+
+    def arranged(order: Ids, width: int) -> list[Ids]:
+        return [_without_repeats(x[order].reshape(-1, width)) for x in rows.operands]
+
+    def copied(arrangement: tuple[Ids, int]) -> int:
+        return sum(x.size for x in arranged(*arrangement) if not graph.is_whole(x))
+
+    order, width = min(_arrangements(graph, rows.operands, indices[0].shape), key=copied)
+    y = graph.add(layer, (len(rows) // width, width), *arranged(order, width))
+    rows.reorder(order)
+    return rows.spread(y.ravel())
 
 
-def div(x: TracedValue, other: Constant, rounding_mode: str | None = None) -> TracedValue:
-    if rounding_mode is not None:
-        raise UnsupportedModel(f"it has rounding_mode={rounding_mode!r}")
-    return rescale(x, gain=1 / torch.as_tensor(other, dtype=torch.float64))
+def _arrangements(
+    graph: NodeGraph, operands: list[Ids], shape: torch.Size
+) -> Iterator[tuple[Ids, int]]:
+    """Orders of the values, each with a width: as each operand lies, and as the tensor does."""
+    count = len(operands[0])
+    for lead in operands:
+        if all(node.is_held for node in graph.nodes_in(lead)):
+            continue
+        steps = graph.look_up(lead, lambda node, at: at // node.width)
+        widths = set(np.bincount(steps).tolist()) - {0}
+        yield np.lexsort((*operands, lead, steps)), widths.pop() if len(widths) == 1 else count
+    last = next((size for size in reversed(shape) if size > 1), 1)
+    yield np.arange(count), count if count % last else last
 
 
-def _value_and_constant(a: Operand, b: Operand) -> tuple[TracedValue, Constant]:
-    if isinstance(a, TracedValue) and not isinstance(b, TracedValue):
-        return a, b
-    if isinstance(b, TracedValue) and not isinstance(a, TracedValue):
-        return b, a
-    raise UnsupportedModel("both of its operands depend on the input")
+def _without_repeats(ids: Ids) -> Ids:
+    ids = ids[:1] if (ids == ids[:1]).all() else ids
+    return ids[:, :1] if (ids == ids[:, :1]).all() else ids
 
 
-def _add_branches(a: TracedValue, b: TracedValue) -> TracedValue:
-    indices = torch.broadcast_tensors(a.index, b.index)
-    a, b = a.reindex(indices[0]), b.reindex(indices[1])
-    for skip in (_skip, _linear_skip):
-        for forecast, branch in ((a.infer_last(), b), (b.infer_last(), a)):
-            whole = forecast.index.flatten().equal(forecast.full_index.flatten())
-            if forecast.shape.flat and whole and (y := skip(forecast, branch)):
-                return y.merge_flags(a, b)
-    raise UnsupportedModel(
-        "it joins two branches, but the only supported skip connections add each target's lagged "
-        "value, as in `+ x[:, -1]`, or a linear map of the whole window"
-    )
+def combine(operation: Operation, a: Operand, b: Operand) -> Tensor:
+    return valuewise(_LAYERS.get(operation) or Elementwise(operation), a, b)
 
 
-def _skip(forecast: TracedValue, branch: TracedValue) -> TracedValue | None:
-    if branch.layers:
-        return None
-    added = branch.index.reshape(BATCH, -1)
-    targets = (added % branch.window.width).unique()
-    lag = branch.window.steps - int(added[0, 0]) % branch.window.size // branch.window.width
-    steps = branch.arange(added.shape[1] // len(targets)) % lag - lag
-    channels = tuple(targets.tolist())
-    lagged = branch.full_index[:, steps][..., targets].flatten(1)
-    if not added.equal(lagged) or forecast.targets not in ((), channels):
-        return None
-    return replace(forecast.then(Skip(lag)), targets=channels)
+def activate(function: Activation | Function, x: Operand, slope: float | None = None) -> Tensor:
+    return valuewise(Activate(function, slope), x)
 
 
-def _linear_skip(forecast: TracedValue, branch: TracedValue) -> TracedValue | None:
-    match [weighted.layer for weighted in branch.layers]:
-        case [Flatten(channels_first=False), Dense(units=units, activation=None)] if (
-            units == forecast.shape.width and branch.index.equal(forecast.index)
-        ):
-            weights = branch.layers[-1].weights
-            if "bias" in weights:
-                forecast = rescale(forecast, shift=weights["bias"][forecast.index % units])
-            return forecast.then(LinearSkip(), weight=weights["weight"])
-    return None
+def detach(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return torch.complex(detach(x.real), detach(x.imag))
+    has_gradient = any(node.reads_input or node.trainable for node in nodes_of(as_index(x)))
+    return valuewise(Detach(), x) if has_gradient else x
+
+
+def add(x: Operand, other: Operand, alpha: float = 1) -> Tensor:
+    a, b = _broadcast(x, mul(other, alpha))
+    if a.is_complex():
+        return torch.complex(add(a.real, b.real), add(a.imag, b.imag))
+    return a if _is_zero(b) else b if _is_zero(a) else combine("add", a, b)
+
+
+def sub(x: Operand, other: Operand, alpha: float = 1) -> Tensor:
+    a, b = _broadcast(x, mul(other, alpha))
+    if a.is_complex():
+        return torch.complex(sub(a.real, b.real), sub(a.imag, b.imag))
+    return a if _is_zero(b) else combine("subtract", a, b)
+
+
+def rsub(x: Operand, other: Operand, alpha: float = 1) -> Tensor:
+    return sub(other, x, alpha)
+
+
+def mul(x: Operand, other: Operand) -> Tensor:
+    a, b = _broadcast(x, other)
+    if a.is_complex():
+        if _is_zero(b.imag):
+            return torch.complex(mul(a.real, b.real), mul(a.imag, b.real))
+        real = sub(mul(a.real, b.real), mul(a.imag, b.imag))
+        return torch.complex(real, add(mul(a.real, b.imag), mul(a.imag, b.real)))
+    return a if _is_one(b) else b if _is_one(a) else combine("multiply", a, b)
+
+
+def div(x: Operand, other: Operand, rounding_mode: str | None = None) -> Tensor:
+    a, b = _broadcast(x, other)
+    if a.is_complex() and _is_zero(b.imag):
+        return torch.complex(div(a.real, b.real), div(a.imag, b.real))
+    y = a if _is_one(b) else combine("divide", a, b)
+    if rounding_mode is None:
+        return y
+    return floor(y) if rounding_mode == "floor" else activate("trunc", y)
+
+
+def neg(x: Operand) -> Tensor:
+    return mul(x, -1)
+
+
+def floor(x: Tensor) -> Tensor:
+    whole = activate("trunc", x)
+    return sub(whole, combine("greater", whole, x))
+
+
+def remainder(x: Operand, other: Operand) -> Tensor:
+    return sub(x, mul(div(x, other, "floor"), other))
+
+
+def power(x: Operand, exponent: Operand) -> Tensor:
+    if isinstance(exponent, Tensor) or exponent * 2 != round(exponent * 2):
+        return activate("exp", mul(activate("log", x), exponent))
+    if exponent < 0:
+        return activate("reciprocal", power(x, -exponent))
+    if exponent % 1:
+        return mul(power(x, math.floor(exponent)), activate("sqrt", x))
+    if exponent < 2:
+        return as_index(x) if exponent else literal(1).expand(as_index(x).shape)
+    squared = activate("square", power(x, exponent // 2))
+    return mul(squared, x) if exponent % 2 else squared
+
+
+def addcmul(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+    return add(x, mul(a, b), value)
+
+
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: float = 1) -> Tensor:
+    return add(x, div(a, b), value)
+
+
+def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    return add(start, mul(sub(end, start), weight))
+
+
+def scale_and_shift(x: Tensor, gain: Tensor | None, shift: Tensor | None) -> Tensor:
+    x = x if gain is None else mul(x, gain)
+    return x if shift is None else add(x, shift)
+
+
+def convert(x: Tensor, dtype: torch.dtype | None = None, **placement: object) -> Tensor:
+    """`Tensor.to`. A network has one dtype, in which it also holds integers and truth values."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        require(complex=(x.is_complex() and dtype is not None and not dtype.is_complex, False))
+        return x
+    return sub(1, combine("equal", x, 0)) if dtype == torch.bool else activate("trunc", x)
+
+
+def _broadcast(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    """If either is complex, both are."""
+    x, y = as_index(a), as_index(b)
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    x, y = torch.broadcast_tensors(x.to(dtype), y.to(dtype))
+    return x, y
+
+
+def _is_zero(x: Tensor) -> bool:
+    return bool((x == ZERO).all())
+
+
+def _is_one(x: Tensor) -> bool:
+    return bool((x == literal(1)).all())

@@ -1,115 +1,93 @@
-"""Pooling along time, and the mean and the maximum of all steps."""
+"""Pools. Those along one axis are layers of their own, and others reduce their patches."""
+
+import math
 
 import torch
+from torch import Tensor
 
-from tsengine.importers.aten_ops.conv import Size, split_padding
-from tsengine.importers.errors import UnsupportedModel, require
-from tsengine.importers.traced_states import Argmax, Padded
-from tsengine.importers.traced_value import TracedValue
-from tsengine.layers import AvgPool, Conv1d, Layer, MaxPool, Mean
+from tsengine.importers.aten_ops.arithmetic import mul
+from tsengine.importers.aten_ops.conv import Sizes, for_each, padded, patches, without_padding
+from tsengine.importers.aten_ops.products import resample
+from tsengine.importers.aten_ops.reductions import INDICES, Extreme, max_along, reduce
+from tsengine.importers.trace.index import Rows, current_graph, literal
+from tsengine.layers import AvgPool, MaxPool
+from tsengine.layers.base import Shape
 from tsengine.layers.pooling import Pool
 
 
-def avg_pool1d(
-    x: TracedValue | Padded,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = (0,),
+def avg_pool(
+    axes: int,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
     ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> TracedValue:
-    size, step, zeros = kernel_size[0], (stride or kernel_size)[0], padding[0]
-    if zeros:
-        require(count_include_pad=(count_include_pad, True))
-    if _overhang(x.index.shape[-1], size, step, zeros):
-        require(ceil_mode=(ceil_mode, False))
-    x, before, after = split_padding(x)
-    return pool(x, AvgPool(size, step, (before + zeros, after + zeros)))
+    *options: object,
+) -> Tensor:
+    kernel, stride, padding = (for_each(axes, s) for s in (kernel, stride or kernel, padding))
+    pads = _pads(x, kernel, stride, padding, [1] * axes, ceil_mode)
+    if axes == 1:
+        values, sides = without_padding(padded(x, pads), kernel[0] - 1)
+        y = _slide(AvgPool(kernel[0], stride[0], sides), values)
+    else:
+        y = reduce("mean", patches(padded(x, pads), kernel, stride, [1] * axes), -1)
+    # At the ends, torch may divide by another number than the kernel's size.
+    ones, pool = x.new_ones(1, *x.shape[-axes:]), getattr(torch.ops.aten, f"avg_pool{axes}d")
+    theirs = pool(ones, kernel, stride, padding, ceil_mode, *options)
+    return mul(y, literal(theirs / pool(padded(ones, pads), kernel, stride))[0])
 
 
-def max_pool1d(
-    x: TracedValue,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = (0,),
-    dilation: Size = (1,),
+def max_pool(
+    axes: int,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
+    dilation: Sizes = (1,),
     ceil_mode: bool = False,
-) -> TracedValue:
-    require(dilation=(dilation[0], 1))
-    size, step, pad = kernel_size[0], (stride or kernel_size)[0], padding[0]
-    overhang = _overhang(x.index.shape[-1], size, step, pad) if ceil_mode else 0
-    return pool(x, MaxPool(size, step, (pad, pad + overhang)))
+) -> Tensor:
+    options = (kernel, stride or kernel, padding, dilation)
+    kernel, stride, padding, dilation = (for_each(axes, sizes) for sizes in options)
+    pads = _pads(x, kernel, stride, padding, dilation, ceil_mode)
+    if dilation == [1]:
+        return x if kernel == stride == [1] else _slide(MaxPool(kernel[0], stride[0], pads[0]), x)
+    x = padded(x, pads, float(literal(-math.inf)))
+    return reduce("max", patches(x, kernel, stride, dilation), -1)
 
 
-def adaptive_avg_pool1d(x: TracedValue, output_size: Size) -> TracedValue:
+def adaptive_avg_pool1d(x: Tensor, output_size: Sizes) -> Tensor:
     if output_size[0] == 1:
-        return mean(x, [-1], keepdim=True)
-    return pool(x, AvgPool(_adaptive_size(x, output_size[0])))
+        return reduce("mean", x, -1, keepdim=True)
+    if x.shape[-1] % output_size[0]:
+        return resample("adaptive_avg_pool1d", 1, x, output_size)
+    return _slide(AvgPool(x.shape[-1] // output_size[0]), x)
 
 
-def adaptive_max_pool1d(x: TracedValue, output_size: Size) -> tuple[TracedValue, Argmax]:
-    if output_size[0] == 1:
-        y = amax(x, [-1], keepdim=True)
-    else:
-        y = pool(x, MaxPool(_adaptive_size(x, output_size[0])))
-    return y, Argmax(y.index, (y,))
+def adaptive_max_pool1d(x: Tensor, output_size: Sizes) -> Extreme:
+    length, count = x.shape[-1], output_size[0]
+    if count > 1 and length % count == 0:
+        return _slide(MaxPool(length // count), x), INDICES
+    spans = (x[..., i * length // count : -(-(i + 1) * length // count)] for i in range(count))
+    return torch.stack([max_along(span, -1)[0] for span in spans], -1), INDICES
 
 
-def pool(x: TracedValue, layer: Pool) -> TracedValue:
-    """`layer` on [batch, channels, steps], fused into the preceding `Conv1d` if possible."""
-    x, _, _ = split_padding(x)
-    conv = x.layers[-1].layer if x.layers else None
-    if layer == AvgPool(layer.size) and isinstance(conv, Conv1d) and conv.pool == 1:
-        y = x.with_options(-1, pool=layer.size)
-    else:
-        y = x.then(layer)
-    return y.reindex(y.full_index.mT)
+def _slide(layer: Pool, x: Tensor) -> Tensor:
+    """Along the last axis. All other axes of a sequence are its channels."""
+    rows = Rows([x], x.dim() - 1)
+    ids = rows.operands[0].T
+    y = layer.output([Shape(*ids.shape)])
+    return rows.spread(current_graph.get().add(layer, (y.steps, y.width), ids).T)
 
 
-def _overhang(steps: int, size: int, step: int, pad: int) -> int:
-    """How far the extra window of `ceil_mode` reaches past the padding."""
-    overhang = -(steps + 2 * pad - size) % step
-    return overhang if pad + overhang < size else 0  # torch starts no window in the padding
-
-
-def _adaptive_size(x: TracedValue, output_size: int) -> int:
-    steps = x.index.shape[-1]
-    if steps % output_size:
-        raise UnsupportedModel(f"{output_size=} does not divide the {steps} steps evenly")
-    return steps // output_size
-
-
-def mean(
-    x: TracedValue,
-    dim: list[int] | None = None,
-    keepdim: bool = False,
-    dtype: torch.dtype | None = None,
-) -> TracedValue:
-    return _reduce(x, Mean(), dim, keepdim)
-
-
-def amax(x: TracedValue, dim: list[int] | None = None, keepdim: bool = False) -> TracedValue:
-    return _reduce(x, MaxPool(x.shape.steps), dim, keepdim)
-
-
-def max_along(
-    x: TracedValue, dim: object = None, keepdim: bool = False
-) -> tuple[TracedValue, Argmax]:
-    if not isinstance(dim, int):
-        raise UnsupportedModel("it has no dim, but only a maximum over time is supported")
-    y = amax(x, [dim], keepdim)
-    return y, Argmax(y.index, (y,))
-
-
-def _reduce(x: TracedValue, layer: Layer, dim: list[int] | None, keepdim: bool) -> TracedValue:
-    axes = dim or list(range(x.index.dim()))
-    ends = list(range(-len(axes), 0))
-    terms = x.index.movedim(axes, ends).flatten(ends[0]).sort().values  # [..., terms]
-    first = x.index.amin(axes, keepdim)
-    if terms.shape[-1] == 1:
-        return x.reindex(first)
-    size, width = x.shape.size, x.shape.width
-    oldest = terms[..., :1] // size * size + terms[..., :1] % width
-    if not terms.equal(oldest + x.arange(x.shape.steps) * width):
-        raise UnsupportedModel("it runs over something other than all steps of one channel")
-    return x.then(layer).reindex(first // size * width + first % width)
+def _pads(
+    x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> list[tuple[int, int]]:
+    """With `ceil_mode`, one more window may reach past the padding, if it starts before it."""
+    pads = []
+    for length, size, step, side, gap in zip(
+        x.shape[-len(kernel) :], kernel, stride, padding, dilation, strict=True
+    ):
+        span = (size - 1) * gap + 1
+        overhang = -(length + 2 * side - span) % step
+        pads.append((side, side + overhang if ceil_mode and side + overhang < span else side))
+    return pads

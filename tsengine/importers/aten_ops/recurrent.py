@@ -1,24 +1,38 @@
-"""Recurrent modules, and Python loops that run a cell on each step and stack the results."""
+"""Recurrent modules and cells. A cell is a layer of one step, until its loop is merged."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from tsengine.importers.aten_ops.arithmetic import activate, add, lerp, mul
+from tsengine.importers.aten_ops.normalization import note_dropout
+from tsengine.importers.aten_ops.products import linear
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.traced_states import CellState, FinalState, SpecialValue
-from tsengine.importers.traced_value import TracedValue
+from tsengine.importers.trace.index import (
+    MixedSequences,
+    Rows,
+    as_blocks,
+    current_graph,
+    decode,
+    nodes_of,
+)
+from tsengine.layers import GRU, LSTM
 from tsengine.layers.recurrent import Recurrent
 
 Kind = Callable[..., Recurrent]
-State = Tensor | TracedValue | CellState
+State = list[Tensor]  # h, and an LSTM's c, each [signals, units]
 WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+#: Each signal of a sequence, such as a channel folded into the batch, gets a tied copy of the
+#: layer. More than this many are fewer layers as the rows of products, step by step.
+_MOST_COPIES = 64
 
 
 def rnn(
     kind: Kind,
-    x: TracedValue,
+    x: Tensor,
     hx: Tensor | list[Tensor],
     params: list[Tensor],
     has_biases: bool,
@@ -27,94 +41,84 @@ def rnn(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
-) -> tuple[TracedValue | SpecialValue, ...]:
-    states = [hx] if isinstance(hx, Tensor) else hx
-    per_layer = 4 if has_biases else 2
-    has_dropout = dropout > 0 and num_layers > 1
-    if bidirectional:
-        raise UnsupportedModel("it is bidirectional, which is not supported")
-    if len(params) != per_layer * num_layers:
-        raise UnsupportedModel("it has a proj_size, which is not supported")
-    if has_dropout and train:
-        raise UnsupportedModel("its dropout stays on in evaluation mode")
-    _require_zero(states)
-    require_sequences(x, x.index if batch_first else x.index.transpose(0, 1))
-
-    outputs: tuple[TracedValue, ...] = ()
-    x = replace(x, mode_dependent=x.mode_dependent or has_dropout)
-    for start in range(0, len(params), per_layer):
-        x = _append(kind, x, params[start : start + per_layer])
-        outputs += (x,)
-    index = x.arange(states[0].numel()).view(states[0].shape)
-    y = x.reindex(x.full_index if batch_first else x.full_index.transpose(0, 1))
-    return (y, FinalState(index, outputs), CellState(index, outputs))[: 1 + len(states)]
+) -> tuple[Tensor, ...]:
+    note_dropout(dropout if num_layers > 1 else 0, train)
+    initial, directions = [hx] if isinstance(hx, Tensor) else hx, 1 + bidirectional
+    count, names = len(params) // (num_layers * directions), WEIGHT_NAMES[: 2 + 2 * has_biases]
+    x, finals = x if batch_first else x.transpose(0, 1), list[State]()
+    for layer in range(num_layers):
+        outputs = []
+        for backward in range(directions):
+            at, flips = layer * directions + backward, [1] * backward
+            own = params[at * count : (at + 1) * count]
+            weights = dict(zip((*names, "weight_hr"), own, strict=False))
+            y, final = recur(kind, x.flip(flips), [part[at] for part in initial], weights)
+            outputs.append(y.flip(flips))
+            finals.append(final)
+        x = torch.cat(outputs, -1)
+    return x if batch_first else x.transpose(0, 1), *map(torch.stack, zip(*finals, strict=True))
 
 
-def _append(kind: Kind, x: TracedValue, params: list[Tensor]) -> TracedValue:
-    weights = dict(zip(WEIGHT_NAMES, params, strict=False))
-    second = weights.get("bias_hh")
-    if second is not None and not second.requires_grad and not second.any():
-        del weights["bias_hh"]  # frozen at zero, which is how a torch module has a single bias
-    return x.then(kind(weights["weight_hh"].shape[1], biases=len(weights) - 2), **weights)
+def cell(kind: Kind, x: Tensor, hx: Tensor | list[Tensor], *params: Tensor | None) -> State:
+    weights = {name: w for name, w in zip(WEIGHT_NAMES, params, strict=False) if w is not None}
+    return recur(kind, x[:, None], [hx] if isinstance(hx, Tensor) else hx, weights)[1]
 
 
-def _require_zero(states: list[Tensor]) -> None:
-    if any(state.any() for state in states):
-        raise UnsupportedModel("its initial state is not zero, which is not supported")
-
-
-def require_sequences(x: TracedValue, index: Tensor) -> None:
-    """`index` is what the recurrence takes for [batch, steps, channels]."""
-    sequence = index // x.shape.size
-    if (sequence != sequence[:, :1]).any():
+def recur(kind: Kind, x: Tensor, state: State, weights: dict[str, Tensor]) -> tuple[Tensor, State]:
+    """One layer on [signals, steps, width]: its outputs, and its final state."""
+    if "bias_hh" in weights and _stays_zero(weights["bias_hh"]):  # a torch module with one bias
+        weights = {name: weight for name, weight in weights.items() if name != "bias_hh"}
+    biases = sum(name.startswith("bias") for name in weights)
+    layer = kind(state[-1].shape[-1], biases=biases)
+    given = [] if all(map(_stays_zero, state)) else [part[:, None] for part in state]
+    try:
+        rows = Rows([x, *given], 1)
+    except MixedSequences:
         raise UnsupportedModel(
             "its recurrence runs across the batch: set batch_first=True if the batch comes first, "
             "or pass layout='TBC' if time does"
-        )
-    if not index.equal(x.full_index):
-        raise UnsupportedModel(
-            f"it does not read all {x.shape.steps} steps of all {x.shape.width} channels, in order"
-        )
+        ) from None
+    blocks = as_blocks(**weights)
+    if blocks is None or "weight_hr" in weights or len(rows) > _MOST_COPIES:
+        return _unrolled(layer, x, state, weights)
+    steps = x.shape[1]
+    layer = layer.with_options(return_cell=True) if isinstance(layer, LSTM) else layer
+    graph, shape = current_graph.get(), (steps + len(state) - 1, layer.units)
+    copies = [graph.add(layer, shape, *ids, **blocks) for ids in zip(*rows.operands, strict=True)]
+    y = rows.spread(np.stack(copies))
+    return y[:, :steps], list(y[:, steps - 1 :].unbind(1))
 
 
-def cell(
-    kind: Kind, x: TracedValue, hx: State | list[State], *params: Tensor | None
-) -> TracedValue | tuple[TracedValue, CellState]:
-    """A cell on step t, given its own state from step t - 1, is step t of a recurrent layer."""
-    if not isinstance(x, TracedValue):
-        raise UnsupportedModel("its input is a constant, but a recurrent layer reads the window")
-    step = int(x.index.min()) % x.shape.size // x.shape.width
-    if not x.index.equal(x.full_index[:, step]):
-        raise UnsupportedModel(f"its input is not one step of [batch, {x.shape.width} channels]")
-    y = _append(kind, x, [param for param in params if param is not None])
-    states = hx if isinstance(hx, list) else [hx]
-    constants = [state for state in states if isinstance(state, Tensor)]
-    if step == 0 and len(constants) == len(states):
-        _require_zero(constants)
-    else:
-        y = y.merge_flags(*map(partial(_previous, y, step), states, (TracedValue, CellState)))
-    h = y.reindex(y.full_index[:, step])
-    return (h, CellState(h.index, (h,))) if isinstance(hx, list) else h
+def _stays_zero(x: Tensor) -> bool:
+    is_fixed = not any(node.reads_input or node.parameters for node in nodes_of(x))
+    return is_fixed and not current_graph.get().values_of(decode(x)[0]).any()
 
 
-def _previous(
-    y: TracedValue, step: int, state: State, kind: type[TracedValue] | type[CellState]
-) -> TracedValue:
-    """The value behind `state`, which must be the state of layer `y` on the step before."""
-    if step and isinstance(state, kind):
-        source = state if isinstance(state, TracedValue) else state.sources[0]
-        if source.layers == y.layers and state.index.equal(y.full_index[:, step - 1]):
-            return source
-    raise UnsupportedModel(
-        f"on step {step}, its state is not its own from the step before: "
-        "a recurrent layer runs one cell through the whole window, oldest step first"
-    )
+def _unrolled(
+    layer: Recurrent, x: Tensor, state: State, weights: dict[str, Tensor]
+) -> tuple[Tensor, State]:
+    outputs = []
+    for from_input in linear(x, weights["weight_ih"], weights.get("bias_ih")).unbind(1):
+        from_state = linear(state[0], weights["weight_hh"], weights.get("bias_hh"))
+        state = _step(layer, from_input, from_state, state)
+        if "weight_hr" in weights:
+            state[0] = linear(state[0], weights["weight_hr"])
+        outputs.append(state[0])
+    return torch.stack(outputs, 1), state
 
 
-def join_steps(
-    join: Callable[..., Tensor], parts: Sequence[TracedValue | Tensor], dim: int = 0
-) -> TracedValue:
-    values = [part for part in parts if isinstance(part, TracedValue)]
-    if len(values) != len(parts) or any(value.layers != values[0].layers for value in values):
-        raise UnsupportedModel("it joins different branches, but a network is one chain of layers")
-    return values[0].reindex(join([value.index for value in values], dim)).merge_flags(*values)
+def _step(
+    layer: Recurrent, from_input: Tensor, from_state: Tensor, state: Sequence[Tensor]
+) -> State:
+    squash, units = layer.options["activation"], layer.units
+    if isinstance(layer, GRU):
+        gates = activate("sigmoid", add(from_input[:, :-units], from_state[:, :-units]))
+        reset_gate, update_gate = gates.chunk(2, 1)
+        new = add(from_input[:, -units:], mul(reset_gate, from_state[:, -units:]))
+        return [lerp(activate(squash, new), state[0], update_gate)]
+    sums = add(from_input, from_state)
+    if not isinstance(layer, LSTM):
+        return [activate(squash, sums)]
+    input_gate, forget_gate, _, output_gate = activate("sigmoid", sums).chunk(4, 1)
+    c = add(mul(forget_gate, state[1]), mul(input_gate, activate(squash, sums.chunk(4, 1)[2])))
+    return [mul(output_gate, activate(squash, c)), c]

@@ -1,9 +1,10 @@
 """`from_keras`. This module does not import Keras."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tsengine.engine import Network
+from tsengine.engine.origin import framework_of, keras_variables
 from tsengine.importers.build_network import build_network
 from tsengine.importers.scalers import Scaler
 from tsengine.layers.architecture import Role
@@ -13,6 +14,7 @@ def from_keras(
     model: object,
     *,
     window: int | None = None,
+    call: Callable[..., Any] | None = None,
     scaler: Scaler | None = None,
     target_scaler: Scaler | None = None,
     roles: Sequence[Role] | None = None,
@@ -20,8 +22,11 @@ def from_keras(
     """Converts a Keras model to a network with a copy of its weights, as `from_torch` does.
 
     Args:
-        model: A Keras 3 model: Sequential, or functional with a single path.
+        model: A Keras 3 model, Sequential or functional. A second input holds the channels with
+            the role "future" for the steps after the window.
         window: The number of steps, for a model whose input leaves it open.
+        call: `call(m, x)` picks the forecast, as in `lambda m, x: m(x)[:, -1]`. `m` stands for the
+            model, and takes and gives torch tensors with any backend.
         scaler, target_scaler: As in `from_torch`.
         roles: For each channel "target", "future" or "past", where not all are targets. A 2-D
             input is a window of one channel, unless `roles` has an entry for each of its columns.
@@ -31,10 +36,12 @@ def from_keras(
     >>> from_keras(model).layers
     (GRU(units=8, biases=2), Last())
     """
-    keras = sys.modules.get("keras")  # whoever has a Keras model has imported Keras
-    if keras is None or not isinstance(model, keras.Model):
+    if framework_of(model) != "keras":
         raise TypeError(f"model must be a Keras 3 model, got {type(model).__name__}")
-    from tsengine.importers.keras.graph import import_model
+    if not (call is None or callable(call)):
+        raise TypeError(f"call must be a function such as lambda m, x: m(x)[0], got {call!r}")
+    from tsengine.importers.keras.model import import_model
 
-    imported = import_model(model, window, channels=None if roles is None else len(roles))
-    return build_network(imported, scaler, target_scaler, roles)
+    imported = import_model(model, window, call, roles)
+    shapes = {name: tuple(variable.shape) for name, variable in keras_variables(model).items()}
+    return build_network(imported, "keras", shapes, scaler, target_scaler, roles)

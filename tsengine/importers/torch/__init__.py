@@ -1,1 +1,1 @@
-"""Importing a torch module, by tracing it with `torch.export`."""
+"""Importing a torch module, by tracing a copy of it."""

@@ -1,34 +1,27 @@
-"""`from_torch`: traces a module, converts its graph to layers, and verifies the result."""
+"""`from_torch`: traces a module, converts what it does to layers, and verifies the result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
 
 from tsengine.engine import Network
 from tsengine.errors import InputError, prefixed
 from tsengine.importers.build_network import build_network
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.global_state import isolated
-from tsengine.importers.imported_model import ImportedModel, from_trace
-from tsengine.importers.layout import (
-    Layout,
-    candidate_layouts,
-    from_engine,
-    to_engine,
-    traced_input,
-)
+from tsengine.importers.imported_model import ImportedModel
+from tsengine.importers.layout import InputLayout, Layout, candidate_layouts, to_engine
+from tsengine.importers.reader import read_model
 from tsengine.importers.scalers import Scaler
 from tsengine.importers.torch import trace_checks, tracing
-from tsengine.importers.torch.graph import GraphInterpreter
-from tsengine.importers.traced_states import CellState, FinalState, SpecialValue
-from tsengine.importers.traced_value import BATCH, TracedValue
-from tsengine.layers import Conv1d
+from tsengine.importers.trace.index import BATCH
 from tsengine.layers.architecture import Role
-from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
+
+Example = Tensor | tuple[Tensor, Tensor]
 
 #: An example may be a whole data set, so verification uses at most this many of its rows.
 EXAMPLE_ROWS = 256
@@ -36,8 +29,9 @@ EXAMPLE_ROWS = 256
 
 def from_torch(
     module: nn.Module,
-    example: Tensor,
+    example: Example,
     *,
+    call: tracing.Call | None = None,
     layout: Layout | None = None,
     scaler: Scaler | None = None,
     target_scaler: Scaler | None = None,
@@ -45,11 +39,15 @@ def from_torch(
 ) -> Network:
     """Converts a module, as it runs in evaluation mode, to a network with a copy of its weights.
 
-    The network takes [batch, window, channels], whatever the module's layout. Raises
-    `UnsupportedModel` if tsengine's layers cannot compute what the module does.
+    The network takes [batch, window, channels], whatever the module's layout, and its `copy_to`
+    writes the weights back. Raises `UnsupportedModel` if tsengine's layers cannot compute what the
+    module does.
 
     Args:
-        example: A batch as the module takes it.
+        example: A batch of windows as the module takes it. Or a pair `(x, future)`, where `future`
+            holds the channels with the role "future" for the steps after the window.
+        call: `call(module, x)`, or `call(module, x, future)`, builds the module's arguments and
+            picks the forecast from its result.
         layout: The example's axes, of Batch, Time and Channel: "BTC", "BCT", "TBC", "BT" or "BC".
             By default the batch comes first, and a 2-D example is a window.
         scaler: The scaler of the module's inputs and targets: a fitted scikit-learn scaler,
@@ -60,62 +58,48 @@ def from_torch(
     >>> from_torch(torch.nn.Linear(7, 1), torch.zeros(8, 7)).layers
     (Flatten(channels_first=False), Dense(units=1, activation=None, bias=True))
     """
-    model = import_model(module, example, layout)
-    return build_network(model, scaler, target_scaler, roles).to(example.device)
+    model = import_model(module, example, layout, call, roles)
+    held = {piece.tensor for block in model.blocks for piece in block.pieces}
+    held.update(magnitude for magnitude, _ in model.weight_norms.values())
+    tensors = {name: x for name, x in module.named_buffers() if name in held}
+    shapes = {name: tuple(x.shape) for name, x in (*module.named_parameters(), *tensors.items())}
+    network = build_network(model, "torch", shapes, scaler, target_scaler, roles)
+    return network.to(_inputs(example)[0].device)
 
 
-def import_model(module: nn.Module, example: Tensor, layout: Layout | None = None) -> ImportedModel:
+def import_model(
+    module: nn.Module,
+    example: Example,
+    layout: Layout | None = None,
+    call: tracing.Call | None = None,
+    roles: Sequence[Role] | None = None,
+) -> ImportedModel:
     """What `module` computes in evaluation mode. Raises `UnsupportedModel` if no layers can."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
-    checks.check_tensor("example", example)
-    checks.check_float("example", example)
-    layouts = candidate_layouts(example, layout)
-    if example.numel() == 0:
-        raise InputError(f"example must not be empty, got shape {list(example.shape)}")
+    if not (call is None or callable(call)):
+        raise TypeError(f"call must be a function such as lambda m, x: m(x)[0], got {call!r}")
+    inputs, called = _inputs(example), tracing.Called(module, call)
+    layouts = candidate_layouts(inputs[0], layout)
+    counted = [one for one in layouts if to_engine(inputs[0], one).shape[2] == len(roles or ())]
+    candidates = [InputLayout.of(inputs, one, roles) for one in counted or layouts]
 
-    with isolated(example.device):
-        rows = to_engine(example.detach(), layouts[0])[:EXAMPLE_ROWS]
-        example = from_engine(rows, layouts[0]).contiguous()
-        probe = from_engine(rows[torch.arange(BATCH) % len(rows)], layouts[0]).contiguous()
+    with isolated(inputs[0].device):
+        examples = {one: one.join([x.detach() for x in inputs], EXAMPLE_ROWS) for one in candidates}
+        probes = {one: x[torch.arange(BATCH) % len(x)] for one, x in examples.items()}
         with prefixed(f"cannot import {type(module).__name__}", UnsupportedModel):
-            dtype = tracing.call(tracing.private_copy(module), probe).dtype
-            if dtype not in (torch.float32, torch.float64):
-                raise UnsupportedModel(f"it returns {dtype}, but must return float32 or float64")
-            with torch.enable_grad():
-                program = tracing.export(module, probe.clone())
-            model = _try_layouts(program, probe, layouts, dtype)
-            trace_checks.verify_module(model, module, example)
-            trace_checks.check_branches(module, program, probe, model.layout.index("B"))
-            mode_dependent = model.mode_dependent or trace_checks.differs_in_training(module, probe)
-    return replace(model, mode_dependent=mode_dependent)
+            model = read_model(partial(tracing.trace, called), list(probes.items()))
+            probe = probes[model.inputs]
+            trace_checks.verify_module(model, called, examples[model.inputs], probe)
+            differs = model.mode_dependent or trace_checks.differs_in_training(model, called, probe)
+    return replace(model, mode_dependent=differs)
 
 
-def _try_layouts(
-    program: ExportedProgram, probe: Tensor, layouts: tuple[Layout, ...], dtype: torch.dtype
-) -> ImportedModel:
-    """Imports in the first layout that fits, or raises the error that came latest in the graph."""
-    failures = []
-    for layout in layouts:
-        interpreter = GraphInterpreter(program, traced_input(probe, layout), dtype)
-        try:
-            model = from_trace(_forecast(*interpreter.run()), layout, dtype, interpreter.stored)
-        except InputError as error:
-            failures.append((len(interpreter.values), error))
-            continue
-        # Only these layers tell time from channels. Others would fit a second layout by accident.
-        temporal = any(isinstance(stage.layer, Conv1d | Recurrent) for stage in model.chain.stages)
-        if temporal or not failures:
-            return model
-    raise max(failures, key=lambda failure: failure[0])[1]
-
-
-def _forecast(output: object, *others: object) -> TracedValue:
-    if not isinstance(output, TracedValue | SpecialValue):
-        raise UnsupportedModel("its output does not depend on its input")
-    if not all(isinstance(other, FinalState | CellState) for other in others):
-        raise UnsupportedModel(
-            f"it returns {1 + len(others)} outputs, but a network has one: "
-            "wrap it in a module that returns the forecast alone"
-        )
-    return output if isinstance(output, TracedValue) else output.resolve()
+def _inputs(example: Example) -> list[Tensor]:
+    inputs = list(example) if isinstance(example, tuple) and len(example) == 2 else [example]
+    for x in inputs:
+        checks.check_tensor("example", x)
+        checks.check_float("example", x)
+        if x.numel() == 0:
+            raise InputError(f"example must not be empty, got shape {list(x.shape)}")
+    return inputs

@@ -1,24 +1,37 @@
-"""Runs and exports a module, without side effects on it or on the process."""
+"""Runs and traces a module, without side effects on it."""
 
 import copy
-import io
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
 
 from tsengine.backends.torch_private import tree_leaves
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.torch.closures import rebind
+from tsengine.importers.trace.tracer import Tracer
+
+Call = Callable[..., Any]
+Module = TypeVar("Module", bound=nn.Module)
 
 
-def private_copy(module: nn.Module) -> nn.Module:
-    """A copy in evaluation mode, since both calling and exporting a module can change it."""
+class Called(nn.Module):
+    """A module with the user's `call`, whose closure is then copied along with it."""
+
+    def __init__(self, module: nn.Module, call: Call | None) -> None:
+        super().__init__()
+        self.module = module
+        self.calls = [call] if call else []  # in a list, a callable module is not a submodule
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.calls[0](self.module, *inputs) if self.calls else self.module(*inputs)
+
+
+def private_copy(module: Module) -> Module:
+    """A copy in evaluation mode, since calling a module can change it."""
     # deepcopy fails on a non-leaf tensor, such as a state kept from the last training step.
     memo: dict[int, Any] = {
         id(value): value.detach().clone()
@@ -35,44 +48,45 @@ def private_copy(module: nn.Module) -> nn.Module:
     return clone
 
 
-def call(module: nn.Module, x: Tensor) -> Tensor:
-    """The module's first output."""
+def results_of(module: nn.Module, inputs: Sequence[Tensor]) -> Any:
     try:
-        results = tree_leaves(module(x.clone()))
+        return module(*inputs)
     except Exception as error:
+        shapes = " and ".join(str(list(x.shape)) for x in inputs)
         raise UnsupportedModel(
-            f"it fails on an input of shape {list(x.shape)} and dtype {x.dtype} ({error}). It must "
-            "take the example alone, at any batch size, and keep no state between calls"
+            f"it fails on an input of shape {shapes} and dtype {inputs[0].dtype} ({error}). It must "
+            "run at any batch size and keep no state between calls. If it takes more than the "
+            "example, build its arguments with call="
         ) from error
+
+
+def forecast_of(module: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
+    """The module's first output."""
+    results = [leaf for leaf in tree_leaves(results_of(module, inputs)) if leaf is not None]
     if not results or not isinstance(results[0], Tensor):
         raise UnsupportedModel("it does not return a tensor")
     return results[0]
 
 
-def export(module: nn.Module, x: Tensor) -> ExportedProgram:
-    # It loads sympy, which takes most of a second, and users of `te.nn` alone need not wait.
-    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+def trace(called: Called, tracer: Tracer, inputs: list[Tensor]) -> tuple[Any, dict[str, Tensor]]:
+    """Traces a copy. Returns its result, and its parameters and buffers."""
+    clone = private_copy(called)
+    stored = dict(clone.module.named_buffers()) | dict(clone.module.named_parameters())
+    for name, tensor in stored.items():
+        if nn.parameter.is_lazy(tensor):
+            raise UnsupportedModel(f"its lazy {name} has no values yet: run the module once first")
+        tracer.store(name, tensor, isinstance(tensor, nn.Parameter) and tensor.requires_grad)
+    paths = {id(part): path for path, part in clone.module.named_modules() if path}
+    tracer.describe = partial(_describe, paths)
+    with tracer.recording():
+        return results_of(clone, inputs), stored
 
-    clone = private_copy(module)
-    try:
-        with _quiet():
-            return torch.export.export(clone, (x,), strict=False)
-    except GuardOnDataDependentSymNode as error:
-        raise UnsupportedModel("it branches on the values in a tensor") from error
-    except Exception as error:
-        reason = str(error).partition("\n")[0]
-        raise UnsupportedModel(f"torch.export cannot trace it: {reason}") from error
 
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """torch.export prints and logs the graph of a failed trace, but our error says enough."""
-    level = logging.root.manager.disable
-    logging.disable(max(level, logging.ERROR))
-    try:
-        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
-            # torch's own recurrent modules trigger this.
-            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
-            yield
-    finally:
-        logging.disable(level)
+def _describe(paths: dict[int, str], op: str) -> str:
+    """The op, with the innermost submodule whose method is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if path := paths.get(id(frame.f_locals.get("self"))):
+            return f"{op} in self.{path}"
+        frame = frame.f_back
+    return op

@@ -1,0 +1,1 @@
+"""The graph that a trace builds, and its way to a list of layers."""

@@ -1,0 +1,54 @@
+"""An index for each storage that a trace follows, so that views and in-place writes just work."""
+
+import torch
+from torch import Tensor
+
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.trace.index import literal
+
+
+def address(tensor: Tensor) -> int | None:
+    """Of its storage."""
+    is_plain = tensor.layout is torch.strided and tensor.numel() > 0
+    return tensor.untyped_storage().data_ptr() if is_plain else None
+
+
+class ShadowMemory:
+    def __init__(self) -> None:
+        # Each index is kept with a tensor on its storage, whose address is then never reused.
+        self._shadows: dict[int | None, tuple[Tensor, Tensor]] = {}
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return address(tensor) in self._shadows
+
+    def read(self, tensor: Tensor) -> Tensor:
+        """The tensor's index. If the trace follows it, that is a view which a write changes."""
+        if tensor.layout is not torch.strided or (tensor.is_conj() and tensor in self):
+            raise UnsupportedModel("it reads a sparse or a conjugated tensor")
+        if tensor not in self:
+            return literal(tensor)
+        real, (shadow, _) = _real(tensor), self._shadows[address(tensor)]
+        view = shadow.as_strided(real.shape, real.stride(), real.storage_offset())
+        return torch.view_as_complex(view) if tensor.is_complex() else view
+
+    def follow(self, tensor: Tensor) -> None:
+        """Before a write to a part of a constant, the rest of which stays as it is."""
+        if tensor not in self and address(tensor):
+            whole = _real(tensor).as_strided((_capacity(tensor),), (1,), 0)
+            self._shadows[address(tensor)] = literal(whole), whole
+
+    def write(self, tensor: Tensor, index: Tensor) -> None:
+        if not address(tensor):
+            return
+        if tensor not in self:
+            shadow = torch.zeros(_capacity(tensor), dtype=torch.float64, device="cpu")
+            self._shadows[address(tensor)] = shadow, tensor.detach()
+        self.read(tensor).copy_(index.clone())
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _capacity(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // _real(tensor).element_size()

@@ -1,0 +1,254 @@
+"""Runs a model on real tensors, and builds the graph of nodes from each ATen op that it calls."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from tsengine.backends.torch_private import DispatchMode, OpOverload, tree_leaves, tree_map_only
+from tsengine.errors import InputError
+from tsengine.importers.aten_ops import HANDLERS
+from tsengine.importers.aten_ops.arithmetic import detach
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.graph.nodes import Node, NodeGraph, Values, parameters_of
+from tsengine.importers.trace.index import current_graph, decode, encode, is_index, nodes_of
+from tsengine.importers.trace.memory import ShadowMemory, address
+
+#: These read no more of a tensor than its shape and dtype.
+_SHAPE_ONLY = {
+    *("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"),
+    *("zeros_like", "ones_like", "full_like", "empty_like"),
+}
+_FLOATS = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_BRANCHES = "it branches on the values in a tensor, or takes them out of torch"
+
+
+class Tracer(DispatchMode):
+    """An op without layers gives a blocked node, and the trace goes on."""
+
+    def __init__(self, graph: NodeGraph) -> None:
+        super().__init__()
+        self.graph, self.memory = graph, ShadowMemory()
+        self.describe: Callable[[str], str] = str  # an op, with where in the model it is
+        self.blockers: list[str] = []  # whether or not they reach the output
+        self.used: set[int | None] = set()  # the storages that ops have read
+        self.rounds_to_float32 = False
+        self._stops_gradients = False  # in a `torch.no_grad` block
+        self._converting = False
+        self._outer_op: str | None = None
+
+    def store(self, name: str | None, tensor: Tensor, trainable: bool) -> None:
+        """Follows a parameter or a buffer, which has no name if the model does not list it."""
+        if is_index(tensor):
+            label = name or f"an unregistered parameter ({len(self.graph.nodes)})"
+            parameters = frozenset([label] if trainable else [])
+            self._hold(tensor.detach(), name=name, trainable=trainable, parameters=parameters)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with whole_ops(self._note_call), self:
+            yield
+
+    def _note_call(self, name: str, args: Any) -> None:
+        """Of a function that may reach no dispatcher."""
+        if name in ("tolist", "numpy", "__array__", "__dlpack__"):
+            self._note_escape(name, [args[0]])
+        elif name == "_set_grad_enabled":
+            self._stops_gradients = not args[0]
+
+    def convert(self, handler: Callable[..., Any], *args: Any, like: Tensor) -> Any:
+        """Calls a handler that stands for no ATen op. Its results are traced, but hold zeros."""
+
+        def placeholder(index: Tensor) -> Tensor:
+            self.memory.write(tensor := like.new_zeros(index.shape), index)
+            return tensor
+
+        with self._passing_through():
+            return tree_map_only(Tensor, placeholder, handler(*self._indices(args)))
+
+    def block(self, result: Tensor, reason: object, read: list[Tensor]) -> None:
+        """Marks `result`, which was computed from `read`, as something that no layer gives."""
+        with self._passing_through():
+            self._block(result, str(reason), self._nodes(read))
+
+    def _note_escape(self, name: str, tensors: list[Tensor]) -> None:
+        """Values have left torch, where a trace cannot see what becomes of them."""
+        if not self._converting:
+            with self._passing_through():
+                self.used.update(map(address, tensors))
+                if any(node.reads_input for node in self._nodes(tensors)):
+                    self.blockers.append(f"{self.describe(name)}: {_BRANCHES}")
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name, overload = _names(op)
+        if self._converting or name in _SHAPE_ONLY:
+            return op(*args, **kwargs)
+        tensors = _tensors((args, kwargs))
+        self.used.update(map(address, tensors))
+        for tensor in tensors:
+            if isinstance(tensor, nn.Parameter) and tensor not in self.memory:
+                self.store(None, tensor, tensor.requires_grad)
+        handler = HANDLERS.get(f"{name}.{overload}") or HANDLERS.get(name)
+        is_random = handler is None and torch.Tag.nondeterministic_seeded in op.tags
+        if not (is_random or any(tensor in self.memory for tensor in tensors)):
+            return op(*args, **kwargs)
+        if handler is None:
+            if (result := self._decompose(op, args, kwargs)) is not NotImplemented:
+                return result
+            if torch.Tag.inplace_view in op.tags:
+                return op(*args, **kwargs)
+            if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}:
+                self._note_escape(self._outer_op or name, tensors)
+        with self._passing_through():
+            return self._run(op, args, kwargs, handler, tensors)
+
+    def _decompose(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        """Runs an op that torch defines by other ops, such as `einsum`, as those."""
+        outer, self._outer_op = self._outer_op, self._outer_op or _names(op)[0]
+        try:
+            with self:
+                return op.decompose(*args, **kwargs)
+        finally:
+            self._outer_op = outer
+
+    def _run(
+        self,
+        op: OpOverload,
+        args: Any,
+        kwargs: Any,
+        handler: Callable[..., Any] | None,
+        tensors: list[Tensor],
+    ) -> Any:
+        name, written = _names(op)[0], _written(op, args, kwargs)
+        is_random = handler is None and torch.Tag.nondeterministic_seeded in op.tags
+        if handler is None and not written:
+            result = op(*args, **kwargs)
+            if _is_view(result, tensors):
+                return result
+        for tensor in written:
+            self.memory.follow(tensor)
+        read = self._nodes(tensors)
+        reason = "it draws random numbers, even in evaluation mode" if is_random else None
+        indices: Any = UnsupportedModel(reason or "this op is not supported")
+        if handler is not None:
+            indices = self._call(handler, args, {k: v for k, v in kwargs.items() if k != "out"})
+        if handler is not None or written:
+            result = op(*args, **kwargs)
+        if not written and any(x in self.memory for x in _tensors(result)):
+            if name != "detach" and isinstance(indices, Tensor):  # such as dropout: the same tensor
+                return result
+            result = result.clone()  # it differs from its source, in its gradient or its dtype
+        varies = is_random or any(node.reads_input for node in read)
+        results = written or _tensors(result)
+        parts = indices if isinstance(indices, tuple | list) else [indices] * len(results)
+        for tensor, index in zip(results, parts, strict=True):
+            self._record(self._outer_op or name, tensor, index, read, varies)
+        return result
+
+    def _call(self, handler: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The indices of the results, or the reason why there are none."""
+        try:
+            indices = handler(*self._indices(args), **self._indices(kwargs))
+            return tree_map_only(Tensor, detach, indices) if self._stops_gradients else indices
+        except InputError as error:
+            return error
+
+    def _record(
+        self, name: str, tensor: Tensor, index: Tensor | InputError, read: list[Node], varies: bool
+    ) -> None:
+        if is_index(tensor) and tensor.dtype not in _FLOATS:
+            index = UnsupportedModel(f"it gives {tensor.dtype}, not float32 or float64")
+        self.rounds_to_float32 |= tensor.dtype == torch.float32
+        parameters = parameters_of(read)
+        if not (varies or parameters or is_index(tensor) or tensor in self.memory):
+            return  # a mask or indices from the buffers, which are constants
+        if isinstance(index, Tensor):
+            self.memory.write(tensor, index)
+            if not (varies or tensor.is_complex()):
+                self.graph.set_values(decode(self.memory.read(tensor))[0], _values(tensor))
+        elif varies or not is_index(tensor):
+            self._block(tensor, f"{self.describe(name)}: {index}", read)
+        else:  # computed from the model's tensors alone, so its values will do
+            trainable = any(node.trainable for node in read) and not self._stops_gradients
+            self._hold(tensor, trainable=trainable, parameters=parameters)
+
+    def _hold(self, tensor: Tensor, **fields: Any) -> None:
+        real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        self.memory.write(
+            real, encode(self.graph.hold(_values(real), **fields).ids).view(real.shape)
+        )
+
+    def _block(self, tensor: Tensor, reason: str, read: list[Node]) -> None:
+        operands = [node.ids[:1, :1] for node in read]
+        node = self.graph.new(1, 1, operands=operands, reads_input=True, blocker=reason)
+        self.memory.write(tensor, encode(node.ids[0, 0]))
+
+    def _nodes(self, tensors: list[Tensor]) -> list[Node]:
+        followed = (x.conj() if x.is_conj() else x for x in tensors if x in self.memory)
+        return nodes_of(*map(self.memory.read, followed))
+
+    def _indices(self, arguments: Any) -> Any:
+        def index(x: Tensor) -> Tensor:
+            return self.memory.read(x) if is_index(x) or x in self.memory else x.cpu()
+
+        return tree_map_only(Tensor, index, arguments)
+
+    @contextmanager
+    def _passing_through(self) -> Iterator[None]:
+        """The ops on indices are not the model's."""
+        token, self._converting = current_graph.set(self.graph), True
+        try:
+            yield
+        finally:
+            self._converting = False
+            current_graph.reset(token)
+
+
+@contextmanager
+def whole_ops(note_call: Callable[[str, Any], None] = lambda name, args: None) -> Iterator[None]:
+    """In inference mode, a dispatch mode gets `lstm` and `linear` whole, and not their parts. The
+    model sees gradients enabled. Under a function mode, torch does not fuse its transformers."""
+
+    class Calls(TorchFunctionMode):
+        def __torch_function__(
+            self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            note_call(getattr(func, "__name__", ""), args)
+            return func(*args, **(kwargs or {}))
+
+    with torch.inference_mode(), torch.enable_grad(), Calls():
+        yield
+
+
+def _names(op: OpOverload) -> tuple[str, str]:
+    """As in "relu", which stands for `aten::relu` and `aten::relu_`, and the overload."""
+    name, _, overload = op.name().removeprefix("aten::").partition(".")
+    return name if name.endswith("__") else name.removesuffix("_"), overload
+
+
+def _written(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
+    """The arguments that the op writes its results to."""
+    in_place = op.name().partition(".")[0].endswith("_")
+    return _tensors(args[0] if in_place else kwargs.get("out"))
+
+
+def _tensors(result: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(result) if isinstance(x, Tensor)]
+
+
+def _is_view(result: Any, of: list[Tensor]) -> bool:
+    def memory(x: Tensor) -> tuple[int | None, torch.dtype]:
+        return address(x), x.dtype.to_real()
+
+    return all(x.numel() == 0 or memory(x) in map(memory, of) for x in _tensors(result))
+
+
+def _values(tensor: Tensor) -> Values:
+    return np.array(tensor.double().numpy(force=True))
