@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from operator import attrgetter
 
+from tsengine.backends import backend_for
 from tsengine.backends.passes import Passes, Program, optimize, optimize_rollout
+from tsengine.backends.passes.rewriter import work
 from tsengine.engine import Network
 from tsengine.layers import Graph
 
@@ -16,8 +18,11 @@ _EFFECTS = {
 }
 
 
-def describe_passes(network: Network, passes: Passes, steps: int) -> list[str]:
+def describe_passes(network: Network, steps: int) -> list[str]:
     """For one forward pass, and for a rollout of `steps` that slides its window."""
+    passes: Passes | None = getattr(backend_for(network.weights), "passes", None)
+    if passes is None:
+        return ["The reference backend runs it as written, without passes."]
     architecture = network.architecture
     graph = architecture.graph
     lines = _describe("A forward pass", graph, optimize(graph, passes), _once)
@@ -40,12 +45,13 @@ def _once(program: Program) -> int:
 def _describe(
     title: str, graph: Graph, program: Program, count: Callable[[Program], int]
 ) -> list[str]:
-    before, after = count(Program(graph)), count(program)
-    lines = [
-        f"{title}: {before:,} multiply-adds for each series as written, {after:,} after passes"
-    ]
+    """It leaves out a pass that only restates the graph."""
+    previous, effects = Program(graph), {}
+    totals = f"{count(previous):,} multiply-adds for each series as written, {count(program):,}"
     for name, result in program.history:
-        left = count(result)
-        line = f"  {name}: {_EFFECTS[name]}" + (f" ({left:,} left)" if left != before else "")
-        lines, before = lines if line in lines else [*lines, line], left
-    return lines
+        if count(result) != count(previous):
+            effects[name] = f"{_EFFECTS[name]} ({count(result):,} left)"
+        elif sum(map(work, result.graph.stages)) < sum(map(work, previous.graph.stages)):
+            effects.setdefault(name, _EFFECTS[name])
+        previous = result
+    return [f"{title}: {totals} after passes", *(f"  {n}: {text}" for n, text in effects.items())]

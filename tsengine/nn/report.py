@@ -9,20 +9,24 @@ from torch import Tensor, nn
 from tsengine.backends import forced, instruction_set, triton
 from tsengine.backends.torch_private import CAN_INSPECT_MODULES
 from tsengine.engine import Network
+from tsengine.errors import check_int
 from tsengine.layers import Graph
 from tsengine.nn import conv, crossover, gpu_crossover, parts, recurrent
 from tsengine.nn.accelerated import Accelerated
 from tsengine.nn.eligibility import FLOATS
+from tsengine.nn.passes_report import describe_passes
 from tsengine.nn.paths import Paths
 from tsengine.nn.whole import Whole
 
 _LONG = 1024  # a number of steps at which only a layer's width decides
 
 
-def explain(module: nn.Module, example: Tensor | None = None) -> str:
+def explain(module: nn.Module, example: Tensor | None = None, *, steps: int = 24) -> str:
     """What runs on the engine, as the module stands now.
 
     For the result of `accelerate` it is about a call on `example`, by default the one given there.
+    For a network it lists what the passes do, also in a rollout of `steps`, with the multiply-adds
+    before and after.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
@@ -31,6 +35,7 @@ def explain(module: nn.Module, example: Tensor | None = None) -> str:
     elif isinstance(module, Network):
         lines = ["The whole network runs in one op:", *_layers(module.architecture.graph)]
         lines += _launches(module.architecture.graph, module.weights)
+        lines += describe_passes(module, check_int("steps", steps, 1))
     else:
         lines = _own_parts(module) or ["All of it runs in torch: pass it to te.accelerate."]
     return "\n".join([f"{type(module).__name__} (kernels: {_kernels(module)})", *lines])
@@ -44,10 +49,10 @@ def _kernels(module: nn.Module) -> str:
     return "the GPU, Triton" if gpu_crossover.HAS_TRITON else f"none, as {gpu_crossover.NO_TRITON}"
 
 
-def _launches(chain: Graph, like: Tensor) -> list[str]:
+def _launches(graph: Graph, like: Tensor) -> list[str]:
     """How Triton runs it, where Triton would."""
     if forced() == "triton" or (like.is_cuda and not forced() and gpu_crossover.HAS_TRITON):
-        return [f"A pass or a whole rollout: {triton.describe_launches(chain)}"]
+        return [f"A pass or a whole rollout: {triton.describe_launches(graph)}"]
     return ["That op runs in plain torch, step by step."] if like.is_cuda and not forced() else []
 
 
@@ -83,8 +88,8 @@ def _is_compiled(paths: Paths) -> bool:
     return not (paths.recurs and isinstance(owner, Accelerated))
 
 
-def _layers(chain: Graph) -> list[str]:
-    return [f"  {stage.layer}" for stage in chain.stages]
+def _layers(graph: Graph) -> list[str]:
+    return [f"  {layer}" for layer in graph.layers]
 
 
 def _fused_parts(module: nn.Module) -> list[str]:
