@@ -47,7 +47,7 @@ class RowTimer:
         self._failed.add(name)  # until it succeeds
         with torch.set_grad_enabled(self.row.autograd):
             runner = self._runners.pop(name, None) or self._checked_runner(name)
-            once = self.row.slow or (runner.samples and runner.samples[0] > _SLOW_SECONDS)
+            once = self.row.slow or min([runner.first_call, *runner.samples]) > _SLOW_SECONDS
             result = benchmark.pedantic(runner.run) if once else benchmark(runner.run)
         for figure, value in self.row.figures(name, result).items():
             runner.figures[figure].append(float(value))

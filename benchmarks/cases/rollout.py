@@ -42,7 +42,8 @@ class RolloutRow(CheckedRow):
             return "a step has no loop to unroll"
         if runner == "JAX batch-last" and load.per_series:
             return "its products take one model"
-        widest = max((stage.input.width for stage in stages if stage.multiply_adds), default=0)
+        blocks = (block for stage in stages for block in stage.parameters.values())
+        widest = max((block.size // block.shape[0] for block in blocks), default=0)
         if runner == "JAX expanded matmul" and widest > _MAX_WRITTEN_OUT and not load.per_series:
             return "a layer is too wide"
         return None

@@ -105,15 +105,13 @@ def test_a_selection_names_what_it_leaves_out(tmp_path):
     ("loads", "message"),
     [
         ("[1]", "must set WORKLOADS to a list of Workload"),
-        (
-            "[Workload('Random', lambda: nn.FractionalMaxPool2d(1, 1), (1, 2, 2), 3, 2)]",
-            "^Random: ",
-        ),
+        ("[Workload('Sorted', Sorted, (4,), 3, 2)]", "^Sorted: "),
         ("[Workload('Pair', lambda: nn.Linear(4, 2), (4,), 3, 2)]", "Pair must give one value for"),
     ],
 )
 def test_a_file_of_models_that_cannot_run_is_refused_at_once(tmp_path, loads, message):
     imports = "from torch import nn\nfrom benchmarks.workloads.rollouts import Workload\n"
-    (tmp_path / "mine.py").write_text(f"{imports}WORKLOADS = {loads}")
+    module = "class Sorted(nn.Module):\n    def forward(self, x): return x.sort()[0][:, :1]\n"
+    (tmp_path / "mine.py").write_text(f"{imports}{module}WORKLOADS = {loads}")
     with pytest.raises(ValueError, match=message):
         Selection(models=tmp_path / "mine.py").rows()
