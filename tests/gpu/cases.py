@@ -10,11 +10,9 @@ import tsengine as te
 from benchmarks.workloads.kernels import SHAPES, Recurrence
 from benchmarks.workloads.rollouts import WORKLOADS
 from tests.gpu import forecasters
-from tests.graphs.fixed import GRAPHS
 from tsengine import layers
 from tsengine.layers.activate import FUNCTIONS
 from tsengine.layers.elementwise import OPERATIONS
-from tsengine.layers.reductions import REDUCTIONS
 
 MODELS = {
     "Markov MLP": (te.models.MarkovMLP, (4,)),
@@ -53,12 +51,14 @@ FORECASTERS = {
 EVERY_FUNCTION = [
     *(layers.Activate(name) for name in ("selu", "softplus", *FUNCTIONS)),
     *(layers.Elementwise(name, inputs=["input", -1]) for name in OPERATIONS),
-    *(layers.Reduce(name, "width", inputs=-1 - n) for n, name in enumerate(REDUCTIONS)),
-    layers.Add(inputs=[*range(-len(REDUCTIONS) - len(OPERATIONS) - 1, 0)]),
+    layers.Add(inputs=[-4, -1]),  # as the comparisons pass no gradient
 ]
-EVERY_STAGE = [
-    *(layers.Weight(3, 6), layers.Add(inputs=["input", -1])),
-    *(*GRAPHS["attention"], layers.Repeat(2), layers.GRU(2, activation="relu", inputs=[-1, -2])),
+EVERY_OTHER_STAGE = [
+    *(layers.Weight(3, 6), layers.Constant([1, 2, 3]), layers.Add(inputs=["input", 0, 1])),
+    layers.Gather([(0, 9, -4, 3), (-1, 0, 0, 1), (0, 0, 0, 2), (0, 3, 1, 3)], steps=3),
+    *(layers.MatMul(inputs=[-1, -1]), layers.Reduce("max", name="state")),
+    *(layers.RNN(3, "relu", inputs=[-2, "state"]), layers.Reduce("max", "width")),
+    *(layers.Reduce("mean_abs"), layers.Reduce("mean_square", "width")),
 ]
 KNOWING = te.Network(3, [layers.Flatten(), layers.Dense(2)], roles=["target", "future", "past"])
 EVERY_SETTING = {"unroll": 3, "validation": 2, "patience": 2, "clip": 1, "schedule": "one_cycle"}
@@ -78,6 +78,14 @@ def zeros(network, count, length):
 
 def forward_and_backward(network, count=3):
     network(zeros(network, count, network.window + network.future_steps)).sum().backward()
+
+
+def backward(network):
+    """Its kernel holds the forward pass too."""
+    dy = torch.zeros(network.architecture.graph.output_size(3))
+    torch.ops.tsengine.backward(
+        dy, zeros(network, 3, network.window), network.weights, network.spec, None
+    )
 
 
 def roll(network, count=3, spare=0, steps=4, **options):
@@ -172,10 +180,8 @@ OTHERS = {
 GRAPH_ROLLOUTS = {name: partial(roll_forecaster, net) for name, net in FORECASTERS.items()}
 GRAPH_PASSES = {f"passes: {name}": partial(every_kernel, net) for name, net in FORECASTERS.items()}
 STAGES = {
-    "every function": partial(forward_and_backward, te.Network(1, EVERY_FUNCTION, channels=3)),
-    "attention": partial(forward_and_backward, te.Network(6, EVERY_STAGE, channels=3)),
-    "gathers": partial(forward_and_backward, te.Network(6, GRAPHS["arithmetic"])),
-    "decoder": partial(forward_and_backward, te.Network(6, GRAPHS["decoder"])),
+    "every function": partial(backward, te.Network(1, EVERY_FUNCTION, channels=3)),
+    "every other stage": partial(backward, te.Network(6, EVERY_OTHER_STAGE, channels=3)),
 }
 SIZES = {"some sizes": partial(small_calls, 3, 7, 5), "other sizes": other_sizes}
 CASES = REFERENCE | TRAINING | ROLLOUTS | KERNELS | OTHERS | SIZES

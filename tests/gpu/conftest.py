@@ -11,7 +11,7 @@ def on_triton(poisoned):
 
 @pytest.fixture(params=["narrow", "wide"])
 def tiling(request, monkeypatch):
-    """Small networks get narrow tiles, unless no step fits one."""
+    """Forces wide tiles, or narrow ones wherever the layers allow them."""
     from tsengine.backends.triton.drivers import batch, rollout, train
     from tsengine.backends.triton.tile import tiling
 
@@ -19,8 +19,8 @@ def tiling(request, monkeypatch):
         for driver in (batch, rollout, train):
             driver._plan.cache_clear()
 
-    if request.param == "wide":
-        monkeypatch.setattr(tiling, "_NARROW_ROWS", 0)
+    for limit in ("_PRELOAD_WORDS", "_NARROW_ROWS"):
+        monkeypatch.setattr(tiling, limit, 1024 if request.param == "narrow" else 0)
     forget_plans()
     yield request.param
     forget_plans()

@@ -6,13 +6,23 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.gpu.cases import KERNELS, OTHERS, REFERENCE, ROLLOUTS, SIZES, TRAINING
+from tests.gpu.cases import (
+    GRAPH_PASSES,
+    GRAPH_ROLLOUTS,
+    KERNELS,
+    OTHERS,
+    REFERENCE,
+    ROLLOUTS,
+    SIZES,
+    STAGES,
+    TRAINING,
+)
 
 ROOT = Path(__file__).parents[2]
 OLDEST = ROOT / ".venv" / "oldest-triton"
 SHARED_MEMORY = {"sm_80": 163 << 10, "sm_90": 227 << 10, "gfx942": 64 << 10}  # for one program
 # The benchmarks' shapes add minutes, which CI does not have.
-SHAPES = [*ROLLOUTS, *KERNELS] if os.environ.get("TSENGINE_COMPILE_ALL") else []
+SHAPES = [*ROLLOUTS, *KERNELS, *GRAPH_PASSES] if os.environ.get("TSENGINE_COMPILE_ALL") else []
 
 
 def compile_cases(target, names, oldest=False):
@@ -47,6 +57,14 @@ def test_sm_90_under_the_oldest_triton():
     assert names_in(cases) == {"windows", "forward", "backward", "rollout", "train"}
     for name in ("two stacked recurrent layers", "normalised MLP with skips"):
         assert [kernel["name"] for kernel in cases[name]] == ["rollout_kernel"]
+
+
+def test_graphs_for_sm_90_under_the_oldest_triton():
+    cases = compile_cases("sm_90", [*GRAPH_ROLLOUTS, *STAGES], oldest=True)
+    for name in GRAPH_ROLLOUTS:
+        assert [kernel["name"] for kernel in cases[name]] == ["rollout_kernel"]
+    for name in STAGES:
+        assert [kernel["name"] for kernel in cases[name]] == ["backward_kernel"]
 
 
 def test_sm_80():

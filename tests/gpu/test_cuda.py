@@ -5,17 +5,20 @@ import torch
 from torch.testing import assert_close
 
 import tsengine as te
+from tests.gpu import forecasters
 from tests.parity import assert_same_bits
 from tsengine import layers
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 NETWORK = te.Network(8, [layers.LSTM(20), layers.Last(), layers.Dense(1)]).requires_grad_(False)
+FOLDED = te.Network(9, forecasters.dlinear(5, 1)).requires_grad_(False)  # with an index table too
 
 
 def calls(device):
     """A function that runs every op, with its tensors ready on `device`."""
     torch.manual_seed(0)
     network, history = NETWORK[:].to(device), torch.randn(100, 20).to(device)
+    folded = FOLDED[:].to(device)
     weight, dy = torch.randn(5, 1, 3).to(device), torch.randn(100, 1).to(device)
 
     @torch.no_grad()
@@ -28,6 +31,8 @@ def calls(device):
             *torch.ops.tsengine.backward(dy, x, network.weights, network.spec, None),
             te.rollout(network, history, 40),
             te.rollout(network, history, 5, state="carry"),
+            folded(history[:, :9, None]),
+            te.rollout(folded, history, 5),
         ]
 
     return run, history
@@ -39,6 +44,7 @@ def assert_as_on_the_cpu(results):
 
 def test_no_call_waits_for_the_gpu():
     run, _ = calls("cuda")
+    run()  # the first call copies the tables
     torch.cuda.set_sync_debug_mode("error")
     try:
         results = run()

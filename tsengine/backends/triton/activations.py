@@ -173,6 +173,8 @@ class Activation(Constant):
         """The gradient of its input `x`."""
         if self.name is None:
             dx = dy
+        elif self.name == "relu":  # its input is positive where its output is
+            dx = self.backward_from_output(x, dy)
         elif self.name == "leaky_relu":
             dx = tl.where(x > 0, dy, dy * self.slope)
         elif self.name == "gelu" or self.name == "gelu_tanh" or self.name == "silu":

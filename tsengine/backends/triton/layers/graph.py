@@ -118,7 +118,7 @@ def _is_identity(graph: Graph, position: int) -> bool:
 
 
 def _usages(program: Program, x: Slot, layout: Layout) -> list[Usage]:
-    graph, loaded = program.graph, set()
+    graph, loaded = program.graph, set[int]()
     for position, stage in reversed(list(enumerate(graph.stages))[1:]):
         if _is_identity(graph, position):
             loads = position in loaded
