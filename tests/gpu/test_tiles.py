@@ -197,6 +197,10 @@ def test_the_limit_that_a_graph_exceeds_is_named(chain, channels, reason):
     assert why_not_one_launch(layers.Graph(300, 256, [layers.Flatten(), layers.Dense(256)])) is None
 
 
+def test_a_recurrence_of_any_length_is_one_launch():
+    assert why_not_one_launch(layers.Graph(10**6, 1, [layers.LSTM(128)])) is None
+
+
 def test_past_the_limits_the_fused_ops_run_step_by_step(launches):
     chain = [layers.Conv1d(2, 2), layers.RNN(2), layers.Last(), layers.Dense(300), layers.Dense(1)]
     fleet, x, index = network_of(3, *chain, models=2), values(0, 3, 3, 1), torch.tensor([1, 0, 1])

@@ -6,6 +6,7 @@ from tsengine.backends.passes import Epilogues, Passes, Program, optimize
 from tsengine.backends.training import TrainCall
 from tsengine.layers import Gather, Graph
 from tsengine.layers.activate import ACTIVATIONS
+from tsengine.layers.limits import MAX_WINDOW
 from tsengine.layers.stages import Stage
 from tsengine.layers.streaming import Taps
 
@@ -51,7 +52,8 @@ def exceeded_limit(program: Program) -> str | None:
         layer, width = stage.layer, width_in_registers(stage)
         if width > (most := MAX_UNITS if layer.state_size else MAX_WIDTH):
             return f"{layer} is {width} wide, and a kernel holds {most}"
-        if stage.output.size > MAX_VALUES:
+        in_chunks = graph.why_whole_window is None and graph.window > MAX_WINDOW  # a recurrence
+        if stage.output.size > MAX_VALUES and not in_chunks:
             return f"{layer} gives {stage.output.size:,} values, and a kernel holds {MAX_VALUES:,}"
     if graph.output.width > MAX_WIDTH:
         return f"its output is {graph.output.width} wide, and a kernel holds {MAX_WIDTH}"

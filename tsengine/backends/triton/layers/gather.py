@@ -107,7 +107,7 @@ class Copy(Constant):
 
 
 def _distinct_block(positions: Ints) -> int:
-    """The largest power of two such that no so many neighbours hold a position twice."""
+    """The largest power of two that does not exceed the distance between two equal positions."""
     order = positions.argsort(kind="stable")
     gaps = np.diff(order)[np.diff(positions[order]) == 0]
     return 1 << int(gaps.min(initial=padded(len(positions)))).bit_length() - 1
