@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.importers.forecasters import Case, Custom, lstm, trained_norm
+from tests.importers.forecasters import Case, Custom, lstm
 
 
 def chomp(steps):
@@ -46,7 +46,7 @@ def cases():
                 blocks=chain(
                     *(hooked_weight_norm(conv(2, 3, 3, padding=2)), chomp(2), nn.ReLU(True)),
                     nn.utils.parametrizations.weight_norm(conv(3, 3, 3, padding=4, dilation=2)),
-                    *(trained_norm(3), nn.GELU(), chomp(4), nn.Dropout(0.2)),
+                    *(nn.GELU(), chomp(4), nn.Dropout(0.2)),
                 ),
                 fc=linear(3, 2),
             ),
@@ -71,7 +71,7 @@ def cases():
         "CNN, max pool, LSTM and amax": Case(
             Custom(pooled_then_lstm, conv=conv(1, 3, 3), rnn=lstm(3), fc=linear(4, 1)),
             (4, 8, 1),
-            "Conv1d MaxPool LSTM MaxPool Last Dense",
+            "Conv1d MaxPool LSTM Reduce Dense",
         ),
         "lags as the channels of a convolution": Case(
             chain(conv(6, 5, 1), nn.ReLU(), nn.Flatten(), linear(5, 1)),

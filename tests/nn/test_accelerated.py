@@ -203,8 +203,8 @@ def test_a_rollout_takes_the_present_weights(sales):
 
 
 def test_a_rollout_names_what_cannot_be_read():
-    module = nn.Sequential(nn.Linear(4, 3), nn.LogSoftmax(1), nn.Linear(3, 1))
-    with pytest.raises(UnsupportedModel, match="log_softmax"):
+    module = nn.Sequential(nn.Linear(4, 3), nn.Hardshrink(), nn.Linear(3, 1))
+    with pytest.raises(UnsupportedModel, match="hardshrink"):
         te.rollout(te.accelerate(module, torch.randn(5, 4)), torch.randn(2, 4), 3)
 
 

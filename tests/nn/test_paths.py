@@ -87,7 +87,7 @@ def test_training_mode_keeps_its_meaning(x, name):
 def test_batch_norm(x):
     fast, module = accelerated(x, lambda self, h: self.head(self.norm(h)), norm=nn.BatchNorm1d(4))
     plain = copy.deepcopy(module).eval()
-    assert assert_same(fast.eval(), plain, x) == PARTS  # the folded weights need gradients
+    assert assert_same(fast.eval(), plain, x) == PARTS  # it watches its tensors by value
     with torch.no_grad():
         assert assert_same(fast, plain, x) == WHOLE
         assert assert_same(fast.train(), plain.train(), x) == PARTS
@@ -137,7 +137,7 @@ CHANGES = {
     "settings": lambda m: setattr(m.settings, "gain", 3.0),
     "list": lambda m: m.gains.insert(0, 3.0),
     "tensor": lambda m: m.loose.data.fill_(3),
-    "folded weight": lambda m: m.head.weight.data.mul_(2),
+    "weight": lambda m: m.head.weight.data.mul_(2),
     "parameter": lambda m: setattr(m.head, "weight", nn.Parameter(torch.ones(1, 4))),
     "child": lambda m: setattr(m, "head", nn.Linear(4, 2)),
     "forward": lambda m: setattr(m.head, "forward", torch.sin),
@@ -160,6 +160,25 @@ def test_frozen_weights(x):
     fast, module = accelerated(x)
     module.rnn.requires_grad_(False)
     assert assert_same(fast, module, x) == WHOLE
+
+
+def test_weights_that_were_frozen(x):
+    module = Forecaster()
+    module.head.requires_grad_(False)
+    fast = te.accelerate(module, x)
+    assert assert_same(fast, module, x) == WHOLE
+    assert fast.to_network().architecture.graph.fixed_count == 5
+    torch.testing.assert_close(fast.to_network()(x), module(x))
+    module.head.requires_grad_()
+    assert assert_same(fast, module, x) == PARTS
+    assert fast.to_network().architecture.graph.fixed_count == 0
+
+
+def test_a_graph_runs_its_own_forward_and_still_rolls_out(x):
+    fast, module = accelerated(x, lambda self, h: self.head(h.softmax(1) * h))
+    assert assert_same(fast, module, x) == PARTS
+    assert "not a chain" in te.explain(fast)
+    torch.testing.assert_close(te.rollout(fast, x, 1)[:, 0], module(x))
 
 
 def test_a_tensor_taken_to_be_zero(x):
@@ -200,7 +219,7 @@ def test_parts_are_fused_at_any_depth(x):
 
         def forward(self, x):
             x = self.stages["overlapping"](self.stages["run"](x.mT)).mT
-            return sum(member(x).sin() for member in self.members)
+            return sum(member(x).erf() for member in self.members)
 
     module = Deep()
     fast = te.accelerate(module, x)

@@ -160,6 +160,11 @@ def keras_variables(model: Any) -> dict[str, Any]:
     return {f"weights[{position}]": variable for position, variable in enumerate(model.weights)}
 
 
+def keras_layers(model: Any) -> list[Any]:
+    """At any depth. `model.layers` does not look inside a layer."""
+    return list(model._flatten_layers())
+
+
 def keras_tensor(value: Any) -> Tensor:
     """A variable or a tensor of any Keras backend. With torch's, it shares the memory."""
     value = getattr(value, "value", value)
@@ -172,8 +177,6 @@ def _assign_keras(model: Any, values: Mapping[str, Tensor]) -> None:
     variables = keras_variables(model)
     for name, value in values.items():
         variables[name].assign(value.numpy())
-    layers = list(model.layers)
-    for layer in layers:
-        layers += getattr(layer, "layers", [])
+    for layer in keras_layers(model):
         if hasattr(layer, "adapt_mean"):  # a Normalization keeps a copy of its statistics
             layer.finalize_state()

@@ -37,8 +37,9 @@ class Expected(NamedTuple):
 
 def verify(model: ImportedModel, original: Original, example: Tensor) -> None:
     """Compares on the example, which is laid out for the engine, and on random inputs."""
-    for x in (example, *(random_input(model, example, *trial) for trial in _TRIALS)):
-        check_output(model, expected_output(model, x), original(model.inputs.split(x)))
+    inputs = [example, *(random_input(model, example, *trial) for trial in _TRIALS)]
+    for x, expected in zip(inputs, expected_outputs(model, *inputs), strict=True):
+        check_output(model, expected, original(model.inputs.split(x)))
 
 
 def random_input(
@@ -52,15 +53,17 @@ def random_input(
     return x
 
 
-def expected_output(model: ImportedModel, x: Tensor) -> Expected:
-    x = x.to(model.dtype)
-    exact, single = (
-        run_graph(model.graph, v, model.weights(v))[0] for v in (x.double(), x.float())
-    )
-    finite = single.isfinite() & exact.isfinite()
-    # Terms can cancel and a recurrence can amplify. The float32 rounding error measures both.
-    error = (single - exact).where(finite, 0).abs().max() / torch.finfo(torch.float32).eps
-    return Expected(exact, finite, float(exact.where(finite, 0).abs().max() + error))
+def expected_outputs(model: ImportedModel, *inputs: Tensor) -> list[Expected]:
+    """For each batch. They run as one, as a long recurrence takes its time at any size."""
+    x, sizes = torch.cat(inputs).to(model.dtype), list(map(len, inputs))
+    results = (run_graph(model.graph, v, model.weights(v))[0] for v in (x.double(), x.float()))
+    expected = []
+    for exact, single in zip(*(y.split(sizes) for y in results), strict=True):
+        finite = single.isfinite() & exact.isfinite()
+        # Terms can cancel and a recurrence can amplify. The float32 rounding error measures both.
+        error = (single - exact).where(finite, 0).abs().max() / torch.finfo(torch.float32).eps
+        expected.append(Expected(exact, finite, float(exact.where(finite, 0).abs().max() + error)))
+    return expected
 
 
 def check_output(model: ImportedModel, expected: Expected, output: Tensor) -> None:
@@ -85,7 +88,7 @@ def check_output(model: ImportedModel, expected: Expected, output: Tensor) -> No
 
 
 def check_branches(model: ImportedModel, original: Original, probe: Tensor) -> None:
-    """Runs the model again, without gradients and on a large batch, and raises if its ops change."""
+    """Runs the model without gradients on a large batch, and raises if its ops change."""
     values = sum(stage.output.size for stage in model.graph.stages)
     affordable = _LARGE_WORK // (model.graph.multiply_adds + _WORK_OF_A_VALUE * values)
     repeats = min(max(affordable, _LARGE_BATCH[0]), _LARGE_BATCH[1]) // BATCH
@@ -105,7 +108,7 @@ def check_branches(model: ImportedModel, original: Original, probe: Tensor) -> N
             f"its ops for a batch of {BATCH * repeats} without gradients are not those for one of "
             f"{BATCH} with them: it branches on the batch size, or on whether gradients are enabled"
         )
-    exact, comparable, magnitude = expected_output(model, probe)
+    exact, comparable, magnitude = expected_outputs(model, probe)[0]
     tiled = Expected(exact.repeat(repeats, 1, 1), comparable.repeat(repeats, 1, 1), magnitude)
     check_output(model, tiled, output)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from numbers import Real
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameters, ParameterSpec, Shape, Shapes, layer
+from tsengine.layers.base import Layer, Parameters, ParameterSpec, Shape, Shapes, layer, optional
 from tsengine.layers.limits import MAX_VALUES, MAX_WIDTH
 
 
@@ -41,7 +41,8 @@ class Constant(Layer):
 
 @layer
 class Weight(Layer):
-    """Weights as values, such as a learned gain or a positional embedding. Each starts as `value`.
+    """Weights as values, such as a learned gain or a positional embedding. Each starts as `value`,
+    or with `spread` as a random number within that of zero.
 
     It gives [batch, width], or with `steps` [batch, steps, width].
 
@@ -53,6 +54,7 @@ class Weight(Layer):
     width: int
     steps: int | None = None
     value: float = 0.0
+    spread: float = optional(0.0)
 
     arity = (0,)
 
@@ -61,6 +63,9 @@ class Weight(Layer):
         if self.steps is not None:
             self._check_int("steps", 1, MAX_VALUES)
         self._check_number("value")
+        self._check_number("spread")
+        if self.spread and self.value:
+            raise InputError("Weight starts at a value or within a spread of zero: give only one")
 
     @property
     def needs_window(self) -> bool:
@@ -70,4 +75,4 @@ class Weight(Layer):
         return Shape(self.steps or 1, self.width, flat=self.steps is None)
 
     def parameters(self, inputs: Shapes) -> Parameters:
-        return {"weight": ParameterSpec((self.output(inputs).size,), init_value=self.value)}
+        return {"weight": ParameterSpec((self.output(inputs).size,), self.spread, self.value)}

@@ -12,6 +12,7 @@ from packaging.version import Version
 from sklearn.preprocessing import MinMaxScaler
 
 import tsengine as te
+from tests.importers.forecasters import BATCH_NORM
 from tsengine.importers import UnsupportedModel, from_keras
 
 with (
@@ -20,6 +21,7 @@ with (
 ):
     keras = pytest.importorskip("keras")
 L = keras.layers
+stand_in = pytest.importorskip("tsengine.importers.keras.stand_in")
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 
@@ -47,6 +49,12 @@ def predict(model, x):
         return model(x.reshape(len(x), *model.inputs[0].shape[1:]).numpy()).cpu()
 
 
+@pytest.fixture
+def another_backend(monkeypatch):
+    """With TensorFlow or JAX, no layer's own code can be traced."""
+    monkeypatch.setattr(stand_in, "_can_trace_keras", lambda: False)
+
+
 def shares_a_layer(x):
     twice = L.Dense(2, "tanh")
     inner = functional(lambda x: L.GRU(3, dropout=0.5)(x, training=False))
@@ -59,7 +67,7 @@ MODELS = {
         *(L.Dense(4, L.LeakyReLU()), L.Dense(1), L.Activation("sigmoid")),
         shape=(6,),
     ),
-    "Conv1d Conv1d Flatten Dense": lambda: sequential(
+    f"Conv1d {BATCH_NORM} Activate AvgPool Conv1d Flatten Dense": lambda: sequential(
         *(L.Conv1D(3, 2, padding="same"), L.BatchNormalization(), L.ReLU(), L.AveragePooling1D(2)),
         *(L.Conv1D(2, 3, activation="swish", use_bias=False), L.Flatten(), L.Dense(2)),
     ),
@@ -67,7 +75,7 @@ MODELS = {
         *(L.Conv1D(3, 3, padding="causal", dilation_rate=2), L.ReLU(negative_slope=0.1)),
         *(L.MaxPooling1D(3, 2, "same"), L.GlobalAveragePooling1D(), L.Dense(2)),
     ),
-    "Conv1d AvgPool MaxPool Last Dense": lambda: sequential(
+    "Conv1d AvgPool Reduce Dense": lambda: sequential(
         *(L.Conv1D(3, 4, strides=3, padding="same"), L.SpatialDropout1D(0.3)),
         *(L.AveragePooling1D(2, 1), L.GlobalMaxPooling1D(), L.Dense(6), L.Reshape((3, 2))),
     ),
@@ -76,11 +84,12 @@ MODELS = {
         *(L.SimpleRNN(4, "relu"), L.Dense(1)),
         shape=(6,),
     ),
-    "GRU LSTM Last Dense": lambda: sequential(
-        L.Normalization(mean=[3, -1], variance=[4, 0.5]),
-        keras.Sequential([L.GRU(3, return_sequences=True), L.GaussianNoise(1), L.LSTM(4)]),
-        *(L.BatchNormalization(center=False, scale=False), L.Dense(2)),
-        *(L.Normalization(mean=[3, -1], variance=[4, 0.5], invert=True), L.Rescaling(0.5, 1)),
+    "Weight Subtract Weight Divide GRU LSTM Last Dense Weight Multiply Weight Add": lambda: (
+        sequential(
+            L.Normalization(mean=[3, -1], variance=[4, 0.5]),
+            keras.Sequential([L.GRU(3, return_sequences=True), L.GaussianNoise(1), L.LSTM(4)]),
+            *(L.Dense(2), L.Normalization(mean=[3, -1], variance=[4, 0.5], invert=True)),
+        )
     ),
     "LSTM GRU Dense": lambda: sequential(
         L.LSTM(3, return_sequences=True, use_bias=False),
@@ -91,11 +100,18 @@ MODELS = {
         lambda x: L.Dense(2)(L.Reshape((-1,))(L.LSTM(3, return_sequences=True)(x)))
     ),
     "Dense Dense GRU Last Dense": lambda: functional(shares_a_layer),
+    "LSTM Slice LSTM Last Last Concatenate Dense": lambda: sequential(
+        L.Bidirectional(L.LSTM(3, "relu")), L.Dense(2)
+    ),
+    "GRU Last Repeat GRU Dense Flatten": lambda: sequential(
+        *(L.GRU(3, "relu"), L.RepeatVector(8), L.GRU(3, return_sequences=True)),
+        L.TimeDistributed(L.Dense(2)),
+    ),
 }
 
 
 @pytest.mark.parametrize("kinds", MODELS)
-def test_matches_the_original_in_one_step_and_in_rollout(kinds):
+def test_matches_the_original_in_one_step_and_in_rollout(kinds, another_backend):
     model = trained(MODELS[kinds]())
     network = from_keras(model)
     assert " ".join(layer.kind for layer in network.layers) == kinds
@@ -109,7 +125,7 @@ def test_matches_the_original_in_one_step_and_in_rollout(kinds):
     with torch.no_grad():
         torch.testing.assert_close(network(history).flatten(), predict(model, history).flatten())
         forecasts = te.rollout(network, history, 3, state="window")
-    torch.testing.assert_close(forecasts, series[:, window:])
+    torch.testing.assert_close(forecasts, series[:, window : window + 3])
 
 
 @pytest.mark.filterwarnings("ignore:pooling discards")
@@ -121,6 +137,87 @@ def test_same_padding(steps, size, strides):
     for layer in (L.Conv1D(2, size, strides, "same"), L.MaxPooling1D(size, strides, "same")):
         model, x = sequential(layer, shape=(steps, 2)), torch.randn(3, steps, 2)
         torch.testing.assert_close(from_keras(model)(x), predict(model, x))
+
+
+def encoder_decoder(x):
+    _, *state = L.Bidirectional(L.LSTM(2, return_state=True))(x)
+    h, c = (L.Concatenate()(state[part::2]) for part in (0, 1))
+    y = L.LSTM(4, return_sequences=True, go_backwards=True)(x[:, -3:], initial_state=[h, c])
+    return L.Dense(2)(y)
+
+
+def merges(x):
+    a = L.LayerNormalization()(L.Conv1D(4, 3, padding="causal", groups=2, activation="elu")(x))
+    b = L.Bidirectional(L.GRU(4, return_sequences=True), merge_mode="ave")(x)
+    level = L.Dense(4, "softmax")(L.GlobalMaxPooling1D()(x))
+    parts = [L.Add()([a, b, level]), L.Subtract()([a, b]), L.Multiply()([a, b])]
+    return L.Dense(2)(L.Flatten()(L.Maximum()([L.Average()(parts), L.PReLU()(a)])))
+
+
+def rearranges(x):
+    y = L.Permute((2, 1))(L.ZeroPadding1D((1, 2))(L.Cropping1D((2, 0))(L.UpSampling1D()(x))))
+    y = L.TimeDistributed(keras.Sequential([L.Dense(3), L.ReLU(0.5), L.Rescaling(0.5, 1)]))(y)
+    last, ops = x[:, -1:], keras.ops
+    centered = (x - ops.mean(x, 1, keepdims=True))[:, ::-3] / (1 + ops.std(x, 1, keepdims=True))
+    return ops.transpose(y, (0, 2, 1)) * 2 - last + centered**2
+
+
+class Gate(L.Layer):
+    def build(self, shape):
+        self.inner = L.Dense(shape[-1])
+
+    def call(self, x):
+        return x * keras.ops.sigmoid(self.inner(x))
+
+
+def attends(x):
+    y = L.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True) + Gate()(x)
+    return L.GRU(2, reset_after=False)(L.Lambda(lambda y: y[:, -3:])(y))
+
+
+@pytest.mark.parametrize("function", [encoder_decoder, merges, rearranges, attends])
+def test_a_graph_goes_to_a_network_and_back(function, request):
+    if function is not attends:
+        request.getfixturevalue("another_backend")
+    (model, other), x = (trained(functional(function)) for _ in range(2)), torch.randn(5, 8, 2)
+    network = from_keras(model)
+    torch.testing.assert_close(network(x), predict(model, x).flatten(1))
+    network = te.train(network, torch.rand(3, 20, 2), epochs=1).network
+    assert not network(x).allclose(predict(model, x).flatten(1))
+    network.copy_to(other)
+    torch.testing.assert_close(network(x), predict(other, x).flatten(1))
+
+
+def test_frozen_layers_and_statistics_stay_and_reach_another_instance():
+    def build():
+        parts = L.Normalization(), L.BatchNormalization(), L.GRU(2, trainable=False), L.Dense(2)
+        return sequential(*parts)
+
+    model, other, x = trained(build()), build(), torch.randn(5, 8, 2)
+    model.layers[0].adapt(x.numpy() + 3)
+    network = te.train(from_keras(model), torch.rand(3, 20, 2), epochs=1).network
+    network.copy_to(other)
+    torch.testing.assert_close(network(x), predict(other, x))
+    for ours, theirs in zip(other.layers[2].weights, model.layers[2].weights, strict=True):
+        assert np.array_equal(ours.numpy(), theirs.numpy())
+    with pytest.raises(te.InputError, match="not the model that was imported"):
+        network.copy_to(sequential(L.GRU(2)))
+    with pytest.raises(te.InputError, match="imported from a Keras model, got Linear"):
+        network.copy_to(torch.nn.Linear(1, 1))
+
+
+def test_known_inputs_and_a_call(another_backend):
+    past, ahead = keras.Input((8, 2)), keras.Input((3, 1))
+    _, state = L.GRU(4, return_state=True)(past)
+    weekday = L.Reshape((3, 2))(L.Embedding(7, 2)(ahead))
+    y = L.GRU(4, return_sequences=True)(weekday, initial_state=state)
+    model = trained(keras.Model([past, ahead], [L.Dense(1)(y), state]))
+    with pytest.raises(UnsupportedModel, match="roles must name each"):
+        from_keras(model)
+    network = from_keras(model, roles=["target", "future"], call=lambda m, *xs: m(xs)[0][:, :2])
+    x, future = torch.randn(5, 8, 2), torch.randint(7, (5, 3, 1)).float()
+    expected = model([x.numpy(), future.numpy()])[0][:, :2].cpu()
+    torch.testing.assert_close(te.rollout(network, x, 2, future=future), expected)
 
 
 def test_has_as_many_weights_as_keras():
@@ -185,8 +282,8 @@ def tanh(x):
     return 2 * keras.ops.tanh(x)
 
 
-def two_inputs():
-    inputs = [keras.Input((4,)), keras.Input((4,))]
+def three_inputs():
+    inputs = [keras.Input((4,)) for _ in range(3)]
     return keras.Model(inputs, L.Add()(inputs))
 
 
@@ -198,26 +295,18 @@ def patched():
 
 UNSUPPORTED = {
     "GRU 'g': it has reset_after=False": lambda: sequential(L.GRU(2, reset_after=False, name="g")),
-    "go_backwards=True": lambda: sequential(L.LSTM(2, go_backwards=True)),
     "stateful=True": lambda: keras.Sequential([keras.Input((8, 2), 1), L.GRU(2, stateful=True)]),
-    "return_state=True": lambda: functional(lambda x: L.LSTM(2, return_state=True)(x)[2]),
-    "activation='relu'": lambda: sequential(L.LSTM(2, "relu")),
     "activation='sigmoid'": lambda: sequential(L.SimpleRNN(2, "sigmoid")),
     "recurrent_activation='hard_sigmoid'": lambda: sequential(L.GRU(2, "tanh", "hard_sigmoid")),
     "activation='.*test_convert.tanh'": lambda: sequential(L.LSTM(2, tanh)),
-    "activation 'softmax' is not": lambda: sequential(L.Dense(2, "softmax")),
-    "max_value=6": lambda: sequential(L.ReLU(6)),
-    "Bidirectional .* not supported": lambda: sequential(L.Bidirectional(L.LSTM(2))),
-    "GetItem .* not supported": lambda: functional(lambda x: x[:, 0]),
-    "layer='Dropout'": lambda: sequential(L.TimeDistributed(L.Dropout(0.1))),
     "'channels_first'": lambda: sequential(L.Conv1D(2, 2, data_format="channels_first")),
-    "groups=2": lambda: sequential(L.Conv1D(2, 2, groups=2)),
     "averages fewer steps": lambda: sequential(L.AveragePooling1D(3, padding="same")),
-    "does not read all 8 steps": lambda: sequential(L.Reshape((4, 4)), L.LSTM(2)),
-    "Doubled .* subclass": lambda: sequential(Doubled(2)),
+    "Doubled .* not supported, unless Keras runs on torch": lambda: sequential(Doubled(2)),
     "Subclassed is a subclass": lambda: Subclassed([keras.Input((4,)), L.Dense(1)]),
-    "2 inputs": two_inputs,
-    "Add .* takes 2 tensors": lambda: functional(lambda x: L.Add()([x, L.Dense(2)(x)])),
+    "3 inputs": three_inputs,
+    "2 things block it:\n- Gate .*\n- Masking .*masks steps": lambda: sequential(
+        Gate(), L.Dense(2), L.Masking()
+    ),
     "called with training=": lambda: functional(lambda x: L.Dropout(0.1)(x, training=True)),
     "mixed_float16": lambda: sequential(L.Dense(1, dtype="mixed_float16")),
     "no input shape yet": lambda: keras.Sequential([L.Dense(1)]),
@@ -228,7 +317,7 @@ UNSUPPORTED = {
 
 
 @pytest.mark.parametrize("reason", UNSUPPORTED)
-def test_the_error_names_what_is_unsupported(reason):
+def test_the_error_names_what_is_unsupported(reason, another_backend):
     with pytest.raises(UnsupportedModel, match=f"cannot import .*{reason}"):
         from_keras(UNSUPPORTED[reason]())
 

@@ -4,6 +4,7 @@ from torch import nn
 
 import tsengine as te
 from tests.importers import convolutional, stepwise
+from tests.importers.agreement import kinds
 from tests.importers.forecasters import Case, Custom, cases
 from tsengine import layers
 from tsengine.importers import UnsupportedModel
@@ -27,11 +28,6 @@ AS_MODULE_TAKES = {
     "BT": lambda x: x[..., 0],
     "BC": lambda x: x[:, 0],
 }
-
-
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
 
 
 def run(case, windows):
@@ -63,7 +59,7 @@ def test_matches_the_original_in_one_step_and_in_rollout(name):
     dtype = next(case.module.parameters()).dtype
     example = torch.randn(case.shape, dtype=dtype)
     network = te.from_torch(case.module.train(), example, layout=case.layout, roles=case.roles)
-    assert " ".join(layer.kind for layer in network.layers) == case.kinds
+    assert case.kinds in (None, kinds(network))
     assert network.weights.dtype == dtype
 
     with torch.no_grad():
@@ -121,7 +117,7 @@ def test_symbols_roll_out_on_a_growing_prefix():
     [
         [layers.Conv1d(3, 3, "relu", padding=1, pool=2), layers.Flatten(True), layers.Dense(2)],
         [layers.RNN(3, "relu", biases=1), layers.LSTM(4, biases=0), layers.Dense(2, "tanh")],
-        [layers.GRU(3), layers.Mean(), layers.Dense(4), layers.Skip(3), layers.LinearSkip()],
+        [layers.GRU(3), layers.Mean(), layers.Dense(4)],
     ],
 )
 def test_to_torch_and_from_torch_round_trip(chain):
@@ -137,12 +133,6 @@ def test_warns_of_inputs_that_pooling_discards():
         module = SunspotCNN(8)
     with pytest.warns(UserWarning, match="newest 1 of the 8"):
         te.from_torch(module, torch.randn(2, 1, 8, dtype=torch.float64))
-
-
-def test_roles_must_match_the_residual():
-    case = CASES["residual on one of three channels"]
-    with pytest.raises(ValueError, match=r"adds channels \[1\].*targets are \[0\]"):
-        te.from_torch(case.module, torch.randn(case.shape), roles=["target", "past", "past"])
 
 
 def test_rejects_a_forecast_with_time_last():

@@ -40,7 +40,7 @@ def valuewise(layer: Layer, *operands: Operand) -> Tensor:
         return [_without_repeats(x[order].reshape(-1, width)) for x in rows.operands]
 
     def copied(arrangement: tuple[Ids, int]) -> int:
-        return sum(x.size for x in arranged(*arrangement) if not graph.is_whole(x))
+        return sum(map(graph.copy_cost, arranged(*arrangement)))
 
     order, width = min(_arrangements(graph, rows.operands, indices[0].shape), key=copied)
     y = graph.add(layer, (len(rows) // width, width), *arranged(order, width))
@@ -51,16 +51,15 @@ def valuewise(layer: Layer, *operands: Operand) -> Tensor:
 def _arrangements(
     graph: NodeGraph, operands: list[Ids], shape: torch.Size
 ) -> Iterator[tuple[Ids, int]]:
-    """Orders of the values, each with a width: as each operand lies, and as the tensor does."""
-    count = len(operands[0])
+    """Orders of the values, each with a width: as the tensor lies, and as each operand does."""
+    count, last = len(operands[0]), next((size for size in reversed(shape) if size > 1), 1)
+    yield np.arange(count), count if count % last else last
     for lead in operands:
         if all(node.is_held for node in graph.nodes_in(lead)):
             continue
         steps = graph.look_up(lead, lambda node, at: at // node.width)
         widths = set(np.bincount(steps).tolist()) - {0}
         yield np.lexsort((*operands, lead, steps)), widths.pop() if len(widths) == 1 else count
-    last = next((size for size in reversed(shape) if size > 1), 1)
-    yield np.arange(count), count if count % last else last
 
 
 def _without_repeats(ids: Ids) -> Ids:

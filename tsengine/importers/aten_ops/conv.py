@@ -56,9 +56,9 @@ def patches(x: Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes) -> Tensor:
     return x.flatten(-len(kernel))
 
 
-def without_padding(x: Tensor, most: int) -> tuple[Tensor, tuple[int, int]]:
-    """Takes up to `most` zeros off each end of the last axis, and says how many."""
-    filled = (x != ZERO).reshape(-1, x.shape[-1]).any(0).int()
+def without_padding(x: Tensor, most: int, code: float = ZERO) -> tuple[Tensor, tuple[int, int]]:
+    """Takes up to `most` steps of padding off each end of the last axis, and says how many."""
+    filled = (x != code).reshape(-1, x.shape[-1]).any(0).int()
     before, after = (min(int(side.argmax()), most) for side in (filled, filled.flip(0)))
     return x[..., before : len(filled) - after], (before, after)
 
@@ -74,9 +74,9 @@ def _convolve(
     if groups == 1 and len(kernel) == 2 and kernel[1] == x.shape[3]:  # it covers all columns
         x, weight = (one.mT.flatten(1, 2) for one in (x, weight))
         return _convolve(x, weight, bias, stride[:1], dilation[:1], 1)[..., None]
-    if groups == 1 and len(kernel) == 1:
-        if (y := _conv1d(x, weight, bias, stride[0], dilation[0])) is not None:
-            return y
+    is_plain = groups == len(kernel) == 1
+    if is_plain and (y := _conv1d(x, weight, bias, stride[0], dilation[0])) is not None:
+        return y
     under = patches(x, kernel, stride, dilation).movedim(1, -2).flatten(-2)
     if groups == 1:
         return linear(under, weight.flatten(1), bias).movedim(-1, 1)

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from tsengine.importers.aten_ops.activations import rsqrt
-from tsengine.importers.aten_ops.arithmetic import add, div, mul, scale_and_shift, sub
+from tsengine.importers.aten_ops.arithmetic import activate, add, div, mul, scale_and_shift, sub
 from tsengine.importers.aten_ops.reductions import reduce, vector_norm
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.graph.nodes import parameters_of
@@ -41,7 +41,7 @@ def batch_norm(
     if training:
         raise UnsupportedModel("it uses the batch's own statistics, even in evaluation mode")
     current_graph.get().mode_dependent = True
-    gain = scale_and_shift(rsqrt(add(running_var, eps)), weight, None)
+    gain = div(1 if weight is None else weight, activate("sqrt", add(running_var, eps)))
     return _by_channel(x, gain, sub(0 if bias is None else bias, mul(running_mean, gain)))
 
 

@@ -49,9 +49,11 @@ def max_pool(
     options = (kernel, stride or kernel, padding, dilation)
     kernel, stride, padding, dilation = (for_each(axes, sizes) for sizes in options)
     pads = _pads(x, kernel, stride, padding, dilation, ceil_mode)
+    lowest = float(literal(-math.inf))
+    x = padded(x, pads, lowest)
     if dilation == [1]:
-        return x if kernel == stride == [1] else _slide(MaxPool(kernel[0], stride[0], pads[0]), x)
-    x = padded(x, pads, float(literal(-math.inf)))
+        x, sides = without_padding(x, kernel[0] - 1, lowest)
+        return x if kernel == stride == [1] else _slide(MaxPool(kernel[0], stride[0], sides), x)
     return reduce("max", patches(x, kernel, stride, dilation), -1)
 
 

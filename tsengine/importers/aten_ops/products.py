@@ -53,7 +53,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return torch.complex(real, add(matmul(a.real, b.imag), matmul(a.imag, b.real)))
     if reads_input(b) and not reads_input(a):
         return matmul(b.mT, a.mT).mT
-    leading = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = a.expand(*leading, -1, -1), b.expand(*leading, -1, -1)
     if not reads_input(b):
         return _by_weights(a, b)

@@ -18,11 +18,21 @@ from tsengine.importers.graph.nodes import (
     positions,
 )
 from tsengine.importers.graph.rearrangements import named_layer, slice_of
-from tsengine.layers import Concatenate, Divide, Gather, Layer, Multiply, Reshape, Weight
+from tsengine.layers import (
+    Concatenate,
+    Divide,
+    Gather,
+    Layer,
+    MatMul,
+    Multiply,
+    Repeat,
+    Reshape,
+    Weight,
+)
 from tsengine.layers.base import Reference, Shape
 from tsengine.layers.builder import GraphBuilder
 from tsengine.layers.gather import ZEROS
-from tsengine.layers.limits import MAX_LAYERS
+from tsengine.layers.limits import MAX_LAYERS, MAX_WINDOW
 
 _MOST_PARTS = 8  # of a `Concatenate` of slices; with more, one `Gather` reads better
 
@@ -52,20 +62,16 @@ class Emitter:
         keeps_one_step = not flat and len(output) == 1
         for node in self._graph.ancestors(output):
             if (layer := node.layer) is not None:
-                sources = [
-                    self._operand(x, len(x) == 1 and not (layer.needs_time and i == 0), layer)
-                    if not (keeps_one_step and self._reads_input(x))
-                    else self._operand(x, False, layer)
-                    for i, x in enumerate(node.operands)
-                ]
+                sources = []
+                for number, x in enumerate(node.operands):
+                    has_time = layer.needs_time and number == 0
+                    has_time |= keeps_one_step and self._graph.reads_input(x)
+                    sources.append(self._operand(x, len(x) == 1 and not has_time, layer))
                 self._outputs[node] = self._append(layer, sources, node.weights)
         y = self._operand(output, flat)
         if y.reference != len(self._layers) - 1:
             self._append(Reshape(*output.shape), [y])
         return _with_names(self._layers)
-
-    def _reads_input(self, ids: Ids) -> bool:
-        return any(node.reads_input for node in self._graph.nodes_in(ids))
 
     def _append(
         self, layer: Layer, sources: Sequence[Output], weights: dict[str, Block] | None = None
@@ -88,31 +94,34 @@ class Emitter:
 
     def _operand(self, ids: Ids, flat: bool, reader: Layer | None = None) -> Output:
         ids, nodes = ids.copy(), self._graph.nodes_in(ids)
-        start = float(isinstance(reader, Multiply | Divide))  # a new gain is 1
         if all(node.is_held and node.name is None and not node.parameters for node in nodes):
             block = Block(ids.ravel(), self._graph.values_of(ids).ravel(), trainable=False)
-            return self._arrange(self._weight(block, ids.shape, start).ids, flat)
+            return self._arrange(self._weight(block, ids.shape, reader).ids, flat)
         for node in nodes:
             if node.is_held and node.number != ZERO:
                 own = node_numbers(ids) == node.number
-                ids[own] = self._hold(node, ids if own.all() else ids[own][None], start).ravel()
+                ids[own] = self._hold(node, ids if own.all() else ids[own][None], reader).ravel()
         return self._arrange(ids, flat)
 
-    def _hold(self, node: Node, ids: Ids, start: float) -> Ids:
+    def _hold(self, node: Node, ids: Ids, reader: Layer | None) -> Ids:
         """These values of a model's tensor, from a `Weight` that holds each of them once."""
         is_shared = node.parameters & self._graph.shared
         needed = node.ids[0] if is_shared else np.unique(ids)
         if (key := needed.tobytes()) not in self._held:
             held = ids if ids.size == needed.size == len(np.unique(ids)) else needed[None]
-            block = Block(held.ravel(), self._graph.values_of(held).ravel(), node.trainable)
-            weight = self._weight(block, held.shape, start)
+            block = Block(held.flatten(), self._graph.values_of(held).ravel(), node.trainable)
+            weight = self._weight(block, held.shape, reader)
             self._held[key] = weight, weight.ids.ravel()[np.argsort(block.ids)]
         return self._held[key][1][np.searchsorted(needed, ids)]
 
-    def _weight(self, block: Block, shape: tuple[int, ...], start: float) -> Node:
+    def _weight(self, block: Block, shape: tuple[int, ...], reader: Layer | None) -> Node:
         steps, width = shape
         node = self._graph.new(steps, width)
-        layer = Weight(width, steps if steps > 1 else None, start if block.trainable else 0.0)
+        layer = Weight(width, steps if steps > 1 else None)
+        if block.trainable and isinstance(reader, Multiply | Divide):  # in a new model, a gain is 1
+            layer = replace(layer, value=1)
+        elif block.trainable and isinstance(reader, MatMul):  # and a matrix is random
+            layer = replace(layer, spread=max(1, steps // reader.groups) ** -0.5)
         self._outputs[node] = self._append(layer, [], {"weight": block})
         return node
 
@@ -131,6 +140,8 @@ class Emitter:
         index = np.stack([inputs, np.where(ids == ZERO, ZEROS, positions(ids))])
         if layer := named_layer(index, [source.shape for source in sources], flat):
             return self._append(layer, sources)
+        if 1 < len(ids) <= MAX_WINDOW and (ids == ids[0]).all():
+            return self._append(Repeat(len(ids)), [self._arrange(ids[:1], True)])
         return self._by_columns(ids, flat) or self._append(Gather.of(index, flat), sources)
 
     def _by_columns(self, ids: Ids, flat: bool) -> Output | None:

@@ -76,6 +76,7 @@ class NodeGraph:
         #: By the name of a direction: that of its magnitude, and the axes of the norm.
         self.weight_norms: dict[str, tuple[str, list[int]]] = {}
         self.known: dict[Hashable, Node] = {}  # by what they compute, so that nothing is made twice
+        self._operands: set[Hashable] = set()
         self._blocks: dict[Hashable, Block | None] = {}
         self.hold(np.zeros(1))
 
@@ -96,8 +97,9 @@ class NodeGraph:
 
     def add(self, layer: Layer, shape: tuple[int, int], *operands: Ids, **weights: Block) -> Ids:
         """The ids of the layer's output, which is [steps, width]."""
-        key = (layer, *((x.shape, x.tobytes()) for x in operands), *weights.items())
-        if key not in self.known:
+        arrays = [(x.shape, x.tobytes()) for x in operands]
+        if (key := (layer, *arrays, *weights.items())) not in self.known:
+            self._operands.update(arrays)
             read = self.nodes_in(*operands)
             reads_input = any(node.reads_input for node in read)
             if not reads_input:
@@ -120,6 +122,9 @@ class NodeGraph:
             low, high = int(found.min()), int(found.max())
             numbers.update([low] if low == high else np.unique(found).tolist())
         return [self.nodes[number] for number in sorted(numbers)]
+
+    def reads_input(self, ids: Ids) -> bool:
+        return any(node.reads_input for node in self.nodes_in(ids))
 
     def look_up(self, ids: Ids, table: Callable[[Node, Ids], ArrayLike]) -> NDArray[Any]:
         """`table(node, positions)` for the ids of each node, in the shape of `ids`."""
@@ -149,6 +154,16 @@ class NodeGraph:
         """Whether the operand is one node's output as it lies, so that nothing need be copied."""
         node = self.nodes[node_numbers(ids.flat[0])]
         return ids.shape == (node.steps, node.width) and np.array_equal(ids, node.ids)
+
+    def copy_cost(self, ids: Ids) -> int:
+        """Of this operand: next to nothing for a view, and less for a slice than for a gather."""
+        if self.is_whole(ids) or (ids.shape, ids.tobytes()) in self._operands:
+            return 0
+        if (np.diff(ids.ravel()) == 1).all():
+            return 1
+        width = self.nodes[node_numbers(ids[0, 0])].width
+        is_slice = (np.diff(ids) == 1).all() and (np.diff(ids[:, 0]) == width).all()
+        return ids.size if is_slice else 2 * ids.size
 
     def block(self, ids: Ids) -> Block | None:
         """These values as a layer's own weight, if they can be one."""

@@ -11,7 +11,6 @@ from tsengine.layers import (
     Last,
     Layer,
     Pad,
-    Repeat,
     Reshape,
     Slice,
     Transpose,
@@ -73,9 +72,7 @@ def _candidates(index: Index, inputs: Shapes) -> Iterator[Rearrangement]:
     yield from filter(None, [slice_of(rows, x.steps, "time"), slice_of(columns, x.width, "width")])
     if not x.steps < steps <= MAX_WINDOW or width != x.width:
         return
-    if x.steps == 1:
-        yield Repeat(steps)
-    elif (ascents := np.flatnonzero((rows[:-1] == 0) & (rows[1:] == 1))).size:
+    if (ascents := np.flatnonzero((rows[:-1] == 0) & (rows[1:] == 1))).size:
         before = int(ascents[0])
         if (after := steps - x.steps - before) >= 0:
             has_zeros = (index[0] == ZEROS).any()

@@ -60,11 +60,11 @@ def _absorb_activation(editor: Editor, node: Node) -> None:
     if not (isinstance(layer, Activate) and layer.activation in ACTIVATIONS):
         return
     source = editor.private_source(node, node.operands[0])
-    has_usual_slope = layer == Activate(layer.activation)
-    if source and isinstance(source.layer, Dense | Conv1d):
-        if has_usual_slope and source.layer.activation is None:
-            source.layer = source.layer.with_options(activation=layer.activation)
-            editor.replace(node, node.operands[0])
+    if source is None or layer != Activate(layer.activation):  # they have only the usual slope
+        return
+    if isinstance(source.layer, Dense | Conv1d) and source.layer.activation is None:
+        source.layer = source.layer.with_options(activation=layer.activation)
+        editor.replace(node, node.operands[0])
 
 
 def _absorb_pool(editor: Editor, node: Node) -> None:
@@ -73,10 +73,14 @@ def _absorb_pool(editor: Editor, node: Node) -> None:
         return
     (x,) = node.operands
     conv = editor.private_source(node, x)
-    if conv and isinstance(conv.layer, Conv1d) and conv.layer.pool == 1:
-        if editor.graph.is_whole(x):
-            conv.layer, conv.steps = replace(conv.layer, pool=layer.size), node.steps
-            editor.replace(node, conv.ids)
+    if (
+        conv
+        and isinstance(conv.layer, Conv1d)
+        and conv.layer.pool == 1
+        and editor.graph.is_whole(x)
+    ):
+        conv.layer, conv.steps = replace(conv.layer, pool=layer.size), node.steps
+        editor.replace(node, conv.ids)
 
 
 def _drop_unread_steps(editor: Editor, node: Node) -> None:

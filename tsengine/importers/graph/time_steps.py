@@ -60,7 +60,12 @@ class TimeSteps:
     def _of_output(self, node: Node) -> Ids:
         layer, x = node.layer, node.operands[0]
         if isinstance(layer, Merge | Elementwise):
-            return next(filter(_varies, map(self._of, node.operands)), np.array(_NONE))
+            steps = [self._of(x) for x in node.operands]
+            for ids, own in zip(node.operands, steps, strict=True):
+                is_full = ids.shape == (node.steps, node.width)
+                if is_full and not _varies(own) and self._graph.reads_input(ids):
+                    return own  # it has a value for each step, and these are not the window's
+            return next(filter(_varies, steps), np.array(_NONE))
         if isinstance(layer, Softmax) or (layer and layer.per_step and not node.weights):
             return self._of(x) if x.shape[1] == node.width else self._of_rows(x)
         if isinstance(layer, Mean) or (isinstance(layer, Reduce) and layer.axis == "time"):

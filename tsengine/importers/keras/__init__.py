@@ -1,1 +1,1 @@
-"""Importing a Keras model, layer by layer."""
+"""Importing a Keras model, by tracing a stand-in that does the same in torch."""

@@ -88,6 +88,9 @@ def import_model(
         examples = {one: one.join([x.detach() for x in inputs], EXAMPLE_ROWS) for one in candidates}
         probes = {one: x[torch.arange(BATCH) % len(x)] for one, x in examples.items()}
         with prefixed(f"cannot import {type(module).__name__}", UnsupportedModel):
+            # What the module caches outside itself must not be a trace's inference tensor.
+            first = candidates[0]
+            tracing.results_of(tracing.private_copy(called), first.split(probes[first]))
             model = read_model(partial(tracing.trace, called), list(probes.items()))
             probe = probes[model.inputs]
             trace_checks.verify_module(model, called, examples[model.inputs], probe)

@@ -11,7 +11,7 @@ from tsengine.importers.verify import (
     Expected,
     check_branches,
     check_output,
-    expected_output,
+    expected_outputs,
     random_input,
     verify,
 )
@@ -31,7 +31,7 @@ def verify_module(model: ImportedModel, module: nn.Module, example: Tensor, prob
 
     # A batch of one often has a branch of its own, as around a batch norm.
     x = random_input(model, example, _SINGLE_SEQUENCES, 0.0, 1.0)
-    values, comparable, magnitude = expected_output(model, x)  # of all, as one may be near zero
+    values, comparable, magnitude = expected_outputs(model, x)[0]  # one may be near zero
     for single, value, mask in zip(x.split(1), values.split(1), comparable.split(1), strict=True):
         try:
             output = run(split(single))

@@ -54,9 +54,9 @@ def results_of(module: nn.Module, inputs: Sequence[Tensor]) -> Any:
     except Exception as error:
         shapes = " and ".join(str(list(x.shape)) for x in inputs)
         raise UnsupportedModel(
-            f"it fails on an input of shape {shapes} and dtype {inputs[0].dtype} ({error}). It must "
-            "run at any batch size and keep no state between calls. If it takes more than the "
-            "example, build its arguments with call="
+            f"it fails on an input of shape {shapes} and dtype {inputs[0].dtype} ({error}). "
+            "It must run at any batch size and keep no state between calls. If it takes more than "
+            "the example, build its arguments with call="
         ) from error
 
 

@@ -15,7 +15,14 @@ from tsengine.importers.aten_ops import HANDLERS
 from tsengine.importers.aten_ops.arithmetic import detach
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.graph.nodes import Node, NodeGraph, Values, parameters_of
-from tsengine.importers.trace.index import current_graph, decode, encode, is_index, nodes_of
+from tsengine.importers.trace.index import (
+    compact,
+    current_graph,
+    decode,
+    encode,
+    is_index,
+    nodes_of,
+)
 from tsengine.importers.trace.memory import ShadowMemory, address
 
 #: These read no more of a tensor than its shape and dtype.
@@ -43,7 +50,7 @@ class Tracer(DispatchMode):
 
     def store(self, name: str | None, tensor: Tensor, trainable: bool) -> None:
         """Follows a parameter or a buffer, which has no name if the model does not list it."""
-        if is_index(tensor):
+        if is_index(tensor) and address(tensor) and compact(tensor).shape == tensor.shape:
             label = name or f"an unregistered parameter ({len(self.graph.nodes)})"
             parameters = frozenset([label] if trainable else [])
             self._hold(tensor.detach(), name=name, trainable=trainable, parameters=parameters)
@@ -144,7 +151,8 @@ class Tracer(DispatchMode):
         if not written and any(x in self.memory for x in _tensors(result)):
             if name != "detach" and isinstance(indices, Tensor):  # such as dropout: the same tensor
                 return result
-            result = result.clone()  # it differs from its source, in its gradient or its dtype
+            with torch.inference_mode(result.is_inference()), torch.no_grad():
+                result = result.clone()  # it differs from its source, if only in its gradient
         varies = is_random or any(node.reads_input for node in read)
         results = written or _tensors(result)
         parts = indices if isinstance(indices, tuple | list) else [indices] * len(results)
@@ -159,6 +167,8 @@ class Tracer(DispatchMode):
             return tree_map_only(Tensor, detach, indices) if self._stops_gradients else indices
         except InputError as error:
             return error
+        except (TypeError, ValueError, IndexError, ZeroDivisionError, RuntimeError) as error:
+            return UnsupportedModel(f"it is not supported with these arguments ({error})")
 
     def _record(
         self, name: str, tensor: Tensor, index: Tensor | InputError, read: list[Node], varies: bool
