@@ -111,7 +111,7 @@ def test_wide_layers_are_left_to_torch_unless_forced():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_what_has_no_kernel_goes_through_torch(forced, kind):
+def test_what_has_no_kernel_goes_through_torch(forced, kind, monkeypatch):
     ours, theirs = pair(kind, 2, 4)
     x = torch.randn(5, 3, 2)
     packed = rnn.pack_padded_sequence(x, [2, 5, 3], enforce_sorted=False)
@@ -119,7 +119,8 @@ def test_what_has_no_kernel_goes_through_torch(forced, kind):
     with torch.autocast("cpu"), kernels() as seen:
         assert error_of(ours, x) == error_of(theirs, x)
     assert seen == []
-    assert assert_same(*pair(kind, 1, 2, 65), x[..., :1]) == []
+    monkeypatch.setattr("tsengine.nn.recurrent.MAX_LAYERS", 2)
+    assert assert_same(*pair(kind, 1, 2, 3), x[..., :1]) == []
     assert ours.to("meta")(x.to("meta"))[0].shape == (5, 3, 4)
 
 

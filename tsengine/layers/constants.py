@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import field
 from numbers import Real
 
 from tsengine.errors import InputError
-from tsengine.layers.base import Layer, Parameters, ParameterSpec, Shape, Shapes, layer, optional
+from tsengine.layers.base import OPTIONAL, Layer, Parameters, ParameterSpec, Shape, Shapes, layer
 from tsengine.layers.limits import MAX_VALUES, MAX_WIDTH
 
 
@@ -54,7 +55,7 @@ class Weight(Layer):
     width: int
     steps: int | None = None
     value: float = 0.0
-    spread: float = optional(0.0)
+    spread: float = field(default=0.0, kw_only=True, metadata=OPTIONAL)
 
     arity = (0,)
 

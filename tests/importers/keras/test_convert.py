@@ -158,7 +158,7 @@ def rearranges(x):
     y = L.Permute((2, 1))(L.ZeroPadding1D((1, 2))(L.Cropping1D((2, 0))(L.UpSampling1D()(x))))
     y = L.TimeDistributed(keras.Sequential([L.Dense(3), L.ReLU(0.5), L.Rescaling(0.5, 1)]))(y)
     last, ops = x[:, -1:], keras.ops
-    centered = (x - ops.mean(x, 1, keepdims=True))[:, ::-3] / (1 + ops.std(x, 1, keepdims=True))
+    centered = (x - ops.mean(x, 1, keepdims=True))[:, ::3] / (1 + ops.std(x, 1, keepdims=True))
     return ops.transpose(y, (0, 2, 1)) * 2 - last + centered**2
 
 

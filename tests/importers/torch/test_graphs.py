@@ -62,9 +62,7 @@ MODELS = {
     "Last Detach Subtract Transpose Dense Reshape Add Flatten": lambda: Custom(
         relative_to_the_last_value, fc=linear(6, 6)
     ),
-    "Transpose Dense Transpose Add Flatten": lambda: Custom(
-        lambda m, x: x + m.fc(x.mT).mT, fc=linear(6, 6)
-    ),
+    "Transpose Dense Add Flatten": lambda: Custom(lambda m, x: x + m.fc(x.mT).mT, fc=linear(6, 6)),
     "Conv1d Last Last Add Activate Dense": lambda: Custom(
         residual_block, conv=nn.Conv1d(2, 2, 3, padding=2), fc=linear(2, 2)
     ),
@@ -208,6 +206,21 @@ def test_classes_are_looked_up():
     network = te.from_torch(module, x, roles=["target", "future"])
     assert "Embedding" in kinds(network)
     torch.testing.assert_close(network(x), module(x))
+
+
+def test_a_mask_of_infinities_trains_and_saves(tmp_path):
+    module = Custom(
+        lambda m, x: m.attend(x, x, x, attn_mask=m.mask)[0][:, -2:],
+        attend=nn.MultiheadAttention(2, 1, batch_first=True),
+    )
+    module.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(6))
+    x = torch.randn(4, 6, 2)
+    te.train(te.from_torch(module, x), torch.rand(2, 20, 2), epochs=1).network.save(
+        tmp_path / "net"
+    )
+    network = te.load(tmp_path / "net")
+    network.copy_to(module)
+    torch.testing.assert_close(network(x), module(x).flatten(1))
 
 
 def test_roles_tell_the_layout():

@@ -31,7 +31,8 @@ _LAYERS: dict[Operation, Layer] = {
 
 def valuewise(layer: Layer, *operands: Operand) -> Tensor:
     """A layer that treats each value on its own, in the arrangement that copies least."""
-    graph, indices = current_graph.get(), torch.broadcast_tensors(*map(as_index, operands))
+    graph = current_graph.get()
+    indices: list[Tensor] = torch.broadcast_tensors(*map(as_index, operands))
     if indices[0].numel() == 0:
         return indices[0]
     rows = Rows(indices, indices[0].dim(), ordered=False)

@@ -32,7 +32,7 @@ def convolution(
     pads = [(side, side) for side in padding]
     if transposed:  # a convolution with the flipped kernel, over an input with zeros in between
         spread = x.new_zeros(*x.shape[:2], *(np.array(x.shape[2:]) - 1) * stride + 1)
-        spread[..., *(slice(None, None, step) for step in stride)] = x
+        spread[tuple(slice(None, None, step) for step in (1, 1, *stride))] = x
         befores = (np.array(weight.shape[2:]) - 1) * dilation - padding
         pads = list(zip(befores, befores + for_each(axes, output_padding), strict=True))
         weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from tsengine.importers.graph.nodes import (
 from tsengine.importers.graph.rearrangements import named_layer, slice_of
 from tsengine.layers import (
     Concatenate,
+    Constant,
     Divide,
     Gather,
     Layer,
@@ -94,14 +96,26 @@ class Emitter:
 
     def _operand(self, ids: Ids, flat: bool, reader: Layer | None = None) -> Output:
         ids, nodes = ids.copy(), self._graph.nodes_in(ids)
-        if all(node.is_held and node.name is None and not node.parameters for node in nodes):
-            block = Block(ids.ravel(), self._graph.values_of(ids).ravel(), trainable=False)
+        if not any(node.is_held for node in nodes):
+            return self._arrange(ids, flat)
+        values = self._graph.values_of(ids)
+        infinite = np.isinf(values) & self._graph.look_up(ids, lambda node, _: node.is_held)
+        if infinite.any():  # as in a mask; among the weights, it would look like a diverged model
+            ids[infinite] = self._infinities.ids[0][(values[infinite] > 0).astype(int)]
+        elif all(node.is_held and node.name is None and not node.parameters for node in nodes):
+            block = Block(ids.ravel(), values.ravel(), trainable=False)
             return self._arrange(self._weight(block, ids.shape, reader).ids, flat)
         for node in nodes:
-            if node.is_held and node.number != ZERO:
-                own = node_numbers(ids) == node.number
+            own = node_numbers(ids) == node.number
+            if node.is_held and node.number != ZERO and own.any():
                 ids[own] = self._hold(node, ids if own.all() else ids[own][None], reader).ravel()
         return self._arrange(ids, flat)
+
+    @cached_property
+    def _infinities(self) -> Node:
+        node = self._graph.new(1, 2)
+        self._outputs[node] = self._append(Constant((-np.inf, np.inf)), [])
+        return node
 
     def _hold(self, node: Node, ids: Ids, reader: Layer | None) -> Ids:
         """These values of a model's tensor, from a `Weight` that holds each of them once."""
@@ -159,7 +173,7 @@ class Emitter:
         if around is None or around.shape == ids.shape:
             return None
         columns = slice_of(ids[0] - around[0, 0], around.shape[1], "width")
-        return columns and self._append(columns, [self._arrange(around, flat)])
+        return self._append(columns, [self._arrange(around, flat)]) if columns else None
 
     def _rows_around(self, ids: Ids) -> Ids | None:
         """The whole steps that these adjacent columns lie in, if they are one node's newest."""

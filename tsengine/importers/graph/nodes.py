@@ -152,7 +152,7 @@ class NodeGraph:
 
     def is_whole(self, ids: Ids) -> bool:
         """Whether the operand is one node's output as it lies, so that nothing need be copied."""
-        node = self.nodes[node_numbers(ids.flat[0])]
+        node = self.nodes[node_numbers(ids[0, 0])]
         return ids.shape == (node.steps, node.width) and np.array_equal(ids, node.ids)
 
     def copy_cost(self, ids: Ids) -> int:

@@ -1,6 +1,7 @@
 """Names a rearrangement of values by the most specific layer that makes it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -76,5 +77,5 @@ def _candidates(index: Index, inputs: Shapes) -> Iterator[Rearrangement]:
         before = int(ascents[0])
         if (after := steps - x.steps - before) >= 0:
             has_zeros = (index[0] == ZEROS).any()
-            for mode in ("zeros",) if has_zeros else ("edge", "reflect", "circular"):
-                yield Pad(before, after, mode)
+            modes: Any = ("zeros",) if has_zeros else ("edge", "reflect", "circular")
+            yield from (Pad(before, after, mode) for mode in modes)

@@ -109,7 +109,7 @@ def _zero_padding(model: "StandIn", layer: keras.Layer, x: Tensor) -> Tensor:
 
 def _time_distributed(model: "StandIn", layer: keras.Layer, x: Tensor) -> Tensor:
     y: Tensor = model.run(layer.layer, x.flatten(0, 1))
-    return y.unflatten(0, (len(x), -1))
+    return y.reshape(len(x), -1, *y.shape[1:])
 
 
 def _relu(model: "StandIn", layer: keras.Layer, x: Tensor) -> Tensor:
@@ -133,8 +133,8 @@ def _gain_and_shift(model: "StandIn", layer: keras.Layer) -> tuple[Any, Any]:
 
 
 def _batch_normalization(model: "StandIn", layer: keras.Layer, x: Tensor) -> Tensor:
-    statistics = map(model.tensor, (layer.moving_mean, layer.moving_variance))
-    terms = (*statistics, *_gain_and_shift(model, layer))
+    mean, variance = map(model.tensor, (layer.moving_mean, layer.moving_variance))
+    terms = (mean, variance, *_gain_and_shift(model, layer))
     y = functional.batch_norm(x.movedim(layer.axis, 1), *terms, eps=layer.epsilon)
     return y.movedim(1, layer.axis)
 

@@ -25,12 +25,16 @@ from tsengine.importers.trace.index import (
 )
 from tsengine.importers.trace.memory import ShadowMemory, address
 
+Handler = Callable[..., Any]
+
 #: These read no more of a tensor than its shape and dtype.
 _SHAPE_ONLY = {
     *("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"),
     *("zeros_like", "ones_like", "full_like", "empty_like"),
 }
 _FLOATS = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_RANDOM = "it draws random numbers, even in evaluation mode"
 _BRANCHES = "it branches on the values in a tensor, or takes them out of torch"
 
 
@@ -62,12 +66,13 @@ class Tracer(DispatchMode):
 
     def _note_call(self, name: str, args: Any) -> None:
         """Of a function that may reach no dispatcher."""
-        if name in ("tolist", "numpy", "__array__", "__dlpack__"):
-            self._note_escape(name, [args[0]])
+        if name in ("tolist", "numpy", "__array__", "__dlpack__") and not self._converting:
+            with self._passing_through():
+                self._note_escape(name, [args[0]])
         elif name == "_set_grad_enabled":
             self._stops_gradients = not args[0]
 
-    def convert(self, handler: Callable[..., Any], *args: Any, like: Tensor) -> Any:
+    def convert(self, handler: Handler, *args: Any, like: Tensor) -> Any:
         """Calls a handler that stands for no ATen op. Its results are traced, but hold zeros."""
 
         def placeholder(index: Tensor) -> Tensor:
@@ -83,12 +88,10 @@ class Tracer(DispatchMode):
             self._block(result, str(reason), self._nodes(read))
 
     def _note_escape(self, name: str, tensors: list[Tensor]) -> None:
-        """Values have left torch, where a trace cannot see what becomes of them."""
-        if not self._converting:
-            with self._passing_through():
-                self.used.update(map(address, tensors))
-                if any(node.reads_input for node in self._nodes(tensors)):
-                    self.blockers.append(f"{self.describe(name)}: {_BRANCHES}")
+        """Values have become Python's numbers or a size, and a trace cannot follow those."""
+        self.used.update(map(address, tensors))
+        if any(node.reads_input for node in self._nodes(tensors)):
+            self.blockers.append(f"{self.describe(name)}: {_BRANCHES}")
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
@@ -103,18 +106,20 @@ class Tracer(DispatchMode):
             if isinstance(tensor, nn.Parameter) and tensor not in self.memory:
                 self.store(None, tensor, tensor.requires_grad)
         handler = HANDLERS.get(f"{name}.{overload}") or HANDLERS.get(name)
-        is_random = handler is None and torch.Tag.nondeterministic_seeded in op.tags
-        if not (is_random or any(tensor in self.memory for tensor in tensors)):
+        if handler is None and torch.Tag.nondeterministic_seeded in op.tags:
+            result, reason = op(*args, **kwargs), f"{self.describe(name)}: {_RANDOM}"
+            for tensor in _tensors(result):
+                self.block(tensor, reason, tensors)
+            return result
+        if not any(tensor in self.memory for tensor in tensors):
             return op(*args, **kwargs)
         if handler is None:
             if (result := self._decompose(op, args, kwargs)) is not NotImplemented:
                 return result
             if torch.Tag.inplace_view in op.tags:
                 return op(*args, **kwargs)
-            if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}:
-                self._note_escape(self._outer_op or name, tensors)
         with self._passing_through():
-            return self._run(op, args, kwargs, handler, tensors)
+            return self._run(op, handler, args, kwargs)
 
     def _decompose(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         """Runs an op that torch defines by other ops, such as `einsum`, as those."""
@@ -125,43 +130,33 @@ class Tracer(DispatchMode):
         finally:
             self._outer_op = outer
 
-    def _run(
-        self,
-        op: OpOverload,
-        args: Any,
-        kwargs: Any,
-        handler: Callable[..., Any] | None,
-        tensors: list[Tensor],
-    ) -> Any:
-        name, written = _names(op)[0], _written(op, args, kwargs)
-        is_random = handler is None and torch.Tag.nondeterministic_seeded in op.tags
-        if handler is None and not written:
-            result = op(*args, **kwargs)
-            if _is_view(result, tensors):
-                return result
+    def _run(self, op: OpOverload, handler: Handler | None, args: Any, kwargs: Any) -> Any:
+        name, tensors = self._outer_op or _names(op)[0], _tensors((args, kwargs))
+        written = _written(op, args, kwargs)
         for tensor in written:
             self.memory.follow(tensor)
+        result = op(*args, **kwargs)
+        if handler is None and not written and _is_view(result, tensors):
+            return result
         read = self._nodes(tensors)
-        reason = "it draws random numbers, even in evaluation mode" if is_random else None
-        indices: Any = UnsupportedModel(reason or "this op is not supported")
-        if handler is not None:
-            indices = self._call(handler, args, {k: v for k, v in kwargs.items() if k != "out"})
-        if handler is not None or written:
-            result = op(*args, **kwargs)
-        if not written and any(x in self.memory for x in _tensors(result)):
-            if name != "detach" and isinstance(indices, Tensor):  # such as dropout: the same tensor
+        indices = self._call(handler, args, {k: v for k, v in kwargs.items() if k != "out"})
+        if isinstance(indices, InputError) and _DATA_DEPENDENT.intersection(op.tags):
+            self._note_escape(name, tensors)
+        if not written and isinstance(result, Tensor) and result in self.memory:
+            if handler is not detach and isinstance(indices, Tensor):  # such as dropout
                 return result
             with torch.inference_mode(result.is_inference()), torch.no_grad():
                 result = result.clone()  # it differs from its source, if only in its gradient
-        varies = is_random or any(node.reads_input for node in read)
         results = written or _tensors(result)
         parts = indices if isinstance(indices, tuple | list) else [indices] * len(results)
         for tensor, index in zip(results, parts, strict=True):
-            self._record(self._outer_op or name, tensor, index, read, varies)
+            self._record(name, tensor, index, read)
         return result
 
-    def _call(self, handler: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _call(self, handler: Handler | None, args: Any, kwargs: Any) -> Any:
         """The indices of the results, or the reason why there are none."""
+        if handler is None:
+            return UnsupportedModel("this op is not supported")
         try:
             indices = handler(*self._indices(args), **self._indices(kwargs))
             return tree_map_only(Tensor, detach, indices) if self._stops_gradients else indices
@@ -171,12 +166,12 @@ class Tracer(DispatchMode):
             return UnsupportedModel(f"it is not supported with these arguments ({error})")
 
     def _record(
-        self, name: str, tensor: Tensor, index: Tensor | InputError, read: list[Node], varies: bool
+        self, name: str, tensor: Tensor, index: Tensor | InputError, read: list[Node]
     ) -> None:
         if is_index(tensor) and tensor.dtype not in _FLOATS:
             index = UnsupportedModel(f"it gives {tensor.dtype}, not float32 or float64")
         self.rounds_to_float32 |= tensor.dtype == torch.float32
-        parameters = parameters_of(read)
+        varies, parameters = any(node.reads_input for node in read), parameters_of(read)
         if not (varies or parameters or is_index(tensor) or tensor in self.memory):
             return  # a mask or indices from the buffers, which are constants
         if isinstance(index, Tensor):
@@ -257,7 +252,8 @@ def _is_view(result: Any, of: list[Tensor]) -> bool:
     def memory(x: Tensor) -> tuple[int | None, torch.dtype]:
         return address(x), x.dtype.to_real()
 
-    return all(x.numel() == 0 or memory(x) in map(memory, of) for x in _tensors(result))
+    results = _tensors(result)
+    return bool(results) and all(memory(x) in map(memory, of) for x in results)
 
 
 def _values(tensor: Tensor) -> Values:
