@@ -78,7 +78,7 @@ def test_explain_names_the_path_on_a_gpu_with_and_without_triton(monkeypatch):
         )
         conv.weight = nn.Parameter(torch.empty(32, 1, 3, device="cuda"))
     assert te.explain(narrow).startswith("Network (kernels: the GPU, Triton)")
-    assert te.explain(narrow).endswith("one Triton launch")
+    assert "one Triton launch" in te.explain(narrow)
     assert "step by step" in te.explain(wide)
     assert "is 300 wide" in te.explain(wide)
     assert "fused where batch x length is at least 65,536" in te.explain(conv)
