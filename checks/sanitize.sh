@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Runs the tests of the C++ kernels, and the fuzzers at length, under ASan and UBSan.
 # Arguments go to pytest. Without a path among them, it runs the list below.
-# TSENGINE_FUZZ multiplies the fuzzers' cases, and TSENGINE_EMULATE_AVX512=1 adds the 16-lane logic.
+# TSENGINE_FUZZ multiplies the fuzzers' cases, and TSENGINE_DRAWS the random graphs of the property
+# tests. TSENGINE_EMULATE_AVX512=1 adds the 16-lane logic.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 python=$PWD/.venv/bin/python
 copy=build/sanitize${TSENGINE_EMULATE_AVX512:+-emulated}
-kernel_tests="tests/hardening tests/ops tests/backends tests/engine"
+kernel_tests="tests/hardening tests/ops tests/backends tests/engine tests/test_portability.py"
 # Other backends and torch's compiler; measures of memory, which ASan holds back; and start-up.
 left_out="triton or [reference or opcheck or compile or test_leaks or sixteen_lanes"
 left_out+=" or test_choice or race_to_load"

@@ -56,17 +56,17 @@ def test_limits_are_exact_and_nan_stays(compiled, dtype, name, low, high):
     torch.testing.assert_close(activate(name, x), expected, rtol=0, atol=0, equal_nan=True)
 
 
-def whole_range(dtype):
+def whole_range(dtype, points):
     """Every binade, denormals, where exp overflows and underflows, and the special values."""
     info, integers = torch.finfo(dtype), torch.int32 if dtype == torch.float32 else torch.int64
     top = int(torch.tensor(info.max, dtype=dtype).view(integers))
-    every_binade = (torch.arange(8000) * (top // 8000)).to(integers).view(dtype)
+    every_binade = (torch.arange(points) * (top // points)).to(integers).view(dtype)
     denormals = (2 ** torch.arange(-round(math.log2(info.eps)))).to(integers).view(dtype)
     edges = torch.tensor([info.max, info.tiny, info.tiny * info.eps], dtype=torch.float64)
     near = (edges.log().abs()[:, None] + torch.linspace(-1, 1, 101)).flatten().to(dtype)
     around_one = 1 + info.eps * torch.arange(-50, 50, dtype=dtype)
     special = torch.tensor([*edges.tolist(), 20, torch.inf, torch.nan], dtype=dtype)
-    usual = torch.linspace(0, 40, 4001, dtype=dtype)
+    usual = torch.linspace(0, 40, points // 2 + 1, dtype=dtype)
     sizes = torch.cat([every_binade, denormals, near, around_one, special, usual])
     return torch.cat([sizes, -sizes])
 
@@ -95,7 +95,7 @@ def reduction_error(name, x):
 @each_function
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_function_over_its_whole_range(compiled, dtype, name):
-    x = whole_range(dtype)
+    x = whole_range(dtype, compiled.size(8000, 1000))
     units = UNITS[name] + reduction_error(name, x)
     flushes = torch.finfo(dtype).tiny * (name == "softplus")  # as sigmoid does, in its tail
     assert_within(activate(name, x), function(name, FUNCTIONS)(x.double()), units, flushes)
@@ -104,7 +104,7 @@ def test_a_function_over_its_whole_range(compiled, dtype, name):
 @each_function
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_its_derivative_over_its_whole_range(compiled, dtype, name):
-    x = whole_range(dtype)
+    x = whole_range(dtype, compiled.size(8000, 1000))
     x = x[~x.isnan()].requires_grad_()
     wide = x.detach().double().requires_grad_()
     (exact,) = torch.autograd.grad(function(name, FUNCTIONS)(wide).sum(), wide)

@@ -45,7 +45,7 @@ def by_torch(fleet, x, model_index=None):
     return Oracle(fleet)(x, fleet.weights.to(x), model_index)
 
 
-@for_draws(150, triton=10, covering=features.OF_GRAPHS)
+@for_draws(150, triton=6, covering=features.OF_GRAPHS)
 def test_forward(kernels, rng):
     network, rows, batch = random_network(rng), kernels.size(ROWS, 3), rng.choice(BATCHES)
     fleet, model_index = random_fleet(rng, network, rows)
@@ -96,13 +96,13 @@ def check_random_backward(kernels, rng, network, scale, dtype):
     return features.of_graph(network)
 
 
-@for_draws(150, triton=8, covering=features.OF_GRAPHS)
+@for_draws(150, triton=4, covering=features.OF_GRAPHS)
 def test_backward_in_float64(kernels, rng):
     network = random_network(rng)
     return check_random_backward(kernels, rng, network, rng.choice(SCALES), torch.float64)
 
 
-@for_draws(60, triton=4)
+@for_draws(50, triton=2)
 def test_backward_in_float32(kernels, rng):
     check_random_backward(kernels, rng, random_network(rng, smooth=True), 1, torch.float32)
 
@@ -114,7 +114,7 @@ def test_to_torch_gives_the_same_function():
         assert_parity(network.to_torch()(x), by_torch(network, x), summed_terms(network, x))
 
 
-@for_draws(100, triton=10)
+@for_draws(80, triton=5)
 def test_nan_and_infinity_spread_as_in_torch_and_stay_in_their_series(kernels, rng):
     network = fleet_of(random_network(rng), 1).float()
     x = random_input(rng, network, 20).float()

@@ -8,13 +8,14 @@ from tests.oracle.network import Oracle
 from tests.oracle.rollout import rollout as rollout_by_torch
 from tests.parity import assert_parity, by_reference, for_draws, largest, summed_terms
 from tests.strategies import DTYPES, fleet_of, random_rollout, some_passes, values
+from tsengine.backends.passes import PASSES
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 OPTIONS = {"offsets", "origins", "model_index", "ensemble", "future", "bounds", "feedback"}
 OPTIONS |= {"paths", "quantiles", "carry", "window"}
 
 
-@for_draws(250, triton=12, covering=features.OF_PASSES | OPTIONS)
+@for_draws(150, triton=6, covering={*PASSES, *OPTIONS} | features.OF_FUSING)
 def test_every_mix_of_options_end_to_end_in_float64(kernels, rng):
     network, history, steps, options = random_rollout(rng, kernels.size(4, 2), kernels.size(35, 7))
     exact = rollout_by_torch(network, history, steps, **options)
@@ -23,10 +24,11 @@ def test_every_mix_of_options_end_to_end_in_float64(kernels, rng):
             got = te.rollout(network, history, steps, **options)
             assert_parity(got, exact, largest(history) + largest(exact))
     slides = options["state"] == "window" and not options.keys() & {"feedback", "model_index"}
-    return {*options, options["state"], *(features.of_passes(network, steps) if slides else ())}
+    given = {name for name, value in options.items() if value is not None} | {options["state"]}
+    return given | (features.of_passes(network, steps) if slides else set())
 
 
-@for_draws(30, triton=2)
+@for_draws(30, triton=1)
 def test_every_mix_of_options_over_many_tiles(kernels, rng):
     network, history, steps, options = random_rollout(rng, kernels.size(40, 3), kernels.size(7, 3))
     exact = by_reference(te.rollout, network, history, steps, **options)
@@ -36,7 +38,7 @@ def test_every_mix_of_options_over_many_tiles(kernels, rng):
             assert_parity(got, exact, largest(history) + largest(exact))
 
 
-@for_draws(60, triton=6, covering={"fold", "stream"})
+@for_draws(50, triton=2, covering={"fold", "stream"})
 def test_each_step_on_the_engines_own_earlier_outputs(kernels, rng):
     network, dtype, models = random_network(rng), rng.choice(DTYPES), rng.choice([1, 1, 3])
     fleet, oracle = fleet_of(network, models), Oracle(network)

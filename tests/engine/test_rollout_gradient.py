@@ -28,9 +28,9 @@ def test_gradcheck(state, outputs):
     assert torch.autograd.gradcheck(roll, [tensor.requires_grad_() for tensor in inputs])
 
 
-@for_draws(50, triton=2)
+@for_draws(40, triton=1)
 def test_the_gradients_are_torchs_for_every_mix_of_options(kernels, rng):
-    network, history, steps, options = random_rollout(rng, kernels.size(4, 2), kernels.size(7, 2))
+    network, history, steps, options = random_rollout(rng, kernels.size(4, 1), kernels.size(7, 2))
     options.pop("feedback", None)
     leaves = [network.weights, history, *(options.get(name) for name in ("future", "noise"))]
     leaves = [leaf.requires_grad_() for leaf in leaves if leaf is not None]

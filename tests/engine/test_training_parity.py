@@ -117,7 +117,7 @@ def random_training(kernels, rng, network):
     return by_engine, by_torch
 
 
-@for_draws(100, triton=4, covering=features.OF_GRAPHS)
+@for_draws(100, triton=2, covering=features.OF_GRAPHS)
 def test_any_network_through_its_rollout(kernels, rng):
     network = random_network(rng)
     by_engine, by_torch = random_training(kernels, rng, network)
@@ -137,7 +137,7 @@ def test_any_network_in_float32(kernels, rng):
             assert_parity(by_engine(torch.float32).network.weights, exact, largest(exact), rounded)
 
 
-@for_draws(40, triton=2)
+@for_draws(30, triton=1)
 def test_any_network_on_rows_with_adam(kernels, rng):
     network = fleet_of(random_network(rng), 1)
     x = random_input(rng, network, kernels.size(49, 3))

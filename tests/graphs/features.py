@@ -7,10 +7,9 @@ from tsengine.layers.pooling import Pool
 from tsengine.layers.streaming import RingBuffer
 
 OF_GRAPHS = {*KINDS, "fan-out", "unused branch", "tied", "frozen", "future_steps", "initial state"}
-OF_PASSES = {"prune", "merge", "fold", "stream", "fuse"}
-OF_PASSES |= {f"fuse {one}" for one in ("relu", "tanh", "sigmoid", "pool", "residual", "head")}
-OF_PASSES |= {f"fold {form}" for form in ("per step", "to a shared matrix", "to several matrices")}
-OF_PASSES |= {
+OF_FUSING = {f"fuse {one}" for one in ("relu", "tanh", "sigmoid", "pool", "residual", "head")}
+OF_FOLDING = {f"fold {form}" for form in ("per step", "to a shared matrix", "to several matrices")}
+OF_STREAMING = {
     f"stream {case}"
     for case in ("dilation", "stride", "pool", "multi-step head", "over 16 steps", "covariates")
 }

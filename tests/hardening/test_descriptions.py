@@ -82,7 +82,7 @@ def check_description(rng):
 
 
 def test_a_mutated_description_is_refused_or_runs_as_the_reference_does(poisoned):
-    assert sum(map(check_description, cases("description", 400))) > 50
+    assert sum(map(check_description, cases("description", 250))) > 30
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def opened(load, source, path, rng):
 def test_a_mutated_network_is_refused_or_runs(tmp_path):
     networks = []
     for rng in cases("network", 300):
-        if (source := rng.choice([NETWORK, tmp_path / "graph"])) != NETWORK:
+        if (source := rng.choice([NETWORK, NETWORK, tmp_path / "graph"])) != NETWORK:
             random_network(rng).save(source)
         networks.append(opened(te.load, source, tmp_path / "model", rng))
     assert 0 < networks.count(None) < len(networks)

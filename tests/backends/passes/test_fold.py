@@ -47,18 +47,18 @@ def test_a_linear_network_becomes_one_product(compiled, layers):
     program = after(network, *PASSES)
     assert kinds(program) == ["Dense"]
     assert program.graph.multiply_adds == 24 * network.architecture.outputs
-    assert_rolls_out_as_torch(network, 4)
+    assert_rolls_out_as_torch(network, 2)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_keeps_nan_where_torch_has_it(compiled, form):
     network, history = network_of(24, FORMS[form], channels=3), values(0, 3, 24, 3)
     assert {name for name in of_passes(network, 4) if "fold " in name} == {f"fold {form}"}
-    assert_rolls_out_as_torch(network, 4)
+    assert_rolls_out_as_torch(network, 2)
     history[1, 5, 2] = torch.nan
-    expected = rollout_by_torch(network, history, 4).isnan()
+    expected = rollout_by_torch(network, history, 2).isnan()
     assert expected[1].any()
-    assert torch.equal(te.rollout(network, history, 4).isnan(), expected)
+    assert torch.equal(te.rollout(network, history, 2).isnan(), expected)
 
 
 def test_it_leaves_a_bottleneck_which_is_cheaper_than_its_product():

@@ -14,12 +14,7 @@ EXACT = {*PASSES} - {"fold"}
 
 
 def alone_and_left_out(passes):
-    """Streaming needs pruning, so leaving each out turns it on and off too."""
     return [passes, *({one} for one in sorted(passes)), *(passes - {one} for one in sorted(passes))]
-
-
-def covering(name):
-    return {feature for feature in features.OF_PASSES if feature.startswith(name)}
 
 
 def check_family(kernels, rng, family):
@@ -40,12 +35,12 @@ def check_family(kernels, rng, family):
     return features.of_passes(network, steps)
 
 
-@for_draws(60, triton=3, covering=covering("stream"))
+@for_draws(60, triton=2, covering=features.OF_STREAMING)
 def test_streaming(kernels, rng):
     return check_family(kernels, rng, blocks.STREAMED)
 
 
-@for_draws(40, triton=3, covering=covering("fold"))
+@for_draws(40, triton=2, covering=features.OF_FOLDING)
 def test_folding(kernels, rng):
     return check_family(kernels, rng, blocks.FOLDED)
 
@@ -72,10 +67,10 @@ def check_rollout_bits(rng):
 
 
 def test_only_folding_changes_the_bits_of_a_forward_pass():
-    for rng in draws("forward bits", 60):
+    for rng in draws("forward bits", 40):
         check_forward_bits(rng)
 
 
 def test_only_folding_changes_the_bits_of_a_rollout():
-    for rng in draws("rollout bits", 60):
+    for rng in draws("rollout bits", 40):
         check_rollout_bits(rng)

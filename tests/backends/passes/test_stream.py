@@ -8,6 +8,7 @@ from tests.backends.passes.programs import (
     network_of,
     tcn,
 )
+from tests.parity import each_instruction_set
 from tsengine.layers import (
     GRU,
     Add,
@@ -61,12 +62,12 @@ STREAMS = {
 
 
 @pytest.mark.parametrize("case", STREAMS)
-def test_it_streams(kernels, case):
+def test_it_streams(case):
     network = network_of(*STREAMS[case])
     assert streamed_convolutions(network)
-    for build in kernels.each():
+    for build in each_instruction_set():
         with build:
-            assert_rolls_out_as_torch(network, kernels.size(70, 7))
+            assert_rolls_out_as_torch(network, 40)
 
 
 def test_it_streams_covariates_beside_future_steps(compiled):
