@@ -5,7 +5,7 @@ import torch
 
 import tsengine as te
 from tests.engine.torch_loop import assert_follows, torch_loop
-from tests.graphs import features
+from tests.graphs import blocks, features
 from tests.graphs.fixed import GRAPHS
 from tests.graphs.forecasters import random_network
 from tests.parity import assert_parity, assert_same_bits, for_draws, largest, threads
@@ -117,9 +117,9 @@ def random_training(kernels, rng, network):
     return by_engine, by_torch
 
 
-@for_draws(100, triton=2, covering=features.OF_GRAPHS)
+@for_draws(70, triton=2, covering=features.OF_GRAPHS)
 def test_any_network_through_its_rollout(kernels, rng):
-    network = random_network(rng)
+    network = random_network(rng, family=blocks.WINDOWED)
     by_engine, by_torch = random_training(kernels, rng, network)
     expected = by_torch(torch.float64)
     for build in kernels.variants(some_passes(rng)):

@@ -18,6 +18,7 @@ from tsengine.layers import (
     Constant,
     Conv1d,
     Dense,
+    Detach,
     Divide,
     Elementwise,
     Embedding,
@@ -59,6 +60,10 @@ def _positive(g, x):
 def function(g, x):
     name = g.pick("square", "sqrt", "reciprocal", "exp", "log")
     return g.add(Activate(name), _positive(g, x))
+
+
+def detach(g, x):
+    return g.add(Add(), x, g.chain(x, Activate("tanh"), Detach()))
 
 
 def _partner(g, x):
@@ -278,7 +283,7 @@ def narrow_head(g, x):
 
 #: These take a flat value too.
 PER_STEP = [dense, dense, activate, function, join, join, residual, concatenate, clamp, normalize]
-PER_STEP += [reduce, cut, batch_norm, narrow_head]
+PER_STEP += [reduce, reduce, cut, detach, batch_norm, narrow_head]
 CARRIED = [*PER_STEP, classes, tied, *[recurrent] * 5]
 WINDOWED = [*PER_STEP, classes, classes, tied, tied, recurrent, recurrent, *[conv] * 4, pool, pool]
 WINDOWED += [decoder, pad, reshape, gather, attention] * 2

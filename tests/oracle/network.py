@@ -153,6 +153,9 @@ class _Pass:
 
     Subtract = Multiply = Divide = Add
 
+    def Detach(self, layer, w, x):
+        return x.detach()
+
     def Clamp(self, layer, w, x):
         return x if layer.low is layer.high is None else x.clamp(layer.low, layer.high)
 
