@@ -54,7 +54,8 @@ def hide_functions(keep=lambda name: False):
 
     def guarded_import(name, globals=None, locals=None, fromlist=(), level=0, real=__import__):
         private = any(map(is_private, [*name.split("."), *(fromlist or ())]))
-        if private and name.startswith("torch") and asked_by_tsengine():
+        by_statement = not isinstance(fromlist, list)  # torch's C++ imports pass a list
+        if private and by_statement and name.startswith("torch") and asked_by_tsengine():
             raise ImportError(name)
         return real(name, globals, locals, fromlist, level)
 

@@ -103,6 +103,7 @@ WIDE = [layers.Dense(300), layers.Last(), layers.Dense(1)]
 def test_a_rollout_step_by_step_and_its_gradient_read_nothing(captured, state, chain):
     network = te.Network(2, chain, roles=["past", "target", "future"])
     history, future = torch.randn(2, 4, 3), torch.randn(2, 2)
+    te.rollout(network, history, 2, state=state, future=future)  # the passes run once, on the host
     with NoListIndex():
         got = with_gradients(
             lambda x: te.rollout(network, x, 2, state=state, future=future), history
