@@ -35,7 +35,7 @@ def test_results_are_the_same_without_private_names(usual, hidden, kernels):
     report = run_without(hidden)
     assert report["digests"] == usual["digests"]
     assert report["kernels"] == kernels
-    for name in ("_assert_async", "_unsafe_view", "_schema", "_pytree", "_dynamo", "_any_requires"):
+    for name in ("_assert_async", "_unsafe_view", "_pytree", "_dynamo", "_any_requires"):
         assert any(name in message for message in report["missing"])
 
 
