@@ -18,6 +18,7 @@ from benchmarks.gpu_report.results import ENGINE, Results
 from checks.requirements import requirements
 from tests.gpu.stand_ins import INTERPRETED
 from tsengine.backends import triton
+from tsengine.backends.passes import PASSES
 
 # It answers from a script: {"action/name/runner": answer}, where a word stands for misbehaviour.
 MOCK_WORKER = """
@@ -220,8 +221,9 @@ def test_each_kind_of_row_agrees_with_the_reference_and_is_timed(toy, name):
 
 
 def test_a_kernel_that_is_slightly_wrong_fails_and_is_not_timed(toy, monkeypatch):
-    rollout = triton.load().rollout
-    monkeypatch.setattr(triton.load(), "rollout", lambda job: rollout(job) + 1e-5)
+    kernels = triton.load(frozenset(PASSES))
+    rollout = kernels.rollout
+    monkeypatch.setattr(kernels, "rollout", lambda job: rollout(job) + 1e-5)
     for task in (Task("check", "Parity of the MLP"), Task("time", ROLLOUT, ENGINE)):
         answer = toy.answer(task)
         assert answer["status"] == "mismatch"
@@ -247,5 +249,5 @@ def test_the_real_rows_have_distinct_names_and_the_largest_come_first():
     machine = Machine()
     machine.toy = False
     names = list(worker.rows_on(machine))
-    assert len(names) == 2 * (11 + 2 + 2 * 16)
+    assert len(names) == 2 * (12 + 2 + 2 * 16)
     assert names[0] == "Markov MLP, 10,000,000 x 64"
