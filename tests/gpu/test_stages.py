@@ -142,3 +142,11 @@ def test_the_head_of_a_chunked_graph_sees_only_the_last_chunk(passes):
 
 def test_a_constant_joined_to_a_window_of_one_step():
     check([layers.Constant(2), layers.Concatenate(inputs=["input", -1])], values(0, 2, 1, 1))
+
+
+def test_a_stage_without_a_kernel_is_named(monkeypatch):
+    from tsengine.backends.triton.layers import base
+
+    monkeypatch.delitem(base._KINDS, "MatMul")
+    with pytest.raises(NotImplementedError, match="the Triton backend has no MatMul"):
+        te.Network(1, [layers.MatMul(inputs=["input", "input"])])(torch.zeros(1, 1))
