@@ -1,7 +1,6 @@
 """`tsengine.rollout`, which converts its options to the op's arguments."""
 
 from collections.abc import Sequence
-from itertools import repeat
 from numbers import Real
 from operator import is_
 from typing import Any, Literal, TypeVar
@@ -22,7 +21,6 @@ from tsengine.ops.checks import Indices, as_integers, check_integers
 
 Values = Array | float | Sequence[float]
 Series = TypeVar("Series", Tensor, NDArray[Any])
-_NONES = repeat(None)
 
 
 def rollout(
@@ -90,7 +88,7 @@ def rollout(
     carry, argmax = state == "carry", feedback == "argmax"
     leading = (series, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    plain = type(steps) is int and all(map(is_, options, _NONES))
+    plain = type(steps) is int and all(map(is_, options, (None,) * len(options)))
     forecasts: Tensor
     if plain and can_skip_dispatcher(series, weights):
         forecasts = op.run(RolloutCall(*leading, local=network.local))
