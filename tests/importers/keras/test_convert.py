@@ -156,7 +156,7 @@ def merges(x):
 
 def rearranges(x):
     y = L.Permute((2, 1))(L.ZeroPadding1D((1, 2))(L.Cropping1D((2, 0))(L.UpSampling1D()(x))))
-    y = L.TimeDistributed(keras.Sequential([L.Dense(3), L.ReLU(0.5), L.Rescaling(0.5, 1)]))(y)
+    y = L.Rescaling(0.5, 1)(L.TimeDistributed(L.ReLU(0.5))(L.Dense(3)(y)))
     last, ops = x[:, -1:], keras.ops
     centered = (x - ops.mean(x, 1, keepdims=True))[:, ::3] / (1 + ops.std(x, 1, keepdims=True))
     return ops.transpose(y, (0, 2, 1)) * 2 - last + centered**2
@@ -177,6 +177,8 @@ def attends(x):
 
 @pytest.mark.parametrize("function", [encoder_decoder, merges, rearranges, attends])
 def test_a_graph_goes_to_a_network_and_back(function, request):
+    if function is encoder_decoder and Version(keras.__version__) < Version("3.1"):
+        pytest.skip("Keras 3.0 cannot build a Bidirectional that returns its state")
     if function is not attends:
         request.getfixturevalue("another_backend")
     (model, other), x = (trained(functional(function)) for _ in range(2)), torch.randn(5, 8, 2)
@@ -190,11 +192,12 @@ def test_a_graph_goes_to_a_network_and_back(function, request):
 
 def test_frozen_layers_and_statistics_stay_and_reach_another_instance():
     def build():
-        parts = L.Normalization(), L.BatchNormalization(), L.GRU(2, trainable=False), L.Dense(2)
+        parts = L.Normalization(), L.BatchNormalization(), L.GRU(2), L.Dense(2)
         return sequential(*parts)
 
     model, other, x = trained(build()), build(), torch.randn(5, 8, 2)
     model.layers[0].adapt(x.numpy() + 3)
+    model.layers[2].trainable = False
     network = te.train(from_keras(model), torch.rand(3, 20, 2), epochs=1).network
     network.copy_to(other)
     torch.testing.assert_close(network(x), predict(other, x))
@@ -204,6 +207,19 @@ def test_frozen_layers_and_statistics_stay_and_reach_another_instance():
         network.copy_to(sequential(L.GRU(2)))
     with pytest.raises(te.InputError, match="imported from a Keras model, got Linear"):
         network.copy_to(torch.nn.Linear(1, 1))
+
+
+def test_a_subclassed_model_in_a_sequential():
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.rnn, self.head = L.GRU(3), L.Dense(2)
+
+        def call(self, x):
+            return self.head(self.rnn(x)) + x[:, -1]
+
+    model, x = sequential(Model()), torch.randn(5, 8, 2)
+    torch.testing.assert_close(from_keras(model)(x), predict(model, x))
 
 
 def test_known_inputs_and_a_call(another_backend):

@@ -94,6 +94,15 @@ def test_sliding_layers_agree_with_torch(part, steps):
     torch.testing.assert_close(network(x.mT), module(x))
 
 
+def test_lags_as_the_features_of_one_step():
+    module = Custom(
+        lambda m, x: m.fc(m.rnn(x)[0]), rnn=nn.GRU(5, 3, batch_first=True), fc=nn.Linear(3, 1)
+    )
+    network, x = te.from_torch(module, torch.randn(4, 1, 5)), torch.randn(4, 1, 5)
+    assert (network.window, network.channels, kinds(network)) == (1, 5, "GRU Dense")
+    torch.testing.assert_close(network(x), module(x))
+
+
 def test_sales_rnn_has_one_bias():
     network = te.from_torch(SalesRNN(), torch.randn(2, 7, 1))
     assert network.layers[0] == layers.RNN(8, "relu", biases=1)

@@ -64,6 +64,7 @@ FUNCTIONS = {
     "linear interpolation": lambda x: F.interpolate(x.mT, 9, mode="linear"),
     "nearest interpolation": lambda x: F.interpolate(x.mT, scale_factor=2),
     "a filter by FFT": lambda x: torch.fft.irfft(torch.fft.rfft(x, dim=1)[:, :3] * 2j, 8, dim=1),
+    "autocorrelation": lambda x: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(x).conj()),
     "a spectrum": lambda x: torch.fft.rfft(x, dim=1)[:, 1:3].abs(),
     "pools of two axes": lambda x: F.max_pool2d(x, 2, 1, 1) + F.avg_pool2d(x, 2, 1, 1),
     "causal attention": lambda x: F.scaled_dot_product_attention(x, x.cos(), x, is_causal=True),

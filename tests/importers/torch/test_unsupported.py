@@ -35,6 +35,15 @@ def writes_behind_the_trace(fc, x):
     return fc(x)
 
 
+def masks_its_weight(fc, x):
+    fc.weight.data = fc.weight.data.relu()
+    return fc(x)
+
+
+def differs_on_large_inputs(fc, x):
+    return fc(x if torch.is_inference_mode_enabled() else x.clamp(-500, 500))
+
+
 def decodes_for_too_long(fc, x):
     y = fc(x)
     for _ in range(2100):
@@ -70,7 +79,9 @@ UNSUPPORTED = {
     ),
     "at any batch size": dense(lambda fc, x: fc(x.view(4, 6))),
     "on a batch of 4 it differs": dense(lambda fc, x: fc(x) / len(x)),
-    "on a batch of 16 it differs": dense(writes_behind_the_trace),
+    "on a batch of 16 it differs": dense(differs_on_large_inputs),
+    "clamp: it writes to memory that a detached": dense(writes_behind_the_trace),
+    "it replaces the data of fc.weight": dense(masks_its_weight),
     "more than the limit of 2,048 layers": dense(decodes_for_too_long),
 }
 

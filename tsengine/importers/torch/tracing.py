@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from tsengine.backends.torch_private import tree_leaves
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.torch.closures import rebind
+from tsengine.importers.trace.memory import address
 from tsengine.importers.trace.tracer import Tracer
 
 Call = Callable[..., Any]
@@ -78,8 +79,12 @@ def trace(called: Called, tracer: Tracer, inputs: list[Tensor]) -> tuple[Any, di
         tracer.store(name, tensor, isinstance(tensor, nn.Parameter) and tensor.requires_grad)
     paths = {id(part): path for path, part in clone.module.named_modules() if path}
     tracer.describe = partial(_describe, paths)
+    before = {name: address(x) for name, x in clone.module.named_parameters()}
     with tracer.recording():
-        return results_of(clone, inputs), stored
+        results = results_of(clone, inputs)
+    replaced = [name for name in before if address(stored[name]) != before[name]]
+    tracer.blockers += [f"it replaces the data of {name} as it runs" for name in replaced]
+    return results, stored
 
 
 def _describe(paths: dict[int, str], op: str) -> str:

@@ -1,10 +1,12 @@
 """An index for each storage that a trace follows, so that views and in-place writes just work."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.trace.index import literal
+from tsengine.importers.trace.index import compact, literal
 
 
 def address(tensor: Tensor) -> int | None:
@@ -17,14 +19,16 @@ class ShadowMemory:
     def __init__(self) -> None:
         # Each index is kept with a tensor on its storage, whose address is then never reused.
         self._shadows: dict[int | None, tuple[Tensor, Tensor]] = {}
+        self._aliases: dict[int | None, list[tuple[Tensor, Tensor, Tensor]]] = defaultdict(list)
 
     def __contains__(self, tensor: Tensor) -> bool:
         return address(tensor) in self._shadows
 
     def read(self, tensor: Tensor) -> Tensor:
-        """The tensor's index. If the trace follows it, that is a view which a write changes."""
-        if tensor.layout is not torch.strided or (tensor.is_conj() and tensor in self):
-            raise UnsupportedModel("it reads a sparse or a conjugated tensor")
+        """The tensor's index. If the trace follows it, that is a view which a write changes, and
+        which leaves out a lazy conjugation or negation."""
+        if tensor.layout is not torch.strided:
+            raise UnsupportedModel("it reads a sparse tensor")
         if tensor not in self:
             return literal(tensor)
         real, (shadow, _) = _real(tensor), self._shadows[address(tensor)]
@@ -45,9 +49,20 @@ class ShadowMemory:
             self._shadows[address(tensor)] = shadow, tensor.detach()
         self.read(tensor).copy_(index.clone())
 
+    def link(self, original: Tensor, copy: Tensor) -> None:
+        """In the model the two share their memory. The trace keeps them apart, since their
+        gradients differ, so a write to one leaves the other out of date."""
+        for one, other in ((original, copy), (copy, original)):
+            self._aliases[address(one)].append((one, self.read(one).clone(), compact(other)))
+
+    def outdated_by(self, written: Tensor) -> list[Tensor]:
+        aliases = self._aliases[address(written)]
+        return [other for one, before, other in aliases if not self.read(one).equal(before)]
+
 
 def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    stored = tensor.conj() if tensor.is_conj() else tensor
+    return torch.view_as_real(stored) if stored.is_complex() else stored
 
 
 def _capacity(tensor: Tensor) -> int:

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from tsengine.backends.torch_private import DispatchMode, OpOverload, tree_leaves, tree_map_only
 from tsengine.errors import InputError
 from tsengine.importers.aten_ops import HANDLERS
-from tsengine.importers.aten_ops.arithmetic import detach
+from tsengine.importers.aten_ops.arithmetic import detach, neg
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.graph.nodes import Node, NodeGraph, Values, parameters_of
 from tsengine.importers.trace.index import (
@@ -34,6 +34,7 @@ _SHAPE_ONLY = {
 }
 _FLOATS = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_ALIASED = "it writes to memory that a detached tensor shares: clone that tensor first"
 _RANDOM = "it draws random numbers, even in evaluation mode"
 _BRANCHES = "it branches on the values in a tensor, or takes them out of torch"
 
@@ -142,6 +143,7 @@ class Tracer(DispatchMode):
         indices = self._call(handler, args, {k: v for k, v in kwargs.items() if k != "out"})
         if isinstance(indices, InputError) and _DATA_DEPENDENT.intersection(op.tags):
             self._note_escape(name, tensors)
+        original = result
         if not written and isinstance(result, Tensor) and result in self.memory:
             if handler is not detach and isinstance(indices, Tensor):  # such as dropout
                 return result
@@ -151,6 +153,10 @@ class Tracer(DispatchMode):
         parts = indices if isinstance(indices, tuple | list) else [indices] * len(results)
         for tensor, index in zip(results, parts, strict=True):
             self._record(name, tensor, index, read)
+        if result is not original and result in self.memory:
+            self.memory.link(original, result)
+        for alias in (one for tensor in written for one in self.memory.outdated_by(tensor)):
+            self._block(alias, f"{self.describe(name)}: {_ALIASED}", read)
         return result
 
     def _call(self, handler: Handler | None, args: Any, kwargs: Any) -> Any:
@@ -196,12 +202,15 @@ class Tracer(DispatchMode):
         self.memory.write(tensor, encode(node.ids[0, 0]))
 
     def _nodes(self, tensors: list[Tensor]) -> list[Node]:
-        followed = (x.conj() if x.is_conj() else x for x in tensors if x in self.memory)
-        return nodes_of(*map(self.memory.read, followed))
+        return nodes_of(*(self.memory.read(x) for x in tensors if x in self.memory))
 
     def _indices(self, arguments: Any) -> Any:
         def index(x: Tensor) -> Tensor:
-            return self.memory.read(x) if is_index(x) or x in self.memory else x.cpu()
+            if x not in self.memory:
+                return self.memory.read(x) if is_index(x) else x.cpu()
+            stored = self.memory.read(x)
+            stored = torch.complex(stored.real, neg(stored.imag)) if x.is_conj() else stored
+            return neg(stored) if x.is_neg() else stored
 
         return tree_map_only(Tensor, index, arguments)
 
