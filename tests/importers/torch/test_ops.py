@@ -54,6 +54,7 @@ FUNCTIONS = {
     "roll and index": lambda x: x.roll(2, 1)[:, [5, 0, 0]].index_select(2, torch.tensor([3, 1])),
     "gather": lambda x: x.gather(2, torch.tensor([2, 0]).expand(len(x), 6, 2)),
     "repeats": lambda x: x.repeat(1, 2, 1) + x.repeat_interleave(2, 1),
+    "an empty part": lambda x: torch.cat(x.split([2, 0, 4], 1)[::-1], 1).exp(),
     "patches": lambda x: x.unfold(1, 3, 2).sum(-1),
     "pads": lambda x: sum(
         F.pad(x.mT, (2, 1), mode) for mode in ("reflect", "replicate", "circular")

@@ -137,11 +137,12 @@ class Tracer(DispatchMode):
         for tensor in written:
             self.memory.follow(tensor)
         result = op(*args, **kwargs)
-        if handler is None and not written and _is_view(result, tensors):
+        escapes = _DATA_DEPENDENT.intersection(op.tags)
+        if handler is None and not (written or escapes) and _is_view(result, tensors):
             return result
         read = self._nodes(tensors)
         indices = self._call(handler, args, {k: v for k, v in kwargs.items() if k != "out"})
-        if isinstance(indices, InputError) and _DATA_DEPENDENT.intersection(op.tags):
+        if escapes and isinstance(indices, InputError):
             self._note_escape(name, tensors)
         original = result
         if not written and isinstance(result, Tensor) and result in self.memory:
@@ -261,8 +262,7 @@ def _is_view(result: Any, of: list[Tensor]) -> bool:
     def memory(x: Tensor) -> tuple[int | None, torch.dtype]:
         return address(x), x.dtype.to_real()
 
-    results = _tensors(result)
-    return bool(results) and all(memory(x) in map(memory, of) for x in results)
+    return all(x.numel() == 0 or memory(x) in map(memory, of) for x in _tensors(result))
 
 
 def _values(tensor: Tensor) -> Values:
