@@ -27,7 +27,7 @@ WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 #: Each signal of a sequence, such as a channel folded into the batch, gets a tied copy of the
 #: layer. More than this many are fewer layers as the rows of products, step by step.
-_MOST_COPIES = 64
+_MOST_COPIES = 256
 
 
 def rnn(
