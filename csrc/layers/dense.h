@@ -38,9 +38,9 @@ class Dense : public Layer<T> {
   TSENGINE_INLINE void forward_step(const Tile<T>& tile, Index step) const {
     tile.compute(Product<T>(tile.value(y.step(step)), y.width)
                      .plus(bias_)
-                     .plus(tile.matrix(weight_), tile.value(x_.step(step)), x_.width)
+                     .plus(tile.matrix(weight_), tile.value(x_.step(step)), x_.width, x_.stride)
                      .with_relu(activation_ == Activation::relu)
-                     .added_to(residual_at(tile, residual_, step)));
+                     .added_to(residual_at(tile, residual_, step), residual_.stride));
   }
 
   TSENGINE_NOINLINE void forward_steps(const Tile<T>& tile) const {

@@ -67,4 +67,20 @@ class Gather : public Layer<T> {
 };
 TSENGINE_LAYER(Gather)
 
+// Each step is one run, and the runs are evenly spaced.
+template <class T>
+class StridedView : public Layer<T> {
+ public:
+  StridedView(const LayerPlan& plan, const Inputs& inputs, Layout&) {
+    const std::vector<double>& runs = plan.list("runs");
+    Slot& y = this->y = inputs[0].part(runs[1], plan.width);
+    y.steps = plan.steps, y.stride = runs[2];
+    y.skew = plan.steps > 1 ? runs[5] - runs[1] - plan.width : 0;
+    this->is_view = true;
+  }
+
+  void forward(const Tile<T>&) const override {}
+};
+TSENGINE_LAYER(StridedView)
+
 }}

@@ -10,12 +10,15 @@ struct Slot {
   Index row = 0, steps = 0, width = 0;
   bool slides = false;  // it is part of the input window, which moves on during a rollout
   bool reads_input = true, trainable = true;  // what it depends on, and so may need a gradient for
+  // Of a view that only products read: the rows from a value to the next, and from a step to the
+  // next beyond `width`.
+  Index stride = 1, skew = 0;
 
   Index size() const { return steps * width; }
   Slot part(Index first, Index count) const {
     return {row + first, 1, count, slides, reads_input, trainable};
   }
-  Slot step(Index number) const { return part(number * width, width); }
+  Slot step(Index number) const { return part(number * (width + skew), width); }
   Slot flat() const { return part(0, size()); }
 };
 

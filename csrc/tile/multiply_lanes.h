@@ -5,35 +5,35 @@
 
 namespace tsengine { namespace {
 
+// Stores the sums of R rows from `row` on, and N vectors from `lane` on.
 template <int R, int N, class T>
-TSENGINE_INLINE void finish(const Product<T>& p, Vec<T> (&sums)[R][N], T* y, Index row_stride) {
+TSENGINE_INLINE void finish(const Product<T>& p, Vec<T> (&sums)[R][N], Index lanes, Index row,
+                            Index lane) {
   using V = Vec<T>;
   constexpr Index W = kWidth<T>;
-  const auto store_each = [&](auto result) __attribute__((always_inline)) {
+  const auto each = [&](auto* rows, Index stride, auto visit) __attribute__((always_inline)) {
+    rows += row * stride + lane;
     TSENGINE_UNROLL
-    for (int r = 0; r < R; ++r, y += row_stride) {
-      y = opaque(y);
+    for (int r = 0; r < R; ++r, rows += stride) {
+      rows = opaque(rows);
       TSENGINE_UNROLL
-      for (int n = 0; n < N; ++n) store(y + n * W, result(sums[r][n], y + n * W));
+      for (int n = 0; n < N; ++n) visit(sums[r][n], rows + n * W);
     }
   };
   if (p.relu) {
     TSENGINE_UNROLL
     for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = at_least(V{}, sums[i / N][i % N]);
   }
-  if (p.relu_output) {
-    const T* relu_output = p.relu_output + (y - p.y);
+  if (p.relu_output)
+    each(p.relu_output, lanes, [](V& sum, const T* y) { sum = load<V>(y) <= 0 ? V{} : sum; });
+  if (p.scaled) {
+    const V scale = broadcast<V>(p.scale);
     TSENGINE_UNROLL
-    for (int r = 0; r < R; ++r, relu_output = opaque(relu_output + row_stride)) {
-      TSENGINE_UNROLL
-      for (int n = 0; n < N; ++n) sums[r][n] = load<V>(relu_output + n * W) <= 0 ? V{} : sums[r][n];
-    }
+    for (int i = 0; i < R * N; ++i) sums[i / N][i % N] *= scale;
   }
-  if (!p.scaled) return store_each([](V sum, const T*) { return sum; });
-  const V scale = broadcast<V>(p.scale);
-  if (!p.addend) return store_each([=](V sum, const T*) { return scale * sum; });
-  const Index apart = p.addend - p.y;
-  store_each([=](V sum, const T* to) { return scale * sum + load<V>(to + apart); });
+  if (p.addend)
+    each(p.addend, p.addend_stride * lanes, [](V& sum, const T* other) { sum += load<V>(other); });
+  each(p.y, lanes, [](V& sum, T* y) { store(y, sum); });
 }
 
 // Lanes are sequences of one model: a weight is a broadcast.
@@ -82,6 +82,7 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
     const Index down = term.matrix.row_stride * stride, across = term.matrix.column_stride * stride;
     const T* w = base + term.matrix.offset * stride + row * down;
     const T* x = term.x + lane;
+    const Index next = term.stride * lanes;
     Index left = term.columns;
     do {
       // The shorter side of the block stays in registers while the longer one passes by.
@@ -91,10 +92,10 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
         sums[r][n] =
             fma(Weights::get(w + r * down, n), load<Vec<T>>(x + n * kWidth<T>), sums[r][n]);
       }
-      w += across, x += lanes;
+      w += across, x += next;
     } while (--left);
   }
-  finish(p, sums, p.y + row * lanes + lane, lanes);
+  finish(p, sums, lanes, row, lane);
 }
 
 // Twelve sums hide the latency of two FMA units, and leave four of 16 registers for operands.
@@ -120,6 +121,17 @@ TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index
   }
 }
 
+// With 32 registers, blocks of three vectors take up to eight rows. That halves the cost of setting
+// them up, which counts where there are few columns, and leaves no thin remainder.
+template <int R, class T, class Weights>
+TSENGINE_NOINLINE void multiply_tall(const Product<T>& p, Weights weights, Index lanes, Index first,
+                                     Index last) {
+  for (Index row = first; row < last; row += R) {
+    for (Index lane = 0; lane < lanes; lane += 3 * kWidth<T>)
+      multiply_block<R, 3>(p, weights, lanes, row, lane);
+  }
+}
+
 // With so few columns, setting up a block would cost as much as its sums. Instead the weights of
 // R rows stay in registers, and all the lanes stream past them.
 constexpr Index kNarrow = 4;
@@ -139,18 +151,18 @@ TSENGINE_NOINLINE void multiply_narrow(const Product<T>& p, const T* weights, In
       for (int c = 0; c < Columns; ++c)
         w[r][c] = broadcast<Vec<T>>(weights[matrix.from(row + r, c).offset]);
     }
-    const T* x = p.terms[0].x;
-    T* y = p.y + row * lanes;
-    for (const T* end = x + lanes; x < end; x += kWidth<T>, y += kWidth<T>) {
+    const T* const x = p.terms[0].x;
+    const Index next = p.terms[0].stride * lanes;
+    for (Index lane = 0; lane < lanes; lane += kWidth<T>) {
       Vec<T> sums[R][1];
       TSENGINE_UNROLL
       for (int r = 0; r < R; ++r) {
         sums[r][0] = bias[r];
         TSENGINE_UNROLL
         for (int c = 0; c < Columns; ++c)
-          sums[r][0] = fma(w[r][c], load<Vec<T>>(x + c * lanes), sums[r][0]);
+          sums[r][0] = fma(w[r][c], load<Vec<T>>(x + c * next + lane), sums[r][0]);
       }
-      finish(p, sums, y, lanes);
+      finish(p, sums, lanes, row, lane);
     }
   });
 }
@@ -164,6 +176,16 @@ TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index 
       if (columns == 2) return multiply_narrow<2>(p, weights.data, lanes);
       if (columns == 3) return multiply_narrow<3>(p, weights.data, lanes);
       return multiply_narrow<4>(p, weights.data, lanes);
+    }
+  }
+  if constexpr (kRegisters == 32 && std::is_same_v<Weights, SharedWeights<T>>) {
+    if (p.rows > 2 && lanes % (3 * kWidth<T>) == 0) {
+      const Index eights = p.rows & ~7;
+      if (eights) multiply_tall<8>(p, weights, lanes, 0, eights);
+      if (eights == p.rows) return;
+      return with_constant<7>(p.rows - eights, [&](auto rest) {
+        multiply_tall<rest>(p, weights, lanes, eights, p.rows);
+      });
     }
   }
   Index tall = 0;

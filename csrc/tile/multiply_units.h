@@ -1,6 +1,7 @@
 // A product whose lanes are the units of one sequence.
 #pragma once
 
+#include "simd/elementwise.h"
 #include "tile/product.h"
 
 namespace tsengine { namespace {
@@ -25,7 +26,7 @@ TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weight
     const auto& term = p.terms[t];
     const T* w = weights + term.matrix.offset + row;
     for (Index column = 0; column < term.columns; ++column, w += term.matrix.column_stride) {
-      const V x = broadcast<V>(term.x[column]);
+      const V x = broadcast<V>(term.x[column * term.stride]);
       each([&](int n) { sums[n] = fma(vector(w, n), x, sums[n]); });
     }
   }
@@ -33,7 +34,13 @@ TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weight
   if (p.relu_output)
     each([&](int n) { sums[n] = vector(p.relu_output + row, n) <= 0 ? V{} : sums[n]; });
   if (p.scaled) each([&](int n) { sums[n] *= p.scale; });
-  if (p.addend) each([&](int n) { sums[n] += vector(p.addend + row, n); });
+  if (p.addend) {
+    T packed[N * W];
+    const T* addend = p.addend + row * p.addend_stride;
+    if (p.addend_stride != 1)
+      copy_strided(std::exchange(addend, packed), p.addend_stride, packed, count);
+    each([&](int n) { sums[n] += vector(addend, n); });
+  }
   each([&, y = p.y + row](int n) { store(y + offset_of(n), sums[n]); });
 }
 

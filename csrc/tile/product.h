@@ -28,6 +28,7 @@ struct Product {
     Matrix matrix;
     const T* x;
     Index columns;
+    Index stride;  // in rows, from one column's x to the next
   };
 
   T* y;
@@ -37,6 +38,7 @@ struct Product {
   int bias_count = 0, term_count = 0;
   bool relu = false, scaled = false;
   T scale = 1;
+  Index addend_stride = 1;
   const T *addend = nullptr, *relu_output = nullptr;
 
   Product(T* y, Index rows) : y(y), rows(rows) {}
@@ -46,8 +48,8 @@ struct Product {
     return *this;
   }
   // A null x stands for zeros.
-  Product& plus(Matrix matrix, const T* x, Index count) {
-    if (x && count > 0) terms[term_count++] = {matrix, x, count}, columns += count;
+  Product& plus(Matrix matrix, const T* x, Index count, Index stride = 1) {
+    if (x && count > 0) terms[term_count++] = {matrix, x, count, stride}, columns += count;
     return *this;
   }
   Product& with_relu(bool wanted) {
@@ -59,9 +61,9 @@ struct Product {
     scale = by, scaled = true, addend = added_to_y ? y : nullptr;
     return *this;
   }
-  // Adds these rows, if there are any, to the result. They are laid out like y.
-  Product& added_to(const T* rows) {
-    addend = rows, scaled = rows != nullptr;
+  // Adds these rows, if there are any, to the result.
+  Product& added_to(const T* rows, Index stride = 1) {
+    addend = rows, addend_stride = stride;
     return *this;
   }
   Product& added_to_y() { return added_to(y); }

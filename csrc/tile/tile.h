@@ -162,21 +162,24 @@ class Tile {
         biases.biases[biases.bias_count++] = whole.biases[i] + row;
       multiply(biases);
       for (int t = 0; t < whole.term_count; ++t) {
-        const auto [matrix, x, columns] = whole.terms[t];
+        const auto [matrix, x, columns, stride] = whole.terms[t];
         for (Index first = 0; first < columns; first += kChunk) {
           const Index count = std::min(kChunk, columns - first);
           multiply(Product<T>(sums, rows)
-                       .plus(matrix.from(row, first), x + first * lanes_, count)
+                       .plus(matrix.from(row, first), x + first * stride * lanes_, count, stride)
                        .added_to_y());
         }
       }
       T* y = whole.y + row * lanes_;
       const T floor = whole.relu ? 0 : -std::numeric_limits<T>::infinity();
-      if (!whole.addend) std::fill_n(y, rows * lanes_, T(0));
-      const T* addend = whole.addend ? whole.addend + row * lanes_ : y;
-      TSENGINE_SIMD
-      for (Index i = 0; i < rows * lanes_; ++i)
-        y[i] = addend[i] + whole.scale * at_least(floor, sums[i]);
+      for (Index r = 0; r < rows; ++r) {
+        const T *sum = sums + r * lanes_, scale = whole.scale;
+        const T* addend =
+            whole.addend ? whole.addend + (row + r) * whole.addend_stride * lanes_ : nullptr;
+        TSENGINE_SIMD
+        for (Index i = 0; i < lanes_; ++i)
+          y[r * lanes_ + i] = (addend ? addend[i] : 0) + scale * at_least(floor, sum[i]);
+      }
       if (whole.relu_output)
         activation_backward(Activation::relu, whole.relu_output + row * lanes_, y, rows * lanes_);
     }

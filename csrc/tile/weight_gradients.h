@@ -24,6 +24,8 @@ class WeightGradients {
   static constexpr Index W = kWidth<T>;
   // Each block passes over all the steps of a chunk, which must stay in the L2 cache.
   static constexpr Index kChunkBytes = 128 << 10;
+  // With so few terms in each sum, adding up a vector's lanes would take as long as the products.
+  static constexpr Index kFewTerms = 6 * W;
 
  public:
   // The first `fixed` of the parameters keep a gradient of zero.
@@ -47,6 +49,8 @@ class WeightGradients {
   TSENGINE_NOINLINE void add_matrix(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x,
                                     Index steps, Index lanes) {
     if (weight.offset < fixed_) return;
+    if (lanes > 1 && steps * lanes <= kFewTerms && dy.count >= W && x.count >= W)
+      return add_transposed(weight, column, dy, x, steps, lanes);
     const Index step_bytes = (dy.count + x.count) * lanes * sizeof(T);
     const Index chunk =
         steps * step_bytes <= kChunkBytes ? steps : std::max<Index>(1, kChunkBytes / step_bytes);
@@ -87,6 +91,54 @@ class WeightGradients {
   template <class V>
   static TSENGINE_INLINE void add_to(T* sum, V terms) {
     store(sum, load<V>(sum) + terms);
+  }
+
+  // Transposes a few vectors of columns at a time, so that a vector holds neighbouring weights.
+  void add_transposed(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x, Index steps,
+                      Index lanes) {
+    constexpr int kVectors = kRegisters / 8;
+    const auto add_columns = [&](auto vectors, Index at, Index done) {
+      constexpr Index kColumns = vectors * W;
+      alignas(64) T transposed[kFewTerms][kColumns];
+      T* rows[kFewTerms];
+      for (Index i = 0; i < steps * lanes; ++i) rows[i] = transposed[i];
+      for (Index step = 0; step < steps; ++step)
+        transfer(rows + step * lanes, lanes, x.from(step, at, lanes).data, {0, 1, kColumns},
+                 EveryRow{lanes});
+      in_blocks<4, 1>(dy.count, [&](auto r, Index row) {
+        T* corner = sums_ + weight.offset + row * weight.columns + column + at;
+        add_outer_products<r, vectors>(corner, weight.columns, dy.from(0, row, lanes),
+                                       transposed[0], steps, lanes, done);
+      });
+    };
+    const Index whole = x.count / W, odd = x.count % W;
+    for (Index vector = 0; vector < whole; vector += kVectors) {
+      with_constant<kVectors>(whole - vector,
+                              [&](auto vectors) { add_columns(vectors, vector * W, 0); });
+    }
+    if (odd) add_columns(std::integral_constant<int, 1>{}, x.count - W, W - odd);
+  }
+
+  // R rows by C vectors of weights. The first `done` columns have been added already.
+  template <int R, int C>
+  static TSENGINE_INLINE void add_outer_products(T* corner, Index row_stride, Rows<T> dy,
+                                                 const T* x, Index steps, Index lanes, Index done) {
+    using V = Vec<T>;
+    V sums[R * C] = {};
+    for (Index step = 0; step < steps; ++step) {
+      const T* factors = dy.from(step, 0, lanes).data;
+      for (Index lane = 0; lane < lanes; ++lane, x += C * W) {
+        TSENGINE_UNROLL
+        for (int i = 0; i < R * C; ++i)
+          sums[i] =
+              fma(broadcast<V>(factors[i / C * lanes + lane]), load<V>(x + i % C * W), sums[i]);
+      }
+    }
+    TSENGINE_UNROLL
+    for (int i = 0; i < R * C; ++i) {
+      if constexpr (C == 1) sums[i] = lane_numbers<T>() < T(done) ? V{} : sums[i];
+      add_to(corner + i / C * row_stride + i % C * W, sums[i]);
+    }
   }
 
   // R rows by `Columns` columns, or with none, by a column of ones.

@@ -1,9 +1,17 @@
-"""A stage that only the fusing pass makes. It also gives `Dense` and `Conv1d` stages an
+"""Stages that only the fusing pass makes. It also gives `Dense` and `Conv1d` stages an
 `activation`, a `pool`, or a second source: a residual, which is added last."""
 
 from dataclasses import dataclass
 
 from tsengine.layers.base import Layer, Shape, Shapes
+from tsengine.layers.gather import Gather
+
+
+class StridedView(Gather):
+    """A regular `Gather`, such as a transpose, that only `Dense` stages read. They do so in place.
+
+    It has one block, in which each step is one run.
+    """
 
 
 @dataclass(frozen=True, repr=False)

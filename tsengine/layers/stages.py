@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tsengine.layers.base import Layer, Parameters, Shape, Shapes
+from tsengine.layers.fused import StridedView
 from tsengine.layers.gather import Gather
 
 
@@ -33,7 +34,8 @@ class Stage:
 
     @property
     def is_view(self) -> bool:
-        return isinstance(self.layer, Gather) and self.layer.is_view
+        layer = self.layer
+        return isinstance(layer, Gather) and (layer.is_view or isinstance(layer, StridedView))
 
     @property
     def state_size(self) -> int:

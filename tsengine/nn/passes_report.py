@@ -14,7 +14,7 @@ _EFFECTS = {
     "merge": "merges slices, transposes and equal layers",
     "fold": "folds linear layers into one matrix",
     "stream": "keeps earlier steps, and computes only the newest",
-    "fuse": "fuses activations, pools, residuals or a head into the product before",
+    "fuse": "fuses activations, pools, residuals, transposes or a head into products",
 }
 
 

@@ -10,7 +10,9 @@ from tsengine.layers.sliding import Sliding
 from tsengine.layers.stages import Stage
 
 #: The derivative of these activations follows from their output, so they can work in place.
-EPILOGUES = Epilogues(frozenset({"relu", "tanh", "sigmoid"}), residual=True, head=True)
+EPILOGUES = Epilogues(
+    frozenset({"relu", "tanh", "sigmoid"}), residual=True, head=True, strides=True
+)
 
 
 @lru_cache(maxsize=256)

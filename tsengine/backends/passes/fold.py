@@ -20,7 +20,7 @@ from tsengine.backends.passes.affine_maps import (
     probe_values,
     share_a_matrix,
 )
-from tsengine.backends.passes.linear_runs import LinearRun, run_over_steps, run_over_window
+from tsengine.backends.passes.linear_runs import LinearRun, LinearRuns
 from tsengine.backends.passes.rewriter import Rewriter, work
 from tsengine.layers import Conv1d, Dense, Gather, Graph, Layer
 from tsengine.layers.base import Parameters, ParameterSpec, Shape
@@ -58,11 +58,11 @@ class _Folder:
         self.budget, self.parameter_count = _BUDGET, graph.parameter_count
 
     def rewrite(self) -> Graph:
-        consumers, taken, folds = self.graph.consumers(), {0}, {}
+        runs, taken, folds = LinearRuns(self.graph), {0}, {}
         for last in reversed(range(len(self.stages))):
-            if last in taken or not (whole := run_over_window(self.graph, consumers, last)):
+            if last in taken or not (whole := runs.over_window(last)):
                 continue
-            stepwise = run_over_steps(self.graph, consumers, last)
+            stepwise = runs.over_steps(last)
             found = self._over_window(whole) if whole != stepwise else None
             if found := found or (stepwise and self._over_steps(stepwise)):
                 folds[last] = found

@@ -1,12 +1,13 @@
-"""Fuses an activation, a pool, a residual or a narrow head into the product before it."""
+"""Fuses an activation, a pool, a residual or a narrow head into the product before it, and a
+transpose into the product after it."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from tsengine.backends.passes.rewriter import Rewriter
-from tsengine.layers import Activate, AvgPool, Conv1d, Dense, Elementwise, Graph
+from tsengine.layers import Activate, AvgPool, Conv1d, Dense, Elementwise, Gather, Graph
 from tsengine.layers.activate import default_slope
-from tsengine.layers.fused import DenseWithHead
+from tsengine.layers.fused import DenseWithHead, StridedView
 from tsengine.layers.stages import Stage
 
 # More inputs would not stay in registers. With more units, the head's
@@ -20,9 +21,10 @@ class Epilogues(NamedTuple):
     activations: frozenset[str]
     residual: bool = False
     head: bool = False
+    strides: bool = False  # a Dense can read its input and its residual with any strides
 
     def with_backward(self) -> "Epilogues":
-        """The other two drop values that a backward pass reads."""
+        """The others drop values that a backward pass reads."""
         return Epilogues(self.activations)
 
 
@@ -37,7 +39,20 @@ def fuse(graph: Graph, epilogues: Epilogues, stateful: bool = False) -> Graph:
                 break
         else:
             new.keep(position)
-    return new.finish(stateful=stateful)
+    fused = new.finish(stateful=stateful)
+    return _with_strided_views(fused) if epilogues.strides else fused
+
+
+def _with_strided_views(graph: Graph) -> Graph:
+    stages = list(graph.stages)
+    for position, readers in enumerate(graph.consumers()):
+        stage, layer = stages[position], stages[position].layer
+        if not isinstance(layer, Gather) or layer.is_view or not (readers and stage.sources):
+            continue
+        regular = len(layer.blocks) == 1 and layer.runs[0].length == stage.output.width
+        if regular and all(isinstance(stages[reader].layer, Dense) for reader in readers):
+            stages[position] = replace(stage, layer=StridedView(layer.runs, layer.steps))
+    return graph.with_stages(stages)
 
 
 def _fused(product: Stage, then: Stage, others: list[int], epilogues: Epilogues) -> Stage | None:

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tsengine.layers import Activate, AvgPool, Conv1d, Dense, Elementwise, Gather, Graph, Reduce
+from tsengine.layers import (
+    Activate,
+    AvgPool,
+    Conv1d,
+    Dense,
+    Detach,
+    Elementwise,
+    Gather,
+    Graph,
+    MaxPool,
+    Reduce,
+)
 from tsengine.layers.stages import Stage
 
 
@@ -14,44 +25,80 @@ class LinearRun(NamedTuple):
     sources: list[int]  # the stages outside it that it reads, other than constants
 
 
-def run_over_window(graph: Graph, consumers: list[list[int]], last: int) -> LinearRun | None:
-    """The longest run that ends at `last`, if it has more than one stage of arithmetic."""
+class LinearRuns:
+    def __init__(self, graph: Graph) -> None:
+        self.stages, self.consumers = graph.stages, graph.consumers()
+        #: Values that nothing has rounded yet. Subtracting the last value or a constant from a
+        #: large one is exact, and a folded matrix would lose the digits that this saves.
+        exact = {0}
+        for position, stage in enumerate(self.stages):
+            if _keeps_digits(stage) and exact.issuperset(self._varying(stage)):
+                exact.add(position)
+        self.linear = {
+            position
+            for position, stage in enumerate(self.stages)
+            if self._is_linear(stage) and (position not in exact or isinstance(stage.layer, Gather))
+        }
 
-    def accepts(stage: Stage) -> bool:
-        """A pool after an activation is left to be fused, and to shrink the matrix."""
-        layer = stage.layer
-        shrinks = (
-            isinstance(layer, AvgPool) and stage.output.steps * layer.size <= stage.input.steps
-        )
-        return not (shrinks and isinstance(graph.stages[stage.sources[0]].layer, Activate))
+    def over_window(self, last: int) -> LinearRun | None:
+        """The longest run that ends at `last`, if it has more than one stage of arithmetic."""
 
-    return _as_run(graph, _members(graph, consumers, last, accepts))
+        def accepts(stage: Stage) -> bool:
+            """A pool after an activation is left to be fused, and to shrink the matrix."""
+            layer, steps = stage.layer, stage.output.steps
+            shrinks = isinstance(layer, AvgPool) and steps * layer.size <= stage.input.steps
+            return not (shrinks and isinstance(self.stages[stage.sources[0]].layer, Activate))
 
+        return self._as_run(self._members(last, accepts))
 
-def run_over_steps(graph: Graph, consumers: list[list[int]], last: int) -> LinearRun | None:
-    """Likewise, of a `Dense` or `Conv1d` and of what then treats each of its steps alike."""
-    stages = graph.stages
+    def over_steps(self, last: int) -> LinearRun | None:
+        """Likewise, of a `Dense` or `Conv1d` and of what then treats each of its steps alike."""
+        stages = self.stages
 
-    def accepts(stage: Stage) -> bool:
-        alike = all(stages[x].reads_input or stages[x].output.steps == 1 for x in stage.sources)
-        takes = stage.layer.per_step or isinstance(stage.layer, Conv1d)
-        return takes and alike and stage.output.steps == stages[last].output.steps
+        def accepts(stage: Stage) -> bool:
+            alike = all(stages[x].reads_input or stages[x].output.steps == 1 for x in stage.sources)
+            takes = stage.layer.per_step or isinstance(stage.layer, Conv1d)
+            return takes and alike and stage.output.steps == stages[last].output.steps
 
-    members = _members(graph, consumers, last, accepts)
-    first = max((i for i in members if isinstance(stages[i].layer, Conv1d)), default=0)
-    members = [i for i in members if i >= first]
-    read = {x for i in members[1:] for x in stages[i].sources if stages[x].reads_input}
-    if members and isinstance(stages[members[0]].layer, Dense | Conv1d) and read <= {*members}:
-        return _as_run(graph, members)
-    return None
+        members = self._members(last, accepts)
+        convs = [i for i in members if isinstance(stages[i].layer, Conv1d)]
+        first = convs[-1:] or [i for i in members if isinstance(stages[i].layer, Dense)][:1]
+        members = [i for i in members if first and i >= first[0]]
+        read = {x for i in members[1:] for x in self._varying(stages[i])}
+        return self._as_run(members) if read <= {*members} else None
 
+    def _members(self, last: int, accepts: Callable[[Stage], bool]) -> list[int]:
+        members, reached = set[int](), {last}
+        while reached:
+            reached.remove(position := max(reached))
+            inside = position == last or members.issuperset(self.consumers[position])
+            if inside and position in self.linear and accepts(self.stages[position]):
+                members.add(position)
+                reached.update(self.stages[position].sources)
+        return sorted(members)
 
-def _as_run(graph: Graph, members: list[int]) -> LinearRun | None:
-    stages = graph.stages
-    if sum(not isinstance(stages[i].layer, Gather) for i in members) < 2:
-        return None
-    read = {source for i in members for source in stages[i].sources} - {*members}
-    return LinearRun(members, sorted(i for i in read if stages[i].reads_input))
+    def _as_run(self, members: list[int]) -> LinearRun | None:
+        stages = [self.stages[position] for position in members]
+        if sum(not isinstance(stage.layer, Gather) for stage in stages) < 2:
+            return None
+        if not any(map(_sums, stages)):
+            return None
+        read = {source for stage in stages for source in self._varying(stage)}
+        return LinearRun(members, sorted(read - {*members}))
+
+    def _varying(self, stage: Stage) -> list[int]:
+        return [source for source in stage.sources if self.stages[source].reads_input]
+
+    def _is_linear(self, stage: Stage) -> bool:
+        varying = self._varying(stage)
+        match stage.layer:
+            case Elementwise("add" | "subtract") | Gather():
+                return bool(varying)
+            case Elementwise("multiply"):
+                return len(varying) == 1
+            case Elementwise("divide"):
+                return varying == [stage.sources[0]]
+        return bool(varying) and _sums(stage)
 
 
 def _sums(stage: Stage) -> bool:
@@ -62,46 +109,10 @@ def _sums(stage: Stage) -> bool:
     return isinstance(layer, Dense | Conv1d | AvgPool)
 
 
-def _members(
-    graph: Graph, consumers: list[list[int]], last: int, accepts: Callable[[Stage], bool]
-) -> list[int]:
-    """The most linear stages, of those accepted, that end at `last`.
-
-    It takes no arithmetic on values that no sum has rounded yet. Subtracting the last value or a
-    constant from a large one is exact, and a folded matrix would lose the digits that this saves.
-    """
-    stages, refused = graph.stages, set[int]()
-    while True:
-        members, reached = set[int](), {last}
-        while reached:
-            reached.remove(position := max(reached))
-            inside = position == last or members.issuperset(consumers[position])
-            if (
-                inside
-                and position not in refused
-                and _is_linear(graph, position)
-                and accepts(stages[position])
-            ):
-                members.add(position)
-                reached.update(stages[position].sources)
-        rounded = set[int]()
-        for position in sorted(members):
-            if _sums(stages[position]) or rounded.intersection(stages[position].sources):
-                rounded.add(position)
-        exact = {i for i in members - rounded if isinstance(stages[i].layer, Elementwise)}
-        if not exact:
-            return sorted(members)
-        refused |= exact
-
-
-def _is_linear(graph: Graph, position: int) -> bool:
-    stage = graph.stages[position]
-    varying = [graph.stages[source].reads_input for source in stage.sources]
-    if not isinstance(stage.layer, Elementwise):
-        return any(varying) and (_sums(stage) or isinstance(stage.layer, Gather))
-    return {
-        "add": any(varying),
-        "subtract": any(varying),
-        "multiply": sum(varying) == 1,
-        "divide": varying == [True, False],
-    }.get(stage.layer.operation, False)
+def _keeps_digits(stage: Stage) -> bool:
+    match stage.layer:
+        case Gather() | Detach() | MaxPool() | Reduce("max") | Activate("relu" | "abs"):
+            return True
+        case Elementwise(operation):
+            return operation not in ("multiply", "divide")
+    return False

@@ -98,6 +98,11 @@ def activate(layer: layers.Activate, w: Weights, x: Tensor) -> Tensor:
 
 
 @apply.register
+def detach(layer: layers.Detach, w: Weights, x: Tensor) -> Tensor:
+    return x.detach()
+
+
+@apply.register
 def max_pool(layer: layers.MaxPool, w: Weights, x: Tensor) -> Tensor:
     padded = functional.pad(x, (0, 0, *layer.pads), value=-torch.inf)
     return padded.unfold(1, layer.size, layer.output_stride).max(-1).values
