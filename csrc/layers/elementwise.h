@@ -26,7 +26,9 @@ class Elementwise : public Layer<T> {
  public:
   Elementwise(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
       : a_(inputs[0]), b_(inputs[1]), operation_(plan.choice<Operation>("operation", kNames)) {
-    y = layout.allocate(plan.steps, plan.width);
+    const bool overlap = a_.row < b_.row + b_.size() && b_.row < a_.row + a_.size();
+    y = overlap ? layout.allocate(plan.steps, plan.width)
+                : layout.allocate_in_place_of(a_, plan.steps, plan.width);
     layout.work += 2 * y.size();
     const auto step = [](const Slot& x) { return x.steps > 1 ? x.width : 0; };
     const Loop steps{y.steps, step(a_), step(b_)}, columns{y.width, a_.width > 1, b_.width > 1};

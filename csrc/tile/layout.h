@@ -51,7 +51,7 @@ struct Layout {
   void start_stage(Index stage, Index last_reader) {
     const auto is_free = [=](const Lease& lease) { return lease.until < stage; };
     leases_.erase(std::remove_if(leases_.begin(), leases_.end(), is_free), leases_.end());
-    until_ = last_reader;
+    stage_ = stage, until_ = last_reader;
   }
 
   // Rows that last until the stage's output has been read. Gradients are added to, so they start
@@ -65,6 +65,17 @@ struct Layout {
     leases_.insert(next, {slot.row, slot.row + slot.size(), until_});
     rows = std::max(rows, slot.row + slot.size());
     return slot;
+  }
+
+  // The rows of `x`, if it has this shape and no later stage reads it, or else new ones.
+  Slot allocate_in_place_of(const Slot& x, Index steps, Index width) {
+    for (Lease& lease : leases_) {
+      const bool is_x = lease.first == x.row && lease.end == x.row + x.size();
+      if (!is_x || lease.until != stage_ || x.steps != steps || x.width != width) continue;
+      lease.until = until_;
+      return {x.row, steps, width};
+    }
+    return allocate(steps, width);
   }
 
   // Rows that keep their values from one pass to the next.
@@ -92,7 +103,7 @@ struct Layout {
   };
 
   std::vector<Lease> leases_;  // in the order of their rows
-  Index until_ = 0, state_taken_ = 0;
+  Index stage_ = 0, until_ = 0, state_taken_ = 0;
 };
 
 }}

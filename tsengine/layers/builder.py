@@ -205,6 +205,7 @@ class GraphBuilder:
                 f"and the limit on that working memory is {MAX_VALUES:,}"
             )
         # A value without a time axis has seen the whole window, and must not reach single steps.
-        with_time = {not self.shape(x).flat for x in sources if self.stages[x].reads_input}
+        varying = [x for x in sources if self.stages[x].reads_input or not layer.per_step]
+        with_time = {not self.shape(x).flat for x in varying}
         if self.why_whole_window is None and (layer.needs_window or len(with_time) > 1):
             self.why_whole_window = str(layer)
