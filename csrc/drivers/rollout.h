@@ -119,6 +119,7 @@ class RolloutWorker {
     tile_.read(window, history_strides(call_.history, steps, input), [&](Index i) {
       return call_.history.at<T>(forecasts_[i].series, forecasts_[i].origin - steps);
     });
+    setup_.graph.compute_constants(tile_);
     if (reader_) reader_->warm_up(forecasts_, tile_);
     const Feedback<T> feedback(call_, setup_.slots, tile_, forecasts_);
     plan_prefetches();

@@ -21,16 +21,22 @@ class Graph {
     for (const LayerPlan& stage : plan.layers) {
       Inputs inputs;
       for (const Index source : stage.sources) inputs.push_back(values[source]);
-      layout.start_stage(values.size(), stage.last_reader);
+      const bool hoisted = !stage.reads_input && mode.lookahead > 0 && !mode.backward;
+      layout.start_stage(values.size(), hoisted ? Layout::kForever : stage.last_reader);
       std::unique_ptr<Layer<T>> layer(build(stage, inputs));
       Slot& y = values.emplace_back(layer->y);
       y.reads_input = stage.reads_input, y.trainable = stage.trainable;
       if (layer->is_view) continue;
-      stages_.push_back({std::move(layer), y, stage.lead});
-      lead = std::max(lead, stage.lead);
+      (hoisted ? constants_ : stages_).push_back({std::move(layer), y, stage.lead});
+      if (!hoisted) lead = std::max(lead, stage.lead);
     }
     output = values.back();
     layout.work += layout.input.size() + output.size();
+  }
+
+  // A rollout calls this once for each tile: its passes leave out what does not read the input.
+  void compute_constants(const Tile<T>& tile) const {
+    for (const Stage& stage : constants_) stage.layer->forward(tile);
   }
 
   TSENGINE_INLINE void forward(const Tile<T>& tile) const {
@@ -74,7 +80,7 @@ class Graph {
     }
   }
 
-  std::vector<Stage> stages_;
+  std::vector<Stage> stages_, constants_;
 };
 
 }}

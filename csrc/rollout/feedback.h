@@ -46,6 +46,8 @@ class Feedback {
       keys_[lane] =
           path_key(*call.seeds.at<Index>(forecast.series), forecast.origin, forecast.path);
     }
+    for (Index lane = 0; !call.models.plan.known.empty() && lane < tile.lanes(); ++lane)
+      known_[lane] = known_inputs(forecast_in(lane));
     for (Index step = 0; step < call.models.plan.future_steps; ++step) read_known(step, step);
   }
 
@@ -137,19 +139,33 @@ class Feedback {
     read_known(slot + plan.future_steps, step + plan.future_steps);
   }
 
+  // Where a lane's known inputs lie: in its history for `in_history` steps, and then in `future`.
+  struct KnownInputs {
+    const T *history, *future;
+    Index in_history;
+  };
+
+  KnownInputs known_inputs(const Forecast& forecast) const {
+    const Panel& history = call_.history;
+    return {history.at<T>(forecast.series, forecast.origin), call_.future.at<T>(forecast.series),
+            history.length(forecast.series) - forecast.origin};
+  }
+
   // The known inputs at the time of forecast `step`. No forecast reads those past the last given.
   void read_known(Index slot, Index step) const {
-    const std::vector<Index>& known = call_.models.plan.known;
-    const Panel& history = call_.history;
+    const std::vector<Index>& channels = call_.models.plan.known;
     const Index lanes = tile_.lanes(), given = call_.future ? call_.future.size[1] : 0;
-    T* const rows = after_window(slot);
-    for (Index lane = 0; !known.empty() && lane < lanes; ++lane) {
-      const Index series = forecast_in(lane).series, length = history.length(series);
-      const Index time = std::min(forecast_in(lane).origin + step, length + given - 1);
-      for (std::size_t k = 0; k < known.size(); ++k) {
-        rows[known[k] * lanes + lane] =
-            time < length ? history.at<T>(series, time)[known[k] * history.channel_stride()]
-                          : *call_.future.at<T>(series, time - length, k);
+    const Index history_step = call_.history.time_stride(), future_step = call_.future.stride[1];
+    for (std::size_t k = 0; k < channels.size(); ++k) {
+      const Index in_history = channels[k] * call_.history.channel_stride(),
+                  in_future = k * call_.future.stride[2];
+      T* const row = after_window(slot) + channels[k] * lanes;
+      for (Index lane = 0; lane < lanes; ++lane) {
+        const KnownInputs& known = known_[lane];
+        const Index beyond = std::min(step - known.in_history, given - 1);
+        row[lane] = beyond < 0
+                        ? known.history[(known.in_history + beyond) * history_step + in_history]
+                        : known.future[beyond * future_step + in_future];
       }
     }
   }
@@ -159,6 +175,7 @@ class Feedback {
   const Tile<T>& tile_;
   const Forecast* forecasts_;
   std::uint64_t keys_[kMaxLanes<T>];
+  KnownInputs known_[kMaxLanes<T>];
 };
 
 }}

@@ -34,6 +34,7 @@ class HistoryReader {
   void warm_up_lanes(const Forecast* forecasts, Index count, T* states, Index lanes) {
     const bool resumes = plan_stops(forecasts, count);
     tile_.start(streams_.size(), [&](Index i) { return streams_[i].model; });
+    graph_.compute_constants(tile_);
     if (resumes) copy_lane(latest_state_.data(), 1, tile_.value(state_), tile_.lanes());
 
     const Stream& longest = streams_[stops_.back().stream];

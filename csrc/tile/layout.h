@@ -32,6 +32,8 @@ struct Mode {
 // Layers take their rows from it as they are built, first to last. Without a backward pass, rows
 // are used again once nothing reads them, so that a deep graph stays in the cache.
 struct Layout {
+  static constexpr Index kForever = std::numeric_limits<Index>::max();
+
   const GraphPlan& plan;
   const Mode mode;
   Index rows = 0;
@@ -57,7 +59,7 @@ struct Layout {
   // Rows that last until the stage's output has been read. Gradients are added to, so they start
   // from zero. The first `unzeroed` steps need not, as theirs are overwritten or never read.
   Slot allocate(Index steps, Index width, Index unzeroed = 0) {
-    if (mode.backward) return allocate_lasting(steps, width, unzeroed);
+    if (mode.backward || until_ == kForever) return allocate_lasting(steps, width, unzeroed);
     Slot slot{0, steps, width};
     auto next = leases_.begin();
     for (; next != leases_.end() && next->first < slot.row + slot.size(); ++next)
@@ -69,6 +71,7 @@ struct Layout {
 
   // The rows of `x`, if it has this shape and no later stage reads it, or else new ones.
   Slot allocate_in_place_of(const Slot& x, Index steps, Index width) {
+    if (until_ == kForever) return allocate(steps, width);
     for (Lease& lease : leases_) {
       const bool is_x = lease.first == x.row && lease.end == x.row + x.size();
       if (!is_x || lease.until != stage_ || x.steps != steps || x.width != width) continue;
@@ -83,7 +86,7 @@ struct Layout {
     const Slot slot{rows, steps, width};
     rows += slot.size();
     if (!mode.backward) {
-      leases_.push_back({slot.row, rows, std::numeric_limits<Index>::max()});
+      leases_.push_back({slot.row, rows, kForever});
       return slot;
     }
     if (unzeroed > 0 || zeroed.size() < 2) zeroed.push_back({slot.row + unzeroed * width, 0});

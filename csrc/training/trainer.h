@@ -131,7 +131,7 @@ class Trainer {
       total += batch_loss;
     }
     Bits<T> non_finite = 0;
-    for (Index i = 0; i < parameters_; ++i) non_finite |= !std::isfinite(weights[i]);
+    for (Index i = fixed_; i < parameters_; ++i) non_finite |= !std::isfinite(weights[i]);
     return non_finite ? std::nullopt : std::optional(total);
   }
 

@@ -96,3 +96,10 @@ def test_a_file_larger_than_memory_raises(path, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 100)
     with pytest.raises(MemoryError, match=r"loading .*model\.safetensors"):
         te.load(path)
+
+
+def test_a_model_from_a_fleet_keeps_its_bits(tmp_path):
+    foldable = [te.layers.Flatten(), te.layers.Dense(20), te.layers.Dense(1)]
+    model, history = te.Network(30, foldable).repeat(3)[1], torch.randn(50, 30)
+    model.save(tmp_path / "one")
+    assert torch.equal(*(te.rollout(one, history, 5) for one in (model, te.load(tmp_path / "one"))))

@@ -273,3 +273,16 @@ def test_the_op_rejects_index_tables_out_of_range(place, table):
         torch.ops.tsengine.train(
             x, y, network.weights, network.spec, '{"epochs": 1}', *map(torch.tensor, tables)
         )
+
+
+def test_a_frozen_infinity_is_no_divergence(any_backend):
+    ceiling = [layers.Weight(1, frozen=True), layers.Elementwise("clamp_max", inputs=[-2, -1])]
+    network = te.Network(3, [layers.Flatten(), layers.Dense(1), *ceiling])
+    network.layer_weights(2)["weight"].fill_(torch.inf)
+    assert te.train(network, torch.rand(1, 8), epochs=1).status == ["trained"]
+
+
+def test_a_wholly_frozen_network_is_refused():
+    network = te.Network(3, [layers.Flatten(), layers.Dense(1, frozen=True)])
+    with pytest.raises(te.InputError, match="nothing to train"):
+        te.train(network, torch.rand(1, 8), epochs=1)

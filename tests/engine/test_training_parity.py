@@ -93,6 +93,13 @@ def windows_of(network, series, horizon):
     return spans, spans[:, window : window + horizon, list(network.architecture.graph.targets)]
 
 
+def trainable_network(rng, **options):
+    while True:
+        network = random_network(rng, **options)
+        if (graph := network.architecture.graph).fixed_count < graph.parameter_count:
+            return network
+
+
 def random_training(kernels, rng, network):
     """Series, a fleet that shares them or has a model for each, options, and torch's loop."""
     unroll, models = kernels.size(rng.randint(1, 7), 2), rng.choice([1, 3])
@@ -119,7 +126,7 @@ def random_training(kernels, rng, network):
 
 @for_draws(70, triton=2, covering=features.OF_GRAPHS)
 def test_any_network_through_its_rollout(kernels, rng):
-    network = random_network(rng, family=blocks.WINDOWED)
+    network = trainable_network(rng, family=blocks.WINDOWED)
     by_engine, by_torch = random_training(kernels, rng, network)
     expected = by_torch(torch.float64)
     for build in kernels.variants(some_passes(rng)):
@@ -130,7 +137,7 @@ def test_any_network_through_its_rollout(kernels, rng):
 
 @for_draws(12, triton=1)
 def test_any_network_in_float32(kernels, rng):
-    by_engine, by_torch = random_training(kernels, rng, random_network(rng, smooth=True))
+    by_engine, by_torch = random_training(kernels, rng, trainable_network(rng, smooth=True))
     exact, rounded = by_torch(torch.float64)[0], by_torch(torch.float32)[0]
     for build in kernels.variants(some_passes(rng)):
         with build:
@@ -139,7 +146,7 @@ def test_any_network_in_float32(kernels, rng):
 
 @for_draws(30, triton=1)
 def test_any_network_on_rows_with_adam(kernels, rng):
-    network = fleet_of(random_network(rng), 1)
+    network = fleet_of(trainable_network(rng), 1)
     x = random_input(rng, network, kernels.size(49, 3))
     y = values(1, *network.architecture.graph.output_size(len(x)))
     options = {"steps": kernels.size(5, 2), "batch_size": 16, "eps": 1e-4, "weight_decay": 0.1}
@@ -168,7 +175,7 @@ def test_a_batch_that_threads_share(count):
 def test_a_model_depends_on_its_own_data_and_seed_alone():
     for rng in draws("training alone", 20):
         batch_size, unroll = rng.choice([3, 32, 400]), rng.choice([None, 3])
-        check_alone(random_network(rng), batch_size, unroll, rng.getrandbits(31))
+        check_alone(trainable_network(rng), batch_size, unroll, rng.getrandbits(31))
 
 
 def check_alone(network, batch_size, unroll, seed):

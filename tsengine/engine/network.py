@@ -17,7 +17,7 @@ from tsengine.engine.origin import Origin
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.to_torch import TorchNetwork
 from tsengine.engine.weight_init import Init, initial_weights
-from tsengine.errors import InputError, check_int, prefixed
+from tsengine.errors import InputError, check_int
 from tsengine.layers import Scale
 from tsengine.layers.architecture import Architecture, Role, parse
 from tsengine.layers.base import Layer, weight_views
@@ -204,9 +204,8 @@ class Network(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file atomically. `load` reads it, and has an example."""
         checks.check_float("weights", self.weights)
-        spec = self.spec
-        if self.origin is not None:
-            spec = json.dumps(json.loads(spec) | {"origin": asdict(self.origin)})
+        fields = json.loads(self.spec) | ({"local": True} if self.local else {})
+        spec = json.dumps(fields | ({"origin": asdict(self.origin)} if self.origin else {}))
         files.write(path, "network", spec, {"weights": self.weights.detach()})
 
     def __len__(self) -> int:
@@ -285,34 +284,3 @@ def stack(networks: Iterable[Network]) -> Network:
     if all(network.origin == first.origin for network in networks):
         stacked.origin = first.origin
     return stacked
-
-
-def load(path: str | os.PathLike[str]) -> Network:
-    """Reads a network that `Network.save` wrote. A damaged file raises `InputError`.
-
-    >>> Network(7, [te.layers.Dense(4)]).save("net.safetensors")
-    >>> load("net.safetensors").window
-    7
-    """
-    return files.load(path, "network", _from_file)
-
-
-def _from_file(spec: str, tensors: dict[str, Tensor]) -> Network:
-    if set(tensors) != {"weights"}:
-        raise InputError(f"it is damaged: it holds the tensors {sorted(tensors)}")
-    with prefixed("it is damaged"):
-        spec, origin = _without_origin(spec)
-        network = Network.from_weights(spec, tensors["weights"])
-        if origin is not None:
-            network.origin = Origin.from_json(origin, network.weights.shape[1])
-        return network
-
-
-def _without_origin(spec: str) -> tuple[str, object]:
-    """A spec that is not a JSON object is left for `parse` to refuse."""
-    try:
-        fields = json.loads(spec)
-        origin = fields.pop("origin")
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return spec, None
-    return json.dumps(fields), origin

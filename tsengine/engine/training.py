@@ -111,6 +111,12 @@ def train(
     options = TrainOptions(**{field.name: given[field.name] for field in fields(TrainOptions)})
     if patience is not None and not validation:
         raise InputError("patience= watches the validation loss: give validation= too")
+    graph = network.architecture.graph
+    if graph.fixed_count == graph.parameter_count and any(layer.frozen for layer in graph.layers):
+        raise InputError(
+            "all of the network's weights are frozen, so there is nothing to train: call "
+            "requires_grad_(True) on the module before you import it, or leave out frozen="
+        )
     if ensemble and model_index is not None:
         raise InputError("ensemble=True trains every model on all the data: leave out model_index")
 

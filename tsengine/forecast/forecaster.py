@@ -97,7 +97,7 @@ class Forecaster:
         if self.settings.model == USER_NETWORK:
             network = as_network(model)  # type: ignore[arg-type]
             self._network = copy.deepcopy(network).cpu().requires_grad_(False)
-            self._network.local = False  # all series share it now, as in a saved file or a job
+            self._network.local = False  # all series share it now, as in a job
         fitting.check_columns(self.settings, self.table, self._network)
         self._fitted: FittedModel | None = None
         self._panel: Panel | None = None  # the one that was fitted

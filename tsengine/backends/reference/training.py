@@ -63,7 +63,8 @@ class ModelGroup:
             active = (state.status == TrainStatus.TRAINED) & (number < length) & (step < total)
             self._step(step, total, active)
             yield (number + 1) / step_count
-        state.status[~self.weights.isfinite().all(1) & (self.examples > 0)] = TrainStatus.DIVERGED
+        finite = self.optimizer.weights.isfinite().all(1)
+        state.status[~finite & (self.examples > 0)] = TrainStatus.DIVERGED
         alive = state.status == TrainStatus.TRAINED
         state.losses[:, period] = torch.where(alive, state.loss_sum / state.target_count, torch.nan)
         state.targets_seen.add_(state.target_count)

@@ -55,12 +55,13 @@ class Optimizer(Constant):
 
     @device
     def norm_and_finite(self, row: tl.tensor) -> tl.tuple:
-        """The norm of a row of parameters in float64, and whether they are all finite."""
+        """The norm of a row's trainable parameters in float64, and whether they are all finite."""
         squares = tl.full((self.block,), 0, tl.float64)
         non_finite = tl.full((self.block,), 0, tl.int32)
         for first in range(0, no_unroll(self.parameters, self.block), self.block):
             indices = first + tl.arange(0, self.block)
-            values = tl.load(row + indices, indices < self.parameters, 0.0).to(tl.float64)
+            trainable = (indices >= self.fixed) & (indices < self.parameters)
+            values = tl.load(row + indices, trainable, 0.0).to(tl.float64)
             squares = squares + values * values
             non_finite = tl.where(is_finite(values), non_finite, 1)
         return tl.sqrt(tl.sum(squares, 0)), tl.max(non_finite, 0) == 0
