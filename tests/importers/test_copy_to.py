@@ -54,6 +54,84 @@ def test_frozen_parameters_and_buffers_stay(x):
     assert changed == {name for name, p in module.named_parameters() if p.requires_grad}
 
 
+def test_a_module_that_is_frozen_as_a_whole_is_trained(x):
+    module = te.models.SalesRNN()
+    expected = te.from_torch(module, x).spec
+    network = te.from_torch(module.requires_grad_(False), x)
+    assert network.spec == expected
+    network = trained(network)
+    network.copy_to(module)
+    torch.testing.assert_close(module(x), network(x))
+    assert not any(p.requires_grad for p in module.parameters())
+
+
+def test_a_module_made_in_inference_mode(x):
+    with torch.inference_mode():
+        module = forecaster()
+    network = trained(te.from_torch(module, x))
+    network.copy_to(module)
+    with torch.inference_mode():
+        torch.testing.assert_close(module(x), network(x))
+
+
+def with_other(function, make):
+    """A module that also reads the tensor `other`, which is `make(its first layer)`."""
+    first = nn.Linear(6, 6)
+    module = Custom(
+        lambda m, x: m.fc(function(m.first(x[..., 0]), m.other)), first=first, fc=nn.Linear(6, 1)
+    )
+    module.other = make(first)
+    return module
+
+
+def assert_refused(network, module, names):
+    before = copy.deepcopy(module.state_dict())
+    with pytest.raises(te.InputError, match=f"the values of {names} built in"):
+        network.copy_to(module)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (lambda x, order: x[:, order], lambda _: nn.Buffer(torch.randperm(6))),
+        (lambda x, levels: x * (levels > 0), lambda _: nn.Buffer(torch.randn(6))),
+        (lambda x, w: x @ (2 * w), lambda _: nn.Buffer(torch.randn(6, 6))),
+        (lambda x, gain: x * gain.item(), lambda _: nn.Parameter(torch.randn(1))),
+        (torch.matmul, lambda _: torch.randn(6, 6)),
+    ],
+)
+def test_an_instance_must_have_the_values_that_are_built_in(x, tmp_path, function, make):
+    module = with_other(function, make)
+    trained(te.from_torch(module, x)).save(tmp_path / "net")
+    network = te.load(tmp_path / "net")
+    assert_refused(network, with_other(function, make), "other")
+    network.copy_to(module)
+    torch.testing.assert_close(module(x), network(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "make", "names"),
+    [
+        (lambda x, g: x * g * g.item(), lambda _: nn.Parameter(torch.ones(1)), "other"),
+        (torch.matmul, lambda first: first.weight.t(), "first.weight"),
+        (torch.matmul, lambda first: nn.Parameter(first.weight.t()), "first.weight, other"),
+    ],
+)
+def test_training_must_leave_the_values_that_are_built_in(x, function, make, names):
+    module = with_other(function, make)
+    assert_refused(trained(te.from_torch(module, x)), module, names)
+
+
+def test_parameters_may_lie_side_by_side_in_one_storage(x):
+    module = forecaster()
+    row = nn.utils.parameters_to_vector(module.parameters()).detach()
+    nn.utils.vector_to_parameters(row, module.parameters())
+    network = trained(te.from_torch(module, x))
+    network.copy_to(module)
+    torch.testing.assert_close(module(x), network(x))
+
+
 def test_one_model_of_a_fleet_after_a_stack_and_a_file(x, tmp_path):
     module = forecaster()
     network = te.from_torch(module, x, scaler=(0.5, 2.0))

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
@@ -46,6 +47,8 @@ class Origin:
     weight_norms: dict[str, tuple[str, tuple[int, ...]]]
     #: The parameters from which the model computes a weight that the network trains directly.
     computed: tuple[str, ...]
+    #: The checksums of the tensors whose values at the import are built into the network.
+    assumed: dict[str, int]
 
     @classmethod
     def from_json(cls, fields: Any, parameter_count: int) -> Self:
@@ -59,6 +62,7 @@ class Origin:
                 ),
                 {v: (g, _integers(axes)) for v, (g, axes) in fields["weight_norms"].items()},
                 tuple(map(str, fields["computed"])),
+                {name: int(number) for name, number in fields["assumed"].items()},
             )
             origin._check(parameter_count)
         except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
@@ -87,16 +91,29 @@ class Origin:
         if self.computed:
             raise InputError(
                 f"the model computes a weight from {', '.join(self.computed)}, and the network "
-                "holds only the result, which cannot be written back: make that weight a plain "
-                "parameter (as by prune.remove or remove_parametrizations), and import it again"
+                "holds only the result, which cannot be written back: make that weight a plain, "
+                "registered parameter (as by prune.remove, remove_parametrizations or a "
+                "ModuleList), and import it again"
             )
         values = self._new_values(row.detach().cpu().double(), tensors)
+        self._check_assumed({**tensors, **values})
         if self.framework == "keras":
             _assign_keras(model, values)
             return
-        with torch.no_grad():
-            for name, value in values.items():
+        for name, value in values.items():
+            with torch.inference_mode(tensors[name].is_inference()), torch.no_grad():
                 tensors[name].copy_(value)
+
+    def _check_assumed(self, tensors: Mapping[str, Tensor]) -> None:
+        """One that is missing is a cache, which the model has yet to fill."""
+        present = sorted(self.assumed.keys() & tensors.keys())
+        if changed := [name for name in present if checksum(tensors[name]) != self.assumed[name]]:
+            raise InputError(
+                f"the network has the values of {', '.join(changed)} built in as they were at the "
+                "import, and the model would have others. That happens to indices, masks, tensors "
+                "that are not registered or that share their memory, and values read by item(): "
+                "copy to the imported model itself, or freeze those that training changes"
+            )
 
     def _tensors_of(self, model: object) -> Mapping[str, Tensor]:
         if (found := framework_of(model)) != self.framework:
@@ -105,11 +122,10 @@ class Origin:
                 f"the network was imported from a {kind}, got {type(model).__name__}"
             )
         if self.framework == "keras":
-            parameters = tensors = {n: keras_tensor(v) for n, v in keras_variables(model).items()}
+            parameters = tensors = keras_tensors(model)
         else:
             assert isinstance(model, nn.Module)
-            parameters = dict(model.named_parameters())
-            tensors = parameters | dict(model.named_buffers())
+            parameters, tensors = dict(model.named_parameters()), torch_tensors(model)
         if any(nn.parameter.is_lazy(x) or x.is_meta for x in parameters.values()):
             raise InputError("the model's parameters hold no values yet: run it once first")
         differences = [f"it has a further {name}" for name in parameters.keys() - self.shapes]
@@ -131,8 +147,7 @@ class Origin:
             dtype = torch.promote_types(tensors[name].dtype, torch.float64)
             values[name] = tensors[name].detach().to("cpu", dtype, copy=True).contiguous()
         for piece in self.pieces:
-            value, at = values[piece.tensor], piece.positions()
-            flat = (torch.view_as_real(value) if value.is_complex() else value).view(-1)
+            flat, at = flat_parts(values[piece.tensor]), piece.positions()
             if at.max() >= len(flat):
                 raise InputError(f"the model's {piece.tensor} must be complex, as it was")
             flat[at] = row[piece.offset : piece.offset + piece.size]
@@ -148,11 +163,37 @@ def _integers(numbers: Any) -> tuple[int, ...]:
     return tuple(map(int, numbers))
 
 
+def flat_parts(x: Tensor) -> Tensor:
+    """The view of a contiguous tensor in which a `Piece` counts."""
+    return (torch.view_as_real(x) if x.is_complex() else x).view(-1)
+
+
+def checksum(x: Tensor) -> int:
+    """Of the values in single precision, so that it survives a change of dtype or device."""
+    single = x.detach().to("cpu", torch.complex64 if x.is_complex() else torch.float32)
+    return zlib.crc32(single.to_dense().numpy(force=True).tobytes())
+
+
 def framework_of(model: object) -> Framework | None:
     keras = sys.modules.get("keras")  # whoever has a Keras model has imported Keras
     if keras is not None and isinstance(model, keras.Model):
         return "keras"
     return "torch" if isinstance(model, nn.Module) else None
+
+
+def torch_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Its parameters, its buffers, and the tensors that are plain attributes."""
+    plain = {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, Tensor)
+    }
+    return plain | dict(module.named_buffers()) | dict(module.named_parameters())
+
+
+def keras_tensors(model: Any) -> dict[str, Tensor]:
+    return {name: keras_tensor(variable) for name, variable in keras_variables(model).items()}
 
 
 def keras_variables(model: Any) -> dict[str, Any]:

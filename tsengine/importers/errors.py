@@ -1,6 +1,12 @@
-"""The error for a model that cannot be imported."""
+"""The error for a model that cannot be imported, and checks that torch and Keras share."""
+
+from collections.abc import Callable
+from typing import Any
 
 from tsengine.errors import InputError
+
+#: The user's `call=`, which takes the model and its inputs.
+Call = Callable[..., Any]
 
 
 class UnsupportedModel(InputError):
@@ -10,6 +16,11 @@ class UnsupportedModel(InputError):
     Traceback (most recent call last):
     tsengine.importers.errors.UnsupportedModel: cannot import Linear: erf: this op is not supported
     """
+
+
+def check_call(call: object) -> None:
+    if not (call is None or callable(call)):
+        raise TypeError(f"call must be a function such as lambda m, x: m(x)[0], got {call!r}")
 
 
 def require(**settings: tuple[object, object]) -> None:

@@ -45,13 +45,6 @@ def full_precision() -> Iterator[None]:
         on_exit.callback(setattr, cudnn, "enabled", cudnn.enabled)
         cudnn.enabled = False
 
-        if not _cudnn_apis_agree():  # `torch.export` reads the older one
-            for op in (cudnn.rnn, cudnn.conv):
-                on_exit.callback(restore_precision, op, op.fp32_precision)
-            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
-            if not _cudnn_apis_agree():
-                cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
-
         if backends.cuda.matmul.fp32_precision not in ("none", "ieee"):
             for op in (backends.mkldnn.matmul, backends.cuda.matmul):
                 on_exit.callback(restore_precision, op, op.fp32_precision)
@@ -60,11 +53,3 @@ def full_precision() -> Iterator[None]:
                 on_exit.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision("highest")  # this sets both
         yield
-
-
-def _cudnn_apis_agree() -> bool:
-    try:
-        _ = torch.backends.cudnn.allow_tf32
-    except RuntimeError:
-        return False
-    return True

@@ -1,12 +1,13 @@
 """A model as tsengine layers, with the tensors that each weight comes from."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from tsengine.engine.origin import Piece
+from tsengine.engine.origin import Piece, flat_parts
 from tsengine.importers.layout import InputLayout, OutputLayout
 from tsengine.layers import Graph
 
@@ -33,6 +34,8 @@ class ImportedModel:
     used: frozenset[str]  # the model's tensors that it reads
     weight_norms: dict[str, tuple[str, tuple[int, ...]]]  # as in `Origin`
     computed: tuple[str, ...]  # as in `Origin`
+    assumed: frozenset[str]  # as in `Origin`
+    added_channels: tuple[int, ...]  # by a residual, for each value of the forecast
     mode_dependent: bool  # it differs between training and evaluation mode
 
     @property
@@ -41,6 +44,20 @@ class ImportedModel:
         placed = zip(self.graph.layer_parameters, self.layer_weights, strict=True)
         by_offset = {specs[name].offset: w for specs, own in placed for name, w in own.items()}
         return [by_offset[offset] for offset in sorted(by_offset)]
+
+    def reading_from(self, tensors: Mapping[str, Tensor]) -> Self:
+        """The same layers, with new values from these of the model's tensors."""
+
+        def reread(weight: ImportedWeight) -> ImportedWeight:
+            flat = weight.value.flatten().clone()
+            for piece in weight.pieces:
+                if piece.tensor in tensors:
+                    source = flat_parts(tensors[piece.tensor].detach().cpu().contiguous())
+                    flat[piece.offset : piece.offset + piece.size] = source[piece.positions()]
+            return weight._replace(value=flat.view(weight.value.shape))
+
+        layers = ({name: reread(w) for name, w in own.items()} for own in self.layer_weights)
+        return replace(self, layer_weights=tuple(layers))
 
     def weights(self, like: Tensor) -> Tensor:
         """One model's weights, [1, parameters], on the dtype and device of `like`."""

@@ -17,8 +17,9 @@ from tsengine.importers.graph.nodes import (
     node_numbers,
     parameters_of,
     positions,
+    tensors_of,
 )
-from tsengine.importers.graph.provenance import pieces_of, untied_parameters
+from tsengine.importers.graph.provenance import added_channels, pieces_of, untied_parameters
 from tsengine.importers.graph.simplify import simplify
 from tsengine.importers.graph.time_steps import TimeSteps
 from tsengine.importers.imported_model import ImportedModel, ImportedWeight
@@ -115,20 +116,24 @@ class _Trace:
         pairs = zip(layers, emitter.weights, strict=True)
         weights = [own if layer.tied_to is None else {} for layer, own in pairs]
         blocks = [block for own in weights for block in own.values()]
-        sources = [node for block in blocks for node in graph.nodes_in(block.ids)]
+        sources = graph.nodes_in(*(block.ids for block in blocks))
         single = self._tracer.rounds_to_float32 or self._dtype == torch.float32
+        derived = [node for node in sources if node.name is None]
+        computed = parameters_of(node for node in derived if node.trainable)
         model = ImportedModel(
             Graph(layout.window, layout.channels, layers, (), layout.known, layout.future_steps),
             tuple({name: self._weight(block) for name, block in own.items()} for own in weights),
-            self._dtype,
-            torch.float32 if single else torch.float64,
-            layout,
-            output_layout,
-            self._class_channels(),
-            frozenset(n for n, x in self._stored.items() if address(x) in self._tracer.used),
-            {v: (g, tuple(axes)) for v, (g, axes) in graph.weight_norms.items()},
-            tuple(sorted(parameters_of(n for n in sources if n.trainable and n.name is None))),
-            graph.mode_dependent,
+            dtype=self._dtype,
+            precision=torch.float32 if single else torch.float64,
+            inputs=layout,
+            output=output_layout,
+            class_channels=self._class_channels(),
+            used=frozenset(n for n, x in self._stored.items() if address(x) in self._tracer.used),
+            weight_norms={v: (g, tuple(axes)) for v, (g, axes) in graph.weight_norms.items()},
+            computed=tuple(sorted(computed)),
+            assumed=(tensors_of(derived) | graph.assumed) - computed,
+            added_channels=added_channels(graph, self._inputs[0], output[-1]),
+            mode_dependent=graph.mode_dependent,
         )
         return model, untied_parameters(graph, blocks)
 

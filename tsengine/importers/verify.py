@@ -1,6 +1,6 @@
 """Checks an imported model numerically against the original."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from tsengine.backends.reference.forward import run_graph
 from tsengine.backends.torch_private import DispatchMode, OpOverload, tree_leaves
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
-from tsengine.importers.trace.index import BATCH
+from tsengine.importers.trace.index import BATCH, is_index
 from tsengine.importers.trace.tracer import whole_ops
 
 #: Runs the original model on its own inputs.
@@ -21,6 +21,7 @@ Original = Callable[[list[Tensor]], Tensor]
 _TRIALS = ((2, 0.0, 1.0), (32, 0.0, 1.0), (5, 6.0, 1.0), (17, 0.0, 30.0), (16, 0.0, 1000.0))
 #: The tolerance, relative to the magnitude of the terms that make up the output.
 _TOLERANCE = {torch.float32: 3e-5, torch.float64: 1e-10}
+_PERTURBATION = 0.1  # of a parameter's size, or of this number itself where the parameter is zero
 #: The batch that looks for branches is as large as takes a few tenths of a second, within these.
 _LARGE_BATCH = (300, 2**16)
 _LARGE_WORK = 2**29  # multiply-adds
@@ -51,6 +52,20 @@ def random_input(
     x, classes = (mean + std * x).to(example), list(model.class_channels)
     x[..., classes] = example[torch.arange(batch) % len(example)][..., classes]
     return x
+
+
+def perturbed(model: ImportedModel, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Other values, as after training, for those that the layers can take new values of. A head
+    that is still zero hides any difference before it."""
+    kept = {*model.assumed, *model.computed, *model.weight_norms}
+    kept.update(magnitude for magnitude, _ in model.weight_norms.values())
+    generator = torch.Generator().manual_seed(0)
+
+    def moved(x: Tensor) -> Tensor:
+        noise = torch.randn(x.shape, generator=generator, device="cpu").to(x)
+        return x + _PERTURBATION * noise * x.abs().where(x != 0, _PERTURBATION)
+
+    return {name: moved(x) for name, x in parameters.items() if name not in kept and is_index(x)}
 
 
 def expected_outputs(model: ImportedModel, *inputs: Tensor) -> list[Expected]:
@@ -123,5 +138,7 @@ class _OpLog(DispatchMode):
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        self.tokens += [op, *(x for x in tree_leaves((args, kwargs)) if not isinstance(x, Tensor))]
+        if op.namespace != "profiler":  # whose handles cannot be compared
+            arguments = tree_leaves((args, kwargs))
+            self.tokens += [op, *(x for x in arguments if not isinstance(x, Tensor))]
         return op(*args, **(kwargs or {}))

@@ -48,6 +48,7 @@ class Whole:
         gathered = [source[0] for source in sources if source]
         # Any other weight may have come from any tensor, even one that is also used as it is.
         assumed = {id(stored[name]) for name in reading.used} - set(map(id, gathered))
+        assumed |= {id(stored[name]) for name in reading.assumed & stored.keys()}
         free = [x for x in stored.values() if id(x) not in assumed and None not in sources]
         self._frozen = [tensor for tensor in gathered if not tensor.requires_grad]
         self._trainable = [tensor for tensor in gathered if tensor.requires_grad]

@@ -209,6 +209,20 @@ def test_frozen_layers_and_statistics_stay_and_reach_another_instance():
         network.copy_to(torch.nn.Linear(1, 1))
 
 
+def test_a_model_that_is_frozen_as_a_whole_is_trained():
+    model = sequential(L.BatchNormalization(), L.GRU(2), L.Dense(2))
+    expected, model.trainable = from_keras(model).spec, False
+    assert from_keras(model).spec == expected
+
+
+def test_a_head_that_starts_at_zero_hides_nothing():
+    by_batch = L.Lambda(lambda x: x / len(x), output_shape=(8, 2))
+    model = sequential(by_batch, L.Dense(2, kernel_initializer="zeros"))
+    with pytest.raises(UnsupportedModel, match="depends on the batch size"):
+        from_keras(model)
+    assert not model.weights[0].numpy().any()
+
+
 def test_a_subclassed_model_in_a_sequential():
     class Model(keras.Model):
         def __init__(self):

@@ -144,6 +144,24 @@ def test_warns_of_inputs_that_pooling_discards():
         te.from_torch(module, torch.randn(2, 1, 8, dtype=torch.float64))
 
 
+def test_roles_must_match_the_residual():
+    module = Custom(lambda m, x: m.fc(x.flatten(1)) + x[:, -1, 1:2].detach(), fc=nn.Linear(15, 3))
+    x = torch.randn(4, 5, 3)
+    for roles in (None, ["target", "past", "past"]):
+        with pytest.raises(UnsupportedModel, match=r"adds channels \[1, 1, 1\].*targets are \[0"):
+            te.from_torch(module, x, roles=roles)
+    for roles in (["past", "target", "past"], ["target", "future", "past"]):
+        torch.testing.assert_close(te.from_torch(module, x, roles=roles)(x), module(x))
+
+
+def test_a_convolution_along_each_channels_features_does_not_turn_the_layout():
+    def forward(m, x):
+        return m.conv(m.fc(x.mT).flatten(0, 1)[:, None]).view(len(x), 2, 3).mT
+
+    module, x = Custom(forward, fc=nn.Linear(6, 4), conv=nn.Conv1d(1, 1, 2)), torch.randn(4, 6, 2)
+    torch.testing.assert_close(te.from_torch(module, x)(x), module(x).flatten(1))
+
+
 def test_rejects_a_forecast_with_time_last():
     module = Custom(lambda m, x: m.fc(x.flatten(1)).view(-1, 2, 3), fc=nn.Linear(10, 6))
     with pytest.raises(UnsupportedModel, match=r"must be \[batch, steps, 2 targets\]"):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.autograd import Variable
 
 from tests.importers import stepwise
-from tests.importers.agreement import imported
+from tests.importers.agreement import imported, kinds
 from tests.importers.forecasters import Custom, cases, gru
 from tsengine.engine.origin import Piece
 from tsengine.importers import from_torch
@@ -46,6 +47,61 @@ def test_a_state_detached_in_a_loop_stops_the_gradient(state):
         return h
 
     imported(Custom(forward, cell=nn.LSTMCell(1, 2)), (3,))
+
+
+def test_a_variable_stops_the_gradient_only_there():
+    parts = {"first": nn.Linear(6, 3), "fc": nn.Linear(3, 1)}
+    imported(Custom(lambda m, x: m.fc(Variable(m.first(x))), **parts), (6,))
+
+
+def test_gradients_flow_again_after_a_no_grad_in_a_custom_function():
+    class Logged(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            with torch.no_grad():
+                ctx.size = x.abs().sum(1)
+            return x.view_as(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad
+
+    imported(Custom(lambda m, x: m.fc(Logged.apply(x)), fc=nn.Linear(6, 1)), (6,))
+
+
+@pytest.mark.parametrize(
+    "zeros",
+    [
+        lambda m, size: next(m.parameters()).data.new(*size).zero_(),
+        lambda m, size: Variable(torch.zeros(size).double()),
+        lambda m, size: nn.Parameter(torch.zeros(size, dtype=torch.float64)),
+    ],
+)
+def test_older_ways_to_write_a_zero_state(zeros):
+    module = Custom(lambda m, x: m.rnn(x, zeros(m, (1, len(x), 4)))[0], rnn=gru())
+    assert kinds(imported(module, (6, 1))) == "GRU"
+
+
+def test_a_mask_that_is_cached_in_the_first_call():
+    def forward(m, x):
+        if m.mask is None:
+            m.mask = torch.arange(6) > 1
+        return m.fc(x * m.mask)
+
+    imported(Custom(forward, fc=nn.Linear(6, 1), mask=None), (6,))
+
+
+def test_a_call_that_names_the_module_as_a_global():
+    scope = {"model": nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 1))}
+    call = eval("lambda m, x: model(x)", scope)
+    network = from_torch(scope["model"], torch.randn(4, 6), call=call)
+    assert network.origin == from_torch(scope["model"], torch.randn(4, 6)).origin
+    assert scope["model"][0].num_batches_tracked == 0
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it would move the module to the GPU")
+def test_data_parallel():
+    imported(nn.DataParallel(nn.Linear(6, 1)), (6,))
 
 
 def test_a_squeezed_result():

@@ -57,8 +57,10 @@ FUNCTIONS = {
     "an empty part": lambda x: torch.cat(x.split([2, 0, 4], 1)[::-1], 1).exp(),
     "patches": lambda x: x.unfold(1, 3, 2).sum(-1),
     "pads": lambda x: sum(
-        F.pad(x.mT, (2, 1), mode) for mode in ("reflect", "replicate", "circular")
+        F.pad(x.mT, (2, 1), mode).mT for mode in ("reflect", "replicate", "circular")
     ),
+    "medians": lambda x: x.median(1, keepdim=True).values * x[..., :3].median(2, True)[0],
+    "a median of ties": lambda x: x.floor().median(1).values,
     "a pad of ones": lambda x: F.pad(x, (1, 0, 0, 2), value=1).exp().clamp(max=5),
     "einsum": lambda x: torch.einsum("btc,bsc->bts", x, x.tanh()),
     "an outer product": lambda x: x[:, :, :1] * x[:, -1:, :],

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -40,6 +41,17 @@ def masks_its_weight(fc, x):
     return fc(x)
 
 
+def clamps_its_bias(fc, x):
+    with torch.no_grad():
+        fc.bias.clamp_(min=0)
+    return fc(x)
+
+
+def packs_its_sequences(m, x):
+    packed = nn.utils.rnn.pack_padded_sequence(x, [6] * len(x), batch_first=True)
+    return m.fc(m.rnn(packed)[1][0])
+
+
 def differs_on_large_inputs(fc, x):
     return fc(x if torch.is_inference_mode_enabled() else x.clamp(-500, 500))
 
@@ -61,7 +73,7 @@ UNSUPPORTED = {
     "add: it mixes the sequences": dense(lambda fc, x: fc(x) + x[:, -1]),
     "mean: it mixes the sequences": dense(lambda fc, x: fc(x - x.mean(0))),
     "batch's own statistics": convolutional(nn.BatchNorm1d(1, track_running_stats=False)),
-    "is_nonzero: it branches on the values": dense(lambda fc, x: fc(x if x.sum() > 0 else -x)),
+    "bool: it branches on the values": dense(lambda fc, x: fc(x if x.sum() > 0 else -x)),
     "tolist: it branches on the values": dense(lambda fc, x: fc(torch.tensor(x.tolist()))),
     "index: it branches on the values": dense(lambda fc, x: fc(x) * len(x[x > 1e9].view(-1, 1))),
     "dropout: its dropout stays on": dense(lambda fc, x: fc(F.dropout(x, 0.1))),
@@ -81,15 +93,33 @@ UNSUPPORTED = {
     "on a batch of 4 it differs": dense(lambda fc, x: fc(x) / len(x)),
     "on a batch of 16 it differs": dense(differs_on_large_inputs),
     "clamp: it writes to memory that a detached": dense(writes_behind_the_trace),
-    "it replaces the data of fc.weight": dense(masks_its_weight),
+    "it changes its parameter fc.weight": dense(masks_its_weight),
+    "it changes its parameter fc.bias": dense(clamps_its_bias),
+    "bool: it branches": dense(lambda fc, x: fc(x) if fc.bias < 9 else -fc(x)),
+    "its sequences are packed": recurrent(packs_its_sequences),
     "more than the limit of 2,048 layers": dense(decodes_for_too_long),
 }
 
 
 @pytest.mark.parametrize("reason", UNSUPPORTED)
 def test_the_error_names_what_is_unsupported(reason):
-    with pytest.raises(UnsupportedModel, match=f"cannot import Custom: .*{reason}"):
+    with pytest.raises(UnsupportedModel, match=f"(?s)cannot import Custom: .*{reason}"):
         from_torch(UNSUPPORTED[reason], torch.randn(4, 6, 1))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / len(x),
+        lambda x: x + torch.from_numpy(np.random.rand(6)).float(),
+        lambda x: ((x > 0) + (x > 0.5)).float(),
+    ],
+)
+def test_a_head_that_starts_at_zero_hides_nothing(function):
+    module = dense(lambda fc, x: fc(function(x)))
+    nn.init.zeros_(module.fc.weight)
+    with pytest.raises(UnsupportedModel, match="differ"):
+        from_torch(module, torch.randn(4, 6, 1))
 
 
 def test_the_error_lists_all_that_reaches_the_forecast():

@@ -102,6 +102,7 @@ _PRODUCTS: Handlers = {
     **{f"max_pool{n}d": partial(pooling.max_pool, n) for n in (1, 2)},
     **_of_the_same_name(pooling, "adaptive_avg_pool1d adaptive_max_pool1d"),
     **{f"{op}.input": partial(recurrent.rnn, kind) for op, kind in _RECURRENT.items()},
+    **{f"{op}.data": recurrent.packed for op in _RECURRENT},
     **{f"{op}_cell": partial(recurrent.cell, kind) for op, kind in _RECURRENT.items()},
 }
 _REDUCTIONS: Handlers = {
@@ -112,6 +113,7 @@ _REDUCTIONS: Handlers = {
     "min.": reductions.amin,
     "max.dim": reductions.max_along,
     "min.dim": reductions.min_along,
+    "median.dim": reductions.median,
     "any": reductions.any_of,
     "all": reductions.all_of,
     "var.correction": reductions.var,

@@ -106,5 +106,7 @@ def _conv1d(
     else:
         total = steps
     layer = Conv1d(filters, kernel, None, pads, 1, bias is not None, dilation, stride)
-    y = current_graph.get().add(layer, (total, filters), ids.reshape(-1, channels), **blocks)
+    graph = current_graph.get()
+    y = graph.add(layer, (total, filters), ids.reshape(-1, channels), **blocks)
+    graph.nodes_in(y)[0].signal_steps = ids.shape[1]
     return rows.spread(y[period * np.arange(len(rows))[:, None] + np.arange(steps)]).mT

@@ -9,7 +9,7 @@ from tsengine.importers.aten_ops.activations import rsqrt
 from tsengine.importers.aten_ops.arithmetic import activate, add, div, mul, scale_and_shift, sub
 from tsengine.importers.aten_ops.reductions import reduce, vector_norm
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.graph.nodes import parameters_of
+from tsengine.importers.graph.nodes import parameters_of, tensors_of
 from tsengine.importers.trace.index import Rows, as_blocks, current_graph, decode, encode, nodes_of
 from tsengine.layers import LayerNorm
 
@@ -111,6 +111,10 @@ def weight_norm(direction: Tensor, magnitude: Tensor, dim: int = 0) -> Tensor:
         values *= graph.values_of(g) / np.sqrt(np.square(values).sum(tuple(dims), keepdims=True))
         graph.weight_norms[names[0]] = names[1], dims
         graph.known[key] = graph.hold(
-            values, name=names[0], trainable=nodes[0].trainable, parameters=parameters_of(nodes)
+            values,
+            name=names[0],
+            trainable=nodes[0].trainable,
+            parameters=parameters_of(nodes),
+            tensors=tensors_of(nodes),
         )
     return encode(graph.known[key].ids).view(direction.shape)

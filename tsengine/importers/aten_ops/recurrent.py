@@ -1,6 +1,7 @@
 """Recurrent modules and cells. A cell is a layer of one step, until its loop is merged."""
 
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from tsengine.importers.aten_ops.arithmetic import activate, add, lerp, mul
 from tsengine.importers.aten_ops.normalization import note_dropout
 from tsengine.importers.aten_ops.products import linear
 from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.graph.nodes import tensors_of
 from tsengine.importers.trace.index import (
     MixedSequences,
     Rows,
@@ -59,6 +61,10 @@ def rnn(
     return x if batch_first else x.transpose(0, 1), *map(torch.stack, zip(*finals, strict=True))
 
 
+def packed(*args: object) -> NoReturn:
+    raise UnsupportedModel("its sequences are packed: pass them whole, as windows have one length")
+
+
 def cell(kind: Kind, x: Tensor, hx: Tensor | list[Tensor], *params: Tensor | None) -> State:
     weights = {name: w for name, w in zip(WEIGHT_NAMES, params, strict=False) if w is not None}
     return recur(kind, x[:, None], [hx] if isinstance(hx, Tensor) else hx, weights)[1]
@@ -66,11 +72,11 @@ def cell(kind: Kind, x: Tensor, hx: Tensor | list[Tensor], *params: Tensor | Non
 
 def recur(kind: Kind, x: Tensor, state: State, weights: dict[str, Tensor]) -> tuple[Tensor, State]:
     """One layer on [signals, steps, width]: its outputs, and its final state."""
-    if "bias_hh" in weights and _stays_zero(weights["bias_hh"]):  # a torch module with one bias
+    if "bias_hh" in weights and _assume_zero(weights["bias_hh"]):  # a torch module with one bias
         weights = {name: weight for name, weight in weights.items() if name != "bias_hh"}
     biases = sum(name.startswith("bias") for name in weights)
     layer = kind(state[-1].shape[-1], biases=biases)
-    given = [] if all(map(_stays_zero, state)) else [part[:, None] for part in state]
+    given = [] if _assume_zero(torch.cat(state, 1)) else [part[:, None] for part in state]
     try:
         rows = Rows([x, *given], 1)
     except MixedSequences:
@@ -89,9 +95,13 @@ def recur(kind: Kind, x: Tensor, state: State, weights: dict[str, Tensor]) -> tu
     return y[:, :steps], list(y[:, steps - 1 :].unbind(1))
 
 
-def _stays_zero(x: Tensor) -> bool:
-    is_fixed = not any(node.reads_input or node.parameters for node in nodes_of(x))
-    return is_fixed and not current_graph.get().values_of(decode(x)[0]).any()
+def _assume_zero(x: Tensor) -> bool:
+    """Whether it is zero and cannot be trained, so that a layer can do without it."""
+    graph, nodes = current_graph.get(), nodes_of(x)
+    is_fixed = not any(node.reads_input or node.parameters for node in nodes)
+    if is_zero := is_fixed and not graph.values_of(decode(x)[0]).any():
+        graph.assumed |= tensors_of(nodes)
+    return is_zero
 
 
 def _unrolled(

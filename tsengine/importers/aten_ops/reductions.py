@@ -9,7 +9,14 @@ from torch import Tensor
 
 from tsengine.importers.aten_ops.activations import absolute
 from tsengine.importers.aten_ops.arithmetic import activate, add, mul, neg, power, sub
-from tsengine.importers.aten_ops.comparisons import logical_not, unequal
+from tsengine.importers.aten_ops.comparisons import (
+    at_least,
+    equal,
+    greater,
+    logical_not,
+    unequal,
+    where,
+)
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.graph.nodes import Ids, NodeGraph
 from tsengine.importers.trace.index import Rows, current_graph
@@ -20,7 +27,7 @@ from tsengine.layers.reductions import Reduction
 Dims = int | Sequence[int] | None
 Extreme = tuple[Tensor, UnsupportedModel]
 
-INDICES = UnsupportedModel("it reads the indices of a maximum, which no layer outputs")
+INDICES = UnsupportedModel("it reads the indices of a maximum or a median, which no layer outputs")
 
 
 def reduce(
@@ -73,6 +80,15 @@ def max_along(x: Tensor, dim: int, keepdim: bool = False) -> Extreme:
 
 def min_along(x: Tensor, dim: int, keepdim: bool = False) -> Extreme:
     return neg(max_along(neg(x), dim, keepdim)[0]), INDICES
+
+
+def median(x: Tensor, dim: int, keepdim: bool = False) -> Extreme:
+    """The value with the middle rank, from a comparison of all pairs. Ties go by position."""
+    rows, size = x.movedim(dim, -1), x.shape[dim]
+    a, b, earlier = rows[..., None], rows[..., None, :], torch.from_numpy(np.tri(size, k=-1) > 0)
+    ranks = reduce("sum", where(earlier, at_least(a, b), greater(a, b)), -1)
+    y = reduce("sum", mul(rows, equal(ranks, (size - 1) // 2)), -1)
+    return y.unsqueeze(dim) if keepdim else y, INDICES
 
 
 def any_of(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:

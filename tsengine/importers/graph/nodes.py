@@ -50,8 +50,10 @@ class Node:
     reads_input: bool = False
     trainable: bool = False  # a gradient flows from it to a parameter
     parameters: frozenset[str] = frozenset()  # the trainable ones that it is computed from
+    tensors: frozenset[str] = frozenset()  # if it does not read the input, also the frozen ones
     name: str | None = None  # of the model's tensor that it is
     values: Values | None = None  # flat, if it does not read the input; NaN where unknown
+    signal_steps: int | None = None  # of each, if a convolution reads several signals end to end
     blocker: str | None = None  # why no layer computes it
 
     @property
@@ -75,6 +77,7 @@ class NodeGraph:
         self.mode_dependent = False  # the model differs between training and evaluation mode
         #: By the name of a direction: that of its magnitude, and the axes of the norm.
         self.weight_norms: dict[str, tuple[str, list[int]]] = {}
+        self.assumed: set[str] = set()  # the model's tensors whose present values shape the graph
         self.known: dict[Hashable, Node] = {}  # by what they compute, so that nothing is made twice
         self._operands: set[Hashable] = set()
         self._blocks: dict[Hashable, Block | None] = {}
@@ -112,6 +115,7 @@ class NodeGraph:
                 reads_input=reads_input,
                 trainable=not isinstance(layer, Detach) and any(node.trainable for node in read),
                 parameters=parameters_of(read),
+                tensors=frozenset() if reads_input else tensors_of(read),
             )
         return self.known[key].ids
 
@@ -192,3 +196,7 @@ class NodeGraph:
 
 def parameters_of(nodes: Iterable[Node]) -> frozenset[str]:
     return frozenset[str]().union(*(node.parameters for node in nodes))
+
+
+def tensors_of(nodes: Iterable[Node]) -> frozenset[str]:
+    return frozenset[str]().union(*(node.tensors for node in nodes))

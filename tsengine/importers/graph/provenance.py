@@ -1,12 +1,16 @@
-"""Which of a model's tensors the weights of the layers come from."""
+"""Which of a model's tensors the layers' weights come from, and which channels a residual adds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from tsengine.engine.origin import Piece
 from tsengine.importers.graph.nodes import Block, Ids, Node, NodeGraph, node_numbers, positions
+from tsengine.layers import Add, Detach
+
+_NONE, _SEVERAL = -1, -2
 
 
 def untied_parameters(graph: NodeGraph, blocks: Iterable[Block]) -> frozenset[str]:
@@ -48,3 +52,22 @@ def _longest_view(name: str, offset: int, at: Ids) -> Piece:
             break
         piece = piece._replace(shape=(count, *piece.shape), strides=(stride, *piece.strides))
     return piece
+
+
+def added_channels(graph: NodeGraph, window: Node, forecast: Ids) -> tuple[int, ...]:
+    """For each value of the forecast, the one channel of the window that it has as a term of a sum.
+    Empty if any value has none, or several."""
+    channels = {window: np.arange(window.ids.size) % window.width}
+
+    def of(ids: Ids) -> Ids:
+        return graph.look_up(ids, lambda n, at: channels[n][at] if n in channels else _NONE)
+
+    def joined(a: Ids, b: Ids) -> Ids:
+        return np.where(a == _NONE, b, np.where((b == _NONE) | (a == b), a, _SEVERAL))
+
+    for node in graph.ancestors(forecast):
+        if node.reads_input and isinstance(node.layer, Add | Detach):
+            found = reduce(joined, map(of, node.operands))
+            channels[node] = np.broadcast_to(found, node.ids.shape).ravel()
+    is_sum = all(isinstance(node.layer, Add) for node in graph.nodes_in(forecast))
+    return tuple(of(forecast).tolist()) if is_sum and of(forecast).min() >= 0 else ()

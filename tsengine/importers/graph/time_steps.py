@@ -42,7 +42,7 @@ class TimeSteps:
                     isinstance(layer, Pool) and node.steps > 1
                 )
             if tells:
-                return _varies(self._of_rows(x))
+                return _varies(self._of_rows(x[: node.signal_steps]))
         return None
 
     def _of(self, ids: Ids) -> Ids:

@@ -1,11 +1,11 @@
 """`from_keras`. This module does not import Keras."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tsengine.engine import Network
-from tsengine.engine.origin import framework_of, keras_variables
+from tsengine.engine.origin import framework_of, keras_tensors
 from tsengine.importers.build_network import build_network
+from tsengine.importers.errors import Call, check_call
 from tsengine.importers.scalers import Scaler
 from tsengine.layers.architecture import Role
 
@@ -14,7 +14,7 @@ def from_keras(
     model: object,
     *,
     window: int | None = None,
-    call: Callable[..., Any] | None = None,
+    call: Call | None = None,
     scaler: Scaler | None = None,
     target_scaler: Scaler | None = None,
     roles: Sequence[Role] | None = None,
@@ -38,10 +38,9 @@ def from_keras(
     """
     if framework_of(model) != "keras":
         raise TypeError(f"model must be a Keras 3 model, got {type(model).__name__}")
-    if not (call is None or callable(call)):
-        raise TypeError(f"call must be a function such as lambda m, x: m(x)[0], got {call!r}")
+    check_call(call)
     from tsengine.importers.keras.model import import_model
 
     imported = import_model(model, window, call, roles)
-    shapes = {name: tuple(variable.shape) for name, variable in keras_variables(model).items()}
-    return build_network(imported, "keras", shapes, scaler, target_scaler, roles)
+    tensors = keras_tensors(model)
+    return build_network(imported, "keras", tensors, tensors.keys(), scaler, target_scaler, roles)

@@ -1,6 +1,6 @@
 """Traces a Keras model's stand-in, and verifies the result against the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,22 +10,20 @@ import torch
 from torch import Tensor
 
 from tsengine.backends.torch_private import tree_leaves
-from tsengine.engine.origin import keras_layers, keras_tensor, keras_variables
+from tsengine.engine.origin import keras_layers, keras_tensor, keras_tensors, keras_variables
 from tsengine.errors import InputError, check_int, prefixed
-from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.errors import Call, UnsupportedModel
 from tsengine.importers.global_state import isolated
 from tsengine.importers.imported_model import ImportedModel
-from tsengine.importers.keras.stand_in import StandIn, describe, is_inspectable
+from tsengine.importers.keras.stand_in import StandIn, describe, is_inspectable, trainable_ids
 from tsengine.importers.keras.structures import leaves, map_leaves
 from tsengine.importers.layout import InputLayout, Layout
 from tsengine.importers.reader import read_model
 from tsengine.importers.trace.index import BATCH
 from tsengine.importers.trace.tracer import Tracer
-from tsengine.importers.verify import check_branches, verify
+from tsengine.importers.verify import Original, check_branches, perturbed, verify
 from tsengine.layers.architecture import Role
 from tsengine.layers.limits import MAX_WINDOW
-
-Call = Callable[..., Any]
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -58,7 +56,7 @@ def import_model(
         zeros = [torch.zeros(BATCH, *shape, dtype=dtype, device="cpu") for shape in shapes]
         inputs = InputLayout.of(zeros, layout, roles)
         _build_late_layers(model, zeros)
-        tensors = {name: keras_tensor(value) for name, value in keras_variables(model).items()}
+        tensors = keras_tensors(model)
         device = next((tensor.device for tensor in tensors.values()), zeros[0].device)
         with isolated(device):
             probe = inputs.join(zeros, BATCH).to(device)
@@ -67,7 +65,18 @@ def import_model(
             verify(imported, original, probe)
             if stand_ins[-1].ran_keras_code:
                 check_branches(imported, original, probe)
+                _verify_perturbed(imported, original, probe, model)
     return imported
+
+
+def _verify_perturbed(
+    imported: ImportedModel, original: Original, probe: Tensor, model: keras.Model
+) -> None:
+    variables, trainable = keras_variables(model), trainable_ids(model)
+    own = {name: keras_tensor(x) for name, x in variables.items() if id(x) in trainable}
+    moved = perturbed(imported, own)
+    with keras.StatelessScope([(variables[name], value) for name, value in moved.items()]):
+        verify(imported.reading_from(moved), original, probe)
 
 
 def _called(model: Call, call: Call | None, inputs: list[Tensor]) -> Any:

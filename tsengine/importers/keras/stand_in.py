@@ -7,7 +7,7 @@ import keras
 import torch
 from torch import Tensor
 
-from tsengine.engine.origin import keras_tensor, keras_variables
+from tsengine.engine.origin import keras_layers, keras_tensor, keras_variables
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.keras.layers import LAYERS
 from tsengine.importers.keras.operations import OPERATIONS
@@ -26,6 +26,12 @@ def is_inspectable(model: keras.Operation) -> bool:
     return isinstance(model, keras.Model) and (type(model) is keras.Sequential or is_functional)
 
 
+def trainable_ids(model: keras.Model) -> set[int]:
+    """Of its variables. A model that is frozen as a whole was frozen for inference."""
+    thawed = (x for layer in keras_layers(model) for x in layer._trainable_variables)
+    return set(map(id, model.trainable_weights or thawed))
+
+
 def _is_keras_own(layer: keras.Operation) -> bool:
     return type(layer).__module__.startswith("keras.")
 
@@ -41,7 +47,7 @@ class StandIn:
     def __init__(self, model: keras.Model, tensors: Mapping[str, Tensor], tracer: Tracer) -> None:
         self.tracer, self.ran_keras_code = tracer, False
         self._tensors, self._running = {}, list[keras.Operation]()
-        trainable = set(map(id, model.trainable_weights))
+        trainable = trainable_ids(model)
         for name, variable in keras_variables(model).items():
             self._tensors[id(variable)] = tensors[name]
             tracer.store(name, tensors[name], id(variable) in trainable)

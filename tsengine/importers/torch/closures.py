@@ -20,7 +20,15 @@ def rebind(memo: dict[int, Any]) -> None:
 
 
 def _captures(value: object) -> bool:
-    return isinstance(value, FunctionType) and bool(value.__closure__ or value.__defaults__)
+    return isinstance(value, FunctionType) and bool(
+        value.__closure__ or value.__defaults__ or _global_modules(value)
+    )
+
+
+def _global_modules(function: FunctionType) -> dict[str, nn.Module]:
+    """As `model` is in a script's `call=lambda m, x: model(x)`."""
+    named = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    return {name: value for name, value in named.items() if isinstance(value, nn.Module)}
 
 
 def _rebound(function: Any, memo: dict[int, Any]) -> Any:
@@ -28,9 +36,10 @@ def _rebound(function: Any, memo: dict[int, Any]) -> Any:
         return function
     if id(function) not in memo:
         cells = tuple(CellType() for _ in function.__closure__ or ())
-        clone = memo[id(function)] = FunctionType(
-            function.__code__, function.__globals__, function.__name__, None, cells
-        )
+        copies = {n: memo[id(x)] for n, x in _global_modules(function).items() if id(x) in memo}
+        scope = function.__globals__ | copies if copies else function.__globals__
+        clone = FunctionType(function.__code__, scope, function.__name__, None, cells)
+        memo[id(function)] = clone
         clone.__defaults__ = tuple(_copied(value, memo) for value in function.__defaults__ or ())
         clone.__kwdefaults__ = function.__kwdefaults__
         for cell, original in zip(cells, function.__closure__ or (), strict=True):

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from tsengine.engine import Network
+from tsengine.engine.origin import torch_tensors
 from tsengine.errors import InputError, prefixed
 from tsengine.importers.build_network import build_network
-from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.errors import Call, UnsupportedModel, check_call
 from tsengine.importers.global_state import isolated
 from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.layout import InputLayout, Layout, candidate_layouts, to_engine
@@ -31,7 +32,7 @@ def from_torch(
     module: nn.Module,
     example: Example,
     *,
-    call: tracing.Call | None = None,
+    call: Call | None = None,
     layout: Layout | None = None,
     scaler: Scaler | None = None,
     target_scaler: Scaler | None = None,
@@ -59,11 +60,8 @@ def from_torch(
     (Flatten(channels_first=False), Dense(units=1, activation=None, bias=True))
     """
     model = import_model(module, example, layout, call, roles)
-    held = {piece.tensor for block in model.blocks for piece in block.pieces}
-    held.update(magnitude for magnitude, _ in model.weight_norms.values())
-    tensors = {name: x for name, x in module.named_buffers() if name in held}
-    shapes = {name: tuple(x.shape) for name, x in (*module.named_parameters(), *tensors.items())}
-    network = build_network(model, "torch", shapes, scaler, target_scaler, roles)
+    tensors, parameters = torch_tensors(module), dict(module.named_parameters())
+    network = build_network(model, "torch", tensors, parameters, scaler, target_scaler, roles)
     return network.to(_inputs(example)[0].device)
 
 
@@ -71,14 +69,13 @@ def import_model(
     module: nn.Module,
     example: Example,
     layout: Layout | None = None,
-    call: tracing.Call | None = None,
+    call: Call | None = None,
     roles: Sequence[Role] | None = None,
 ) -> ImportedModel:
     """What `module` computes in evaluation mode. Raises `UnsupportedModel` if no layers can."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
-    if not (call is None or callable(call)):
-        raise TypeError(f"call must be a function such as lambda m, x: m(x)[0], got {call!r}")
+    check_call(call)
     inputs, called = _inputs(example), tracing.Called(module, call)
     layouts = candidate_layouts(inputs[0], layout)
     counted = [one for one in layouts if to_engine(inputs[0], one).shape[2] == len(roles or ())]

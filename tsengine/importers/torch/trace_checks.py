@@ -2,16 +2,18 @@
 
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.imported_model import ImportedModel
-from tsengine.importers.torch.tracing import forecast_of, private_copy
+from tsengine.importers.torch.tracing import Called, forecast_of, private_copy
 from tsengine.importers.verify import (
     Expected,
+    Original,
     check_branches,
     check_output,
     expected_outputs,
+    perturbed,
     random_input,
     verify,
 )
@@ -19,30 +21,45 @@ from tsengine.importers.verify import (
 _SINGLE_SEQUENCES = 4
 
 
-def verify_module(model: ImportedModel, module: nn.Module, example: Tensor, probe: Tensor) -> None:
-    """Raises UnsupportedModel unless `module` is deterministic and matches the imported model."""
-    run, split = partial(forecast_of, private_copy(module)), model.inputs.split
-    if not _identical(run(split(example)).clone(), run(split(example))):
-        raise UnsupportedModel(
-            "two calls on the same input differ, so it keeps a state or draws random numbers"
-        )
-    verify(model, run, example)
-    check_branches(model, run, probe)
+def verify_module(model: ImportedModel, called: Called, example: Tensor, probe: Tensor) -> None:
+    """Raises UnsupportedModel unless the module is deterministic and matches the imported model,
+    as it is and with other parameters."""
+    split = model.inputs.split
+    for layers, clone in ((model, private_copy(called)), _perturbed(model, called)):
+        run = partial(forecast_of, clone)
+        if not _identical(run(split(example)).clone(), run(split(example))):
+            raise UnsupportedModel(
+                "two calls on the same input differ, so it keeps a state or draws random numbers"
+            )
+        verify(layers, run, example)
+    check_branches(layers, run, probe)
+    _check_single_sequences(layers, run, example)
 
-    # A batch of one often has a branch of its own, as around a batch norm.
+
+def _perturbed(model: ImportedModel, called: Called) -> tuple[ImportedModel, Called]:
+    clone = private_copy(called)
+    parameters = dict(clone.module.named_parameters())
+    moved = perturbed(model, parameters)
+    for name, value in moved.items():
+        parameters[name].data = value
+    return model.reading_from(moved), clone
+
+
+def _check_single_sequences(model: ImportedModel, run: Original, example: Tensor) -> None:
+    """A batch of one often has a branch of its own, as around a batch norm."""
     x = random_input(model, example, _SINGLE_SEQUENCES, 0.0, 1.0)
     values, comparable, magnitude = expected_outputs(model, x)[0]  # one may be near zero
     for single, value, mask in zip(x.split(1), values.split(1), comparable.split(1), strict=True):
         try:
-            output = run(split(single))
+            output = run(model.inputs.split(single))
         except UnsupportedModel:  # it does not run at this size, so there is nothing to compare
             return
         check_output(model, Expected(value, mask, magnitude), output)
 
 
-def differs_in_training(model: ImportedModel, module: nn.Module, probe: Tensor) -> bool:
+def differs_in_training(model: ImportedModel, called: Called, probe: Tensor) -> bool:
     """Detects a branch on `self.training`, which leaves no sign in the graph."""
-    clone, split = private_copy(module), model.inputs.split
+    clone, split = _perturbed(model, called)[1], model.inputs.split
     evaluated = forecast_of(clone, split(probe)).clone()
     clone.train()
     try:

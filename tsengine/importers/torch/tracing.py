@@ -2,20 +2,22 @@
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import permutations
 from types import FrameType
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
 from tsengine.backends.torch_private import tree_leaves
-from tsengine.importers.errors import UnsupportedModel
+from tsengine.engine.origin import torch_tensors
+from tsengine.importers.errors import Call, UnsupportedModel
 from tsengine.importers.torch.closures import rebind
-from tsengine.importers.trace.memory import address
+from tsengine.importers.trace.memory import address, overlap
 from tsengine.importers.trace.tracer import Tracer
 
-Call = Callable[..., Any]
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -72,19 +74,43 @@ def forecast_of(module: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
 def trace(called: Called, tracer: Tracer, inputs: list[Tensor]) -> tuple[Any, dict[str, Tensor]]:
     """Traces a copy. Returns its result, and its parameters and buffers."""
     clone = private_copy(called)
-    stored = dict(clone.module.named_buffers()) | dict(clone.module.named_parameters())
+    parameters, tensors = dict(clone.module.named_parameters()), torch_tensors(clone.module)
+    stored, trainable = dict(clone.module.named_buffers()) | parameters, _trainable(parameters)
     for name, tensor in stored.items():
         if nn.parameter.is_lazy(tensor):
             raise UnsupportedModel(f"its lazy {name} has no values yet: run the module once first")
-        tracer.store(name, tensor, isinstance(tensor, nn.Parameter) and tensor.requires_grad)
+        tracer.store(name, tensor, name in trainable)
     paths = {id(part): path for path, part in clone.module.named_modules() if path}
     tracer.describe = partial(_describe, paths)
-    before = {name: address(x) for name, x in clone.module.named_parameters()}
+    before = {name: x.detach() for name, x in parameters.items()}
     with tracer.recording():
         results = results_of(clone, inputs)
-    replaced = [name for name in before if address(stored[name]) != before[name]]
-    tracer.blockers += [f"it replaces the data of {name} as it runs" for name in replaced]
+    for name, x in parameters.items():
+        if address(x) != address(before[name]) or address(x) in tracer.written:
+            tracer.blockers.append(f"it changes its parameter {name} as it runs")
+
+    read = {n: x for n, x in tensors.items() if address(x) in tracer.used - tracer.written - {None}}
+    tracer.graph.assumed |= {name for name, x in read.items() if x not in tracer.memory}
+    tracer.graph.assumed |= _shared_with(torch_tensors(called.module), read.keys())
     return results, stored
+
+
+def _trainable(parameters: Mapping[str, Tensor]) -> set[str]:
+    """A module that is frozen as a whole was frozen for inference. Then only a recurrent module's
+    second bias stays frozen, if it is zero."""
+    return {name for name, x in parameters.items() if x.requires_grad} or {
+        name for name, x in parameters.items() if "bias_hh" not in name or x.any()
+    }
+
+
+def _shared_with(tensors: Mapping[str, Tensor], read: Collection[str]) -> set[str]:
+    """The tensors whose memory another that is `read` also has. A copy keeps the two apart."""
+    by_storage: dict[int | None, list[str]] = defaultdict(list)
+    for name, x in tensors.items():
+        by_storage[address(x)].append(name)
+    by_storage.pop(None, None)
+    pairs = (pair for names in by_storage.values() for pair in permutations(names, 2))
+    return {a for a, b in pairs if b in read and overlap(tensors[a], tensors[b])}
 
 
 def _describe(paths: dict[int, str], op: str) -> str:

@@ -15,6 +15,16 @@ def address(tensor: Tensor) -> int | None:
     return tensor.untyped_storage().data_ptr() if is_plain else None
 
 
+def overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether the spans of memory meet, from each tensor's first value to its last."""
+
+    def end(x: Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr() + (last + 1) * x.element_size()
+
+    return a.data_ptr() < end(b) and b.data_ptr() < end(a)
+
+
 class ShadowMemory:
     def __init__(self) -> None:
         # Each index is kept with a tensor on its storage, whose address is then never reused.

@@ -14,7 +14,7 @@ from tsengine.errors import InputError
 from tsengine.importers.aten_ops import HANDLERS
 from tsengine.importers.aten_ops.arithmetic import detach, neg
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.graph.nodes import Node, NodeGraph, Values, parameters_of
+from tsengine.importers.graph.nodes import Node, NodeGraph, Values, parameters_of, tensors_of
 from tsengine.importers.trace.index import (
     compact,
     current_graph,
@@ -36,7 +36,8 @@ _FLOATS = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _ALIASED = "it writes to memory that a detached tensor shares: clone that tensor first"
 _RANDOM = "it draws random numbers, even in evaluation mode"
-_BRANCHES = "it branches on the values in a tensor, or takes them out of torch"
+_BRANCHES = "it branches on the values in a tensor (an assert counts), or takes them out of torch"
+_AS_WRITTEN = {"is_nonzero": "bool", "_local_scalar_dense": "item", "__array__": "numpy"}
 
 
 class Tracer(DispatchMode):
@@ -47,7 +48,8 @@ class Tracer(DispatchMode):
         self.graph, self.memory = graph, ShadowMemory()
         self.describe: Callable[[str], str] = str  # an op, with where in the model it is
         self.blockers: list[str] = []  # whether or not they reach the output
-        self.used: set[int | None] = set()  # the storages that ops have read
+        self.used: set[int | None] = set()  # the storages that ops have read or made
+        self.written: set[int | None] = set()  # and those that they have written to
         self.rounds_to_float32 = False
         self._stops_gradients = False  # in a `torch.no_grad` block
         self._converting = False
@@ -58,7 +60,8 @@ class Tracer(DispatchMode):
         if is_index(tensor) and address(tensor) and compact(tensor).shape == tensor.shape:
             label = name or f"an unregistered parameter ({len(self.graph.nodes)})"
             parameters = frozenset([label] if trainable else [])
-            self._hold(tensor.detach(), name=name, trainable=trainable, parameters=parameters)
+            fields = {"parameters": parameters, "tensors": frozenset([name] if name else [])}
+            self._hold(tensor.detach(), name=name, trainable=trainable, **fields)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -67,7 +70,11 @@ class Tracer(DispatchMode):
 
     def _note_call(self, name: str, args: Any) -> None:
         """Of a function that may reach no dispatcher."""
-        if name in ("tolist", "numpy", "__array__", "__dlpack__") and not self._converting:
+        if self._converting:
+            return
+        if torch.is_grad_enabled():  # also where C++ has turned it back on
+            self._stops_gradients = False
+        if name in ("tolist", "numpy", "__array__", "__dlpack__"):
             with self._passing_through():
                 self._note_escape(name, [args[0]])
         elif name == "_set_grad_enabled":
@@ -91,21 +98,32 @@ class Tracer(DispatchMode):
     def _note_escape(self, name: str, tensors: list[Tensor]) -> None:
         """Values have become Python's numbers or a size, and a trace cannot follow those."""
         self.used.update(map(address, tensors))
-        if any(node.reads_input for node in self._nodes(tensors)):
-            self.blockers.append(f"{self.describe(name)}: {_BRANCHES}")
+        read = self._nodes(tensors)
+        training_may_turn = parameters_of(read) and not all(map(is_index, tensors))
+        if training_may_turn or any(node.reads_input for node in read):
+            self.blockers.append(f"{self.describe(_AS_WRITTEN.get(name, name))}: {_BRANCHES}")
+        self.graph.assumed |= tensors_of(read)
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        if self._converting:
+            return op(*args, **(kwargs or {}))
+        result = self._dispatch(op, args, kwargs or {})
+        self.used.update(map(address, _tensors(result)))
+        return result
+
+    def _dispatch(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         name, overload = _names(op)
-        if self._converting or name in _SHAPE_ONLY:
+        if name in _SHAPE_ONLY:
             return op(*args, **kwargs)
         tensors = _tensors((args, kwargs))
-        self.used.update(map(address, tensors))
-        for tensor in tensors:
-            if isinstance(tensor, nn.Parameter) and tensor not in self.memory:
+        for tensor in tensors:  # a parameter that `forward` has just made is a constant
+            is_new = tensor not in self.memory and address(tensor) not in self.used
+            if is_new and isinstance(tensor, nn.Parameter):
                 self.store(None, tensor, tensor.requires_grad)
+        self.used.update(map(address, tensors))
+        self.written.update(filter(None, map(address, _written(op, args, kwargs))))
         handler = HANDLERS.get(f"{name}.{overload}") or HANDLERS.get(name)
         if handler is None and torch.Tag.nondeterministic_seeded in op.tags:
             result, reason = op(*args, **kwargs), f"{self.describe(name)}: {_RANDOM}"
@@ -180,7 +198,8 @@ class Tracer(DispatchMode):
         self.rounds_to_float32 |= tensor.dtype == torch.float32
         varies, parameters = any(node.reads_input for node in read), parameters_of(read)
         if not (varies or parameters or is_index(tensor) or tensor in self.memory):
-            return  # a mask or indices from the buffers, which are constants
+            self.graph.assumed |= tensors_of(read)  # a mask or indices, which become constants
+            return
         if isinstance(index, Tensor):
             self.memory.write(tensor, index)
             if not (varies or tensor.is_complex()):
@@ -189,7 +208,7 @@ class Tracer(DispatchMode):
             self._block(tensor, f"{self.describe(name)}: {index}", read)
         else:  # computed from the model's tensors alone, so its values will do
             trainable = any(node.trainable for node in read) and not self._stops_gradients
-            self._hold(tensor, trainable=trainable, parameters=parameters)
+            self._hold(tensor, trainable=trainable, parameters=parameters, tensors=tensors_of(read))
 
     def _hold(self, tensor: Tensor, **fields: Any) -> None:
         real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
@@ -250,7 +269,8 @@ def _names(op: OpOverload) -> tuple[str, str]:
 
 def _written(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
     """The arguments that the op writes its results to."""
-    in_place = op.name().partition(".")[0].endswith("_")
+    name = op.name().partition(".")[0]
+    in_place = name.endswith("_") and (not name.endswith("__") or "::__i" in name)
     return _tensors(args[0] if in_place else kwargs.get("out"))
 
 
