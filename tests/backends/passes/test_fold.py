@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -113,6 +116,24 @@ def test_folded_weights_follow_any_change(kernels, change):
         assert_rolls_out_as_torch(network, 2)
         CHANGES[change](network)
         assert_rolls_out_as_torch(network, 2)
+
+
+def test_folded_weights_are_kept_for_each_network_and_go_with_it():
+    networks = [network_of(8, LINEAR) for _ in range(2)]
+    program = after(networks[0], *PASSES)
+    with torch.inference_mode():
+        folded = [weakref.ref(program.weights(network.weights)) for network in networks]
+    assert program.weights(networks[0].weights.detach()) is folded[0]()
+    del networks[0]
+    gc.collect()
+    assert [one() is None for one in folded] == [True, False]
+
+
+def test_torch_can_swap_weights_that_were_folded():
+    network = network_of(8, LINEAR)
+    assert_rolls_out_as_torch(network, 2)
+    torch.utils.swap_tensors(network.weights, torch.nn.Parameter(network.weights / 2, False))
+    assert_rolls_out_as_torch(network, 2)
 
 
 def test_a_model_keeps_its_bits_however_it_is_taken_from_its_fleet(isa):

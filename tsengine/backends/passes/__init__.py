@@ -3,13 +3,13 @@
 Only folding changes how an output is rounded.
 """
 
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from tsengine.backends.base import RolloutCall
 from tsengine.backends.passes.affine_maps import IN_TORCH, Forward
@@ -51,8 +51,11 @@ class Program:
     stateful: bool = False
     history: tuple[tuple[str, "Program"], ...] = ()
     folds: tuple[Graph, ...] = ()
-    #: By the id of a weights tensor: its bytes, and what was folded from them.
-    _folded: dict[int, tuple[bytes, Tensor]] = field(default_factory=dict)
+    #: The bytes of some weights, and what was folded from them. The key is their storage, as
+    #: torch cannot swap a tensor that has a weak reference.
+    _folded: WeakKeyDictionary[UntypedStorage, tuple[bytes, Tensor]] = field(
+        default_factory=WeakKeyDictionary
+    )
 
     @cached_property
     def leads(self) -> list[int]:
@@ -64,10 +67,8 @@ class Program:
             return weights
         if not weights.is_cpu:  # comparing them would wait for the GPU
             return folded_weights(self.folds, weights.detach(), forward)
-        key, values = id(weights), weights.numpy(force=True).tobytes()
+        key, values = weights.untyped_storage(), weights.numpy(force=True).tobytes()
         kept = self._folded.get(key)
-        if kept is None:
-            weakref.finalize(weights, self._folded.pop, key, None)
         if kept is None or kept[0] != values:
             kept = self._folded[key] = values, folded_weights(self.folds, weights.detach(), forward)
         return kept[1]
