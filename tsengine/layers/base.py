@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import (
@@ -198,9 +197,8 @@ class Layer:
 
     def with_options(self, **options: Any) -> Self:
         """A copy with other options, which are not checked."""
-        other = copy(self)
-        for name, value in options.items():
-            other._set(name, value)
+        other = object.__new__(type(self))  # without what this one has cached
+        vars(other).update({one.name: getattr(self, one.name) for one in fields(self)} | options)
         return other
 
     def _set(self, name: str, value: object) -> None:

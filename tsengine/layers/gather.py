@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -101,7 +101,7 @@ class Gather(Layer):
             return cls([Run(0, steps[0], steps.step, len(steps))], len(steps))
         return cls([Run(0, step * x.width, 1, x.width) for step in steps], len(steps))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(run.length for run in self.runs)
 
@@ -126,8 +126,19 @@ class Gather(Layer):
 
     @property
     def index(self) -> Index:
-        """Read-only."""
-        return _index(tuple(self.runs)).reshape(2, self.steps or 1, -1)
+        return self.index_at(np.arange(self.size).reshape(self.steps or 1, -1))
+
+    def index_at(self, outputs: NDArray[np.int64]) -> Index:
+        """The part of `index` for these flat positions of the output."""
+        inputs, starts, strides, firsts = self._columns
+        run = firsts.searchsorted(outputs, "right") - 1
+        return np.stack([inputs[run], starts[run] + strides[run] * (outputs - firsts[run])])
+
+    @cached_property
+    def _columns(self) -> NDArray[np.int64]:
+        """[4, runs]: each run's input, start and stride, and where it starts in the output."""
+        *columns, lengths = np.array(self.runs).T
+        return np.stack([*columns, lengths.cumsum() - lengths])
 
     def lower(self, graph: "GraphBuilder", *sources: int) -> int:
         if not self.is_view:
@@ -144,14 +155,15 @@ class Gather(Layer):
         return Shape(self.steps or 1, self.size // (self.steps or 1), self.steps is None)
 
     def restrict(self, steps: range, inputs: Shapes) -> Restriction:
+        y = Shape(len(steps), self.size // (self.steps or 1))
         if self.is_view and (len(steps) == 1 or steps.step == 1):  # it may be too large to index
-            run, y = self.runs[0], Shape(len(steps), self.size // (self.steps or 1))
+            run = self.runs[0]
             start, width = run.start + steps[0] * y.width, inputs[run.input].width
             needs = [range(0)] * len(inputs)
             needs[run.input] = range(start // width, (start + y.size - 1) // width + 1)
             shorter = Gather([Run(run.input, start % width, 1, y.size)], y.steps)
             return Restriction(shorter, tuple(needs), steps)
-        index, needs = self.index[:, steps.start : steps.stop : steps.step].copy(), []
+        index, needs = self.index_at(np.array(steps)[:, None] * y.width + np.arange(y.width)), []
         for number, x in enumerate(inputs):
             own = index[0] == number
             step, column = np.divmod(index[1][own], x.width)
@@ -164,13 +176,3 @@ def identity_index(x: Shape, number: int = 0) -> Index:
     """The index that reads input `number` as it is. NumPy can then rearrange its last two axes."""
     positions = np.arange(x.size).reshape(x.steps, x.width)
     return np.stack([np.full_like(positions, number), positions])
-
-
-@lru_cache(maxsize=8)
-def _index(runs: tuple[Run, ...]) -> Index:
-    inputs, starts, strides, lengths = np.array(runs).T
-    within = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
-    positions = starts.repeat(lengths) + strides.repeat(lengths) * within
-    index = np.stack([inputs.repeat(lengths), positions])
-    index.flags.writeable = False
-    return index

@@ -1,7 +1,18 @@
 import pytest
+import torch
 
 from tests.backends.passes.programs import after, assert_rolls_out_as_torch, kinds, network_of
-from tsengine.layers import Add, Dense, Flatten, Pad, Slice, Transpose
+from tsengine.layers import (
+    Add,
+    Concatenate,
+    Constant,
+    Dense,
+    Divide,
+    Flatten,
+    Pad,
+    Slice,
+    Transpose,
+)
 
 HEAD = [Flatten(), Dense(2)]
 
@@ -25,3 +36,9 @@ def test_equal_stages_are_one_only_if_they_share_their_weights(tied_to, products
     network = network_of(6, [*twice, *HEAD])
     assert kinds(after(network, "merge")).count("Dense") == products
     assert_rolls_out_as_torch(network)
+
+
+def test_zeros_of_two_signs_are_not_equal():
+    quotients = [Divide(inputs=["input", zero]) for zero in (0, 1)]
+    network = network_of(1, [Constant(0.0), Constant(-0.0), *quotients, Concatenate(inputs=[2, 3])])
+    assert network(torch.ones(1, 1).double()).flatten().tolist() == [torch.inf, -torch.inf]

@@ -123,9 +123,13 @@ class _Folder:
         return Rewriter(self.graph, new_stage([], Input(Shape(1, width)), [], {}))
 
     def _copy(self, members: list[int], to: Rewriter) -> int:
-        """Copies these stages and the constants before them, and returns the last."""
-        constants = [i for i in range(members[-1]) if not self.stages[i].reads_input]
-        for position in sorted(constants + members):
+        """Copies these stages and the constants that they depend on, and returns the last."""
+        needed = reached = {*members}
+        while reached:
+            sources = {x for position in reached for x in self.stages[position].sources}
+            reached = {x for x in sources - needed if not self.stages[x].reads_input}
+            needed |= reached
+        for position in sorted(needed):
             to.keep(position)
         return to.moved[members[-1]]
 

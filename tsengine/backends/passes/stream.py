@@ -58,24 +58,18 @@ class _Streamer:
         stage = self.graph.stages[position]
         if stage.output.steps == 1 or not stage.reads_input:
             return None
-        first = stage.layer.restrict(range(1), stage.inputs)
-        second = stage.layer.restrict(range(1, 2), stage.inputs)
-        shifts = [b.start - a.start for a, b in zip(first.needs, second.needs, strict=True)]
+        steps = range(stage.output.steps)
+        older, newer = (stage.layer.restrict(cut, stage.inputs) for cut in (steps[:-1], steps[1:]))
+        if (older.layer, older.gives, newer.gives) != (newer.layer, steps[:-1], steps[1:]):
+            return None
         times = set()
-        for source, shift in zip(stage.sources, shifts, strict=True):
+        for source, old, new in zip(stage.sources, older.needs, newer.needs, strict=True):
+            shift = new.start - old.start
+            if new != range(old.start + shift, old.stop + shift, old.step):
+                return None
             if shift or self.graph.stages[source].reads_input:
                 times.add(shift * self.strides.get(source, 0))
-        if len(times) > 1 or min(times) <= 0:
-            return None
-        for step in range(stage.output.steps):
-            cut = stage.layer.restrict(range(step, step + 1), stage.inputs)
-            moved = (
-                range(steps.start + step * shift, steps.stop + step * shift, steps.step)
-                for steps, shift in zip(first.needs, shifts, strict=True)
-            )
-            if cut != (first.layer, tuple(moved), range(step, step + 1)):
-                return None
-        return times.pop()
+        return times.pop() if len(times) == 1 and min(times) > 0 else None
 
     def _compute(self, position: int, steps: range) -> int:
         stage = self.graph.stages[position]
