@@ -7,7 +7,9 @@ from tsengine.layers.pooling import Pool
 from tsengine.layers.streaming import RingBuffer
 
 OF_GRAPHS = {*KINDS, "fan-out", "unused branch", "tied", "frozen", "future_steps", "initial state"}
-OF_FUSING = {f"fuse {one}" for one in ("relu", "tanh", "sigmoid", "pool", "residual", "head")}
+OF_FUSING = {
+    f"fuse {one}" for one in ("relu", "tanh", "sigmoid", "pool", "residual", "head", "strides")
+}
 OF_FOLDING = {f"fold {form}" for form in ("per step", "to a shared matrix", "to several matrices")}
 OF_STREAMING = {
     f"stream {case}"
@@ -54,7 +56,9 @@ def of_passes(network, steps):
 def _epilogues(stage):
     layer = stage.layer
     if not isinstance(layer, Dense | Conv1d):
-        return _present({"head": layer.kind == "DenseWithHead"})
+        return _present(
+            {"head": layer.kind == "DenseWithHead", "strides": layer.kind == "StridedView"}
+        )
     pools = getattr(layer, "pool", 1) > 1
     return _present(
         {layer.activation: layer.activation, "pool": pools, "residual": stage.sources[1:]}
