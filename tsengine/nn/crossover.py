@@ -63,18 +63,18 @@ def covers(graph: Graph) -> bool:
     return plain and sum(sum(sources) > 1 for sources in varying) <= 1
 
 
-def for_network(chain: Graph, dtype: torch.dtype, gradients: bool) -> int:
+def for_network(graph: Graph, dtype: torch.dtype, gradients: bool) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
     most_weights = 8192 if gradients else 16384
     least = []
-    for stage in chain.stages:
+    for stage in graph.stages:
         if not stage.sources:
             continue
         layer, (steps, inputs, _) = stage.layer, stage.input
         if isinstance(layer, Dense | Conv1d) and stage.parameters["weight"].size > most_weights:
             return NEVER
         if isinstance(layer, Conv1d):
-            pooled = any(isinstance(one, Conv1d) and one.pool > 1 for one in chain.layers)
+            pooled = any(isinstance(one, Conv1d) and one.pool > 1 for one in graph.layers)
             work = stage.parameters["weight"].size * steps
             if gradients:  # in float64 and with no pool to fuse, torch's small calls are cheap
                 least.append(64 if dtype == torch.float64 and not pooled else 2)

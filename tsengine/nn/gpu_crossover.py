@@ -39,26 +39,26 @@ def for_convolution(filters: int, channels: int, kernel: int, length: int) -> in
     return -(-_LEAST_VALUES_SAVED // max(1, filters * length))
 
 
-def for_network(chain: Graph) -> int:
+def for_network(graph: Graph) -> int:
     """Around a convolution or a recurrence, one launch stands for many at any size."""
-    if _obstacle(chain):
+    if _obstacle(graph):
         return NEVER
-    if any(isinstance(stage.layer, Conv1d | Recurrent) for stage in chain.stages):
+    if any(isinstance(stage.layer, Conv1d | Recurrent) for stage in graph.stages):
         return 1
-    return -(-_LEAST_VALUES_SAVED // sum(stage.output.size for stage in chain.stages))
+    return -(-_LEAST_VALUES_SAVED // sum(stage.output.size for stage in graph.stages))
 
 
-def why_torch(chain: Graph) -> str:
+def why_torch(graph: Graph) -> str:
     """Why a batch below `for_network` is left to torch."""
-    return _obstacle(chain) or "torch is expected to be faster at this size"
+    return _obstacle(graph) or "torch is expected to be faster at this size"
 
 
-def _obstacle(chain: Graph) -> str | None:
+def _obstacle(graph: Graph) -> str | None:
     if not HAS_TRITON:
         return NO_TRITON
-    if reason := triton.why_not_one_launch(chain):
+    if reason := triton.why_not_one_launch(graph):
         return f"it is not one launch, because {reason}"
-    for stage in chain.stages:
+    for stage in graph.stages:
         layer = stage.layer
         if isinstance(layer, Recurrent):
             too_wide = max(layer.units, stage.input.width) > _MOST_UNITS

@@ -1,7 +1,7 @@
 """Says in words which path runs, and why."""
 
 import inspect
-from itertools import chain as joined
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -44,7 +44,7 @@ def explain(module: nn.Module, example: Tensor | None = None, *, steps: int = 24
 def _kernels(module: nn.Module) -> str:
     if forced():
         return f"the forced backend {forced()!r}"
-    if not any(tensor.is_cuda for tensor in joined(module.parameters(), module.buffers())):
+    if not any(tensor.is_cuda for tensor in chain(module.parameters(), module.buffers())):
         return f"the CPU, {instruction_set()}"
     return "the GPU, Triton" if gpu_crossover.HAS_TRITON else f"none, as {gpu_crossover.NO_TRITON}"
 
