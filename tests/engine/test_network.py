@@ -93,3 +93,10 @@ def test_a_torch_copy_refuses_a_window_of_another_length():
     module = te.Network(4, [te.layers.RNN(2), te.layers.Last()]).to_torch()
     with pytest.raises(ValueError, match=r"x must have shape \[batch, 4, 1\]"):
         module(torch.zeros(2, 9, 1))
+
+
+def test_a_layers_weights_are_found_by_its_name():
+    network = te.Network(3, [layers.Dense(2), layers.Dense(4, name="head")])
+    assert torch.equal(network.layer_weights("head")["bias"], network.layer_weights(1)["bias"])
+    with pytest.raises(te.InputError, match="no layer has the name 'tail'"):
+        network.layer_weights("tail")

@@ -97,7 +97,7 @@ def residual(g, x):
 
 
 def concatenate(g, x):
-    axis = "width" if g.shape(x).flat else g.axis()
+    axis = g.axis(x)
     other = {"width": slice(None, None, 2), "time": slice(1, 2)}[axis]
     alike = [y for y in (x, *g.trunk) if g.shape(y)[other] == g.shape(x)[other]]
     inputs = [x, *g.rng.choices(alike, k=g.pick(1, 1, 2))]
@@ -115,18 +115,18 @@ def clamp(g, x):
 
 def normalize(g, x):
     if g.chance(0.5):
-        return g.add(Softmax(g.axis()), x)
+        return g.add(Softmax(g.axis(x)), x)
     return g.add(LayerNorm(g.pick(0.25, 1.0), g.chance(0.7), g.chance(0.7)), x)
 
 
 def reduce(g, x):
     operation = g.pick("sum", "mean", "mean_square", *g.kinked("mean_abs", "max"))
     bounded = g.add(Activate("tanh"), x) if operation in ("sum", "mean_square") else x
-    return g.add(Add(), x, g.add(Reduce(operation, g.axis()), bounded))
+    return g.add(Add(), x, g.add(Reduce(operation, g.axis(x)), bounded))
 
 
 def cut(g, x):
-    axis = g.axis()
+    axis = g.axis(x)
     size = g.shape(x).steps if axis == "time" else g.shape(x).width
     start, step = g.rng.randrange(size), g.pick(None, None, 2, 3, -1, -2)
     stop = g.pick(None, g.rng.randint(start + 1, size)) if (step or 1) > 0 else None

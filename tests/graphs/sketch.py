@@ -70,8 +70,8 @@ class Sketch:
         """These choices, unless the graph is smooth."""
         return () if self.smooth else choices
 
-    def axis(self):
-        return "width" if self.carry else self.pick("time", "width")
+    def axis(self, x):
+        return "width" if self.carry or self.shape(x).flat else self.pick("time", "width")
 
     def _some_weights(self, layer):
         if isinstance(layer, layers.Dense | layers.Conv1d):

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from tests.graphs.forecasters import random_network
@@ -56,6 +57,10 @@ def test_tied_layers_have_one_set_of_weights_and_frozen_ones_come_first():
     assert graph.layer_parameters[2]["bias"].offset == 0
 
 
+def test_a_constant_may_be_an_array():
+    assert layers.Constant(np.arange(3)) == layers.Constant(range(3)) == layers.Constant([0, 1, 2])
+
+
 def joined(layer):
     return Architecture(3, [Dense(2), Dense(4), layer])
 
@@ -95,8 +100,8 @@ def joined(layer):
         (lambda: Architecture(3, [Last()], future_steps=1), ValueError, "role 'future'"),
         (lambda: Architecture(3, [Dense(1, name="input")]), ValueError, "is taken"),
         (lambda: Architecture(3, [Dense(1, frozen=["b"])]), ValueError, "no weight 'b' to freeze"),
-        (lambda: Architecture(3, [layers.Add()]), ValueError, "takes 2 or more inputs=, got 1"),
-        (lambda: joined(layers.Add(inputs=[0, 1])), ValueError, "cannot add"),
+        (lambda: Architecture(3, [layers.Add()]), ValueError, "2 or more input.* got 1"),
+        (lambda: joined(layers.Add(inputs=[0, 1])), ValueError, r"layers\[2\]: cannot add"),
         (lambda: joined(layers.Concatenate("time", inputs=[0, 1])), ValueError, "must match"),
         (lambda: joined(layers.MatMul(inputs=[0, 1])), ValueError, "cannot multiply"),
         (lambda: joined(layers.GRU(2, inputs=[1, 0])), ValueError, "initial state"),
@@ -106,6 +111,14 @@ def joined(layer):
         (lambda: joined(layers.Embedding(3, 2)), ValueError, "reads one channel"),
         (lambda: joined(Dense(2, inputs="input", tied_to=0, frozen=True)), ValueError, "freeze it"),
         (lambda: layers.Constant(float("nan")), ValueError, "none of them NaN"),
+        (lambda: Architecture(3, [Last(), layers.Slice(-1)]), ValueError, "needs a time axis"),
+        (lambda: Architecture(3, [Last(), layers.Reduce("sum")]), ValueError, "needs a time axis"),
+        (lambda: Architecture(3, [Last(), layers.Softmax("time")]), ValueError, "a time axis"),
+        (lambda: layers.LayerNorm(64), ValueError, "takes its width from its input"),
+        (lambda: layers.LayerNorm(-0.1), ValueError, "epsilon must be at least 0"),
+        (lambda: layers.Weight(2, spread=-1), ValueError, "spread must be at least 0"),
+        (lambda: layers.Gather((0, 0, 1, 2)), ValueError, "a list of one or more runs"),
+        (lambda: Dense(1, frozen="bias"), TypeError, "a list of names"),
         (lambda: Dense(1, inputs=1.5), TypeError, "unless it is a name"),
     ],
 )

@@ -61,9 +61,11 @@ def backend(
     check_choice("the backend", name, _NAMES)
     if isa is not None:
         check_choice("isa on this machine", isa, instruction_sets())
-    for one in passes or ():
-        check_choice("each of passes", one, PASSES)
+    if isinstance(passes, str):
+        raise TypeError(f"passes must be a list of names, such as [{passes!r}]")
     enabled = enabled_passes() if passes is None else frozenset(passes)
+    for one in enabled:
+        check_choice("each of passes", one, PASSES)
     token = _chosen.set((name, CpuBackend(isa or instruction_set(), enabled)))
     try:
         yield

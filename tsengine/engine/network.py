@@ -130,12 +130,17 @@ class Network(nn.Module):
         y: Tensor = forward(x, self.weights, self.spec, checks.as_integers(model_index))
         return y
 
-    def layer_weights(self, position: int) -> dict[str, Tensor]:
-        """The weights of one layer by name, each a writable view of shape [models, ...].
+    def layer_weights(self, position: int | str) -> dict[str, Tensor]:
+        """The weights of the layer with this position or name, as writable views [models, ...].
 
         >>> Network(7, [te.layers.Dense(4)]).layer_weights(0)["weight"].shape
         torch.Size([1, 4, 1])
         """
+        if isinstance(position, str):
+            names = [layer.name for layer in self.architecture.layers]
+            if position not in names:
+                raise InputError(f"no layer has the name {position!r}")
+            position = names.index(position)
         parameters = self.architecture.graph.layer_parameters[position]
         return weight_views(parameters, self.weights.detach())
 

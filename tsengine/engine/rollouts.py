@@ -82,7 +82,8 @@ def rollout(
     if state is None and not architecture.graph.output.flat:
         raise InputError(
             "this network has an output at each step, so say how to roll it out: state='carry' "
-            "reads the whole history, and state='window' resets the state for each window"
+            "reads the whole history, and state='window' resets the state for each window. Both "
+            "take only its last step: if its steps are a multi-step forecast, end it with Flatten()"
         )
 
     carry, argmax = state == "carry", feedback == "argmax"

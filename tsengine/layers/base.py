@@ -116,8 +116,6 @@ class Layer:
 
     #: The numbers of inputs that it takes.
     arity: ClassVar[Sequence[int]] = (1,)
-    #: It reads the time axis, so it cannot follow Flatten, Last or Mean.
-    needs_time: ClassVar[bool] = False
     #: Each step of its output depends on that step of its inputs alone.
     per_step: ClassVar[bool] = False
 
@@ -132,6 +130,8 @@ class Layer:
             self._set("tied_to", self._reference("tied_to", self.tied_to))
         if isinstance(self.frozen, tuple | list):
             self._set("frozen", tuple(map(str, self.frozen)))
+        elif isinstance(self.frozen, str):
+            raise TypeError(f"{self.kind}'s frozen takes a list of names: [{self.frozen!r}]")
         else:
             self._check_choice("frozen", (True, False))
         self.check_options()
@@ -159,6 +159,11 @@ class Layer:
     def __repr__(self) -> str:
         shown = (f"{name}={_abridged(value)}" for name, value in self.arguments.items())
         return f"{self.kind}({', '.join(shown)})"
+
+    @property
+    def needs_time(self) -> bool:
+        """It reads the time axis, so it cannot follow Flatten, Last or Mean."""
+        return False
 
     @property
     def needs_window(self) -> bool:
@@ -212,15 +217,29 @@ class Layer:
     def _check_int(self, name: str, low: int, high: int | None = None) -> None:
         self._set(name, check_int(f"{self.kind}'s {name}", getattr(self, name), low, high))
 
-    def _check_number(self, name: str) -> None:
+    def _check_number(self, name: str, low: float = -math.inf) -> None:
         value = getattr(self, name)
         if not isinstance(value, Real) or not math.isfinite(value):
             raise InputError(f"{self.kind}'s {name} must be a finite number, got {value!r}")
+        if float(value) < low:
+            raise InputError(f"{self.kind}'s {name} must be at least {low}, got {value}")
         self._set(name, float(value))
 
     def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
         check_choice(f"{self.kind}'s {name}", getattr(self, name), choices)
         self._set(name, choices[choices.index(getattr(self, name))])
+
+
+class AlongAxis(Layer):
+    """A layer that works along its option `axis`."""
+
+    @property
+    def needs_time(self) -> bool:
+        return bool(self.options["axis"] == "time")
+
+    @property
+    def needs_window(self) -> bool:
+        return self.needs_time
 
 
 def _abridged(value: object) -> str:

@@ -59,14 +59,15 @@ class GraphBuilder:
         if len(references) not in layer.arity:
             counts = layer.arity
             wanted = f"{counts[0]} or more" if len(counts) > 2 else " or ".join(map(str, counts))
-            raise InputError(f"{layer} takes {wanted} inputs=, got {len(references)}")
-        if layer.name in (*self._positions.keys() & {layer.name}, "input", "future"):
+            raise InputError(f"{layer} takes {wanted} input(s) as inputs=, got {len(references)}")
+        if layer.name in self._positions or layer.name in ("input", "future"):
             raise InputError(f"the name {layer.name!r} is taken")
         self._layers.append(layer)
         self.layer_parameters.append({})
         sources = [self._source(reference) for reference in references]
         if layer.needs_time and self.shape(sources[0]).flat:
-            raise InputError(f"{layer} needs a time axis, which an earlier layer has removed")
+            flat = self.shape(sources[0])
+            raise InputError(f"{layer} needs a time axis, but its input is flat: {flat}")
         y = layer.lower(self, *sources)
         if y != len(self.stages) - 1:  # a graph's output is its last stage
             y = self.add(Gather.view(0, self.shape(y)), y)
@@ -169,10 +170,8 @@ class GraphBuilder:
         done = len(self.layer_outputs)
         position = self._positions.get(reference) if isinstance(reference, str) else reference
         if position is None or not -done <= position < done:
-            raise InputError(
-                f"layer {done}, {self._layers[-1]}, refers to {reference!r}, "
-                "which is not an earlier layer"
-            )
+            reader = self._layers[-1]
+            raise InputError(f"{reader} refers to {reference!r}, which is not an earlier layer")
         return position % done
 
     def _future(self) -> int:

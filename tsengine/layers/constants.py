@@ -25,7 +25,8 @@ class Constant(Layer):
     per_step = True
 
     def check_options(self) -> None:
-        values = self.values if isinstance(self.values, tuple | list) else [self.values]
+        given = self.values.tolist() if hasattr(self.values, "tolist") else self.values  # an array
+        values = given if isinstance(given, Sequence) else [given]
         numbers = [float(value) for value in values if isinstance(value, Real)]
         if not 0 < len(numbers) == len(values) <= MAX_WIDTH or any(map(math.isnan, numbers)):
             raise InputError(f"Constant takes 1 to {MAX_WIDTH:,} numbers, none of them NaN")
@@ -64,7 +65,7 @@ class Weight(Layer):
         if self.steps is not None:
             self._check_int("steps", 1, MAX_VALUES)
         self._check_number("value")
-        self._check_number("spread")
+        self._check_number("spread", low=0)
         if self.spread and self.value:
             raise InputError("Weight starts at a value or within a spread of zero: give only one")
 

@@ -1,7 +1,7 @@
 """The one layer under every slice, transpose, padding, repeat and concatenation."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -57,8 +57,9 @@ class Gather(Layer):
 
     def check_options(self) -> None:
         lows = {"input": ZEROS, "start": 0, "stride": -MAX_VALUES, "length": 1}
-        if not self.runs or any(len(run) != len(lows) for run in self.runs):
-            raise InputError(f"Gather needs one or more runs of ({', '.join(lows)})")
+        listed = self.runs if isinstance(self.runs, Sequence) else ()
+        if not listed or any(not isinstance(run, Sized) or len(run) != len(lows) for run in listed):
+            raise InputError(f"Gather needs a list of one or more runs ({', '.join(lows)})")
         named = (zip(lows.items(), run, strict=True) for run in self.runs)
         runs = (
             Run(*(check_int(f"a run's {name}", v, low, MAX_VALUES) for (name, low), v in run))

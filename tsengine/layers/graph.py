@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Self
 
-from tsengine.errors import check_int
+from tsengine.errors import check_int, prefixed
 from tsengine.layers.base import Layer, Parameters, Restriction, Shape, as_range
 from tsengine.layers.builder import GraphBuilder
 from tsengine.layers.limits import MAX_WIDTH
@@ -35,8 +35,9 @@ class Graph:
         self.targets, self.known = tuple(targets), tuple(known)
         shape = Shape(window, check_int("channels", channels, 1, MAX_WIDTH))
         builder = GraphBuilder(shape, self.targets, self.known, future_steps)
-        for layer in self.layers:
-            builder.append(layer)
+        for position, layer in enumerate(self.layers):
+            with prefixed(f"layers[{position}]"):
+                builder.append(layer)
 
         #: Fixed and frozen weights come first in a model's row.
         self.fixed_count = builder.weight_counts[True]

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from tsengine.errors import InputError
 from tsengine.layers.activate import activated
-from tsengine.layers.base import AXES, Axis, Layer, ParameterSpec, layer
+from tsengine.layers.base import AXES, AlongAxis, Axis, Layer, ParameterSpec, layer
 from tsengine.layers.constants import Constant, Weight
 from tsengine.layers.elementwise import combine
 from tsengine.layers.reductions import Reduce
@@ -27,7 +28,9 @@ class LayerNorm(Layer):
     per_step = True
 
     def check_options(self) -> None:
-        self._check_number("epsilon")
+        if isinstance(self.epsilon, int) and self.epsilon > 1:  # torch's first argument
+            raise InputError(f"LayerNorm takes its width from its input: leave out {self.epsilon}")
+        self._check_number("epsilon", low=0)
         self._check_choice("weight", (True, False))
         self._check_choice("bias", (True, False))
 
@@ -48,7 +51,7 @@ class LayerNorm(Layer):
 
 
 @layer
-class Softmax(Layer):
+class Softmax(AlongAxis):
     """Along the "width" of each step, or along "time".
 
     >>> te.Network(2, [Softmax("time")])(torch.tensor([[3.0, 3.0]])).tolist()
@@ -59,10 +62,6 @@ class Softmax(Layer):
 
     def check_options(self) -> None:
         self._check_choice("axis", AXES)
-
-    @property
-    def needs_window(self) -> bool:
-        return self.axis == "time"
 
     def lower(self, graph: "GraphBuilder", *sources: int) -> int:
         (x,) = sources

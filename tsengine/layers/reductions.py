@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal, get_args
 
-from tsengine.layers.base import AXES, Axis, Layer, Restriction, Shape, Shapes, layer
+from tsengine.layers.base import AXES, AlongAxis, Axis, Layer, Restriction, Shape, Shapes, layer
 
 if TYPE_CHECKING:
     from tsengine.layers.builder import GraphBuilder
@@ -12,7 +12,7 @@ REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
 
 
 @layer
-class Reduce(Layer):
+class Reduce(AlongAxis):
     """Along "time" it gives [batch, width], and along "width" [batch, steps, 1].
 
     Equal maxima share the gradient, as with `torch.amax`.
@@ -27,10 +27,6 @@ class Reduce(Layer):
     def check_options(self) -> None:
         self._check_choice("operation", REDUCTIONS)
         self._check_choice("axis", AXES)
-
-    @property
-    def needs_window(self) -> bool:
-        return self.axis == "time"
 
     def output(self, inputs: Shapes) -> Shape:
         (x,) = inputs

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from tsengine.errors import InputError
-from tsengine.layers.base import AXES, Axis, Layer, Shape, layer
+from tsengine.layers.base import AXES, AlongAxis, Axis, Layer, Shape, layer
 from tsengine.layers.gather import ZEROS, Gather, Index, identity_index
 from tsengine.layers.limits import MAX_LAYERS, MAX_VALUES, MAX_WINDOW
 
@@ -103,7 +103,7 @@ class Transpose(Rearrangement):
 
 
 @layer
-class Slice(Rearrangement):
+class Slice(Rearrangement, AlongAxis):
     """`x[start:stop:step]` along "time" or "width", as in Python. `Slice(step=-1)` flips time.
 
     >>> te.Network(3, [Slice(-2)])(torch.tensor([[1.0, 2.0, 4.0]])).tolist()
@@ -122,10 +122,6 @@ class Slice(Rearrangement):
         if self.step == 0:
             raise InputError("Slice's step must not be zero")
         self._check_choice("axis", AXES)
-
-    @property
-    def needs_window(self) -> bool:
-        return self.axis == "time"
 
     def rearrange(self, *inputs: Index) -> Index:
         part = slice(self.start, self.stop, self.step)

@@ -23,7 +23,10 @@ def check_values(call: RolloutCall) -> None:
         checks.check_memory("one series of history", call.history.shape[time:], call.history)
     if call.offsets is None and call.origins is None and not call.graph.known:
         if (length := call.history.shape[1]) < (window := call.graph.window):
-            raise InputError(f"history has {length} values, shorter than the window of {window}")
+            raise InputError(
+                f"history has {length} values, shorter than the window of {window}; "
+                "its axes are series and then time"
+            )
     else:
         if len({index.device for index in (call.offsets, call.origins) if index is not None}) > 1:
             _move_indices(call)
