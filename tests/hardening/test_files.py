@@ -106,7 +106,7 @@ DAMAGED = {
     "an unknown name": ([dense(inputs="absent")], "not an earlier layer"),
     "a position before the input": ([dense(inputs=-2)], "not an earlier layer"),
     "no future": ([dense(inputs="future")], "needs future_steps"),
-    "too many inputs": ([dense(inputs=["input"] * 2)], "takes 1 inputs"),
+    "too many inputs": ([dense(inputs=["input"] * 2)], "takes 1 input"),
     "a name twice": ([dense(name="a"), dense(name="a")], "is taken"),
     "a tie to itself": ([dense(tied_to=0)], "not an earlier layer"),
     "a tie to another shape": ([dense(units=2), dense(tied_to=0)], "can be tied only"),
