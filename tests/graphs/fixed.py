@@ -1,5 +1,6 @@
-"""A few graphs that together hold every kind of layer that a chain cannot, for tests that need the
-same cases each time. Each reads a window of five or more steps, and gives two values."""
+"""A few graphs that together hold joins, slices and the other layers of branching networks, for
+tests that need the same cases each time. Each reads a window of five or more steps, and gives two
+values."""
 
 from tsengine.layers import (
     GRU,
