@@ -95,7 +95,8 @@ def names(page, monkeypatch):
     monkeypatch.setitem(sys.modules, "page", module)
     if page.name == "contributing.md":
         monkeypatch.setitem(sys.modules, "tsengine.layers.gain", module)
-        for name in ("apply", "Tensor", "Weights", "ForwardContext"):
+        monkeypatch.setitem(te.layers.KINDS, "Gain", None)  # so that later tests do not find it
+        for name in ("apply", "Tensor", "Weights"):
             setattr(module, name, getattr(reference, name))
     return vars(module)
 
