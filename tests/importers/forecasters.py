@@ -240,7 +240,7 @@ def cases():
         "seasonal residual": Case(
             Custom(lambda m, x: m.fc(x) + x[:, -4:-2], fc=linear(6, 2)),
             (4, 6),
-            "Flatten Dense Gather Add",
+            "Flatten Dense Slice Flatten Add",
         ),
         "residual on one of three channels": Case(
             Custom(residual_in_place, rnn=lstm(3), fc=linear(4, 1)),

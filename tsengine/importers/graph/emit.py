@@ -23,6 +23,7 @@ from tsengine.layers import (
     Concatenate,
     Constant,
     Divide,
+    Flatten,
     Gather,
     Layer,
     MatMul,
@@ -154,6 +155,8 @@ class Emitter:
         index = np.stack([inputs, np.where(ids == ZERO, ZEROS, positions(ids))])
         if layer := named_layer(index, [source.shape for source in sources], flat):
             return self._append(layer, sources)
+        if flat and len(sources) == 1 and _is_some_steps(ids, nodes[0]):
+            return self._append(Flatten(), [self._arrange(ids.reshape(-1, nodes[0].width), False)])
         if 1 < len(ids) <= MAX_WINDOW and (ids == ids[0]).all():
             return self._append(Repeat(len(ids)), [self._arrange(ids[:1], True)])
         return self._by_columns(ids, flat) or self._append(Gather.of(index, flat), sources)
@@ -181,6 +184,12 @@ class Emitter:
         rows, first = node.ids[-len(ids) :], positions(ids[0, 0]) % node.width
         fits = node.number != ZERO and np.array_equal(rows[:, first : first + ids.shape[1]], ids)
         return rows if fits else None
+
+
+def _is_some_steps(ids: Ids, node: Node) -> bool:
+    """Whether these values are several adjacent whole steps of the node, as for a seasonal skip."""
+    first, steps = positions(ids[0, 0]) // node.width, ids.size // node.width
+    return steps > 1 and np.array_equal(ids.ravel(), node.ids[first : first + steps].ravel())
 
 
 def _with_names(layers: Sequence[Layer]) -> list[Layer]:
