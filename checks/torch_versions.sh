@@ -10,6 +10,6 @@ for version in ${TORCH_VERSIONS:-2.11.0 2.16.0}; do
   install_into "$env" "torch==$version" hypothesis pytest "$root"/build/wheel/*.whl
   install_into "$env" --no-deps --force-reinstall "$root"/build/wheel/*.whl
   smoke_test "$env"
-  OMP_NUM_THREADS=1 core_tests "$env/bin/python" tests/nn tests/importers/torch/test_convert.py \
+  OMP_NUM_THREADS=1 core_tests "$env/bin/python" tests/nn tests/importers/torch \
     --ignore tests/nn/test_gpu.py "$@" # which needs a Triton that can interpret the kernels
 done

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/recurrent.h"
+#include "simd/gates.h"
 
 namespace tsengine { namespace {
 
@@ -141,6 +142,10 @@ class LSTM : public Recurrent<T> {
       const T* previous_state = tile.value(c_.before(step));
 
       Base::compute_gates(tile, step, input_gate, 4 * units_);
+      if (!this->backward_ && this->activation_ == Activation::tanh) {
+        lstm_cell(input_gate, previous_state, c, h, n);
+        continue;
+      }
       apply<Sigmoid>(input_gate, input_gate, 2 * n);
       Base::squash(cell_gate, cell_gate, n);
       TSENGINE_SIMD

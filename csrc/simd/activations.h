@@ -68,31 +68,53 @@ struct Exponential {
   }
 };
 
+// Unlike std::array's, its functions are compiled for this instruction set.
+template <class V, int N>
+struct Several {
+  V values[N];
+
+  TSENGINE_INLINE V& operator[](int i) { return values[i]; }
+  TSENGINE_INLINE const V& operator[](int i) const { return values[i]; }
+};
+
 // tanh(x) = m / (m + 2) with m = exp(2x) - 1, which loses nothing near zero.
 struct Tanh {
   template <class V, int N, class T>
-  static TSENGINE_INLINE void apply(const T* x, T* y) {
+  static TSENGINE_INLINE Several<V, N> numerators(const T* x) {
     const Exponential<T, 2, V, N> e(x, -20, 20);
+    Several<V, N> m;
     TSENGINE_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const V m = fma(e.rest[i] * e.slope[i], e.power[i], e.power[i] - T(1));
-      store(y + i * sizeof(V) / sizeof(T), m / (m + T(2)));
-    }
+    for (int i = 0; i < N; ++i) m[i] = fma(e.rest[i] * e.slope[i], e.power[i], e.power[i] - T(1));
+    return m;
+  }
+
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    const Several<V, N> m = numerators<V, N>(x);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) store(y + i * sizeof(V) / sizeof(T), m[i] / (m[i] + T(2)));
   }
 };
 
+// 1 / (1 + exp(-x)).
 struct Sigmoid {
   template <class V, int N, class T>
-  static TSENGINE_INLINE void apply(const T* x, T* y) {
+  static TSENGINE_INLINE Several<V, N> denominators(const T* x) {
     // At this limit the power is infinity, and the result exactly zero.
     constexpr T kOverflow = T(std::numeric_limits<T>::max_exponent * kLn2);
     const Exponential<T, -1, V, N> e(x, -kOverflow, 40);
     const V one = broadcast<V>(T(1));
+    Several<V, N> d;
     TSENGINE_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const V denominator = fma(fma(e.rest[i], e.slope[i], one), e.power[i], one);
-      store(y + i * sizeof(V) / sizeof(T), one / denominator);
-    }
+    for (int i = 0; i < N; ++i) d[i] = fma(fma(e.rest[i], e.slope[i], one), e.power[i], one);
+    return d;
+  }
+
+  template <class V, int N, class T>
+  static TSENGINE_INLINE void apply(const T* x, T* y) {
+    const Several<V, N> d = denominators<V, N>(x);
+    TSENGINE_UNROLL
+    for (int i = 0; i < N; ++i) store(y + i * sizeof(V) / sizeof(T), T(1) / d[i]);
   }
 };
 

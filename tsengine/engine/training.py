@@ -114,8 +114,8 @@ def train(
     graph = network.architecture.graph
     if graph.fixed_count == graph.parameter_count and any(layer.frozen for layer in graph.layers):
         raise InputError(
-            "all of the network's weights are frozen, so there is nothing to train: call "
-            "requires_grad_(True) on the module before you import it, or leave out frozen="
+            "all of the network's weights are frozen, so there is nothing to train: "
+            "unfreeze a layer that the forecast depends on"
         )
     if ensemble and model_index is not None:
         raise InputError("ensemble=True trains every model on all the data: leave out model_index")
