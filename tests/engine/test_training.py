@@ -282,7 +282,10 @@ def test_a_frozen_infinity_is_no_divergence(any_backend):
     assert te.train(network, torch.rand(1, 8), epochs=1).status == ["trained"]
 
 
-def test_a_wholly_frozen_network_is_refused():
-    network = te.Network(3, [layers.Flatten(), layers.Dense(1, frozen=True)])
+@pytest.mark.parametrize(
+    "head", [[layers.Dense(1, frozen=True)], [layers.Dense(1), layers.Detach()]]
+)
+def test_a_network_with_nothing_to_train_is_refused(head):
+    network = te.Network(3, [layers.Flatten(), *head])
     with pytest.raises(te.InputError, match="nothing to train"):
         te.train(network, torch.rand(1, 8), epochs=1)

@@ -96,7 +96,7 @@ def windows_of(network, series, horizon):
 def trainable_network(rng, **options):
     while True:
         network = random_network(rng, **options)
-        if (graph := network.architecture.graph).fixed_count < graph.parameter_count:
+        if network.architecture.graph.stages[-1].trainable:
             return network
 
 

@@ -14,6 +14,7 @@ from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.validation_split import split_examples
 from tsengine.errors import InputError
+from tsengine.layers import Graph
 from tsengine.ops import checks
 from tsengine.ops import train as op
 from tsengine.progress import ProgressCallback, reporting_to, track
@@ -111,12 +112,7 @@ def train(
     options = TrainOptions(**{field.name: given[field.name] for field in fields(TrainOptions)})
     if patience is not None and not validation:
         raise InputError("patience= watches the validation loss: give validation= too")
-    graph = network.architecture.graph
-    if graph.fixed_count == graph.parameter_count and any(layer.frozen for layer in graph.layers):
-        raise InputError(
-            "all of the network's weights are frozen, so there is nothing to train: "
-            "unfreeze a layer that the forecast depends on"
-        )
+    _check_trainable(network.architecture.graph)
     if ensemble and model_index is not None:
         raise InputError("ensemble=True trains every model on all the data: leave out model_index")
 
@@ -137,6 +133,16 @@ def train(
     _warn_of_failures(status, validation_losses if validation else None)
     trained = network.with_weights(weights)
     return Fit(trained, losses, validation_losses if validation else None, status)
+
+
+def _check_trainable(graph: Graph) -> None:
+    """A network that has no weights at all still gives its losses, as a baseline."""
+    unfrozen = graph.fixed_count < graph.parameter_count
+    if not graph.stages[-1].trainable and (unfrozen or any(layer.frozen for layer in graph.layers)):
+        raise InputError(
+            "there is nothing to train: each weight is frozen, or no gradient reaches it. "
+            "If the network is imported, is its forecast detached, or made under torch.no_grad()?"
+        )
 
 
 def _training_data(

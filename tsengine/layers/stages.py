@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tsengine.layers.base import Layer, Parameters, Shape, Shapes
+from tsengine.layers.detach import Detach
 from tsengine.layers.fused import StridedView
 from tsengine.layers.gather import Gather
 
@@ -26,7 +27,7 @@ class Stage:
     output: Shape
     parameters: Parameters
     reads_input: bool  # it depends on the graph's input
-    trainable: bool  # it depends on weights that are not fixed
+    trainable: bool  # a gradient passes from it to weights that are not fixed
 
     @property
     def input(self) -> Shape:
@@ -53,6 +54,7 @@ def new_stage(
     """The stage that runs `layer` on the outputs of `sources`, which are among `earlier`."""
     read = [earlier[source] for source in sources]
     inputs = tuple(stage.output for stage in read)
+    trainable = any(s.trainable for s in read) or not all(p.fixed for p in parameters.values())
     return Stage(
         layer,
         tuple(sources),
@@ -60,6 +62,5 @@ def new_stage(
         layer.output(inputs),
         parameters,
         reads_input=isinstance(layer, Input) or any(stage.reads_input for stage in read),
-        trainable=any(stage.trainable for stage in read)
-        or not all(block.fixed for block in parameters.values()),
+        trainable=trainable and not isinstance(layer, Detach),
     )
