@@ -41,7 +41,8 @@ class Rewriter:
         if held is not None:
             stride = max(1, steps.step // held.step)
             steps = range(held.index(steps[0]), held.index(steps[-1]) + 1, stride)
-        return self.add(Gather.of_steps(steps, self.stages[stage].output), [stage])
+        x = self.stages[stage].output
+        return stage if len(steps) == x.steps else self.add(Gather.of_steps(steps, x), [stage])
 
     def finish(self, output: int | None = None, stateful: bool = False) -> Graph:
         """Drops the stages that neither the output nor, if `stateful`, the state depends on."""

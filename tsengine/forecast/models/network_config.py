@@ -1,5 +1,6 @@
 """The architectures and training settings of the built-in networks."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -52,7 +53,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     def initialize(self, seeds: Tensor) -> Network:
         """A model for each seed. Its output layer is zero, so it starts as the naive forecast."""
-        network = self.build().repeat(len(seeds), seed=seeds)
+        network = _template(self).repeat(len(seeds), seed=seeds)
         for block in network.layer_weights(len(self._body()) + 1).values():
             block.zero_()
         return network
@@ -75,3 +76,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
             return graph_bodies.nbeats(self.window, self.inputs, self.units, self.depth)
         cell = {"rnn": layers.RNN, "gru": layers.GRU, "lstm": layers.LSTM}[self.kind]
         return [cell(self.units), layers.Last()]
+
+
+#: Only to be repeated, as its callers share it.
+_template = lru_cache(maxsize=32)(NetworkConfig.build)

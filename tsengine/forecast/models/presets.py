@@ -1,6 +1,7 @@
 """The members that each `model=` stands for. A preset looks only at sizes and the season."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, Point
 from tsengine.forecast.window_lengths import MAX_DEFAULT_WINDOW, Periods
+from tsengine.layers import Graph
 
 _MAX_OUTPUTS = 96
 _MIN_EXAMPLES = 40  # for networks to join the classical methods
@@ -120,8 +122,13 @@ def _train_config(profile: DataProfile, network: Network, unroll: int, copies: i
     if profile.settings.per_series:
         return TrainConfig(copies, profile.settings.steps or 200, 32, 1e-2)
     batch = 256 if profile.examples >= 2048 else 64
-    work = prune(network.architecture.graph).multiply_adds
+    work = _multiply_adds(network.architecture.graph)
     budget = _TCN_BUDGET if profile.settings.model == "tcn" else _TRAINING_BUDGET
     limit = min(2000, max(300, budget / (unroll * max(1, work))))
     steps = int(min(max(30 * profile.examples / batch, 200), limit))
     return TrainConfig(copies, profile.settings.steps or steps, batch, 6e-3)
+
+
+@lru_cache(maxsize=256)
+def _multiply_adds(graph: Graph) -> int:
+    return prune(graph).multiply_adds
