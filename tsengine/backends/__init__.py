@@ -19,7 +19,6 @@ from tsengine.errors import check_choice
 __all__ = [
     "backend",
     "backend_for",
-    "enabled_passes",
     "forced",
     "instruction_set",
     "instruction_sets",
@@ -63,7 +62,7 @@ def backend(
         check_choice("isa on this machine", isa, instruction_sets())
     if isinstance(passes, str):
         raise TypeError(f"passes must be a list of names, such as [{passes!r}]")
-    enabled = enabled_passes() if passes is None else frozenset(passes)
+    enabled = _choice()[1].passes.enabled if passes is None else frozenset(passes)
     for one in enabled:
         check_choice("each of passes", one, PASSES)
     token = _chosen.set((name, CpuBackend(isa or instruction_set(), enabled)))
@@ -76,11 +75,6 @@ def backend(
 def forced() -> str | None:
     """The backend that `backend` or TSENGINE_BACKEND forces, if any."""
     return _choice()[0]
-
-
-def enabled_passes() -> frozenset[str]:
-    """All of them, unless `backend` has chosen some."""
-    return _choice()[1].passes.enabled
 
 
 def instruction_set() -> str:

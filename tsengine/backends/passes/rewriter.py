@@ -30,11 +30,11 @@ class Rewriter:
         self.stages.append(stage)
         return len(self.stages) - 1
 
-    def keep(self, position: int, layer: Layer | None = None) -> None:
-        """Copies a stage of the old graph, or runs another `layer` in its place."""
+    def keep(self, position: int) -> None:
+        """Copies a stage of the old graph."""
         stage = self.graph.stages[position]
         sources = [self.moved[source] for source in stage.sources]
-        self.moved[position] = self.add(layer or stage.layer, sources, stage.parameters)
+        self.moved[position] = self.add(stage.layer, sources, stage.parameters)
 
     def steps_of(self, stage: int, steps: range, held: range | None = None) -> int:
         """These `steps` of a value, of which `stage` holds all, or those that are `held`."""
