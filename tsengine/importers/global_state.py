@@ -3,6 +3,7 @@
 torch has an older and a newer API for TF32, and parts of it raise while the two disagree.
 """
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,6 +34,11 @@ def isolated(device: torch.device) -> Iterator[None]:
         on_exit.callback(random.setstate, random.getstate())
         on_exit.callback(np.random.set_state, np.random.get_state())
         yield
+
+
+def random_states() -> bytes:
+    """Those of Python and NumPy, whose draws no trace sees."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 @contextmanager

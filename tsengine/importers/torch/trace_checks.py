@@ -5,6 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.global_state import random_states
 from tsengine.importers.imported_model import ImportedModel
 from tsengine.importers.torch.tracing import Called, forecast_of, private_copy
 from tsengine.importers.verify import (
@@ -19,6 +20,7 @@ from tsengine.importers.verify import (
 )
 
 _SINGLE_SEQUENCES = 4
+_CALLS_THAT_DRAW = 250  # with each of two sets of parameters
 
 
 def verify_module(model: ImportedModel, called: Called, example: Tensor, probe: Tensor) -> None:
@@ -27,13 +29,23 @@ def verify_module(model: ImportedModel, called: Called, example: Tensor, probe: 
     split = model.inputs.split
     for layers, clone in ((model, private_copy(called)), _perturbed(model, called)):
         run = partial(forecast_of, clone)
-        if not _identical(run(split(example)).clone(), run(split(example))):
-            raise UnsupportedModel(
-                "two calls on the same input differ, so it keeps a state or draws random numbers"
-            )
+        _check_repeatable(run, split(example), split(probe))
         verify(layers, run, example)
     check_branches(layers, run, probe)
     _check_single_sequences(layers, run, example)
+
+
+def _check_repeatable(run: Original, example: list[Tensor], probe: list[Tensor]) -> None:
+    """A draw may decide a branch that is seldom taken, so a module that draws runs many times."""
+    states = random_states()
+    same = _identical(run(example).clone(), run(example))
+    if same and random_states() != states:
+        first = run(probe).clone()
+        same = all(_identical(first, run(probe)) for _ in range(_CALLS_THAT_DRAW))
+    if not same:
+        raise UnsupportedModel(
+            "two calls on the same input differ, so it keeps a state or draws random numbers"
+        )
 
 
 def _perturbed(model: ImportedModel, called: Called) -> tuple[ImportedModel, Called]:
