@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import tsengine as te
-from tsengine.backends import backend_for, enabled_passes, triton
+from tsengine.backends import backend_for, triton
 from tsengine.backends.cpu import CpuBackend
+from tsengine.backends.passes import PASSES
 from tsengine.backends.reference import ReferenceBackend
 
 CPU = torch.zeros(1)
@@ -48,7 +49,7 @@ print(describe_launches(network.architecture.graph), "triton" in sys.modules)"""
 
 def test_without_triton_a_gpu_gets_plain_torch_and_a_warning(monkeypatch):
     on_gpu = SimpleNamespace(is_cpu=False, is_cuda=True, device="cuda:0")
-    assert backend_for(on_gpu) is triton.load(enabled_passes())
+    assert backend_for(on_gpu) is triton.load(frozenset(PASSES))
     monkeypatch.setattr(triton, "takes", lambda tensor: False)
     with pytest.warns(RuntimeWarning, match="need Triton"):
         assert isinstance(backend_for(on_gpu), ReferenceBackend)
