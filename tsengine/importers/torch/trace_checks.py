@@ -26,22 +26,21 @@ _CALLS_THAT_DRAW = 250  # with each of two sets of parameters
 def verify_module(model: ImportedModel, called: Called, example: Tensor, probe: Tensor) -> None:
     """Raises UnsupportedModel unless the module is deterministic and matches the imported model,
     as it is and with other parameters."""
-    split = model.inputs.split
     for layers, clone in ((model, private_copy(called)), _perturbed(model, called)):
         run = partial(forecast_of, clone)
-        _check_repeatable(run, split(example), split(probe))
+        _check_repeatable(layers, run, example, probe)
         verify(layers, run, example)
     check_branches(layers, run, probe)
     _check_single_sequences(layers, run, example)
 
 
-def _check_repeatable(run: Original, example: list[Tensor], probe: list[Tensor]) -> None:
+def _check_repeatable(model: ImportedModel, run: Original, example: Tensor, probe: Tensor) -> None:
     """A draw may decide a branch that is seldom taken, so a module that draws runs many times."""
-    states = random_states()
-    same = _identical(run(example).clone(), run(example))
+    split, states = model.inputs.split, random_states()  # a call may write to its inputs
+    same = _identical(run(split(example)).clone(), run(split(example)))
     if same and random_states() != states:
-        first = run(probe).clone()
-        same = all(_identical(first, run(probe)) for _ in range(_CALLS_THAT_DRAW))
+        first = run(split(probe)).clone()
+        same = all(_identical(first, run(split(probe))) for _ in range(_CALLS_THAT_DRAW))
     if not same:
         raise UnsupportedModel(
             "two calls on the same input differ, so it keeps a state or draws random numbers"
