@@ -42,6 +42,8 @@ RECIPES = [
     {"loss": "cross_entropy", "shuffle": False},
     {"eps": 1e-3, "betas": (0.8, 0.9), "weight_decay": 0.1, "schedule": "cosine"},
     {"optimizer": "adamw", "weight_decay": 0.1, "schedule": "one_cycle", "batch_size": None},
+    {"optimizer": "adamw"},
+    {"optimizer": "adamw", "weight_decay": 0},
     {"optimizer": "sgd", "clip": 0.2, "batch_size": 3},
     {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 0.1},
 ]

@@ -75,7 +75,7 @@ def torch_loop(
     initial, trainable = network.weights.detach(), oracle.trainable
     free = initial[:, trainable].requires_grad_()
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer]
-    stepper = kind([free], lr=lr, **{"weight_decay": 0.0} | options)
+    stepper = kind([free], lr=lr, **options)
     scheduler = None
     if schedule == "cosine":
         scheduler = lr_scheduler.CosineAnnealingLR(stepper, steps)

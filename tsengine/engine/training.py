@@ -19,6 +19,7 @@ from tsengine.ops import checks
 from tsengine.ops import train as op
 from tsengine.progress import ProgressCallback, reporting_to, track
 
+_ADAMW_DECAY = 0.01  # the default of torch.optim.AdamW
 _STATUS_NAMES = [status.name.lower() for status in TrainStatus]
 _FAILURES = {
     "diverged": "diverged: look for infinities, or try a lower lr= or clip=",
@@ -72,7 +73,7 @@ def train(
     betas: tuple[float, float] = (0.9, 0.999),
     eps: float = 1e-8,
     momentum: float = 0.0,
-    weight_decay: float = 0.0,
+    weight_decay: float | None = None,
     clip: float | None = None,
     validation: float = 0,
     patience: int | None = None,
@@ -97,6 +98,7 @@ def train(
         delta, quantile: For the "huber" and "pinball" losses.
         reduction: Whether a batch's gradient is that of its mean loss, or of its sum.
         schedule: The learning rate schedule. `lr` is its peak.
+        weight_decay: By default as in `torch.optim`: 0.01 for "adamw", and otherwise 0.
         clip: Clips each model's gradient to this norm.
         validation: The last examples of each series, or the last rows, to hold out: their number
             or their fraction. Each model then keeps its best weights.
@@ -108,6 +110,8 @@ def train(
     Fit(10 trained)
     """
     network = as_network(network)
+    if weight_decay is None:
+        weight_decay = _ADAMW_DECAY if optimizer == "adamw" else 0.0
     given = locals()
     options = TrainOptions(**{field.name: given[field.name] for field in fields(TrainOptions)})
     if patience is not None and not validation:
