@@ -3,6 +3,8 @@ import random
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -21,6 +23,7 @@ with (
 ):
     keras = pytest.importorskip("keras")
 L = keras.layers
+precision = pytest.importorskip("tsengine.importers.keras.precision")
 stand_in = pytest.importorskip("tsengine.importers.keras.stand_in")
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
@@ -350,6 +353,56 @@ UNSUPPORTED = {
 def test_the_error_names_what_is_unsupported(reason, another_backend):
     with pytest.raises(UnsupportedModel, match=f"cannot import .*{reason}"):
         from_keras(UNSUPPORTED[reason]())
+
+
+class Tf32:
+    """A GPU under JAX or TensorFlow: products are in TF32, until that backend's switch is off."""
+
+    def __init__(self, monkeypatch, backend):
+        self.enabled = True
+        config = SimpleNamespace(
+            tensor_float_32_execution_enabled=lambda: self.enabled,
+            enable_tensor_float_32_execution=lambda enabled: setattr(self, "enabled", enabled),
+        )
+        modules = {
+            "jax": SimpleNamespace(default_matmul_precision=self.precision),
+            "tensorflow": SimpleNamespace(config=SimpleNamespace(experimental=config)),
+        }
+        # Keras itself stays on torch.
+        on_backend = SimpleNamespace(backend=SimpleNamespace(backend=lambda: backend))
+        monkeypatch.setattr(precision, "keras", on_backend)
+        monkeypatch.setattr(precision, "sys", SimpleNamespace(modules=modules))
+        dense = L.Dense.call
+        monkeypatch.setattr(L.Dense, "call", lambda layer, x: dense(layer, self.rounded(x)))
+
+    def rounded(self, x):
+        """TF32 keeps 10 of float32's 23 bits of mantissa."""
+        return (x.view(torch.int32) & -(2**13)).view(torch.float32) if self.enabled else x
+
+    @contextmanager
+    def precision(self, name):
+        with mock.patch.object(self, "enabled", name != "highest"):
+            yield
+
+
+@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_model_is_verified_without_tf32_and_the_setting_is_kept(
+    backend, enabled, another_backend, monkeypatch
+):
+    gpu = Tf32(monkeypatch, backend)
+    gpu.enabled = enabled
+    model = trained(sequential(L.Flatten(), L.Dense(5, "relu"), L.Dense(1)))
+    assert len(from_keras(model).layers) == 3
+    with pytest.raises(UnsupportedModel, match="differs from the imported layers"):
+        from_keras(patched())
+    assert gpu.enabled == enabled
+
+
+def test_tf32_that_stays_on_is_too_coarse_to_verify(another_backend, monkeypatch):
+    Tf32(monkeypatch, "a backend without a switch")
+    with pytest.raises(UnsupportedModel, match="differs from the imported layers"):
+        from_keras(trained(sequential(L.Flatten(), L.Dense(5, "relu"), L.Dense(1))))
 
 
 def test_bad_arguments():

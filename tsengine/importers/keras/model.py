@@ -15,6 +15,7 @@ from tsengine.errors import InputError, check_int, prefixed
 from tsengine.importers.errors import Call, UnsupportedModel
 from tsengine.importers.global_state import isolated
 from tsengine.importers.imported_model import ImportedModel
+from tsengine.importers.keras.precision import backend_without_tf32
 from tsengine.importers.keras.stand_in import StandIn, describe, is_inspectable, trainable_ids
 from tsengine.importers.keras.structures import leaves, map_leaves
 from tsengine.importers.layout import InputLayout, Layout
@@ -58,7 +59,7 @@ def import_model(
         _build_late_layers(model, zeros)
         tensors = keras_tensors(model)
         device = next((tensor.device for tensor in tensors.values()), zeros[0].device)
-        with isolated(device):
+        with isolated(device), backend_without_tf32():
             probe = inputs.join(zeros, BATCH).to(device)
             # Keras rounds float64 products to float32 on some backends.
             imported = replace(read_model(trace, [(inputs, probe)]), precision=torch.float32)
