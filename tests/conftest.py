@@ -3,6 +3,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import tsengine as te
+from tests.engine.fake_gpu import FakeGpu
 from tests.gpu import stand_ins
 from tests.parity import Kernels
 
@@ -30,6 +31,11 @@ def poisoned():
     assert torch.empty(3).isnan().all()
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    return FakeGpu(monkeypatch)
 
 
 @pytest.fixture(params=te.instruction_sets())

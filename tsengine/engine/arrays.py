@@ -29,6 +29,18 @@ def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
     return torch.from_numpy(filled.ravel()).view(filled.shape).to(weights.device)
 
 
+def newest_steps(series: Array, steps: int, channels: int) -> Array:
+    """A view of each series' last `steps`. Anything malformed stays whole, for its error."""
+    if not hasattr(series, "__array__"):
+        return series
+    values = series if isinstance(series, Tensor) else np.ma.asarray(series)
+    if channels == 1 and values.ndim in (1, 2):
+        return values[..., -steps:]
+    if values.ndim in (2, 3) and values.shape[-1] == channels:
+        return values[..., -steps:, :]
+    return values
+
+
 def is_single_series(series: Tensor, channels: int) -> bool:
     """[time], or [time, channels] where a batch would need three axes."""
     return series.ndim == 1 or (channels > 1 and series.shape[1:] == (channels,))

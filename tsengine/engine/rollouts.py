@@ -1,6 +1,7 @@
 """`tsengine.rollout`, which converts its options to the op's arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from operator import is_
 from typing import Any, Literal, TypeVar
@@ -11,9 +12,11 @@ from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
 from tsengine.backends.torch_private import can_skip_dispatcher
-from tsengine.engine.arrays import Array, as_tensor, is_single_series
+from tsengine.engine.arrays import Array, as_tensor, is_single_series, newest_steps
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
+from tsengine.engine.offload import rollout_on
 from tsengine.engine.seeds import seeds_for
+from tsengine.engine.transfers import CPU, Device, check_on_host, resolve_device
 from tsengine.errors import InputError, check_choice
 from tsengine.ops import devices, rollout_value_checks
 from tsengine.ops import rollout as op
@@ -40,6 +43,7 @@ def rollout(
     quantiles: Sequence[float] | None = None,
     bounds: tuple[Values | None, Values | None] | None = None,
     feedback: Literal["value", "argmax"] = "value",
+    device: Device | None = None,
 ) -> Series:
     """Forecasts `steps` ahead, feeding each forecast back in.
 
@@ -64,6 +68,8 @@ def rollout(
         quantiles: Levels in [0, 1] to return in place of the paths.
         bounds: (lower, upper), applied before feedback; either may be None.
         feedback: "argmax" takes the output as class scores, and feeds back the best class.
+        device: Where to run, such as "cuda", for a history on the host. Its series stream through
+            a GPU in chunks. The result is on the host, and has no gradient.
 
     >>> import torch, tsengine as te
     >>> network = te.Network(7, [te.layers.RNN(8), te.layers.Last(), te.layers.Dense(1)])
@@ -72,8 +78,17 @@ def rollout(
     """
     network = as_network(network)
     weights, architecture = network.weights, network.architecture
-    series = as_tensor("history", history, weights)
-    future = None if future is None else as_tensor("future", future, weights)
+    if device is None and not isinstance(history, Tensor) and weights.is_cuda:
+        device = weights.device
+    values: Array = history
+    like: Tensor = weights
+    if device is not None:
+        check_on_host("history", history)
+        like = weights.new_empty(0, device=CPU)
+        if state != "carry" and offsets is origins is paths is None:  # a draw depends on the length
+            values = newest_steps(history, architecture.window, architecture.channels)
+    series = as_tensor("history", values, like)
+    future = None if future is None else as_tensor("future", future, like)
     if single := offsets is None and is_single_series(series, architecture.channels):
         series, future = series[None], None if future is None else future[None]
     if state is not None or feedback != "value":
@@ -91,17 +106,21 @@ def rollout(
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
     plain = type(steps) is int and all(map(is_, options, (None,) * len(options)))
     forecasts: Tensor
-    if plain and can_skip_dispatcher(series, weights):
+    if device is not None:
+        run = partial(rollout_on, resolve_device(device))
+        forecasts = _with_options(run, network, leading, seed, *options)
+    elif plain and can_skip_dispatcher(series, weights):
         forecasts = op.run(RolloutCall(*leading, local=network.local))
     elif plain and not network.local:
         forecasts = op.rollout(*leading)
     else:
-        forecasts = _with_options(network, leading, seed, *options)
+        forecasts = _with_options(op.rollout, network, leading, seed, *options)
     forecasts = forecasts[0] if single else forecasts
     return forecasts if isinstance(history, Tensor) else forecasts.numpy(force=True)
 
 
 def _with_options(
+    run: Callable[..., Tensor],
     network: Network,
     leading: tuple[Any, ...],
     seed: int | Indices,
@@ -114,7 +133,7 @@ def _with_options(
     noise: Values | None,
     quantiles: Sequence[float] | None,
 ) -> Tensor:
-    """Calls the op, whose first arguments are `leading`."""
+    """Calls `run` with the op's arguments, of which the first are `leading`."""
     history, _, _, steps, *_ = leading
     check_integers(steps=steps)
     if paths is not None:
@@ -150,7 +169,7 @@ def _with_options(
     }
     # By position, as the dispatcher takes microseconds to match keywords.
     trailing = [optional[name] for name in op.ARGUMENTS[len(leading) :]]
-    forecasts: Tensor = op.rollout(*leading, *trailing)
+    forecasts = run(*leading, *trailing)
     if devices.on_host(history) or all(values is None for values in given):
         return forecasts
     return _check_without_sync(forecasts, given, moved, len(network.architecture.graph.targets))

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Literal, cast
 
 import torch
@@ -11,7 +12,9 @@ from tsengine.backends.training import Loss, Optimizer, Schedule, TrainOptions, 
 from tsengine.engine import training_data
 from tsengine.engine.arrays import Array, as_tensor, is_single_series
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
+from tsengine.engine.offload import train_on
 from tsengine.engine.seeds import seeds_for
+from tsengine.engine.transfers import Device, check_on_host, resolve_device
 from tsengine.engine.validation_split import split_examples
 from tsengine.errors import InputError
 from tsengine.layers import Graph
@@ -78,6 +81,7 @@ def train(
     validation: float = 0,
     patience: int | None = None,
     progress: bool | ProgressCallback = True,
+    device: Device | None = None,
 ) -> Fit:
     """Trains a copy of each of the network's models, with the whole loop in one kernel call.
 
@@ -104,6 +108,7 @@ def train(
             or their fraction. Each model then keeps its best weights.
         patience: Early stopping, after this many periods without a better validation loss.
         progress: Whether a long run shows a progress bar, or a callback for the fraction done.
+        device: Where to run, such as "cuda", for data on the host. The result is on the network's.
 
     >>> net = te.Network(7, [te.layers.Flatten(), te.layers.Dense(1)])
     >>> train(net.repeat(10), torch.rand(10, 50), epochs=3)  # a model for each series
@@ -120,6 +125,12 @@ def train(
     if ensemble and model_index is not None:
         raise InputError("ensemble=True trains every model on all the data: leave out model_index")
 
+    home, run = network.weights.device, op.train
+    if device is not None:  # the examples are laid out on the host
+        for part in data if isinstance(data, tuple) else [data]:
+            check_on_host("data", part)
+        run = partial(train_on, resolve_device(device))
+        network = network.with_weights(network.weights.cpu())
     weights = network.weights.detach()
     examples, model_of_group = _training_data(
         network, data, offsets, model_index, ensemble, options
@@ -128,9 +139,10 @@ def train(
     seeds = seeds_for(seed, len(weights), weights, by_row=bool(ensemble))
     settings = options.to_json()
     with track("Training", progress) as callback, reporting_to(callback):
-        weights, losses, validation_losses, codes = op.train(
+        results = run(
             examples.inputs, examples.targets, weights, network.spec, settings, *tables, seeds
         )
+    weights, losses, validation_losses, codes = (result.to(home) for result in results)
     if callable(progress):
         progress(1.0)
     status = [_STATUS_NAMES[code] for code in codes.tolist()]
