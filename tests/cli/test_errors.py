@@ -46,6 +46,8 @@ def test_a_damaged_file_is_named(folder, command, name):
         ("--encoding rot13", "--encoding"),
         ("--separator ab", "--separator"),
         ("--freq 0D", "--freq"),
+        ("--device gpu", "--device takes cpu, cuda or cuda:N"),
+        ("--device cuda:99", "--device cuda:99 cannot be used"),
         ("--timezone Mars/Olympus", "--timezone"),
         ("--as-of 2024-02-30", "--as-of"),
     ],

@@ -85,3 +85,16 @@ def test_the_parts_of_a_key_cannot_change_places():
     save(sales().assign(shop="north"))
     run("fit sales.csv --h 3 --model naive --id-col shop --id-col sku --out model")
     assert "in that order" in refusal("forecast sales.csv --model model --id-col sku --id-col shop")
+
+
+@pytest.mark.filterwarnings("ignore:.*too few past errors")
+def test_each_command_runs_on_the_device_that_it_is_given(folder, fake_gpu):
+    for line in (
+        "fit sales.csv --h 3 --model mlp --steps 2 --out saved",
+        "backtest sales.csv --h 3 --model mlp --steps 2",
+        "forecast sales.csv --model saved",
+        "rollout sales.csv --model saved --out job",
+    ):
+        fake_gpu.events.clear()
+        run(f"{line} --device cuda")
+        assert fake_gpu.chunks

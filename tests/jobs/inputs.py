@@ -46,7 +46,8 @@ def network(seed=0, **options):
 
 def run(source, out, model=None, **options):
     model = network() if model is None else model
-    return jobs.rollout(source, model=model, out=out, **{"h": H, "progress": False} | options)
+    defaults = {"h": H, "progress": False, "device": "cpu"}
+    return jobs.rollout(source, model=model, out=out, **defaults | options)
 
 
 def forecasts(result):

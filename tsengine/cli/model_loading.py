@@ -5,13 +5,14 @@ from pathlib import Path
 
 import torch
 
-from tsengine.backends import backend_for
+from tsengine.backends import backend_for, forced
 from tsengine.cli.input_table import InputTable
 from tsengine.cli.options import InputOptions, ModelOptions
 from tsengine.cli.output import summary
 from tsengine.data.messages import format_names
 from tsengine.engine import load
 from tsengine.engine.files import kind_of
+from tsengine.engine.transfers import resolve_device
 from tsengine.errors import InputError, option, prefixed
 from tsengine.forecast import Forecaster
 
@@ -20,8 +21,8 @@ def open_for_fit(
     file: Path, h: int, table: InputOptions, model: ModelOptions
 ) -> tuple[InputTable, Forecaster]:
     """The table, and a new forecaster for it."""
-    _check_backend()
     options = model.given
+    options["device"] = _checked_device(model)
     if path := model.path:
         if kind_of(path) == "forecaster":
             raise InputError(
@@ -39,8 +40,7 @@ def open_fitted(
     """If `--model` is a saved forecaster: the table, read as in its fit, and that forecaster."""
     if not (path := model.path) or kind_of(path) != "forecaster":
         return None
-    _check_backend()
-    saved = Forecaster.load(path)
+    saved = Forecaster.load(path, device=_checked_device(model))
     with prefixed(path):
         saved.settings.check_unchanged(h, table.given | model.given)
     grid = saved.fitted.grid
@@ -74,9 +74,12 @@ def describe_file(path: Path) -> dict[str, str]:
     }
 
 
-def _check_backend() -> None:
-    """The environment may force one that cannot run here."""
+def _checked_device(model: ModelOptions) -> torch.device:
+    """The environment may force a backend that cannot run on it."""
+    device = resolve_device("cpu" if model.device is None else model.device)
     try:
-        backend_for(torch.empty(0))
+        if forced():
+            backend_for(torch.empty(0, device=device))
     except RuntimeError as error:
         raise InputError(f"TSENGINE_BACKEND is set, and {error}") from None
+    return device

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 import msgspec
 import numpy as np
 import pandas as pd
+import torch
 
 from tsengine.data import Grid, Panel, Table
 from tsengine.data.arrays import Bools, Floats, Ints
@@ -44,6 +46,10 @@ class FittedModel:
             case [Ensemble(members=[NeuralMember(pretrained=True, copies=1) as member])]:
                 return member
         return None
+
+    def on(self, device: torch.device) -> Self:
+        """The same model, whose networks run on `device`."""
+        return replace(self, ensembles=[ensemble.on(device) for ensemble in self.ensembles])
 
     def contexts(
         self, history: History, series: Ints, origins: Ints, width: int

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from tsengine.data import Panel, Table
 from tsengine.data.arrays import Ints
@@ -40,7 +41,11 @@ def check_columns(settings: ForecasterSettings, table: Table, network: Network |
 
 
 def fit(
-    panel: Panel, settings: ForecasterSettings, network: Network | None, progress: ProgressCallback
+    panel: Panel,
+    settings: ForecasterSettings,
+    network: Network | None,
+    device: torch.device,
+    progress: ProgressCallback,
 ) -> FittedModel:
     """`network` is the user's own, if the settings name no model."""
     panel = _without_trailing_gaps(panel)
@@ -59,7 +64,7 @@ def fit(
 
     history, series = History(panel, lag), nonempty if settings.per_series else sample
     usable, intermittent = model.classify(history, series, panel.ends[series])
-    profile = presets.DataProfile(settings, periods, window, features.count, network)
+    profile = presets.DataProfile(settings, periods, window, features.count, network, device=device)
     if not usable.any() and (pretrained or settings.is_baseline):  # these need no training data
         [(member, _)] = presets.candidates(profile)
         member = replace(member, train_config=None) if isinstance(member, NeuralMember) else member

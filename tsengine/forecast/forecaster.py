@@ -7,12 +7,14 @@ from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
 import numpy as np
+import torch
 
 from tsengine.data import Panel, Table, to_panel
 from tsengine.data.arrays import Floats
 from tsengine.data.table_options import Names
 from tsengine.engine import Network
 from tsengine.engine.network import SupportsToNetwork, as_network
+from tsengine.engine.transfers import Device, resolve_device
 from tsengine.errors import InputError, check_int, option
 from tsengine.forecast import fitting
 from tsengine.forecast.evaluation.backtest import Backtest, run_backtest
@@ -44,6 +46,7 @@ class Forecaster:
         point: By default, intermittent series get their mean and others their median.
         allow_negative: Allows negative forecasts even where a history has no negative value.
         retrain: Fine-tunes a trained network, in the data's own units.
+        device: Where the networks are trained and run: "cpu", "cuda" or "cuda:1". It is not saved.
         progress: Whether a long fit shows progress; or a callback for the fraction done.
 
     The options from `id_col` on say how the frame is read: see `tsengine.data.Table`.
@@ -74,6 +77,7 @@ class Forecaster:
         allow_negative: bool = False,
         retrain: bool = False,
         seed: int = 0,
+        device: Device = "cpu",
         progress: bool | ProgressCallback = True,
         id_col: Names | None = None,
         time_col: Names | None = None,
@@ -92,7 +96,7 @@ class Forecaster:
         settings = {f.name: given[f.name] for f in fields(ForecasterSettings)}
         self.settings = ForecasterSettings(**settings)
         self.table = Table(**{f.name: given[f.name] for f in fields(Table)})
-        self.progress = progress
+        self.progress, self._device = progress, resolve_device(device)
         self._network = None
         if self.settings.model == USER_NETWORK:
             network = as_network(model)  # type: ignore[arg-type]
@@ -216,13 +220,17 @@ class Forecaster:
         storage.save(self.fitted, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: str | os.PathLike[str], *, device: Device = "cpu") -> Self:
         """The forecaster that `save` wrote. It has no history, so give `predict` a frame."""
         model = storage.load(path)
-        forecaster = cls(model.settings.h)
+        forecaster = cls(model.settings.h, device=device)
         forecaster.settings, forecaster.table = model.settings, model.table
-        forecaster._fitted = model
+        forecaster._fitted = model.on(forecaster.device)
         return forecaster
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
 
     @property
     def fitted(self) -> FittedModel:
@@ -241,7 +249,7 @@ class Forecaster:
         if self.settings.model == USER_NETWORK and self._network is None:
             raise RuntimeError("to fit a network of your own again, give it to a new Forecaster")
         fitting.check_columns(self.settings, panel.table, self._network)  # a ready panel's own
-        return fitting.fit(panel, self.settings, self._network, progress)
+        return fitting.fit(panel, self.settings, self._network, self.device, progress)
 
     def _prepare(self, df: Frame, future: Frame, as_of: Time | None) -> tuple[Panel, Floats | None]:
         """The panel to forecast, and its future inputs."""

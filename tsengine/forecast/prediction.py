@@ -1,7 +1,7 @@
 """From a fitted model to result columns: point forecasts, intervals and quantiles."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -74,7 +74,6 @@ class Predictor:
     panel: Panel
     request: ForecastRequest
     future: Floats | None = None  # [N, h, F], the inputs of the steps after each series' end
-    device: str = "cpu"  # of the fast path; the general one runs on the CPU
 
     def predict(self) -> Predictions:
         """From the end of each series."""
@@ -104,15 +103,14 @@ class Predictor:
     def _fast_path(self, member: NeuralMember, result: Predictions, rows: Ints) -> Bools:
         """Rolls out a pretrained network, with no statistics of the series. Returns the rows done.
 
-        On the CPU it gives the general path's bits. It skips rows that need the baseline or end in
-        a gap. With `noise`, the kernel also draws paths and gives their quantiles.
+        It gives the general path's bits, and skips rows that need the baseline or end in a gap.
+        With `noise`, the kernel also draws paths and gives their quantiles.
         """
         model, request, h = self.model, self.request, self.model.periods.h
         series, origins = result.series[rows], result.origins[rows]
         [ensemble] = model.ensembles
-        weights = member.network.weights.detach().to(self.device)
-        network = Network.from_weights(member.network.spec, weights).requires_grad_(False)
-        member, window = replace(member, network=network), network.window
+        network = Network.from_weights(member.network.spec, member.network.weights)
+        window = network.window
         history = History(self.panel, model.periods.lag, self.future)
         shared = ensemble.labels is None
         index = np.zeros_like(series) if shared else ensemble.label_index(self.panel)[series]
@@ -125,10 +123,9 @@ class Predictor:
             at = usable[batch]
             past, ahead = member.rollout_inputs(context.values[:, -window:], context, h)
             models = None if shared else torch.from_numpy(index[at])
-            run = partial(
-                rollout, network, past, h, state="window", model_index=models, future=ahead
-            )
-            point = run()[..., 0].cpu().numpy()
+            run = partial(rollout, network, past, h, state="window", device=member.device)
+            run = partial(run, model_index=models, future=ahead)
+            point = run()[..., 0].numpy()
             columns = {"forecast": np.maximum(point, floors[at, None]) + 0.0}  # never -0.0
             if request.noise is not None:
                 quantiles = run(
@@ -138,7 +135,7 @@ class Predictor:
                     quantiles=request.quantiles,
                     bounds=(torch.from_numpy(floors[at]), None),
                 )
-                by_quantile = quantiles[..., 0].cpu().double().numpy().swapaxes(0, 1)
+                by_quantile = quantiles[..., 0].double().numpy().swapaxes(0, 1)
                 columns.update(zip(request.quantile_names, by_quantile, strict=True))
             done[at] = valid = np.isfinite(point).all(axis=1) & context.observed[:, -1]
             if not valid.all():

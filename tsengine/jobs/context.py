@@ -1,4 +1,4 @@
-"""The resources that the steps of a job share. None of them changes a result."""
+"""The resources that the steps of a job share. Only the device changes any rounding."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ from tsengine.jobs.input.database import Database
 from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.run.executors import WorkerPool
 from tsengine.jobs.run.memory import MemoryBudget
+from tsengine.jobs.run.placement import Placement
 from tsengine.jobs.run.progress import Progress, ProgressHandler, StageProgress
 
 
@@ -16,6 +17,7 @@ class JobContext:
     shard_rows: int
     on_progress: ProgressHandler
     pool: WorkerPool
+    placement: Placement
 
     @property
     def database(self) -> Database:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from tsengine.data import Table
 from tsengine.engine import Network
+from tsengine.engine.transfers import Device
 from tsengine.errors import InputError, check_choice, check_int, option
 from tsengine.forecast import Forecaster
 from tsengine.forecast.request import ForecastRequest, Levels, as_levels, as_quantiles
@@ -26,6 +27,7 @@ from tsengine.jobs.plan.plan import JobPlan, make_plan
 from tsengine.jobs.plan.schema import future_schema
 from tsengine.jobs.run.executors import dask_pool, thread_pool
 from tsengine.jobs.run.memory import MemoryBudget
+from tsengine.jobs.run.placement import Placement
 from tsengine.jobs.run.progress import Progress, ProgressHandler
 from tsengine.jobs.run.shard import ShardRunner
 from tsengine.jobs.spec import JobSpec
@@ -50,6 +52,7 @@ def rollout(
     future: Files | None = None,
     model_ids: ModelIds | None = None,
     save_models: bool = False,
+    device: Device | None = None,
     memory: int | str | None = None,
     shard_rows: int | None = None,
     executor: Literal["local", "dask"] = "local",
@@ -71,6 +74,7 @@ def rollout(
         future: Files with the `inputs` of the steps to forecast.
         model_ids: The id for each model of a network that has many, or a table of them.
         save_models: Keeps each series' networks in `out`, for a later job to reuse.
+        device: Where the networks run: "cpu", "cuda" or "cuda:1". By default, any GPU.
         memory: Bounds this process' resident memory, as in "2GB".
         shard_rows: Input rows in a shard. It changes no result, and a resumed job keeps its own.
         address, retries, resources: Dask's scheduler; how often a failed task is run again; and
@@ -96,10 +100,13 @@ def rollout(
         resolved.settings.check_unchanged(h, [name for name in settings | table if name != "seed"])
     spec = JobSpec(files, futures, table, CsvOptions(**csv), resolved, request, bool(save_models))
 
-    budget = MemoryBudget.of(memory)  # less what the model holds
+    _check_executor(executor, address, resources)
+    if device is None and resolved.settings.is_baseline:  # it has no network
+        device = "cpu"
+    placement = Placement.of(device, memory, remote=bool(address))
+    budget = MemoryBudget.of(memory, placement.uses_gpu)  # less what the model holds
     size = budget.shard_rows if shard_rows is None else shard_rows
     size = check_int(option("shard_rows"), size, 1)
-    _check_executor(executor, address, resources)
     retries = check_int(option("retries"), retries, 0) if address else 0
 
     def show(now: Progress) -> None:
@@ -110,7 +117,8 @@ def rollout(
     def contexts(rows: int) -> Iterator[JobContext]:
         dask = dask_pool(address, retries, resources or {}) if address else None
         with dask or thread_pool(budget.workers(rows)) as pool:
-            yield JobContext(folder, budget, size, progress if callable(progress) else show, pool)
+            handler = progress if callable(progress) else show
+            yield JobContext(folder, budget, size, handler, pool, placement)
 
     with ProgressDisplay() as display, folder.locked():
         return _run(spec, folder, contexts, size)
@@ -175,6 +183,7 @@ def _run_shards(spec: JobSpec, plan: JobPlan, job: str, context: JobContext) -> 
         spec.save_models,
         context.budget.series_limit(plan.largest_shard),
         future_schema(folder.future, plan.schema) if spec.future else None,
+        context.placement,
     )
     missing = [number for number in range(len(plan.series)) if not runner.is_done(number)]
     total, left = sum(plan.series), sum(plan.series[number] for number in missing)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
@@ -40,6 +41,12 @@ class Ensemble:
         new = dict(zip(self.neural_members, networks, strict=True))
         members = [replace(m, network=new[m]) if m in new else m for m in self.members]
         return replace(self, members=members, labels=labels)
+
+    def on(self, device: torch.device) -> Self:
+        moved = (
+            replace(m, device=device) if isinstance(m, NeuralMember) else m for m in self.members
+        )
+        return replace(self, members=list(moved))
 
     def label_index(self, panel: Panel) -> Ints:
         """Each series' index in `labels`, or -1."""

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.engine import Network, rollout, train
+from tsengine.engine.transfers import CPU
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.transforms import TargetTransform
@@ -24,6 +26,7 @@ class NeuralMember:
     config: NetworkConfig
     train_config: TrainConfig | None  # None if it is never trained
     network: Network  # before training, a built-in one only gives the architecture
+    device: torch.device = CPU  # where it runs; its weights stay on the host
 
     @property
     def name(self) -> str:
@@ -56,7 +59,8 @@ class NeuralMember:
             series, lengths = series.repeat(copies, 1), lengths.repeat(copies)
         model_index = torch.arange(len(initial)).view(-1, copies).T.flatten()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # divergence shows in a series' status
+            # Divergence shows in a series' status. A warning about the GPU must get through.
+            warnings.filterwarnings("ignore", r"[\d,]+ of [\d,]+ models", RuntimeWarning)
             fit = train(
                 initial,
                 series,
@@ -72,21 +76,21 @@ class NeuralMember:
                 schedule="one_cycle",
                 clip=1.0,
                 progress=progress,
+                device=self.device,
             )
         return fit.network.requires_grad_(False)
 
-    @torch.no_grad()
     def forecast(self, context: Context, periods: Periods, label_index: Ints | None) -> Floats:
         """[R, h]. `label_index` picks each row's own networks, if there are some per series."""
         copies, h = self.copies, periods.h
         transform = TargetTransform(self.config, context, periods)
         history, future = self.rollout_inputs(transform.values(self.config.window), context, h)
         total = np.zeros((len(context), h))
+        run = partial(rollout, state="window", future=future, device=self.device)
         for copy in range(copies):
             network = self.network[copy] if label_index is None else self.network
             index = None if label_index is None else torch.from_numpy(label_index * copies + copy)
-            ahead = rollout(network, history, h, state="window", model_index=index, future=future)
-            total += ahead[..., 0].numpy()
+            total += run(network, history, h, model_index=index)[..., 0].numpy()
         return transform.invert(total / copies)
 
     def rollout_inputs(

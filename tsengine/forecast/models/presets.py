@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+import torch
 from msgspec.structs import replace
 
 from tsengine.backends.passes.prune import prune
 from tsengine.engine import Network
+from tsengine.engine.transfers import CPU
 from tsengine.forecast.ensemble.ensemble import Member
 from tsengine.forecast.models.classical import ClassicalMember
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
@@ -35,6 +37,7 @@ class DataProfile:
     network: Network | None  # the user's own
     intermittent: bool = False
     examples: int = 0  # about how many values a network can train on
+    device: torch.device = CPU
 
     @property
     def point(self) -> Point:
@@ -102,7 +105,8 @@ def _auto_configs(profile: DataProfile) -> list[NetworkConfig]:
 
 def _neural_member(profile: DataProfile, config: NetworkConfig, copies: int) -> NeuralMember:
     network, unroll = config.build(), config.unroll or 1
-    return NeuralMember(config, _train_config(profile, network, unroll, copies), network)
+    training = _train_config(profile, network, unroll, copies)
+    return NeuralMember(config, training, network, profile.device)
 
 
 def _user_member(profile: DataProfile, network: Network) -> NeuralMember:
@@ -112,9 +116,9 @@ def _user_member(profile: DataProfile, network: Network) -> NeuralMember:
     )
     training = _train_config(profile, network, 1, settings.members or len(network))
     if network.untrained:
-        return NeuralMember(replace(config, scaling="spread"), training, network)
+        return NeuralMember(replace(config, scaling="spread"), training, network, profile.device)
     fine_tuning = replace(training, lr=1e-3) if settings.retrain else None
-    return NeuralMember(replace(config, scaling="none"), fine_tuning, network)
+    return NeuralMember(replace(config, scaling="none"), fine_tuning, network, profile.device)
 
 
 def _train_config(profile: DataProfile, network: Network, unroll: int, copies: int) -> TrainConfig:

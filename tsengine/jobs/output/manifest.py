@@ -14,7 +14,7 @@ from tsengine.jobs.spec import JobSpec
 
 
 def describe(spec: JobSpec) -> dict[str, Any]:
-    """Memory, shard size and executor are left out: they change no result."""
+    """Memory, shard size, executor and device are left out: a resumed job may have others."""
     version = next((one.version for one in distributions(name="tsengine")), None)  # if installed
     table = asdict(Table(**spec.table))
     settings = asdict(spec.model.settings) | asdict(spec.request)

@@ -1,5 +1,6 @@
 """What `model=` stands for: a model name, a network, a forecaster, or an earlier job's models."""
 
+import copy
 import hashlib
 import os
 import tempfile
@@ -99,7 +100,8 @@ def _from_network(
     network: Network, h: int | None, model_ids: ModelIds | None, options: dict[str, Any]
 ) -> ModelSource:
     settings = ForecasterSettings(_horizon(h), USER_NETWORK, **options)
-    values = network.weights.detach().cpu()
+    network = network if network.weights.is_cpu else copy.deepcopy(network).cpu()
+    values = network.weights.detach()
     digest = hashlib.sha256(f"{network.spec} {values.dtype} {network.untrained}".encode())
     digest.update(values.contiguous().numpy().data)
     if not network.untrained or model_ids is not None:

@@ -80,8 +80,8 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
         models = [(Cohort(), source.fitted)]
     else:
         panel, rows = sample_panel(rows, schema, h), None
-        stage = context.stage("Fitting", "%", 100)
-        models = list(fit_shared_models(source, panel, spec.request, stage.set_fraction))
+        stage, device = context.stage("Fitting", "%", 100), context.placement.client
+        models = list(fit_shared_models(source, panel, spec.request, device, stage.set_fraction))
     latest = models[-1][1]
     if spec.request.noise is not None and latest.single_network is None:
         raise InputError(

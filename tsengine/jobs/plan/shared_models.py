@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
+import torch
 
 from tsengine.data import Panel
 from tsengine.data.infer.column_roles import find_column
@@ -21,7 +22,11 @@ from tsengine.progress import ProgressCallback, subtask
 
 
 def fit_shared_models(
-    source: ModelSource, sample: Panel, request: ForecastRequest, progress: ProgressCallback
+    source: ModelSource,
+    sample: Panel,
+    request: ForecastRequest,
+    device: torch.device,
+    progress: ProgressCallback,
 ) -> Iterator[tuple[Cohort, FittedModel]]:
     """One model, or for a backtest one for each cohort, in order of time."""
     fits = [(Cohort(), sample)]
@@ -34,7 +39,7 @@ def fit_shared_models(
             fits.append((cohort, cohort.training_data(sample, cutoffs.first)))
     for number, (cohort, panel) in enumerate(fits):
         task = subtask(progress, number, 1, len(fits))
-        model = fitting.fit(panel, source.settings, source.shared_network, task)
+        model = fitting.fit(panel, source.settings, source.shared_network, device, task)
         if source.network is not None and source.model_ids is not None:
             model = _with_model_per_series(model, source.network, source.model_ids)
         yield cohort, model

@@ -16,6 +16,8 @@ ROW_BYTES = 160  # for each row of an unsorted shard; a sorted one takes a quart
 _WORKER_OVERHEAD = 96 * MB  # a model's temporaries, and Arrow's buffers
 _WORKER_BYTES = CHUNK_BYTES + _WORKER_OVERHEAD
 _RESERVE = 128 * MB  # for code that is loaded later, and for what allocators keep
+#: An estimate, for CUDA's context and libraries, Triton's compiler and the pinned buffers.
+_GPU_RESERVE = 1500 * MB
 _MINIMUM = 448 * MB  # fitting on the largest sample takes this much
 _DEFAULT_SHARD_ROWS = 1 << 21
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -28,15 +30,17 @@ class MemoryBudget:
     available: int  # the total, less what the process holds already
 
     @classmethod
-    def of(cls, memory: int | str | None) -> Self:
+    def of(cls, memory: int | str | None, gpu: bool = False) -> Self:
         """Without a limit, half of the free memory."""
-        used = resident_memory() + _RESERVE
+        used = resident_memory() + _RESERVE + _GPU_RESERVE * gpu
         total = used + max(_MINIMUM, available_memory() // 2) if memory is None else _size(memory)
         if total < used + _MINIMUM:
             least = option("memory", f"{(used + _MINIMUM) // MB + 20}MB")
+            held = f"{resident_memory() // MB} MB with torch loaded"
+            held += f" and reserves {_GPU_RESERVE // MB} MB for the GPU" * gpu
             raise InputError(
-                f"{option('memory', memory)} is too little: this process holds "
-                f"{resident_memory() // MB} MB with torch loaded, so pass at least {least}"
+                f"{option('memory', memory)} is too little: this process holds {held}, "
+                f"so pass at least {least}"
             )
         return cls(total, total - used)
 

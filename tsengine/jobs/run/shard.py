@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
@@ -36,6 +35,7 @@ from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.plan import SharedModel
 from tsengine.jobs.run import series_weights
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
+from tsengine.jobs.run.placement import Placement
 
 _STEP_BYTES = 48  # bytes for each step of a panel, with the temporaries that fill its gaps
 _CELL_BYTES = 24  # for each value of a result, until it is written
@@ -55,6 +55,7 @@ class ShardRunner:
     save_models: bool
     series_limit: int  # bytes, for one series
     future_schema: TableSchema | None
+    placement: Placement
 
     def is_done(self, number: int) -> bool:
         kinds = [STATUS, *[MODELS] * self.save_models, ""]
@@ -64,6 +65,8 @@ class ShardRunner:
         """Returns the number of series. Running it twice, even at once, does no harm."""
         number, row_range = task
         models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.models)]
+        device = self.placement.of_this_worker()
+        models = [model.on(device) for model in models]
         schema, h = self.schema, models[0].periods.h
         rows = row_range.read(schema.table.used_cols, schema.table.key_cols)
         with as_flags(()):  # a reason is a result, which must not depend on the interface
@@ -111,7 +114,7 @@ class ShardRunner:
         if saved:
             for table in series_weights.weight_rows(model):
                 saved.write_table(table)
-        return Predictor(model, panel, self.request, future, _device()).predict()
+        return Predictor(model, panel, self.request, future).predict()
 
     def _backtest(self, models: list[FittedModel], panel: Panel) -> Predictions:
         """Each series is forecast by the model of its cohort."""
@@ -127,7 +130,7 @@ class ShardRunner:
                 own = panel.take(np.unique(series[rows]))
                 past = cohorts[number].training_data(own, cutoffs.first)
                 model = fitting.fit_new_series(model, past)
-            Predictor(model, panel, self.request, device=_device()).fill(result, rows)
+            Predictor(model, panel, self.request).fill(result, rows)
         return result
 
     def _future(
@@ -163,10 +166,6 @@ class ShardRunner:
 
     def _weights(self, starts: Ints) -> pa.Table:
         return joins.rows_of_series(self.folder.weights, starts).drop_columns(joins.ROW)
-
-
-def _device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _chunks(valid: Bools, costs: Floats) -> Iterator[Ints]:
