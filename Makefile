@@ -11,7 +11,7 @@ REQUIREMENTS := $(BIN)/python checks/requirements.py
 INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint format sanitize gpu-report clean
+.PHONY: demo test test-oldest lint format sanitize libraries gpu-report clean
 .PHONY: bench bench-quick bench-headline bench-compare bench-publish
 .PHONY: wheel try-wheel installs torch-versions clang emulated
 
@@ -40,6 +40,9 @@ format: .venv/lint.installed
 
 sanitize: .venv/demo.installed .venv/test.installed
 	checks/sanitize.sh $(ARGS)
+
+libraries: .venv/demo.installed .venv/built
+	checks/libraries.sh
 
 bench bench-quick bench-headline bench-compare bench-publish: \
 		.venv/bench.installed .venv/demo.installed .venv/built
