@@ -86,15 +86,17 @@ struct ConvBatch {
 template <class Data>
 struct ForwardCall {
   Models models;
-  Data data;  // y and final are results
+  Data data;      // y and final are results
+  Array saved{};  // result, contiguous: `saved_size` values for the backward pass, or none
 };
 
 template <class Data>
 struct BackwardCall {
   Models models;
   Data data;       // only x and initial are read, and the shape of a ConvBatch's y
-  Data gradients;  // x and initial are results; the x of a ConvBatch is added to
-  Array dweights;  // added to; contiguous
+  Data gradients;  // x, if given, and initial are results; the x of a ConvBatch is added to
+  Array dweights;  // zeros, which are added to; contiguous
+  Array saved{};   // from the forward pass, or none
 };
 
 // The fields have the names of Python's RolloutCall, and are read from it by name.
@@ -150,6 +152,7 @@ struct TrainCall {
 struct Kernels {
   void (*windows)(int threads, const WindowsCall&);
   void (*gather_windows)(int threads, const GatherCall&);
+  Index (*saved_size)(const Models&, Index series, bool stateful);
   void (*forward)(int threads, const ForwardCall<Batch>&);
   void (*backward)(int threads, const BackwardCall<Batch>&);
   void (*conv1d)(int threads, const ForwardCall<ConvBatch>&);

@@ -11,13 +11,8 @@ namespace tsengine { namespace {
 
 template <class T>
 constexpr Kernels kKernels = {
-    windows<T>,
-    gather_windows<T>,
-    forward<T, Batch>,
-    backward<T, Batch>,
-    forward<T, ConvBatch>,
-    backward<T, ConvBatch>,
-    rollout<T>,
+    windows<T>,         gather_windows<T>,     saved_size<T>,          forward<T, Batch>,
+    backward<T, Batch>, forward<T, ConvBatch>, backward<T, ConvBatch>, rollout<T>,
     train<T>,
 };
 

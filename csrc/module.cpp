@@ -114,13 +114,17 @@ void prefer_huge_pages([[maybe_unused]] const Array& result) {
 struct IsaKernels {
   const InstructionSet& set;
 
+  const Kernels& in_type_of(const Array& array) const {
+    return array.item_size == sizeof(float) ? set.float32 : set.float64;
+  }
+
   // Runs a kernel, without the GIL, in the type of its `result`.
   template <class Call>
   void run(void (*Kernels::*kernel)(int, const Call&), int threads, const Array& result,
            const Call& call) const {
     const py::gil_scoped_release released;
     prefer_huge_pages(result);
-    ((result.item_size == sizeof(float) ? set.float32 : set.float64).*kernel)(threads, call);
+    (in_type_of(result).*kernel)(threads, call);
   }
 };
 
@@ -169,15 +173,20 @@ void gather_windows(const IsaKernels& self, int threads, Array series, Array off
            {{series, offsets}, index, center, scale, inputs, targets});
 }
 
+Index saved_size(const IsaKernels& self, int, const Models& models, Index series, bool stateful) {
+  return self.in_type_of(models.weights).saved_size(models, series, stateful);
+}
+
 void forward(const IsaKernels& self, int threads, const Models& models, Array x, Array y,
-             State initial, State final) {
-  self.run(&Kernels::forward, threads, y, {models, {x, y, initial, final}});
+             State initial, State final, Array saved) {
+  prefer_huge_pages(saved);
+  self.run(&Kernels::forward, threads, y, {models, {x, y, initial, final}, saved});
 }
 
 void backward(const IsaKernels& self, int threads, const Models& models, Array x, Array dy,
-              State initial, State dfinal, Array dx, Array dweights, State dinitial) {
-  self.run(&Kernels::backward, threads, dx,
-           {models, {x, {}, initial, {}}, {dx, dy, dinitial, dfinal}, dweights});
+              State initial, State dfinal, Array dx, Array dweights, State dinitial, Array saved) {
+  self.run(&Kernels::backward, threads, dx ? dx : dweights,
+           {models, {x, {}, initial, {}}, {dx, dy, dinitial, dfinal}, dweights, saved});
 }
 
 void conv1d(const IsaKernels& self, int threads, const Models& models, Index stride, Index before,
@@ -255,14 +264,14 @@ void train(const IsaKernels& self, int threads, const Models& models, py::handle
 }
 
 // Binds a kernel that runs a graph, with the fields of Models as arguments of their own.
-template <class... Arguments, class... Names>
+template <class Result, class... Arguments, class... Names>
 void def_with_models(py::class_<IsaKernels>& kernels, const char* name,
-                     void (*kernel)(const IsaKernels&, int, const Models&, Arguments...),
+                     Result (*kernel)(const IsaKernels&, int, const Models&, Arguments...),
                      Names... names) {
   const auto call = [kernel](const IsaKernels& self, int threads, const GraphPlan& plan,
                              Array weights, Array model_index, Array series_order,
                              Arguments... arguments) {
-    kernel(self, threads, {plan, weights, model_index, series_order}, arguments...);
+    return kernel(self, threads, {plan, weights, model_index, series_order}, arguments...);
   };
   kernels.def(name, call, "threads"_a, "plan"_a, "weights"_a, "model_index"_a, "series_order"_a,
               names...);
@@ -274,9 +283,10 @@ void bind_kernels(py::module_& module) {
   kernels.def("windows", windows, "threads"_a, "series"_a, "step"_a, "inputs"_a, "targets"_a);
   kernels.def("gather_windows", gather_windows, "threads"_a, "series"_a, "offsets"_a, "index"_a,
               "center"_a, "scale"_a, "inputs"_a, "targets"_a);
-  def_with_models(kernels, "forward", forward, "x"_a, "y"_a, "initial"_a, "final"_a);
+  def_with_models(kernels, "saved_size", saved_size, "series"_a, "stateful"_a);
+  def_with_models(kernels, "forward", forward, "x"_a, "y"_a, "initial"_a, "final"_a, "saved"_a);
   def_with_models(kernels, "backward", backward, "x"_a, "dy"_a, "initial"_a, "dfinal"_a, "dx"_a,
-                  "dweights"_a, "dinitial"_a);
+                  "dweights"_a, "dinitial"_a, "saved"_a);
   def_with_models(kernels, "conv1d", conv1d, "stride"_a, "before"_a, "x"_a, "y"_a);
   def_with_models(kernels, "conv1d_backward", conv1d_backward, "stride"_a, "before"_a, "x"_a,
                   "dy"_a, "dx"_a, "dweights"_a);

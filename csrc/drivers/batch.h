@@ -54,6 +54,9 @@ inline Index branches(const Batch&) { return 1; }
 inline bool has_state(const Batch& batch) {
   return batch.initial[0] || batch.final[0] || batch.final[1];
 }
+inline bool wants_input_gradients(const Batch& gradients) {
+  return gradients.x || gradients.initial[0];
+}
 
 template <class T>
 void read_inputs(const Batch& batch, TileView<T> view) {
@@ -81,7 +84,7 @@ void read_output_gradients(const Batch& gradients, TileView<T> view) {
 
 template <class T>
 void write_input_gradients(const Batch& gradients, TileView<T> view) {
-  view.write(view.tile.gradient(view.graph.layout.input), gradients.x);
+  if (gradients.x) view.write(view.tile.gradient(view.graph.layout.input), gradients.x);
   view.write(view.tile.gradient(view.graph.layout.initial), gradients.initial);
 }
 

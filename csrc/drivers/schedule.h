@@ -122,7 +122,8 @@ class Schedule {
 
   void choose_capacity(const Layout& layout) {
     const bool backward = layout.mode.backward;
-    const double values = double(layout.rows) * kVectorBytes * (backward ? 2 : 1);
+    const double values =
+        double(layout.rows + layout.saved_rows) * kVectorBytes * (backward ? 2 : 1);
     const double weights = double(layout.plan.parameter_count) * kVectorBytes;
     // Layers wide enough to fill vectors run a few sequences faster one by one.
     max_unbatched_ = weights > kL1Bytes ? W / 2 : 1;

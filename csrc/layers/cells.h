@@ -36,10 +36,10 @@ class RNN : public Recurrent<T> {
                          .plus(tile.transposed(this->weight_hh_), tile.gradient(h), units_)
                          .through_relu(fused ? tile.value(previous_state) : nullptr));
       } else {
-        Base::state_grad(tile, step, h_.steps);
+        Base::state_grad(tile, step, h);
       }
     }
-    Base::weight_grads(tile, h_.steps, h_.steps);
+    Base::weight_grads(tile, 0, h_.steps, h_.steps);
   }
 };
 TSENGINE_LAYER(RNN)
@@ -53,14 +53,15 @@ class GRU : public Recurrent<T> {
   GRU(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
       : Base(plan, inputs, layout),
         gates_(Base::scratch(layout, 3 * units_)),
-        from_state_(Base::scratch(layout, (layout.mode.backward ? 3 : 1) * units_)) {}
+        hidden_new_(Base::scratch(layout, units_)),
+        from_state_(Base::gradient_scratch(layout, 3 * units_)) {}
 
   void forward(const Tile<T>& tile) const override {
     const Index n = units_ * tile.lanes(), third = 2 * units_;
     for (Index step = 0; step < x_.steps; ++step) {
       T *reset_gate = tile.value(at(gates_, step)), *update_gate = reset_gate + n,
         *new_gate = update_gate + n;
-      T *hidden_new = tile.value(at(from_state_, step)), *h = tile.value(h_.after(step));
+      T *hidden_new = tile.value(at(hidden_new_, step)), *h = tile.value(h_.after(step));
       const T* previous_state = tile.value(h_.before(step));
 
       Base::compute_gates(tile, step, reset_gate, 2 * units_);
@@ -86,13 +87,14 @@ class GRU : public Recurrent<T> {
   void backward(Tile<T>& tile) const override {
     const Index n = units_ * tile.lanes();
     Base::add_final_state_grad(tile, h_);
-    for (Index step = x_.steps - 1; step >= 0; --step) {
+    Base::backward_in_chunks(tile, gates_, from_state_, [&](Index step, Index place) {
       const T *reset_gate = tile.value(gates_.step(step)), *update_gate = reset_gate + n,
               *new_gate = update_gate + n;
-      const T *hidden_new = tile.value(from_state_.step(step)),
+      const T *hidden_new = tile.value(hidden_new_.step(step)),
               *previous_state = tile.value(h_.before(step));
       const T* dh = tile.gradient(h_.after(step));
-      T *dinput = tile.gradient(gates_.step(step)), *dstate = tile.gradient(from_state_.step(step));
+      T *dinput = tile.gradient(gates_.step(place)),
+        *dstate = tile.gradient(from_state_.step(place));
       T* dprevious = tile.gradient(h_.before(step));
       Base::with_unsquash([=](auto unsquash) {
         TSENGINE_SIMD
@@ -106,14 +108,13 @@ class GRU : public Recurrent<T> {
           dprevious[i] += dh[i] * update_gate[i];
         }
       });
-      Base::state_grad(tile, step, from_state_);
-    }
-    Base::weight_grads(tile, gates_, from_state_);
+    });
   }
 
  private:
   Slot gates_;
-  Slot from_state_;  // value: h's term in the new gate; gradient: h's terms in all three
+  Slot hidden_new_;  // h's term in the new gate
+  Slot from_state_;  // the gradients of h's terms in all three
 };
 TSENGINE_LAYER(GRU)
 
@@ -127,7 +128,8 @@ class LSTM : public Recurrent<T> {
       : Base(plan, inputs, layout),
         c_(Base::state_part(inputs, 2, layout, layout.mode.backward, true)),
         gates_(Base::scratch(layout, 4 * units_)),
-        tanh_c_(Base::scratch(layout, units_)) {
+        tanh_c_(Base::scratch(layout, units_)),
+        sums_(layout.mode.backward ? layout.allocate_scratch(1, 4 * units_) : gates_) {
     if (plan.option("return_cell"))
       outputs_ = std::exchange(this->y, layout.allocate(plan.steps, units_));
   }
@@ -135,26 +137,17 @@ class LSTM : public Recurrent<T> {
   void forward(const Tile<T>& tile) const override {
     const Index n = units_ * tile.lanes();
     for (Index step = 0; step < x_.steps; ++step) {
-      T *input_gate = tile.value(at(gates_, step)), *forget_gate = input_gate + n;
-      T *cell_gate = forget_gate + n, *output_gate = cell_gate + n,
-        *tanh_c = tile.value(at(tanh_c_, step));
+      T *gates = tile.value(at(gates_, step)), *tanh_c = tile.value(at(tanh_c_, step));
       T *c = tile.value(c_.after(step)), *h = tile.value(h_.after(step));
-      const T* previous_state = tile.value(c_.before(step));
-
-      Base::compute_gates(tile, step, input_gate, 4 * units_);
-      if (!this->backward_ && this->activation_ == Activation::tanh) {
-        lstm_cell(input_gate, previous_state, c, h, n);
-        continue;
+      const LstmStep<T> rows{tile.value(sums_), tile.value(c_.before(step)), c, h, gates, tanh_c};
+      Base::compute_gates(tile, step, tile.value(sums_), 4 * units_);
+      if (this->activation_ != Activation::tanh) {
+        lstm_relu_cell(rows, n);
+      } else if (this->backward_) {
+        lstm_cell<true>(rows, n);
+      } else {
+        lstm_cell<false>(rows, n);
       }
-      apply<Sigmoid>(input_gate, input_gate, 2 * n);
-      Base::squash(cell_gate, cell_gate, n);
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i)
-        c[i] = forget_gate[i] * previous_state[i] + input_gate[i] * cell_gate[i];
-      Base::squash(c, tanh_c, n);
-      apply<Sigmoid>(output_gate, output_gate, n);
-      TSENGINE_SIMD
-      for (Index i = 0; i < n; ++i) h[i] = output_gate[i] * tanh_c[i];
     }
     Base::store_final_state(tile, h_);
     Base::store_final_state(tile, c_);
@@ -171,16 +164,14 @@ class LSTM : public Recurrent<T> {
       add(tile.gradient(this->y), tile.gradient(outputs_), tile.size(outputs_));
       add(tile.gradient(this->y.step(outputs_.steps)), tile.gradient(c_.after(x_.steps - 1)), n);
     }
-    for (Index step = x_.steps - 1; step >= 0; --step) {
+    T* const dc_next = tile.gradient(c_.after(x_.steps - 1));  // these rows serve every step
+    Base::backward_in_chunks(tile, gates_, gates_, [&](Index step, Index place) {
       const T *input_gate = tile.value(gates_.step(step)), *forget_gate = input_gate + n;
       const T *cell_gate = forget_gate + n, *output_gate = cell_gate + n;
       const T *tanh_c = tile.value(tanh_c_.step(step)),
               *previous_state = tile.value(c_.before(step));
-      const T *dh = tile.gradient(h_.after(step)), *dc_next = tile.gradient(c_.after(step));
-      // Other stages may add to the initial state's gradient too, so that goes by way of spare
-      // rows.
-      T *dgates = tile.gradient(gates_.step(step)),
-        *dprevious = tile.gradient(step > 0 ? c_.before(step) : tanh_c_);
+      const T* dh = tile.gradient(h_.after(step));
+      T* dgates = tile.gradient(gates_.step(place));
       Base::with_unsquash([=](auto unsquash) {
         TSENGINE_SIMD
         for (Index i = 0; i < n; ++i) {
@@ -189,18 +180,17 @@ class LSTM : public Recurrent<T> {
           dgates[n + i] = dc * previous_state[i] * forget_gate[i] * (1 - forget_gate[i]);
           dgates[2 * n + i] = unsquash(dc * input_gate[i], cell_gate[i]);
           dgates[3 * n + i] = dh[i] * tanh_c[i] * output_gate[i] * (1 - output_gate[i]);
-          dprevious[i] = dc * forget_gate[i];
+          dc_next[i] = dc * forget_gate[i];
         }
       });
-      if (step == 0) add(dprevious, tile.gradient(c_.initial), n);
-      Base::state_grad(tile, step, gates_);
-    }
-    Base::weight_grads(tile, gates_, gates_);
+    });
+    add(dc_next, tile.gradient(c_.initial), n);
   }
 
  private:
   typename Base::StatePart c_;
   Slot gates_, tanh_c_;
+  Slot sums_;     // of one step's gates
   Slot outputs_;  // if y also holds the final c, the steps of h that come before it
 };
 TSENGINE_LAYER(LSTM)

@@ -20,13 +20,15 @@ class Conv1d : public Layer<T> {
         activation_(activation_of(plan)),
         sliding_(plan, plan.option("kernel"), plan.option("dilation"), x_.steps),
         pool_(plan.option("pool")) {
+    const Index terms = std::min(sliding_.size, x_.steps) * x_.width;
+    layout.save_if_costly(terms);
     y = layout.allocate(plan.steps, plan.width);
     const Index apart = sliding_.dilation > 1 ? sliding_.size : 0;
     gathered_ = layout.allocate(apart, x_.width, apart);
     const bool saturates = activation_ == Activation::tanh || activation_ == Activation::sigmoid;
     pools_in_product_ = pool_ > 1 && !saturates && !layout.mode.backward;
     unpooled_ = pool_ == 1 || pools_in_product_ ? y : layout.allocate(y.steps * pool_, y.width);
-    layout.work += double(y.size()) * pool_ * std::min(sliding_.size, x_.steps) * x_.width;
+    layout.work += double(y.size()) * pool_ * terms;
   }
 
   void forward(const Tile<T>& tile) const override {

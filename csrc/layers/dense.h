@@ -15,6 +15,7 @@ class Dense : public Layer<T> {
         weight_(plan.parameter("weight")),
         bias_(plan.optional_parameter("bias")),
         activation_(activation_of(plan)) {
+    layout.save_if_costly(x_.width);
     y = layout.allocate(plan.steps, plan.width);
     layout.work += double(y.size()) * x_.width;
   }

@@ -23,11 +23,14 @@ class Graph {
       for (const Index source : stage.sources) inputs.push_back(values[source]);
       const bool hoisted = !stage.reads_input && mode.lookahead > 0 && !mode.backward;
       layout.start_stage(values.size(), hoisted ? Layout::kForever : stage.last_reader);
+      const double work_before = layout.work;
       std::unique_ptr<Layer<T>> layer(build(stage, inputs));
+      const bool saved = layout.end_stage();
+      if (saved) saved_work += layout.work - work_before;
       Slot& y = values.emplace_back(layer->y);
       y.reads_input = stage.reads_input, y.trainable = stage.trainable;
       if (layer->is_view) continue;
-      (hoisted ? constants_ : stages_).push_back({std::move(layer), y, stage.lead});
+      (hoisted ? constants_ : stages_).push_back({std::move(layer), y, stage.lead, saved});
       if (!hoisted) lead = std::max(lead, stage.lead);
     }
     output = values.back();
@@ -46,6 +49,13 @@ class Graph {
     for (std::size_t i = 0; i < count; ++i) stages_[i].layer->forward(tile);
   }
 
+  // The forward pass of a tile whose saved rows are there already.
+  void recompute(const Tile<T>& tile) const {
+    for (const Stage& stage : stages_) {
+      if (!stage.saved) stage.layer->forward(tile);
+    }
+  }
+
   // Runs only what a forecast that is made `steps` later depends on.
   void run_ahead(const Tile<T>& tile, Index steps = 1) const {
     for (const Stage& stage : stages_) {
@@ -61,13 +71,15 @@ class Graph {
 
   Layout layout;
   Slot output;
-  Index lead = 0;  // the longest of any stage
+  Index lead = 0;         // the longest of any stage
+  double saved_work = 0;  // the part of the layout's work that `recompute` leaves out
 
  private:
   struct Stage {
     std::unique_ptr<Layer<T>> layer;
     Slot y;
     Index lead;
+    bool saved;
   };
 
   template <int Number = 0>

@@ -12,6 +12,7 @@ class MatMul : public Layer<T> {
  public:
   MatMul(const LayerPlan& plan, const Inputs& inputs, Layout& layout)
       : a_(inputs[0]), b_(inputs[1]), groups_(plan.option("groups")) {
+    layout.save_if_costly(2 * a_.width);
     y = layout.allocate(plan.steps, plan.width);
     layout.work += 2.0 * y.size() * a_.width;
   }

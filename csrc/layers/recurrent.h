@@ -22,6 +22,7 @@ class Recurrent : public Layer<T> {
         last_only_(!plan.option("return_sequences")),
         stores_final_(layout.mode.stateful && inputs.size() == 1),
         starts_from_zero_(!layout.mode.stateful && inputs.size() == 1) {
+    layout.save_if_costly(x_.width + units_);
     h_ = state_part(inputs, 1, layout, backward_ || !last_only_, overwrites && last_only_);
     this->y = last_only_ ? h_.after(x_.steps - 1) : h_.steps;
     layout.work += double(x_.steps) * weight_hh_.rows * (x_.width + units_ + kActivationWork);
@@ -68,6 +69,10 @@ class Recurrent : public Layer<T> {
     const Index steps = backward_ ? x_.steps : 1;
     return layout.allocate(steps, width, steps);
   }
+  // Rows of which only the gradients are used, by `backward_in_chunks`.
+  Slot gradient_scratch(Layout& layout, Index width) const {
+    return backward_ ? layout.allocate_scratch(std::min(x_.steps, kChunkTerms), width) : Slot{};
+  }
   Slot at(const Slot& scratch, Index step) const { return scratch.step(backward_ ? step : 0); }
 
   // h before `step`, or null where it is known to be zero.
@@ -98,21 +103,46 @@ class Recurrent : public Layer<T> {
 
   // Passes one step's gradient of weight_hh times h on to the step before.
   void state_grad(const Tile<T>& tile, Index step, const Slot& from_state) const {
-    if (previous(tile, step)) input_grad(tile, weight_hh_, h_.before(step), from_state.step(step));
+    if (previous(tile, step)) input_grad(tile, weight_hh_, h_.before(step), from_state);
   }
 
-  // After the time loop: the gradients of the input and of all the weights.
-  void weight_grads(Tile<T>& tile, const Slot& from_input, const Slot& from_state) const {
+  // Calls backward_step(step, place) from the last step to the first. It leaves the gradients of
+  // the input's and the state's terms in the step `place` of these slots. A chunk of steps at a
+  // time goes on to the input and the weights, while they are in the cache.
+  template <class BackwardStep>
+  void backward_in_chunks(Tile<T>& tile, const Slot& from_input, const Slot& from_state,
+                          BackwardStep backward_step) const {
+    const Index step_bytes = tile.size(from_input.step(0)) * sizeof(T);
+    const Index chunk =
+        std::clamp(kChunkBytes / step_bytes, divide_up(kChunkTerms, tile.lanes()), kChunkTerms);
+    for (Index end = x_.steps; end > 0; end -= chunk) {
+      const Index first = std::max<Index>(0, end - chunk);
+      for (Index step = end - 1; step >= first; --step) {
+        backward_step(step, step - first);
+        state_grad(tile, step, from_state.step(step - first));
+      }
+      weight_grads(tile, first, from_input.steps_from(0, end - first),
+                   from_state.steps_from(0, end - first));
+    }
+  }
+
+  // The gradients of the input and of all the weights, for some steps from `first` on.
+  void weight_grads(Tile<T>& tile, Index first, const Slot& from_input,
+                    const Slot& from_state) const {
     bias_grad(tile, bias_ih_, from_input);
     bias_grad(tile, bias_hh_, from_state);
-    backward_linear(tile, weight_ih_, x_, from_input);
-    const auto add_steps = [&](Index first, Index count) {
-      tile.dweights().add_matrix(weight_hh_, 0, gradient_rows(tile, from_state.step(first)),
-                                 value_rows(tile, h_.before(first)), count, tile.lanes());
+    backward_linear(tile, weight_ih_, x_.steps_from(first, from_input.steps), from_input);
+    const auto add_steps = [&](Index from, Index count) {
+      tile.dweights().add_matrix(weight_hh_, 0, gradient_rows(tile, from_state.step(from)),
+                                 value_rows(tile, h_.before(first + from)), count, tile.lanes());
     };
-    if (!starts_from_zero_) add_steps(0, 1);
-    add_steps(1, x_.steps - 1);
+    if (first > 0) return add_steps(0, from_state.steps);
+    if (!starts_from_zero_) add_steps(0, 1);  // the initial state lies apart
+    add_steps(1, from_state.steps - 1);
   }
+
+  // A chunk's gradients take a part of the smallest L2 cache, if that leaves sums long enough.
+  static constexpr Index kChunkBytes = 96 << 10, kChunkTerms = 96;
 
   Slot x_;
   Parameter weight_ih_, weight_hh_, bias_ih_, bias_hh_;

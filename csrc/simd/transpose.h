@@ -27,6 +27,35 @@ TSENGINE_INLINE void transpose(Vec128<double> (&m)[2]) {
   m[1] = shuffle<1, 3>(m[0], m[1]), m[0] = first;
 }
 
+// Swaps the blocks of `Size` lanes that lie off the diagonal of two rows.
+template <int Size, class V, int... Lanes>
+TSENGINE_INLINE void swap_blocks(V& a, V& b, std::integer_sequence<int, Lanes...>) {
+  constexpr int W = sizeof...(Lanes);
+  const V first = shuffle<(Lanes & Size ? W + Lanes - Size : Lanes)...>(a, b);
+  b = shuffle<(Lanes & Size ? W + Lanes : Lanes + Size)...>(a, b), a = first;
+}
+
+template <class T, int Size = kWidth<T> / 2>
+TSENGINE_INLINE void transpose_vectors(Vec<T>* rows) {
+  TSENGINE_UNROLL
+  for (int i = 0; i < kWidth<T>; ++i) {
+    if (!(i & Size))
+      swap_blocks<Size>(rows[i], rows[i + Size], std::make_integer_sequence<int, kWidth<T>>{});
+  }
+  if constexpr (Size > 1) transpose_vectors<T, Size / 2>(rows);
+}
+
+// As many rows as a vector has lanes.
+template <class T>
+TSENGINE_NOINLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride) {
+  Vec<T> rows[kWidth<T>];
+  TSENGINE_UNROLL
+  for (int i = 0; i < kWidth<T>; ++i) rows[i] = load<Vec<T>>(from + i * from_stride);
+  transpose_vectors<T>(rows);
+  TSENGINE_UNROLL
+  for (int i = 0; i < kWidth<T>; ++i) store(to + i * to_stride, rows[i]);
+}
+
 // Within each 16 bytes: the sums of neighbouring pairs in a, and then in b.
 template <class T, int... Lanes>
 TSENGINE_INLINE Vec<T> sum_pairs(Vec<T> a, Vec<T> b, std::integer_sequence<int, Lanes...>) {

@@ -5,10 +5,29 @@
 
 namespace tsengine { namespace {
 
+// Each region numbers its rows from zero.
+enum class Region : unsigned char {
+  scratch,
+  window,  // the scratch rows of the input, which move on during a rollout
+  saved,   // what a backward pass reads and would take long to compute again
+};
+
+template <class Value>
+struct ByRegion {
+  Value values[3];
+
+  TSENGINE_INLINE Value& operator[](Region region) { return values[int(region)]; }
+  TSENGINE_INLINE Value operator[](Region region) const { return values[int(region)]; }
+};
+
+// A value is saved if it takes this many multiply-adds. Fewer are quicker than storing it outside
+// the L2 cache and loading it again.
+constexpr Index kWorthSaving = 24;
+
 // Rows that hold [steps, width] values.
 struct Slot {
   Index row = 0, steps = 0, width = 0;
-  bool slides = false;  // it is part of the input window, which moves on during a rollout
+  Region region = Region::scratch;
   bool reads_input = true, trainable = true;  // what it depends on, and so may need a gradient for
   // Of a view that only products read: the rows from a value to the next, and from a step to the
   // next beyond `width`.
@@ -16,9 +35,14 @@ struct Slot {
 
   Index size() const { return steps * width; }
   Slot part(Index first, Index count) const {
-    return {row + first, 1, count, slides, reads_input, trainable};
+    return {row + first, 1, count, region, reads_input, trainable};
   }
   Slot step(Index number) const { return part(number * (width + skew), width); }
+  Slot steps_from(Index first, Index count) const {
+    Slot some = step(first);
+    some.steps = count;
+    return some;
+  }
   Slot flat() const { return part(0, size()); }
 };
 
@@ -36,16 +60,17 @@ struct Layout {
 
   const GraphPlan& plan;
   const Mode mode;
-  Index rows = 0;
+  Index rows = 0, saved_rows = 0;
   double work = 0;  // about the multiply-adds in one forward pass of one sequence
   Slot input, initial, final, spare;
-  std::vector<std::pair<Index, Index>> zeroed;  // runs of rows; the first is the input alone
+  std::vector<Slot> zeroed;  // gradients; the first is the input alone
 
   Layout(const GraphPlan& plan, Mode mode) : plan(plan), mode(mode) {
     input = allocate_lasting(plan.steps() + mode.lookahead, plan.channels);
-    input.steps = plan.steps(), input.slides = true, input.trainable = false;
+    input.steps = plan.steps(), input.region = Region::window, input.trainable = false;
     initial = allocate_lasting(1, plan.state_size, !mode.stateful);
-    final = mode.backward && mode.stateful ? allocate_lasting(1, plan.state_size) : initial;
+    // Also without a state, or a backward pass with none would get other tiles than its forward.
+    final = mode.backward ? allocate_lasting(1, plan.state_size) : initial;
     spare = allocate_lasting(1, mode.spare_rows, 1);
   }
 
@@ -55,6 +80,13 @@ struct Layout {
     leases_.erase(std::remove_if(leases_.begin(), leases_.end(), is_free), leases_.end());
     stage_ = stage, until_ = last_reader;
   }
+
+  // A layer whose backward pass leaves its values as they are calls this before it allocates.
+  void save_if_costly(Index work_per_value) {
+    if (mode.backward && work_per_value >= kWorthSaving) region_ = Region::saved;
+  }
+  // Returns whether the stage's values are saved.
+  bool end_stage() { return std::exchange(region_, Region::scratch) == Region::saved; }
 
   // Rows that last until the stage's output has been read. Gradients are added to, so they start
   // from zero. The first `unzeroed` steps need not, as theirs are overwritten or never read.
@@ -83,14 +115,24 @@ struct Layout {
 
   // Rows that keep their values from one pass to the next.
   Slot allocate_lasting(Index steps, Index width, Index unzeroed = 0) {
-    const Slot slot{rows, steps, width};
-    rows += slot.size();
+    Index& end = region_ == Region::saved ? saved_rows : rows;
+    const Slot slot{end, steps, width, region_};
+    end += slot.size();
     if (!mode.backward) {
       leases_.push_back({slot.row, rows, kForever});
       return slot;
     }
-    if (unzeroed > 0 || zeroed.size() < 2) zeroed.push_back({slot.row + unzeroed * width, 0});
-    zeroed.back().second = rows;
+    if (unzeroed > 0 || zeroed.size() < 2 || zeroed.back().region != region_)
+      zeroed.push_back(slot.part(unzeroed * width, 0));
+    zeroed.back().width = end - zeroed.back().row;
+    return slot;
+  }
+
+  // With a backward pass: rows that are neither saved nor zeroed.
+  Slot allocate_scratch(Index steps, Index width) {
+    const Region region = std::exchange(region_, Region::scratch);
+    const Slot slot = allocate_lasting(steps, width, steps);
+    region_ = region;
     return slot;
   }
 
@@ -107,6 +149,7 @@ struct Layout {
 
   std::vector<Lease> leases_;  // in the order of their rows
   Index stage_ = 0, until_ = 0, state_taken_ = 0;
+  Region region_ = Region::scratch;
 };
 
 }}

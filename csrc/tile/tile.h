@@ -21,20 +21,25 @@ struct Capacity {
   Index mixed;   // if they have several; zero if the weights are too large for that
 };
 
+// With a backward pass, saved rows lie in the tile, unless each direction is a call of its own.
+enum class Passes { all, forward_to_saved, backward_from_saved };
+
 template <class T>
 class Tile {
  public:
-  Tile(const Layout& layout, const Array& weights, Capacity capacity)
+  Tile(const Layout& layout, const Array& weights, Capacity capacity, Passes passes = Passes::all)
       : layout_(layout),
         models_(weights),
-        values_(layout.rows * capacity.shared),
-        gradients_(layout.mode.backward ? layout.rows * capacity.shared : 0),
+        values_((layout.rows + (passes == Passes::all ? layout.saved_rows : 0)) * capacity.shared),
+        gradients_(layout.mode.backward && passes != Passes::forward_to_saved
+                       ? (layout.rows + layout.saved_rows) * capacity.shared
+                       : 0),
         packed_weights_(layout.plan.parameter_count * std::max<Index>(2, capacity.mixed)),
         dweights_(layout.plan.parameter_count, layout.plan.fixed_count) {}
 
   static double bytes(const Layout& layout, Capacity capacity) {
     const double copies = 2 + capacity.mixed;
-    const double rows = double(layout.rows) * (layout.mode.backward ? 2 : 1);
+    const double rows = double(layout.rows + layout.saved_rows) * (layout.mode.backward ? 2 : 1);
     return sizeof(T) * (rows * capacity.shared + copies * layout.plan.parameter_count);
   }
 
@@ -46,7 +51,7 @@ class Tile {
     bool shared = true;
     for (Index i = 1; models_.size[0] > 1 && shared && i < count; ++i)
       shared = model_of(i) == model;
-    count_ = count, lanes_ = round_up(count, kWidth<T>), slid_ = 0;
+    count_ = count, lanes_ = round_up(count, kWidth<T>);
     if (count == 1) {
       assign_units(model);
     } else if (shared) {
@@ -56,21 +61,27 @@ class Tile {
       read(packed_weights_.data(), {1, layout_.plan.parameter_count, 0, 1},
            [&](Index i) { return models_.at<T>(model_of(i)); });
     }
+    const Index saved = layout_.rows * lanes_;
+    first_values_ = {values_.data(), values_.data(), values_.data() + saved};
+    first_gradients_ = {0, 0, saved};
     std::fill_n(value(layout_.initial), size(layout_.initial), T(0));
   }
+
+  // After `start`: the saved rows lie in the caller's memory.
+  void use_saved(T* rows) { first_values_[Region::saved] = rows; }
 
   Index count() const { return count_; }
   // The count, rounded up to whole vectors. Padding lanes repeat the last sequence.
   Index lanes() const { return lanes_; }
   Index size(const Slot& slot) const { return slot.size() * lanes_; }
 
-  T* value(const Slot& slot) const { return values_.data() + offset_of(slot); }
-  T* gradient(const Slot& slot) const { return gradients_.data() + offset_of(slot); }
+  T* value(const Slot& slot) const { return first_values_[slot.region] + slot.row * lanes_; }
+  T* gradient(const Slot& slot) const {
+    return gradients_.data() + first_gradients_[slot.region] + slot.row * lanes_;
+  }
   void clear_gradients(bool of_input = true) const {
-    for (auto run = layout_.zeroed.begin() + !of_input; run != layout_.zeroed.end(); ++run) {
-      std::fill(gradients_.data() + run->first * lanes_, gradients_.data() + run->second * lanes_,
-                T(0));
-    }
+    for (auto run = layout_.zeroed.begin() + !of_input; run != layout_.zeroed.end(); ++run)
+      std::fill_n(gradient(*run), size(*run), T(0));
   }
   void fill_padding_lanes(T* rows, Index count, T value) const {
     for (Index row = 0; count_ < lanes_ && row < count; ++row, rows += lanes_) {
@@ -87,7 +98,10 @@ class Tile {
   WeightGradients<T>& dweights() { return dweights_; }
 
   // Puts the input window `steps` past its start.
-  void slide_to(Index steps) { slid_ = steps * layout_.input.width; }
+  void slide_to(Index steps) {
+    first_gradients_[Region::window] = steps * layout_.input.width * lanes_;
+    first_values_[Region::window] = values_.data() + first_gradients_[Region::window];
+  }
 
   // In a rollout, how many steps the graph has run for.
   Index time() const { return time_; }
@@ -146,10 +160,6 @@ class Tile {
 
  private:
   enum class Assignment { sequences, models, units };
-
-  Index offset_of(const Slot& slot) const {
-    return (slot.row + (slot.slides ? slid_ : 0)) * lanes_;
-  }
 
   // Sums each chunk of columns from zero, and then the chunks in order.
   TSENGINE_NOINLINE void compute_in_chunks(const Product<T>& whole) const {
@@ -222,10 +232,12 @@ class Tile {
   Buffer<T> values_, gradients_;  // with the same layout
   Buffer<T> packed_weights_;      // weights as the assignment needs them, if not as they are stored
   WeightGradients<T> dweights_;
+  ByRegion<T*> first_values_{};
+  ByRegion<Index> first_gradients_{};
   Assignment assignment_ = Assignment::sequences;
   const T* weights_ = nullptr;
   Index transposed_model_ = -1;
-  Index count_ = 0, lanes_ = 0, slid_ = 0, time_ = 0;
+  Index count_ = 0, lanes_ = 0, time_ = 0;
   bool input_requires_grad_ = true;
 };
 

@@ -17,8 +17,9 @@ struct Rows {
   }
 };
 
-// A block of weights sums over lanes and steps in registers, and then adds its lanes up. A tile of
-// one lane fills its vectors with neighbouring weights instead.
+// Where a matrix is large enough, its inputs are transposed, and a vector holds neighbouring
+// weights, as it does in a tile of one lane. Otherwise a block of weights sums over lanes and steps
+// in registers, and then adds its lanes up.
 template <class T>
 class WeightGradients {
   static constexpr Index W = kWidth<T>;
@@ -26,6 +27,10 @@ class WeightGradients {
   static constexpr Index kChunkBytes = 128 << 10;
   // With so few terms in each sum, adding up a vector's lanes would take as long as the products.
   static constexpr Index kFewTerms = 6 * W;
+  // Transposed inputs stay in the L1 cache, and sums so short do not break parity.
+  static constexpr Index kTransposedTerms = 96;
+  // From so many rows on, the transposing costs less than adding up lanes.
+  static constexpr Index kManyRows = 2 * W;
 
  public:
   // The first `fixed` of the parameters keep a gradient of zero.
@@ -49,7 +54,9 @@ class WeightGradients {
   TSENGINE_NOINLINE void add_matrix(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x,
                                     Index steps, Index lanes) {
     if (weight.offset < fixed_) return;
-    if (lanes > 1 && steps * lanes <= kFewTerms && dy.count >= W && x.count >= W)
+    const bool fills_vectors = 4 * round_up(x.count, W) <= 5 * x.count + W;
+    const bool few_terms = steps * lanes <= kFewTerms && dy.count >= W;
+    if (lanes > 1 && x.count >= W && (few_terms || (dy.count >= kManyRows && fills_vectors)))
       return add_transposed(weight, column, dy, x, steps, lanes);
     const Index step_bytes = (dy.count + x.count) * lanes * sizeof(T);
     const Index chunk =
@@ -93,51 +100,60 @@ class WeightGradients {
     store(sum, load<V>(sum) + terms);
   }
 
-  // Transposes a few vectors of columns at a time, so that a vector holds neighbouring weights.
-  void add_transposed(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x, Index steps,
-                      Index lanes) {
+  // A few vectors of columns at a time, for a few vectors of lanes from any steps.
+  TSENGINE_NOINLINE void add_transposed(const Parameter& weight, Index column, Rows<T> dy,
+                                        Rows<T> x, Index steps, Index lanes) {
     constexpr int kVectors = kRegisters / 8;
-    const auto add_columns = [&](auto vectors, Index at, Index done) {
-      constexpr Index kColumns = vectors * W;
-      alignas(64) T transposed[kFewTerms][kColumns];
-      T* rows[kFewTerms];
-      for (Index i = 0; i < steps * lanes; ++i) rows[i] = transposed[i];
-      for (Index step = 0; step < steps; ++step)
-        transfer(rows + step * lanes, lanes, x.from(step, at, lanes).data, {0, 1, kColumns},
-                 EveryRow{lanes});
-      in_blocks<4, 1>(dy.count, [&](auto r, Index row) {
-        T* corner = sums_ + weight.offset + row * weight.columns + column + at;
-        add_outer_products<r, vectors>(corner, weight.columns, dy.from(0, row, lanes),
-                                       transposed[0], steps, lanes, done);
-      });
-    };
-    const Index whole = x.count / W, odd = x.count % W;
-    for (Index vector = 0; vector < whole; vector += kVectors) {
-      with_constant<kVectors>(whole - vector,
-                              [&](auto vectors) { add_columns(vectors, vector * W, 0); });
-    }
-    if (odd) add_columns(std::integral_constant<int, 1>{}, x.count - W, W - odd);
-  }
-
-  // R rows by C vectors of weights. The first `done` columns have been added already.
-  template <int R, int C>
-  static TSENGINE_INLINE void add_outer_products(T* corner, Index row_stride, Rows<T> dy,
-                                                 const T* x, Index steps, Index lanes, Index done) {
-    using V = Vec<T>;
-    V sums[R * C] = {};
-    for (Index step = 0; step < steps; ++step) {
-      const T* factors = dy.from(step, 0, lanes).data;
-      for (Index lane = 0; lane < lanes; ++lane, x += C * W) {
-        TSENGINE_UNROLL
-        for (int i = 0; i < R * C; ++i)
-          sums[i] =
-              fma(broadcast<V>(factors[i / C * lanes + lane]), load<V>(x + i % C * W), sums[i]);
+    constexpr Index kGroups = kTransposedTerms / W;
+    const Index vectors = divide_up(x.count, W);
+    for (Index step = 0, lane = 0; step < steps;) {
+      Index count = 0, dy_offsets[kGroups], x_offsets[kGroups];
+      for (; count < kGroups && step < steps; ++count) {
+        dy_offsets[count] = step * dy.stride + lane, x_offsets[count] = step * x.stride + lane;
+        if ((lane += W) == lanes) lane = 0, ++step;
+      }
+      for (Index first = 0, size; first < vectors; first += size) {
+        size = divide_up(vectors - first, divide_up(vectors - first, kVectors));
+        with_constant<kVectors>(size, [&](auto c) {
+          constexpr int C = c;
+          // The last vector may overlap the one before it.
+          const Index last = std::min<Index>((C - 1) * W, x.count - W - first * W);
+          alignas(64) T transposed[kTransposedTerms * C * W];
+          for (Index i = 0; i < count * C; ++i) {
+            const Index at = first * W + std::min(i % C * W, last);
+            transpose_square(x.data + x_offsets[i / C] + at * lanes, lanes,
+                             transposed + (i / C * W * C + i % C) * W, C * W);
+          }
+          in_blocks<C == 1 ? 8 : 6, 4, 2, 1>(dy.count, [&](auto r, Index row) {
+            T* corner = sums_ + weight.offset + row * weight.columns + column + first * W;
+            add_outer_products<r, C>(corner, weight.columns, last, dy.data + row * lanes, lanes,
+                                     dy_offsets, count, transposed);
+          });
+        });
       }
     }
+  }
+
+  // R rows by C vectors of weights, of which the last starts at the column `last`.
+  template <int R, int C>
+  static TSENGINE_INLINE void add_outer_products(T* corner, Index row_stride, Index last,
+                                                 const T* dy, Index lanes, const Index* offsets,
+                                                 Index count, const T* x) {
+    using V = Vec<T>;
+    V sums[R * C] = {};
+    for (Index group = 0; group < count; ++group) {
+      const T* factors = dy + offsets[group];
+      for (const T* end = factors + W; factors < end; factors = opaque(factors + 1), x += C * W) {
+        TSENGINE_UNROLL
+        for (int i = 0; i < R * C; ++i)
+          sums[i] = fma(broadcast<V>(factors[i / C * lanes]), load<V>(x + i % C * W), sums[i]);
+      }
+    }
+    const auto is_new = lane_numbers<T>() >= T((C - 1) * W - last);
     TSENGINE_UNROLL
     for (int i = 0; i < R * C; ++i) {
-      if constexpr (C == 1) sums[i] = lane_numbers<T>() < T(done) ? V{} : sums[i];
-      add_to(corner + i / C * row_stride + i % C * W, sums[i]);
+      T* const row = corner + i / C * row_stride;
+      i % C < C - 1 ? add_to(row + i % C * W, sums[i]) : add_to(row + last, is_new ? sums[i] : V{});
     }
   }
 

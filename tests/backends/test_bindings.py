@@ -27,7 +27,9 @@ def run_layer(kind, numbers, parameters):
     plan = _kernels.GraphPlan(targets=[0], known=[], past_only=[], layers=[layer], **sizes)
     x, y = torch.full((1, 1, 1), 3.0), torch.empty(1, 1, 1)
     states = {"initial": NO_STATE, "final": NO_STATE}
-    KERNELS.forward(y=y, x=x, weights=torch.full((1, 1), 2.0), plan=plan, **states, **MODELS)
+    KERNELS.forward(
+        y=y, x=x, weights=torch.full((1, 1), 2.0), plan=plan, saved=None, **states, **MODELS
+    )
     return y.item()
 
 

@@ -38,6 +38,9 @@ class Batch:
     branches: int = 1
     stride: int = 0
     before: int = 0
+    #: From `Backend.empty_activations`. The forward pass fills it, and the backward pass reads it.
+    activations: Tensor | None = None
+    x_requires_grad: bool = True  # if not, the gradient of `x` may come back empty
 
 
 @dataclass(slots=True)
@@ -104,6 +107,10 @@ class Backend(Protocol):
 
     def gather_windows(self, call: GatherCall) -> Pair:
         """[B, size, C] and [B, horizon, C]. It raises IndexError for a window out of range."""
+
+    def empty_activations(self, batch: Batch, stateful: bool) -> Tensor | None:
+        """Room for what a forward pass should save, or None if the backward pass runs it again."""
+        return None
 
     def forward(self, batch: Batch) -> Tensor:
         y = batch.x.new_empty(*batch.graph.output_size(batch.x.shape[0]))

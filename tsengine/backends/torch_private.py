@@ -143,7 +143,7 @@ _PASS_THROUGH = _key_mask("BackendSelect", "ADInplaceOrView", "AutocastCPU", "Au
 _OTHER_KEYS = ~reduce(or_, _ONE_DEVICE, _PASS_THROUGH)
 
 
-def can_skip_dispatcher(*tensors: Tensor) -> bool:
+def can_skip_dispatcher(*tensors: Tensor, even_profiled: bool = False) -> bool:
     """Whether the dispatcher would only call an op's kernel: no autograd, compiler, autocast,
     profiler, mode or tensor subclass would see it. For calls that take microseconds."""
     if torch.compiler.is_compiling() or torch.is_grad_enabled():
@@ -156,16 +156,24 @@ def can_skip_dispatcher(*tensors: Tensor) -> bool:
     return not (
         keys & _OTHER_KEYS
         or _autocast_enabled()
-        or _profiler_enabled()
+        or (_profiler_enabled() and not even_profiled)
         or torch.overrides.has_torch_function(tensors)
     )
 
 
 def register_kernel_and_autograd(
-    library: torch.library.Library, op: OpOverload, run: Op, setup_context: Op, backward: Op
+    library: torch.library.Library,
+    op: OpOverload,
+    run: Op,
+    setup_context: Op,
+    backward: Op,
+    run_taped: Op | None = None,
 ) -> None:
     """As `torch.library.register_autograd`, but without its second dispatch where that would only
-    call `run`: it costs as much as a small kernel. A forward-mode tangent raises."""
+    call `run`: it costs as much as a small kernel. A forward-mode tangent raises.
+
+    There, `run_taped(ctx, inputs)` takes the place of both `setup_context` and `run`.
+    """
 
     def refuse_tangents(*inputs: Any) -> Any:
         if in_forward_ad():  # a tangent of `torch.func.jvp` cannot be seen here, and would be lost
@@ -184,8 +192,12 @@ def register_kernel_and_autograd(
             return op.redispatch(keys & _KEYS_BELOW_AUTOGRAD, *inputs)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
-        setup_context(ctx, inputs := arguments[:-1], None)
-        return redispatch(arguments[-1], inputs)
+        inputs, keys = arguments[:-1], arguments[-1]
+        if run_taped and keys.raw_repr() in _ONE_DEVICE:
+            with _below_autograd():
+                return run_taped(ctx, inputs)
+        setup_context(ctx, inputs, None)
+        return redispatch(keys, inputs)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(op.name(), (torch.autograd.Function,), methods)

@@ -11,8 +11,14 @@ from torch import Tensor
 
 from tsengine.backends import backend, forced
 from tsengine.backends.base import SymInt
-from tsengine.backends.torch_private import Op, register_kernel_and_autograd, skip_dynamo
+from tsengine.backends.torch_private import (
+    Op,
+    can_skip_dispatcher,
+    register_kernel_and_autograd,
+    skip_dynamo,
+)
 from tsengine.errors import InputError
+from tsengine.ops.tape import Tape
 
 _LIBRARY = torch.library.Library("tsengine", "DEF")
 _NOT_STRIDED = [
@@ -34,17 +40,23 @@ def schema_of(call: Any) -> str:
     )
 
 
-def define(schema: str, run: Op, fake: Op, backward: Op | None = None) -> Op:
+def define(schema: str, run: Op, fake: Op, backward: Op | None = None, taped: bool = False) -> Op:
     """`backward(inputs, *grad_outputs)` returns the gradients of the leading inputs.
 
     The dispatcher drops trailing arguments that have their default. The gradient of an unused
-    output is None. Without `backward`, asking for a gradient raises.
+    output is None. Without `backward`, asking for a gradient raises. If the op is `taped`,
+    `run` and `backward` get the keyword `tape` in eager calls that nothing else sees.
     """
     name, arguments = re.split(r"[()]", schema)[:2]
     names = re.findall(r" (\w+)(?:=\w+)?(?:,|$)", arguments)
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op: Op = getattr(torch.ops.tsengine, name).default
-    register_kernel_and_autograd(_LIBRARY, op, run, _setup_context, _backward(name, backward))
+    autograd = (
+        _setup_context,
+        _backward(name, backward),
+        partial(_run_taped, run) if taped else None,
+    )
+    register_kernel_and_autograd(_LIBRARY, op, run, *autograd)
     torch.library.register_fake(f"tsengine::{name}", partial(_fake, names, fake), lib=_LIBRARY)
     for key in _NOT_STRIDED:
         _LIBRARY.impl(name, partial(_refuse_layout, names), key)
@@ -74,17 +86,30 @@ def _fake(names: list[str], fake: Op, *inputs: Any) -> Any:
     return fake(*inputs)
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+def _setup_context(
+    ctx: Any, inputs: tuple[Any, ...], output: object, activations: Tensor | None = None
+) -> None:
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in inputs])
+    ctx.save_for_backward(
+        *[one if isinstance(one, Tensor) else None for one in inputs], activations
+    )
     ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
-    ctx.forced = forced()
+    ctx.forced, ctx.backend = forced(), None
+
+
+def _run_taped(run: Op, ctx: Any, inputs: tuple[Any, ...]) -> Any:
+    """Autograd holds the activations, so that it frees them and shows them to its hooks."""
+    output = run(*inputs, tape=(tape := Tape(ctx.needs_input_grad[0])))
+    _setup_context(ctx, inputs, output, tape.activations)
+    ctx.backend = tape.backend
+    return output
 
 
 def _backward(name: str, gradients: Op | None) -> Op:
     @skip_dynamo
     def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        *tensors, activations = ctx.saved_tensors
+        pairs = zip(tensors, ctx.others, strict=True)
         inputs = [other if tensor is None else tensor for tensor, other in pairs]
         given = [gradient for gradient in grad_outputs if gradient is not None]
         if not given:
@@ -94,9 +119,13 @@ def _backward(name: str, gradients: Op | None) -> Op:
                 _no_gradient(given[0], value, f"tsengine::{name}") if needed else None
                 for value, needed in zip(inputs, ctx.needs_input_grad, strict=False)
             ]
+        elif ctx.backend and can_skip_dispatcher(*given, even_profiled=True):
+            tape = Tape(ctx.needs_input_grad[0], ctx.backend, activations)
+            dx, *results = gradients(inputs, *grad_outputs, tape=tape)
+            results.insert(0, dx if tape.x_requires_grad else None)
         elif ctx.forced and not forced():  # on a GPU this is another thread, with another context
             with backend(ctx.forced):
-                return backward(ctx, *grad_outputs)
+                results = gradients(inputs, *grad_outputs)
         else:
             results = gradients(inputs, *grad_outputs)
         return *results, *[None] * (len(ctx.needs_input_grad) - len(results))

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from tsengine.backends import backend_for
 from tsengine.backends.base import Batch, SymInt
 from tsengine.errors import InputError, check_choice, check_int
 from tsengine.layers import GRU, LSTM, RNN, Graph
@@ -16,6 +15,7 @@ from tsengine.layers.limits import MAX_LAYERS
 from tsengine.layers.recurrent import Recurrent
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
+from tsengine.ops.tape import Tape, backward_backend, forward_backend
 
 Cell = Literal["tanh", "relu", "gru", "lstm"]
 State = Tensor | tuple[Tensor, Tensor]
@@ -133,16 +133,21 @@ class _RecurrenceCall:
         return new_empty(steps, count, units), new_empty(self.layers, count, units), c
 
 
-def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _forward(*arguments: Any, tape: Tape | None = None) -> tuple[Tensor, Tensor, Tensor]:
     call = _RecurrenceCall(*arguments)
     batch, (y, h, c) = call.checked_batch(), call.empty_results()
     final = (h, c if call.cell == "lstm" else None)
-    backend_for(y).forward_stateful(batch, y.transpose(0, 1), final)
+    forward_backend(batch, tape, stateful=True).forward_stateful(batch, y.transpose(0, 1), final)
     return y, h, c
 
 
 def _backward(
-    dy: Tensor | None, dh: Tensor | None, dc: Tensor | None, x: Tensor, *arguments: Any
+    dy: Tensor | None,
+    dh: Tensor | None,
+    dc: Tensor | None,
+    x: Tensor,
+    *arguments: Any,
+    tape: Tape | None = None,
 ) -> tuple[Tensor, ...]:
     """The gradients of x, the weights, h and c. That of an absent h or c is empty."""
     call = _RecurrenceCall(x, *arguments)
@@ -154,8 +159,8 @@ def _backward(
     dfinal = (dh, dc if call.cell == "lstm" else None)
     call.check_state("the state's gradient", dfinal)
     dh, dc = (None if part is None else part.new_empty(*part.shape) for part in batch.initial)
-    dx, dweights = backend_for(x).backward_stateful(batch, dy, dfinal, (dh, dc))
-    dx = dx.transpose(0, 1).contiguous()
+    dx, dweights = backward_backend(batch, tape).backward_stateful(batch, dy, dfinal, (dh, dc))
+    dx = dx.transpose(0, 1).contiguous() if batch.x_requires_grad else dx
     return dx, dweights, *[x.new_empty(0) if part is None else part for part in (dh, dc)]
 
 
@@ -164,8 +169,11 @@ def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
     return tuple(inputs[0].new_empty(0 if tensor is None else tensor.shape) for tensor in inputs)
 
 
-def _gradients(inputs: list[Any], *gradients: Tensor | None) -> list[Tensor | None]:
-    results = zip(inputs, _recurrence_backward(*gradients, *inputs), strict=False)
+def _gradients(
+    inputs: list[Any], *gradients: Tensor | None, tape: Tape | None = None
+) -> list[Tensor | None]:
+    run: Callable[..., Any] = partial(_backward, tape=tape) if tape else _recurrence_backward
+    results = zip(inputs, run(*gradients, *inputs), strict=False)
     return [None if value is None else gradient for value, gradient in results]
 
 
@@ -180,4 +188,5 @@ recurrence_op = define(
     _forward,
     lambda *arguments: _RecurrenceCall(*arguments).empty_results(),
     _gradients,
+    taped=True,
 )

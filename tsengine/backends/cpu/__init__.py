@@ -57,20 +57,29 @@ class CpuBackend(Backend):
         )
         return results
 
-    def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
-        program = optimize(batch.graph, self.passes, False, _any_part(batch.initial, final))
+    def empty_activations(self, batch: Batch, stateful: bool) -> Tensor | None:
+        program = optimize(batch.graph, self.passes, True, stateful)
         models = _models(program, batch.weights, batch.model_index)
-        self._kernels.forward(*models, batch.x, y, batch.initial, final)
+        size = self._kernels.saved_size(*models, batch.x.shape[0], stateful)
+        return batch.x.new_empty(size) if size else None
+
+    def forward_stateful(self, batch: Batch, y: Tensor, final: State) -> None:
+        saved, stateful = batch.activations, _any_part(batch.initial, final)
+        program = optimize(batch.graph, self.passes, saved is not None, stateful)
+        models = _models(program, batch.weights, batch.model_index)
+        self._kernels.forward(*models, batch.x, y, batch.initial, final, saved)
 
     def backward_stateful(
         self, batch: Batch, dy: Tensor | None, dfinal: State, dinitial: State
     ) -> Pair:
         x, weights = batch.x, batch.weights
-        dx, dweights = x.new_empty(*x.shape), weights.new_zeros(*weights.shape)
+        saved = None if batch.activations is None else batch.activations.contiguous()
+        dx = x.new_empty(*x.shape) if batch.x_requires_grad else None
+        dweights = weights.new_zeros(*weights.shape)
         program = optimize(batch.graph, self.passes, True, _any_part(dinitial, dfinal))
         models = _models(program, weights, batch.model_index)
-        self._kernels.backward(*models, x, dy, batch.initial, dfinal, dx, dweights, dinitial)
-        return dx, dweights
+        self._kernels.backward(*models, x, dy, batch.initial, dfinal, dx, dweights, dinitial, saved)
+        return x.new_empty(0) if dx is None else dx, dweights
 
     def conv1d(self, layer: Conv1d, x: Tensor, weights: Tensor, index: Tensor | None) -> Tensor:
         whole, position = conv_graphs(layer, x.shape[1], x.shape[2])
@@ -89,7 +98,7 @@ class CpuBackend(Backend):
         dx, dweights = x.new_zeros(x.shape), weights.new_zeros(weights.shape)
         if whole.output.steps < _LONG_CONV:
             models, none = _models(optimize(whole, self.passes, True), weights, index), NO_STATE
-            self._kernels.backward(*models, x.mT, dy.mT, none, none, dx.mT, dweights, none)
+            self._kernels.backward(*models, x.mT, dy.mT, none, none, dx.mT, dweights, none, None)
         else:
             models = _models(optimize(position, self.passes, True), weights, index)
             self._kernels.conv1d_backward(
