@@ -148,6 +148,15 @@ struct TrainCall {
   TrainResult result;
 };
 
+// How the bytes of a torch.Generator's state begin, on the CPU.
+struct TorchGenerator {
+  static constexpr Index kWords = 624;
+
+  std::uint64_t seed;
+  std::int32_t left, seeded;  // `left` is one more than the words that are yet to be drawn
+  std::uint64_t next, state[kWords];
+};
+
 // One instruction set's kernels, for one floating-point type.
 struct Kernels {
   void (*windows)(int threads, const WindowsCall&);
@@ -159,6 +168,8 @@ struct Kernels {
   void (*conv1d_backward)(int threads, const BackwardCall<ConvBatch>&);
   void (*rollout)(int threads, const RolloutCall&);
   void (*train)(int threads, const TrainCall&);
+  // `mask` is a result, contiguous, with one axis.
+  void (*dropout_mask)(TorchGenerator&, double keep, const Array& mask);
 };
 
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drivers/backward.h"
+#include "drivers/dropout.h"
 #include "drivers/forward.h"
 #include "drivers/rollout.h"
 #include "drivers/train.h"
@@ -13,7 +14,7 @@ template <class T>
 constexpr Kernels kKernels = {
     windows<T>,         gather_windows<T>,     saved_size<T>,          forward<T, Batch>,
     backward<T, Batch>, forward<T, ConvBatch>, backward<T, ConvBatch>, rollout<T>,
-    train<T>,
+    train<T>,           dropout_mask<T>,
 };
 
 }}

@@ -263,6 +263,22 @@ void train(const IsaKernels& self, int threads, const Models& models, py::handle
   self.run(&Kernels::train, threads, call.result.weights, call);
 }
 
+// It keeps the GIL, so only a thread that was inside torch already can draw meanwhile. If one has,
+// it starts again.
+void dropout_mask(const IsaKernels& self, py::handle generator, double keep, Array mask) {
+  for (;;) {
+    const py::object state = generator.attr("get_state")();
+    const Array bytes = state.cast<Array>();
+    if (bytes.size[0] < Index(sizeof(TorchGenerator))) return;  // Python's own check then fails
+    const TorchGenerator before = *bytes.at<TorchGenerator>();
+    self.in_type_of(mask).dropout_mask(*bytes.at<TorchGenerator>(), keep, mask);
+    const py::object set_state = generator.attr("set_state"), now = generator.attr("get_state")();
+    if (std::memcmp(now.cast<Array>().data, &before, sizeof before)) continue;
+    set_state(state);
+    return;
+  }
+}
+
 // Binds a kernel that runs a graph, with the fields of Models as arguments of their own.
 template <class Result, class... Arguments, class... Names>
 void def_with_models(py::class_<IsaKernels>& kernels, const char* name,
@@ -283,6 +299,7 @@ void bind_kernels(py::module_& module) {
   kernels.def("windows", windows, "threads"_a, "series"_a, "step"_a, "inputs"_a, "targets"_a);
   kernels.def("gather_windows", gather_windows, "threads"_a, "series"_a, "offsets"_a, "index"_a,
               "center"_a, "scale"_a, "inputs"_a, "targets"_a);
+  kernels.def("dropout_mask", dropout_mask, "generator"_a, "keep"_a, "mask"_a);
   def_with_models(kernels, "saved_size", saved_size, "series"_a, "stateful"_a);
   def_with_models(kernels, "forward", forward, "x"_a, "y"_a, "initial"_a, "final"_a, "saved"_a);
   def_with_models(kernels, "backward", backward, "x"_a, "dy"_a, "initial"_a, "dfinal"_a, "dx"_a,

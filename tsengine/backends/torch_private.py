@@ -143,22 +143,22 @@ _PASS_THROUGH = _key_mask("BackendSelect", "ADInplaceOrView", "AutocastCPU", "Au
 _OTHER_KEYS = ~reduce(or_, _ONE_DEVICE, _PASS_THROUGH)
 
 
-def can_skip_dispatcher(*tensors: Tensor, even_profiled: bool = False) -> bool:
-    """Whether the dispatcher would only call an op's kernel: no autograd, compiler, autocast,
-    profiler, mode or tensor subclass would see it. For calls that take microseconds."""
-    if torch.compiler.is_compiling() or torch.is_grad_enabled():
-        return False
-    if not _CAN_READ_KEYS or in_forward_ad():
+def is_plain_eager(*tensors: Tensor) -> bool:
+    """Whether no compiler, autocast, mode, transform or tensor subclass would see an op on these."""
+    if torch.compiler.is_compiling() or not _CAN_READ_KEYS or in_forward_ad():
         return False
     keys = _included_keys().raw_repr()
     for tensor in tensors:
         keys |= _keys_of(tensor).raw_repr()
     return not (
-        keys & _OTHER_KEYS
-        or _autocast_enabled()
-        or (_profiler_enabled() and not even_profiled)
-        or torch.overrides.has_torch_function(tensors)
+        keys & _OTHER_KEYS or _autocast_enabled() or torch.overrides.has_torch_function(tensors)
     )
+
+
+def can_skip_dispatcher(*tensors: Tensor) -> bool:
+    """Whether the dispatcher would only call an op's kernel, with no autograd or profiler to see
+    it either. For calls that take microseconds."""
+    return not torch.is_grad_enabled() and is_plain_eager(*tensors) and not _profiler_enabled()
 
 
 def register_kernel_and_autograd(

@@ -15,6 +15,7 @@ from tsengine.backends.torch_private import (
 from tsengine.layers.limits import MAX_LAYERS, MAX_WIDTH
 from tsengine.nn import crossover, gpu_crossover
 from tsengine.nn.eligibility import kernels_take, weights_fit
+from tsengine.ops.dropout import dropout
 from tsengine.ops.recurrent import GATES, recurrence_op
 
 _CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
@@ -88,7 +89,7 @@ class KernelRecurrence(nn.RNNBase):
         finals = []
         for layer in range(self.num_layers):
             if layer:
-                x = torch.dropout(x, self.dropout, self.training)
+                x = dropout(x, self.dropout, self.training)
             outputs = []
             for backwards in range(directions):
                 cell = layer * directions + backwards

@@ -13,7 +13,7 @@ from tsengine.backends import backend, forced
 from tsengine.backends.base import SymInt
 from tsengine.backends.torch_private import (
     Op,
-    can_skip_dispatcher,
+    is_plain_eager,
     register_kernel_and_autograd,
     skip_dynamo,
 )
@@ -119,7 +119,7 @@ def _backward(name: str, gradients: Op | None) -> Op:
                 _no_gradient(given[0], value, f"tsengine::{name}") if needed else None
                 for value, needed in zip(inputs, ctx.needs_input_grad, strict=False)
             ]
-        elif ctx.backend and can_skip_dispatcher(*given, even_profiled=True):
+        elif ctx.backend and not torch.is_grad_enabled() and is_plain_eager(*given):
             tape = Tape(ctx.needs_input_grad[0], ctx.backend, activations)
             dx, *results = gradients(inputs, *grad_outputs, tape=tape)
             results.insert(0, dx if tape.x_requires_grad else None)

@@ -121,6 +121,12 @@ class CpuBackend(Backend):
         self._kernels.train(*_models(program, call.weights, None), call, result)
         return result
 
+    def dropout_mask(self, x: Tensor, keep: float, generator: torch.Generator) -> Tensor:
+        """`empty_like(x).bernoulli_(keep).div_(keep)`, which draws in the order of memory."""
+        mask = torch.empty_like(x)
+        self._kernels.dropout_mask(generator, keep, mask.as_strided([mask.numel()], [1]))
+        return mask
+
 
 # Unlike torch's products, this gives the same bits for any number of threads, on any machine.
 _FOLD_WITH = CpuBackend("baseline", frozenset({"prune", "merge"})).forward
