@@ -144,7 +144,7 @@ _OTHER_KEYS = ~reduce(or_, _ONE_DEVICE, _PASS_THROUGH)
 
 
 def is_plain_eager(*tensors: Tensor) -> bool:
-    """Whether no compiler, autocast, mode, transform or tensor subclass would see an op on these."""
+    """Whether no compiler, autocast, mode, transform or tensor subclass would see an op here."""
     if torch.compiler.is_compiling() or not _CAN_READ_KEYS or in_forward_ad():
         return False
     keys = _included_keys().raw_repr()
