@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from tests.strategies import DTYPES, seeds
 from tsengine.backends.cpu import CpuBackend
 from tsengine.ops import dropout as module
-from tsengine.ops.dropout import dropout
+from tsengine.ops.dropout import dropout, dropout_mask
 
 LAYOUTS = [
     lambda x: x,
@@ -34,6 +34,14 @@ def test_the_same_result_gradient_and_generator(isa, seed, drawn_before, p, dtyp
         state = torch.get_rng_state()
         outcomes.append((y, torch.autograd.grad(y.sum(), x), state, torch.randn(3)))
     torch.testing.assert_close(*outcomes, rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("count", [10, 5000])
+def test_the_mask_alone(count):
+    ones = torch.ones(count)
+    with torch.random.fork_rng(devices=[]):
+        expected = torch.dropout(ones, 0.3, True)
+    assert torch.equal(dropout_mask(ones, 0.3), expected)
 
 
 def test_the_kernel_runs_only_where_nothing_watches():

@@ -14,15 +14,27 @@ _LEAST_VALUES = 4096  # torch draws fewer in the time that it takes to copy the 
 
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
-    """The bits of `torch.dropout`, which it calls unless the C++ kernel is faster. It leaves
-    torch's generator in the same state too."""
-    if not (training and is_plain_eager(x) and x.is_cpu and x.numel() >= _LEAST_VALUES):
-        return torch.dropout(x, p, training)
-    backend = backend_for(x)
-    has_kernel = 0 < p < 1 and x.dtype in (torch.float32, torch.float64)
-    if not (has_kernel and isinstance(backend, CpuBackend) and _draws_as_torch(backend.isa)):
-        return torch.dropout(x, p, training)
-    return x * backend.dropout_mask(x, 1 - p, torch.default_generator)
+    """The bits of `torch.dropout`. It leaves torch's generator in the same state too."""
+    if training and _kernels_for(x, p):
+        return x * dropout_mask(x, p)
+    return torch.dropout(x, p, training)
+
+
+def dropout_mask(like: Tensor, p: float) -> Tensor:
+    """What torch's dropout multiplies a CPU tensor by, for 0 < p < 1."""
+    if kernels := _kernels_for(like, p):
+        return kernels.dropout_mask(like, 1 - p, torch.default_generator)
+    return torch.empty_like(like).bernoulli_(1 - p).div_(1 - p)
+
+
+def _kernels_for(x: Tensor, p: float) -> CpuBackend | None:
+    """The C++ kernels, if they can draw this mask, and faster."""
+    if not (is_plain_eager(x) and x.is_cpu and x.numel() >= _LEAST_VALUES):
+        return None
+    backend, takes = backend_for(x), 0 < p < 1 and x.dtype in (torch.float32, torch.float64)
+    if takes and isinstance(backend, CpuBackend) and _draws_as_torch(backend.isa):
+        return backend
+    return None
 
 
 @cache
@@ -37,5 +49,5 @@ def _draws_as_torch(isa: str) -> bool:
     if all(torch.equal(*pair) for pair in masks) and ours.get_state().equal(theirs.get_state()):
         return True
     message = f"torch {torch.__version__} has another dropout, so tsengine takes a slower path"
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
     return False
