@@ -125,10 +125,14 @@ class Schedule {
     const double values =
         double(layout.rows + layout.saved_rows) * kVectorBytes * (backward ? 2 : 1);
     const double weights = double(layout.plan.parameter_count) * kVectorBytes;
-    // Layers wide enough to fill vectors run a few sequences faster one by one.
-    max_unbatched_ = weights > kL1Bytes ? W / 2 : 1;
+    // Layers wide enough to fill vectors run a few sequences faster one by one. Each then loads
+    // all the weights, which from the L2 cache takes a quarter as long as a whole vector of lanes.
+    max_unbatched_ = weights > kL1Bytes ? std::min<Index>(W / 2, 4) : 1;
     max_lanes_ = values > kHugeBytes ? 1 : 3 * values > kLargeBytes ? W : lanes_in_cache(values);
     if (backward) {
+      // So large a tile leaves the cache at any width, and one vector makes products wait for
+      // loads.
+      if (max_lanes_ == W && 2 * values <= kHugeBytes) max_lanes_ = 2 * W;
       // Each tile ends with a pass over the weights' gradients, which outweighs leaving L1.
       max_lanes_ = std::max(max_lanes_, std::min(kMaxLanes<T>, Index(kL2Bytes / values) * W));
       capacity_ = {total_ <= max_unbatched_ ? 1 : std::min(max_lanes_, round_up(total_, W)), 0};

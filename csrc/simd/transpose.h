@@ -1,5 +1,5 @@
 // Moves values between sequences, each somewhere in memory, and a tile of [row][lane].
-// Blocks are 16 bytes square on every instruction set: wider ones would seldom fit a short window.
+// Long runs go in blocks as wide as a vector, and others in blocks of 16 bytes square.
 #pragma once
 
 #include "simd/vec.h"
@@ -35,14 +35,15 @@ TSENGINE_INLINE void swap_blocks(V& a, V& b, std::integer_sequence<int, Lanes...
   b = shuffle<(Lanes & Size ? W + Lanes : Lanes + Size)...>(a, b), a = first;
 }
 
-template <class T, int Size = kWidth<T> / 2>
-TSENGINE_INLINE void transpose_vectors(Vec<T>* rows) {
+// Wider vectors, by halves.
+template <int Step = 1, class V, int W>
+TSENGINE_INLINE void transpose(V (&rows)[W]) {
   TSENGINE_UNROLL
-  for (int i = 0; i < kWidth<T>; ++i) {
-    if (!(i & Size))
-      swap_blocks<Size>(rows[i], rows[i + Size], std::make_integer_sequence<int, kWidth<T>>{});
+  for (int i = 0; i < W; ++i) {
+    if (!(i & Step))
+      swap_blocks<Step>(rows[i], rows[i + Step], std::make_integer_sequence<int, W>{});
   }
-  if constexpr (Size > 1) transpose_vectors<T, Size / 2>(rows);
+  if constexpr (2 * Step < W) transpose<2 * Step>(rows);
 }
 
 // As many rows as a vector has lanes.
@@ -51,7 +52,7 @@ TSENGINE_NOINLINE void transpose_square(const T* from, Index from_stride, T* to,
   Vec<T> rows[kWidth<T>];
   TSENGINE_UNROLL
   for (int i = 0; i < kWidth<T>; ++i) rows[i] = load<Vec<T>>(from + i * from_stride);
-  transpose_vectors<T>(rows);
+  transpose(rows);
   TSENGINE_UNROLL
   for (int i = 0; i < kWidth<T>; ++i) store(to + i * to_stride, rows[i]);
 }
@@ -86,24 +87,24 @@ struct Run {
   Index start, stride, count;
 };
 
-// Sequences of const T are copied into the tile, and others out of it. Value i of the run lies
-// `offset_of(i)` past `tile`.
-template <class T, class Item, class OffsetOf>
-void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf offset_of) {
+// Square blocks of this type, from `lane` on. Returns the first lane that they leave.
+template <class Block, class T, class Item, class OffsetOf>
+TSENGINE_INLINE Index transfer_blocks(Item* const* sequences, Index lane, Index lanes, T* tile,
+                                      Run run, OffsetOf offset_of) {
   constexpr bool kIntoTile = std::is_const_v<Item>;
-  using Block = Vec128<std::remove_const_t<T>>;
   constexpr int B = sizeof(Block) / sizeof(T);
-  Index lane = 0;
   for (; run.stride == 1 && run.count >= B && lane + B <= lanes; lane += B) {
     Item* items[B];
     for (int k = 0; k < B; ++k) items[k] = sequences[lane + k] + run.start;
     for (Index next = 0; next < run.count; next += B) {
       const Index i = std::min(next, run.count - B);  // the last block overlaps the one before
       Block block[B];
+      TSENGINE_UNROLL
       for (int k = 0; k < B; ++k) {
         block[k] = load<Block>(kIntoTile ? items[k] + i : tile + offset_of(i + k) + lane);
       }
       transpose(block);
+      TSENGINE_UNROLL
       for (int k = 0; k < B; ++k) {
         if constexpr (kIntoTile) {
           store(tile + offset_of(i + k) + lane, block[k]);
@@ -113,6 +114,19 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf of
       }
     }
   }
+  return lane;
+}
+
+// Sequences of const T are copied into the tile, and others out of it. Value i of the run lies
+// `offset_of(i)` past `tile`.
+template <class T, class Item, class OffsetOf>
+void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf offset_of) {
+  constexpr bool kIntoTile = std::is_const_v<Item>;
+  using Value = std::remove_const_t<T>;
+  Index lane = 0;
+  if (kVectorBytes > 16 && run.count >= 2 * kWidth<T>)
+    lane = transfer_blocks<Vec<Value>>(sequences, lane, lanes, tile, run, offset_of);
+  lane = transfer_blocks<Vec128<Value>>(sequences, lane, lanes, tile, run, offset_of);
   for (; lane < lanes; ++lane) {
     Item* items = sequences[lane] + run.start;
     for (Index i = 0; i < run.count; ++i) {

@@ -99,15 +99,15 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
 }
 
 // Twelve sums hide the latency of two FMA units, and leave four of 16 registers for operands.
-template <int R, class T, class Weights>
+template <int R, int N = 0, class T, class Weights>
 TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index lanes, Index first,
                                      Index last) {
   for (Index row = first; row < last; row += R) {
     const auto block = [&](auto n, Index vector) __attribute__((always_inline)) {
       multiply_block<R, n>(p, weights, lanes, row, vector * kWidth<T>);
     };
-    if constexpr (R > 4) {  // for a tile of one or two vectors
-      block(std::integral_constant<int, 12 / R>{}, 0);
+    if constexpr (N > 0) {  // for a tile of just so many vectors
+      block(std::integral_constant<int, N>{}, 0);
     } else if constexpr (R == 4) {
       // A lone vector would leave the FMA units half idle, so four go as two and two.
       const Index vectors = lanes / kWidth<T>,
@@ -189,9 +189,12 @@ TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index 
     }
   }
   Index tall = 0;
-  if (lanes == kWidth<T> && p.rows >= 8) multiply_rows<8>(p, weights, lanes, 0, tall = p.rows & ~7);
-  if (lanes == 2 * kWidth<T> && p.rows >= 12)
-    multiply_rows<6>(p, weights, lanes, 0, tall = p.rows / 12 * 12);
+  if (lanes == kWidth<T> && p.rows >= 8)
+    multiply_rows<8, 1>(p, weights, lanes, 0, tall = p.rows & ~7);
+  // Whole blocks that also leave the other rows a multiple of four to start from.
+  constexpr int kPairs = kRegisters == 32 ? 8 : 6, kWhole = std::lcm(kPairs, 4);
+  if (lanes == 2 * kWidth<T> && p.rows >= kWhole)
+    multiply_rows<kPairs, 2>(p, weights, lanes, 0, tall = p.rows / kWhole * kWhole);
   const Index fours = p.rows & ~3, twos = p.rows & ~1;
   if (fours > tall) multiply_rows<4>(p, weights, lanes, tall, fours);
   if (twos > fours) multiply_rows<2>(p, weights, lanes, fours, twos);
