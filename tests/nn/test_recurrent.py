@@ -9,6 +9,7 @@ from torch.nn.utils import parametrizations, rnn
 
 import tsengine as te
 from tests.nn.witness import assert_same, kernels
+from tests.parity import threads
 
 KINDS = ["RNN", "GRU", "LSTM"]
 
@@ -101,8 +102,26 @@ def test_float32_runs_on_the_kernels_unforced(kind):
     assert assert_same(*pair(kind, 1, 8, batch_first=True), torch.randn(8, 12, 1)) == ["recurrence"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "units", "batch", "count", "fused"),
+    [
+        ("LSTM", 64, 5, 2, True),
+        ("LSTM", 64, 5, 1, False),
+        ("LSTM", 128, 64, 2, True),
+        ("LSTM", 128, 33, 2, False),  # its last tiles would be nearly empty
+        ("LSTM", 128, 64, 16, False),  # most threads would have none
+        ("GRU", 384, 32, 2, True),
+        ("GRU", 384, 2, 2, False),
+    ],
+)
+def test_the_choice_follows_the_width_the_batch_and_the_threads(kind, units, batch, count, fused):
+    with threads(count), kernels() as seen:
+        getattr(te.nn, kind)(1, units)(torch.randn(6, batch, 1))
+    assert seen == ["recurrence"] * fused
+
+
 def test_wide_layers_are_left_to_torch_unless_forced():
-    ours, theirs = pair("GRU", 1, 300, dtype=torch.float64)
+    ours, theirs = pair("GRU", 1, 600, dtype=torch.float64)
     x = torch.randn(8, 2, 1, dtype=torch.float64)
     assert assert_same(ours, theirs, x) == []
     assert "faster at this width" in te.explain(ours)

@@ -1,8 +1,8 @@
 """The sizes at which the CPU's kernels overtake torch's own.
 
 Each function gives the least batch from which they are ahead, in a call that records gradients or
-in one that does not. The limits were measured on AVX2. Below them a call's fixed cost outweighs its
-work; above them the weights leave the cache, and torch's blocked matrix products win.
+in one that does not. Below it a call's fixed cost outweighs its work. The limits were measured on
+one and two threads: those of recurrent layers on AVX2 and AVX-512, and the others on AVX2.
 """
 
 import math
@@ -11,13 +11,15 @@ import sys
 import torch
 from torch import nn
 
-from tsengine.backends import forced
+from tsengine.backends import forced, instruction_set
 from tsengine.layers import LSTM, Conv1d, Dense, Graph
 from tsengine.layers.recurrent import Recurrent
 
 NEVER = sys.maxsize
 #: The calls that one op saves around a recurrence cost torch about as much as this many steps.
 _STEPS_SAVED_BY_A_HEAD = 6
+#: In one layer. More leave the cache, and torch's blocked matrix products catch up.
+_MOST_WEIGHTS = 16384
 _MEASURED = {
     *("Dense", "Conv1d", "Activate", "MaxPool", "AvgPool", "RNN", "GRU", "LSTM"),
     *("Flatten", "Last", "Slice", "Mean", "Reduce"),
@@ -32,15 +34,40 @@ def kernels_win(batch: int, least_batch: int) -> bool:
     )
 
 
-def for_recurrence(gates: int, width: int, steps: int, dtype: torch.dtype, gradients: bool) -> int:
-    """`width` is the larger of the numbers of units and of inputs."""
-    if width > (128 if gradients else 256):
-        return NEVER
+def for_recurrence(
+    gates: int, width: int, steps: int, dtype: torch.dtype, gradients: bool, batch: int = 1
+) -> int:
+    """`width` is the larger of the numbers of units and of inputs.
+
+    A batch takes as long as the whole tiles that it is padded to. So where the lead is slim, the
+    answer is the least that fills as many tiles as `batch` does well enough.
+    """
+    lanes, threads = _machine()
+    # A tile for each thread. A larger batch is first spread over more lanes, and then more threads.
+    tiles = lanes * threads * (1 if threads <= 2 else 2)
     if gates == LSTM.gates and dtype == torch.float32:  # torch has oneDNN's fused kernel for this
-        return 1 if width <= 64 else NEVER if gradients else 8 if width <= 128 else 128
-    # Otherwise torch pays for a few calls at every step, and the fewest in an Elman layer.
-    least_steps = (6 if gates == 1 else 3) * math.ceil(width / 64)
-    return 1 if steps >= least_steps else NEVER
+        narrow = 32 * min(threads, 2)  # up to here, oneDNN's threads mostly wait
+        if width <= narrow or width > 256:
+            return 1 if width <= narrow else NEVER
+        padded = (batch + tiles - 1) // tiles * tiles
+        return padded * 3 // 4 if width <= 2 * narrow else padded * 9 // 10
+    # Otherwise torch pays for a few calls at every step, and the fewest in an Elman layer. A few
+    # sequences run one by one, which needs enough steps to repay transposing the weights.
+    least_steps = 6 if gates == 1 else 3
+    if width > 512 or steps < least_steps:
+        return NEVER
+    size = math.ceil(width / 64)
+    repaid = size <= (4 if gradients else 3) and steps >= least_steps * size * (
+        1 if gradients else size
+    )
+    return 1 if repaid else max(16, tiles // 2)
+
+
+def _machine() -> tuple[int, int]:
+    """The float32 values in a vector, and the threads. The compiler can see neither."""
+    if torch.compiler.is_dynamo_compiling():
+        return 16, 2
+    return 16 if instruction_set() == "avx512" else 8, torch.get_num_threads()
 
 
 def for_convolution(conv: nn.Conv1d, length: int, dtype: torch.dtype, gradients: bool) -> int:
@@ -65,13 +92,12 @@ def covers(graph: Graph) -> bool:
 
 def for_network(graph: Graph, dtype: torch.dtype, gradients: bool) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
-    most_weights = 8192 if gradients else 16384
     least = []
     for stage in graph.stages:
         if not stage.sources:
             continue
         layer, (steps, inputs, _) = stage.layer, stage.input
-        if isinstance(layer, Dense | Conv1d) and stage.parameters["weight"].size > most_weights:
+        if isinstance(layer, Dense | Conv1d) and stage.parameters["weight"].size > _MOST_WEIGHTS:
             return NEVER
         if isinstance(layer, Conv1d):
             pooled = any(isinstance(one, Conv1d) and one.pool > 1 for one in graph.layers)

@@ -44,8 +44,9 @@ class KernelRecurrence(nn.RNNBase):
         axes = list(x.shape)
         channels, steps = axes.pop(), axes.pop(-1 if self.batch_first else 0)  # the batch remains
         # The size comes first, as a call that is too small for the kernels notices every check.
-        least = least_batch(self, steps, x, torch.is_grad_enabled())
-        if not crossover.kernels_win(axes[0] if axes else 1, least):
+        batch = axes[0] if axes else 1
+        least = least_batch(self, steps, x, torch.is_grad_enabled(), batch)
+        if not crossover.kernels_win(batch, least):
             return False
         if not kernels_take(x) or lacks_kernel(self) or channels != self.input_size or steps == 0:
             return False
@@ -121,12 +122,14 @@ def lacks_kernel(module: nn.RNNBase) -> str | None:
     return None
 
 
-def least_batch(module: nn.RNNBase, steps: int, like: Tensor, gradients: bool) -> int:
+def least_batch(
+    module: nn.RNNBase, steps: int, like: Tensor, gradients: bool, batch: int = 1
+) -> int:
     """For inputs of the dtype of `like`, on its device."""
     if like.is_cuda:
         return gpu_crossover.for_recurrence(_width(module))
     gates = GATES[_CELLS[module.mode]]
-    return crossover.for_recurrence(gates, _width(module), steps, like.dtype, gradients)
+    return crossover.for_recurrence(gates, _width(module), steps, like.dtype, gradients, batch)
 
 
 def _width(module: nn.RNNBase) -> int:
