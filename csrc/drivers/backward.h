@@ -6,6 +6,9 @@
 
 namespace tsengine { namespace {
 
+// Adding up this many weights' gradients takes longer than waking a thread.
+constexpr Index kWeightsPerTask = 64 << 10;
+
 template <class T, class Data>
 void backward(int threads, const BackwardCall<Data>& call) {
   const Data &data = call.data, &gradients = call.gradients;
@@ -31,8 +34,11 @@ void backward(int threads, const BackwardCall<Data>& call) {
       return done + number == 0 || pieces[done + number - 1].model != pieces[done + number].model;
     };
     const auto task = [&](Tile<T>& tile, Index number) {
-      tile.dweights().start(is_first(number) ? total_of(number)
-                                             : partial.data() + number * parameters);
+      if (is_first(number)) {
+        tile.dweights().start_on_zeros(total_of(number));
+      } else {
+        tile.dweights().start(partial.data() + number * parameters);
+      }
       tile.set_input_requires_grad(wants_input_gradients(gradients));
       pieces.for_each_tile(tile, pieces[done + number], call.saved, [&](TileView<T> view) {
         read_inputs(data, view);
@@ -46,10 +52,15 @@ void backward(int threads, const BackwardCall<Data>& call) {
     const Index tasks = std::min(wave, pieces.count() - done);
     workers.run(tasks, nullptr, task, graph.layout, call.models.weights, capacity,
                 call.saved ? Passes::backward_from_saved : Passes::all);
-    for (Index number = 0; number < tasks; ++number) {
-      if (!is_first(number))
-        add(partial.data() + number * parameters, total_of(number), parameters);
-    }
+    const auto add_up = [&](int, Index part) {
+      const Index first = part * kWeightsPerTask,
+                  count = std::min(kWeightsPerTask, parameters - first);
+      for (Index number = 0; number < tasks; ++number) {
+        if (!is_first(number))
+          add(partial.data() + number * parameters + first, total_of(number) + first, count);
+      }
+    };
+    run_tasks(pieces.schedule.threads(), divide_up(parameters, kWeightsPerTask), std::ref(add_up));
   }
 }
 

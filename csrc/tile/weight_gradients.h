@@ -30,13 +30,14 @@ class WeightGradients {
   // Transposed inputs stay in the L1 cache, and sums so short do not break parity.
   static constexpr Index kTransposedTerms = 96;
   // From so many rows on, the transposing costs less than adding up lanes.
-  static constexpr Index kManyRows = 2 * W;
+  static constexpr Index kManyRows = 16;
 
  public:
   // The first `fixed` of the parameters keep a gradient of zero.
   WeightGradients(Index parameters, Index fixed) : parameters_(parameters), fixed_(fixed) {}
 
   void start(T* gradient) { std::fill_n(sums_ = gradient, parameters_, T(0)); }
+  void start_on_zeros(T* gradient) { sums_ = gradient; }
 
   void add_bias(const Parameter& bias, Rows<T> dy, Index steps, Index lanes) {
     if (!bias || bias.offset < fixed_) return;
