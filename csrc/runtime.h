@@ -109,21 +109,36 @@ class FlushDenormals {
 // Throws if this much scratch memory is not available. Call it before starting threads.
 void require_scratch(double bytes);
 
-// Uninitialised memory that starts on a cache line.
+// Uninitialised memory that starts on a cache line. Large blocks are kept for the next call, as
+// malloc may hand them back to the system, and their page faults can take longer than the work.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t bytes);
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  void* data() const { return block_.data; }
+
+  struct Block {
+    void* data;
+    std::size_t bytes;
+    std::thread::id owner;  // in whose cache it may still be
+  };
+
+ private:
+  Block block_;
+};
+
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(Index count)
-      : data_(count ? static_cast<T*>(operator new(count * sizeof(T), kLine)) : nullptr) {}
+  explicit Buffer(Index count) : memory_(count * sizeof(T)) {}
 
-  T* data() const { return data_.get(); }
+  T* data() const { return static_cast<T*>(memory_.data()); }
 
  private:
-  static constexpr std::align_val_t kLine{64};
-  struct Free {
-    void operator()(T* data) const { operator delete(data, kLine); }
-  };
-  std::unique_ptr<T, Free> data_;
+  Scratch memory_;
 };
 
 }
