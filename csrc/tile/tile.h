@@ -61,9 +61,7 @@ class Tile {
       read(packed_weights_.data(), {1, layout_.plan.parameter_count, 0, 1},
            [&](Index i) { return models_.at<T>(model_of(i)); });
     }
-    const Index saved = layout_.rows * lanes_;
-    first_values_ = {values_.data(), values_.data(), values_.data() + saved};
-    first_gradients_ = {0, 0, saved};
+    first_values_ = regions_of(values_), first_gradients_ = regions_of(gradients_);
     std::fill_n(value(layout_.initial), size(layout_.initial), T(0));
   }
 
@@ -76,9 +74,7 @@ class Tile {
   Index size(const Slot& slot) const { return slot.size() * lanes_; }
 
   T* value(const Slot& slot) const { return first_values_[slot.region] + slot.row * lanes_; }
-  T* gradient(const Slot& slot) const {
-    return gradients_.data() + first_gradients_[slot.region] + slot.row * lanes_;
-  }
+  T* gradient(const Slot& slot) const { return first_gradients_[slot.region] + slot.row * lanes_; }
   void clear_gradients(bool of_input = true) const {
     for (auto run = layout_.zeroed.begin() + !of_input; run != layout_.zeroed.end(); ++run)
       std::fill_n(gradient(*run), size(*run), T(0));
@@ -99,8 +95,9 @@ class Tile {
 
   // Puts the input window `steps` past its start.
   void slide_to(Index steps) {
-    first_gradients_[Region::window] = steps * layout_.input.width * lanes_;
-    first_values_[Region::window] = values_.data() + first_gradients_[Region::window];
+    const Index slid = steps * layout_.input.width * lanes_;
+    first_values_[Region::window] = values_.data() + slid;
+    if (gradients_.data()) first_gradients_[Region::window] = gradients_.data() + slid;
   }
 
   // In a rollout, how many steps the graph has run for.
@@ -160,6 +157,11 @@ class Tile {
 
  private:
   enum class Assignment { sequences, models, units };
+
+  ByRegion<T*> regions_of(const Buffer<T>& buffer) const {
+    T* const first = buffer.data();
+    return {first, first, first ? first + layout_.rows * lanes_ : nullptr};
+  }
 
   // Sums each chunk of columns from zero, and then the chunks in order.
   TSENGINE_NOINLINE void compute_in_chunks(const Product<T>& whole) const {
@@ -232,8 +234,7 @@ class Tile {
   Buffer<T> values_, gradients_;  // with the same layout
   Buffer<T> packed_weights_;      // weights as the assignment needs them, if not as they are stored
   WeightGradients<T> dweights_;
-  ByRegion<T*> first_values_{};
-  ByRegion<Index> first_gradients_{};
+  ByRegion<T*> first_values_{}, first_gradients_{};
   Assignment assignment_ = Assignment::sequences;
   const T* weights_ = nullptr;
   Index transposed_model_ = -1;

@@ -29,8 +29,8 @@ class WeightGradients {
   static constexpr Index kFewTerms = 6 * W;
   // Transposed inputs stay in the L1 cache, and sums so short do not break parity.
   static constexpr Index kTransposedTerms = 96;
-  // From so many rows on, the transposing costs less than adding up lanes.
-  static constexpr Index kManyRows = 16;
+  // From this size on, transposing costs less than adding up lanes, which takes longer with more.
+  static constexpr Index kManyRows = kVectorBytes == 64 ? 16 : 32, kManyColumns = 16;
 
  public:
   // The first `fixed` of the parameters keep a gradient of zero.
@@ -57,7 +57,8 @@ class WeightGradients {
     if (weight.offset < fixed_) return;
     const bool fills_vectors = 4 * round_up(x.count, W) <= 5 * x.count + W;
     const bool few_terms = steps * lanes <= kFewTerms && dy.count >= W;
-    if (lanes > 1 && x.count >= W && (few_terms || (dy.count >= kManyRows && fills_vectors)))
+    const bool large = dy.count >= kManyRows && x.count >= kManyColumns && fills_vectors;
+    if (lanes > 1 && x.count >= W && (few_terms || large))
       return add_transposed(weight, column, dy, x, steps, lanes);
     const Index step_bytes = (dy.count + x.count) * lanes * sizeof(T);
     const Index chunk =
@@ -114,7 +115,8 @@ class WeightGradients {
         if ((lane += W) == lanes) lane = 0, ++step;
       }
       for (Index first = 0, size; first < vectors; first += size) {
-        size = divide_up(vectors - first, divide_up(vectors - first, kVectors));
+        const Index left = vectors - first;  // the last two blocks share them evenly
+        size = left <= kVectors ? left : std::min<Index>(kVectors, divide_up(left, 2));
         with_constant<kVectors>(size, [&](auto c) {
           constexpr int C = c;
           // The last vector may overlap the one before it.
