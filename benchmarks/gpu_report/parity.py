@@ -165,7 +165,7 @@ def drop_in(machine: Machine) -> Errors:
         results = [fast(x), fast.to_network()(x)]
     finally:
         torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = before
-    if "its own forward" in (explanation := te.explain(fast)):
+    if "in torch, as" in (explanation := te.explain(fast)):
         raise Mismatch(f"it does not run as one op: {explanation}")
     for got in results:
         yield within_parity_bound("the accelerated module", got, exact, by_torch, largest(x))

@@ -25,16 +25,14 @@ def usual():
 
 def test_this_torch_has_every_private_name(usual):
     assert usual["missing"] == []
-    assert usual["kernels"] == ["whole", "recurrence"]
+    assert usual["kernels"] == ["region", "recurrence"]
 
 
-@pytest.mark.parametrize(
-    ("hidden", "kernels"), [("functions", ["whole", "recurrence"]), ("everything", ["recurrence"])]
-)
-def test_results_are_the_same_without_private_names(usual, hidden, kernels):
+@pytest.mark.parametrize("hidden", ["functions", "everything"])
+def test_results_are_the_same_without_private_names(usual, hidden):
     report = run_without(hidden)
     assert report["digests"] == usual["digests"]
-    assert report["kernels"] == kernels
+    assert report["kernels"] == ["recurrence"]
     for name in ("_assert_async", "_unsafe_view", "_pytree", "_dynamo", "_any_requires"):
         assert any(name in message for message in report["missing"])
 
@@ -43,4 +41,4 @@ def test_no_other_module_uses_a_private_name_of_torch():
     private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[A-Za-z]|from torch\S* import .*\b_[a-z]")
     sources = Path(tsengine.__file__).parent.rglob("*.py")
     users = {path.name for path in sources if private.search(path.read_text())}
-    assert users <= {"torch_private.py"}
+    assert users <= {"torch_private.py", "dynamo.py"}

@@ -52,7 +52,7 @@ def test_a_training_loop_follows_the_same_curve(name):
     fast = te.accelerate(module, x)
     with kernels() as seen:
         curve = losses(fast, optimiser, x, y)
-    assert seen == ["whole"] * 20
+    assert seen == ["region"] * 20
     expected = losses(plain, torch.optim.Adam(plain.parameters(), 0.01), x, y)
     assert curve == pytest.approx(expected, rel=1e-4)
     assert curve[-1] < curve[0]
@@ -84,10 +84,10 @@ def test_checkpoints_load_both_ways(sales):
     _, fast, x = sales
     other = te.models.SalesRNN()
     fast.load_state_dict(other.state_dict())
-    assert assert_same(fast, other, x) == ["whole"]
+    assert assert_same(fast, other, x) == ["region"]
     other = te.models.SalesRNN()
     other.load_state_dict(fast.state_dict())
-    assert assert_same(fast, other, x) == ["whole"]
+    assert assert_same(fast, other, x) == ["region"]
 
 
 def test_a_hook_on_the_top_runs_once():
@@ -95,26 +95,27 @@ def test_a_hook_on_the_top_runs_once():
     module.register_forward_hook(lambda _, args, y: calls.append(y) or 2 * y)
     fast = te.accelerate(module, x)
     assert calls == []
-    assert assert_same(fast, module, x) == ["whole"]
+    assert assert_same(fast, module, x) == ["region"]
     assert len(calls) == 2
 
 
-@pytest.mark.parametrize(("name", "fused"), [("head", ["recurrence"]), ("rnn", [])])
+@pytest.mark.parametrize("name", ["head", "rnn"])
 @pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook"])
 @pytest.mark.filterwarnings("ignore:Full backward hook")
-def test_later_hooks_on_submodules_run(sales, name, fused, kind):
+def test_later_hooks_on_submodules_run(sales, name, kind):
     module, fast, x = sales
     part, calls = module.get_submodule(name), []
+    assert assert_same(fast, module, x) == ["region"]
     with getattr(part, f"register_{kind}")(lambda hooked, *_: calls.append(hooked)):
-        assert assert_same(fast, module, x) == fused
-        assert "has hooks" in te.explain(fast)
+        assert "region" in assert_same(fast, module, x)
     assert calls == [part, part]
-    assert assert_same(fast, module, x) == ["whole"]
+    assert assert_same(fast, module, x) == ["region"]
 
 
 def test_global_hooks_see_every_module(sales):
     module, fast, x = sales
     calls = []
+    fast(x)
     with nn.modules.module.register_module_forward_hook(lambda part, *_: calls.append(part)):
         fast(x)
     assert calls == [module.rnn, module.head, fast]
@@ -133,7 +134,7 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(sales, duplicate):
     nn.init.zeros_(module.head.weight)
     with torch.inference_mode():
         twin(x)
-    assert assert_same(twin, before, x) == ["whole"]
+    assert assert_same(twin, before, x) == ["region"]
 
 
 def test_a_copy_may_be_first_called_in_a_checkpoint(sales):
@@ -147,20 +148,20 @@ def test_a_copy_may_be_first_called_in_a_checkpoint(sales):
 def test_conversions(sales):
     module, fast, x = sales
     assert fast.double() is fast
-    assert assert_same(fast, module, x.double()) == ["whole"]
+    assert assert_same(fast, module, x.double()) == ["region"]
     with pytest.raises(ValueError, match="dtype"):
         fast(x)
     assert assert_same(fast.bfloat16(), module, x.bfloat16()) == []
-    assert assert_same(fast.float(), module, x) == ["whole"]
+    assert assert_same(fast.float(), module, x) == ["region"]
     assert fast.to("meta")(x.to("meta")).shape == (5, 1)
 
 
 def test_compiled_with_a_recurrence(sales):
     module, fast, x = sales
     compiled = torch.compile(fast, backend="aot_eager")
-    assert assert_same(compiled, module, x) == ["whole"]
+    assert assert_same(compiled, module, x) == ["region"]
     module.head.register_forward_hook(lambda _, args, y: y + 1)
-    assert assert_same(compiled, module, x) == ["recurrence"]
+    assert assert_same(compiled, module, x) == ["region"]
 
 
 def test_compiled_in_one_graph():
@@ -179,10 +180,10 @@ def test_a_sequential_still_slices():
 
 def test_accelerating_and_importing_it_again(sales):
     module, fast, x = sales
-    assert assert_same(te.accelerate(fast, x), module, x) == ["whole"]
+    assert assert_same(te.accelerate(fast, x), module, x) == ["region"]
     torch.testing.assert_close(te.from_torch(fast, x)(x), module(x))
     outer = nn.Sequential(fast, nn.Linear(1, 2))
-    assert assert_same(te.accelerate(outer, x), outer, x) == ["whole"]
+    assert assert_same(te.accelerate(outer, x), outer, x) == ["region"]
 
 
 def test_functional_call(sales):
@@ -190,7 +191,7 @@ def test_functional_call(sales):
     other = dict(te.models.SalesRNN().named_parameters())
     got, expected = (torch.func.functional_call(m, other, x) for m in (fast, module))
     torch.testing.assert_close(got, expected)
-    assert assert_same(fast, module, x) == ["whole"]
+    assert assert_same(fast, module, x) == ["region"]
 
 
 def test_a_rollout_takes_the_present_weights(sales):

@@ -16,7 +16,6 @@ from tsengine.layers import Graph
 from tsengine.nn import gpu_crossover, recurrent
 from tsengine.nn.crossover import NEVER
 from tsengine.nn.eligibility import weights_fit
-from tsengine.ops import devices
 
 DEVICE = "cpu" if INTERPRETED else "cuda"
 
@@ -34,24 +33,15 @@ def chain(steps, *stack):
     return Graph(steps, 1, stack)
 
 
-def test_a_module_runs_in_one_launch_wherever_it_has_been_moved(monkeypatch):
+def test_a_module_runs_in_one_launch_wherever_it_has_been_moved():
     module, x = Forecaster().double(), torch.randn(3, 2, 1, dtype=torch.float64)
-    monkeypatch.setattr(devices, "on_host", lambda tensor: False)
     fast = te.accelerate(copy.deepcopy(module), x).to(DEVICE)
     with te.backend("triton"):
         y = fast(x.to(DEVICE))
         explanation = te.explain(fast)
-    assert y.grad_fn.name().startswith("tsengine::forward")
+    assert "Fused" in y.grad_fn.name()
     torch.testing.assert_close(y.cpu(), module(x), rtol=1e-10, atol=1e-11)
-    assert "its own forward" not in explanation
     assert "A pass or a whole rollout: one Triton launch" in explanation
-
-
-def test_a_tensor_that_must_be_watched_on_a_gpu_keeps_the_modules_own_forward(monkeypatch):
-    monkeypatch.setattr(devices, "on_host", lambda tensor: False)
-    fast = te.accelerate(te.models.SalesRNN(), torch.randn(4, 7, 1))
-    assert "it would wait for the GPU" in te.explain(fast)
-    assert "rnn (RNN): fused" in te.explain(fast)
 
 
 def test_the_rule_leaves_wide_layers_and_small_calls_to_torch():

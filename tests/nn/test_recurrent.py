@@ -170,11 +170,16 @@ def test_parametrized_weights_and_copies(forced):
     assert assert_same(copy.deepcopy(ours), theirs, torch.randn(5, 3, 2)) == ["recurrence"]
 
 
-def test_a_second_derivative_is_refused(forced):
-    x = torch.randn(5, 3, 2, requires_grad=True)
-    (slope,) = torch.autograd.grad(te.nn.GRU(2, 4)(x)[0].sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no gradient"):
-        slope.square().sum().backward()
+def test_a_second_derivative_is_torchs(forced):
+    ours, theirs = te.nn.LSTM(2, 4).double(), nn.LSTM(2, 4).double()
+    theirs.load_state_dict(ours.state_dict())
+    x = torch.randn(5, 3, 2, dtype=torch.float64, requires_grad=True)
+
+    def penalty_gradients(module):
+        (slope,) = torch.autograd.grad(module(x)[0].square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *module.parameters()])
+
+    torch.testing.assert_close(penalty_gradients(ours), penalty_gradients(theirs))
 
 
 @pytest.mark.parametrize("in_graph", [False, True])

@@ -1,31 +1,44 @@
 """Shows which kernels a call runs, and compares a module with its stand-in."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from tsengine.backends.cpu import CpuBackend
+from tsengine.backends.torch_private import skip_dynamo
 
 
 @contextmanager
 def kernels():
-    """Gives a list that gains "whole", "recurrence" or "conv" for each forward kernel call."""
-    seen = []
+    """Gives a list that gains "region", "recurrence" or "conv" for each forward kernel call. Those
+    of a plan's trial runs do not count."""
+    seen, planning = [], []
 
-    def noted(method, name):
+    def noted(owner, name, label):
+        method = getattr(owner, name)
+
+        @skip_dynamo
         def call(*arguments):
-            seen.append(name)
-            with mock.patch.multiple(CpuBackend, **methods):  # one may go through another
+            if label and not planning:
+                seen.append(label)
+            planning.append(label)  # one may go through another
+            try:
                 return method(*arguments)
+            finally:
+                planning.pop()
 
-        return call
+        return mock.patch.object(owner, name, call)
 
-    names = {"forward": "whole", "forward_stateful": "recurrence", "conv1d": "conv"}
-    methods = {method: getattr(CpuBackend, method) for method in names}
-    spies = {method: noted(methods[method], name) for method, name in names.items()}
-    with mock.patch.multiple(CpuBackend, **spies):
+    spies = [(CpuBackend, "forward_stateful", "recurrence"), (CpuBackend, "conv1d", "conv")]
+    with suppress(ImportError):  # where torch's private names are hidden
+        from tsengine.nn.compiler import region, segments
+
+        spies += [(segments, "make_plan", None), (region.Region, "__call__", "region")]
+    with ExitStack() as stack:
+        for spy in spies:
+            stack.enter_context(noted(*spy))
         yield seen
 
 

@@ -5,7 +5,7 @@ Names are looked up at import, so an error that arises inside a call is never ta
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from importlib import import_module
 from operator import attrgetter, is_, or_
@@ -49,6 +49,11 @@ def _leaves(tree: Any) -> list[Any]:
     return leaves
 
 
+def _split_like(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
+    pieces = flat.split([one.numel() for one in like])
+    return [piece.view(one.shape) for piece, one in zip(pieces, like, strict=True)]
+
+
 assert_async: Callable[[Tensor, str], None] = _find("_assert_async", _assert_by_indexing)
 #: A reshape that autograd does not see as a view, so that an op's result can be changed in place.
 unsafe_view: Callable[[Tensor, tuple[int, ...]], Tensor] = _find(
@@ -57,6 +62,10 @@ unsafe_view: Callable[[Tensor, tuple[int, ...]], Tensor] = _find(
 flatten_tensors: Callable[[list[Tensor]], Tensor] = _find(
     "_C._nn.flatten_dense_tensors", lambda tensors: torch.cat([t.flatten() for t in tensors])
 )
+unflatten_tensors: Callable[[Tensor, list[Tensor]], Sequence[Tensor]] = _find(
+    "_C._nn.unflatten_dense_tensors", _split_like
+)
+is_fx_tracing: Callable[[], bool] = _find("fx._symbolic_trace.is_fx_symbolic_tracing", bool)
 tree_leaves: Callable[[Any], list[Any]] = _find("utils._pytree.tree_leaves", _leaves)
 tree_map: Op = _find("utils._pytree.tree_map", _map_leaves)
 
@@ -65,6 +74,8 @@ def tree_map_only(kind: Any, function: Op, tree: Any) -> Any:
     return tree_map(lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf, tree)
 
 
+#: Where those of torch's built-in ops are that `torch` itself does not have.
+MODULES_OF_OPS = [f"torch._C._{name}" for name in ("nn", "fft", "linalg", "special")]
 OpOverload: Any = type(torch.ops.aten.relu.default)
 _DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode") or (
     import_module("torch.utils.checkpoint").TorchDispatchMode
@@ -211,17 +222,16 @@ def register_kernel_and_autograd(
     library.impl(op, skip_dynamo(kernel), "Autograd", with_keyset=True)
 
 
-HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_GLOBAL_HOOKS = [_find(f"nn.modules.module._global{table}") for table in HOOK_TABLES]
-GLOBAL_HOOKS: list[dict[int, Any]] = [table for table in _GLOBAL_HOOKS if table is not None]
-_MODULE_FIELDS = (*HOOK_TABLES, "_modules", "_parameters", "_buffers", "_compiled_call_impl")
-#: No public API lists a module's hooks. `nn/` reads these fields itself, for speed, and without
-#: them `accelerate` leaves every call to the module's own `forward`.
-CAN_INSPECT_MODULES = (
-    None not in _GLOBAL_HOOKS
-    and all(_find(name, False, nn.Module()) is not False for name in _MODULE_FIELDS)
-    and _find("Tensor._version") is not None
-)
+_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
+_GLOBAL_HOOKS = [_find(f"nn.modules.module._global{table}", {}) for table in _HOOK_TABLES]
+
+
+def forward_hooks(module: nn.Module) -> dict[str, list[Any]]:
+    """The hooks that can change a result, by the name of what they are on."""
+    tables = {"all modules": _GLOBAL_HOOKS}
+    for name, part in module.named_modules(prefix="self"):
+        tables[name] = [getattr(part, table, {}) for table in _HOOK_TABLES]
+    return {name: [*before.values(), *after.values()] for name, (before, after) in tables.items()}
 
 
 def rnn_weights(module: nn.RNNBase) -> list[Any]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from numbers import Integral
-from typing import Protocol, Self
+from typing import Protocol, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -244,9 +244,12 @@ class SupportsToNetwork(Protocol):
     def to_network(self) -> Network: ...
 
 
-def as_network(network: Network | SupportsToNetwork) -> Network:
+def as_network(network: Network | SupportsToNetwork, shares_gradients: bool = False) -> Network:
+    """With `shares_gradients`, an accelerated module gets the gradients of the weights."""
     if isinstance(network, Network):
         return network
+    if shares_gradients and (live := getattr(network, "_rollout_network", None)):
+        return cast(Network, live())
     if not hasattr(network, "to_network"):
         raise TypeError(
             f"network must be a tsengine Network, got {type(network).__name__}: "

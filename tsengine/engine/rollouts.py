@@ -76,7 +76,7 @@ def rollout(
     >>> te.rollout(network, torch.randn(100, 50), 14).shape
     torch.Size([100, 14])
     """
-    network = as_network(network)
+    network = as_network(network, shares_gradients=True)
     weights, architecture = network.weights, network.architecture
     if device is None and not isinstance(history, Tensor) and weights.is_cuda:
         device = weights.device

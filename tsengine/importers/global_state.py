@@ -20,17 +20,31 @@ importing: ContextVar[bool] = ContextVar("tsengine is importing a model", defaul
 
 
 @contextmanager
+def torch_ops() -> Iterator[None]:
+    token = importing.set(True)
+    try:
+        yield
+    finally:
+        importing.reset(token)
+
+
+@contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
     """Turns off autocast, TF32 and gradients, and restores every random state afterwards."""
     with (
-        ExitStack() as on_exit,
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        keeping_random_states(device),
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast(device.type, enabled=False),
         full_precision(),
+        torch_ops(),
     ):
-        on_exit.callback(importing.reset, importing.set(True))
+        yield
+
+
+@contextmanager
+def keeping_random_states(device: torch.device) -> Iterator[None]:
+    with ExitStack() as on_exit, torch.random.fork_rng([device] if device.type == "cuda" else []):
         on_exit.callback(random.setstate, random.getstate())
         on_exit.callback(np.random.set_state, np.random.get_state())
         yield

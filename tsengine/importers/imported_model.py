@@ -31,12 +31,10 @@ class ImportedModel:
     inputs: InputLayout
     output: OutputLayout
     class_channels: tuple[int, ...]  # those that hold class numbers, for an `Embedding`
-    used: frozenset[str]  # the model's tensors that it reads
     weight_norms: dict[str, tuple[str, tuple[int, ...]]]  # as in `Origin`
     computed: tuple[str, ...]  # as in `Origin`
     assumed: frozenset[str]  # as in `Origin`
     added_channels: tuple[int, ...]  # by a residual, for each value of the forecast
-    mode_dependent: bool  # it differs between training and evaluation mode
 
     @property
     def blocks(self) -> list[ImportedWeight]:

@@ -1,6 +1,6 @@
 """From a function of tensors to an `ImportedModel`, for torch and Keras alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,14 +25,13 @@ from tsengine.importers.graph.time_steps import TimeSteps
 from tsengine.importers.imported_model import ImportedModel, ImportedWeight
 from tsengine.importers.layout import InputLayout, OutputLayout, from_engine, split_output
 from tsengine.importers.trace.index import BATCH, decode, encode
-from tsengine.importers.trace.memory import address
 from tsengine.importers.trace.tracer import Tracer
 from tsengine.layers import Embedding, Graph
 from tsengine.layers.recurrent import Recurrent
 
 #: Runs the model on its inputs under `tracer.recording()`, after `tracer.store` for its tensors.
-#: It returns the model's result, and those tensors by name.
-Run = Callable[[Tracer, list[Tensor]], tuple[object, Mapping[str, Tensor]]]
+#: It returns the model's result.
+Run = Callable[[Tracer, list[Tensor]], object]
 
 
 def read_model(run: Run, candidates: Sequence[tuple[InputLayout, Tensor]]) -> ImportedModel:
@@ -66,7 +65,7 @@ class _Trace:
             inputs, self._inputs, (layout.layout, layout.future_layout), strict=False
         ):
             self._tracer.memory.write(x, from_engine(encode(node.ids, sequences), axes))
-        result, self._stored = run(self._tracer, inputs)
+        result = run(self._tracer, inputs)
         forecast = self._forecast(result)
         self._dtype, index = forecast.dtype, self._tracer.memory.read(forecast)
         self._raise_blockers(decode(index)[0])
@@ -128,12 +127,10 @@ class _Trace:
             inputs=layout,
             output=output_layout,
             class_channels=self._class_channels(),
-            used=frozenset(n for n, x in self._stored.items() if address(x) in self._tracer.used),
             weight_norms={v: (g, tuple(axes)) for v, (g, axes) in graph.weight_norms.items()},
             computed=tuple(sorted(computed)),
             assumed=(tensors_of(derived) | graph.assumed) - computed,
             added_channels=added_channels(graph, self._inputs[0], output[-1]),
-            mode_dependent=graph.mode_dependent,
         )
         return model, untied_parameters(graph, blocks)
 

@@ -1,24 +1,29 @@
 """Any module on the engine, in one line."""
 
 import copy
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from types import FunctionType
 from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from tsengine.backends import forced
-from tsengine.backends.torch_private import CAN_INSPECT_MODULES, is_exporting, lazy_disable
+from tsengine.backends.torch_private import is_exporting, lazy_disable
 from tsengine.engine import Network
 from tsengine.importers.layout import Layout, candidate_layouts
 from tsengine.importers.torch.convert import EXAMPLE_ROWS
 from tsengine.layers.architecture import Role
 from tsengine.nn.classes import alias, subclass
-from tsengine.nn.parts import runs_in
-from tsengine.nn.paths import Paths
+from tsengine.nn.live_import import LiveImport
+from tsengine.nn.methods import CompiledMethod, own_copy
 
 Module = TypeVar("Module", bound=nn.Module)
+
+#: Any other method may be a whole training loop, which is not for Dynamo.
+COMPILED_METHODS = ("forward", "predict", "forecast")
 
 
 def accelerate(
@@ -28,14 +33,15 @@ def accelerate(
     layout: Layout | None = None,
     roles: Sequence[Role] | None = None,
 ) -> Module:
-    """The same module with a faster `forward`. The two share their parameters, buffers, submodules,
-    hooks, mode and attributes, and `module` itself goes on running in torch.
+    """The same module, with its `forward` under `torch.compile(backend="tsengine")`. The two share
+    their parameters, buffers, submodules, hooks, mode and attributes, and `module` itself goes on
+    running in torch. Nothing of it runs until it is called.
 
-    A call runs as one op where that is exact and faster. Otherwise the module's own `forward` runs,
-    with the parts that have a kernel fused. `explain` tells which.
+    Methods whose names start with `forward`, `predict` or `forecast` are compiled. `explain` tells
+    what is fused.
 
     Args:
-        example: A batch as the module takes it. Only one tensor can run as one op.
+        example: A batch as the module takes it, for `explain` and `rollout`.
         layout: The example's axes, as for `from_torch`.
         roles: What each channel is in a rollout, as for `from_torch`.
     """
@@ -43,51 +49,36 @@ def accelerate(
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
     if isinstance(module, torch.jit.ScriptModule):  # no Python of it runs
         return module
-    original = module._tsengine_paths.module if isinstance(module, Accelerated) else module
-    rows = _first_rows(example, layout) if isinstance(example, Tensor) else None
+    original = module._tsengine.module if isinstance(module, Accelerated) else module
+    rows, batch = _first_rows(example, layout) if isinstance(example, Tensor) else (None, 0)
     recurs = any(isinstance(part, nn.RNNBase) for part in original.modules())
-    has_parts = CAN_INSPECT_MODULES and (recurs or any(map(runs_in, original.modules())))
-    paths = Paths(original, rows, layout, roles, recurs, has_parts)
-    paths.whole()
-    return cast(Module, _accelerated(paths))
+    return cast(Module, _accelerated(LiveImport(original, rows, batch, layout, roles), recurs))
 
 
-def _first_rows(example: Tensor, layout: Layout | None) -> Tensor:
-    """The example is kept for reading the module again, and may be a whole data set."""
+def _first_rows(example: Tensor, layout: Layout | None) -> tuple[Tensor, int]:
+    """With their number in the example, which may be a whole data set."""
     if layout is not None:
         candidate_layouts(example, layout)
     if example.numel() == 0:
         raise ValueError(f"example must not be empty, got shape {list(example.shape)}")
-    if example.dim():
-        example = example[:, :EXAMPLE_ROWS] if layout == "TBC" else example[:EXAMPLE_ROWS]
-    return example.detach().clone()
+    if example.dim() == 0:
+        return example.detach().clone(), 0
+    batch = example.shape[axis := int(layout == "TBC")]
+    return example.narrow(axis, 0, min(batch, EXAMPLE_ROWS)).detach().clone(), batch
 
 
 class Accelerated(nn.Module):
     """What `accelerate` mixes into a subclass of the module's own class."""
 
     # On the class, because the instance's `__dict__` is the original's.
-    _tsengine_paths: ClassVar[Paths]
+    _tsengine: ClassVar[LiveImport]
     _tsengine_class: ClassVar[type]
+    _tsengine_recurs: ClassVar[bool]
+    _tsengine_methods: ClassVar[list[CompiledMethod]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Another instance, such as a slice of a Sequential, is a plain module."""
         return cls._tsengine_class(*args, **kwargs)
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        paths = self._tsengine_paths
-        if is_dynamo_compiling():
-            # The compiler cannot trace the choice of path. It breaks its graph at a recurrent
-            # module anyway, so only there is nothing lost by leaving the graph.
-            if paths.recurs and not is_exporting():
-                return _run_uncompiled(paths, args, kwargs)
-            return super().forward(*args, **kwargs)
-        # The size comes first, as a module that is too small for the op notices every check.
-        small = args and type(args[0]) is Tensor and args[0].numel() < paths.least_values
-        # A parametrization changes the original's class, which this one then no longer extends.
-        if small and not forced() and type(paths.module) is self._tsengine_class:
-            return super().forward(*args, **kwargs)
-        return paths.run(args, kwargs)
 
     def to_network(self) -> Network:
         """A copy of the present weights, which computes what the module does in evaluation mode.
@@ -95,39 +86,56 @@ class Accelerated(nn.Module):
         Raises:
             UnsupportedModel: The engine's layers cannot compute what the module does.
         """
-        return self._tsengine_paths.to_network()
+        with torch.no_grad():
+            return self._tsengine.network()
+
+    def _rollout_network(self) -> Network:
+        """Its weights pass their gradients on to the module's."""
+        return self._tsengine.network()
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return _accelerated, (self._tsengine_paths,)
+        return _accelerated, (self._tsengine, self._tsengine_recurs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        paths = copy.deepcopy(self._tsengine_paths, memo)
+        source = copy.deepcopy(self._tsengine, memo)
         # If the module refers back to this one, copying it has made the copy already.
-        return memo[id(self)] if id(self) in memo else _accelerated(paths)
+        return memo[id(self)] if id(self) in memo else _accelerated(source, self._tsengine_recurs)
 
     def _replicate_for_data_parallel(self) -> Any:
-        return self._tsengine_paths.module._replicate_for_data_parallel()
+        return self._tsengine.module._replicate_for_data_parallel()
 
 
-_run_uncompiled = lazy_disable(Paths.run)
-
-
-class _Child:
-    """Finds a submodule sooner than `Module.__getattr__`, which pays for the choice of path."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __get__(self, module: nn.Module | None, kind: type) -> nn.Module | None:
-        if module is None or self.name not in module._modules:
-            raise AttributeError(self.name)
-        return module._modules[self.name]
-
-
-def _accelerated(paths: Paths) -> Accelerated:
-    kind = type(paths.module)
-    members: dict[str, Any] = {"_tsengine_paths": paths, "_tsengine_class": kind}
-    if paths.least_values and kind.__getattr__ is nn.Module.__getattr__:
-        members |= {name: _Child(name) for name in paths.module._modules if not hasattr(kind, name)}
+def _accelerated(source: LiveImport, recurs: bool) -> Accelerated:
+    """The module may be half copied here, when something in it refers back to this one."""
+    kind = type(source.module)
+    names = [name for name in dir(kind) if name.startswith(COMPILED_METHODS)]
+    methods = [
+        CompiledMethod(name)
+        for name in names
+        if isinstance(inspect.getattr_static(kind, name), FunctionType)
+    ]
+    members: dict[str, Any] = {one.name: _wrapper(source.module, one, recurs) for one in methods}
+    members |= {"_tsengine": source, "_tsengine_class": kind, "_tsengine_methods": methods}
+    members["_tsengine_recurs"] = recurs
     accelerated: type[Accelerated] = subclass(kind, members, Accelerated)
-    return alias(paths.module, accelerated)
+    return alias(source.module, accelerated)
+
+
+def _wrapper(module: nn.Module, compiled: CompiledMethod, recurs: bool) -> Callable[..., Any]:
+    """The method runs on the original, whose class and identity it may test."""
+    name, run, kind = compiled.name, compiled.__call__, type(module)
+
+    def method(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            # Another backend breaks its graph at a recurrent module, so there nothing is lost.
+            if is_exporting() or not recurs:
+                return getattr(type(module), name)(module, *args, **kwargs)
+            return _outside_the_graph(compiled, module, args, kwargs)
+        if type(self).__bases__[-1] is not kind:  # a parametrization has put properties on it
+            return getattr(kind, name)(self, *args, **kwargs)
+        return run(module, args, kwargs)
+
+    return wraps(getattr(kind, name))(own_copy(method))
+
+
+_outside_the_graph = lazy_disable(CompiledMethod.__call__)

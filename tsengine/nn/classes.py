@@ -1,4 +1,4 @@
-"""One module under several classes."""
+"""One module under two classes."""
 
 from typing import Any, TypeVar
 
@@ -12,16 +12,19 @@ class _Unannounced(nn.Module):
         """Hides the user's own, which may register each subclass by name or demand arguments."""
 
 
-def subclass(kind: type, members: dict[str, Any], *mixins: type) -> Any:
-    """A subclass of the same name."""
-    bases = (*mixins, kind) if issubclass(kind, _Unannounced) else (_Unannounced, *mixins, kind)
-    return type(kind.__name__, bases, {"__module__": __name__, **members})
+def subclass(kind: type, members: dict[str, Any], mixin: type) -> Any:
+    """A subclass of the same name. An attribute that is set on it is set on `kind`."""
+    metaclass: Any = type(kind)
+    made = None
 
+    class Forwarding(metaclass):  # type: ignore[misc]
+        def __setattr__(cls, name: str, value: Any) -> None:
+            metaclass.__setattr__(kind if cls is made else cls, name, value)
 
-def users_class(module: nn.Module) -> type:
-    """The module's class, or the one that `subclass` has made it from."""
-    bases = type(module).__bases__
-    return bases[-1] if _Unannounced in bases else type(module)
+    made = Forwarding(
+        kind.__name__, (_Unannounced, mixin, kind), {"__module__": __name__, **members}
+    )
+    return made
 
 
 def alias(module: nn.Module, kind: type[Module]) -> Module:

@@ -20,11 +20,6 @@ NEVER = sys.maxsize
 _STEPS_SAVED_BY_A_HEAD = 6
 #: In one layer. More leave the cache, and torch's blocked matrix products catch up.
 _MOST_WEIGHTS = 16384
-_MEASURED = {
-    *("Dense", "Conv1d", "Activate", "MaxPool", "AvgPool", "RNN", "GRU", "LSTM"),
-    *("Flatten", "Last", "Slice", "Mean", "Reduce"),
-    *("Weight", "Add", "Subtract", "Multiply", "Divide"),
-}
 
 
 def kernels_win(batch: int, least_batch: int) -> bool:
@@ -81,13 +76,6 @@ def for_convolution(conv: nn.Conv1d, length: int, dtype: torch.dtype, gradients:
         return 2 if length < 512 else 1  # torch has a short cut for one short signal
     # With few filters for its channels, moving the input through the tiles outweighs the products.
     return NEVER if channels > 32 and channels >= 2 * filters else 16
-
-
-def covers(graph: Graph) -> bool:
-    """Whether it is the kind of network that was measured: a chain, with at most one skip."""
-    varying = ([graph.stages[x].reads_input for x in stage.sources] for stage in graph.stages)
-    plain = all(layer.kind in _MEASURED and layer.tied_to is None for layer in graph.layers)
-    return plain and sum(sum(sources) > 1 for sources in varying) <= 1
 
 
 def for_network(graph: Graph, dtype: torch.dtype, gradients: bool) -> int:

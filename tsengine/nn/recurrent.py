@@ -31,14 +31,14 @@ class KernelRecurrence(nn.RNNBase):
     # then compile each function that they call by itself.
     @skip_dynamo
     def _forward(self, input: Any, hx: Any) -> tuple[Any, Any]:
-        if self._takes(input, hx):
+        if self.takes(input, hx):
             weights = rnn_weights(self)
             if weights_fit(weights, input):
-                return self._run(input, self._states(hx), weights)
+                return self.run(input, hx, weights)
         result: tuple[Any, Any] = super().forward(input, hx)
         return result
 
-    def _takes(self, x: Any, hx: Any) -> bool:
+    def takes(self, x: Any, hx: Any) -> bool:
         if type(x) is not Tensor or x.is_nested or x.dim() not in (2, 3):
             return False
         axes = list(x.shape)
@@ -66,8 +66,9 @@ class KernelRecurrence(nn.RNNBase):
             return () if hx is None else (hx,)
         return hx if isinstance(hx, tuple | list) and len(hx) == 2 else ()
 
-    def _run(self, x: Tensor, states: Sequence[Tensor], weights: list[Tensor]) -> tuple[Any, Any]:
-        batched = x.dim() == 3
+    def run(self, x: Tensor, hx: Any, weights: list[Tensor]) -> tuple[Any, Any]:
+        """A call that it `takes`."""
+        states, batched = self._states(hx), x.dim() == 3
         if not batched:
             x, states = x.unsqueeze(1), [state.unsqueeze(1) for state in states]
         elif self.batch_first:

@@ -1,22 +1,24 @@
 """Says in words which path runs, and why."""
 
-import inspect
+import warnings
+from functools import partial
 from itertools import chain
+from types import FunctionType
 
 import torch
 from torch import Tensor, nn
 
 from tsengine.backends import forced, instruction_set, triton
-from tsengine.backends.torch_private import CAN_INSPECT_MODULES
 from tsengine.engine import Network
 from tsengine.errors import check_int
+from tsengine.importers import UnsupportedModel
+from tsengine.importers.global_state import keeping_random_states
+from tsengine.importers.torch.tracing import copy_of, results_of
 from tsengine.layers import Graph
-from tsengine.nn import conv, crossover, gpu_crossover, parts, recurrent
-from tsengine.nn.accelerated import Accelerated
+from tsengine.nn import conv, crossover, gpu_crossover, recurrent
+from tsengine.nn.accelerated import COMPILED_METHODS, Accelerated, accelerate
 from tsengine.nn.eligibility import FLOATS
 from tsengine.nn.passes_report import describe_passes
-from tsengine.nn.paths import Paths
-from tsengine.nn.whole import Whole
 
 _LONG = 1024  # a number of steps at which only a layer's width decides
 
@@ -24,14 +26,15 @@ _LONG = 1024  # a number of steps at which only a layer's width decides
 def explain(module: nn.Module, example: Tensor | None = None, *, steps: int = 24) -> str:
     """What runs on the engine, as the module stands now.
 
-    For the result of `accelerate` it is about a call on `example`, by default the one given there.
+    For the result of `accelerate` it lists what each kind of call so far has fused. Before the
+    first, or with an `example`, it tries `forward` on a copy of the module.
     For a network it lists what the passes do, also in a rollout of `steps`, with the multiply-adds
     before and after.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
     if isinstance(module, Accelerated):
-        lines = _paths(module._tsengine_paths, example)
+        lines = _calls(module, example)
     elif isinstance(module, Network):
         lines = ["The whole network runs in one op:", *_layers(module.architecture.graph)]
         lines += _launches(module.architecture.graph, module.weights)
@@ -56,53 +59,61 @@ def _launches(graph: Graph, like: Tensor) -> list[str]:
     return ["That op runs in plain torch, step by step."] if like.is_cuda and not forced() else []
 
 
-def _paths(paths: Paths, example: Tensor | None) -> list[str]:
-    if _is_compiled(paths):
-        return ["It is compiled from its own forward, without the kernels."]
-    whole = paths.whole()
-    x = example if isinstance(example, Tensor) else paths.current_example()
-    lines, falls_back = [], False
-    for label, gradients in (("Without gradients", False), ("With gradients", True)):
-        with torch.set_grad_enabled(gradients):
-            answer = whole.weights_for(x) if isinstance(whole, Whole) and x is not None else whole
-        obstacle = answer if isinstance(answer, str) else None
-        falls_back |= obstacle is not None
-        path = f"its own forward ({obstacle})" if obstacle else "the whole network in one op"
-        lines.append(f"{label}: {path}" if x is None else f"{label}, on {list(x.shape)}: {path}")
-    if isinstance(whole, Whole):
-        lines += ["Read as:", *_layers(whole.reading.graph)]
-        lines += _launches(whole.reading.graph, x) if x is not None else []
-    if falls_back:
-        fused = _fused_parts(paths.module) if CAN_INSPECT_MODULES else []
-        fused += _own_parts(paths.module)
-        lines += ["In its own forward:", *fused, f"  {'the rest' if fused else 'all'}: torch"]
+def _calls(module: Accelerated, example: Tensor | None) -> list[str]:
+    """The calls so far, or else a trial call on a copy with and without gradients."""
+    if example is not None or not any(method.notes for method in module._tsengine_methods):
+        source = module._tsengine
+        x = source.example(source.batch) if example is None else example
+        if x is None:
+            return ["It has not been called yet, and the example is not one tensor."]
+        try:
+            module = _tried(module, x)
+        except UnsupportedModel as error:
+            return [f"It has not been called yet, and a trial call is not possible: {error}"]
+    lines = []
+    for method in module._tsengine_methods:
+        for (gradients, training, _, shape), notes in method.notes.items():
+            mode = f"in {'training' if training else 'evaluation'} mode"
+            given = "" if shape is None else f" on {list(shape)}"
+            lines.append(
+                f"{method.name}{given}, {mode}, with{'' if gradients else 'out'} gradients:"
+            )
+            lines += [f"  {note}" for note in notes] or ["  All ops: in torch"]
+            graphs = [note.graph for note in notes if note.fused and note.graph]
+            lines += [f"  {line}" for graph in graphs for line in _launches(graph, _device(module))]
+    if others := _other_methods(module):
+        lines.append(f"In torch, except where they call one of those: {', '.join(others)}")
     return lines
 
 
-def _is_compiled(paths: Paths) -> bool:
-    """After `compile()` on the original, every call goes to that. A recurrence in the accelerated
-    module leaves the graph."""
-    if not CAN_INSPECT_MODULES or (call := paths.module._compiled_call_impl) is None:
-        return False
-    owner = getattr(inspect.unwrap(call), "__self__", None)
-    return not (paths.recurs and isinstance(owner, Accelerated))
+def _tried(module: Accelerated, x: Tensor) -> Accelerated:
+    """A copy, in the same mode and without its own hooks, after calls of its `forward`."""
+    twin = accelerate(copy_of(module._tsengine.module), x)
+    assert isinstance(twin, Accelerated)
+    with keeping_random_states(x.device), torch.inference_mode(False), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for gradients in (False, True):
+            with torch.set_grad_enabled(gradients):
+                results_of(partial(type(twin).forward, twin), [x.detach().clone()])
+    return twin
+
+
+def _other_methods(module: Accelerated) -> list[str]:
+    """The public ones that the module's own class defines, and that are not compiled."""
+    kind = module._tsengine_class
+    members = {} if kind.__module__.startswith("torch.") else vars(kind)
+    own = [name for name, member in members.items() if isinstance(member, FunctionType)]
+    hidden = ("_", *COMPILED_METHODS)
+    return [name for name in own if not name.startswith(hidden) and not hasattr(nn.Module, name)]
+
+
+def _device(module: nn.Module) -> Tensor:
+    """A tensor that is where the module is."""
+    return next(chain(module.parameters(), module.buffers()), torch.empty(0))
 
 
 def _layers(graph: Graph) -> list[str]:
     return [f"  {layer}" for layer in graph.layers]
-
-
-def _fused_parts(module: nn.Module) -> list[str]:
-    """torch's modules that a stand-in runs on the kernels."""
-    lines = []
-    for name, part in parts.reachable(module):
-        if isinstance(part, nn.RNNBase) and type(part) in parts.RECURRENT:
-            lines.append(_line(name, type(part).__name__, part))
-        for start in parts.runs_in(part):
-            first = list(part._modules.values())[start]
-            assert isinstance(first, nn.Conv1d)
-            lines.append(_line(f"{name}[{start}:{start + 3}]", "Conv1d, ReLU, AvgPool1d", first))
-    return lines
 
 
 def _own_parts(module: nn.Module) -> list[str]:

@@ -122,4 +122,5 @@ _conv = define(
     _forward,
     lambda x, *arguments: x.new_empty(_ConvCall(x, *arguments).check()[1]),
     _gradients,
+    twice=True,
 )

@@ -16,6 +16,7 @@ from tsengine.backends.torch_private import (
     is_plain_eager,
     register_kernel_and_autograd,
     skip_dynamo,
+    tree_leaves,
 )
 from tsengine.errors import InputError
 from tsengine.ops.tape import Tape
@@ -40,12 +41,20 @@ def schema_of(call: Any) -> str:
     )
 
 
-def define(schema: str, run: Op, fake: Op, backward: Op | None = None, taped: bool = False) -> Op:
+def define(
+    schema: str,
+    run: Op,
+    fake: Op,
+    backward: Op | None = None,
+    taped: bool = False,
+    twice: bool = False,
+) -> Op:
     """`backward(inputs, *grad_outputs)` returns the gradients of the leading inputs.
 
     The dispatcher drops trailing arguments that have their default. The gradient of an unused
     output is None. Without `backward`, asking for a gradient raises. If the op is `taped`,
-    `run` and `backward` get the keyword `tape` in eager calls that nothing else sees.
+    `run` and `backward` get the keyword `tape` in eager calls that nothing else sees. It can be
+    differentiated `twice` if autograd can follow `run` on the reference backend.
     """
     name, arguments = re.split(r"[()]", schema)[:2]
     names = re.findall(r" (\w+)(?:=\w+)?(?:,|$)", arguments)
@@ -53,7 +62,7 @@ def define(schema: str, run: Op, fake: Op, backward: Op | None = None, taped: bo
     op: Op = getattr(torch.ops.tsengine, name).default
     autograd = (
         _setup_context,
-        _backward(name, backward),
+        _backward(name, backward, run if twice else None),
         partial(_run_taped, run) if taped else None,
     )
     register_kernel_and_autograd(_LIBRARY, op, run, *autograd)
@@ -105,7 +114,27 @@ def _run_taped(run: Op, ctx: Any, inputs: tuple[Any, ...]) -> Any:
     return output
 
 
-def _backward(name: str, gradients: Op | None) -> Op:
+def _differentiable_gradients(
+    run: Op, inputs: list[Any], grad_outputs: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    """For `create_graph=True`. The reference backend computes the op again, in torch's own ops."""
+    inputs = [x.view_as(x) if isinstance(x, Tensor) else x for x in inputs]  # one may come twice
+    wanted = [n for n, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
+    with backend("reference"), torch.autocast(inputs[0].device.type, enabled=False):
+        outputs = tree_leaves(run(*inputs))
+    pairs = zip(outputs, grad_outputs, strict=True)
+    terms = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
+    if not terms:
+        return []
+    ys, dys = zip(*terms, strict=True)
+    found = torch.autograd.grad(
+        ys, [inputs[n] for n in wanted], dys, create_graph=True, allow_unused=True
+    )
+    by_position = dict(zip(wanted, found, strict=True))
+    return [by_position.get(n) for n in range(len(inputs))]
+
+
+def _backward(name: str, gradients: Op | None, definition: Op | None) -> Op:
     @skip_dynamo
     def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         *tensors, activations = ctx.saved_tensors
@@ -119,6 +148,8 @@ def _backward(name: str, gradients: Op | None) -> Op:
                 _no_gradient(given[0], value, f"tsengine::{name}") if needed else None
                 for value, needed in zip(inputs, ctx.needs_input_grad, strict=False)
             ]
+        elif definition and torch.is_grad_enabled():
+            results = _differentiable_gradients(definition, inputs, grad_outputs)
         elif ctx.backend and not torch.is_grad_enabled() and is_plain_eager(*given):
             tape = Tape(ctx.needs_input_grad[0], ctx.backend, activations)
             dx, *results = gradients(inputs, *grad_outputs, tape=tape)

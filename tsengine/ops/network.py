@@ -50,4 +50,5 @@ forward = define(
     lambda x, *arguments: x.new_empty(_check(x, *arguments).graph.output_size(x.shape[0])),
     _gradients,
     taped=True,
+    twice=True,
 )

@@ -189,4 +189,5 @@ recurrence_op = define(
     lambda *arguments: _RecurrenceCall(*arguments).empty_results(),
     _gradients,
     taped=True,
+    twice=True,
 )

@@ -28,13 +28,13 @@ def test_weights_refer_to_the_modules_own_tensors():
     own = [module.get_parameter(piece.tensor).flatten()[piece.positions()] for piece in pieces]
     weights = torch.cat(own)
     assert weights.equal(model.weights(like=weights)[0])
-    assert (model.computed, model.mode_dependent) == ((), False)
+    assert model.computed == ()
 
 
 def test_a_cell_in_a_loop_names_its_tensors_once():
     module, model = import_case("a cell on projected steps")
     names = [piece.tensor for block in model.blocks for piece in block.pieces]
-    assert sorted(names) == sorted(model.used) == sorted(dict(module.named_parameters()))
+    assert sorted(names) == sorted(dict(module.named_parameters()))
 
 
 @pytest.mark.parametrize("state", [0, 1])
@@ -121,19 +121,6 @@ def test_a_learned_state_that_is_still_zero_is_trained():
         start=nn.Parameter(torch.zeros(1, 1, 4)),
     )
     assert imported(module, (6, 1)).layers[0] == Weight(4)
-
-
-@pytest.mark.parametrize(
-    ("function", "mode_dependent"),
-    [
-        (lambda m, x: m.fc(nn.functional.dropout(x, 0.0, m.training)), False),
-        (lambda m, x: m.fc(nn.functional.dropout(x, 1e-9, m.training)), True),
-        (lambda m, x: m.fc(x + torch.randn_like(x) if m.training else x), True),
-    ],
-)
-def test_detects_mode_dependence(function, mode_dependent):
-    model = import_model(Custom(function, fc=nn.Linear(6, 1)), torch.randn(2, 6))
-    assert model.mode_dependent == mode_dependent
 
 
 def test_a_module_may_convert_its_input():

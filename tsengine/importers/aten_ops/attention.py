@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tsengine.importers.aten_ops.arithmetic import add, mul
 from tsengine.importers.aten_ops.comparisons import where
-from tsengine.importers.aten_ops.normalization import note_dropout
+from tsengine.importers.aten_ops.normalization import refuse_dropout
 from tsengine.importers.aten_ops.products import matmul
 from tsengine.importers.aten_ops.reductions import softmax
 from tsengine.importers.trace.index import is_index
@@ -21,7 +21,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    note_dropout(dropout_p, train=True)
+    refuse_dropout(dropout_p, train=True)
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     scores = mul(matmul(query, key.mT), query.shape[-1] ** -0.5 if scale is None else scale)

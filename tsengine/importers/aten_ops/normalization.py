@@ -15,16 +15,15 @@ from tsengine.layers import LayerNorm
 
 
 def dropout(x: Tensor, p: float, train: bool) -> Tensor:
-    note_dropout(p, train)
+    refuse_dropout(p, train)
     return x
 
 
-def note_dropout(p: float, train: bool) -> None:
+def refuse_dropout(p: float, train: bool) -> None:
     if p > 0 and train:
         raise UnsupportedModel(
             "its dropout stays on in evaluation mode: pass training=self.training"
         )
-    current_graph.get().mode_dependent |= p > 0
 
 
 def batch_norm(
@@ -40,7 +39,6 @@ def batch_norm(
 ) -> Tensor:
     if training:
         raise UnsupportedModel("it uses the batch's own statistics, even in evaluation mode")
-    current_graph.get().mode_dependent = True
     gain = div(1 if weight is None else weight, activate("sqrt", add(running_var, eps)))
     return _by_channel(x, gain, sub(0 if bias is None else bias, mul(running_mean, gain)))
 

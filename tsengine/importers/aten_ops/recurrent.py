@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tsengine.importers.aten_ops.arithmetic import activate, add, lerp, mul
-from tsengine.importers.aten_ops.normalization import note_dropout
+from tsengine.importers.aten_ops.normalization import refuse_dropout
 from tsengine.importers.aten_ops.products import linear
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.graph.nodes import tensors_of
@@ -44,7 +44,7 @@ def rnn(
     bidirectional: bool,
     batch_first: bool,
 ) -> tuple[Tensor, ...]:
-    note_dropout(dropout if num_layers > 1 else 0, train)
+    refuse_dropout(dropout if num_layers > 1 else 0, train)
     initial, directions = [hx] if isinstance(hx, Tensor) else hx, 1 + bidirectional
     count, names = len(params) // (num_layers * directions), WEIGHT_NAMES[: 2 + 2 * has_biases]
     x, finals = x if batch_first else x.transpose(0, 1), list[State]()

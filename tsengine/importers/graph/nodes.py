@@ -74,7 +74,6 @@ class NodeGraph:
     def __init__(self, shared: frozenset[str]) -> None:
         self.shared = shared
         self.nodes: list[Node] = []
-        self.mode_dependent = False  # the model differs between training and evaluation mode
         #: By the name of a direction: that of its magnitude, and the axes of the norm.
         self.weight_norms: dict[str, tuple[str, list[int]]] = {}
         self.assumed: set[str] = set()  # the model's tensors whose present values shape the graph

@@ -43,10 +43,10 @@ def import_model(
     layout: Layout = "BTC" if len(first) == 2 else "BC" if len(roles or ()) == first[0] else "BT"
     stand_ins: list[StandIn] = []
 
-    def trace(tracer: Tracer, inputs: list[Tensor]) -> tuple[object, dict[str, Tensor]]:
+    def trace(tracer: Tracer, inputs: list[Tensor]) -> object:
         stand_ins.append(stand_in := StandIn(model, tensors, tracer))
         with tracer.recording():
-            return _called(partial(stand_in.run, model), call, inputs), tensors
+            return _called(partial(stand_in.run, model), call, inputs)
 
     def original(inputs: list[Tensor]) -> Tensor:
         results = tree_leaves(_called(partial(_predict, model), call, inputs))

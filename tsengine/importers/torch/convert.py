@@ -1,7 +1,6 @@
 """`from_torch`: traces a module, converts what it does to layers, and verifies the result."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -91,8 +90,7 @@ def import_model(
             model = read_model(partial(tracing.trace, called), list(probes.items()))
             probe = probes[model.inputs]
             trace_checks.verify_module(model, called, examples[model.inputs], probe)
-            differs = model.mode_dependent or trace_checks.differs_in_training(model, called, probe)
-    return replace(model, mode_dependent=differs)
+    return model
 
 
 def _inputs(example: Example) -> list[Tensor]:

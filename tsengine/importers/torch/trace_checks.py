@@ -68,16 +68,5 @@ def _check_single_sequences(model: ImportedModel, run: Original, example: Tensor
         check_output(model, Expected(value, mask, magnitude), output)
 
 
-def differs_in_training(model: ImportedModel, called: Called, probe: Tensor) -> bool:
-    """Detects a branch on `self.training`, which leaves no sign in the graph."""
-    clone, split = _perturbed(model, called)[1], model.inputs.split
-    evaluated = forecast_of(clone, split(probe)).clone()
-    clone.train()
-    try:
-        return not _identical(forecast_of(clone, split(probe)), evaluated)
-    except UnsupportedModel:  # as when training needs a second argument
-        return True
-
-
 def _identical(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and a.allclose(b, rtol=0, atol=0, equal_nan=True)

@@ -1,9 +1,10 @@
 """Runs and traces a module, without side effects on it."""
 
 import copy
+import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import permutations
 from types import FrameType
@@ -35,6 +36,13 @@ class Called(nn.Module):
 
 def private_copy(module: Module) -> Module:
     """A copy in evaluation mode, since calling a module can change it."""
+    clone = copy_of(module)
+    if any(part.training for part in clone.modules()):
+        _evaluate(clone)
+    return clone
+
+
+def copy_of(module: Module) -> Module:
     # deepcopy fails on a non-leaf tensor, such as a state kept from the last training step.
     memo: dict[int, Any] = {
         id(value): value.detach().clone()
@@ -47,11 +55,31 @@ def private_copy(module: Module) -> Module:
         rebind(memo)
     except Exception as error:
         raise UnsupportedModel(f"tracing needs a copy, and deepcopy fails: {error}") from error
-    clone.eval()
     return clone
 
 
-def results_of(module: nn.Module, inputs: Sequence[Tensor]) -> Any:
+def _evaluate(module: nn.Module) -> None:
+    """`module.eval()`, but a `train` that means something else, as `train(self, epochs=10)` does,
+    is not called."""
+    others = [part for part in module.modules() if not _train_sets_the_mode(type(part))]
+    for part in others:
+        vars(part)["train"] = partial(nn.Module.train, part)
+    module.train(False)
+    for part in others:
+        del vars(part)["train"]
+
+
+def _train_sets_the_mode(kind: type[nn.Module]) -> bool:
+    if kind.train is nn.Module.train:
+        return True
+    parameters = list(inspect.signature(kind.train).parameters.values())[1:]
+    return bool(parameters) and (
+        parameters[0].name in ("mode", "training", "args")
+        or isinstance(parameters[0].default, bool)
+    )
+
+
+def results_of(module: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
     try:
         return module(*inputs)
     except Exception as error:
@@ -71,8 +99,8 @@ def forecast_of(module: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
     return results[0]
 
 
-def trace(called: Called, tracer: Tracer, inputs: list[Tensor]) -> tuple[Any, dict[str, Tensor]]:
-    """Traces a copy. Returns its result, and its parameters and buffers."""
+def trace(called: Called, tracer: Tracer, inputs: list[Tensor]) -> Any:
+    """Traces a copy. Returns its result."""
     clone = private_copy(called)
     parameters, tensors = dict(clone.module.named_parameters()), torch_tensors(clone.module)
     stored, trainable = dict(clone.module.named_buffers()) | parameters, _trainable(parameters)
@@ -92,7 +120,7 @@ def trace(called: Called, tracer: Tracer, inputs: list[Tensor]) -> tuple[Any, di
     read = {n: x for n, x in tensors.items() if address(x) in tracer.used - tracer.written - {None}}
     tracer.graph.assumed |= {name for name, x in read.items() if x not in tracer.memory}
     tracer.graph.assumed |= _shared_with(torch_tensors(called.module), read.keys())
-    return results, stored
+    return results
 
 
 def _trainable(parameters: Mapping[str, Tensor]) -> set[str]:

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from tsengine.backends.torch_private import DispatchMode, OpOverload, tree_leaves, tree_map_only
 from tsengine.errors import InputError
-from tsengine.importers.aten_ops import HANDLERS
+from tsengine.importers.aten_ops import HANDLERS, Handlers
 from tsengine.importers.aten_ops.arithmetic import detach, neg
 from tsengine.importers.errors import UnsupportedModel
 from tsengine.importers.graph.nodes import Node, NodeGraph, Values, parameters_of, tensors_of
@@ -43,9 +43,9 @@ _AS_WRITTEN = {"is_nonzero": "bool", "_local_scalar_dense": "item", "__array__":
 class Tracer(DispatchMode):
     """An op without layers gives a blocked node, and the trace goes on."""
 
-    def __init__(self, graph: NodeGraph) -> None:
+    def __init__(self, graph: NodeGraph, handlers: Handlers = HANDLERS) -> None:
         super().__init__()
-        self.graph, self.memory = graph, ShadowMemory()
+        self.graph, self.memory, self._handlers = graph, ShadowMemory(), handlers
         self.describe: Callable[[str], str] = str  # an op, with where in the model it is
         self.blockers: list[str] = []  # whether or not they reach the output
         self.used: set[int | None] = set()  # the storages that ops have read or made
@@ -124,7 +124,7 @@ class Tracer(DispatchMode):
                 self.store(None, tensor, tensor.requires_grad)
         self.used.update(map(address, tensors))
         self.written.update(filter(None, map(address, _written(op, args, kwargs))))
-        handler = HANDLERS.get(f"{name}.{overload}") or HANDLERS.get(name)
+        handler = self._handlers.get(f"{name}.{overload}") or self._handlers.get(name)
         if handler is None and torch.Tag.nondeterministic_seeded in op.tags:
             result, reason = op(*args, **kwargs), f"{self.describe(name)}: {_RANDOM}"
             for tensor in _tensors(result):

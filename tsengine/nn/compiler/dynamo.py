@@ -1,0 +1,187 @@
+"""Dynamo's settings for this backend, which hold only while it traces a frame for this backend.
+
+torch gives a backend no way to choose them. So this wraps the call that traces a frame, and leaves
+that call as it was for any other backend. All of Dynamo's private names that we use are here.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
+from torch._dynamo import config, convert_frame, exc, symbolic_convert, types, utils
+from torch._dynamo.backends.registry import register_backend
+from torch._dynamo.variables import higher_order_ops, misc, tensor
+from torch.fx import GraphModule, Node
+
+from tsengine.backends.torch_private import tree_leaves
+from tsengine.nn.compiler.modules import is_plain_recurrence
+from tsengine.nn.compiler.plan import in_torch
+from tsengine.nn.compiler.session import Session, observed
+
+_SETTINGS = {
+    "allow_rnn": True,
+    "trace_numpy": False,  # it would draw NumPy's random numbers from torch's generator
+    # By default, Dynamo misses each of these changes after it has traced.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "skip_guards_on_constant_func_defaults": False,
+    "use_recursive_dict_tags_for_guards": False,
+}
+_LEAST_RECOMPILE_LIMIT = 16  # training, evaluation and no_grad, at a few sizes each
+#: Dynamo would trace their backward passes ahead of time, without their side effects, and a
+#: checkpoint without its random state. A graph break leaves each to torch.
+_LEFT_TO_TORCH = (
+    (misc.AutogradFunctionVariable, "call_apply"),
+    (tensor.TensorVariable, "_method_register_hook"),
+    (higher_order_ops.CheckpointHigherOrderVariable, "_call_function"),
+)
+#: Dynamo unrolls loops, and takes a few milliseconds for each op.
+MOST_OPS = 800
+_TOO_LONG = f"it has more than {MOST_OPS} ops, which would take too long to trace"
+
+_session: ContextVar[Session] = ContextVar("the compile that Dynamo is tracing for")
+
+
+class _TooLong(BaseException):
+    """Not an `Exception`, which Dynamo would take for the model's."""
+
+
+def session_of(graph: GraphModule) -> Session:
+    session = _session.get(None) or Session()
+    reason: Any = getattr(graph, "compile_subgraph_reason", None)
+    session.has_one_graph &= not getattr(reason, "graph_break", True)
+    return session
+
+
+def install(backend: Callable[..., Any]) -> None:
+    """Raises `AttributeError` if this version of Dynamo lacks something that is to be replaced."""
+    for owner, name, _ in _replacements(MOST_OPS):
+        getattr(owner, name)
+    for name in _SETTINGS:
+        getattr(config, name)
+    if "tsengine" not in torch.compiler.list_backends(()):  # a checkout that is not installed
+        register_backend(backend, "tsengine")
+    for converter in (convert_frame.ConvertFrame, convert_frame.ConvertFrameAssert):
+        converter.__call__ = _scoped(converter.__call__, backend)  # type: ignore[method-assign]
+
+
+def _scoped(convert: Callable[..., Any], backend: Callable[..., Any]) -> Any:
+    @wraps(convert)
+    def call(self: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
+        run = partial(convert, self, frame, *args, **kwargs)
+        if _session.get(None) is not None or _backend_of(self) is not backend:
+            return run()
+        session = vars(self).setdefault("_tsengine_session", Session())
+        if isinstance(self, convert_frame.ConvertFrameAssert):  # with fullgraph=True
+            with _tracing(session, budget=float("inf")):
+                return run()
+        return _convert_or_skip(run, frame, session)
+
+    return call
+
+
+def _backend_of(converter: Any) -> Any:
+    while inner := getattr(converter, "_torchdynamo_orig_backend", None):
+        converter = inner
+    return getattr(converter, "compiler_fn", converter)
+
+
+def _convert_or_skip(convert: Callable[[], Any], frame: Any, session: Session) -> Any:
+    """A frame that cannot be traced runs in torch, which also raises the model's own errors."""
+    tensors = [x for x in tree_leaves(dict(frame.f_locals)) if isinstance(x, Tensor)]
+    key = (frame.f_code, *[(x.shape, x.dtype) for x in tensors if not x.is_nested])
+    if key not in session.given_up:
+        try:
+            with _tracing(session, MOST_OPS):
+                return convert()
+        except _TooLong:
+            session.given_up[key] = _TOO_LONG
+        except Exception as error:
+            if isinstance(error, exc.BackendCompilerFailed):
+                raise
+            session.given_up[key] = f"Dynamo cannot trace it: {str(error).partition(chr(10))[0]}"
+    plan = in_torch(convert, session.given_up[key])
+    if (plans := observed.get()) is not None:
+        plans.append(plan)
+    session.skipped(plan)
+    skip = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
+    return types.ConvertFrameReturn(skip, apply_to_code=False)
+
+
+@contextmanager
+def _tracing(session: Session, budget: float) -> Iterator[None]:
+    """Dynamo holds its lock meanwhile, so no other thread traces."""
+    limit = max(config.recompile_limit, _LEAST_RECOMPILE_LIMIT)
+    with ExitStack() as stack:
+        stack.callback(_session.reset, _session.set(session))
+        stack.enter_context(config.patch({"recompile_limit": limit, **_SETTINGS}))
+        for replacement in _replacements(budget):
+            stack.enter_context(mock.patch.object(*replacement))
+        yield
+
+
+def _replacements(budget: float) -> list[tuple[Any, str, Any]]:
+    translator = symbolic_convert.InliningInstructionTranslator
+    return [
+        (utils, "run_node", partial(_run_node, utils.run_node, budget)),
+        (utils, "warn_once", lambda *args, **kwargs: None),  # of a graph break, which is harmless
+        (
+            translator,
+            "get_globals_source_and_value",
+            _by_identity(translator.get_globals_source_and_value),
+        ),
+        *((owner, name, _break_graph) for owner, name in _LEFT_TO_TORCH),
+    ]
+
+
+def _by_identity(find_global: Callable[..., Any]) -> Callable[..., Any]:
+    """Older versions look a function's globals up by the name of its module, and so find others or
+    none for a file that was loaded by its path. Without a name, they take the function's own."""
+
+    def find(translator: Any, name: str) -> Any:
+        scope = translator.f_globals
+        module = scope.get("__name__")
+        if module is None or getattr(sys.modules.get(module), "__dict__", None) is scope:
+            return find_global(translator, name)
+        del scope["__name__"]
+        try:
+            return find_global(translator, name)
+        finally:
+            scope["__name__"] = module
+
+    return find
+
+
+def _break_graph(*args: Any, **kwargs: Any) -> None:
+    explanation = "tsengine leaves hooks, checkpoints and autograd functions to torch."
+    exc.unimplemented(gb_type="Own backward pass", context="", explanation=explanation, hints=[])
+
+
+def _run_node(
+    run: Callable[..., Any], budget: float, tracer: Any, node: Node, args: Any, *others: Any
+) -> Any:
+    """Dynamo runs each op on fake tensors, and a recurrence step by step. One step will do."""
+    if len(node.graph.nodes) - len(node.graph.find_nodes(op="placeholder", sort=False)) > budget:
+        raise _TooLong
+    if not (node.op == "call_function" and is_plain_recurrence(node)):
+        return run(tracer, node, args, *others)
+    x, time = args[0], int(args[-1])
+    y, *states = run(tracer, node, (x.narrow(time, 0, 1), *args[1:]), *others)
+    y = y.transpose(0, time).repeat(x.shape[time], 1, 1).transpose(0, time)
+    return y, *states
+
+
+@contextmanager
+def keeping_defaults() -> Iterator[None]:
+    """The first `torch.compile` of a process turns off the checks of distributions' arguments."""
+    distribution = torch.distributions.Distribution
+    validates = distribution._validate_args
+    yield
+    distribution.set_default_validate_args(validates)

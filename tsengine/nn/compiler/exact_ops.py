@@ -1,0 +1,80 @@
+"""The importer's ops that the drop-in uses: those that also agree with torch at ties, at
+infinities and in where a NaN spreads."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tsengine.importers.aten_ops import HANDLERS, Handlers
+from tsengine.importers.aten_ops.arithmetic import add, mul
+from tsengine.importers.aten_ops.pooling import max_pool
+from tsengine.importers.aten_ops.reductions import INDICES, Extreme
+from tsengine.importers.errors import UnsupportedModel
+from tsengine.importers.trace.index import literal
+from tsengine.layers.limits import MAX_WIDTH
+
+_ALWAYS = """
+    relu tanh sigmoid silu selu leaky_relu gelu elu celu softplus mish glu _prelu_kernel
+    add sub rsub mul neg abs sqrt rsqrt reciprocal exp log sin cos addcmul addcdiv detach
+    cat stack clone flip repeat index im2col constant_pad_nd replication_pad1d reflection_pad1d
+    upsample_nearest1d _upsample_nearest_exact1d copy fill zero masked_fill where.self
+    linear matmul mm bmm mv dot addmm baddbmm convolution avg_pool1d avg_pool2d
+    rnn_tanh.input rnn_relu.input gru.input lstm.input
+    rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell
+    sum mean amax amin softmax log_softmax var.correction std.correction var_mean.correction
+    std_mean.correction batch_norm instance_norm group_norm layer_norm dropout
+"""
+
+
+def _only(name: str, fits: Callable[..., bool]) -> Handlers:
+    def handler(*args: Any, **kwargs: Any) -> Any:
+        if not fits(*args, **kwargs):
+            raise UnsupportedModel("it is not supported with these arguments")
+        return HANDLERS[name](*args, **kwargs)
+
+    return {name: handler}
+
+
+def _are_numbers(x: Tensor, *limits: object, **named: object) -> bool:
+    return not any(isinstance(limit, Tensor) for limit in (*limits, *named.values()))
+
+
+def _max_along(x: Tensor, dim: int, keepdim: bool = False) -> Extreme:
+    """As a pool, which gives the whole gradient to the first of equal values."""
+    largest = max_pool(1, x.movedim(dim, -1), [x.shape[dim]])
+    return largest.movedim(-1, dim) if keepdim else largest[..., 0], INDICES
+
+
+def _interpolate(x: Tensor, *options: Any) -> Tensor:
+    """As a weighted sum of two neighbours. A NaN shows which those are, even at a weight of 0."""
+    if x.shape[-1] > MAX_WIDTH:
+        raise UnsupportedModel("it is too long")
+    identity = torch.eye(x.shape[-1], dtype=torch.float64, device="cpu")[:, None]
+    weights, marks = (
+        torch.ops.aten.upsample_linear1d(rows, *options)[:, 0]
+        for rows in (identity, identity.masked_fill(identity == 1, math.nan))
+    )
+    reads = marks.isnan().int()
+    left, right = reads.argmax(0), len(reads) - 1 - reads.flip(0).argmax(0)
+    share = weights.gather(0, right[None])[0] * (left != right)
+    return add(mul(x[..., left], literal(1 - share)), mul(x[..., right], literal(share)))
+
+
+EXACT_OPS: Handlers = {
+    **{name: HANDLERS[name] for name in _ALWAYS.split()},
+    **_only("div", lambda x, other, rounding_mode=None: rounding_mode is None),
+    **_only("pow", lambda x, n: _are_numbers(x, n) and n in (-2, -1, 0.5, 1, 2, 3, 4)),
+    **_only("clamp", _are_numbers),
+    **_only("clamp_min", _are_numbers),
+    **_only("clamp_max", _are_numbers),
+    **_only("linalg_vector_norm", lambda x, ord=2, *_, **__: ord == 2),
+    **_only("max_pool1d", lambda x, *sizes: len(sizes) < 4 or list(sizes[3]) == [1]),
+    **_only("adaptive_avg_pool1d", lambda x, size: x.shape[-1] % size[0] == 0),
+    **_only("adaptive_max_pool1d", lambda x, size: size[0] > 1 and x.shape[-1] % size[0] == 0),
+    **_only("scaled_dot_product_attention", lambda q, k, v, mask=None, *_, **__: mask is None),
+    "max.dim": _max_along,
+    "upsample_linear1d": _interpolate,
+}

@@ -1,0 +1,163 @@
+"""Cuts a graph from Dynamo into segments of torch's built-in ops, each with a plan for each size.
+
+A segment may be run on trial, as it has no effect but on tensors and random generators. All else
+runs between the segments, in its own place: a change of mode, a custom op, a value read by `item`.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
+
+from tsengine.backends import forced
+from tsengine.backends.torch_private import MODULES_OF_OPS, is_plain_eager, tree_leaves
+from tsengine.nn.compiler.fx_graphs import (
+    Builder,
+    Function,
+    extract,
+    inputs_of,
+    name_of,
+    outputs_of,
+)
+from tsengine.nn.compiler.modules import KernelCall, use_kernels
+from tsengine.nn.compiler.plan import Plan, in_torch, make_plan
+from tsengine.nn.compiler.session import Session, observed
+from tsengine.ops import devices
+
+_NAMESPACES = (torch, Tensor, nn.functional)
+_MODULES = {"_operator", "builtins", "math", "einops.einops", *MODULES_OF_OPS}
+#: These change a tensor's shape or its place in autograd, or read more of it than its values.
+_NOT_ON_TRIAL = {
+    *("item", "tolist", "numpy", "data_ptr", "storage_offset", "untyped_storage", "setattr"),
+    *("backward", "retain_grad", "register_hook", "requires_grad_", "detach_", "record_stream"),
+    *("set_", "resize_", "resize_as_", "as_strided_", "squeeze_", "unsqueeze_", "transpose_"),
+    *("t_", "swapaxes_", "swapdims_", "share_memory_", "cuda"),
+}
+#: A plan costs as much as some hundred calls. So after this many sizes, one must recur to get one.
+_PLANS_AT_ONCE, _CALLS_BEFORE_A_PLAN, _MOST_SIZES = 32, 100, 1024
+_PLANNING = threading.RLock()
+
+
+def compile_graph(module: GraphModule, session: Session) -> Function:
+    graph = module.graph
+    use_kernels(graph)
+    for unread in graph.find_nodes(op="call_function", target=getattr):
+        if not unread.users:
+            graph.erase_node(unread)
+    inputs = [node for node in graph.nodes if node.op == "placeholder"]
+    builder, ordinary = Builder(inputs), set[Node]()
+    calls = [node for node in graph.nodes if node.op.startswith("call")]
+    for node in graph.nodes:
+        if _is_ordinary(node, ordinary):
+            ordinary.add(node)
+    for is_segment, group in groupby(calls, ordinary.__contains__):
+        nodes = list(group)
+        if is_segment:
+            segment = Segment(nodes, session)
+            builder.add_call(segment, inputs_of(nodes), outputs_of(nodes))
+        else:
+            for node in nodes:
+                builder.copy(node)
+    run: Function = builder.finish(graph.output_node().args[0], module).forward
+    return run
+
+
+def _is_ordinary(node: Node, ordinary: set[Node]) -> bool:
+    """An input that is a size, or a built-in op on plain tensors and sizes."""
+    example = node.meta.get("example_value")
+    if node.op == "placeholder":
+        return isinstance(example, torch.SymInt)
+    name, leaves = name_of(node), tree_leaves(example)
+    built_in = (
+        node.op == "call_method"
+        or isinstance(node.target, KernelCall)
+        or getattr(node.target, "__module__", None) in _MODULES
+        or any(getattr(namespace, name, None) is node.target for namespace in _NAMESPACES)
+    )
+    if not built_in or name in _NOT_ON_TRIAL or (example is None and name != "setitem"):
+        return name == "getitem" and node.args[0] in ordinary and example is None
+    if name == "getattr" and node.args[1] not in ("T", "mT", "shape", "real", "imag"):
+        return False
+    symbolic = [x for x in leaves if isinstance(x, Tensor | torch.SymInt | torch.SymFloat)]
+    if free_unbacked_symbols(symbolic) or any(isinstance(x, torch.SymBool) for x in leaves):
+        return False
+    if any(isinstance(x, Tensor) and not _is_plain(x) for x in leaves):
+        return False
+    return all(
+        x in ordinary or _is_plain(x.meta.get("example_value")) for x in node.all_input_nodes
+    )
+
+
+def _is_plain(example: object) -> bool:
+    """Dynamo's stand-in for a dense tensor of no subclass."""
+    if not isinstance(example, Tensor) or type(example).__name__ != "FakeTensor":
+        return False
+    special = example.is_nested or example.is_quantized
+    return example.layout is torch.strided and not special
+
+
+class Segment:
+    """Dynamo's guards hold for the graph's own inputs, so only what they leave open is compared."""
+
+    __name__ = "segment"
+
+    def __init__(self, nodes: Sequence[Node], session: Session) -> None:
+        inputs = inputs_of(nodes)
+        self._module, self._session = extract(nodes, inputs, outputs_of(nodes)), session
+        self._is_weight = list(map(_is_weight, inputs))
+        self._open = [n for n, x in enumerate(inputs) if not _is_guarded(x)]
+        self._plans: dict[Hashable, Plan] = {}
+        self._calls: Counter[Hashable] = Counter()
+
+    def __call__(self, *inputs: Any) -> Any:
+        if not is_plain_eager():
+            return self._module.forward(*inputs)
+        key = (
+            torch.is_grad_enabled(),
+            torch.are_deterministic_algorithms_enabled(),
+            forced(),
+            *[_signature(inputs[n]) for n in self._open],
+        )
+        plan = self._plans.get(key) or self._plan(key, inputs)
+        if (plans := observed.get()) is not None:
+            plans.append(plan)
+        if self._session.is_open:
+            self._session.note(plan)
+        return plan.run(*inputs)
+
+    def _plan(self, key: Hashable, inputs: Sequence[Any]) -> Plan:
+        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        if any(type(x) not in (Tensor, nn.Parameter) or x.is_meta for x in tensors):
+            return in_torch(self._module.forward, "a tensor is of a subclass, or has no values")
+        with _PLANNING:
+            if len(self._calls) > _MOST_SIZES:
+                self._calls.clear()
+            self._calls[key] += 1
+            due = len(self._plans) < _PLANS_AT_ONCE or self._calls[key] > _CALLS_BEFORE_A_PLAN
+            if not due or len(self._plans) > _MOST_SIZES or any(map(devices.capturing, tensors)):
+                return Plan(self._module.forward, [], is_final=False)
+            if key not in self._plans:
+                self._plans[key] = make_plan(self._module, inputs, self._is_weight)
+            return self._plans[key]
+
+
+def _signature(x: Any) -> Hashable:
+    if isinstance(x, Tensor):
+        return x.shape, x.stride(), x.dtype, x.requires_grad
+    return repr(x) if isinstance(x, list | slice) else x
+
+
+def _is_guarded(node: Node) -> bool:
+    return node.op == "placeholder" and not free_symbols(node.meta["example_value"])
+
+
+def _is_weight(node: Node) -> bool:
+    """A parameter, or a tensor that Dynamo has found in a module."""
+    found_in_module = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    return bool(found_in_module) or isinstance(node.meta.get("example_value"), nn.Parameter)
