@@ -40,5 +40,5 @@ def test_results_are_the_same_without_private_names(usual, hidden):
 def test_no_other_module_uses_a_private_name_of_torch():
     private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[A-Za-z]|from torch\S* import .*\b_[a-z]")
     sources = Path(tsengine.__file__).parent.rglob("*.py")
-    users = {path.name for path in sources if private.search(path.read_text())}
-    assert users <= {"torch_private.py", "dynamo.py"}
+    users = [path for path in sources if private.search(path.read_text())]
+    assert {path.name for path in users if path.parent.name != "dynamo"} <= {"torch_private.py"}

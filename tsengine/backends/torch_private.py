@@ -76,6 +76,7 @@ def tree_map_only(kind: Any, function: Op, tree: Any) -> Any:
 
 #: Where those of torch's built-in ops are that `torch` itself does not have.
 MODULES_OF_OPS = [f"torch._C._{name}" for name in ("nn", "fft", "linalg", "special")]
+MODULES_OF_OPS += ["torch._ops.aten"]
 OpOverload: Any = type(torch.ops.aten.relu.default)
 _DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode") or (
     import_module("torch.utils.checkpoint").TorchDispatchMode

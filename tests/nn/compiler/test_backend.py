@@ -164,7 +164,7 @@ def test_autocast_gives_torchs_bits(forced):
 @pytest.mark.filterwarnings("ignore:tsengine fuses nothing")
 def test_a_bad_input_raises_torchs_own_error_and_later_calls_are_fused(forced):
     compiled, module = pair(lambda m, x: m.first(x))
-    with pytest.raises(RuntimeError, match=r"^mat1 and mat2 shapes"):
+    with pytest.raises(RuntimeError, match=r"^(addmm: )?mat1 and mat2 shapes"):
         compiled(batch(5, 3))
     assert assert_same(compiled, module, batch(5, 4)) == ["region"]
 

@@ -12,7 +12,8 @@ Function = Callable[..., Any]
 
 def name_of(node: Node) -> str:
     """The op's name, the same for a function, a method and an operator."""
-    return node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return name.partition(".")[0]  # without an overload
 
 
 def call(node: Node, values: Mapping[Node, Any]) -> Any:

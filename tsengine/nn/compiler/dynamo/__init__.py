@@ -1,10 +1,10 @@
 """Dynamo's settings for this backend, which hold only while it traces a frame for this backend.
 
 torch gives a backend no way to choose them. So this wraps the call that traces a frame, and leaves
-that call as it was for any other backend. All of Dynamo's private names that we use are here.
+that call as it was for any other backend. All of Dynamo's private names that we use are in
+this package.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -15,36 +15,20 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
-from torch._dynamo import config, convert_frame, exc, symbolic_convert, types, utils
+from torch._dynamo import config, convert_frame, exc, types, utils
 from torch._dynamo.backends.registry import register_backend
-from torch._dynamo.variables import higher_order_ops, misc, tensor
 from torch.fx import GraphModule, Node
 
 from tsengine.backends.torch_private import tree_leaves
+from tsengine.nn.compiler.dynamo import exactness
 from tsengine.nn.compiler.modules import is_plain_recurrence
 from tsengine.nn.compiler.plan import in_torch
 from tsengine.nn.compiler.session import Session, observed
 
-_SETTINGS = {
-    "allow_rnn": True,
-    "trace_numpy": False,  # it would draw NumPy's random numbers from torch's generator
-    # By default, Dynamo misses each of these changes after it has traced.
-    "skip_nnmodule_hook_guards": False,
-    "skip_tensor_guards_with_matching_dict_tags": False,
-    "skip_guards_on_constant_func_defaults": False,
-    "use_recursive_dict_tags_for_guards": False,
-}
 _LEAST_RECOMPILE_LIMIT = 16  # training, evaluation and no_grad, at a few sizes each
-#: Dynamo would trace their backward passes ahead of time, without their side effects, and a
-#: checkpoint without its random state. A graph break leaves each to torch.
-_LEFT_TO_TORCH = (
-    (misc.AutogradFunctionVariable, "call_apply"),
-    (tensor.TensorVariable, "_method_register_hook"),
-    (higher_order_ops.CheckpointHigherOrderVariable, "_call_function"),
-)
 #: Dynamo unrolls loops, and takes a few milliseconds for each op.
-MOST_OPS = 800
-_TOO_LONG = f"it has more than {MOST_OPS} ops, which would take too long to trace"
+MOST_OPS = 1200
+_TOO_LONG = f"it has more than {MOST_OPS:,} ops, which would take too long to trace"
 
 _session: ContextVar[Session] = ContextVar("the compile that Dynamo is tracing for")
 
@@ -64,7 +48,7 @@ def install(backend: Callable[..., Any]) -> None:
     """Raises `AttributeError` if this version of Dynamo lacks something that is to be replaced."""
     for owner, name, _ in _replacements(MOST_OPS):
         getattr(owner, name)
-    for name in _SETTINGS:
+    for name in ("allow_rnn", *exactness.SETTINGS):
         getattr(config, name)
     if "tsengine" not in torch.compiler.list_backends(()):  # a checkout that is not installed
         register_backend(backend, "tsengine")
@@ -121,47 +105,20 @@ def _tracing(session: Session, budget: float) -> Iterator[None]:
     limit = max(config.recompile_limit, _LEAST_RECOMPILE_LIMIT)
     with ExitStack() as stack:
         stack.callback(_session.reset, _session.set(session))
-        stack.enter_context(config.patch({"recompile_limit": limit, **_SETTINGS}))
+        stack.enter_context(
+            config.patch({"recompile_limit": limit, "allow_rnn": True, **exactness.SETTINGS})
+        )
         for replacement in _replacements(budget):
             stack.enter_context(mock.patch.object(*replacement))
         yield
 
 
-def _replacements(budget: float) -> list[tuple[Any, str, Any]]:
-    translator = symbolic_convert.InliningInstructionTranslator
+def _replacements(budget: float) -> list[exactness.Replacement]:
     return [
         (utils, "run_node", partial(_run_node, utils.run_node, budget)),
         (utils, "warn_once", lambda *args, **kwargs: None),  # of a graph break, which is harmless
-        (
-            translator,
-            "get_globals_source_and_value",
-            _by_identity(translator.get_globals_source_and_value),
-        ),
-        *((owner, name, _break_graph) for owner, name in _LEFT_TO_TORCH),
+        *exactness.replacements(),
     ]
-
-
-def _by_identity(find_global: Callable[..., Any]) -> Callable[..., Any]:
-    """Older versions look a function's globals up by the name of its module, and so find others or
-    none for a file that was loaded by its path. Without a name, they take the function's own."""
-
-    def find(translator: Any, name: str) -> Any:
-        scope = translator.f_globals
-        module = scope.get("__name__")
-        if module is None or getattr(sys.modules.get(module), "__dict__", None) is scope:
-            return find_global(translator, name)
-        del scope["__name__"]
-        try:
-            return find_global(translator, name)
-        finally:
-            scope["__name__"] = module
-
-    return find
-
-
-def _break_graph(*args: Any, **kwargs: Any) -> None:
-    explanation = "tsengine leaves hooks, checkpoints and autograd functions to torch."
-    exc.unimplemented(gb_type="Own backward pass", context="", explanation=explanation, hints=[])
 
 
 def _run_node(
