@@ -78,7 +78,7 @@ def for_convolution(conv: nn.Conv1d, length: int, dtype: torch.dtype, gradients:
     return NEVER if channels > 32 and channels >= 2 * filters else 16
 
 
-def for_network(graph: Graph, dtype: torch.dtype, gradients: bool) -> int:
+def for_network(graph: Graph, dtype: torch.dtype, gradients: bool, batch: int = 1) -> int:
     """One call serves all layers, so its fixed cost is soon repaid. No layer may be too wide."""
     least = []
     for stage in graph.stages:
@@ -96,6 +96,6 @@ def for_network(graph: Graph, dtype: torch.dtype, gradients: bool) -> int:
                 least.append(1 if pooled and work <= 8192 else 2)
         elif isinstance(layer, Recurrent):
             width, steps = max(layer.units, inputs), steps + _STEPS_SAVED_BY_A_HEAD
-            least.append(for_recurrence(layer.gates, width, steps, dtype, gradients))
+            least.append(for_recurrence(layer.gates, width, steps, dtype, gradients, batch))
     # Dense layers alone take torch few calls too. It loses once its temporaries leave the cache.
     return max(least, default=8192 if gradients else 2048)

@@ -34,7 +34,7 @@ def by_rule(region: Region, batch: int, dtype: torch.dtype, on_cpu: bool) -> Ver
             return Verdict(False, gpu_crossover.why_torch(region.graph))
         return Verdict(True, "it is expected to be faster")
     if torch.are_deterministic_algorithms_enabled():
-        fuses = batch >= crossover.for_network(region.graph, dtype, region.trains)
+        fuses = batch >= crossover.for_network(region.graph, dtype, region.trains, batch)
         return Verdict(fuses, f"{'it' if fuses else 'torch'} is expected to be faster")
     return None
 
