@@ -40,6 +40,20 @@ class Setup:
         return functional.mse_loss(forecast, y)
 
 
+class StackedLSTM(nn.Module):
+    """Two layers with dropout between them, and a head on the last step."""
+
+    def __init__(self, units: int = 64) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(1, units, num_layers=2, dropout=0.2, batch_first=True)
+        self.head = nn.Linear(units, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        states, _ = self.lstm(x)
+        forecast: Tensor = self.head(states[:, -1])
+        return forecast
+
+
 SETUPS = [
     Setup("Sunspot CNN", cnn, (128, 1, 6)),
     Setup("Temperature MLP (ReLU)", TemperatureMLP, (348, 14), torch.optim.SGD),
@@ -48,6 +62,7 @@ SETUPS = [
     Setup("Symbol RNN", partial(SymbolRNN, "rnn"), (64, 32, 1), symbols=True),
     Setup("Symbol GRU", partial(SymbolRNN, "gru"), (64, 32, 1), symbols=True),
     Setup("Symbol LSTM", partial(SymbolRNN, "lstm"), (64, 32, 1), symbols=True),
+    Setup("Two LSTM layers of 64 with dropout", StackedLSTM, (64, 48, 1)),
     Setup("Sales RNN", SalesRNN, (128, 7, 1)),
 ]
 
@@ -85,7 +100,7 @@ class DropInRow(CheckedRow):
             found = self._gradients(*self._model_and_batch(runner))
             wanted = self._gradients(exact, x.double(), y if self.setup.symbols else y.double())
         else:
-            found, wanted = first_result, exact(x.double())
+            found, wanted = first_result, exact.eval()(x.double())
         share = 1e-5 if x.dtype == torch.float32 else 1e-12
         return float((found - wanted).abs().max() / (share * wanted.abs().max()))
 
@@ -101,6 +116,7 @@ class DropInRow(CheckedRow):
         return te.accelerate(module, x) if runner == ENGINE else module, x, y
 
     def _gradients(self, module: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        torch.manual_seed(0)  # for the same dropout
         gradients = torch.autograd.grad(self.setup.loss(module(x), y), list(module.parameters()))
         return torch.cat([gradient.flatten() for gradient in gradients])
 
