@@ -100,3 +100,10 @@ def test_a_layers_weights_are_found_by_its_name():
     assert torch.equal(network.layer_weights("head")["bias"], network.layer_weights(1)["bias"])
     with pytest.raises(te.InputError, match="no layer has the name 'tail'"):
         network.layer_weights("tail")
+
+
+def test_a_second_derivative():
+    stack = [te.layers.GRU(2), te.layers.Last(), te.layers.Dense(1)]
+    network = te.Network(3, stack, dtype=torch.float64)
+    x = torch.randn(2, 3, 1, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(network, x, fast_mode=True)

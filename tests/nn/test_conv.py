@@ -57,3 +57,14 @@ def test_compiled_in_one_graph():
     ours, theirs = pair(1, 4, 3, padding=1, pool=3)
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     assert assert_same(compiled, theirs, torch.randn(32, 1, 6)) == ["conv"]
+
+
+def test_a_second_derivative_is_torchs(forced):
+    x = torch.randn(3, 1, 20, dtype=torch.float64, requires_grad=True)
+
+    def penalty_gradients(module):
+        (slope,) = torch.autograd.grad(module(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *module.parameters()])
+
+    both = pair(1, 4, 3, padding=1, pool=3, dtype=torch.float64)
+    torch.testing.assert_close(*map(penalty_gradients, both))

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.nn.utils import parametrizations
 import tsengine as te
 from tests.nn.test_accelerated import saved_and_loaded
 from tests.nn.witness import assert_same, kernels
+from tsengine.nn.compiler import session
 
 FUSED = ["region"]
 
@@ -214,3 +216,24 @@ def test_explain_takes_networks_and_plain_modules():
     assert "Dense(units=1" in te.explain(te.Network(4, [te.layers.Flatten(), te.layers.Dense(1)]))
     assert "te.accelerate" in te.explain(nn.Linear(2, 1))
     assert "projections" in te.explain(te.nn.LSTM(1, 4, proj_size=2))
+
+
+def test_a_slow_first_call_leaves_its_plans_to_the_next(monkeypatch):
+    (fast, module), x = accelerated(None), torch.randn(5, 6, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "_PATIENCE_SECONDS", -1)
+        assert assert_same(fast, module, x) == []
+        assert "no plan for this size yet" in te.explain(fast)
+    assert assert_same(fast, module, x) in (FUSED, ["recurrence"])
+
+
+def test_threads_may_share_it(x):
+    fast, module = accelerated(x)
+
+    def call(rows):
+        with te.backend("cpu"), torch.no_grad():
+            return fast(x[:rows])
+
+    sizes = [2, 5, 2, 5]
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(call, sizes)), [module(x[:n]) for n in sizes])

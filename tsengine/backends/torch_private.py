@@ -106,6 +106,14 @@ def skip_dynamo(function: Function) -> Function:
     return function
 
 
+_saved_tensors_hooks = _find("_C._autograd._top_saved_tensors_default_hooks", lambda _: True)
+
+
+def may_be_recomputed() -> bool:
+    """As in a checkpoint, whose second run of a call must save the same tensors as the first."""
+    return _saved_tensors_hooks(False) is not None
+
+
 def _exporting_flag() -> bool:
     return torch.compiler._is_exporting_flag
 

@@ -19,7 +19,7 @@ from tsengine.backends.torch_private import is_fx_tracing, is_plain_eager, skip_
 from tsengine.importers.global_state import importing
 
 if TYPE_CHECKING:
-    from tsengine.nn.compiler.plan import Note
+    from tsengine.nn.compiler.outcome import Note
 
 _MOST_CALLS = 1024  # of different kinds that are remembered
 _numbers = count()
@@ -58,15 +58,19 @@ class CompiledMethod:
         if is_lazy or (compiler := _compiler()) is None:
             return _call(method, module, *given)
         self._compiled = self._compiled or compiler.compile_function(own_copy(_call))
-        with compiler.observing() as plans:
+        with compiler.observing() as call:
             result = self._compiled(method, module, *given)
-        if len(self._fuses) > _MOST_CALLS:
+        if len(self.notes) > _MOST_CALLS:
             self._fuses.clear()
             self.notes.clear()
-        self.notes[kind] = list(dict.fromkeys(note for plan in plans for note in plan.notes))
-        fused = any(plan.fused for plan in plans)
-        if fused or all(plan.is_final for plan in plans):
-            self._fuses[kind] = fused or kind[-1] is None  # an unknown size may be larger next time
+        self.notes[kind] = notes = call.notes
+        if call.is_final:
+            is_first = not self._fuses
+            self._fuses[kind] = call.gains or kind[-1] is None  # an unknown size may grow
+            if not self._fuses[kind]:
+                self.notes[kind] = [note.unfused("it gains too little") for note in notes]
+            if is_first and not call.gains:
+                compiler.warn_of_nothing_fused(self.notes[kind])
         return result
 
 

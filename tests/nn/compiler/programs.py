@@ -50,6 +50,8 @@ IN_PLACE = [
     "h = h + 1\nh.relu_()",
     "h = h * 2\nextra = h[:, 0]\nh += self.gain",
     "h = h.clone()\nh[:, 0] = self.dense(h[:, 1] + 1)",
+    "v = torch.zeros_like(h)\nrest = v[:, 1:]\nv[:, :3] = h[:, 3:]\nh = v + rest.sum(1, True)",
+    "v = torch.zeros(h.shape, dtype=h.dtype)\nv += self.dense(h)\nh = v",
     "h = h + 0\nwith torch.no_grad():\n    h[..., 0].zero_()",
     "self.running.mul_(0.5).add_(h.detach().mean((0, 1)))\nh = h - self.running",
 ]

@@ -1,7 +1,6 @@
 """What `torch.compile(backend="tsengine")` hands to the engine, and what it leaves alone."""
 
 import copy
-import itertools
 import os
 import pickle
 import subprocess
@@ -206,9 +205,20 @@ def test_a_long_loop_is_not_traced_to_its_end(forced, monkeypatch):
 @pytest.mark.parametrize(("engine_ms", "fused"), [(0.5, ["region"]), (0.95, [])])
 @pytest.mark.filterwarnings("ignore:tsengine fuses nothing")
 def test_the_faster_of_the_two_runs(monkeypatch, engine_ms, fused):
-    durations = itertools.chain([0], itertools.cycle([0, engine_ms, 0, 1, 0]))
-    clock = (ms / 1000 for ms in itertools.accumulate(durations))
-    monkeypatch.setattr(choice, "perf_counter", clock.__next__)
+    now = [0.0]
+
+    def taking(milliseconds, function):
+        def call(*arguments):
+            now[0] += milliseconds / 1000
+            return function(*arguments)
+
+        return call
+
+    def race(ours, theirs, *others, real=choice.race):
+        return real(taking(engine_ms, ours), taking(1, theirs), *others)
+
+    monkeypatch.setattr(choice, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(choice, "race", race)
     assert assert_same(*pair(lambda m, x: m.first(x).tanh()), batch(5, 4)) == fused
 
 

@@ -14,9 +14,9 @@ from tsengine.errors import InputError
 from tsengine.nn.compiler import dynamo
 from tsengine.nn.compiler.fx_graphs import Function
 from tsengine.nn.compiler.segments import compile_graph
-from tsengine.nn.compiler.session import observing
+from tsengine.nn.compiler.session import observing, warn_of_nothing_fused
 
-__all__ = ["backend", "compile_function", "observing"]
+__all__ = ["backend", "compile_function", "observing", "warn_of_nothing_fused"]
 
 
 def backend(graph: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Function:

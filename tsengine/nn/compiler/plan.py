@@ -1,11 +1,11 @@
 """How a graph of torch's ops runs on inputs of one size: which regions are fused, and why."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,45 +15,22 @@ from torch.fx import GraphModule, Node
 from tsengine.backends import forced
 from tsengine.errors import InputError
 from tsengine.importers.global_state import torch_ops
-from tsengine.layers import Graph
 from tsengine.nn.compiler import choice
 from tsengine.nn.compiler.fx_graphs import Builder, Function, name_of
 from tsengine.nn.compiler.lowering import lower
+from tsengine.nn.compiler.outcome import Note, Outcome
 from tsengine.nn.compiler.partition import phases, results_of
 from tsengine.nn.compiler.probe import Survey
-from tsengine.nn.compiler.recording import Recording, Value
+from tsengine.nn.compiler.recording import Recording, Value, private_copy
 from tsengine.nn.compiler.region import Region
 from tsengine.nn.eligibility import FLOATS
 
 _NAMES_SHOWN = 6
 
 
-@dataclass(frozen=True)
-class Note:
-    """What became of some ops."""
-
-    ops: str
-    fused: bool
-    reason: str
-    graph: Graph | None = None
-
-    def __str__(self) -> str:
-        return f"{self.ops}: {'fused' if self.fused else 'in torch'}, as {self.reason}"
-
-
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     run: Function
-    notes: Sequence[Note]
-    is_final: bool = True  # or else a later call at this size may get a better one
-
-    @property
-    def fused(self) -> bool:
-        return any(note.fused for note in self.notes)
-
-
-def in_torch(run: Function, reason: str) -> Plan:
-    return Plan(run, [Note("All ops", False, reason)])
+    outcome: Outcome
 
 
 def make_plan(module: GraphModule, inputs: Sequence[Any], is_weight: Sequence[bool]) -> Plan:
@@ -62,7 +39,7 @@ def make_plan(module: GraphModule, inputs: Sequence[Any], is_weight: Sequence[bo
         try:
             recording = Recording(module.graph, inputs)
         except Exception as error:  # if it is the model's own, the real call raises it again
-            return in_torch(module.forward, f"a trial run raised {error!r}")
+            return Plan(module.forward, Outcome.in_torch(f"a trial run raised {error!r}"))
         try:
             return _plan(module, recording, inputs, is_weight)
         except Exception as error:
@@ -73,7 +50,7 @@ def make_plan(module: GraphModule, inputs: Sequence[Any], is_weight: Sequence[bo
                 RuntimeWarning,
                 stacklevel=1,
             )
-            return in_torch(module.forward, f"fusing them raised {error!r}")
+            return Plan(module.forward, Outcome.in_torch(f"fusing them raised {error!r}"))
 
 
 def _plan(
@@ -81,17 +58,30 @@ def _plan(
 ) -> Plan:
     data = [x for x, shared in zip(recording.inputs, is_weight, strict=True) if not shared]
     if (survey := _best_survey(recording, data)) is None:
-        return in_torch(module.forward, "no input is a batch of floats")
+        return Plan(module.forward, Outcome.in_torch("no input is a batch of floats"))
     groups, notes = phases(recording, survey.fusable), list[Note]()
     regions = _chosen(survey, groups, inputs, notes)
+    run = _assemble(recording, groups, regions).forward if regions else module.forward
+    if _needs_a_race(recording, regions, notes):
+        whole = choice.race(run, module.forward, lambda: list(map(private_copy, inputs)))
+        if not whole.fuses:
+            notes = [note.unfused(f"with the ops around it, {whole.reason}") for note in notes]
+            run, regions = module.forward, {}
     fused = {node for phase in regions for node in groups[phase]}
     for node in recording.nodes:
         if node in recording.kernel_calls and node not in fused:
             notes.append(Note(name_of(node), True, "its own kernel is faster at this size"))
         elif node in survey.reasons and not recording.is_view(node) and _is_op(node):
             notes.append(Note(name_of(node), False, survey.reasons[node]))
-    run = _assemble(recording, groups, regions) if regions else module
-    return Plan(run.forward, list(dict.fromkeys(notes)))
+    return Plan(run, Outcome(notes))
+
+
+def _needs_a_race(recording: Recording, regions: dict[int, Region], notes: list[Note]) -> bool:
+    """A region is timed alone, in the cache, and its gain may be lost among the other ops."""
+    was_timed = any(note.fused and math.isfinite(note.saved) for note in notes)
+    outputs = {x for region in regions.values() for x in region.outputs}
+    is_all = len(regions) == 1 and outputs >= set(recording.graph.output_node().all_input_nodes)
+    return was_timed and not is_all
 
 
 @contextmanager
@@ -157,7 +147,8 @@ def _chosen(
                 samples[x].requires_grad_(recording.values[x].requires_grad) for x in region.inputs
             ]
             verdict = choice.by_timing(region, leaves)
-        notes.append(Note(_summary(recording, groups[phase]), *verdict, region.graph))
+        ops = _summary(recording, groups[phase])
+        notes.append(Note(ops, verdict.fuses, verdict.reason, region.graph, verdict.saved))
         if not verdict.fuses:
             del regions[phase]
     return regions

@@ -7,7 +7,8 @@ returns its input is gone, and a write in place that nothing else can see is an 
 import inspect
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -28,6 +29,7 @@ _IN_PLACE_OPERATORS = {
 }
 _IN_PLACE_METHODS = {"add_", "sub_", "mul_", "div_", "relu_", "tanh_", "sigmoid_", "exp_", "clamp_"}
 _FILLED = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
+_DRAW_FOR_SOME_VALUES = {"rrelu", "rrelu_", "poisson", "binomial"}
 #: Both update running statistics without counting that as a new version.
 _NORMS = {"batch_norm": "training", "instance_norm": "use_input_stats"}
 
@@ -48,6 +50,9 @@ class Value:
 
     def empty(self) -> Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
+
+    def is_laid_out_as(self, x: Tensor) -> bool:
+        return (self.shape, self.strides, self.dtype) == (x.shape, x.stride(), x.dtype)
 
     @property
     def overlaps(self) -> bool:
@@ -102,6 +107,17 @@ class Recording:
     def is_view(self, node: Node) -> bool:
         return self.owners.get(node, node) is not node
 
+    @cached_property
+    def differentiated(self) -> set[Node]:
+        """The nodes that a gradient can reach from the results, and pass on to an input."""
+        found, wanted = set(), {x for node in self.writes for x in node.all_input_nodes}
+        for node in reversed(self.graph.nodes):
+            needs_one = node not in self.values or self.values[node].requires_grad
+            if node.op == "output" or (needs_one and node in wanted):
+                found.add(node)
+                wanted.update(node.all_input_nodes)
+        return found
+
     def values_at(self, wanted: set[Node], inputs: Sequence[Any]) -> dict[Node, Tensor]:
         """Runs the graph again, for copies of what these nodes give."""
         live, found = dict(zip(self.inputs, map(private_copy, inputs), strict=True)), {}
@@ -146,7 +162,10 @@ class Recording:
             written |= {x for x, y in tensors.items() if y.dim() == 1 and not y.requires_grad}
         if written or name == "as_strided":  # which must see the very memory of its input
             self.writes[node] = {self.owners[x] for x in written or tensors}
-        if "rrelu" in name or not all(map(torch.equal, state, self._random_state())):
+        for owner in {self.owners[x] for x in written if tensors[x].requires_grad}:
+            for x in (x for x, own in self.owners.items() if own is owner):  # from now on they do
+                self.values[x] = replace(self.values[x], requires_grad=True)
+        if name in _DRAW_FOR_SOME_VALUES or not all(map(torch.equal, state, self._random_state())):
             self.random.add(node)
         if isinstance(node.target, KernelCall):
             arguments: Any = map_arg(node.args, self._live.__getitem__)
@@ -201,7 +220,7 @@ class Recording:
         if not _drop_in_place(node):
             return
         is_private = all(self._done.issuperset(y.users) for y in others)
-        if is_private and Value.of(call(node, self._live)) == self.values[x]:
+        if is_private and self.values[x].is_laid_out_as(call(node, self._live)):
             _replace_uses(x, node, [user for user in x.users if user not in {*self._done, node}])
         else:
             node.target, node.args, node.kwargs = target, args, kwargs

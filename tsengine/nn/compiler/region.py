@@ -32,19 +32,19 @@ class Region:
         self._data = len(lowered.data)
         self._layouts = [recording.values[node] for node in self.inputs]
 
-        trains = {x for x in (*self.inputs, *nodes) if _needs_gradient(recording, x)}
+        trains = recording.differentiated.intersection((*self.inputs, *nodes))
         reached = {x: {n for n, y in enumerate(self.inputs) if y is x} for x in trains}
         for node in filter(trains.__contains__, nodes):
             reached[node] = set().union(*(reached.get(x, ()) for x in node.all_input_nodes))
         #: For each output, the inputs that get a gradient from it. The others get None, not zeros.
-        self._reached = [reached.get(node, set()) for node in self.outputs]
-        self._all_reached = set[int]().union(*self._reached)
+        self.reached = [reached.get(node, set()) for node in self.outputs]
+        self._all_reached = set[int]().union(*self.reached)
         self.trains = bool(self._all_reached) and torch.is_grad_enabled()
         self._needs_dx = min(self._all_reached, default=self._data) < self._data
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if self.trains:
-            results: Sequence[Tensor] = _Fused.apply(self, *inputs)
+            results: Sequence[Tensor] = _apply(self, *inputs)
             return results
         if torch.is_grad_enabled():
             inputs = tuple(x.detach() for x in inputs)
@@ -67,8 +67,8 @@ class Region:
         ctx.region, ctx.backend = self, tape.backend
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, joined, tape.activations)
-        if not all(self._reached):
-            pairs = zip(outputs, self._reached, strict=True)
+        if not all(self.reached):
+            pairs = zip(outputs, self.reached, strict=True)
             ctx.mark_non_differentiable(*(y for y, reached in pairs if not reached))
         return *outputs, x, joined
 
@@ -99,7 +99,7 @@ class Region:
     ) -> Gradients | None:
         """An unused output gets a gradient of zero. That gives None here if it has met an infinite
         derivative, which torch never computes."""
-        used = [own for own, dy in zip(self._reached, dys, strict=True) if dy is not None]
+        used = [own for own, dy in zip(self.reached, dys, strict=True) if dy is not None]
         reached, partial = self._all_reached, len(used) < len(dys)
         if partial:
             if devices.capturing(batch.x):
@@ -121,7 +121,7 @@ class Region:
         """Runs the region's own ops again, for a second derivative or a batch of gradients."""
         gradients: list[Tensor | None] = [None] * len(self.inputs)
         used = [n for n, dy in enumerate(dys) if dy is not None]
-        if not (wanted := sorted(set[int]().union(*(self._reached[n] for n in used)))):
+        if not (wanted := sorted(set[int]().union(*(self.reached[n] for n in used)))):
             return gradients
         keeps_graph = torch.is_grad_enabled()
         with torch.enable_grad(), torch.autocast(x.device.type, enabled=False), torch_ops():
@@ -151,11 +151,6 @@ def _laid_out(x: Tensor, like: Any) -> Tensor:
     return x.contiguous()
 
 
-def _needs_gradient(recording: Recording, node: Node) -> bool:
-    """A tuple passes on the gradients of its parts."""
-    return node not in recording.values or recording.values[node].requires_grad
-
-
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, region: Region, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -165,3 +160,7 @@ class _Fused(torch.autograd.Function):
     @skip_dynamo
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *ctx.region.backward(ctx, gradients[:-2], *gradients[-2:])
+
+
+#: `_Fused.apply` without its look at each argument for `torch.func`, under which no region runs.
+_apply = super(torch.autograd.Function, _Fused).apply

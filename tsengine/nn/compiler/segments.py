@@ -16,7 +16,12 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 
 from tsengine.backends import forced
-from tsengine.backends.torch_private import MODULES_OF_OPS, is_plain_eager, tree_leaves
+from tsengine.backends.torch_private import (
+    MODULES_OF_OPS,
+    is_plain_eager,
+    may_be_recomputed,
+    tree_leaves,
+)
 from tsengine.nn.compiler.fx_graphs import (
     Builder,
     Function,
@@ -26,8 +31,9 @@ from tsengine.nn.compiler.fx_graphs import (
     outputs_of,
 )
 from tsengine.nn.compiler.modules import KernelCall, use_kernels
-from tsengine.nn.compiler.plan import Plan, in_torch, make_plan
-from tsengine.nn.compiler.session import Session, observed
+from tsengine.nn.compiler.outcome import POSTPONED, Outcome
+from tsengine.nn.compiler.plan import Plan, make_plan
+from tsengine.nn.compiler.session import Session, is_late
 from tsengine.ops import devices
 
 _NAMESPACES = (torch, Tensor, nn.functional)
@@ -41,6 +47,7 @@ _NOT_ON_TRIAL = {
 }
 #: A plan costs as much as some hundred calls. So after this many sizes, one must recur to get one.
 _PLANS_AT_ONCE, _CALLS_BEFORE_A_PLAN, _MOST_SIZES = 32, 100, 1024
+_NOT_PLAIN = Outcome.in_torch("a tensor is of a subclass, or has no values")
 _PLANNING = threading.RLock()
 
 
@@ -56,15 +63,19 @@ def compile_graph(module: GraphModule, session: Session) -> Function:
     for node in graph.nodes:
         if _is_ordinary(node, ordinary):
             ordinary.add(node)
-    for is_segment, group in groupby(calls, ordinary.__contains__):
-        nodes = list(group)
+    groups = [(kind, list(nodes)) for kind, nodes in groupby(calls, ordinary.__contains__)]
+    session.has_one_segment &= sum(is_segment for is_segment, _ in groups) <= 1
+    results: Any = graph.output_node().args[0]
+    if [is_segment for is_segment, _ in groups] == [True] and not graph.find_nodes(op="get_attr"):
+        return Segment(calls, inputs, results, session).__call__
+    for is_segment, nodes in groups:
         if is_segment:
-            segment = Segment(nodes, session)
-            builder.add_call(segment, inputs_of(nodes), outputs_of(nodes))
+            ends = inputs_of(nodes), outputs_of(nodes)
+            builder.add_call(Segment(nodes, *ends, session), *ends)
         else:
             for node in nodes:
                 builder.copy(node)
-    run: Function = builder.finish(graph.output_node().args[0], module).forward
+    run: Function = builder.finish(results, module).forward
     return run
 
 
@@ -107,41 +118,37 @@ class Segment:
 
     __name__ = "segment"
 
-    def __init__(self, nodes: Sequence[Node], session: Session) -> None:
-        inputs = inputs_of(nodes)
-        self._module, self._session = extract(nodes, inputs, outputs_of(nodes)), session
+    def __init__(
+        self, nodes: list[Node], inputs: list[Node], outputs: list[Node], session: Session
+    ) -> None:
+        self._module, self._session = extract(nodes, inputs, outputs), session
         self._is_weight = list(map(_is_weight, inputs))
-        self._open = [n for n, x in enumerate(inputs) if not _is_guarded(x)]
+        self._open = [n for n, x in enumerate(inputs) if x.users and not _is_guarded(x)]
         self._plans: dict[Hashable, Plan] = {}
         self._calls: Counter[Hashable] = Counter()
 
     def __call__(self, *inputs: Any) -> Any:
-        if not is_plain_eager():
+        key = (torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled(), forced())
+        sizes = tuple([_signature(inputs[n]) for n in self._open]) if self._open else None
+        plan = self._plans.get((key, sizes))
+        if (plan is None or plan.outcome.fused) and not is_plain_eager():
             return self._module.forward(*inputs)
-        key = (
-            torch.is_grad_enabled(),
-            torch.are_deterministic_algorithms_enabled(),
-            forced(),
-            *[_signature(inputs[n]) for n in self._open],
-        )
-        plan = self._plans.get(key) or self._plan(key, inputs)
-        if (plans := observed.get()) is not None:
-            plans.append(plan)
-        if self._session.is_open:
-            self._session.note(plan)
-        return plan.run(*inputs)
+        run, outcome = plan or self._plan((key, sizes), inputs)
+        self._session.note(outcome)
+        return run(*inputs)
 
     def _plan(self, key: Hashable, inputs: Sequence[Any]) -> Plan:
         tensors = [x for x in inputs if isinstance(x, Tensor)]
         if any(type(x) not in (Tensor, nn.Parameter) or x.is_meta for x in tensors):
-            return in_torch(self._module.forward, "a tensor is of a subclass, or has no values")
+            return Plan(self._module.forward, _NOT_PLAIN)
         with _PLANNING:
             if len(self._calls) > _MOST_SIZES:
                 self._calls.clear()
             self._calls[key] += 1
             due = len(self._plans) < _PLANS_AT_ONCE or self._calls[key] > _CALLS_BEFORE_A_PLAN
+            due = (due and not is_late()) or may_be_recomputed()
             if not due or len(self._plans) > _MOST_SIZES or any(map(devices.capturing, tensors)):
-                return Plan(self._module.forward, [], is_final=False)
+                return Plan(self._module.forward, POSTPONED)
             if key not in self._plans:
                 self._plans[key] = make_plan(self._module, inputs, self._is_weight)
             return self._plans[key]
@@ -154,7 +161,8 @@ def _signature(x: Any) -> Hashable:
 
 
 def _is_guarded(node: Node) -> bool:
-    return node.op == "placeholder" and not free_symbols(node.meta["example_value"])
+    example = node.meta.get("example_value")
+    return node.op == "placeholder" and isinstance(example, Tensor) and not free_symbols(example)
 
 
 def _is_weight(node: Node) -> bool:

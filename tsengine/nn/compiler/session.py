@@ -1,59 +1,101 @@
-"""Tells the user, once for each compiled model, if nothing of it runs on the engine."""
+"""Follows the segments of a compiled model, and tells the user once if none of them is fused."""
 
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from time import perf_counter
 
-from tsengine.nn.compiler.plan import Plan
+import torch
 
-#: While it is a list, each plan that runs is added.
-observed: ContextVar[list[Plan] | None] = ContextVar("tsengine's plans", default=None)
+from tsengine.backends import forced
+from tsengine.backends.torch_private import may_be_recomputed
+from tsengine.nn.compiler.outcome import Note, Outcome
+
 _REASONS_SHOWN = 3
+#: After this, a call starts no more tracing or planning, and leaves the rest to the next call.
+_PATIENCE_SECONDS = 2.5
+#: What Dynamo's guards and wrappers add to a call, and what each graph break adds to that.
+_CALL_SECONDS, _BREAK_SECONDS = 12e-6, 60e-6
+
+
+@dataclass
+class Observation:
+    """Of one call."""
+
+    deadline: float
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[Note]:
+        return list(dict.fromkeys(note for outcome in self.outcomes for note in outcome.notes))
+
+    @property
+    def is_final(self) -> bool:
+        return all(outcome.is_final for outcome in self.outcomes)
+
+    @property
+    def gains(self) -> bool:
+        notes = (note for outcome in self.outcomes for note in outcome.notes)
+        saved = sum(note.saved for note in notes if note.fused)
+        overhead = _CALL_SECONDS + _BREAK_SECONDS * (len(self.outcomes) - 1)
+        return saved > max(0, 0 if may_be_recomputed() else overhead)
+
+
+_observation: ContextVar[Observation | None] = ContextVar("tsengine's call", default=None)
 
 
 @contextmanager
-def observing() -> Iterator[list[Plan]]:
-    token = observed.set(plans := list[Plan]())
+def observing() -> Iterator[Observation]:
+    """Notes the outcome of each segment that runs. It is then for the caller to warn."""
+    repeatable = forced() or torch.are_deterministic_algorithms_enabled() or may_be_recomputed()
+    deadline = math.inf if repeatable else perf_counter() + _PATIENCE_SECONDS
+    token = _observation.set(observation := Observation(deadline))
     try:
-        yield plans
+        yield observation
     finally:
-        observed.reset(token)
-        if (outer := observed.get()) is not None:
-            outer += plans
+        _observation.reset(token)
+        if outer := _observation.get():
+            outer.outcomes += observation.outcomes
 
 
-class NothingFusedWarning(UserWarning):
-    """A compiled or accelerated model runs entirely in torch."""
+def is_late() -> bool:
+    observation = _observation.get()
+    return observation is not None and perf_counter() > observation.deadline
+
+
+def warn_of_nothing_fused(notes: Iterable[Note]) -> None:
+    shown = [str(note) for note in dict.fromkeys(notes) if not note.fused][:_REASONS_SHOWN]
+    reasons = "; ".join(shown) or "No part of it gains on the engine"
+    warnings.warn(f"tsengine fuses nothing in this call. {reasons}", UserWarning, stacklevel=1)
 
 
 class Session:
     """What belongs to one `torch.compile`, which may be given many graphs."""
 
     def __init__(self) -> None:
-        self.is_open = True  # nothing has been fused, nor said
-        self.has_one_graph = True  # and one segment, so that its first plan tells all
+        self.has_one_segment = True  # so that its first outcome tells all
         #: Why Dynamo was stopped in a function, for arguments of some shapes.
-        self.given_up: dict[object, str] = {}
-        self._seen: dict[int, Plan] = {}
+        self.given_up: dict[object, Outcome] = {}
+        self._unfused: list[Outcome] | None = []  # None once anything has been fused, or said
 
-    def note(self, plan: Plan) -> None:
-        """With several graphs, a later one may still be fused until the first runs again."""
-        if plan.fused:
-            self.is_open = False
-        elif plan.is_final:
-            again = id(plan) == next(iter(self._seen), None)
-            self._seen[id(plan)] = plan
-            if self.has_one_graph or again:
-                notes = [str(note) for one in self._seen.values() for note in one.notes]
-                self.say("; ".join(notes[:_REASONS_SHOWN]) or "it has no arithmetic on a batch")
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A compiled module is pickled with it."""
+        return Session, ()
 
-    def skipped(self, plan: Plan) -> None:
-        self.say(str(plan.notes[0]))
-
-    def say(self, reason: str) -> None:
-        if self.is_open:
-            self.is_open = False
-            self._seen.clear()
-            message = f"tsengine fuses nothing in this call, which runs in torch: {reason}"
-            warnings.warn(message, NothingFusedWarning, stacklevel=1)
+    def note(self, outcome: Outcome) -> None:
+        """Of several segments, a later one may still be fused until the first runs again."""
+        if observation := _observation.get():
+            observation.outcomes.append(outcome)
+            self._unfused = None
+        if (seen := self._unfused) is None or not outcome.is_final:
+            return
+        if outcome.fused:
+            self._unfused = None
+        elif self.has_one_segment or (seen and seen[0] is outcome):
+            self._unfused = None
+            warn_of_nothing_fused(note for one in (*seen, outcome) for note in one.notes)
+        elif outcome not in seen:
+            seen.append(outcome)

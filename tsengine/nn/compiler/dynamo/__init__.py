@@ -5,6 +5,7 @@ that call as it was for any other backend. All of Dynamo's private names that we
 this package.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -22,8 +23,8 @@ from torch.fx import GraphModule, Node
 from tsengine.backends.torch_private import tree_leaves
 from tsengine.nn.compiler.dynamo import exactness
 from tsengine.nn.compiler.modules import is_plain_recurrence
-from tsengine.nn.compiler.plan import in_torch
-from tsengine.nn.compiler.session import Session, observed
+from tsengine.nn.compiler.outcome import POSTPONED, Outcome
+from tsengine.nn.compiler.session import Session, is_late
 
 _LEAST_RECOMPILE_LIMIT = 16  # training, evaluation and no_grad, at a few sizes each
 #: Dynamo unrolls loops, and takes a few milliseconds for each op.
@@ -40,7 +41,7 @@ class _TooLong(BaseException):
 def session_of(graph: GraphModule) -> Session:
     session = _session.get(None) or Session()
     reason: Any = getattr(graph, "compile_subgraph_reason", None)
-    session.has_one_graph &= not getattr(reason, "graph_break", True)
+    session.has_one_segment &= not getattr(reason, "graph_break", True)
     return session
 
 
@@ -81,20 +82,18 @@ def _convert_or_skip(convert: Callable[[], Any], frame: Any, session: Session) -
     """A frame that cannot be traced runs in torch, which also raises the model's own errors."""
     tensors = [x for x in tree_leaves(dict(frame.f_locals)) if isinstance(x, Tensor)]
     key = (frame.f_code, *[(x.shape, x.dtype) for x in tensors if not x.is_nested])
-    if key not in session.given_up:
+    if key not in session.given_up and not is_late():
         try:
             with _tracing(session, MOST_OPS):
                 return convert()
         except _TooLong:
-            session.given_up[key] = _TOO_LONG
+            reason = _TOO_LONG
+        except exc.BackendCompilerFailed:
+            raise
         except Exception as error:
-            if isinstance(error, exc.BackendCompilerFailed):
-                raise
-            session.given_up[key] = f"Dynamo cannot trace it: {str(error).partition(chr(10))[0]}"
-    plan = in_torch(convert, session.given_up[key])
-    if (plans := observed.get()) is not None:
-        plans.append(plan)
-    session.skipped(plan)
+            reason = f"Dynamo cannot trace it: {str(error).partition(chr(10))[0]}"
+        session.given_up[key] = Outcome.in_torch(reason)
+    session.note(session.given_up.get(key, POSTPONED))
     skip = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
     return types.ConvertFrameReturn(skip, apply_to_code=False)
 
@@ -116,7 +115,10 @@ def _tracing(session: Session, budget: float) -> Iterator[None]:
 def _replacements(budget: float) -> list[exactness.Replacement]:
     return [
         (utils, "run_node", partial(_run_node, utils.run_node, budget)),
-        (utils, "warn_once", lambda *args, **kwargs: None),  # of a graph break, which is harmless
+        # They speak of graph breaks, which are harmless, and of errors that torch then raises.
+        (utils, "warn_once", lambda *args, **kwargs: None),
+        (logging.getLogger("torch._dynamo.variables.tensor"), "disabled", True),
+        (logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
         *exactness.replacements(),
     ]
 

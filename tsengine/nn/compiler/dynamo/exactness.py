@@ -38,6 +38,7 @@ _LEFT_TO_TORCH = (
     (higher_order_ops.CheckpointHigherOrderVariable, "_call_function"),
 )
 _CACHED: Any = type(functools.cache(print))
+_CACHES_ARE_PURE = ("torch", "einops")
 _ABSENT = object()
 
 
@@ -84,7 +85,7 @@ def _wrap(wrapper: Any, original: Method, value: Any) -> Any:
         live = vars(os.environ)["_data"]
         seen = live.copy()
         _guard(wrapper.tx, lambda: live == seen)
-    if type(value) is _CACHED and not _is_torchs(value):
+    if type(value) is _CACHED and _package_of(value) not in _CACHES_ARE_PURE:
         wrapper.install_guards(guards.GuardBuilder.ID_MATCH)
         return functions.SkipFunctionVariable(value, source=wrapper.source)
     return original(wrapper, value)
@@ -93,7 +94,7 @@ def _wrap(wrapper: Any, original: Method, value: Any) -> Any:
 def _getattr(variable: Any, original: Method, translator: Any, name: str) -> Any:
     is_class = isinstance(variable, user_defined.UserDefinedClassVariable)
     kind = variable.value if is_class else type(variable.value)
-    if not (name.startswith("__") or _is_torchs(kind)):
+    if not (name.startswith("__") or _package_of(kind) in ("torch", "builtins")):
         _guard_lookup(translator, kind, name)
     return original(variable, translator, name)
 
@@ -104,8 +105,8 @@ def _call_module(variable: Any, original: Method, translator: Any, *args: Any) -
     return original(variable, translator, *args)
 
 
-def _is_torchs(value: Any) -> bool:
-    return str(value.__module__).partition(".")[0] in ("torch", "builtins")
+def _package_of(value: Any) -> str:
+    return str(value.__module__).partition(".")[0]
 
 
 def _guard_lookup(translator: Any, kind: type, name: str) -> None:
