@@ -188,6 +188,15 @@ def test_past_the_recompile_limit_it_runs_in_torch(forced, monkeypatch):
             torch.testing.assert_close(compiled(x), module.first(x) * calls)
 
 
+def test_a_recurrence_is_fused_beside_a_graph_break_in_a_loop(forced):
+    def forward(m, x):
+        for _ in range(2):
+            x = m.rnn(x if torch.rand(()) < 0.5 else -x)[0]
+        return x
+
+    assert len(assert_same(*pair(forward, rnn=nn.GRU(4, 4)), batch(5, 3, 4))) == 2
+
+
 def test_a_long_loop_is_not_traced_to_its_end(forced, monkeypatch):
     def forward(m, x):
         h = None

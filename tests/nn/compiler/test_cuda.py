@@ -58,6 +58,13 @@ def test_a_wide_model_is_left_to_torch():
     assert regions_of_an_exact_call(Forecaster(512).cuda(), x) == []
 
 
+@pytest.mark.filterwarnings("ignore:tsengine fuses nothing")
+def test_dropout_between_recurrent_layers_is_cudnns():
+    x = torch.randn(12, 16, 1, device="cuda")
+    fast = te.accelerate(nn.GRU(1, 8, 2, dropout=0.5).cuda(), x)
+    assert "Cudnn" in fast(x)[0].grad_fn.name()
+
+
 def test_several_inputs_and_outputs_with_an_op_in_between():
     body = ["h = self.dense(h) + x", "extra = self.other(h)", "h = self.norm(h.erf()) * x"]
     module = programs.scope_of(body)["Model"]().cuda()

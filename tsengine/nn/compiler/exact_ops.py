@@ -66,7 +66,7 @@ def _interpolate(x: Tensor, *options: Any) -> Tensor:
 EXACT_OPS: Handlers = {
     **{name: HANDLERS[name] for name in _ALWAYS.split()},
     **_only("div", lambda x, other, rounding_mode=None: rounding_mode is None),
-    **_only("pow", lambda x, n: _are_numbers(x, n) and n in (-2, -1, 0.5, 1, 2, 3, 4)),
+    **_only("pow", lambda x, n: _are_numbers(x, n) and n in (-1, 0.5, 1, 2, 3, 4)),
     **_only("clamp", _are_numbers),
     **_only("clamp_min", _are_numbers),
     **_only("clamp_max", _are_numbers),

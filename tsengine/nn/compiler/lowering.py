@@ -16,8 +16,9 @@ from tsengine.importers.graph.nodes import Block, NodeGraph, node_numbers, posit
 from tsengine.importers.graph.simplify import simplify
 from tsengine.layers import Graph, Reshape
 from tsengine.nn.compiler.batch_axis import Packing
-from tsengine.nn.compiler.probe import Probe, Survey, is_built_in
+from tsengine.nn.compiler.probe import Probe, is_built_in
 from tsengine.nn.compiler.recording import Value
+from tsengine.nn.compiler.survey import Survey
 
 
 class WeightRow:

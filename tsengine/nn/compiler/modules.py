@@ -34,7 +34,10 @@ class Recurrence(KernelCall):
     def takes(self, x: Tensor, hx: Any, weights: list[Tensor], *options: Any) -> bool:
         module = _settings(self.__name__, weights[0].shape[1], weights[1].shape[1], *options)
         projects = len(weights) != len(module.all_weights) * (4 if module.bias else 2)
-        return not projects and module.takes(x, hx) and weights_fit(weights, x)
+        drops = module.training and module.dropout > 0 and module.num_layers > 1
+        if projects or (drops and x.is_cuda):  # cuDNN draws its masks in a way of its own
+            return False
+        return module.takes(x, hx) and weights_fit(weights, x)
 
     def __call__(self, x: Tensor, hx: Any, weights: list[Tensor], *options: Any) -> Any:
         if not self.takes(x, hx, weights, *options):

@@ -20,9 +20,9 @@ from tsengine.nn.compiler.fx_graphs import Builder, Function, name_of
 from tsengine.nn.compiler.lowering import lower
 from tsengine.nn.compiler.outcome import Note, Outcome
 from tsengine.nn.compiler.partition import phases, results_of
-from tsengine.nn.compiler.probe import Survey
 from tsengine.nn.compiler.recording import Recording, Value, private_copy
 from tsengine.nn.compiler.region import Region
+from tsengine.nn.compiler.survey import Survey
 from tsengine.nn.eligibility import FLOATS
 
 _NAMES_SHOWN = 6
@@ -110,7 +110,7 @@ def _best_survey(recording: Recording, data: list[Node]) -> Survey | None:
             surveys.append(survey := Survey(recording, batch, set(data), like))
         if not survey.misses_batch:
             break
-    return max(surveys, key=lambda one: len(one.fusable) - len(one.reasons), default=None)
+    return max(surveys, key=lambda one: one.merit, default=None)
 
 
 def _commonest_type(recording: Recording) -> Value | None:

@@ -20,7 +20,7 @@ from torch._dynamo import config, convert_frame, exc, types, utils
 from torch._dynamo.backends.registry import register_backend
 from torch.fx import GraphModule, Node
 
-from tsengine.backends.torch_private import tree_leaves
+from tsengine.backends.torch_private import is_plain_eager, tree_leaves
 from tsengine.nn.compiler.dynamo import exactness
 from tsengine.nn.compiler.modules import is_plain_recurrence
 from tsengine.nn.compiler.outcome import POSTPONED, Outcome
@@ -55,6 +55,23 @@ def install(backend: Callable[..., Any]) -> None:
         register_backend(backend, "tsengine")
     for converter in (convert_frame.ConvertFrame, convert_frame.ConvertFrameAssert):
         converter.__call__ = _scoped(converter.__call__, backend)  # type: ignore[method-assign]
+    skipper: Any = convert_frame.CatchErrorsWrapper
+    skipper.__call__ = _with_recurrent_frames(skipper.__call__, backend)
+
+
+def _with_recurrent_frames(skip_or_convert: Callable[..., Any], backend: Callable[..., Any]) -> Any:
+    """Dynamo starts on no function of torch's. A recurrent module that is called from a function
+    which Dynamo has left, as for a graph break in a loop, would then never be fused."""
+    codes = {kind.forward.__code__ for kind in (torch.nn.RNN, torch.nn.GRU, torch.nn.LSTM)}
+
+    @wraps(skip_or_convert)
+    def call(self: Any, frame: Any, cache_entry: Any, frame_state: Any) -> Any:
+        if frame.f_code not in codes or _backend_of(self) is not backend or not is_plain_eager():
+            return skip_or_convert(self, frame, cache_entry, frame_state)
+        with convert_frame.compile_lock:
+            return self._torchdynamo_orig_backend(frame, cache_entry, self.hooks, frame_state)
+
+    return call
 
 
 def _scoped(convert: Callable[..., Any], backend: Callable[..., Any]) -> Any:
