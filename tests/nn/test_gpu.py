@@ -13,7 +13,7 @@ from tests.gpu.stand_ins import INTERPRETED
 from tsengine import layers
 from tsengine.importers.global_state import full_precision
 from tsengine.layers import Graph
-from tsengine.nn import gpu_crossover, recurrent
+from tsengine.nn import compiler, gpu_crossover, recurrent
 from tsengine.nn.crossover import NEVER
 from tsengine.nn.eligibility import weights_fit
 
@@ -112,3 +112,21 @@ def test_a_module_is_read_without_tf32_and_the_settings_are_kept(default_precisi
     module, x = nn.Linear(64, 1).to(DEVICE), torch.randn(8, 64, device=DEVICE)
     assert te.from_torch(module, x).weights.device == x.device
     assert precisions() == before
+
+
+def test_a_region_with_several_inputs_and_outputs():
+    module = Forecaster().double().to(DEVICE)
+
+    def step(x, h):
+        y, state = module.rnn(nn.functional.dropout(x), h)
+        return module.head(y).mT, state
+
+    x, h = (torch.randn(*size, dtype=torch.float64).to(DEVICE) for size in ((3, 2, 1), (1, 3, 2)))
+    inputs, results = [x.requires_grad_(), h.requires_grad_(), *module.parameters()], []
+    for function in (torch.compile(step, backend=compiler.backend), step):
+        torch.manual_seed(0)
+        with te.backend("triton"):
+            y, state = function(x, h)
+        results.append((y, state, torch.autograd.grad(y.sin().sum() + state.sum(), inputs)))
+    assert "Fused" in results[0][0].grad_fn.name()
+    torch.testing.assert_close(*results)

@@ -28,7 +28,7 @@ SUPPORTED = [
     "h = torch.softmax(h @ h.mT, -1) @ h",
     "h = self.dense(h.reshape(-1, WIDTH)).view(len(h), STEPS, -1)",
     "h = torch.cat([h[:, 1:], torch.zeros(len(h), 1, WIDTH, dtype=h.dtype)], 1)",
-    "h = h + h.relu().clamp(max=0.2).max(2, keepdim=True)[0]",
+    "h = h + h.relu().max(2, keepdim=True)[0]",
     "h = functional.interpolate(h.mT[..., ::2], STEPS, mode='linear').mT",
     "h = h @ (self.dense.weight * self.gain)",
     "h = h + x",

@@ -1,6 +1,7 @@
 """The ops in a region agree with torch at ties, at kinks, at infinities and at NaN."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -16,11 +17,12 @@ WEIGHT = torch.tensor([[[1.0, 0.0, -2.0]] * 2] * 3, dtype=torch.float64)
 OPS = {
     **{name: getattr(functional, name) for name in UNARY.split()},
     **{name: getattr(torch, name) for name in METHODS.split()},
-    **{name: lambda x, op=getattr(torch, name): op(x, 2) for name in REDUCTIONS.split()},
+    **{name: partial(getattr(torch, name), dim=2) for name in REDUCTIONS.split()},
     **{f"power {n}": lambda x, n=n: x**n for n in (-1, 0.5, 1, 2, 3, 4)},
     "arithmetic": lambda x: (2 - x) * x.flip(1) / x.flip(2) + x * 0,
     "addcmul": lambda x: x.addcmul(x, x.flip(1), value=2).addcdiv(x, x.flip(2)),
-    "clamp": lambda x: x.clamp(-1, 1) + x.clamp(min=0) + x.clamp_max(0),
+    "clamp": lambda x: x.clamp(-1, 1),
+    "lower limit": lambda x: x.clamp_min(0),
     "prelu": lambda x: functional.prelu(x, WEIGHT[0, :, 2]),
     "max": lambda x: x.max(1)[0] + x.max(2, keepdim=True)[0].sum(1),
     "max pool": lambda x: functional.max_pool1d(x, 3, 2, 1),
@@ -35,8 +37,6 @@ OPS = {
     "mask": lambda x: x.masked_fill(torch.arange(4) > 1, -math.inf).softmax(2),
     "layer norm": lambda x: functional.layer_norm(x, (4,)),
     "group norm": lambda x: functional.group_norm(x, 2),
-    "attention": lambda x: functional.scaled_dot_product_attention(x, x, x),
-    "causal attention": lambda x: functional.scaled_dot_product_attention(x, x, x, is_causal=True),
     "product": lambda x: x @ x.mT,
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from tsengine.importers.aten_ops import HANDLERS, Handlers
 from tsengine.importers.aten_ops.arithmetic import add, mul
@@ -29,6 +30,17 @@ _ALWAYS = """
 """
 
 
+def _slope_of_clamp_at_its_limit() -> float:
+    hooks = saved_tensors_hooks(Tensor.detach, Tensor.detach)  # this may be inside a checkpoint
+    with torch.inference_mode(False), torch.enable_grad(), hooks:
+        x = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
+        return float(torch.autograd.grad(x.clamp(min=0), x)[0])
+
+
+#: As the engine's has. Newer versions of torch give it none.
+_CLAMP_HAS_A_GRADIENT_AT_ITS_LIMIT = _slope_of_clamp_at_its_limit() == 1
+
+
 def _only(name: str, fits: Callable[..., bool]) -> Handlers:
     def handler(*args: Any, **kwargs: Any) -> Any:
         if not fits(*args, **kwargs):
@@ -40,6 +52,10 @@ def _only(name: str, fits: Callable[..., bool]) -> Handlers:
 
 def _are_numbers(x: Tensor, *limits: object, **named: object) -> bool:
     return not any(isinstance(limit, Tensor) for limit in (*limits, *named.values()))
+
+
+def _clamps_alike(*args: Any, **kwargs: Any) -> bool:
+    return _CLAMP_HAS_A_GRADIENT_AT_ITS_LIMIT and _are_numbers(*args, **kwargs)
 
 
 def _max_along(x: Tensor, dim: int, keepdim: bool = False) -> Extreme:
@@ -67,14 +83,13 @@ EXACT_OPS: Handlers = {
     **{name: HANDLERS[name] for name in _ALWAYS.split()},
     **_only("div", lambda x, other, rounding_mode=None: rounding_mode is None),
     **_only("pow", lambda x, n: _are_numbers(x, n) and n in (-1, 0.5, 1, 2, 3, 4)),
-    **_only("clamp", _are_numbers),
-    **_only("clamp_min", _are_numbers),
-    **_only("clamp_max", _are_numbers),
+    **_only("clamp", _clamps_alike),
+    **_only("clamp_min", _clamps_alike),
+    **_only("clamp_max", _clamps_alike),
     **_only("linalg_vector_norm", lambda x, ord=2, *_, **__: ord == 2),
     **_only("max_pool1d", lambda x, *sizes: len(sizes) < 4 or list(sizes[3]) == [1]),
     **_only("adaptive_avg_pool1d", lambda x, size: x.shape[-1] % size[0] == 0),
     **_only("adaptive_max_pool1d", lambda x, size: size[0] > 1 and x.shape[-1] % size[0] == 0),
-    **_only("scaled_dot_product_attention", lambda q, k, v, mask=None, *_, **__: mask is None),
     "max.dim": _max_along,
     "upsample_linear1d": _interpolate,
 }
