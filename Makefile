@@ -11,7 +11,7 @@ REQUIREMENTS := $(BIN)/python checks/requirements.py
 INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint format sanitize libraries gpu-report clean
+.PHONY: demo test test-oldest lint format sanitize libraries gpu-report gpu-static clean
 .PHONY: bench bench-quick bench-headline bench-compare bench-publish
 .PHONY: wheel try-wheel installs torch-versions clang emulated
 
@@ -56,6 +56,10 @@ bench-publish: COMMAND := publish
 # For a GPU host, which may have no package index: it uses that host's own Python and packages.
 gpu-report:
 	$(PYTHON) -m benchmarks.gpu_report $(ARGS)
+
+# Needs no GPU. It compiles with the oldest Triton that the package accepts.
+gpu-static: .venv/test.installed .venv/oldest-triton .venv/built
+	PYTHONPATH=.venv/oldest-triton TRITON_INTERPRET=0 $(BIN)/python -m benchmarks.gpu_static $(ARGS)
 
 # The release checks, which docs/platforms.md describes.
 wheel: build/wheel/built

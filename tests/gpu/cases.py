@@ -1,4 +1,4 @@
-"""Public calls whose kernels are compiled. Their batches are small, which no kernel can tell."""
+"""Public calls whose kernels are compiled. To `compiling_for`, 200 sequences are a large batch."""
 
 import warnings
 from dataclasses import replace
@@ -123,12 +123,12 @@ def train_reference_model(name):
 
 
 def benchmark_rollout(workload):
-    small = replace(workload, sequences=3)
+    small = replace(workload, sequences=200)
     te.rollout(small.network, small.history, small.steps, state=small.state)
 
 
 def benchmark_kernel(shape, **changes):
-    x, _, ours = replace(shape, **{"batch": 2} | changes).parts
+    x, _, ours = replace(shape, **{"batch": 200} | changes).parts
     y = ours(x)
     (y[0] if isinstance(shape, Recurrence) else y).sum().backward()
 
@@ -162,7 +162,7 @@ def small_calls(count, length, steps):
 
 
 def other_sizes():
-    for sizes in [(1, 1, 1), (16, 32, 16), (70_000, 45, 3), (2, 5000, 100)]:
+    for sizes in [(33, 1, 1), (48, 32, 16), (70_000, 45, 3), (34, 5000, 100)]:
         small_calls(*sizes)
 
 
@@ -183,6 +183,8 @@ STAGES = {
     "every function": partial(backward, te.Network(1, EVERY_FUNCTION, channels=3)),
     "every other stage": partial(backward, te.Network(6, EVERY_OTHER_STAGE, channels=3)),
 }
-SIZES = {"some sizes": partial(small_calls, 3, 7, 5), "other sizes": other_sizes}
+WIDE = te.Network(24, [layers.LSTM(64), layers.LSTM(64), layers.Last(), layers.Dense(1)])
+LARGEST = {"two wide recurrent layers": partial(roll, WIDE, 200, state="window")}
+SIZES = {"some sizes": partial(small_calls, 35, 7, 5), "other sizes": other_sizes}
 CASES = REFERENCE | TRAINING | ROLLOUTS | KERNELS | OTHERS | SIZES
-CASES |= GRAPH_ROLLOUTS | GRAPH_PASSES | STAGES
+CASES |= GRAPH_ROLLOUTS | GRAPH_PASSES | STAGES | LARGEST

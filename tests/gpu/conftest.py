@@ -9,39 +9,60 @@ def on_triton(poisoned):
         yield
 
 
-@pytest.fixture(params=["narrow", "wide"])
-def tiling(request, monkeypatch):
-    """Forces wide tiles, or narrow ones wherever the layers allow them."""
+@pytest.fixture
+def force_tiles(monkeypatch):
+    """Forces a kind of tile. "narrow" applies wherever the layers allow it."""
     from tsengine.backends.triton.drivers import batch, rollout, train
-    from tsengine.backends.triton.tile import tiling
+    from tsengine.backends.triton.tile import selection, tiling
 
-    def forget_plans():
-        for driver in (batch, rollout, train):
+    drivers = (batch, rollout, train)
+    changes = {
+        "narrow": {},
+        "wide": {"lanes": tiling.MANY},
+        "few": {"lanes": tiling.FEW},
+        "lone": {"lanes": tiling.LONE},
+        "plain": {"plain": True},
+    }
+
+    def force(kind):
+        def tiling_for(graph, target, backward):
+            return selection.tiling_for(graph, target._replace(**changes[kind]), backward)
+
+        for limit in ("_NARROW_WEIGHTS", "_NARROW_ROWS"):
+            monkeypatch.setattr(selection, limit, 1024 if kind == "narrow" else 0)
+        for driver in drivers:
+            monkeypatch.setattr(driver, "tiling_for", tiling_for)
             driver._plan.cache_clear()
+        return kind
 
-    for limit in ("_PRELOAD_WORDS", "_NARROW_ROWS"):
-        monkeypatch.setattr(tiling, limit, 1024 if request.param == "narrow" else 0)
-    forget_plans()
-    yield request.param
-    forget_plans()
+    yield force
+    for driver in drivers:
+        driver._plan.cache_clear()
+
+
+@pytest.fixture(params=["narrow", "wide"])
+def tiling(request, force_tiles):
+    return force_tiles(request.param)
 
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The name of each kernel that is launched, and its plan."""
-    from tsengine.backends.triton.drivers import schedule
+    """The name of each kernel that is launched for a caller, with its plan and its programs."""
+    from tsengine.backends.triton.launch import Kernel
 
-    launched, launch = Launches(), schedule.launch
+    launched, launch = Launches(), Kernel.launch
 
-    def counted(kernel, programs, warps, on, plan, *arguments):
-        launched.append(kernel.fn.__name__.removesuffix("_kernel"))
-        launched.plans.append(plan)
-        launch(kernel, programs, warps, on, plan, *arguments)
+    def counted(kernel, programs, plan, *arguments):
+        if kernel.passed:
+            launched.append(kernel.source.fn.__name__.removesuffix("_kernel"))
+            launched.plans.append(plan)
+            launched.programs.append(programs)
+        launch(kernel, programs, plan, *arguments)
 
-    monkeypatch.setattr(schedule, "launch", counted)
+    monkeypatch.setattr(Kernel, "launch", counted)
     return launched
 
 
 class Launches(list):
     def __init__(self):
-        self.plans = []
+        self.plans, self.programs = [], []

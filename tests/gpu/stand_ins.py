@@ -1,16 +1,19 @@
 """What lets tests written for CPU tensors run the Triton kernels: the GPU, or the interpreter."""
 
-import copy
 import dataclasses
+import inspect
 import os
+import threading
+import time
+from contextlib import contextmanager
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import torch
 
 from tsengine.backends import triton as kernels
-from tsengine.backends.base import Batch, GatherCall, RolloutCall
-from tsengine.backends.training import TrainCall
+from tsengine.backends.triton.samples import map_tensors
 
 INTERPRETED = not torch.cuda.is_available()
 
@@ -46,24 +49,12 @@ class OnGpu:
                 )
                 return moved.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
-            results = getattr(self.backend, name)(*each_tensor(there, arguments))
+            results = getattr(self.backend, name)(*map_tensors(there, arguments))
             for whole, moved in storages.values():
                 whole.copy_(moved)  # some arguments are filled
-            return each_tensor(torch.Tensor.cpu, results) if storages else results
+            return map_tensors(torch.Tensor.cpu, results) if storages else results
 
         return call
-
-
-def each_tensor(change, value):
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, tuple):
-        return tuple.__new__(type(value), (each_tensor(change, part) for part in value))
-    if isinstance(value, Batch | GatherCall | RolloutCall | TrainCall):
-        value = copy.copy(value)
-        for field in dataclasses.fields(value):
-            setattr(value, field.name, each_tensor(change, getattr(value, field.name)))
-    return value
 
 
 @cache
@@ -82,6 +73,7 @@ def prepare_interpreter():
     interpreter._get_np_dtype = memoised_by_name(interpreter._get_np_dtype)
     share_types(interpreter.tl)
     guard_memory(interpreter, builder)
+    truncate_as_tensor_cores(interpreter, builder)
 
 
 def memoised_by_name(function):
@@ -121,7 +113,7 @@ def guard_memory(interpreter, builder):
 
     def launch(executor, *arguments):
         storages.clear()
-        each_tensor(lambda tensor: storages.append(tensor.untyped_storage()), arguments)
+        map_tensors(lambda tensor: storages.append(tensor.untyped_storage()), arguments)
         storages[:] = [(s.data_ptr(), s.data_ptr() + s.nbytes()) for s in storages]
         run(executor, *arguments)
 
@@ -140,3 +132,86 @@ def guard_memory(interpreter, builder):
     interpreter.GridExecutor.__call__ = launch
     builder.create_masked_load = guarded(builder.create_masked_load, 0)
     builder.create_masked_store = guarded(builder.create_masked_store, 1)
+
+
+def truncate_as_tensor_cores(interpreter, builder):
+    """A tensor core adds 16 exact products to its accumulator. It aligns them to the largest and
+    drops the bits beyond, then truncates the sum. This aligns to 24 bits, no more."""
+    plain = builder.create_dot
+
+    def toward_zero(values, largest):
+        unit = np.exp2(np.frexp(largest)[1] - 24.0)
+        return np.where(np.isfinite(largest), np.trunc(values / unit) * unit, values)
+
+    def dot(a, b, total, precision, *others):
+        if precision.name == "IEEE":
+            return plain(a, b, total, precision, *others)
+        for part in (a.data, b.data):
+            assert not (part.view(np.uint32) & 0xFFFF)[np.abs(part) > 1e-37].any(), "no bfloat16"
+        left, right, sums = (each.data.astype(np.float64) for each in (a, b, total))
+        for first in range(0, len(right), 16):
+            products = left.T[first : first + 16, :, None] * right[first : first + 16, None, :]
+            terms = np.concatenate([products, sums[None]])
+            sums = toward_zero(terms, np.abs(terms).max(0)).sum(0)
+            sums = toward_zero(sums, sums).astype(np.float32)
+        return interpreter.TensorHandle(sums, total.dtype.scalar)
+
+    builder.create_dot = dot
+
+
+@contextmanager
+def programs_side_by_side(count):
+    """Gives each interpreted program a thread, so that `count` can wait for each other."""
+    from triton.runtime import interpreter
+
+    from tsengine.backends.triton import hardware
+
+    builder, own, run = (
+        interpreter.interpreter_builder,
+        threading.local(),
+        interpreter.GridExecutor.__call__,
+    )
+    atomic = builder.create_atomic_rmw
+
+    def launch(executor, *arguments):
+        program, threads, errors = executor.fn, [], []
+
+        def in_thread(index, given):
+            own.index = index
+            try:
+                with np.errstate(all="ignore"):
+                    program(**given)
+            except BaseException as error:
+                errors.append(error)
+
+        def wait_at_atomics(*arguments):
+            assert not errors, "another program failed"
+            time.sleep(0.001)
+            return atomic(*arguments)
+
+        def start(**given):
+            threads.append(threading.Thread(target=in_thread, args=(own.index, given), daemon=True))
+            if len(threads) == builder.grid_dim[0]:
+                for action in (threading.Thread.start, threading.Thread.join):
+                    for thread in threads:
+                        action(thread)
+                assert not errors, errors
+
+        start.__signature__, patch = inspect.signature(program), interpreter._patch_lang
+        with (
+            mock.patch.object(executor, "fn", start),
+            mock.patch.object(builder, "create_atomic_rmw", wait_at_atomics),
+            mock.patch.object(interpreter, "_patch_lang", side_effect=lambda _: patch(program)),
+        ):
+            run(executor, *arguments)
+
+    index = property(lambda _: own.index, lambda _, value: setattr(own, "index", value))
+    machine = hardware.INTERPRETER._replace(processors=count, largest_team=count)
+    hardware.hardware_of.cache_clear()
+    with (
+        mock.patch.object(type(builder), "grid_idx", index, create=True),
+        mock.patch.object(interpreter.GridExecutor, "__call__", launch),
+        mock.patch.object(hardware, "INTERPRETER", machine),
+    ):
+        yield
+    hardware.hardware_of.cache_clear()

@@ -53,21 +53,21 @@ def test_each_layer_in_each_tiling(name, width, launches):
     assert launches == ["forward", "backward", "backward", "rollout"]  # with passes, and without
 
 
-def test_a_small_normalised_network_is_narrow_and_keeps_its_flat_values_in_registers(launches):
+def test_a_small_normalised_network_is_narrow_and_keeps_all_its_values_in_registers(launches):
     listed = [layers.Normalize(), layers.Flatten(), layers.Dense(4, "relu"), layers.Dense(1)]
     network = network_of(8, *listed, layers.LinearSkip(), layers.Skip(), layers.Denormalize())
     assert_same_rollout(network.repeat(2), values(0, 2, 8), 2)
     (plan,) = launches.plans
     assert plan.graph.tiling.narrow
-    assert [layer.y.steps for layer in plan.graph.layers if layer.y.stored] == [8, 8]
+    assert plan.memory.value_rows == 0
 
 
 def test_inference_reuses_the_rows_that_no_later_stage_reads(launches):
     for depth in (3, 9):
-        network = network_of(4, *[layers.Conv1d(2, 2, "tanh", "causal")] * depth)
-        x = values(0, 2, 4, 1)
+        network = network_of(17, *[layers.Conv1d(2, 2, "tanh", "causal")] * depth)
+        x = values(0, 2, 17, 1)
         assert_close(network(x), by_reference(network, x), rtol=1e-12, atol=1e-12)
-    assert [plan.value_rows for plan in launches.plans] == [4 + 2 * 8] * 2
+    assert [plan.memory.value_rows for plan in launches.plans] == [17 + 2 * 34] * 2
 
 
 @pytest.mark.parametrize(("outputs", "stride", "steps"), [(1, 3, 9), (3, 1, 35)])
@@ -79,7 +79,8 @@ def test_a_streamed_rollout(outputs, stride, steps, launches):
     assert [plan.warm_up > 0 for plan in launches.plans] == [True]
 
 
-def test_a_streamed_rollout_before_a_recurrent_layer(tiling, launches):
+def test_a_streamed_rollout_before_a_recurrent_layer(tiling, launches, monkeypatch):
+    monkeypatch.setattr("tsengine.backends.triton.rollout.wavefront.is_faster", lambda *_: False)
     listed = [layers.Dense(4, "tanh"), layers.Dense(4, "elu"), layers.Dense(1), layers.RNN(1)]
     assert_same_rollout(network_of(4, *listed), values(0, 2, 4), 9, state="window")
     (plan,) = launches.plans
@@ -99,7 +100,8 @@ def test_a_folded_rollout_follows_its_weights(launches):
     for _ in range(2):
         assert_same_rollout(network, x, 3)
         network.weights.mul_(0.5)
-    assert [len(plan.graph.layers) for plan in launches.plans] == [1, 1]
+    kinds = [[type(layer).__name__ for layer in plan.graph.layers] for plan in launches.plans]
+    assert kinds == [["Shuffle", "Dense"]] * 2
 
 
 def test_a_rollout_that_streaming_takes_past_the_limits_is_not_streamed(monkeypatch, launches):

@@ -1,5 +1,7 @@
 """The training kernel follows a plain `torch.optim` loop, and the reference's whole loop."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -8,6 +10,7 @@ import tsengine as te
 from tests.engine.test_training_parity import LAYERS, RECIPES, windows_of
 from tests.engine.torch_loop import assert_follows, torch_loop
 from tests.gpu import forecasters
+from tests.gpu.stand_ins import INTERPRETED, programs_side_by_side
 from tests.graphs.fixed import GRAPHS
 from tests.parity import Kernels, assert_same_bits, by_reference
 from tests.strategies import fleet_of, values
@@ -151,9 +154,42 @@ def test_a_listener_can_end_a_run_that_would_take_hours():
         te.train(linear(), values(0, 1, 10**4), epochs=10**6, progress=listener)
 
 
-def test_a_single_model_with_a_large_batch_steps_on_the_kernels(in_the_kernel, monkeypatch):
+def test_a_batch_past_the_limit_steps_on_the_kernels(in_the_kernel, monkeypatch):
     jobs = []
     monkeypatch.setattr(reference, "train", lambda *job: jobs.append(job) or in_the_kernel(*job))
-    monkeypatch.setattr(limits, "MAX_SINGLE_MODEL_BATCH", 15)
+    monkeypatch.setattr(limits, "MAX_BATCH", 0)
     check_rows(linear(), 2)
     assert len(jobs) == 1
+
+
+TEAMS = {
+    "narrow": ([layers.RNN(2, "relu"), layers.Last(), layers.Dense(1)], 70),
+    "lone": ([layers.GRU(12), layers.Last(), layers.Dense(1)], 4),
+    "wide": ([layers.Flatten(), layers.Dense(150, "tanh"), layers.Dense(1)], 70),
+}
+
+
+@pytest.mark.parametrize("name", TEAMS)
+def test_a_shared_model_is_trained_by_the_whole_grid(name, launches):
+    listed, batch = TEAMS[name]
+    network, series = network_of(*listed, window=2), values(0, 2, batch + 3)
+    options = {"epochs": 2, "batch_size": batch, "validation": 2, "clip": 0.1, "lr": 0.01}
+    with programs_side_by_side(3) if INTERPRETED else nullcontext():
+        assert_as_the_reference(network, series, **options)
+    assert all(plan.team.whole_grid for plan in launches.plans)
+    assert min(launches.programs) >= 3
+
+
+def test_a_model_from_a_fleet_keeps_its_bits_alone(launches):
+    fleet = fleet_of(te.Network(2, [layers.GRU(12), layers.Last(), layers.Dense(1)]), 2)
+    series = values(0, 2, 9).float()
+    whole, alone = te.train(fleet, series, steps=1), te.train(fleet[1], series[1:], steps=1)
+    assert_same_bits(whole.network.weights[1], alone.network.weights[0])
+    assert launches.plans[0] == launches.plans[-1]
+
+
+def test_the_sales_rnn_keeps_its_activations_and_their_gradients_in_registers(launches):
+    network = te.from_torch(te.models.SalesRNN(), torch.zeros(2, 7, 1)).repeat(2)
+    assert_as_the_reference(network, values(0, 2, 45).float(), rtol=1e-5, steps=2)
+    memory = launches.plans[0].memory  # its one slot in scratch is for summing the lanes
+    assert (memory.value_rows, memory.gradient_rows) == (network.weights.shape[1], 0)

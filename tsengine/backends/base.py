@@ -96,6 +96,12 @@ class RolloutCall:
         return self.paths or 1
 
     @property
+    def shared(self) -> bool:
+        """Whether all series have one model, which is from no fleet."""
+        from_fleet = self.model_index is not None or self.local or self.ensemble
+        return self.weights.size(0) == 1 and not from_fleet
+
+    @property
     def advance(self) -> int:
         """The steps that one pass through the graph forecasts."""
         return 1 if self.argmax else self.graph.output.width // len(self.graph.targets)

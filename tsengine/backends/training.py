@@ -144,10 +144,16 @@ class TrainCall:
     training_spans: Tensor  # [M, 2]: a model's first span, and one past its last
     validation_spans: Tensor  # [M, 2], likewise
     seeds: Tensor  # [M], for shuffling
+    local: bool = False  # the models are from a fleet, even if there is only one here
 
     # The checks fill these in.
     graph: Graph = field(init=False)  # with `unroll`, one step of a rollout
     options: TrainOptions = field(init=False)
+
+    @property
+    def shared(self) -> bool:
+        """Whether it has one model, which no other call need match to the bit."""
+        return len(self.weights) == 1 and not self.local
 
     def examples_in(self, spans: Tensor) -> Tensor:
         return self.counts_before[spans[:, 1]] - self.counts_before[spans[:, 0]]

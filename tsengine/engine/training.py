@@ -139,9 +139,8 @@ def train(
     seeds = seeds_for(seed, len(weights), weights, by_row=bool(ensemble))
     settings = options.to_json()
     with track("Training", progress) as callback, reporting_to(callback):
-        results = run(
-            examples.inputs, examples.targets, weights, network.spec, settings, *tables, seeds
-        )
+        leading = examples.inputs, examples.targets, weights, network.spec, settings
+        results = run(*leading, *tables, seeds, network.local)
     weights, losses, validation_losses, codes = (result.to(home) for result in results)
     if callable(progress):
         progress(1.0)

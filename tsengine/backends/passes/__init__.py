@@ -107,10 +107,7 @@ def optimize(
 
 
 def program_for(call: RolloutCall, passes: Passes) -> Program:
-    shared = (
-        call.model_index is None and not (call.local or call.ensemble) and call.weights.size(0) == 1
-    )
-    return optimize_rollout(call.graph, passes, call.steps, call.advance, call.carry, shared)
+    return optimize_rollout(call.graph, passes, call.steps, call.advance, call.carry, call.shared)
 
 
 @lru_cache(maxsize=256)

@@ -1,15 +1,20 @@
-"""Activations and their derivatives. tanh and sigmoid are within three units in the last place,
-reach their limits exactly, and keep NaN."""
+"""Activations and their derivatives. tanh and sigmoid reach their limits exactly, and keep NaN."""
 
 from typing import Self
 
+import torch
 import triton.language as tl
 
-from tsengine.backends.triton.language import Constant, constant, device
+from tsengine.backends.triton.language import INTERPRETED, Constant, constant, device
 from tsengine.layers import Layer
 from tsengine.layers.activate import default_slope
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848, 1.0507009873554804934
+ON_NVIDIA = tl.constexpr(not INTERPRETED and torch.version.hip is None)
+_LOGISTIC = tl.constexpr(
+    "{ .reg .f32 e; ex2.approx.ftz.f32 e, $1; add.f32 e, e, 1.0; rcp.approx.ftz.f32 $0, e; }"
+)
+_LOG2_E = tl.constexpr(1.4426950408889634)
 _SOFTPLUS_LINEAR = tl.constexpr(20)  # from here on, torch's softplus is its input
 
 
@@ -47,7 +52,7 @@ def sign(x: tl.tensor) -> tl.tensor:
 def _split_exp(x: tl.tensor) -> tl.tuple:
     """exp(x) as a factor near 1 and a power of two, for float32 and |x| <= 128. The GPU's own is
     off by |x| / 2 units, so it gets only a remainder."""
-    power = tl.floor(x * 1.4426950408889634 + 0.5)
+    power = tl.floor(x * _LOG2_E + 0.5)
     rest = (x - power * (355 / 512)) - power * (0.6931471805599453 - 355 / 512)
     return tl.exp(rest), power
 
@@ -82,16 +87,37 @@ def sigmoid(x: tl.tensor) -> tl.tensor:
 
 
 @device
+def gate_sigmoid(x: tl.tensor) -> tl.tensor:
+    """A quarter of the work, for an `x` that is a sum: it adds no more than that sum's rounding."""
+    return _logistic(x, -1.0)
+
+
+@device
+def _logistic(x: tl.tensor, factor: tl.constexpr) -> tl.tensor:
+    """1 / (1 + exp(factor * x))."""
+    if x.dtype == tl.float64:
+        y = 1 / (1 + tl.exp(x * factor))
+    elif ON_NVIDIA:  # Triton's own would double the instructions, for subnormals that cannot matter
+        y = tl.inline_asm_elementwise(_LOGISTIC, "=r,r", [x * (factor * _LOG2_E)], x.dtype, True, 1)
+    else:
+        y = 1 / (1 + tl.exp2(x * (factor * _LOG2_E)))
+    return y
+
+
+@device
 def tanh(x: tl.tensor) -> tl.tensor:
-    """(1 - e) / (1 + e) would cancel near zero, where Lambert's continued fraction takes over."""
-    size, square = tl.abs(x), x * x
-    deepest: tl.constexpr = 9 if x.dtype == tl.float32 else 15
-    below, above = square + deepest * (deepest - 2), tl.full(x.shape, deepest, x.dtype)
-    for odd in tl.static_range(deepest - 4, 0, -2):
-        below, above = odd * below + square * above, below
-    small, e = size < 0.625, tl.exp(-2 * size)
-    y = _fast_divide(tl.where(small, size * above, 1 - e), tl.where(small, below, 1 + e))
-    return tl.where(x < 0, -y, y)
+    """The difference would cancel near zero. There float32 takes a minimax polynomial, and float64
+    Lambert's continued fraction."""
+    square = x * x
+    if x.dtype == tl.float32:
+        tail = 0.13313116 + square * (-0.052211802 + square * 0.015612628)
+        small = x + x * (square * (-0.33332598 + square * tail))
+    else:
+        below, above = square + 15 * 13, tl.full(x.shape, 15, x.dtype)
+        for odd in tl.static_range(11, 0, -2):
+            below, above = odd * below + square * above, below
+        small = x * above / below
+    return tl.where(square < 0.36, small, 1 - 2 * _logistic(x, 2.0))
 
 
 @device

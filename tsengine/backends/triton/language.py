@@ -9,26 +9,31 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
+import torch
 import triton
 import triton.language as tl
 
-INTERPRETED: bool = triton.knobs.runtime.interpret
-Function = TypeVar("Function", bound=Callable[..., Any])
+from tsengine.backends.triton.internals import (
+    INTERPRETED,
+    CompileTimeValue,
+    Function,
+    device,
+    updated,
+)
+
+__all__ = ["INTERPRETED", "device", "updated"]
+
 Class = TypeVar("Class")
 
-
-def device(function: Function) -> Function:
-    """`triton.jit` for a function or a method that kernels call."""
-    jitted = triton.jit(function)
-    if not INTERPRETED:
-        return cast(Function, jitted)
-    # The interpreter's own wrapper does not bind `self`, as a plain function does.
-    return cast(Function, lambda *arguments, **options: jitted.rewrite()(*arguments, **options))
+kernel: Callable[[Callable[..., None]], Any] = triton.jit  # for what `launch.py` runs
 
 
-kernel: Callable[[Callable[..., None]], Any] = triton.jit  # for what `launch` runs
+def subroutine(function: Function) -> Function:
+    """A `device` function that is not inlined, and so takes only scalars. That halves the time
+    to compile a large kernel, but makes ptxas wait for each of its tensor-core products."""
+    return device(function, noinline=True)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -38,10 +43,8 @@ def constant(kind: type[Class]) -> type[Class]:
 
 
 @constant
-class Constant(tl.core.base_value):  # type: ignore[misc]
+class Constant(CompileTimeValue):
     """A compile-time constant. Two with the same fields are equal."""
-
-    __triton_builtin__ = True  # so that a kernel's annotations may name it
 
     @cached_property
     def _name(self) -> str:
@@ -58,16 +61,6 @@ class Constant(tl.core.base_value):  # type: ignore[misc]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self._name == other._name
-
-    @property
-    def type(self) -> Any:
-        return tl.core.constexpr_type(self)
-
-    def _flatten_ir(self, handles: object) -> None:
-        pass
-
-    def _set_name(self, builder: object, name: str) -> None:
-        pass
 
 
 @cache
@@ -107,6 +100,10 @@ class IntList(Constant):
         return found
 
 
+def element_type(dtype: torch.dtype) -> tl.dtype:
+    return tl.float32 if dtype == torch.float32 else tl.float64
+
+
 def padded(size: int) -> int:
     """Each axis of a Triton tensor is a power of two."""
     return 1 << (size - 1).bit_length()
@@ -121,16 +118,14 @@ def no_unroll(end: tl.constexpr, step: tl.constexpr = 1) -> tl.tensor:
 
 @device
 def coalesced(start: tl.tensor, offsets: tl.tensor) -> tl.tensor:
-    """Pointers whose accesses coalesce along the last axis. Triton does that
+    """Pointers that threads take in order, along the last axis first. Triton does that
     if it thinks them contiguous; and as no pointer is known to be aligned, no access widens.
 
     They must not be known to be all equal, or the hint would land on a scalar and fail to compile.
     """
     pointers = start + offsets
-    if len(pointers.shape) == 2:
-        pointers = tl.max_contiguous(pointers, [1, 2])
-    else:
-        pointers = tl.max_contiguous(pointers, [1, 1, 2])
+    if pointers.numel > 1:
+        pointers = tl.max_contiguous(pointers, [1, 2] if len(pointers.shape) == 2 else [1, 2, 4])
     return pointers
 
 

@@ -1,90 +1,100 @@
 """Compiles and launches kernels.
 
-Triton's own launcher specialises an integer on being 1, a multiple of 16 or small, and a pointer on
-its alignment. Here every number has 64 bits and no pointer is assumed aligned, so a kernel
-depends on its constants, its dtypes and which arguments are None, and on nothing else.
+A kernel depends on its constants, its dtypes and which arguments are None, and on nothing else.
+None runs on a caller's tensors before it has passed the check in `first_use.py`.
 """
 
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-import triton
-import triton.language as tl
-from triton.compiler import ASTSource
 
-from tsengine.backends.triton.language import INTERPRETED
+from tsengine.backends.triton import internals
+from tsengine.backends.triton.hardware import hardware_of
 
-_NUMBERS = {int: "i64", float: "fp64"}
-_POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64"}
-_WARPS_PER_PROCESSOR = 32  # what its 65,536 registers hold at 64 for each thread
-_REGISTERS = 255  # all that a thread can have; left to itself, ptxas spills to get by with fewer
-_INTERPRETED_PROGRAMS = 2  # few, so that small tests make a program take several tiles
-_compiled: dict[object, Any] = {}
+#: The interpreter compiles nothing, so there is nothing to distrust.
+CHECKS_FIRST_USE = not internals.INTERPRETED
+_ALL_REGISTERS = 255  # left to itself, ptxas spills to get by with fewer
+_HARMLESS_SPILLS = 8  # so few are addresses that an outer loop uses
 
 
-def launch(kernel: Any, programs: int, warps: int, on: torch.device, *arguments: Any) -> None:
-    """Runs on the current stream of device `on`. Arguments may be nested in tuples."""
-    if INTERPRETED:
-        with np.errstate(all="ignore"):
-            kernel[(programs,)](*_interpretable(arguments))
-        return
-    kinds = tuple(map(_kind, arguments))
-    with torch.cuda.device(on):
-        if (compiled := _compiled.get(key := (kernel.fn, warps, on, kinds))) is None:
-            compiled = _compiled[key] = _compile(kernel, warps, kinds)
-        compiled[programs, 1, 1](*arguments)
+class Options(NamedTuple):
+    warps: int
+    registers: int = _ALL_REGISTERS  # for each thread, if the kernel then hardly spills
+    cooperative: bool = False  # its programs wait for each other, so all must run at once
 
 
-@cache
-def resident_programs(on: torch.device, warps: int) -> int:
-    """How many programs keep the device busy."""
-    if on.type == "cpu":
-        return _INTERPRETED_PROGRAMS
-    processors: int = torch.cuda.get_device_properties(on).multi_processor_count
-    return processors * (_WARPS_PER_PROCESSOR // warps)
+@dataclass(eq=False)
+class Kernel:
+    source: Any
+    kinds: tuple[Any, ...]
+    options: Options
+    on: torch.device
+    binary: internals.Binary | None = None
+    resident_programs: int = 0  # how many keep the device busy
+    passed: bool = False
+    fault: str | None = None  # why it failed its check
+
+    def compile(self) -> None:
+        warps, registers, cooperative = self.options
+        if internals.INTERPRETED:
+            binary = internals.interpret_kernel(self.source)
+        else:  # with one stage, no load moves ahead of the barrier that it waits behind
+            options = {"num_warps": warps, "num_stages": 1, "launch_cooperative_grid": cooperative}
+            build = partial(internals.compile_kernel, self.source, self.kinds, **options)
+            with torch.cuda.device(self.on):
+                binary = build(maxnreg=registers)
+                if binary.spills > _HARMLESS_SPILLS and registers < _ALL_REGISTERS:
+                    binary = build(maxnreg=_ALL_REGISTERS)
+        used = warps, binary.registers, binary.shared_memory
+        self.resident_programs, self.binary = hardware_of(self.on).resident_programs(*used), binary
+
+    def launch(self, programs: int, *arguments: Any) -> None:
+        """Runs on the current stream of its device."""
+        assert self.binary is not None
+        if self.on.type == "cpu" or self.on.index == torch.cuda.current_device():
+            return self.binary.on_grid((programs, 1, 1))(*arguments)
+        with torch.cuda.device(self.on):
+            self.binary.on_grid((programs, 1, 1))(*arguments)
 
 
-def _kind(argument: Any) -> Any:
-    """The name of its type, or itself if it is a constant."""
-    if type(argument) in _NUMBERS:
-        return _NUMBERS[type(argument)]
-    if isinstance(argument, torch.Tensor):
-        return _POINTERS[argument.dtype]
-    return _like(argument, map(_kind, argument)) if isinstance(argument, tuple) else argument
+class Untrusted(Exception):
+    """A kernel has not passed its check."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
 
 
-def _compile(kernel: Any, warps: int, kinds: tuple[Any, ...]) -> Any:
-    constants = {}
-
-    def typed(kind: Any, *path: int) -> Any:
-        if isinstance(kind, tuple):
-            return _like(kind, (typed(part, *path, position) for position, part in enumerate(kind)))
-        if isinstance(kind, str):
-            return kind
-        constants[path] = kind
-        return "constexpr"
-
-    signature = dict(zip(kernel.arg_names, typed(kinds), strict=True))
-    # One stage: no load may move ahead of the barrier that it waits behind.
-    options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": True}
-    options |= {"sanitize_overflow": False, "maxnreg": _REGISTERS}
-    return triton.compile(ASTSource(kernel, signature, constants), options=options)
+_kernels: dict[object, Kernel] = {}
+_on_trial: ContextVar[Kernel | None] = ContextVar("tsengine kernel on trial", default=None)
 
 
-def _interpretable(argument: Any) -> Any:
-    """The interpreter, too, would narrow a number to 32 bits."""
-    from triton.runtime.interpreter import TensorHandle
+def kernel_for(source: Any, options: Options, on: torch.device, plan: Any, *given: Any) -> Kernel:
+    """The kernel that takes `plan` and arguments like these, which may be nested in tuples.
 
-    if type(argument) in _NUMBERS:
-        dtype = tl.int64 if type(argument) is int else tl.float64
-        return tl.tensor(TensorHandle(np.array([argument]), dtype), dtype)
-    if isinstance(argument, tuple):
-        return _like(argument, map(_interpretable, argument))
-    return argument.detach() if isinstance(argument, torch.Tensor) else argument
+    The plan must settle the tensors' dtypes, and only the outer tuples may hold None.
+    """
+    types = [tuple(map(type, part)) if isinstance(part, tuple) else type(part) for part in given]
+    if (kernel := _kernels.get(key := (source.fn, on, plan, *types))) is None:
+        kinds = internals.kind_of((plan, *given))  # the same for a parameter as for a tensor
+        new = Kernel(source, kinds, options, on, passed=not CHECKS_FIRST_USE)
+        kernel = _kernels[key] = _kernels.setdefault((source.fn, on, kinds), new)
+    if not (kernel.passed or kernel is _on_trial.get()):
+        raise Untrusted(kernel)
+    if kernel.binary is None:
+        kernel.compile()
+    return kernel
 
 
-def _like(model: tuple[Any, ...], parts: Iterator[Any]) -> tuple[Any, ...]:
-    return tuple.__new__(type(model), parts)  # a named tuple keeps its names
+@contextmanager
+def on_trial(kernel: Kernel) -> Iterator[None]:
+    """Lets it run unchecked."""
+    token = _on_trial.set(kernel)
+    try:
+        yield
+    finally:
+        _on_trial.reset(token)

@@ -23,10 +23,10 @@ MAX_PRODUCTS = 24
 MAX_OPERATIONS = 64
 
 MAX_FED_BACK = 128  # steps, by training through a rollout
-# One program takes a model's examples a tile at a time. With more, the whole GPU should share them.
+# One program takes all the examples of a model from a fleet. These keep its launch short.
 MAX_BATCH = 4096
-MAX_SINGLE_MODEL_BATCH = 512  # for a model that would leave the rest of the GPU idle
-MAX_VALIDATION = 1 << 18  # examples, which are not split between launches
+MAX_VALIDATION = 1 << 18
+SHARED_MODEL_FACTOR = 32  # for a shared model, whose examples many programs take
 
 
 def why_not_one_launch(graph: Graph, passes: Passes = _ALL_PASSES) -> str | None:
@@ -79,11 +79,12 @@ def _operations(stage: Stage) -> int:
 
 
 def fits_train_kernel(call: TrainCall, passes: Passes) -> bool:
+    factor = SHARED_MODEL_FACTOR if call.shared else 1
     return (
         why_not_one_launch(call.graph, passes) is None
         and call.inputs.shape[1] - call.graph.input.steps <= MAX_FED_BACK
-        and call.batch_size() <= (MAX_BATCH if len(call.weights) > 1 else MAX_SINGLE_MODEL_BATCH)
-        and int(call.examples_in(call.validation_spans).max()) <= MAX_VALIDATION
+        and call.batch_size() <= factor * MAX_BATCH
+        and int(call.examples_in(call.validation_spans).max()) <= factor * MAX_VALIDATION
     )
 
 

@@ -3,34 +3,40 @@
 import triton.language as tl
 from torch import Tensor
 
-from tsengine.backends.base import Batch, State
+from tsengine.backends.base import Batch, Pair, State
 from tsengine.backends.passes import Passes
-from tsengine.backends.triton.drivers.batch import BatchInput, plan_batch, starts_in
+from tsengine.backends.triton.drivers.batch import BatchInput, branches_of, plan_batch, starts_in
 from tsengine.backends.triton.drivers.schedule import Buffers, Lanes, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_in, copy_out, view_of
 from tsengine.backends.triton.language import device, kernel
 from tsengine.backends.triton.tile import Tile
+from tsengine.backends.triton.tile.tiling import Target
 
 
 def backward(
-    batch: Batch, passes: Passes, dy: Tensor | None, dfinal: State, dx: Tensor, dinitial: State
-) -> Tensor:
-    """Fills `dx` and `dinitial`, and returns the gradient of the weights."""
-    x, weights, index = batch.x, batch.weights, batch.model_index
+    passes: Passes,
+    target: Target,
+    batch: Batch,
+    dy: Tensor | None,
+    dfinal: State,
+    dinitial: State,
+    dx: Tensor | None = None,
+) -> Pair:
+    """Fills `dinitial`, and `dx` if it is given. Returns the gradients of `x` and the weights."""
+    x, weights = batch.x, batch.weights
+    dx = x.new_empty(x.shape if batch.x_requires_grad else 0) if dx is None else dx
     if not len(x):
-        return weights.new_zeros(weights.shape)
-    plan, inputs = plan_batch(batch, passes, batch.initial + dfinal + dinitial, backward=True)
+        return dx, weights.new_zeros(weights.shape)
+    state_parts = batch.initial + dfinal + dinitial
+    plan, inputs = plan_batch(batch, passes, target, state_parts, backward=True)
     chunks = -(-x.shape[1] // plan.graph.x.steps) if plan.graph.x.chunked else 1
-    checkpoints = (chunks - 1) * sum(part.width for part in plan.graph.state)
-    programs = plan.programs(x, checkpoints, weights.shape[1])
-    schedule = plan.schedule(programs, weights, index, len(x), batch.branches, grouped=True)
-
-    # Each part adds to its own row, so the order of every sum is fixed.
-    by_part = weights.new_zeros(schedule.groups, schedule.parts, weights.shape[1])
+    buffers = plan.buffers(weights, (chunks - 1) * sum(part.width for part in plan.graph.state))
+    schedule = plan.schedule(len(weights), batch.model_index, len(x), branches_of(batch))
     given = (inputs, plan.parts(batch.initial), view_of(dy), plan.parts(dfinal))
-    tensors = (*given, view_of(dx), plan.parts(dinitial), by_part)
-    plan.launch(backward_kernel, programs, schedule, weights, *tensors, more_rows=checkpoints)
-    return by_part.sum(1)
+    wanted = (view_of(dx if batch.x_requires_grad else None), plan.parts(dinitial))
+    # Each part adds to its own row, so the order of every sum is fixed.
+    by_part = plan.launch(backward_kernel, schedule, buffers, *given, *wanted).dweights
+    return dx, by_part.unflatten(0, (len(weights), -1)).sum(1)
 
 
 @kernel
@@ -44,14 +50,13 @@ def backward_kernel(
     dfinal: tl.tuple,
     dx: View,
     dinitial: tl.tuple,
-    dweights: tl.tensor,
 ) -> None:
-    items = schedule.groups * schedule.parts
+    items = plan.items(schedule)
     for item in tl.range(tl.program_id(0), items, tl.num_programs(0), disable_licm=True):
-        first, end, stride = plan.tile_range(schedule, item)
+        model, first, end, stride = plan.locate(schedule, item)
+        empty = plan.empty_tile(buffers, model, item)
         for start in tl.range(first, end, stride, disable_licm=True):
-            row = dweights + item * buffers.parameters
-            tile, lanes = plan.load_tile(schedule, buffers, item, start, end, row)
+            tile, lanes = plan.load_tile(empty, schedule, buffers, start, end)
             _save(plan, tile, 0, plan.load_state(lanes, initial))
             dstate = _sweep(plan, tile, lanes, inputs, dy, plan.load_state(lanes, dfinal), dx)
             plan.store_state(tile, lanes, dinitial, dstate)
@@ -69,25 +74,30 @@ def _sweep(
 ) -> tl.tuple:
     """A forward sweep saves the state before each chunk, and a backward sweep restarts from it. One
     loop does both, so that the forward pass is compiled once."""
+    graph: tl.constexpr = plan.graph
     last = plan.chunk_count(inputs) - 1
     for iteration in tl.range(2 * last + 1, disable_licm=True):
         chunk = tl.minimum(iteration, 2 * last - iteration)
-        start = chunk * plan.graph.x.steps
-        part = plan.read(tile, lanes, inputs, start)
-        _, state = plan.graph.forward(part, _restore(plan, tile, chunk))
+        start = chunk * graph.x.steps
+        part, state = graph.forward(
+            plan.read(tile, lanes, inputs, start), _restore(plan, tile, chunk)
+        )
         if iteration < last:
             _save(plan, tile, chunk + 1, state)
         else:
-            plan.graph.gradients.clear(part)
-            plan.graph.x.gradient.clear(part)
-            if dy is not None and plan.y.gradient is not None:
-                if plan.y.chunked:
-                    copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, start))
+            part = graph.clear_gradients(part)
+            if dx is not None:
+                part = graph.x.gradient.clear(part)
+            if dy is not None and graph.y.gradient is not None:
+                if graph.y.chunked:
+                    part = copy_in(part, graph.y.gradient, dy, starts_in(dy, lanes, start))
                 elif iteration == last:
-                    copy_in(part, plan.y.gradient, dy, starts_in(dy, lanes, 0))
-            waits: tl.constexpr = plan.graph.x.chunked and not plan.y.chunked  # for the last chunk
-            dstate = plan.graph.backward(part, dstate, last - chunk if waits else 0)
-            copy_out(part, plan.graph.x.gradient, dx, starts_in(dx, lanes, start), plan.along_lanes)
+                    part = copy_in(part, graph.y.gradient, dy, starts_in(dy, lanes, 0))
+            waits: tl.constexpr = graph.x.chunked and not graph.y.chunked  # for the last chunk
+            part, dstate = graph.backward(part, dstate, last - chunk if waits else 0)
+            graph.lane_sums.add_to_gradient(graph.lane_sums.drop_idle_lanes(part))
+            if dx is not None:
+                copy_out(part, graph.x.gradient, dx, starts_in(dx, lanes, start), plan.along_lanes)
     return dstate
 
 
@@ -101,5 +111,5 @@ def _save(plan: tl.constexpr, tile: Tile, chunk: tl.tensor, state: tl.tuple) -> 
 def _restore(plan: tl.constexpr, tile: Tile, chunk: tl.tensor) -> tl.tuple:
     state: tl.tuple = ()
     for part in tl.static_range(len(plan.checkpoints)):
-        state += (plan.checkpoints[part].load(tile, chunk),)
+        state += (plan.checkpoints[part].read(tile, chunk),)
     return state

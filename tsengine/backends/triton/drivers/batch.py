@@ -6,24 +6,28 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import Batch, State
 from tsengine.backends.passes import Passes, optimize
-from tsengine.backends.triton.drivers.schedule import KernelPlan, Lanes
+from tsengine.backends.triton.drivers.schedule import KernelPlan, Lanes, Memory
 from tsengine.backends.triton.drivers.views import View, load_step, load_steps, view_of
+from tsengine.backends.triton.hardware import hardware_of
 from tsengine.backends.triton.language import coalesced, constant, device
-from tsengine.backends.triton.layers.graph import DeviceGraph
+from tsengine.backends.triton.layers.graph import DeviceGraph, input_slot
 from tsengine.backends.triton.tile import Layout, Slot, Tile
-from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
+from tsengine.backends.triton.tile.context import no_hoist, with_window
+from tsengine.backends.triton.tile.selection import tiling_for
+from tsengine.backends.triton.tile.tiling import FEW, LONE, MANY, Target
 from tsengine.errors import InputError
 from tsengine.layers import Graph
 
 # A graph that needs no window takes this many steps at a time, so that neither its kernel nor its
 # scratch depends on the length.
 _CHUNK_STEPS = 32
+_LONE_CHUNK_STEPS = 256  # a lone sequence takes little scratch, and a longer chunk saves a pass
+_LONE_SEQUENCES = 8  # for each multiprocessor, before a tile of them is faster than each in turn
 
 
 class BatchInput(NamedTuple):
@@ -35,18 +39,43 @@ class BatchInput(NamedTuple):
     before: tl.tensor
 
 
+def lanes_for(sequences: int, processors: int, graph: Graph) -> int:
+    """A small batch is bound by the latency of a step, which fewer lanes shorten."""
+    if graph.state_size and sequences <= _LONE_SEQUENCES * processors:
+        return LONE
+    return FEW if sequences <= FEW * processors else MANY
+
+
+def batch_target(batch: Batch, backward: bool) -> Target:
+    hardware, models = hardware_of(batch.x.device), len(batch.weights)
+    sequences = len(batch.x) * batch.branches
+    lanes = lanes_for(sequences, hardware.processors, batch.graph)
+    if models > 1 and sequences < FEW * models:
+        lanes = LONE
+    mixed = not backward and (models > 1 or batch.model_index is not None)
+    return Target(hardware, batch.x.dtype, lanes, mixed)
+
+
+def branches_of(batch: Batch) -> int | None:
+    return batch.branches if batch.stride else None
+
+
 def plan_batch(
-    batch: Batch, passes: Passes, state_parts: Sequence[Tensor | None], backward: bool
+    batch: Batch,
+    passes: Passes,
+    target: Target,
+    state_parts: Sequence[Tensor | None],
+    backward: bool,
 ) -> tuple["BatchPlan", BatchInput]:
     """`state_parts` are those that the call gives or wants, and their gradients."""
     stateful = any(part is not None for part in state_parts)
-    plan = _plan(batch.graph, passes, batch.x.dtype, backward, stateful, batch.stride > 0)
+    gradients = backward, backward and batch.x_requires_grad
+    plan = _plan(batch.graph, passes, target, *gradients, stateful, batch.stride > 0)
     return plan, BatchInput(view_of(batch.x), batch.x.shape[1], batch.stride, batch.before)
 
 
 @constant
 class BatchPlan(KernelPlan):
-    y: Slot  # the graph's output, stored in scratch
     checkpoints: tuple[Slot, ...]  # the state before each chunk; they end the scratch
     along_lanes: bool  # neighbouring sequences are neighbours in the output
 
@@ -77,11 +106,11 @@ class BatchPlan(KernelPlan):
         tile = with_window(no_hoist(tile, start), 0, tl.minimum(inputs.length - start, x.steps))
         starts = lanes.branch * inputs.stride - inputs.before + start
         offsets = lanes.row * inputs.x.row + starts * inputs.x.step
-        for first in range(0, x.length(tile), x.block):
+        for first in x.range(0, x.length(tile), x.block):
             steps = first + tl.arange(0, x.block)
             times = starts[None, None, :] + steps[:, None, None]
             inside = (times >= 0) & (times < inputs.length)
-            x.write_block(tile, steps, load_steps(inputs.x, offsets, steps, x, inside))
+            tile = x.write_block(tile, first, load_steps(inputs.x, offsets, steps, x, inside))
         return tile
 
     @device
@@ -101,8 +130,8 @@ class BatchPlan(KernelPlan):
             if views[part] is not None:
                 view, units = views[part], tl.arange(0, self.graph.state[part].rows)[:, None]
                 pointers = coalesced(view.data, lanes.row[None, :] * view.row + units * view.column)
-                inside = (units < self.graph.state[part].width) & tile.active[None, :]
-                tl.store(pointers, state[part], inside)
+                active = tl.arange(0, self.graph.tiling.lanes)[None, :] < tile.sequences
+                tl.store(pointers, state[part], (units < self.graph.state[part].width) & active)
 
 
 @device
@@ -114,26 +143,28 @@ def starts_in(view: View, lanes: Lanes, step: tl.tensor) -> tl.tensor:
 def _plan(
     graph: Graph,
     passes: Passes,
-    dtype: torch.dtype,
+    target: Target,
     backward: bool,
+    x_requires_grad: bool,
     stateful: bool,
     along_lanes: bool,
 ) -> BatchPlan:
-    chunk = _on_a_chunk(graph)
+    chunk = _on_a_chunk(graph, _CHUNK_STEPS)
     program = optimize(chunk or graph, passes, backward, stateful)
-    layout = Layout(tiling_for(program.graph, dtype, backward), backward, chunk is not None)
-    x = layout.lasting(*program.graph.input[:2], requires_grad=backward)
-    built = DeviceGraph.build(program, x, layout)
-    y = built.y if built.y.stored else layout.lasting(1, built.y.width)
+    tiling = tiling_for(program.graph, target, backward)
+    if chunk and tiling.lanes == LONE:
+        program = optimize(graph.with_window(_LONE_CHUNK_STEPS), passes, backward, stateful)
+    layout = Layout(tiling, backward, chunk is not None)
+    built = DeviceGraph.build(program, input_slot(program.graph, layout, x_requires_grad), layout)
     parts = [layout.lasting(1, part.width) for part in built.state if backward]
     size = sum(part.width for part in parts)
     checkpoints = tuple(replace(part, step_stride=size) for part in parts)
-    return BatchPlan(built, layout.value_rows, layout.gradient_rows, y, checkpoints, along_lanes)
+    return BatchPlan(built, Memory.of(layout), checkpoints, along_lanes)
 
 
-def _on_a_chunk(graph: Graph) -> Graph | None:
+def _on_a_chunk(graph: Graph, steps: int) -> Graph | None:
     """The same layers on a chunk of steps, if they can take their input so."""
     if graph.why_whole_window is None:
         with suppress(InputError):  # it joins a constant to a window of one step
-            return graph.with_window(_CHUNK_STEPS)
+            return graph.with_window(steps)
     return None

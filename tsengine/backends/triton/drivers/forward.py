@@ -5,20 +5,20 @@ from torch import Tensor
 
 from tsengine.backends.base import Batch, State
 from tsengine.backends.passes import Passes
-from tsengine.backends.triton.drivers.batch import BatchInput, plan_batch, starts_in
+from tsengine.backends.triton.drivers.batch import BatchInput, branches_of, plan_batch, starts_in
 from tsengine.backends.triton.drivers.schedule import Buffers, Schedule
 from tsengine.backends.triton.drivers.views import View, copy_out, view_of
 from tsengine.backends.triton.language import kernel
+from tsengine.backends.triton.tile.tiling import Target
 
 
-def forward(batch: Batch, passes: Passes, y: Tensor, final: State) -> None:
+def forward(passes: Passes, target: Target, batch: Batch, y: Tensor, final: State) -> None:
     """Fills `y` and `final`."""
     if rows := len(batch.x):
-        plan, inputs = plan_batch(batch, passes, batch.initial + final, backward=False)
-        programs = plan.programs(batch.x)
-        schedule = plan.schedule(programs, batch.weights, batch.model_index, rows, batch.branches)
+        plan, inputs = plan_batch(batch, passes, target, batch.initial + final, backward=False)
+        schedule = plan.schedule(len(batch.weights), batch.model_index, rows, branches_of(batch))
         tensors = (inputs, plan.parts(batch.initial), view_of(y), plan.parts(final))
-        plan.launch(forward_kernel, programs, schedule, batch.weights, *tensors)
+        plan.launch(forward_kernel, schedule, plan.buffers(batch.weights), *tensors)
 
 
 @kernel
@@ -31,20 +31,18 @@ def forward_kernel(
     y: View,
     final: tl.tuple,
 ) -> None:
-    items = schedule.groups * schedule.parts
+    items = plan.items(schedule)
     for item in tl.range(tl.program_id(0), items, tl.num_programs(0), disable_licm=True):
-        first, end, stride = plan.tile_range(schedule, item)
+        model, first, end, stride = plan.locate(schedule, item)
+        empty = plan.empty_tile(buffers, model, 0)
         for start in tl.range(first, end, stride, disable_licm=True):
-            tile, lanes = plan.load_tile(schedule, buffers, item, start, end, buffers.scratch)
+            tile, lanes = plan.load_tile(empty, schedule, buffers, start, end)
             state = plan.load_state(lanes, initial)
             for chunk in tl.range(plan.chunk_count(inputs), disable_licm=True):
                 done = chunk * plan.graph.x.steps
-                part = plan.read(tile, lanes, inputs, done)
-                after, state = plan.graph.forward(part, state)
-                if not plan.graph.y.stored:
-                    plan.y.write(part, 0, plan.graph.y.read(after, 0))
-                if plan.y.chunked:
-                    copy_out(part, plan.y, y, starts_in(y, lanes, done), plan.along_lanes)
+                part, state = plan.graph.forward(plan.read(tile, lanes, inputs, done), state)
+                if plan.graph.y.chunked:
+                    copy_out(part, plan.graph.y, y, starts_in(y, lanes, done), plan.along_lanes)
                 elif not plan.graph.x.chunked or done + part.position.steps == inputs.length:
-                    copy_out(part, plan.y, y, starts_in(y, lanes, 0), plan.along_lanes)
+                    copy_out(part, plan.graph.y, y, starts_in(y, lanes, 0), plan.along_lanes)
             plan.store_state(tile, lanes, final, state)

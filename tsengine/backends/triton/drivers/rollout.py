@@ -1,62 +1,72 @@
-"""All the steps of a rollout in one launch.
+"""All the steps of a rollout in one launch."""
 
-Each forecast is written just after the window, which slides over it. When the buffer is full
-its forecasts are stored together, and the window moves back to its start. A streaming graph
-first fills its ring buffers, from windows that start before the buffer does: it reads only their
-newest steps.
-"""
+from copy import copy
+from functools import lru_cache, partial
 
-from functools import lru_cache
-
-import torch
 import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
-from tsengine.backends.passes import Program
-from tsengine.backends.triton.drivers.schedule import Buffers, KernelPlan, Schedule
-from tsengine.backends.triton.drivers.views import View, copy_in, load_step, store_steps, view_of
-from tsengine.backends.triton.language import constant, device, kernel
+from tsengine.backends.passes import Passes, Program, optimize
+from tsengine.backends.passes.rewriter import work
+from tsengine.backends.torch_private import unsafe_view
+from tsengine.backends.triton.drivers.schedule import Buffers, KernelPlan, Memory, Schedule
+from tsengine.backends.triton.drivers.views import View, copy_in, load_step, view_of
+from tsengine.backends.triton.hardware import hardware_of
+from tsengine.backends.triton.language import constant, device, kernel, updated
 from tsengine.backends.triton.layers.graph import DeviceGraph
-from tsengine.backends.triton.rollout.feedback import Feedback, Forecasts, RolloutArgs, locate
+from tsengine.backends.triton.rollout import wavefront
+from tsengine.backends.triton.rollout.feedback import Forecasts, RolloutArgs, locate
+from tsengine.backends.triton.rollout.quantiles import quantiles
+from tsengine.backends.triton.rollout.wavefront import Wavefront
+from tsengine.backends.triton.rollout.window import Shifting, Window, window_for
 from tsengine.backends.triton.tile import Layout, Slot, Tile
-from tsengine.backends.triton.tile.tiling import no_hoist, tiling_for, with_window
+from tsengine.backends.triton.tile.context import no_hoist, with_window
+from tsengine.backends.triton.tile.selection import tiling_for
+from tsengine.backends.triton.tile.tiling import FEW, LONE, MANY, Target
+from tsengine.layers import Graph
 
-_LOOKAHEAD = 32  # steps after the window: a cache line of float32 forecasts for each sequence
-_STRIDED = ("origins", "future", "low", "high", "noise")  # read in place, as views
+_TINY_WORK = 256  # of a step that takes little longer than shifting its window, unless unrolled
 
 
 @constant
 class RolloutPlan(KernelPlan):
-    feedback: Feedback
-    window: Slot  # the start of the buffer, without the graph's future steps
-    forecasts: Slot  # the buffer after the window
-    last_input: Slot  # the end of the buffer
+    window: Window
     outputs: Slot | None  # [steps, targets], for a head that gives several steps
     warm_up: int  # the steps that fill a streaming graph's ring buffers
+    unroll: int  # the steps in the body of its loop
     carry: bool
+    wavefront: Wavefront | None
     argmax: bool
 
     @device
-    def read_history(self, tile: Tile, args: RolloutArgs, lanes: Forecasts) -> tl.tuple:
-        """The state just before the newest value. The lanes' histories end together."""
+    def read_history(
+        self, tile: Tile, args: RolloutArgs, lanes: Forecasts, first: tl.tensor
+    ) -> tl.tuple:
+        """The state just before the newest value, from step `first` of each lane's history on. The
+        lanes' histories end together."""
         state, history = self.graph.zero_state(), args.history
-        for back in range(tl.max(lanes.origin, 0), 1, -1):
+        for back in range(tl.max(lanes.origin - first, 0), 1, -1):
             time = lanes.origin - back
             starts = lanes.start + tl.maximum(time, 0) * history.step
-            self.graph.x.write(tile, 0, load_step(history, starts, self.graph.x.width))
-            _, state = self.graph.forward(tile, state, 1)
-            state = [tl.where(time[None, :] >= 0, part, 0.0) for part in state]
+            part = self.graph.x.write(tile, 0, load_step(history, starts, self.graph.x.width))
+            _, state = self.graph.forward(part, state, 1)
+            state = [tl.where((time >= first)[None, :], values, 0.0) for values in state]
         return state
 
     @device
-    def read_window(self, tile: Tile, args: RolloutArgs, lanes: Forecasts) -> None:
-        oldest = lanes.start + (lanes.origin - self.window.steps) * args.history.step
-        copy_in(tile, self.window, args.history, oldest)
-        if self.feedback.future_steps > 0:
-            for step in range(self.feedback.future_steps):
-                known = self.feedback.known_inputs(args, lanes, step)
-                self.feedback.scatter(tile, self.window.steps + step, self.feedback.known, known)
+    def read_window(self, tile: Tile, args: RolloutArgs, lanes: Forecasts) -> Tile:
+        window: tl.constexpr = self.window
+        feedback: tl.constexpr = window.feedback
+        oldest = lanes.start + (lanes.origin - window.history.steps) * args.history.step
+        tile = copy_in(tile, window.history, args.history, oldest)
+        if feedback.future_steps > 0:
+            for step in window.x.tiling.range(tl.constexpr(feedback.future_steps)):
+                known = feedback.known_inputs(args, lanes, step)
+                tile = feedback.window_buffer.write_rows(
+                    tile, window.first + window.history.steps + step, feedback.known, known
+                )
+        return tile
 
     @device
     def forecast(self, tile: Tile, step: tl.tensor, state: tl.tuple) -> tl.tuple:
@@ -65,7 +75,7 @@ class RolloutPlan(KernelPlan):
         if self.outputs is None:
             y, state = self.run(tile, state, ahead if self.warm_up > 0 else 0)
             if self.argmax:
-                y = self.feedback.choose_class(y, self.graph.y.width)
+                y = self.window.feedback.choose_class(y, self.graph.y.width)
         else:
             lead = (step + ahead) % self.outputs.steps
             ahead += (self.outputs.steps - lead) % self.outputs.steps
@@ -73,7 +83,7 @@ class RolloutPlan(KernelPlan):
                 outputs, state = self.run(tile, state, ahead if self.warm_up > 0 else 0)
                 if lead == 0:
                     self.outputs.flat.write(tile, 0, outputs)
-            y = self.outputs.load(tile, lead)
+            y = self.outputs.load_rows(tile, lead, tl.arange(0, self.outputs.rows))
         return y, state
 
     @device
@@ -86,74 +96,147 @@ class RolloutPlan(KernelPlan):
 
     @device
     def feed_back(
-        self, tile: Tile, args: RolloutArgs, lanes: Forecasts, step: tl.tensor, forecast: tl.tensor
-    ) -> None:
-        forecast = self.feedback.add_noise_and_clamp(args, lanes, forecast, step)
+        self,
+        tile: Tile,
+        part: Tile,
+        args: RolloutArgs,
+        lanes: Forecasts,
+        step: tl.tensor,
+        forecast: tl.tensor,
+    ) -> Tile:
+        feedback: tl.constexpr = self.window.feedback
+        forecast = feedback.add_noise_and_clamp(args, lanes, forecast, step)
         known = forecast
-        if self.feedback.known.size > 0:
-            known = self.feedback.known_inputs(args, lanes, step + self.feedback.future_steps)
-        self.feedback.append(tile, self.window.steps + tile.position.start, forecast, known)
+        if feedback.known.size > 0:
+            known = feedback.known_inputs(args, lanes, step + feedback.future_steps)
+        return self.window.append(tile, part, forecast, known)
 
     @device
-    def flush(self, tile: Tile, out: View, starts: tl.tensor, count: tl.tensor) -> None:
-        targets: tl.constexpr = self.feedback.targets
-        rows = tl.arange(0, targets.padded)
-        for first in range(0, count, self.forecasts.block):
-            steps = first + tl.arange(0, self.forecasts.block)
-            pointers, _ = self.forecasts.block_at(tile, steps, targets.at(rows))
-            wanted = (steps < count)[:, None, None] & (rows < targets.size)[None, :, None]
-            store_steps(tile, out, starts, steps, tl.load(pointers, wanted), wanted, False)
+    def roll(
+        self,
+        tile: Tile,
+        args: RolloutArgs,
+        lanes: Forecasts,
+        out: View,
+        starts: tl.tensor,
+        steps: tl.tensor,
+    ) -> None:
+        span: tl.constexpr = self.window.forecasts.steps
+        first, slots = 0, args.slots.to(tl.int32)
+        if self.wavefront is not None:
+            slot = tl.arange(0, self.graph.tiling.lanes) & (slots - 1)
+            first = lanes.origin - self.wavefront.window + slot
+        state = self.read_history(tile, args, lanes, first) if self.carry else ()
+        tile = self.read_window(tile, args, lanes)
+        for done in tl.range(0, steps, span, disable_licm=True):
+            tile = self.window.start_span(tile, done)
+            begin, count = (
+                tl.where(done > 0, 0, -self.warm_up),
+                tl.minimum(steps - done, span).to(tl.int32),
+            )
+            for start in tl.range(begin, count, loop_unroll_factor=self.unroll, disable_licm=True):
+                part = tile if self.graph.tiling.narrow else no_hoist(tile, start)
+                part = with_window(part, start, self.graph.x.steps, self.warm_up + done + start)
+                if self.wavefront is not None:
+                    state = self.wavefront.restart(state, slots, done + start, steps)
+                forecast, state = self.forecast(part, done + start, state)
+                if self.wavefront is not None:
+                    forecast = self.wavefront.finished(forecast, slots, done + start)
+                if self.warm_up == 0 or start >= 0:
+                    tile = self.feed_back(tile, part, args, lanes, done + start, forecast)
+            self.window.flush(tile, updated(out, data=out.data + done * out.step), starts, count)
 
 
 @lru_cache(maxsize=256)
-def _plan(program: Program, dtype: torch.dtype, argmax: bool) -> RolloutPlan:
-    graph = program.graph
-    layout = Layout(tiling_for(graph, dtype, backward=False), backward=False)
-    (steps, channels, _), targets = graph.input, len(graph.targets)
-    buffer = layout.lasting(steps + _LOOKAHEAD, channels)
-    built = DeviceGraph.build(program, buffer.sliding(steps), layout)
-    advance = 1 if argmax else graph.output.width // targets
-    outputs = layout.lasting(advance, targets) if advance > 1 else None
+def _plan(program: Program, target: Target, argmax: bool, overlapped: int) -> RolloutPlan:
+    """`overlapped` is the window of a wavefront, whose `program` takes one step."""
+    graph, warm_up = program.graph, 0 if program.stateful else max(program.leads)
+    layout = Layout(tiling_for(graph, target, backward=False), backward=False)
+    window = window_for(graph, layout, streams=warm_up > 0)
+    built = DeviceGraph.build(program, window.x, layout)
+    advance = 1 if argmax else graph.output.width // len(graph.targets)
+    outputs = layout.lasting(advance, len(graph.targets)) if advance > 1 else None
+    tiny = layout.tiling.narrow and sum(map(work, graph.stages)) <= _TINY_WORK
     return RolloutPlan(
         graph=built,
-        value_rows=layout.value_rows,
-        gradient_rows=0,
-        feedback=Feedback.of(graph, buffer),
-        window=buffer.view(steps=graph.window),
-        forecasts=buffer.view(graph.window, steps=_LOOKAHEAD),
-        last_input=buffer.view(_LOOKAHEAD, steps=steps),
+        memory=Memory.of(layout),
+        window=window,
         outputs=outputs,
-        warm_up=0 if program.stateful else max(program.leads),
+        warm_up=warm_up,
+        unroll=window.forecasts.steps if tiny and isinstance(window, Shifting) else 1,
         carry=program.stateful and bool(built.state),
+        wavefront=Wavefront(overlapped) if overlapped else None,
         argmax=argmax,
     )
 
 
-def rollout(call: RolloutCall, program: Program) -> Tensor:
-    """Every path: [series, members, origins * paths, steps, targets]."""
-    history, plan = call.history, _plan(program, call.history.dtype, call.argmax)
-    history = history if call.offsets is None else history[None]
-    history = history if history.dim() == 3 else history[..., None]
-    rows = len(history) if call.offsets is None else len(call.offsets) - 1
-    branches = call.path_count * (1 if call.origins is None else call.origins.shape[1])
-    members = len(call.weights) if call.ensemble else 1
-    out = history.new_empty(rows, members, branches, call.steps, len(call.graph.targets))
+@lru_cache(maxsize=256)
+def _one_step(graph: Graph, passes: Passes) -> Program | None:
+    """What a wavefront runs at each turn, if the graph can run as one."""
+    if graph.why_whole_window or not graph.state_size or graph.future_steps:
+        return None
+    return optimize(graph.with_window(1), passes, stateful=True)
 
-    programs = plan.programs(history)
-    schedule = plan.schedule(
-        programs, call.weights, call.model_index, rows, branches, ensemble=call.ensemble
-    )
+
+def rollout_target(call: RolloutCall, program: Program, passes: Passes) -> Target:
+    """How a series is rounded must not depend on the others, so only the wavefront does."""
+    hardware, (rows, branches) = hardware_of(call.history.device), _sequences(call)
+    mixed = not (call.shared or call.ensemble)
+    target = Target(hardware, call.history.dtype, LONE if mixed and branches < FEW else MANY, mixed)
+    if call.carry or call.advance > 1 or program.folds or not _one_step(call.graph, passes):
+        return target
+    tiling = _plan(program, target, call.argmax, 0).graph.tiling
+    sizes = rows * branches * (len(call.weights) if call.ensemble else 1), tiling.lanes
+    faster = wavefront.is_faster(call.graph.window, call.steps, *sizes, hardware.processors)
+    return target._replace(wavefront=True) if faster and not tiling.unrolled else target
+
+
+def _sequences(call: RolloutCall) -> tuple[int, int]:
+    """The series, and the forecasts of each by one model."""
+    rows = call.history.shape[0] if call.offsets is None else call.offsets.shape[0] - 1
+    return rows, call.path_count * (1 if call.origins is None else call.origins.shape[1])
+
+
+def rollout(passes: Passes, program: Program, target: Target, call: RolloutCall) -> Tensor:
+    if program.folds:
+        call = copy(call)
+        call.weights = program.weights(call.weights)
+    if target.wavefront and (step := _one_step(call.graph, passes)):
+        plan = _plan(step, target, call.argmax, call.graph.window)
+    else:
+        plan = _plan(program, target, call.argmax, 0)
+    if call.quantiles:
+        return quantiles(call, partial(_every_path, plan), call.quantiles)
+    return unsafe_view(_every_path(plan, call), call.size)
+
+
+def _every_path(plan: RolloutPlan, call: RolloutCall) -> Tensor:
+    """[series, members, origins * paths, steps, targets]."""
+    history, (rows, branches) = call.history, _sequences(call)
+    strides = history.stride() if call.offsets is None else (0, *history.stride())
+    models, targets = call.weights.shape[0], plan.window.feedback.targets.size
+    out = history.new_empty(rows, models if call.ensemble else 1, branches, call.steps, targets)
+    row, member, *_ = out.stride()
+    slots = wavefront.slots_for(plan.wavefront.window, call.steps) if plan.wavefront else 1
     args = RolloutArgs(
-        history=view_of(history),
-        length=history.shape[1],
-        future_length=0 if call.future is None else call.future.shape[1],
+        history=View(history, strides[0], 0, *(*strides[1:], 0)[:2]),
+        length=history.shape[call.offsets is None],
         offsets=None if call.offsets is None else call.offsets.contiguous(),
+        origins=view_of(call.origins),
+        future=view_of(call.future),
+        future_length=0 if call.future is None else call.future.shape[1],
+        low=view_of(call.low),
+        high=view_of(call.high),
+        noise=view_of(call.noise),
         seeds=None if call.seeds is None else call.seeds.contiguous(),
         paths=call.path_count,
-        **{name: view_of(getattr(call, name)) for name in _STRIDED},
+        slots=slots,
     )
-    results = (view_of(out[:, 0]), out.stride(1) if call.ensemble else 0, call.steps)
-    plan.launch(rollout_kernel, programs, schedule, call.weights, args, *results)
+    single = call.origins is None and call.paths is None and not plan.wavefront
+    lanes = None if single else branches * slots
+    schedule = plan.schedule(models, call.model_index, rows, lanes, call.ensemble)
+    results = (out, row, member if call.ensemble else 0, call.steps)
+    plan.launch(rollout_kernel, schedule, plan.buffers(call.weights), args, *results)
     return out
 
 
@@ -163,41 +246,25 @@ def rollout_kernel(
     schedule: Schedule,
     buffers: Buffers,
     args: RolloutArgs,
-    out: View,
+    result: tl.tensor,
+    row_stride: tl.tensor,
     member_stride: tl.tensor,
     steps: tl.tensor,
 ) -> None:
-    items = schedule.groups * schedule.parts
+    targets: tl.constexpr = plan.window.feedback.targets.size
+    out = View(
+        result,
+        row_stride,
+        steps * targets,
+        tl.full((), targets, tl.int32),
+        tl.full((), 1, tl.int32),
+    )
+    items = plan.items(schedule)
     for item in tl.range(tl.program_id(0), items, tl.num_programs(0), disable_licm=True):
-        first, end, stride = plan.tile_range(schedule, item)
+        model, first, end, stride = plan.locate(schedule, item)
+        empty = plan.empty_tile(buffers, model, 0)
         for start in tl.range(first, end, stride, disable_licm=True):
-            tile, lanes = plan.load_tile(schedule, buffers, item, start, end, buffers.scratch)
-            member = item // schedule.parts
-            starts = lanes.row * out.row + member * member_stride + lanes.branch * out.branch
-            _roll(plan, tile, args, locate(args, lanes.row, lanes.branch), out, starts, steps)
-
-
-@device
-def _roll(
-    plan: tl.constexpr,
-    tile: Tile,
-    args: RolloutArgs,
-    lanes: Forecasts,
-    out: View,
-    starts: tl.tensor,
-    steps: tl.tensor,
-) -> None:
-    x: tl.constexpr = plan.graph.x
-    state = plan.read_history(tile, args, lanes) if plan.carry else ()
-    plan.read_window(tile, args, lanes)
-    for done in tl.range(0, steps, plan.forecasts.steps, disable_licm=True):
-        if done > 0:
-            x.copy_from(tile, plan.last_input)
-        count = tl.minimum(steps - done, plan.forecasts.steps).to(tl.int32)
-        for start in tl.range(tl.where(done > 0, 0, -plan.warm_up), count, disable_licm=True):
-            part = tile if x.tiling.narrow else no_hoist(tile, start)
-            part = with_window(part, start, x.steps, plan.warm_up + done + start)
-            forecast, state = plan.forecast(part, done + start, state)
-            if plan.warm_up == 0 or start >= 0:
-                plan.feed_back(part, args, lanes, done + start, forecast)
-        plan.flush(tile, out, starts + done * out.step, count)
+            tile, lanes = plan.load_tile(empty, schedule, buffers, start, end)
+            branch = lanes.branch if plan.wavefront is None else lanes.branch // args.slots
+            starts = lanes.row * out.row + model * member_stride + branch * out.branch
+            plan.roll(tile, args, locate(args, lanes.row, branch), out, starts, steps)

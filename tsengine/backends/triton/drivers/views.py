@@ -51,11 +51,12 @@ def load_steps(
 
 
 @device
-def copy_in(tile: Tile, slot: Slot, view: View, starts: tl.tensor) -> None:
-    for first in range(0, slot.length(tile), slot.block):
+def copy_in(tile: Tile, slot: Slot, view: View, starts: tl.tensor) -> Tile:
+    for first in slot.range(0, slot.length(tile), slot.block):
         steps = first + tl.arange(0, slot.block)
         wanted = (steps < slot.length(tile))[:, None, None]
-        slot.write_block(tile, steps, load_steps(view, starts, steps, slot, wanted))
+        tile = slot.write_block(tile, first, load_steps(view, starts, steps, slot, wanted))
+    return tile
 
 
 @device
@@ -70,23 +71,27 @@ def store_steps(
 ) -> None:
     """Stores the `wanted` of [steps, rows, lanes]. Neighbouring threads take neighbouring lanes
     if the view lies `along_lanes`, and else one lane's values, so that they fill whole sectors."""
-    columns = tl.arange(0, values.shape[1])
+    columns, active = tl.arange(0, values.shape[1]), tl.arange(0, values.shape[2]) < tile.sequences
     offsets = steps[:, None, None] * view.step + columns[None, :, None] * view.column
     if along_lanes:
-        wanted &= tile.active[None, None, :]
+        wanted &= active[None, None, :]
         tl.store(coalesced(view.data, starts[None, None, :] + offsets), values, wanted)
     else:
         size: tl.constexpr = offsets.shape[0] * offsets.shape[1]
-        pointers = coalesced(view.data, starts[:, None] + tl.reshape(offsets, 1, size))
+        pointers = coalesced(view.data + tl.reshape(offsets, 1, size), starts[:, None])
         values = tl.trans(tl.reshape(values, size, values.shape[2]))
-        tl.store(pointers, values, tl.reshape(wanted, 1, size) & tile.active[:, None])
+        tl.store(pointers, values, tl.reshape(wanted, 1, size) & active[:, None])
 
 
 @device
 def copy_out(
     tile: Tile, slot: Slot, view: View, starts: tl.tensor, along_lanes: tl.constexpr
 ) -> None:
-    for first in range(0, slot.length(tile), slot.block):
-        steps = first + tl.arange(0, slot.block)
-        pointers, inside = slot.block_at(tile, steps, tl.arange(0, slot.rows))
-        store_steps(tile, view, starts, steps, tl.load(pointers, inside), inside, along_lanes)
+    for first in slot.range(0, slot.length(tile), slot.block):
+        values, inside = (
+            slot.read_block(tile, first, slot.block),
+            slot.holds(tile, first, slot.block),
+        )
+        store_steps(
+            tile, view, starts, first + tl.arange(0, slot.block), values, inside, along_lanes
+        )

@@ -11,10 +11,10 @@ from tsengine.backends.cuda_modes import capturing
 from tsengine.backends.torch_private import assert_async
 from tsengine.backends.triton.activations import divide
 from tsengine.backends.triton.drivers.views import View, view_of
-from tsengine.backends.triton.language import device, kernel
-from tsengine.backends.triton.launch import launch, resident_programs
+from tsengine.backends.triton.language import device, element_type, kernel
+from tsengine.backends.triton.launch import Options, kernel_for
 
-_WARPS = 4
+_OPTIONS = Options(warps=4)
 _BLOCK = tl.constexpr(512)  # values: four for each thread
 
 
@@ -71,13 +71,14 @@ def _copy(
     source: WindowSource, selection: WindowSelection, out: Tensor, skipped: int, steps: int
 ) -> None:
     if total := out.numel():
-        programs = min(-(-total // _BLOCK.value), 2 * resident_programs(out.device, _WARPS))
-        arguments = (source, selection, out, total, skipped, steps)
-        launch(windows_kernel, programs, _WARPS, out.device, *arguments)
+        arguments = (element_type(out.dtype), source, selection, out, total, skipped, steps)
+        copier = kernel_for(windows_kernel, _OPTIONS, out.device, *arguments)
+        copier.launch(min(-(-total // _BLOCK.value), copier.resident_programs), *arguments)
 
 
 @kernel
 def windows_kernel(
+    dtype: tl.constexpr,
     source: WindowSource,
     selection: WindowSelection,
     out: tl.tensor,
@@ -97,7 +98,7 @@ def windows_kernel(
         if source.center is not None and source.scale is not None:
             center = tl.load(_at(source.center, which, channel), inside)
             values = divide(values - center, tl.load(_at(source.scale, which, channel), inside))
-        tl.store(out + indices, values, inside)
+        tl.store(out + indices, values.to(dtype), inside)
 
 
 @device

@@ -1,9 +1,6 @@
 """The layer interface."""
 
 from collections.abc import Sequence
-from typing import Self
-
-import triton.language as tl
 
 from tsengine.backends.triton.language import Constant, constant
 from tsengine.backends.triton.tile import Layout, Slot, Tile, Tiling
@@ -20,7 +17,7 @@ class Layer(Constant):
         _KINDS[cls.__name__] = cls
 
     @classmethod
-    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> Self | Slot:
+    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> "Layer | Slot":
         """The layer, or just its output if that is a view and takes no work."""
         raise NotImplementedError
 
@@ -40,11 +37,11 @@ class Layer(Constant):
         `backward_stateful` in place of the methods below."""
         return ()
 
-    def forward(self, tile: Tile) -> tl.tensor:
-        """Writes `y`. If that lies in registers, it returns its value."""
+    def forward(self, tile: Tile) -> Tile:
+        """Writes `y`."""
         raise NotImplementedError
 
-    def backward(self, tile: Tile) -> None:
+    def backward(self, tile: Tile) -> Tile:
         """Adds to the gradients of its inputs and weights. It runs only if `y` has a gradient."""
         raise NotImplementedError
 

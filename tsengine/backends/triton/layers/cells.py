@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from tsengine.backends.triton.activations import sigmoid
+from tsengine.backends.triton.activations import gate_sigmoid
 from tsengine.backends.triton.language import constant, device
 from tsengine.backends.triton.layers.recurrent import Recurrent
 
@@ -13,33 +13,31 @@ class RNN(Recurrent):
 
     @device
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
-        return (self.activation.apply(sums[0]),)
+        h = self.activation.apply(sums[0])
+        return (h,), (h,)
 
     @device
-    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        return (self.activation.backward(sums[0], dnext[0]),), (self.y.zeros(),)
+    def cell_backward(self, gates: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        return (self.activation.backward_from_output(gates[0], dnext[0]),), (self.y.zeros(),)
 
 
 @constant
 class GRU(Recurrent):
     blocks = ((0, 0), (1, 1), (2, None), (None, 2))  # the reset gate scales only h's term
-
-    @device
-    def activate_gates(self, sums: tl.tuple) -> tl.tuple:
-        reset_gate = sigmoid(sums[0])
-        new_gate = self.activation.apply(sums[2] + reset_gate * sums[3])
-        return reset_gate, sigmoid(sums[1]), new_gate
+    passes_h_on = True
 
     @device
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
-        _, update_gate, new_gate = self.activate_gates(sums)
-        return ((state[0] - new_gate) * update_gate + new_gate,)
+        reset_gate, update_gate = gate_sigmoid(sums[0]), gate_sigmoid(sums[1])
+        new_gate = self.activation.apply(sums[2] + reset_gate * sums[3])
+        h = (state[0] - new_gate) * update_gate + new_gate
+        return (h,), (reset_gate, update_gate, new_gate, sums[3])
 
     @device
-    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        reset_gate, update_gate, new_gate = self.activate_gates(sums)
+    def cell_backward(self, gates: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        reset_gate, update_gate, new_gate, from_state = gates
         dnew = self.activation.backward_from_output(new_gate, dnext[0] * (1 - update_gate))
-        dreset = dnew * sums[3] * reset_gate * (1 - reset_gate)
+        dreset = dnew * from_state * reset_gate * (1 - reset_gate)
         dupdate = dnext[0] * (state[0] - new_gate) * update_gate * (1 - update_gate)
         return (dreset, dupdate, dnew, dnew * reset_gate), (dnext[0] * update_gate,)
 
@@ -49,18 +47,16 @@ class LSTM(Recurrent):
     blocks = ((0, 0), (1, 1), (2, 2), (3, 3))
 
     @device
-    def activate_gates(self, sums: tl.tuple) -> tl.tuple:
-        return sigmoid(sums[0]), sigmoid(sums[1]), self.activation.apply(sums[2]), sigmoid(sums[3])
-
-    @device
     def cell(self, sums: tl.tuple, state: tl.tuple) -> tl.tuple:
-        input_gate, forget_gate, cell_gate, output_gate = self.activate_gates(sums)
+        input_gate, forget_gate = gate_sigmoid(sums[0]), gate_sigmoid(sums[1])
+        cell_gate, output_gate = self.activation.apply(sums[2]), gate_sigmoid(sums[3])
         c = forget_gate * state[1] + input_gate * cell_gate
-        return output_gate * self.activation.apply(c), c
+        h = output_gate * self.activation.apply(c)
+        return (h, c), (input_gate, forget_gate, cell_gate, output_gate)
 
     @device
-    def cell_backward(self, sums: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
-        input_gate, forget_gate, cell_gate, output_gate = self.activate_gates(sums)
+    def cell_backward(self, gates: tl.tuple, state: tl.tuple, dnext: tl.tuple) -> tl.tuple:
+        input_gate, forget_gate, cell_gate, output_gate = gates
         activated = self.activation.apply(forget_gate * state[1] + input_gate * cell_gate)
         dc = dnext[1] + self.activation.backward_from_output(activated, dnext[0] * output_gate)
         dsums = (

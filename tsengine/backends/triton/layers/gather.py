@@ -1,4 +1,4 @@
-"""Slices, transposes, padding and joins: a view, or else one loop for each input."""
+"""Slices, transposes, padding and joins: a view, a shuffle, or else a loop for each input."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -18,7 +18,8 @@ from tsengine.backends.triton.language import (
     store_synced,
 )
 from tsengine.backends.triton.layers.base import Layer
-from tsengine.backends.triton.tile import Layout, Slot, Table, Tile
+from tsengine.backends.triton.layers.shuffle import Shuffle
+from tsengine.backends.triton.tile import Layout, Slot, Table, Tile, Tiling
 from tsengine.layers.gather import ZEROS
 from tsengine.layers.stages import Stage
 
@@ -118,33 +119,35 @@ class Gather(Layer):
     copies: tuple[Copy, ...]
 
     @classmethod
-    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> Self | Slot:
+    def build(cls, stage: Stage, inputs: Sequence[Slot], layout: Layout) -> Layer | Slot:
         layer, (steps, width, _) = stage.layer, stage.output
         assert isinstance(layer, layers.Gather)
         if steps == 1:  # of a chunk, such a stage can only read the newest step
             inputs = [x.follow_end() if x.chunked else x for x in inputs]
         if layer.is_view and (x := inputs[layer.runs[0].input]).contiguous:
             return x.part(layer.runs[0].start, steps=steps, width=width, step_stride=width)
+        if cls.takes_registers(stage, layout.tiling):
+            return Shuffle.build(stage, inputs, layout)
         numbers, positions = layer.index.reshape(2, -1)
-        used = np.unique(numbers).tolist()
-        y, copies = layout.output(stage, stored=len(used) > 1), []
-        for number in used:
+        y, copies = layout.output(stage, stored=True), []
+        for number in np.unique(numbers).tolist():
             own = np.flatnonzero(numbers == number)
             source = None if number == ZEROS else inputs[number]
             copies.append(Copy.of(source, y, positions[own], own, layout))
         return cls(y, tuple(copies))
 
-    @device
-    def forward(self, tile: Tile) -> tl.tensor:
-        if self.y.stored:
-            for number in tl.static_range(len(self.copies)):
-                self.copies[number].forward(tile)
-            y = self.y.tiling.zeros(1)
-        else:
-            y = self.copies[0].load(tile, tl.arange(0, self.y.rows))
-        return y
+    @classmethod
+    def takes_registers(cls, stage: Stage, tiling: Tiling) -> bool:
+        return Shuffle.serves(stage, tiling)
 
     @device
-    def backward(self, tile: Tile) -> None:
+    def forward(self, tile: Tile) -> Tile:
+        for number in tl.static_range(len(self.copies)):
+            self.copies[number].forward(tile)
+        return tile
+
+    @device
+    def backward(self, tile: Tile) -> Tile:
         for number in tl.static_range(len(self.copies)):
             self.copies[number].backward(tile)
+        return tile

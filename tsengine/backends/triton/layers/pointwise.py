@@ -24,37 +24,38 @@ class Pointwise(Layer):
         raise NotImplementedError
 
     @device
-    def read(self, tile: Tile, steps: tl.tensor) -> tl.tuple:
+    def read(self, tile: Tile, first: tl.tensor) -> tl.tuple:
         inputs: tl.tuple = ()
         for number in tl.static_range(len(self.inputs)):
-            inputs += (self.inputs[number].read_block(tile, steps),)
+            inputs += (self.inputs[number].read_block(tile, first, self.y.block),)
         return inputs
 
     @device
-    def forward(self, tile: Tile) -> tl.tensor:
-        y = self.y.zeros()
-        for first in range(0, self.y.length(tile), self.y.block):
-            steps = first + tl.arange(0, self.y.block)
-            y = self.y.write_block(tile, steps, self.apply(self.read(tile, steps)))
-        return y
+    def forward(self, tile: Tile) -> Tile:
+        for first in self.y.range(0, self.y.length(tile), self.y.block):
+            tile = self.y.write_block(tile, first, self.apply(self.read(tile, first)))
+        return tile
 
     @device
-    def backward(self, tile: Tile) -> None:
-        for first in range(0, self.y.length(tile), self.y.block):
-            steps = first + tl.arange(0, self.y.block)
-            dy = self.y.gradient.load_block(tile, steps)
-            gradients = self.gradients(self.read(tile, steps), dy)
+    def backward(self, tile: Tile) -> Tile:
+        for first in self.y.range(0, self.y.length(tile), self.y.block):
+            dy = self.y.gradient.read_block(tile, first, self.y.block)
+            gradients = self.gradients(self.read(tile, first), dy)
             for number in tl.static_range(len(self.inputs)):
                 if self.inputs[number].gradient is not None:
-                    self.add_gradient(tile, self.inputs[number], steps, gradients[number])
+                    tile = self.add_gradient(tile, self.inputs[number], first, gradients[number])
+        return tile
 
     @device
-    def add_gradient(self, tile: Tile, x: Slot, steps: tl.tensor, dx: tl.tensor) -> None:
+    def add_gradient(self, tile: Tile, x: Slot, first: tl.tensor, dx: tl.tensor) -> Tile:
         """Sums `dx` over each axis along which `x` broadcasts."""
         if x.width < self.y.width:
-            dx = tl.sum(tl.where(self.y.holds(tile, steps), dx, 0.0), 1, keep_dims=True)
+            dx = tl.sum(
+                tl.where(self.y.holds(tile, first, self.y.block), dx, 0.0), 1, keep_dims=True
+            )
         if x.steps < self.y.steps:
-            inside = (steps < self.y.length(tile))[:, None, None]
-            x.add_gradient(tile, 0, tl.sum(tl.where(inside, dx, 0.0), 0))
+            inside = first + tl.arange(0, self.y.block)[:, None, None] < self.y.length(tile)
+            tile = x.add_gradient(tile, 0, tl.sum(tl.where(inside, dx, 0.0), 0))
         else:
-            x.add_gradient_block(tile, steps, dx)
+            tile = x.add_gradient_block(tile, first, dx)
+        return tile

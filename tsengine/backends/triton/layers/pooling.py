@@ -28,56 +28,74 @@ class Pool(Layer):
     def takes_registers(cls, stage: Stage, tiling: Tiling) -> bool:
         return True
 
+    def add_to(self, y: tl.tensor, x: tl.tensor) -> tl.tensor:
+        raise NotImplementedError
+
+    def shares(self, x: tl.tensor, y: tl.tensor, dy: tl.tensor) -> tl.tuple:
+        """The gradient of a step of `x`, and what is left of `dy` for the later ones."""
+        raise NotImplementedError
+
     @device
-    def input_range(self, step: tl.tensor) -> tl.tuple:
-        """The first step of `x` under a step of `y`, and one past the last."""
-        first = step * self.stride - self.before
-        return tl.maximum(first, 0), tl.minimum(first + self.size, self.x.steps)
+    def pool(self, tile: Tile, step: tl.tensor, y: tl.tensor) -> tl.tensor:
+        for offset in self.y.tiling.range(tl.constexpr(self.size)):
+            y = self.add_step(tile, step * self.stride + offset - self.before, y)
+        return y
+
+    @device
+    def add_step(self, tile: Tile, time: tl.tensor, y: tl.tensor) -> tl.tensor:
+        if (time >= 0) & (time < self.x.steps):
+            y = self.add_to(y, self.x.read(tile, time))
+        return y
+
+    @device
+    def backward(self, tile: Tile) -> Tile:
+        for step in self.y.range(self.y.length(tile)):
+            y, dy = self.y.read(tile, step), self.y.gradient.read(tile, step)
+            for offset in self.y.tiling.range(tl.constexpr(self.size)):
+                tile, dy = self.backward_step(
+                    tile, step * self.stride + offset - self.before, y, dy
+                )
+        return tile
+
+    @device
+    def backward_step(self, tile: Tile, time: tl.tensor, y: tl.tensor, dy: tl.tensor) -> tl.tuple:
+        if (time >= 0) & (time < self.x.steps):
+            dx, dy = self.shares(self.x.read(tile, time), y, dy)
+            tile = self.x.add_gradient(tile, time, dx)
+        return tile, dy
 
 
 @constant
 class AvgPool(Pool):
     @device
-    def forward(self, tile: Tile) -> tl.tensor:
-        y = self.y.zeros()
-        for step in range(self.y.steps):
-            first, end = self.input_range(step)
-            total = self.y.zeros().to(tl.float64)  # a long float32 sum would break parity
-            for time in range(first, end):
-                total += self.x.read(tile, time).to(tl.float64)
-            y = (total * (1 / self.size)).to(y.dtype)
-            self.y.write(tile, step, y)
-        return y
+    def add_to(self, y: tl.tensor, x: tl.tensor) -> tl.tensor:
+        return y + x.to(tl.float64)  # a long float32 sum would break parity
 
     @device
-    def backward(self, tile: Tile) -> None:
-        for step in range(self.y.steps):
-            first, end = self.input_range(step)
-            dx = self.y.gradient.load(tile, step) * (1 / self.size)
-            for time in range(first, end):
-                self.x.add_gradient(tile, time, dx)
+    def shares(self, x: tl.tensor, y: tl.tensor, dy: tl.tensor) -> tl.tuple:
+        return dy * (1 / self.size), dy
+
+    @device
+    def forward(self, tile: Tile) -> Tile:
+        for step in self.y.range(self.y.length(tile)):
+            total = self.pool(tile, step, self.y.zeros().to(tl.float64))
+            tile = self.y.write(tile, step, (total * (1 / self.size)).to(self.y.tiling.dtype))
+        return tile
 
 
 @constant
 class MaxPool(Pool):
     @device
-    def forward(self, tile: Tile) -> tl.tensor:
-        y = self.y.zeros()
-        for step in range(self.y.steps):
-            first, end = self.input_range(step)
-            y = self.x.read(tile, first)
-            for time in range(first + 1, end):
-                y = tl.maximum(y, self.x.read(tile, time), propagate_nan=tl.PropagateNan.ALL)
-            self.y.write(tile, step, y)
-        return y
+    def add_to(self, y: tl.tensor, x: tl.tensor) -> tl.tensor:
+        return tl.maximum(y, x, propagate_nan=tl.PropagateNan.ALL)
 
     @device
-    def backward(self, tile: Tile) -> None:
-        for step in range(self.y.steps):
-            first, end = self.input_range(step)
-            y, dy = self.y.load(tile, step), self.y.gradient.load(tile, step)
-            for time in range(first, end):
-                x = self.x.load(tile, time)
-                is_max = (x == y) | (x != x)
-                self.x.add_gradient(tile, time, tl.where(is_max, dy, 0.0))
-                dy = tl.where(is_max, 0.0, dy)  # the first of equal maxima gets it all
+    def shares(self, x: tl.tensor, y: tl.tensor, dy: tl.tensor) -> tl.tuple:
+        is_max = (x == y) | (x != x)  # the first of equal maxima gets it all
+        return tl.where(is_max, dy, 0.0), tl.where(is_max, 0.0, dy)
+
+    @device
+    def forward(self, tile: Tile) -> Tile:
+        for step in self.y.range(self.y.length(tile)):
+            tile = self.y.write(tile, step, self.pool(tile, step, self.y.zeros() - float("inf")))
+        return tile

@@ -30,10 +30,10 @@ class RingBuffer(Layer):
         return True
 
     @device
-    def forward(self, tile: Tile) -> None:
+    def forward(self, tile: Tile) -> Tile:
         x = self.x.read(tile, 0)
         self.y.write(tile, -1, x)
-        self.y.write(tile, self.y.steps - 1, x)
+        return self.y.write(tile, self.y.steps - 1, x)
 
 
 @constant

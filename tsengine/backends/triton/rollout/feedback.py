@@ -11,7 +11,6 @@ from tsengine.backends.triton.language import (
     coalesced,
     constant,
     device,
-    store_synced,
 )
 from tsengine.backends.triton.rollout import noise
 from tsengine.backends.triton.tile import Slot, Tile
@@ -32,6 +31,7 @@ class RolloutArgs(NamedTuple):
     noise: View | None
     seeds: tl.tensor
     paths: tl.tensor
+    slots: tl.tensor  # the lanes that each forecast takes: one, except in a wavefront
 
 
 class Forecasts(NamedTuple):
@@ -73,25 +73,20 @@ class Feedback(Constant):
         return cls(window_buffer, IntList(graph.targets), IntList(graph.known), graph.future_steps)
 
     @device
-    def append(self, tile: Tile, step: tl.tensor, forecast: tl.tensor, known: tl.tensor) -> None:
+    def append(self, tile: Tile, step: tl.tensor, forecast: tl.tensor, known: tl.tensor) -> Tile:
         """Writes a step of the window buffer, and the `known` inputs `future_steps` after it.
         Past-only channels keep their value."""
         buffer: tl.constexpr = self.window_buffer
         if self.targets.size + self.known.size < buffer.width:
-            rows = tl.arange(0, buffer.rows)
-            kept = rows < buffer.width
+            kept = buffer.read(tile, step - 1)
             if self.future_steps > 0:
-                kept &= ~self.known.contains(rows)
-            store_synced(buffer.at(tile, step, rows), buffer.load(tile, step - 1), kept[:, None])
-        self.scatter(tile, step, self.targets, forecast)
+                is_known = self.known.contains(tl.arange(0, buffer.rows))[:, None]
+                kept = tl.where(is_known, buffer.read(tile, step), kept)
+            tile = buffer.write(tile, step, kept)
+        tile = buffer.write_rows(tile, step, self.targets, forecast)
         if self.known.size > 0:
-            self.scatter(tile, step + self.future_steps, self.known, known)
-
-    @device
-    def scatter(self, tile: Tile, step: tl.tensor, channels: IntList, values: tl.tensor) -> None:
-        rows = tl.arange(0, channels.padded)
-        pointers = self.window_buffer.at(tile, step, channels.at(rows))
-        store_synced(pointers, values, (rows < channels.size)[:, None])
+            tile = buffer.write_rows(tile, step + self.future_steps, self.known, known)
+        return tile
 
     @device
     def choose_class(self, scores: tl.tensor, count: tl.constexpr) -> tl.tensor:

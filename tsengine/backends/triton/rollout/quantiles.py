@@ -1,20 +1,20 @@
 """Quantiles of sample paths, sorted a few forecasts at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import product
 
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
-from tsengine.backends.passes import Program
-from tsengine.backends.triton.drivers.rollout import rollout
 
 _MAX_VALUES = 1 << 25  # in the paths being sorted, unless one series and origin has more
 
 
-def quantiles(call: RolloutCall, program: Program, levels: Sequence[float]) -> Tensor:
+def quantiles(
+    call: RolloutCall, every_path: Callable[[RolloutCall], Tensor], levels: Sequence[float]
+) -> Tensor:
     count, origins = call.size[0], 1 if call.origins is None else call.origins.shape[1]
     members = len(call.weights) if call.ensemble else 1
     values = call.steps * len(call.graph.targets)
@@ -25,7 +25,7 @@ def quantiles(call: RolloutCall, program: Program, levels: Sequence[float]) -> T
     rows, columns = max(1, forecasts // origins), min(origins, forecasts)
     for row, column in product(range(0, count, rows), range(0, origins, columns)):
         series, chunk = slice(row, row + rows), slice(column, column + columns)
-        paths = rollout(_part(call, series, chunk), program).flatten(3)
+        paths = every_path(_part(call, series, chunk)).flatten(3)
         ranked = paths.unflatten(2, (-1, call.path_count)).sort(dim=3).values
         has_nan = ranked[:, :, :, -1].isnan()  # NaN sorts last
         for position, level in enumerate(levels):

@@ -1,9 +1,9 @@
-"""A program's working memory, and the one matrix product."""
+"""A tile of sequences: its shape, and where its values lie."""
 
+from tsengine.backends.triton.tile.context import Tile
 from tsengine.backends.triton.tile.layout import Layout
-from tsengine.backends.triton.tile.product import Affine, Matrix
 from tsengine.backends.triton.tile.slot import Shift, Slot
 from tsengine.backends.triton.tile.table import Table
-from tsengine.backends.triton.tile.tiling import Tile, Tiling
+from tsengine.backends.triton.tile.tiling import Tiling
 
-__all__ = ["Affine", "Layout", "Matrix", "Shift", "Slot", "Table", "Tile", "Tiling"]
+__all__ = ["Layout", "Shift", "Slot", "Table", "Tile", "Tiling"]

@@ -1,13 +1,14 @@
-"""Allocates scratch, registers and weights to the stages of a graph, as they are built."""
+"""Allocates scratch and registers to the stages of a graph, as they are built."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tsengine.backends.triton.tile.product import Affine, Matrix
+from tsengine.backends.triton.language import padded
 from tsengine.backends.triton.tile.slot import Slot
 from tsengine.backends.triton.tile.table import Table
 from tsengine.backends.triton.tile.tiling import Tiling
@@ -37,9 +38,10 @@ class Layout:
     def __init__(self, tiling: Tiling, backward: bool, chunked: bool = False) -> None:
         self.tiling, self.backward, self.chunked = tiling, backward, chunked
         self.value_rows = self.gradient_rows = 0
-        self.preloaded: dict[Matrix, Matrix] = {}  # each with its index
+        self.registers: list[int] = []  # the rows of each
+        self.gradient_registers: list[Slot] = []
+        self.preloaded: dict[Hashable, Any] = {}  # the products whose weights the tile holds
         self.tables = b""
-        self._registers = 0
         self._live: list[Rows] = []
 
     def start_stage(self, usage: Usage) -> None:
@@ -49,7 +51,7 @@ class Layout:
             self._live = [rows for rows in self._live if rows.last_reader >= usage.position]
 
     def lasting(self, steps: int, width: int, requires_grad: bool = False) -> Slot:
-        """A slot that keeps its values from one pass through the graph to the next."""
+        """A slot in scratch that keeps its values from one pass through the graph to the next."""
         return self._place(self.value_rows, steps, width, math.inf, requires_grad)
 
     def stored(self, steps: int, width: int, requires_grad: bool = False) -> Slot:
@@ -61,19 +63,30 @@ class Layout:
             first = rows.end
         return self._place(first, steps, width, self.usage.last_reader, requires_grad)
 
+    def in_registers(self, steps: int, width: int, requires_grad: bool = False) -> Slot:
+        slot = Slot(self.tiling, steps, width, None, width, register=len(self.registers))
+        self.registers += [padded(width)] * steps
+        if not requires_grad:
+            return slot
+        self.gradient_registers.append(gradient := self.in_registers(steps, width))
+        return replace(slot, gradient=gradient)
+
+    def fits_registers(self, steps: int) -> bool:
+        return self.tiling.unrolled or (steps == 1 and not self.backward)
+
     def output(self, stage: Stage, stored: bool = False) -> Slot:
         """For a stage's result, which stays in registers unless something must load it."""
         steps, width, _ = stage.output
-        if stored or self.backward or self.usage.loaded or steps > 1:
-            return self.stored(steps, width, self.usage.requires_grad)
-        self._registers += 1
-        return Slot(self.tiling, 1, width, None, width, register=self._registers - 1)
+        stored = stored or self.usage.loaded or not self.fits_registers(steps)
+        return (self.stored if stored else self.in_registers)(
+            steps, width, self.usage.requires_grad
+        )
 
     def saved(self, steps: int, width: int) -> Slot:
         """For what only this stage's backward pass reads. Without one, writes do nothing."""
-        if self.usage.requires_grad:
-            return self.stored(steps, width)
-        return Slot(self.tiling, steps, width, None, width)
+        if not self.usage.requires_grad:
+            return Slot(self.tiling, steps, width, None, width)
+        return (self.in_registers if self.tiling.unrolled else self.stored)(steps, width)
 
     def _place(
         self, first: int, steps: int, width: int, last_reader: float, requires_grad: bool
@@ -91,21 +104,3 @@ class Layout:
         table = Table(len(self.tables) // values.itemsize, values.size)
         self.tables += values.tobytes()
         return table
-
-    def matrix(self, stage: Stage, name: str, gate: int = 0, gates: int = 1) -> Matrix:
-        """A parameter, or one gate's rows of it. Of a kernel, the first tap."""
-        block = stage.parameters[name]
-        height, stride = block.shape[0] // gates, block.size // block.shape[0]
-        columns = block.shape[-1] if len(block.shape) > 1 else 1
-        offset = block.offset + gate * height * stride
-        matrix = Matrix(self.tiling, offset, height, columns, stride, fixed=block.fixed)
-        if self.tiling.narrow:
-            return self.preloaded.setdefault(matrix, replace(matrix, index=len(self.preloaded)))
-        return matrix
-
-    def affine(
-        self, stage: Stage, x: Slot, suffix: str = "", gate: int = 0, gates: int = 1
-    ) -> Affine:
-        weight, bias = self.matrix(stage, f"weight{suffix}", gate, gates), f"bias{suffix}"
-        has_bias = bias in stage.parameters
-        return Affine(x, weight, self.matrix(stage, bias, gate, gates) if has_bias else None)

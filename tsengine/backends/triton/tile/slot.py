@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 
 from tsengine.backends.triton.language import (
     Constant,
-    accumulate,
+    IntList,
     constant,
     device,
     no_unroll,
     padded,
     store_synced,
+    updated,
 )
-from tsengine.backends.triton.tile.tiling import Tile, Tiling
+from tsengine.backends.triton.tile.context import Tile
+from tsengine.backends.triton.tile.rows import row, with_row
+from tsengine.backends.triton.tile.tiling import UNROLLED_STEPS, Tiling
 
 
 @constant
@@ -40,9 +43,9 @@ class Shift(Constant):
 
 @constant
 class Slot(Constant):
-    """[steps, width, lanes] in the program's scratch.
+    """[steps, width, lanes], in the program's scratch or in `tile.registers`. With neither, nothing
+    reads it and writes do nothing.
 
-    Without an offset it has no memory there: its one step is one of `tile.registers`.
     In registers, the rows that pad the width hold anything. Loads give zeros for them.
     """
 
@@ -51,7 +54,7 @@ class Slot(Constant):
     width: int
     offset: int | None  # offsets and strides count rows of lanes
     step_stride: int
-    register: int | None = None
+    register: int | None = None  # of its first step
     chunked: bool = False  # it has the tile's number of steps, of at most `steps`
     shift: Shift | None = None
     gradient: "Slot | Any" = None  # in a backward pass, if anything needs it
@@ -71,27 +74,46 @@ class Slot(Constant):
         return padded(self.width)
 
     @property
-    def block(self) -> int:
+    def unrolled(self) -> bool:
+        short = self.steps <= UNROLLED_STEPS or self.register is not None
+        return self.steps == 1 or (self.tiling.unrolled and short)
+
+    @property
+    def range(self) -> Any:
+        """For a loop over its steps: `for step in y.range(y.length(tile))`."""
+        return tl.static_range if self.unrolled else tl.range
+
+    @property
+    def length(self) -> Any:
+        return self._constant_length if self.unrolled else self._length
+
+    @property
+    def block(self) -> tl.constexpr:
         """How many steps to take at once."""
-        return min(max(1, self.tiling.block_rows // self.rows), padded(self.steps))
+        fitting = min(max(1, self.tiling.block_rows // self.rows), padded(self.steps))
+        return tl.constexpr(1 if self.unrolled else fitting)
 
     @property
     def contiguous(self) -> bool:
-        return self.steps == 1 or self.step_stride == self.width
+        return self.stored and (self.steps == 1 or self.step_stride == self.width)
 
     @property
     def flat(self) -> Self:
-        return self.view(steps=1, width=self.steps * self.width)
+        return self.part(0, steps=1, width=self.steps * self.width)
 
     def part(self, first: int, **changes: Any) -> Self:
-        """The same memory from row `first` on, and its gradient's."""
+        """The same scratch from row `first` on, and its gradient's."""
+        assert self.register is None
         offset = None if self.offset is None else self.offset + first
         gradient = self.gradient and self.gradient.part(first, **changes)
         return replace(self, offset=offset, gradient=gradient, **changes)
 
     def view(self, skipped: int = 0, **changes: Any) -> Self:
-        """Likewise from `skipped` steps on."""
-        return self.part(skipped * self.step_stride, **changes)
+        """The same values from `skipped` steps on, wherever they lie."""
+        if self.register is None:
+            return self.part(skipped * self.step_stride, **changes)
+        gradient = self.gradient and self.gradient.view(skipped, **changes)
+        return replace(self, register=self.register + skipped, gradient=gradient, **changes)
 
     def sliding(self, steps: int) -> Self:
         """A window of `steps` on this buffer, which starts where the tile says."""
@@ -105,8 +127,11 @@ class Slot(Constant):
         """The rows, from its first, of flat positions."""
         return positions // self.width * self.step_stride + positions % self.width
 
+    def _constant_length(self, tile: Tile) -> tl.constexpr:
+        return tl.constexpr(self.steps)
+
     @device
-    def length(self, tile: Tile) -> tl.tensor:
+    def _length(self, tile: Tile) -> tl.tensor:
         return tile.position.steps if self.chunked else no_unroll(self.steps)
 
     @device
@@ -114,100 +139,142 @@ class Slot(Constant):
         return self.tiling.zeros(self.rows)
 
     @device
-    def start(self, tile: Tile) -> tl.tensor:
+    def pointers(
+        self,
+        tile: Tile,
+        steps: tl.tensor,
+        rows: tl.tensor,
+        lanes: tl.tensor,
+        by_fours: tl.constexpr = False,
+    ) -> tl.tensor:
+        """The three broadcast, with the lanes along the last axis. A thread takes those `by_fours`
+        in any tile of tensor cores."""
         start = tile.scratch + self.element_offset
         if self.shift is not None:
             start += self.shift.rows(tile) * self.tiling.lanes
-        return start
+        start += steps * (self.step_stride * self.tiling.lanes)
+        pointers = start + (rows * self.tiling.lanes + lanes)
+        if by_fours or self.tiling.tensor_cores:
+            pointers = tl.multiple_of(
+                pointers, [16, 16] if len(pointers.shape) == 2 else [16, 16, 16]
+            )
+        return pointers
 
     @device
     def at(self, tile: Tile, step: tl.tensor, rows: tl.tensor) -> tl.tensor:
         """Pointers [rows, lanes]."""
-        start = self.start(tile) + step * (self.step_stride * self.tiling.lanes)
-        rows = rows[:, None] * self.tiling.lanes
-        return start + (rows + tl.arange(0, self.tiling.lanes)[None, :])
+        return self.pointers(tile, step, rows[:, None], tl.arange(0, self.tiling.lanes)[None, :])
 
     @device
     def load_rows(self, tile: Tile, step: tl.tensor, rows: tl.tensor) -> tl.tensor:
         return tl.load(self.at(tile, step, rows), (rows < self.width)[:, None], 0.0)
 
     @device
-    def load(self, tile: Tile, step: tl.tensor) -> tl.tensor:
-        return self.load_rows(tile, step, tl.arange(0, self.rows))
-
-    @device
     def read(self, tile: Tile, step: tl.tensor) -> tl.tensor:
         """A step, wherever it lies."""
-        return self.load(tile, step) if self.register is None else tile.registers[self.register]
+        if self.register is None:
+            values = self.load_rows(tile, step, tl.arange(0, self.rows))
+        else:
+            values = tile.registers[self.register + (step if self.steps > 1 else 0)]
+        return values
 
     @device
-    def operand(self, tile: Tile, step: tl.tensor) -> tl.tensor:
-        """Likewise for a product, which in a wide tile loads its input itself."""
-        return self.read(tile, step) if self.tiling.narrow else self.tiling.zeros(1)
-
-    @device
-    def write(self, tile: Tile, step: tl.tensor, values: tl.tensor) -> None:
+    def write(
+        self, tile: Tile, step: tl.tensor, values: tl.tensor, synced: tl.constexpr = True
+    ) -> Tile:
+        """Without `synced`, the caller puts barriers between the write and its readers."""
         if self.stored:
             rows = tl.arange(0, self.rows)
-            store_synced(self.at(tile, step, rows), values, (rows < self.width)[:, None])
+            if synced:
+                store_synced(self.at(tile, step, rows), values, (rows < self.width)[:, None])
+            else:
+                tl.store(self.at(tile, step, rows), values, (rows < self.width)[:, None])
+        elif self.register is not None:
+            index: tl.constexpr = self.register + (step if self.steps > 1 else 0)
+            values = tl.broadcast_to(values, self.rows, self.tiling.lanes)
+            registers = tile.registers[:index] + (values,) + tile.registers[index + 1 :]  # noqa: RUF005
+            tile = updated(tile, registers=registers)
+        return tile
 
     @device
-    def add_gradient(self, tile: Tile, step: tl.tensor, values: tl.tensor) -> None:
+    def write_rows(self, tile: Tile, step: tl.tensor, rows: IntList, values: tl.tensor) -> Tile:
+        """The first rows of `values` become these `rows` of a step."""
+        if self.stored:
+            first = tl.arange(0, rows.padded)
+            store_synced(self.at(tile, step, rows.at(first)), values, (first < rows.size)[:, None])
+        else:
+            new = self.read(tile, step)
+            for number in tl.static_range(len(rows.entries)):
+                new = with_row(new, rows.entries[number], row(values, number))
+            tile = self.write(tile, step, new)
+        return tile
+
+    @device
+    def add_gradient(self, tile: Tile, step: tl.tensor, values: tl.tensor) -> Tile:
         if self.gradient is not None:
-            rows = tl.arange(0, self.rows)
-            accumulate(self.gradient.at(tile, step, rows), values, (rows < self.width)[:, None])
+            tile = self.gradient.write(tile, step, self.gradient.read(tile, step) + values)
+        return tile
 
     @device
     def block_at(self, tile: Tile, steps: tl.tensor, rows: tl.tensor) -> tl.tuple:
         """Pointers [steps, rows, lanes], and which of them lie in the slot."""
         steps, rows = steps[:, None, None], rows[None, :, None]
-        offsets = (steps * self.step_stride + rows) * self.tiling.lanes
-        pointers = self.start(tile) + (offsets + tl.arange(0, self.tiling.lanes)[None, None, :])
+        pointers = self.pointers(tile, steps, rows, tl.arange(0, self.tiling.lanes)[None, None, :])
         return pointers, (steps < self.length(tile)) & (rows < self.width)
 
     @device
-    def load_block(self, tile: Tile, steps: tl.tensor) -> tl.tensor:
-        pointers, inside = self.block_at(tile, steps, tl.arange(0, self.rows))
-        return tl.load(pointers, inside, 0.0)
+    def holds(self, tile: Tile, first: tl.tensor, size: tl.constexpr) -> tl.tensor:
+        """[size, rows, 1]: which values of a block are not padding."""
+        steps, rows = first + tl.arange(0, size), tl.arange(0, self.rows)
+        return (steps[:, None, None] < self.length(tile)) & (rows[None, :, None] < self.width)
 
     @device
-    def holds(self, tile: Tile, steps: tl.tensor) -> tl.tensor:
-        """[steps, rows, 1]: which values of a block are not padding."""
-        rows = tl.arange(0, self.rows)[None, :, None]
-        return (steps[:, None, None] < self.length(tile)) & (rows < self.width)
+    def read_block(self, tile: Tile, first: tl.tensor, size: tl.constexpr) -> tl.tensor:
+        """[size, rows, lanes], wherever it lies. A single step broadcasts."""
+        if self.steps == 1 or size == 1:
+            values = self.read(tile, first if self.steps > 1 else 0)
+            values = tl.reshape(values, 1, self.rows, self.tiling.lanes)
+        else:
+            steps, rows = first + tl.arange(0, size), tl.arange(0, self.rows)
+            pointers, inside = self.block_at(tile, steps, rows)
+            values = tl.load(pointers, inside, 0.0)
+        return values
 
     @device
-    def read_block(self, tile: Tile, steps: tl.tensor) -> tl.tensor:
-        """Wherever it lies. A single step broadcasts."""
-        return self.load_block(tile, steps) if self.steps > 1 else self.read(tile, 0)[None, :, :]
-
-    @device
-    def write_block(self, tile: Tile, steps: tl.tensor, values: tl.tensor) -> tl.tensor:
-        """Returns what a layer's `forward` should: the one step, if it lies in registers."""
-        if self.stored:
-            pointers, inside = self.block_at(tile, steps, tl.arange(0, self.rows))
+    def write_block(self, tile: Tile, first: tl.tensor, values: tl.tensor) -> Tile:
+        if values.shape[0] == 1:
+            tile = self.write(tile, first, tl.reshape(values, values.shape[1], values.shape[2]))
+        else:
+            steps, rows = first + tl.arange(0, values.shape[0]), tl.arange(0, self.rows)
+            pointers, inside = self.block_at(tile, steps, rows)
             store_synced(pointers, values, inside)
-        return self.zeros() if self.stored else tl.sum(values, 0)
+        return tile
 
     @device
-    def add_gradient_block(self, tile: Tile, steps: tl.tensor, values: tl.tensor) -> None:
+    def add_gradient_block(self, tile: Tile, first: tl.tensor, values: tl.tensor) -> Tile:
         if self.gradient is not None:
-            pointers, inside = self.gradient.block_at(tile, steps, tl.arange(0, self.rows))
-            accumulate(pointers, values, inside)
+            before = self.gradient.read_block(tile, first, values.shape[0])
+            tile = self.gradient.write_block(tile, first, before + values)
+        return tile
 
     @device
-    def copy_from(self, tile: Tile, source: "Slot") -> None:
+    def copy_from(self, tile: Tile, source: "Slot") -> Tile:
         """Oldest steps first, so `source` may be this slot's own later steps."""
-        for first in range(0, source.length(tile), source.block):
-            steps = first + tl.arange(0, source.block)
-            self.write_block(tile, steps, source.load_block(tile, steps))
+        for first in source.range(0, source.length(tile), source.block):
+            tile = self.write_block(tile, first, source.read_block(tile, first, source.block))
+        return tile
 
     @device
-    def clear(self, tile: Tile) -> None:
-        zeros = tl.full((self.block, self.rows, self.tiling.lanes), 0, self.tiling.dtype)
-        tl.debug_barrier()
-        for first in range(0, self.length(tile), self.block):
-            steps = first + tl.arange(0, self.block)
-            pointers, inside = self.block_at(tile, steps, tl.arange(0, self.rows))
-            tl.store(pointers, zeros, inside)
-        tl.debug_barrier()
+    def clear(self, tile: Tile) -> Tile:
+        if self.stored:
+            size: tl.constexpr = self.tiling.block_rows * self.tiling.lanes
+            end = self.length(tile) * (self.width * self.tiling.lanes)
+            tl.debug_barrier()
+            for first in range(0, end, size):
+                indices = first + tl.arange(0, size)
+                tl.store(tile.scratch + self.element_offset + indices, 0.0, indices < end)
+            tl.debug_barrier()
+        else:
+            for step in tl.static_range(self.length(tile)):
+                tile = self.write(tile, step, self.zeros())
+        return tile

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.triton.language import Constant, constant, device
-from tsengine.backends.triton.tile.tiling import Tile
+from tsengine.backends.triton.tile.context import Tile
 
 
 @constant

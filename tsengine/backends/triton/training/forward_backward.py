@@ -5,11 +5,11 @@ from typing import NamedTuple
 import triton.language as tl
 
 from tsengine.backends.triton.drivers.views import View, copy_in
-from tsengine.backends.triton.language import Constant, coalesced, constant, device
+from tsengine.backends.triton.language import Constant, coalesced, constant, device, updated
 from tsengine.backends.triton.layers.graph import DeviceGraph
 from tsengine.backends.triton.rollout.feedback import Feedback
 from tsengine.backends.triton.tile import Slot, Tile
-from tsengine.backends.triton.tile.tiling import no_hoist, with_window
+from tsengine.backends.triton.tile.context import no_hoist, with_window
 from tsengine.backends.triton.training.losses import Loss
 
 
@@ -37,7 +37,7 @@ class Unrolling(Constant):
             if self.feedback.known.size > 0:
                 later = step + self.feedback.future_steps
                 known = self.feedback.known_in(inputs, starts + later * inputs.step, True)
-            self.feedback.append(tile, step, self.ahead.load(tile, lead), known)
+            self.feedback.append(tile, step, self.ahead.read(tile, lead), known)
 
     @device
     def backward(self, tile: Tile) -> None:
@@ -59,17 +59,17 @@ class ForwardBackward(Constant):
     def run(
         self, tile: Tile, data: TrainData, rows: tl.tensor, with_grad: tl.constexpr
     ) -> tl.tuple:
-        """Each lane's summed loss and its number of targets, in float64. With `with_grad`, it adds
-        to the gradient of the weights."""
-        copy_in(tile, self.graph.x, data.inputs, rows * data.inputs.row)
+        """The tile, and each lane's summed loss and its number of targets, in float64. With
+        `with_grad`, it adds to the gradient of the weights."""
+        tile = copy_in(tile, self.graph.x, data.inputs, rows * data.inputs.row)
         if self.unrolling is None:
-            self.graph.forward(tile, self.graph.zero_state())
-            loss, count = self.compute_loss(tile, data, rows, 0, with_grad)
+            tile, _ = self.graph.forward(tile, self.graph.zero_state())
+            tile, loss, count = self.compute_loss(tile, data, rows, 0, with_grad)
             if with_grad:
-                self.graph.backward(tile, self.graph.zero_state())
+                tile, _ = self.graph.backward(tile, self.graph.zero_state())
         else:
-            loss, count = self.unroll(tile, data, rows, with_grad)
-        return loss, count
+            tile, loss, count = self.unroll(tile, data, rows, with_grad)
+        return tile, loss, count
 
     @device
     def unroll(
@@ -85,18 +85,19 @@ class ForwardBackward(Constant):
         for iteration in tl.range(2 * last + 1 if with_grad else last + 1, disable_licm=True):
             number = tl.minimum(iteration, 2 * last - iteration)
             part = with_window(no_hoist(tile, iteration), number * advance, tile.position.steps)
-            self.graph.forward(part, self.graph.zero_state())
+            part, _ = self.graph.forward(part, self.graph.zero_state())
             if iteration < last:
                 unrolling.feed_back(part, data.inputs, rows * data.inputs.row)
             if not with_grad or iteration >= last:
                 skip = number * self.loss.width
-                more, present = self.compute_loss(part, data, rows, skip, with_grad)
+                part, more, present = self.compute_loss(part, data, rows, skip, with_grad)
                 loss, count = loss + more, count + present
                 if with_grad:
                     if iteration > last:
                         unrolling.backward(part)
-                    self.graph.backward(part, self.graph.zero_state())
-        return loss, count
+                    part, _ = self.graph.backward(part, self.graph.zero_state())
+            tile = updated(tile, registers=part.registers)
+        return tile, loss, count
 
     @device
     def compute_loss(
@@ -106,17 +107,18 @@ class ForwardBackward(Constant):
         y: tl.constexpr = self.graph.y
         view = data.targets
         outputs = tl.arange(0, 1 if self.loss.name == "cross_entropy" else y.rows)[:, None]
-        wanted = (outputs < y.width) & (skip + outputs < data.columns) & tile.active[None, :]
+        active = tl.arange(0, y.tiling.lanes)[None, :] < tile.sequences
+        wanted = (outputs < y.width) & (skip + outputs < data.columns) & active
         offsets = rows[None, :] * view.row + (skip + outputs) * view.column
         loss, count = tl.full(rows.shape, 0, tl.float64), tl.full(rows.shape, 0, tl.float64)
         if with_grad:
-            self.graph.gradients.clear(tile)
-        for step in range(y.steps):
+            tile = self.graph.clear_gradients(tile)
+        for step in y.range(y.length(tile)):
             pointers = coalesced(view.data, offsets + step * view.step)
             targets = tl.load(pointers, wanted, float("nan"))
-            losses, dy = self.loss.loss_and_grad(y.load(tile, step), targets, data.parameter)
+            losses, dy = self.loss.loss_and_grad(y.read(tile, step), targets, data.parameter)
             loss += tl.sum(losses.to(tl.float64), 0)
             count += tl.sum((targets == targets).to(tl.float64), 0)
             if with_grad:
-                y.add_gradient(tile, step, dy)
-        return loss, count
+                tile = y.add_gradient(tile, step, dy)
+        return tile, loss, count

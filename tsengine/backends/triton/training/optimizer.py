@@ -5,7 +5,10 @@ from typing import NamedTuple
 import triton.language as tl
 
 from tsengine.backends.triton.activations import divide, sqrt_rn
-from tsengine.backends.triton.language import Constant, constant, device, no_unroll, store_synced
+from tsengine.backends.triton.language import Constant, constant, device, no_unroll
+from tsengine.backends.triton.training.team import Team, TeamArgs
+
+_ROWS_AT_ONCE = tl.constexpr(16)
 
 
 class OptimizerArgs(NamedTuple):
@@ -38,7 +41,8 @@ class Optimizer(Constant):
     schedule: str
     fixed: int  # the leading parameters, which are not trained
     parameters: int
-    block: int  # how many it takes at once
+    block: int  # how many it takes at once; the members of its team take turns
+    team: Team
 
     @device
     def lr_factor(self, step: tl.tensor, total: tl.tensor) -> tl.tensor:
@@ -54,28 +58,57 @@ class Optimizer(Constant):
         return factor
 
     @device
-    def norm_and_finite(self, row: tl.tensor) -> tl.tuple:
+    def own_blocks(self) -> tl.tuple:
+        """The range in which this program's blocks start."""
+        first, stride = self.team.member() * self.block, self.team.size() * self.block
+        return first, no_unroll(self.parameters, self.block), stride
+
+    @device
+    def sum_over_team(self, rows: tl.tensor, own: tl.tensor) -> None:
+        """Puts the sum of the members' `rows` in this one's blocks of its `own`."""
+        start, end, stride = self.own_blocks()
+        for first in range(start, end, stride):
+            indices, total = first + tl.arange(0, self.block), tl.full((self.block,), 0, tl.float64)
+            for member in range(0, self.team.size(), _ROWS_AT_ONCE):
+                members = member + tl.arange(0, _ROWS_AT_ONCE)[:, None].to(tl.int64)
+                inside = (members < self.team.size()) & (indices < self.parameters)[None, :]
+                values = tl.load(rows + members * self.parameters + indices[None, :], inside, 0.0)
+                total += tl.sum(values, 0)
+            tl.debug_barrier()
+            tl.store(own + indices, total.to(own.dtype.element_ty), indices < self.parameters)
+        tl.debug_barrier()
+
+    @device
+    def norm_and_finite(self, team: TeamArgs, row: tl.tensor) -> tl.tuple:
         """The norm of a row's trainable parameters in float64, and whether they are all finite."""
-        squares = tl.full((self.block,), 0, tl.float64)
-        non_finite = tl.full((self.block,), 0, tl.int32)
-        for first in range(0, no_unroll(self.parameters, self.block), self.block):
+        squares, zeros = (
+            tl.full((self.block,), 0, tl.float64),
+            tl.full((self.block,), 0, tl.float64),
+        )
+        start, end, stride = self.own_blocks()
+        for first in range(start, end, stride):
             indices = first + tl.arange(0, self.block)
             trainable = (indices >= self.fixed) & (indices < self.parameters)
             values = tl.load(row + indices, trainable, 0.0).to(tl.float64)
-            squares = squares + values * values
-            non_finite = tl.where(is_finite(values), non_finite, 1)
-        return tl.sqrt(tl.sum(squares, 0)), tl.max(non_finite, 0) == 0
+            squares, zeros = squares + values * values, zeros + values * 0  # NaN unless finite
+        square, zero = self.team.sum(team, tl.sum(squares, 0), tl.sum(zeros, 0))
+        return tl.sqrt(square), zero == 0
 
     @device
-    def fill(self, row: tl.tensor, source: tl.tensor) -> None:
-        """Copies a row of parameters, or without a `source` clears it."""
+    def clear(self, row: tl.tensor) -> None:
+        tl.debug_barrier()
         for first in range(0, no_unroll(self.parameters, self.block), self.block):
             indices = first + tl.arange(0, self.block)
+            tl.store(row + indices, 0.0, indices < self.parameters)
+        tl.debug_barrier()
+
+    @device
+    def copy(self, row: tl.tensor, source: tl.tensor) -> None:
+        start, end, stride = self.own_blocks()
+        for first in range(start, end, stride):
+            indices = first + tl.arange(0, self.block)
             inside = indices < self.parameters
-            if source is None:
-                store_synced(row + indices, tl.full((self.block,), 0, row.dtype.element_ty), inside)
-            else:
-                store_synced(row + indices, tl.load(source + indices, inside), inside)
+            tl.store(row + indices, tl.load(source + indices, inside), inside)
 
     @device
     def step(
@@ -87,21 +120,23 @@ class Optimizer(Constant):
         norm: tl.tensor,
         count: tl.tensor,
         lr: tl.tensor,
+        powers: tl.tuple,
     ) -> None:
-        """`gradients`, whose norm is given, are to be divided by `count`."""
+        """`gradients`, whose norm is given, are to be divided by `count`. The team must meet before
+        it reads the new weights."""
         dtype: tl.constexpr = weights.dtype.element_ty
         norm = norm / count + 1e-6
         scale = (tl.where(args.clip < norm, args.clip / norm, 1.0) / count).to(dtype)
         decay_factor = (1 - lr * args.weight_decay).to(dtype)
         correction = lr
         if self.name != "sgd":
-            first_power = _next_power(args.powers + 2 * model, args.first_beta)
-            second_power = _next_power(args.powers + 2 * model + 1, args.second_beta)
-            lr, correction = lr / (1 - first_power), tl.sqrt(1 - second_power)
+            lr, correction = lr / (1 - powers[0]), tl.sqrt(1 - powers[1])
 
-        for first in range(self.fixed, no_unroll(self.parameters, self.block), self.block):
+        start, end, stride = self.own_blocks()
+        for first in range(start, end, stride):
             indices = first + tl.arange(0, self.block)
-            inside, own = indices < self.parameters, model * self.parameters + indices
+            inside = (indices >= self.fixed) & (indices < self.parameters)
+            own = model * self.parameters + indices
             weight = tl.load(weights + indices, inside, 0.0)
             gradient = tl.load(gradients + indices, inside, 0.0) * scale
             if self.name == "adamw":
@@ -118,13 +153,8 @@ class Optimizer(Constant):
                 square += (1 - args.second_beta).to(dtype) * gradient * gradient
                 denominator = divide(sqrt_rn(square), correction.to(dtype)) + args.eps.to(dtype)
                 weight -= divide(lr.to(dtype) * mean, denominator)
-                store_synced(args.square + own, square, inside)
-            store_synced(args.mean + own, mean, inside)
-            store_synced(weights + indices, weight, inside)
-
-
-@device
-def _next_power(pointer: tl.tensor, beta: tl.tensor) -> tl.tensor:
-    power = tl.load(pointer) * beta
-    store_synced(pointer, power, None)
-    return power
+            tl.debug_barrier()
+            if self.name != "sgd":
+                tl.store(args.square + own, square, inside)
+            tl.store(args.mean + own, mean, inside)
+            tl.store(weights + indices, weight, inside)
