@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.gpu_report.machine import Machine
-from benchmarks.gpu_report.measuring import IN_A_GRAPH, Row
-from benchmarks.gpu_report.results import ENGINE
+from benchmarks.gpu_report.measuring import Row
+from benchmarks.gpu_report.results import ENGINE, IN_A_GRAPH, WITH_TF32
 from benchmarks.workloads.kernels import (
     SHAPES,
     Convolution,
@@ -30,13 +30,12 @@ class KernelRow(Row):
         super().__init__(machine)
         self.shape, self.backward, self.heavy = shape, backward, scale > 1
         way = "with backward" if backward else "forward"
-        self.name, self.peers = f"{shape}, {way}", ("torch", "torch" + IN_A_GRAPH)
+        self.name, self.peers = f"{shape}, {way}", ("torch", "torch" + WITH_TF32)
+        self.minor = (ENGINE + IN_A_GRAPH, "torch" + IN_A_GRAPH)
         if isinstance(shape, Convolution):  # the compiler leaves recurrent modules to cuDNN
-            self.peers += ("torch.compile", "torch.compile" + IN_A_GRAPH)
-            self.target = {"ratio": 2, "against": "torch.compile"}
-        else:
-            self.target = {"ratio": 1.5, "against": "torch"}
-        self.target["family"] = f"{shape.family}, {way}, batches x {scale}"
+            self.peers += ("torch.compile",)
+            self.minor += ("torch.compile" + IN_A_GRAPH,)
+        self.peers += self.minor
 
     @cached_property
     def _parts(self) -> tuple[Tensor, Tensor, nn.Module, nn.Module]:
@@ -55,7 +54,7 @@ class KernelRow(Row):
 
     def prepare(self, runner: str) -> Callable:
         x, grad_output, theirs, ours = self._parts
-        module = self._compiled if "compile" in runner else ours if runner == ENGINE else theirs
+        module = self._compiled if "compile" in runner else ours if ENGINE in runner else theirs
         run = passes(module, x, grad_output if self.backward else None)
         return self.machine.graph(run) if runner.endswith(IN_A_GRAPH) else run
 
@@ -74,7 +73,7 @@ class KernelRow(Row):
             sizes = (shape.filters, shape.channels, shape.kernel, shape.length)
             least = gpu_crossover.for_convolution(*sizes)
         else:
-            least = gpu_crossover.for_recurrence(shape.units)
+            least = gpu_crossover.for_recurrence(shape.units, shape.steps)
         return {"drop_in_chooses": ENGINE if shape.batch >= least else "torch"}
 
 

@@ -65,7 +65,6 @@ class Gpu(Machine):
     device, toy = "cuda", False
 
     def __init__(self) -> None:
-        torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
         self._side = torch.cuda.Stream()
 

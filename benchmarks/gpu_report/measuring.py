@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from benchmarks.gpu_report.machine import Machine
-from benchmarks.gpu_report.results import ENGINE
+from benchmarks.gpu_report.results import ENGINE, IN_A_GRAPH
 
-IN_A_GRAPH = " in a graph"
 _SAMPLING_MS = 60  # for a runner, within the counts below
 _MIN_SAMPLES, _MAX_SAMPLES = 5, 200
 _SLOW_MS = 400  # from here on the least count is 3, and from five times this it is 1
@@ -26,8 +25,8 @@ class Row(ABC):
 
     name: str
     heavy: bool
-    target: dict[str, Any]
     peers: tuple[str, ...]
+    minor: tuple[str, ...] = ()  # those of them that are timed last
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -47,10 +46,10 @@ class Row(ABC):
     def describe(self) -> dict[str, Any]:
         peers = [peer for peer in self.peers if not peer.startswith("JAX") or find_spec("jax")]
         if self.machine.toy:  # on the CPU, the compilers take longer than all the rest
-            peers = [peer for peer in peers if not _compiles(peer)]
+            peers = [peer for peer in peers if ENGINE in peer or not _compiles(peer)]
         runners = [ENGINE, *peers]
         compiled_by = {name: name.removesuffix(IN_A_GRAPH) for name in runners if _compiles(name)}
-        described = {"name": self.name, "heavy": self.heavy, "target": self.target}
+        described = {"name": self.name, "heavy": self.heavy, "minor": self.minor}
         return described | {"runners": runners, "compiled_by": compiled_by}
 
 
@@ -62,7 +61,7 @@ def measure(machine: Machine, row: Row, runner: str) -> dict[str, Any]:
     """The first call is checked, and warms up. The engine is not timed unless it agrees."""
     run = row.prepare(runner)
     error = row.error(run())
-    if runner == ENGINE and not error <= 1:
+    if runner.startswith(ENGINE) and not error <= 1:
         raise Mismatch(f"the error is {error:.3g} times what is allowed")
     checked = {"status": "ok" if error <= 1 else "inexact"}
     checked["share_of_allowed_error"] = error if np.isfinite(error) else None

@@ -8,28 +8,30 @@ from typing import Any
 import torch
 
 from benchmarks.gpu_report.machine import Machine
-from benchmarks.gpu_report.measuring import IN_A_GRAPH, Row
-from benchmarks.gpu_report.results import ENGINE
+from benchmarks.gpu_report.measuring import Row
+from benchmarks.gpu_report.results import ENGINE, IN_A_GRAPH, WITH_TF32
 from benchmarks.peers import torch_rollout
 from benchmarks.workloads.graphs import RESIDUAL_TCN
 from benchmarks.workloads.rollouts import WORKLOADS, Workload
 from tsengine.backends.triton import describe_launches
 
-_WIDE = ("RNN 64", "GRU 32", "LSTM 64")
+_ON_TENSOR_CORES = ("Sunspot CNN", "RNN 64", "GRU 32", "LSTM 64", "TCN")
 
 
 class RolloutRow(Row):
-    peers = (
-        *("torch", "torch" + IN_A_GRAPH, "torch.compile", "torch.compile" + IN_A_GRAPH),
-        *("JAX", "JAX unrolled"),
-    )
-
     def __init__(self, machine: Machine, workload: Workload, heavy: bool) -> None:
         super().__init__(machine)
         self.workload, self.name, self.heavy = workload, workload.label, heavy
-        self.target = (
-            {"ratio": 2} if workload.name in _WIDE else {"ratio": 10, "roofline_share": 0.5}
+        self.peers = (
+            "torch",
+            "torch" + IN_A_GRAPH,
+            "torch.compile" + IN_A_GRAPH,
+            "JAX",
+            "JAX unrolled",
         )
+        self.peers += ("torch" + WITH_TF32 + IN_A_GRAPH,) * (workload.name in _ON_TENSOR_CORES)
+        self.minor = ("torch.compile",)
+        self.peers += self.minor
 
     def prepare(self, runner: str) -> Callable:
         load = self.workload

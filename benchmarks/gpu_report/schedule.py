@@ -90,24 +90,23 @@ def _compilations(rows: list[dict]) -> list[Task]:
 def _timings(
     rows: list[dict], compiled: dict[tuple, Answer], results: Results
 ) -> tuple[list[Task], list[Task]]:
-    """Those to run first, and those for what time is left: peers that a row's target does not
-    name, then peers that are not compiled yet. One that cannot be compiled is not tried.
+    """Those to run first, and those for what time is left: a row's minor runners, then peers
+    that are not compiled yet. One that cannot be compiled is not tried.
 
     Every row gets the engine and its plainest peer before any gets another.
     """
-    plain, ready, unnamed, uncompiled = [], [], [], []
+    plain, ready, minor, uncompiled = [], [], [], []
     for row in rows:
         for place, runner in enumerate(row["runners"]):
             task = Task("time", row["name"], runner)
             answer = compiled.get((row["name"], row["compiled_by"].get(runner)), {"status": "ok"})
             if runner == ENGINE or answer["status"] in ("ok", "out of memory"):
-                named = runner == row["target"].get("against", runner)
-                (plain if place < 2 else ready if named else unnamed).append(task)
+                (plain if place < 2 else minor if runner in row["minor"] else ready).append(task)
             elif answer["status"] == LATE:
                 uncompiled.append(task)
             else:
                 results.record(task, answer)
-    return plain + ready, unnamed + uncompiled
+    return plain + ready, minor + uncompiled
 
 
 def _is_jax(runner: str) -> bool:

@@ -2,12 +2,21 @@
 
 import json
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
-from statistics import geometric_mean
 
-from benchmarks.gpu_report.results import ENGINE, GPU_KIND
+from benchmarks.gpu_report.results import ENGINE, GPU_KIND, IN_A_GRAPH, WITH_TF32
 
+_COLUMNS = (
+    "Row, in ms",
+    "tsengine",
+    "In a graph",
+    "torch",
+    "With TF32",
+    "Fastest peer",
+    "Ratio",
+    "Roofline",
+)
 _MAX_FAULTS = 8
 
 
@@ -30,19 +39,8 @@ def render(document: dict) -> str:
 
 
 def _times(document: dict) -> list[str]:
-    lines = ["", "| Row | tsengine ms | Fastest peer ms | Ratio | Roofline | Target |"]
-    lines.append("|---|--:|--:|--:|--:|---|")
-    families = defaultdict(list)
-    for name, row in document["rows"].items():
-        if "ratio" in row and (family := row["target"].get("family")):
-            families[family].append(row)
-        elif "ratio" in row:
-            lines.append(_row(name, row))
-    for family, rows in families.items():
-        ratios, met = [row["ratio"] for row in rows], sum(row.get("met", False) for row in rows)
-        spread = f"{geometric_mean(ratios):.2f}{_mark(*rows)} ({min(ratios):.2f} at worst)"
-        target = f"{rows[0]['target']['ratio']}x, met by {met} of {len(rows)}"
-        lines.append(f"| {family}, geometric mean | | | {spread} | | {target} |")
+    lines = ["", f"| {' | '.join(_COLUMNS)} |", "|---|" + "--:|" * (len(_COLUMNS) - 1)]
+    lines += [_row(name, row) for name, row in document["rows"].items() if "ratio" in row]
     if _mark(*document["rows"].values()):
         lines += ["", "* A peer is missing, so the ratio may be too high."]
     for name, call in document["first_calls"].items():
@@ -53,12 +51,18 @@ def _times(document: dict) -> list[str]:
 
 
 def _row(name: str, row: dict) -> str:
-    peer = row["fastest_peer"]
-    ours, theirs = (row["runners"][runner]["median_ms"] for runner in (ENGINE, peer))
+    def time(*runners: str) -> str:
+        found = (row["runners"].get(runner, {}).get("median_ms") for runner in runners)
+        return next((f"{ms:,.0f}" if ms >= 100 else f"{ms:.3g}" for ms in found if ms), "")
+
+    peer, tf32 = row["fastest_peer"], "torch" + WITH_TF32
+    ours, torch = (
+        (time(ENGINE), time(ENGINE + IN_A_GRAPH)),
+        (time("torch"), time(tf32, tf32 + IN_A_GRAPH)),
+    )
     share = f"{row['roofline_share']:.0%}" if "roofline_share" in row else ""
-    target = f"{row['target']['ratio']}x, {'met' if row['met'] else 'missed'}"
-    times = f"{ours:.4g} | {peer} {theirs:.4g}"
-    return f"| {name} | {times} | {row['ratio']:.2f}{_mark(row)} | {share} | {target} |"
+    cells = (name, *ours, *torch, f"{peer} {time(peer)}", f"{row['ratio']:.2f}{_mark(row)}", share)
+    return f"| {' | '.join(cells)} |"
 
 
 def _mark(*rows: dict) -> str:

@@ -1,20 +1,30 @@
-"""Training a model per series, on the GPU."""
+"""Training on the GPU: a model per series, and one shared model."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.gpu_report.machine import Machine
-from benchmarks.gpu_report.measuring import IN_A_GRAPH, Row
-from benchmarks.gpu_report.results import ENGINE
-from benchmarks.peers.torch_training import one_epoch, stacked_leaves, stacked_losses, torch_stacked
+from benchmarks.gpu_report.measuring import Row
+from benchmarks.gpu_report.results import ENGINE, IN_A_GRAPH
+from benchmarks.peers.torch_training import (
+    one_epoch,
+    stacked_leaves,
+    stacked_losses,
+    torch_loop,
+    torch_stacked,
+)
+from benchmarks.workloads.graphs import TRAINING
+from benchmarks.workloads.rollouts import Recurrent
 from benchmarks.workloads.training import SALES, SHUFFLED_SALES, Training
 
 _EPOCHS_OF_MANY = 30  # with a hundred times the models, all 300 would take the peers minutes
+_LSTM = Training("LSTM 64", partial(Recurrent, nn.LSTM, 64), (24, 1), 24 + 1024, 128, 3)
 
 
 class TrainingRow(Row):
@@ -22,7 +32,7 @@ class TrainingRow(Row):
 
     def __init__(self, machine: Machine, job: Training, heavy: bool) -> None:
         super().__init__(machine)
-        self.job, self.heavy, self.target = job, heavy, {"ratio": 20}
+        self.job, self.heavy = job, heavy
         order = "shuffled" if job.shuffle else "in order"
         self.name = f"Training {job.models:,} sales RNNs, {job.epochs} epochs {order}"
 
@@ -39,30 +49,54 @@ class TrainingRow(Row):
             losses_of = torch.compile(stacked_losses, dynamic=False)
         if runner == "torch":
             return torch_stacked(self.job)
-        return self._in_a_graph(losses_of)
+        leaves = stacked_leaves(self.job)
+        return self._in_a_graph(leaves, partial(losses_of, leaves), *self.job.rows)
 
-    def _in_a_graph(self, losses_of: Callable) -> Callable:
+    def _in_a_graph(self, leaves: list[Tensor], losses: Callable, x: Tensor, y: Tensor) -> Callable:
         """An epoch is one graph."""
-        job, leaves, starts = self.job, stacked_leaves(self.job), stacked_leaves(self.job)
+        job, starts = self.job, [leaf.detach().clone() for leaf in leaves]
         optimizer = torch.optim.Adam(leaves, job.lr, fused=True, capturable=not self.machine.toy)
-        order, losses = job.orders[0].clone(), partial(losses_of, leaves)
-        replay = self.machine.graph(partial(one_epoch, job, optimizer, losses, order, *job.rows))
+        order = job.orders[0].clone()
+        replay = self.machine.graph(partial(one_epoch, job, optimizer, losses, order, x, y))
 
         def run() -> Tensor:
             for leaf, start in zip(leaves, starts, strict=True):
-                leaf.detach().copy_(start.detach())
+                leaf.detach().copy_(start)
                 for moment in optimizer.state[leaf].values():
                     moment.zero_()
             curve = []
             for wanted in job.orders:
                 order.copy_(wanted)
                 curve.append(replay().clone())
-            return torch.stack(curve, dim=1)
+            return torch.stack(curve, dim=-1).view(-1, job.epochs)
 
         return run
 
     def error(self, result: Any) -> float:
         return self.job.error(result)
+
+
+class SharedTrainingRow(TrainingRow):
+    peers = ("torch", "torch" + IN_A_GRAPH)
+
+    def __init__(self, machine: Machine, job: Training) -> None:
+        super().__init__(machine, job, heavy=False)
+        steps = job.epochs * -(-(job.length - job.input_shape[0]) // job.batch_size)
+        self.name = (
+            f"Training one {job.name.partition(',')[0]}, {steps} steps of {job.batch_size:,}"
+        )
+
+    def prepare(self, runner: str) -> Callable:
+        if runner == ENGINE:
+            return self.job.engine()
+        if runner == "torch":
+            return torch_loop(self.job)
+        module = copy.deepcopy(self.job.modules[0]).to(self.job.device)
+
+        def loss(x: Tensor, y: Tensor) -> Tensor:
+            return nn.functional.mse_loss(module(x.view(-1, *self.job.input_shape)), y)
+
+        return self._in_a_graph([*module.parameters()], loss, *(part[0] for part in self.job.rows))
 
 
 def rows(machine: Machine, scale: int) -> list[Row]:
@@ -72,4 +106,12 @@ def rows(machine: Machine, scale: int) -> list[Row]:
         epochs = job.epochs if scale == 1 else _EPOCHS_OF_MANY
         return replace(job, models=scale * job.models, epochs=epochs, device=machine.device)
 
-    return [TrainingRow(machine, sized(job), scale > 1) for job in (SALES, SHUFFLED_SALES)]
+    fleets = [TrainingRow(machine, sized(job), scale > 1) for job in (SALES, SHUFFLED_SALES)]
+    shared = machine.size(
+        [_LSTM, replace(_LSTM, length=24 + 8192, batch_size=4096), *TRAINING[:2]], [_LSTM]
+    )
+    shared = [
+        sized(job) if machine.toy else replace(job, epochs=30, device=machine.device)
+        for job in shared
+    ]
+    return [*fleets, *(SharedTrainingRow(machine, job) for job in shared if scale == 1)]

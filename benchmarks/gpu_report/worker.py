@@ -7,6 +7,8 @@ import sys
 import traceback
 from functools import lru_cache
 
+import torch
+
 import tsengine as te
 from benchmarks.gpu_report import (
     first_call,
@@ -19,7 +21,7 @@ from benchmarks.gpu_report import (
 from benchmarks.gpu_report.machine import Machine, choose
 from benchmarks.gpu_report.measuring import Mismatch, Row, ceilings, measure
 from benchmarks.gpu_report.pool import Answer, Task
-from benchmarks.gpu_report.results import ENGINE
+from benchmarks.gpu_report.results import ENGINE, WITH_TF32
 
 CHECKS = stress.CHECKS | parity.CHECKS
 _NO_ROOM = ("out of memory", "resource_exhausted", "alloc_failed", "allocation_failed")
@@ -57,6 +59,7 @@ class Worker:
 
     def _do(self, task: Task) -> Answer:
         machine = self._machine
+        torch.backends.cudnn.allow_tf32 = WITH_TF32 in task.runner  # as it is by default
         match task.action:
             case "plan":
                 return self._plan()

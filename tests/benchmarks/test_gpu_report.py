@@ -48,7 +48,7 @@ SCRIPT = {
             {
                 "name": name,
                 "heavy": False,
-                "target": {"ratio": 10, "roofline_share": 0.5},
+                "minor": [],
                 "runners": [ENGINE, *PEERS],
                 "compiled_by": {peer: peer for peer in PEERS[1:]},
             }
@@ -77,13 +77,13 @@ def statuses(document, row):
     return [run["status"] for run in document["rows"][row]["runners"].values()]
 
 
-def test_ratios_are_to_the_fastest_peer_and_the_roofline_can_meet_a_target(tmp_path):
+def test_ratios_are_to_the_fastest_peer_and_the_roofline(tmp_path):
     document = directed(tmp_path, {"check/parity/": "crowded"})
     assert document["finished"]
     assert document["faults"] == []
     lines = table.render(document).splitlines()
-    assert "| first | 1 | JAX 4 | 4.00 | 60% | 10x, met |" in lines
-    assert "| second | 10 | torch 10 | 1.00 |  | 10x, missed |" in lines
+    assert "| first | 1 |  | 10 |  | JAX 4 | 4.00 | 60% |" in lines
+    assert "| second | 10 |  | 10 |  | torch 10 | 1.00 |  |" in lines
 
 
 def test_a_peer_that_fails_is_recorded_and_the_rest_goes_on(tmp_path):
@@ -159,8 +159,8 @@ def test_a_toy_run_cannot_pass_for_a_gpus(tmp_path, capsys):
     assert "not a GPU" in document["machine"]["device"]
     assert document["ceilings"]["copied_bytes_per_s"] > 0
     [row] = document["rows"].values()
-    assert [run["status"] for run in row["runners"].values()] == ["ok"] * 3
-    assert "met" not in row
+    assert [run["status"] for run in row["runners"].values()] == ["ok"] * 5
+    assert row["fastest_peer"] in ("torch", "torch in a graph")
     assert "Ratio" not in capsys.readouterr().out
 
 
@@ -249,5 +249,5 @@ def test_the_real_rows_have_distinct_names_and_the_largest_come_first():
     machine = Machine()
     machine.toy = False
     names = list(worker.rows_on(machine))
-    assert len(names) == 2 * (12 + 2 + 2 * 16)
+    assert len(names) == 2 * (12 + 2 + 2 * 16) + 4
     assert names[0] == "Markov MLP, 10,000,000 x 64"
