@@ -45,10 +45,10 @@ def test_a_module_runs_in_one_launch_wherever_it_has_been_moved():
 
 
 def test_the_rule_leaves_wide_layers_and_small_calls_to_torch():
-    assert [gpu_crossover.for_recurrence(width) for width in (64, 65)] == [1, NEVER]
-    assert gpu_crossover.for_convolution(32, 1, 3, 1024) == 64
+    assert [gpu_crossover.for_recurrence(width, 128) for width in (64, 65)] == [2048, NEVER]
+    assert gpu_crossover.for_convolution(32, 1, 3, 1024) == 2048
     assert gpu_crossover.for_convolution(64, 64, 3, 1024) == NEVER
-    assert gpu_crossover.for_network(chain(24, layers.LSTM(64), layers.Last())) == 1
+    assert 1000 < gpu_crossover.for_network(chain(24, layers.LSTM(64), layers.Last())) < 20_000
     assert 10_000 < gpu_crossover.for_network(chain(4, layers.Flatten(), layers.Dense(10))) < NEVER
     for wide, reason in [
         (chain(24, layers.LSTM(65)), "at the width of LSTM"),
@@ -71,8 +71,8 @@ def test_explain_names_the_path_on_a_gpu_with_and_without_triton(monkeypatch):
     assert "one Triton launch" in te.explain(narrow)
     assert "step by step" in te.explain(wide)
     assert "is 300 wide" in te.explain(wide)
-    assert "fused where batch x length is at least 65,536" in te.explain(conv)
-    assert recurrent.least_batch(nn.RNN(1, 8), 1, narrow.weights, False) == 1
+    assert "fused where batch x length is at least 2,097,152" in te.explain(conv)
+    assert recurrent.least_batch(nn.RNN(1, 8), 1, narrow.weights, False) == 1 << 21
 
     monkeypatch.setattr(gpu_crossover, "HAS_TRITON", False)
     assert "plain torch" in te.explain(narrow)

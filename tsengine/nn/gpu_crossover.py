@@ -1,7 +1,7 @@
 """The sizes at which the Triton kernels are expected to overtake cuDNN and cuBLAS.
 
-Each function gives a least batch, as in `crossover`. The limits are reasoned from an H100's data
-sheet and are not measured: `make gpu-report` times both sides, and records what this rule chose.
+Each function gives a least batch, as in `crossover`. The limits follow the rows of the GPU report
+on an H100, which also records what this rule chose.
 """
 
 from tsengine.backends import triton
@@ -13,21 +13,21 @@ from tsengine.nn.crossover import NEVER
 HAS_TRITON = triton.installed()  # a constant, so that torch.compile can follow the rule
 NO_TRITON = "Triton is not installed (pip install triton)"
 
-# One multiprocessor takes a tile of 32 sequences through all its steps. A step of a 64-unit LSTM is
-# 2.3 us of its arithmetic, less than cuDNN's launches for a step. At 128 units it is 9 us, while
-# cuDNN spreads the step over the whole GPU.
+# Wider layers stream their weights, and are bound by arithmetic, which fusing does not save.
 _MOST_UNITS = 64
-# With more weights a layer is bound by arithmetic, which fusing does not save.
 _MOST_CONV_WEIGHTS = 8192
 _MOST_DENSE_WEIGHTS = 16384
-# A launch of ours costs the host more than a few of torch's. Fusing repays that once the values
-# that it keeps out of memory are some 8 MB, each of which torch writes and reads twice.
-_LEAST_VALUES_SAVED = 1 << 21
+# A call of ours costs the host a tenth of a millisecond more than cuDNN's, and with its backward
+# pass up to one. It repays that once the layers give so many values.
+_LEAST_RECURRENT_VALUES = 1 << 24
+_LEAST_VALUES = 1 << 26
 
 
-def for_recurrence(width: int) -> int:
+def for_recurrence(width: int, steps: int) -> int:
     """`width` is the larger of the numbers of units and of inputs."""
-    return 1 if HAS_TRITON and width <= _MOST_UNITS else NEVER
+    if width > _MOST_UNITS or not HAS_TRITON:
+        return NEVER
+    return -(-_LEAST_RECURRENT_VALUES // max(1, width * steps))
 
 
 def for_convolution(filters: int, channels: int, kernel: int, length: int) -> int:
@@ -36,16 +36,17 @@ def for_convolution(filters: int, channels: int, kernel: int, length: int) -> in
     )
     if too_wide or not HAS_TRITON:
         return NEVER
-    return -(-_LEAST_VALUES_SAVED // max(1, filters * length))
+    return -(-_LEAST_VALUES // max(1, filters * length))
 
 
 def for_network(graph: Graph) -> int:
-    """Around a convolution or a recurrence, one launch stands for many at any size."""
     if _obstacle(graph):
         return NEVER
-    if any(isinstance(stage.layer, Conv1d | Recurrent) for stage in graph.stages):
-        return 1
-    return -(-_LEAST_VALUES_SAVED // sum(stage.output.size for stage in graph.stages))
+    recurrent = sum(
+        s.input.steps * s.layer.units for s in graph.stages if isinstance(s.layer, Recurrent)
+    )
+    values = sum(stage.output.size for stage in graph.stages)
+    return -(-_LEAST_VALUES // (values + recurrent * _LEAST_VALUES // _LEAST_RECURRENT_VALUES))
 
 
 def why_torch(graph: Graph) -> str:

@@ -128,7 +128,7 @@ def least_batch(
 ) -> int:
     """For inputs of the dtype of `like`, on its device."""
     if like.is_cuda:
-        return gpu_crossover.for_recurrence(_width(module))
+        return gpu_crossover.for_recurrence(_width(module), steps)
     gates = GATES[_CELLS[module.mode]]
     return crossover.for_recurrence(gates, _width(module), steps, like.dtype, gradients, batch)
 

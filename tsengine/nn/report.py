@@ -145,7 +145,7 @@ def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
     if forced():
         return "fused"
     if weight.is_cuda:
-        return _gpu_verdict(part, least[0])
+        return _gpu_verdict(part, weight)
     without, with_ = map(_from_batch, least)
     verdict = without if without == with_ else f"{without} without gradients; {with_} with them"
     if isinstance(part, nn.RNNBase):
@@ -157,17 +157,18 @@ def _verdict(part: nn.RNNBase | nn.Conv1d) -> str:
     return verdict
 
 
-def _gpu_verdict(part: nn.RNNBase | nn.Conv1d, least: int) -> str:
-    """`least` is a recurrent part's least batch."""
+def _gpu_verdict(part: nn.RNNBase | nn.Conv1d, weight: Tensor) -> str:
     if not gpu_crossover.HAS_TRITON:
         return f"torch, as {gpu_crossover.NO_TRITON}"
     if isinstance(part, nn.Conv1d):
         least = gpu_crossover.for_convolution(
             part.out_channels, part.in_channels, part.kernel_size[0], 1
         )
+    else:
+        least = recurrent.least_batch(part, 1, weight, False)
     if least == crossover.NEVER:
         return "torch (cuDNN is expected to be faster at this width)"
-    return "fused" if least == 1 else f"fused where batch x length is at least {least:,}"
+    return f"fused where batch x length is at least {least:,}"
 
 
 def _from_batch(least: int) -> str:
