@@ -93,3 +93,20 @@ def test_a_closure_over_the_module_is_read_from_the_copy(x):
     forecast = te.rollout(te.accelerate(module, x), x, 1)
     assert module.norm.num_batches_tracked == 0
     torch.testing.assert_close(forecast[:, 0], module.eval()(x))
+
+
+@pytest.mark.parametrize("method", ["train", "eval"])
+def test_a_flag_that_follows_the_mode_is_set_on_the_copy(x, method):
+    def override(self, *mode):
+        self.noisy = bool(mode and mode[0])
+        return getattr(nn.Module, method)(self, *mode)
+
+    methods = {
+        "train": lambda self, mode: override(self, mode),
+        "eval": lambda self: override(self),
+    }
+    kind = type("Flagged", (Forecaster,), {method: methods[method]})
+    module = kind(lambda self, h: self.head(h) + self.noisy, noisy=True)
+    forecast = te.rollout(te.accelerate(module, x), x, 1)
+    assert module.noisy
+    torch.testing.assert_close(forecast[:, 0], module.eval()(x))

@@ -68,6 +68,9 @@ def test_predict_is_fused_and_explain_names_the_methods_that_are_not(x):
         def predict(self, x):
             return self.head(self.rnn(x)[0])
 
+        def predict_all(self, batches):
+            return [(self(x), torch.compiler.is_compiling()) for x in batches]
+
         def encode(self, x):
             return self.rnn(x)[0]
 
@@ -80,6 +83,9 @@ def test_predict_is_fused_and_explain_names_the_methods_that_are_not(x):
     assert lines[1].startswith("predict on [5, 6, 1]")
     assert lines[2] == "  gru, linear: fused, as the backend is forced"
     assert lines[3] == "In torch, except where they call one of those: encode"
+    with kernels() as seen:
+        assert not fast.predict_all([x])[0][1]
+    assert seen == FUSED
 
 
 def test_a_seldom_branch_is_taken_as_often_as_in_torch(x):

@@ -7,6 +7,7 @@ from functools import wraps
 from types import FunctionType
 from typing import Any, ClassVar, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
@@ -37,8 +38,8 @@ def accelerate(
     their parameters, buffers, submodules, hooks, mode and attributes, and `module` itself goes on
     running in torch. Nothing of it runs until it is called.
 
-    Methods whose names start with `forward`, `predict` or `forecast` are compiled. `explain` tells
-    what is fused.
+    Other methods whose names start with `forward`, `predict` or `forecast` are compiled too, when
+    they are given a tensor or an array. `explain` tells what is fused.
 
     Args:
         example: A batch as the module takes it, for `explain` and `rollout`.
@@ -124,6 +125,7 @@ def _accelerated(source: LiveImport, recurs: bool) -> Accelerated:
 def _wrapper(module: nn.Module, compiled: CompiledMethod, recurs: bool) -> Callable[..., Any]:
     """The method runs on the original, whose class and identity it may test."""
     name, run, kind = compiled.name, compiled.__call__, type(module)
+    is_forward = name == "forward"
 
     def method(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
@@ -131,11 +133,17 @@ def _wrapper(module: nn.Module, compiled: CompiledMethod, recurs: bool) -> Calla
             if is_exporting() or not recurs:
                 return getattr(type(module), name)(module, *args, **kwargs)
             return _outside_the_graph(compiled, module, args, kwargs)
-        if type(self).__bases__[-1] is not kind:  # a parametrization has put properties on it
+        # A parametrization gives this object a class with properties that the original lacks.
+        if type(self).__bases__[-1] is not kind or not (is_forward or _has_array(args, kwargs)):
             return getattr(kind, name)(self, *args, **kwargs)
         return run(module, args, kwargs)
 
     return wraps(getattr(kind, name))(own_copy(method))
+
+
+def _has_array(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """A `predict` that takes a data set or a loader may start a whole trainer."""
+    return any(isinstance(x, Tensor | np.ndarray) for x in (*args, *kwargs.values()))
 
 
 _outside_the_graph = lazy_disable(CompiledMethod.__call__)

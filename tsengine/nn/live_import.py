@@ -7,7 +7,7 @@ makes the same ops with the same arguments.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from tsengine.engine.origin import Origin, flat_parts, torch_tensors
 from tsengine.errors import prefixed
 from tsengine.importers import UnsupportedModel, from_torch
 from tsengine.importers.layout import Layout
+from tsengine.importers.torch.convert import EXAMPLE_ROWS
 from tsengine.importers.torch.fingerprint import fingerprint, has_own_backward
 from tsengine.importers.trace.index import BATCH
 from tsengine.layers.architecture import Role
@@ -63,25 +64,20 @@ class LiveImport:
                 ops = fingerprint(self.module, probe)
             kept = self._kept
             if kept is None or kept[0] != ops or not kept[1].holds(self.module):
-                self._kept = kept = ops, _Import(self)
+                with torch.inference_mode(False):
+                    example = cast(Tensor, self.example(min(self.batch, EXAMPLE_ROWS)))
+                    self._kept = kept = ops, _Import(self, example)
         return kept[1].on_weights_of(self.module)
 
 
 class _Import:
-    def __init__(self, source: LiveImport) -> None:
-        assert source.rows is not None
-        with torch.inference_mode(False):
-            example = source.example(source.rows.shape[source.layout == "TBC"])
-            assert example is not None
-            module = source.module
-            self._network = from_torch(module, example, layout=source.layout, roles=source.roles)
-            assert self._network.origin is not None
-            self._origin: Origin = self._network.origin
-            self._built_in = {name: x.detach().clone() for name, x in self._fixed(module).items()}
-            self._no_gradient = _why_no_gradient(self._origin, module, example)
-            self._names, self._offsets, self._positions = _index(
-                self._origin, module, example.device
-            )
+    def __init__(self, source: LiveImport, example: Tensor) -> None:
+        module = source.module
+        self._network = from_torch(module, example, layout=source.layout, roles=source.roles)
+        self._origin = origin = cast(Origin, self._network.origin)
+        self._built_in = {name: x.detach().clone() for name, x in self._fixed(module).items()}
+        self._no_gradient = _why_no_gradient(origin, module, example)
+        self._names, self._offsets, self._positions = _index(origin, module, example.device)
 
     def _fixed(self, module: nn.Module) -> dict[str, Tensor]:
         names = {*self._origin.assumed, *self._origin.computed}
@@ -116,8 +112,9 @@ class _Import:
 
 
 def _why_no_gradient(origin: Origin, module: nn.Module, example: Tensor) -> str | None:
-    if origin.computed:
-        return f"it computes a weight from {', '.join(origin.computed)}"
+    built_in = [n for n, x in module.named_parameters() if x.requires_grad and n in origin.assumed]
+    if names := [*origin.computed, *built_in]:
+        return f"it computes a weight from {', '.join(names)}"
     return "it has a backward pass of its own" if has_own_backward(module, example) else None
 
 
@@ -129,10 +126,12 @@ def _index(
     tensors, starts, end = torch_tensors(module), {}, 0
     for name in dict.fromkeys(piece.tensor for piece in origin.pieces):
         starts[name], end = end, end + len(flat_parts(tensors[name].contiguous()))
-    none = torch.empty(0, dtype=torch.int64, device="cpu")
-    offsets = [piece.offset + torch.arange(piece.size, device="cpu") for piece in origin.pieces]
-    positions = [starts[piece.tensor] + piece.positions() for piece in origin.pieces]
-    return list(starts), *(torch.cat([none, *parts]).to(device) for parts in (offsets, positions))  # type: ignore[return-value]
+    offsets = [torch.empty(0, dtype=torch.int64, device="cpu")]
+    positions = offsets.copy()
+    for piece in origin.pieces:
+        offsets.append(piece.offset + torch.arange(piece.size, device="cpu"))
+        positions.append(starts[piece.tensor] + piece.positions())
+    return list(starts), torch.cat(offsets).to(device), torch.cat(positions).to(device)
 
 
 def _refuse_users_hooks(module: nn.Module) -> None:

@@ -37,8 +37,9 @@ class Called(nn.Module):
 def private_copy(module: Module) -> Module:
     """A copy in evaluation mode, since calling a module can change it."""
     clone = copy_of(module)
-    if any(part.training for part in clone.modules()):
-        _evaluate(clone)
+    own = clone.module if isinstance(clone, Called) else clone
+    if any(part.training for part in own.modules()):
+        _evaluate(own)
     return clone
 
 
@@ -64,7 +65,10 @@ def _evaluate(module: nn.Module) -> None:
     others = [part for part in module.modules() if not _train_sets_the_mode(type(part))]
     for part in others:
         vars(part)["train"] = partial(nn.Module.train, part)
-    module.train(False)
+    if inspect.signature(module.eval).parameters:  # as in `eval(self, loader)`
+        module.train(False)
+    else:
+        module.eval()
     for part in others:
         del vars(part)["train"]
 

@@ -1,8 +1,7 @@
 """Dynamo's settings for this backend, which hold only while it traces a frame for this backend.
 
 torch gives a backend no way to choose them. So this wraps the call that traces a frame, and leaves
-that call as it was for any other backend. All of Dynamo's private names that we use are in
-this package.
+that call as it was for any other backend. Only this package uses Dynamo's private names.
 """
 
 import logging
