@@ -46,6 +46,13 @@ def test_it_gives_the_bits_of_a_large_batch(cell, choose, launches):
     assert [bool(plan.wavefront) for plan in launches.plans] == [True, False]
 
 
+def test_it_is_not_chosen_if_an_unused_layer_would_leave_its_tile_fewer_lanes(choose, launches):
+    choose(True)
+    listed = [layers.GRU(20), layers.RNN(2, inputs="input"), layers.Last(), layers.Dense(1)]
+    te.rollout(fleet_of(te.Network(17, listed), 1), values(0, 1, 17).float(), 2, state="window")
+    assert [plan.wavefront for plan in launches.plans] == [None]
+
+
 def test_it_is_chosen_only_where_it_saves_turns():
     def is_faster(window, steps, sequences):
         return wavefront.is_faster(window, steps, sequences, lanes=64, processors=132)

@@ -183,12 +183,19 @@ def rollout_target(call: RolloutCall, program: Program, passes: Passes) -> Targe
     hardware, (rows, branches) = hardware_of(call.history.device), _sequences(call)
     mixed = not (call.shared or call.ensemble)
     target = Target(hardware, call.history.dtype, LONE if mixed and branches < FEW else MANY, mixed)
-    if call.carry or call.advance > 1 or program.folds or not _one_step(call.graph, passes):
+    if call.carry or call.advance > 1 or program.folds:
+        return target
+    if (step := _one_step(call.graph, passes)) is None:
         return target
     tiling = _plan(program, target, call.argmax, 0).graph.tiling
     sizes = rows * branches * (len(call.weights) if call.ensemble else 1), tiling.lanes
     faster = wavefront.is_faster(call.graph.window, call.steps, *sizes, hardware.processors)
-    return target._replace(wavefront=True) if faster and not tiling.unrolled else target
+    if not faster or tiling.unrolled:
+        return target
+    side_by_side = target._replace(wavefront=True)
+    # It keeps the recurrent layers that no output reads, and so may need another kind of tile.
+    own = _plan(step, side_by_side, call.argmax, call.graph.window).graph.tiling
+    return side_by_side if (own.lanes, own.narrow) == (tiling.lanes, tiling.narrow) else target
 
 
 def _sequences(call: RolloutCall) -> tuple[int, int]:
