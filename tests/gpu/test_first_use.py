@@ -103,6 +103,14 @@ def test_nothing_is_checked_or_condemned_during_a_capture(launches, monkeypatch)
     assert launches == ["rollout"] * 2
 
 
+def test_a_sample_with_nan_is_no_anomaly(launches):
+    network = te.Network(2, [layers.Activate("log"), layers.Flatten(), layers.Dense(1)])
+    with torch.autograd.set_detect_anomaly(True):
+        network(torch.ones(3, 2, 1)).sum().backward()
+        assert torch.is_anomaly_enabled()
+    assert launches == ["forward", "backward"]
+
+
 def test_every_op_passes_with_its_options_and_leaves_no_trace(launches):
     listed, roles = [layers.GRU(2), layers.Last(), layers.Dense(1)], ["target", "future"]
     fleet, x = fleet_of(te.Network(2, listed, roles=roles), 2), values(0, 2, 6, 2).float()

@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 _REFERENCE = ReferenceBackend()
 # A little looser than the parity bound, which needs the size of each sum's terms.
 _TIMES_TORCH, _OF_LARGEST = 8, {torch.float32: 4e-6, torch.float64: 1e-10}
-_SAMPLES = 2  # rounding may put one on the other side of a kink, but hardly both
+_SAMPLES = 4  # rounding may put one on the other side of a kink, but hardly all
 _CAPTURED = "a CUDA graph is being captured. Run the call once before the capture"
 _checking = RLock()
 
@@ -69,7 +69,12 @@ def _check(kernel: Kernel, op: str, path: Callable[..., Any], given: tuple[Any, 
     if capturing(torch.empty(0, device=kernel.on)):
         return _CAPTURED
     try:
-        with on_trial(kernel), reporting_to(None), torch.no_grad():
+        with (
+            on_trial(kernel),
+            reporting_to(None),
+            torch.no_grad(),
+            torch.autograd.set_detect_anomaly(False),  # a sample's logarithms may be NaN
+        ):
             for seed in range(_SAMPLES):
                 share = _share_of_allowed_error(op, path, sample_of(op, given, seed), kernel.on)
                 if share <= 1:
