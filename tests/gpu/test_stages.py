@@ -117,6 +117,11 @@ def test_infinity_and_nan_go_no_further_than_in_torch(name):
         check(STAGES[name], with_extremes(6, 3)[-2:])
 
 
+def test_one_padded_tap_in_a_lone_tile(force_tiles):
+    force_tiles("lone")
+    check([layers.Conv1d(2, 1, padding=1)], values(0, 2, 3, 3))
+
+
 def test_a_weight_with_steps():
     check([layers.Weight(3, 4), layers.Multiply(inputs=["input", -1])], values(0, 3, 4, 3))
 

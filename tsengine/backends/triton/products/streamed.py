@@ -59,7 +59,7 @@ class Patches(Constant):
         """Pointers, and which of those `wanted` lie in `x`."""
         time = position * self.stride - self.before
         wanted &= rows < self.size
-        if self.kernel > 1:
+        if self.kernel > 1 or self.pads:  # the interpreter cannot spread a scalar over a mask
             time, rows = time + rows // self.x.width * self.dilation, rows % self.x.width
         if self.pads:
             wanted &= (time >= 0) & (time < self.x.steps)
