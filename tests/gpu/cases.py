@@ -184,7 +184,11 @@ STAGES = {
     "every other stage": partial(backward, te.Network(6, EVERY_OTHER_STAGE, channels=3)),
 }
 WIDE = te.Network(24, [layers.LSTM(64), layers.LSTM(64), layers.Last(), layers.Dense(1)])
-LARGEST = {"two wide recurrent layers": partial(roll, WIDE, 200, state="window")}
+WIDEST = te.Network(16, [layers.Flatten(), *(layers.Dense(n, "relu") for n in (128, 256, 1))])
+LARGEST = {
+    "two wide recurrent layers": partial(roll, WIDE, 200, state="window"),
+    "the widest layer": partial(roll, WIDEST, 200),
+}
 SIZES = {"some sizes": partial(small_calls, 35, 7, 5), "other sizes": other_sizes}
 CASES = REFERENCE | TRAINING | ROLLOUTS | KERNELS | OTHERS | SIZES
 CASES |= GRAPH_ROLLOUTS | GRAPH_PASSES | STAGES | LARGEST

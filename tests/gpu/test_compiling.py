@@ -78,7 +78,7 @@ def test_sm_80():
 
 def test_weights_are_held_only_as_far_as_the_shared_memory_goes():
     compile_cases("sm_86", ["rollout: LSTM 64", "two wide recurrent layers"])
-    compile_cases("sm_90", ["two wide recurrent layers"])
+    compile_cases("sm_90", ["two wide recurrent layers", "the widest layer"])
 
 
 def test_gfx942():

@@ -31,6 +31,7 @@ _WIDE_PRODUCTS = 24  # in an unrolled pass, each with code of its own
 _INLINED_GRADIENTS = 4  # layers: Triton 3.6 takes cubic time for one function's loads and stores
 _SPLIT_BYTES = 6  # three bfloat16 parts
 _STAGING_BYTES = 24 << 10  # of shared memory, in which Triton changes the layout of values
+_WIDE_STAGING_BYTES = 36 << 10  # if a step has more than 64 of them
 _MAX_WARPS = 8  # beyond this a thread would have fewer than 255 registers
 
 
@@ -75,7 +76,9 @@ def _on_tensor_cores(graph: Graph, target: Target, rows: int, backward: bool) ->
     """A step of so many `rows` should take 32 registers of a thread."""
     lanes = min(target.lanes, MANY if rows <= 64 else WARP)
     warps = max(4, _warps(rows * lanes // (WARP * 32)))
-    capacity = (target.hardware.shared_memory - _STAGING_BYTES) // _SPLIT_BYTES
+    is_wide = any(stage.output.width > 64 for stage in graph.stages)
+    staging = _WIDE_STAGING_BYTES if is_wide else _STAGING_BYTES
+    capacity = (target.hardware.shared_memory - staging) // _SPLIT_BYTES
     tiling = Tiling(tl.float32, lanes, warps, tensor_cores=True, capacity=capacity)
     if backward or (weights := sum(map(held_weights, graph.stages))) > capacity:
         return tiling
