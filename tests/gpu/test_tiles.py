@@ -62,6 +62,13 @@ def test_a_small_normalised_network_is_narrow_and_keeps_all_its_values_in_regist
     assert plan.memory.value_rows == 0
 
 
+def test_a_tiny_rollout_is_unrolled_only_if_its_head_gives_one_step(launches):
+    for outputs in (1, 3):
+        network = network_of(2, layers.Flatten(), layers.Dense(outputs))
+        assert_same_rollout(network, values(0, 2, 2), 4)
+    assert [plan.unroll for plan in launches.plans] == [8, 1]
+
+
 def test_inference_reuses_the_rows_that_no_later_stage_reads(launches):
     for depth in (3, 9):
         network = network_of(17, *[layers.Conv1d(2, 2, "tanh", "causal")] * depth)

@@ -122,6 +122,7 @@ class RolloutPlan(KernelPlan):
         steps: tl.tensor,
     ) -> None:
         span: tl.constexpr = self.window.forecasts.steps
+        unroll: tl.constexpr = self.unroll if args.noise is None else 1  # a draw is no tiny work
         first, slots = 0, args.slots.to(tl.int32)
         if self.wavefront is not None:
             slot = tl.arange(0, self.graph.tiling.lanes) & (slots - 1)
@@ -134,7 +135,7 @@ class RolloutPlan(KernelPlan):
                 tl.where(done > 0, 0, -self.warm_up),
                 tl.minimum(steps - done, span).to(tl.int32),
             )
-            for start in tl.range(begin, count, loop_unroll_factor=self.unroll, disable_licm=True):
+            for start in tl.range(begin, count, loop_unroll_factor=unroll, disable_licm=True):
                 part = tile if self.graph.tiling.narrow else no_hoist(tile, start)
                 part = with_window(part, start, self.graph.x.steps, self.warm_up + done + start)
                 if self.wavefront is not None:
@@ -157,13 +158,14 @@ def _plan(program: Program, target: Target, argmax: bool, overlapped: int) -> Ro
     advance = 1 if argmax else graph.output.width // len(graph.targets)
     outputs = layout.lasting(advance, len(graph.targets)) if advance > 1 else None
     tiny = layout.tiling.narrow and sum(map(work, graph.stages)) <= _TINY_WORK
+    unrolls = tiny and isinstance(window, Shifting) and outputs is None  # or compiling is slow
     return RolloutPlan(
         graph=built,
         memory=Memory.of(layout),
         window=window,
         outputs=outputs,
         warm_up=warm_up,
-        unroll=window.forecasts.steps if tiny and isinstance(window, Shifting) else 1,
+        unroll=window.forecasts.steps if unrolls else 1,
         carry=program.stateful and bool(built.state),
         wavefront=Wavefront(overlapped) if overlapped else None,
         argmax=argmax,
