@@ -38,6 +38,14 @@ def test_the_module_gets_the_gradients(x, prepare):
             weights[-1] += 0.1
 
 
+def test_a_second_derivative(x):
+    (fast, module), found = accelerated(x), []
+    for y in te.rollout(fast, x.requires_grad_(), 3), in_a_loop(module, x, 3):
+        (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+        found.append(torch.autograd.grad(slope.square().sum(), [x, *module.parameters()]))
+    torch.testing.assert_close(*found)
+
+
 def test_a_gradient_that_a_network_cannot_give_is_refused(x):
     reversing, _ = accelerated(x, lambda self, h: self.head(Reverse.apply(h)))
     pruned, _ = accelerated(x, head=prune.l1_unstructured(nn.Linear(4, 1), "weight", 2))

@@ -85,4 +85,5 @@ rollout = define(
     lambda *arguments: run(RolloutCall(*arguments)),
     lambda *arguments: arguments[0].new_empty(check_shapes(RolloutCall(*arguments)).size),
     _gradients,
+    twice=True,
 )
