@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from torch import nn
+from torch import distributed, nn
 from torch.utils.checkpoint import checkpoint
 
 import tsengine as te
@@ -136,6 +136,22 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(sales, duplicate):
     with torch.inference_mode():
         twin(x)
     assert assert_same(twin, before, x) == ["region"]
+
+
+def test_a_shallow_copy_has_its_own_attributes(sales):
+    module, fast, x = sales
+    twin = copy.copy(fast)
+    twin.note = "its own"
+    assert not hasattr(module, "note")
+    assert assert_same(twin, module, x) == ["region"]
+
+
+def test_distributed_data_parallel(sales, monkeypatch, request):
+    module, fast, x = sales
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    request.addfinalizer(distributed.destroy_process_group)
+    assert assert_same(nn.parallel.DistributedDataParallel(fast), module, x) == ["region"]
 
 
 def test_a_copy_may_be_first_called_in_a_checkpoint(sales):

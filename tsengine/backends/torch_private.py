@@ -243,6 +243,13 @@ def forward_hooks(module: nn.Module) -> dict[str, list[Any]]:
     return {name: [*before.values(), *after.values()] for name, (before, after) in tables.items()}
 
 
+def has_hooks(x: Tensor) -> bool:
+    """On its gradient. True if unknown."""
+    return bool(
+        getattr(x, "_backward_hooks", True) or getattr(x, "_post_accumulate_grad_hooks", True)
+    )
+
+
 def rnn_weights(module: nn.RNNBase) -> list[Any]:
     """`all_weights` as one list. Its fields exist only on instances, so this looks at each call."""
     try:

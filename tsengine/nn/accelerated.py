@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import wraps
 from types import FunctionType
 from typing import Any, ClassVar, TypeVar, cast
@@ -96,6 +97,10 @@ class Accelerated(nn.Module):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return _accelerated, (self._tsengine, self._tsengine_recurs)
+
+    def __copy__(self) -> Any:
+        source = replace(self._tsengine, module=copy.copy(self._tsengine.module))
+        return _accelerated(source, self._tsengine_recurs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         source = copy.deepcopy(self._tsengine, memo)

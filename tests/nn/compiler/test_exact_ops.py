@@ -60,7 +60,7 @@ def picks_of(*values):
 def differing(x, compared):
     with kernels() as seen:
         got = results(torch.compile(every_op, backend=backend), x)
-    assert seen == ["region"]
+    assert seen == ["region"] * len(OPS)
     return [
         name
         for name, expected in results(every_op, x).items()

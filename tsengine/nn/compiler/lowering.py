@@ -33,17 +33,16 @@ class WeightRow:
         size = len(constants) + sum(math.prod(value.shape) for value in values)
         self._index = None if index.equal(torch.arange(size, device=index.device)) else index
         self._shapes = [constants, *(constants.new_empty(()).expand(v.shape) for v in values)]
-        self._views: tuple[list[int], list[Tensor]] = [], [constants]
+        self._views: list[Tensor] = []
 
     def join(self, tensors: Sequence[Tensor]) -> Tensor:
         """Flattening costs more than joining, so flat views are kept while their memory is used."""
         if tensors and not self._keeps_views:
             return flatten_tensors([self._constants, *tensors])
-        addresses, (known, views) = list(map(Tensor.data_ptr, tensors)), self._views
-        if addresses != known:
-            views = [self._constants, *(x.detach().view(-1) for x in tensors)]
-            self._views = addresses, views
-        return torch.cat(views)
+        views = self._views  # their memory may have moved, as by `share_memory_`
+        if list(map(Tensor.data_ptr, tensors)) != list(map(Tensor.data_ptr, views)):
+            self._views = views = [x.detach().view(-1) for x in tensors]
+        return torch.cat([self._constants, *views])
 
     def split(self, joined: Tensor) -> Sequence[Tensor]:
         return unflatten_tensors(joined, self._shapes)[1:]

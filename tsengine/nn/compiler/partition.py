@@ -19,12 +19,17 @@ def phases(recording: Recording, fusable: Collection[Node]) -> list[list[Node]]:
     earliest = latest = last_draw = 0
     last_write: dict[Node, int] = defaultdict(int)  # by the owner of the memory
     last_use: dict[Node, int] = defaultdict(int)
+    exposed = recording.differentiated.intersection(recording.graph.output_node().all_input_nodes)
+    network_of, network_in = _networks(recording), dict[int, Node]()
     for node in recording.nodes:
         read, written = node.all_input_nodes, recording.writes.get(node, set())
         memory = [recording.owners[x] for x in read if x in recording.owners]
         after = [earliest, *map(phase.__getitem__, read), *map(last_write.__getitem__, memory)]
         after += [last_use[owner] for owner in written]
         after += [last_draw] * (node in recording.random)
+        # The caller may hook a result, or ask for its gradient: so no region reads its own.
+        if node in recording.differentiated:
+            after += [phase[x] + phase[x] % 2 for x in exposed.intersection(read)]
         # Any two inputs may share their memory, so nothing moves past a write to one.
         is_barrier = any(owner.op == "placeholder" for owner in written)
         first = max(after + [latest] * is_barrier)
@@ -34,6 +39,8 @@ def phases(recording: Recording, fusable: Collection[Node]) -> list[list[Node]]:
             phase[node] = phase[read[0]]
         else:
             phase[node] = first | 1
+            while (own := network_of.get(node)) and network_in.setdefault(phase[node], own) != own:
+                phase[node] += 2
         latest = max(latest, phase[node])
         earliest = phase[node] if is_barrier else earliest
         last_draw = phase[node] if node in recording.random else last_draw
@@ -43,6 +50,23 @@ def phases(recording: Recording, fusable: Collection[Node]) -> list[list[Node]]:
     for node in recording.nodes:
         groups[phase[node]].append(node)
     return groups
+
+
+def _networks(recording: Recording) -> dict[Node, Node]:
+    """The connected components of the autograd graph, without the inputs. Each may have a backward
+    pass of its own, which frees what a region has saved, so two never share a region."""
+    parents: dict[Node, Node] = {}
+
+    def root(node: Node) -> Node:
+        while parents[node] is not node:
+            node = parents[node]
+        return node
+
+    for node in filter(recording.differentiated.__contains__, recording.nodes):
+        if recording.owners.get(node, node).op != "placeholder":
+            roots = [root(x) for x in node.all_input_nodes if x in parents] or [node]
+            parents |= dict.fromkeys((node, *roots), roots[0])
+    return {node: root(node) for node in parents}
 
 
 def _takes_a_part(recording: Recording, node: Node) -> bool:

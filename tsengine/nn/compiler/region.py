@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from tsengine.backends import backend_for
 from tsengine.backends.base import NO_STATE, Batch
-from tsengine.backends.torch_private import is_plain_eager, skip_dynamo
+from tsengine.backends.torch_private import has_hooks, is_plain_eager, skip_dynamo
 from tsengine.importers.global_state import torch_ops
 from tsengine.nn.compiler.fx_graphs import extract
 from tsengine.nn.compiler.lowering import Lowered
@@ -40,10 +40,16 @@ class Region:
         self.reached = [reached.get(node, set()) for node in self.outputs]
         self._all_reached = set[int]().union(*self.reached)
         self.trains = bool(self._all_reached) and torch.is_grad_enabled()
+        self._partly_reached = self._all_reached - self._all_reached.intersection(
+            *filter(None, self.reached)
+        )
         self._needs_dx = min(self._all_reached, default=self._data) < self._data
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if self.trains:
+            # If an output is unused, autograd would still call the hooks of its inputs, with None.
+            if self._partly_reached and any(has_hooks(inputs[n]) for n in self._partly_reached):
+                return tuple(self.in_torch(*inputs))
             results: Sequence[Tensor] = _apply(self, *inputs)
             return results
         if torch.is_grad_enabled():
@@ -81,18 +87,17 @@ class Region:
             batch = Batch(self.graph, x, self._row.select(joined))
             gradients = self._by_kernel(batch, tape, joined, dys)
         if gradients is None:
-            gradients = self._by_torch(x, joined, dys)
+            gradients = self._by_torch(x, joined, dys, vars(ctx).setdefault("reached", set()))
         if dx is None and djoined is None:
             return gradients
+        reached = ctx.reached.copy()
+        ctx.reached.clear()
         terms = [
             *([None] * self._data if dx is None else self._x.unpack(dx)),
             *([None] * len(self.inputs) if djoined is None else self._row.split(djoined)),
         ]
         pairs = enumerate(zip(gradients, terms, strict=False))
-        return [
-            a if b is None or n not in self._all_reached else b if a is None else a + b
-            for n, (a, b) in pairs
-        ]
+        return [a if n not in reached else b if a is None else a + b for n, (a, b) in pairs]
 
     def _by_kernel(
         self, batch: Batch, tape: Tape, joined: Tensor, dys: Gradients
@@ -117,8 +122,9 @@ class Region:
         ]
         return [one if n in reached else None for n, one in enumerate(gradients)]
 
-    def _by_torch(self, x: Tensor, joined: Tensor, dys: Gradients) -> Gradients:
-        """Runs the region's own ops again, for a second derivative or a batch of gradients."""
+    def _by_torch(self, x: Tensor, joined: Tensor, dys: Gradients, reached: set[int]) -> Gradients:
+        """Runs the region's own ops again, for a second derivative or a batch of gradients. That
+        second derivative will add to `reached` the inputs for which it is not None."""
         gradients: list[Tensor | None] = [None] * len(self.inputs)
         used = [n for n, dy in enumerate(dys) if dy is not None]
         if not (wanted := sorted(set[int]().union(*(self.reached[n] for n in used)))):
@@ -140,6 +146,7 @@ class Region:
             )
         for n, gradient in zip(wanted, found, strict=True):
             gradients[n] = gradient
+            inputs[n].register_hook(lambda dx, n=n: None if dx is None else reached.add(n))
         return gradients
 
 

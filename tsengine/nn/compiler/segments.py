@@ -48,11 +48,15 @@ _NOT_ON_TRIAL = {
 #: A plan costs as much as some hundred calls. So after this many sizes, one must recur to get one.
 _PLANS_AT_ONCE, _CALLS_BEFORE_A_PLAN, _MOST_SIZES = 32, 100, 1024
 _NOT_PLAIN = Outcome.in_torch("a tensor is of a subclass, or has no values")
+_WRITES_DATA = Outcome.in_torch("a write through `.data` may change what autograd has saved")
 _PLANNING = threading.RLock()
 
 
 def compile_graph(module: GraphModule, session: Session) -> Function:
     graph = module.graph
+    if any(map(_is_written_data, graph.nodes)):
+        session.note(_WRITES_DATA)
+        return module.forward
     use_kernels(graph)
     for unread in graph.find_nodes(op="call_function", target=getattr):
         if not unread.users:
@@ -77,6 +81,11 @@ def compile_graph(module: GraphModule, session: Session) -> Function:
                 builder.copy(node)
     run: Function = builder.finish(results, module).forward
     return run
+
+
+def _is_written_data(node: Node) -> bool:
+    """`x.data` counts its versions from zero."""
+    return name_of(node) == "_get_data_attr" and node.meta["example_value"]._version > 0
 
 
 def _is_ordinary(node: Node, ordinary: set[Node]) -> bool:

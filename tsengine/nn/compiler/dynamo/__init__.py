@@ -18,6 +18,7 @@ from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
 from torch._dynamo import config, convert_frame, exc, types, utils
 from torch._dynamo.backends.registry import register_backend
 from torch.fx import GraphModule, Node
+from torch.utils._device import DeviceContext
 
 from tsengine.backends.torch_private import is_plain_eager, tree_leaves
 from tsengine.nn.compiler.dynamo import exactness
@@ -48,26 +49,31 @@ def install(backend: Callable[..., Any]) -> None:
     """Raises `AttributeError` if this version of Dynamo lacks something that is to be replaced."""
     for owner, name, _ in _replacements(MOST_OPS):
         getattr(owner, name)
-    for name in ("allow_rnn", *exactness.SETTINGS):
+    for name in ("allow_rnn", "optimize_ddp", *exactness.SETTINGS):
         getattr(config, name)
     if "tsengine" not in torch.compiler.list_backends(()):  # a checkout that is not installed
         register_backend(backend, "tsengine")
     for converter in (convert_frame.ConvertFrame, convert_frame.ConvertFrameAssert):
         converter.__call__ = _scoped(converter.__call__, backend)  # type: ignore[method-assign]
     skipper: Any = convert_frame.CatchErrorsWrapper
-    skipper.__call__ = _with_recurrent_frames(skipper.__call__, backend)
+    skipper.__call__ = _on_each_frame(skipper.__call__, backend)
 
 
-def _with_recurrent_frames(skip_or_convert: Callable[..., Any], backend: Callable[..., Any]) -> Any:
+def _on_each_frame(skip_or_convert: Callable[..., Any], backend: Callable[..., Any]) -> Any:
     """Dynamo starts on no function of torch's. A recurrent module that is called from a function
-    which Dynamo has left, as for a graph break in a loop, would then never be fused."""
+    which Dynamo has left, as for a graph break in a loop, would then never be fused.
+
+    Under `DistributedDataParallel`, Dynamo would cut up the graph and put another backend first.
+    """
     codes = {kind.forward.__code__ for kind in (torch.nn.RNN, torch.nn.GRU, torch.nn.LSTM)}
 
     @wraps(skip_or_convert)
     def call(self: Any, frame: Any, cache_entry: Any, frame_state: Any) -> Any:
-        if frame.f_code not in codes or _backend_of(self) is not backend or not is_plain_eager():
+        if _backend_of(self) is not backend:
             return skip_or_convert(self, frame, cache_entry, frame_state)
-        with convert_frame.compile_lock:
+        with convert_frame.compile_lock, config.patch(optimize_ddp=False):
+            if frame.f_code not in codes or not is_plain_eager():
+                return skip_or_convert(self, frame, cache_entry, frame_state)
             return self._torchdynamo_orig_backend(frame, cache_entry, self.hooks, frame_state)
 
     return call
@@ -98,7 +104,7 @@ def _convert_or_skip(convert: Callable[[], Any], frame: Any, session: Session) -
     """A frame that cannot be traced runs in torch, which also raises the model's own errors."""
     tensors = [x for x in tree_leaves(dict(frame.f_locals)) if isinstance(x, Tensor)]
     key = (frame.f_code, *[(x.shape, x.dtype) for x in tensors if not x.is_nested])
-    if key not in session.given_up and not is_late():
+    if key not in session.given_up and not is_late() and not _in_function_mode():
         try:
             with _tracing(session, MOST_OPS):
                 return convert()
@@ -112,6 +118,13 @@ def _convert_or_skip(convert: Callable[[], Any], frame: Any, session: Session) -
     session.note(session.given_up.get(key, POSTPONED))
     skip = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
     return types.ConvertFrameReturn(skip, apply_to_code=False)
+
+
+def _in_function_mode() -> bool:
+    """Dynamo would trace the mode into the graph, which then runs under it once more. That does no
+    harm only for the mode that sets the default device."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return not all(isinstance(mode, DeviceContext) for mode in modes)
 
 
 @contextmanager
@@ -145,6 +158,7 @@ def _run_node(
     """Dynamo runs each op on fake tensors, and a recurrence step by step. One step will do."""
     if len(node.graph.nodes) - len(node.graph.find_nodes(op="placeholder", sort=False)) > budget:
         raise _TooLong
+    exactness.keep_errors_in_place(tracer, node)
     if not (node.op == "call_function" and is_plain_recurrence(node)):
         return run(tracer, node, args, *others)
     x, time = args[0], int(args[-1])

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from torch import Tensor
 from torch._dynamo import exc, guards, source, symbolic_convert
 from torch._dynamo.variables import (
+    base,
     builder,
     functions,
     higher_order_ops,
@@ -18,6 +20,9 @@ from torch._dynamo.variables import (
     tensor,
     user_defined,
 )
+from torch.fx import Node
+
+from tsengine.nn.compiler.fx_graphs import name_of
 
 #: An object, the name of one of its attributes, and what that is to be while Dynamo traces.
 Replacement = tuple[Any, str, Any]
@@ -25,18 +30,29 @@ Method = Callable[..., Any]
 
 SETTINGS = {
     "trace_numpy": False,  # it would draw NumPy's random numbers from torch's generator
+    "rewrite_assert_with_torch_assert": False,  # which raises another error
     "skip_nnmodule_hook_guards": False,
     "skip_tensor_guards_with_matching_dict_tags": False,
     "skip_guards_on_constant_func_defaults": False,
     "use_recursive_dict_tags_for_guards": False,
 }
 #: Dynamo would trace their backward passes ahead of time, without their side effects, and a
-#: checkpoint without its random state. A graph break leaves each to torch.
+#: checkpoint without its random state. It would draw from a copy of a `random.Random`.
+#: A graph break leaves each to torch.
 _LEFT_TO_TORCH = (
     (misc.AutogradFunctionVariable, "call_apply"),
+    (misc.RandomVariable, "call_method"),
     (tensor.TensorVariable, "_method_register_hook"),
     (higher_order_ops.CheckpointHigherOrderVariable, "_call_function"),
 )
+_INDEXING = """
+    getitem setitem embedding embedding_bag one_hot gather scatter scatter_ scatter_add scatter_add_
+    index_select index_add index_add_ index_put_ take take_along_dim cross_entropy nll_loss
+"""
+_CHECK_THEIR_VALUES = """
+    cholesky cholesky_inverse inv inverse pinv pinverse solve lstsq lu_factor svd svdvals eig eigh
+    eigvals eigvalsh multinomial bernoulli poisson normal binary_cross_entropy _assert _assert_async
+"""
 _CACHED: Any = type(functools.cache(print))
 _CACHES_ARE_PURE = ("torch", "einops")
 _ABSENT = object()
@@ -61,8 +77,39 @@ def replacements() -> list[Replacement]:
 
 
 def _break_graph(*args: Any, **kwargs: Any) -> None:
-    explanation = "tsengine leaves hooks, checkpoints and autograd functions to torch."
-    exc.unimplemented(gb_type="Own backward pass", context="", explanation=explanation, hints=[])
+    explanation = (
+        "tsengine does not trace tensor hooks, checkpoints, autograd functions, a random.Random, "
+        "or an op that may fail on its values after a side effect or in a try or with block."
+    )
+    exc.unimplemented(gb_type="Inexact in a graph", context="", explanation=explanation, hints=[])
+
+
+def keep_errors_in_place(output: Any, node: Node) -> None:
+    """A graph raises outside the Python's `try` and `with` blocks, and before its side effects. So
+    where there are any, an op that may fail on the values it is given runs between two graphs."""
+    examples = [x.meta.get("example_value") for x in node.all_input_nodes]
+    name, home = name_of(node), str(getattr(node.target, "__module__", ""))
+    takes_indices = name in _INDEXING.split() and any(
+        isinstance(x, Tensor) and not x.is_floating_point() for x in examples
+    )
+    is_custom = home.startswith("torch._ops.") and not home.endswith((".aten", ".tsengine"))
+    checks_values = name.removeprefix("linalg_") in _CHECK_THEIR_VALUES.split()
+    may_fail = takes_indices or is_custom or checks_values
+    if may_fail and (_is_in_a_block(output.current_tx) or _has_side_effects(output)):
+        _break_graph()
+
+
+def _is_in_a_block(translator: Any) -> bool:
+    while translator and not translator.current_instruction.exn_tab_entry:
+        translator = getattr(translator, "parent", None)
+    return bool(translator)
+
+
+def _has_side_effects(output: Any) -> bool:
+    outside = (base.AttributeMutationExisting, base.ValueMutationExisting)
+    return any(
+        isinstance(x.mutation_type, outside) for x in output.side_effects._get_modified_vars()
+    )
 
 
 def _globals(translator: Any, original: Method, name: str) -> Any:
