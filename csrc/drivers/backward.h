@@ -43,7 +43,7 @@ void backward(int threads, const BackwardCall<Data>& call) {
       pieces.for_each_tile(tile, pieces[done + number], call.saved, [&](TileView<T> view) {
         read_inputs(data, view);
         call.saved ? graph.recompute(tile) : graph.forward(tile);
-        tile.clear_gradients();
+        tile.clear_gradients(wants_input_gradients(gradients));
         read_output_gradients(gradients, view);
         graph.backward(tile);
         write_input_gradients(gradients, view);

@@ -18,13 +18,21 @@ class Graph {
 
   Graph(const GraphPlan& plan, Mode mode) : layout(plan, mode) {
     std::vector<Slot> values{layout.input};
+    const std::vector<Chain> chains = find_chains(plan, mode);
     for (const LayerPlan& stage : plan.layers) {
+      const Chain& chain = chains[values.size()];
+      if (chain.empty()) {
+        values.emplace_back();
+        continue;
+      }
       Inputs inputs;
       for (const Index source : stage.sources) inputs.push_back(values[source]);
       const bool hoisted = !stage.reads_input && mode.lookahead > 0 && !mode.backward;
       layout.start_stage(values.size(), hoisted ? Layout::kForever : stage.last_reader);
       const double work_before = layout.work;
-      std::unique_ptr<Layer<T>> layer(build(stage, inputs));
+      std::unique_ptr<Layer<T>> layer(chain.size() > 1
+                                          ? new Blockwise<T>(chain, values, layout, build<>)
+                                          : build(stage, inputs, layout));
       const bool saved = layout.end_stage();
       if (saved) saved_work += layout.work - work_before;
       Slot& y = values.emplace_back(layer->y);
@@ -83,12 +91,12 @@ class Graph {
   };
 
   template <int Number = 0>
-  Layer<T>* build(const LayerPlan& plan, const Inputs& inputs) {
+  static Layer<T>* build(const LayerPlan& plan, const Inputs& inputs, Layout& layout) {
     if constexpr (Number == kLayerNumbers) {
       throw std::invalid_argument("the C++ kernels have no layer " + plan.kind);
     } else {
       Layer<T>* layer = Registered<Number>::template build<T>(plan, inputs, layout);
-      return layer ? layer : build<Number + 1>(plan, inputs);
+      return layer ? layer : build<Number + 1>(plan, inputs, layout);
     }
   }
 

@@ -44,8 +44,13 @@ class MatMul : public Layer<T> {
     Matrices transposed() const {
       return {data, columns, rows, group_stride, column_stride, row_stride};
     }
-    T* at(Index group, Index row, Index column) const {
-      return data + group * group_stride + row * row_stride + column * column_stride;
+    T* at(Index row, Index column) const {
+      return data + row * row_stride + column * column_stride;
+    }
+    Matrices from(Index group, Index row, Index column) const {
+      Matrices rest = *this;
+      rest.data = at(row, column) + group * group_stride;
+      return rest;
     }
   };
 
@@ -54,37 +59,40 @@ class MatMul : public Layer<T> {
     return {data, rows, slot.width, rows * row_stride, row_stride, tile.lanes()};
   }
 
-  // c += a b, a few sums at a time along the longer side of c.
+  // c += a b, in blocks of sums that stay in registers. A lone row goes along the longer side.
   void add_products(Matrices c, Matrices a, Matrices b, Index lanes) const {
     if (c.rows > c.columns)
       return add_products(c.transposed(), b.transposed(), a.transposed(), lanes);
     for (Index group = 0; group < groups_; ++group) {
-      for (Index row = 0; row < c.rows; ++row) {
-        in_blocks<8, 4, 1>(c.columns, [&](auto count, Index column) {
-          add_block<count>(c.at(group, row, column), c.column_stride, a.at(group, row, 0), a,
-                           b.at(group, 0, column), b, lanes);
+      in_blocks<kRegisters / 8, 1>(c.rows, [&](auto rows, Index row) {
+        constexpr int R = rows;
+        in_blocks<R == 1 ? 8 : 4, 4, 1>(c.columns, [&](auto columns, Index column) {
+          add_block<R, columns>(c.from(group, row, column), a.from(group, row, 0),
+                                b.from(group, 0, column), lanes);
         });
-      }
+      });
     }
   }
 
-  template <int N>
-  static TSENGINE_INLINE void add_block(T* to, Index stride, const T* row, const Matrices& a,
-                                        const T* columns, const Matrices& b, Index lanes) {
-    each_vector<T>(lanes, [&](auto zero, Index lane) {
+  template <int R, int N>
+  static TSENGINE_INLINE void add_block(Matrices c, Matrices a, Matrices b, Index lanes) {
+    each_vector<T>(lanes, [&](auto zero, Index lane) __attribute__((always_inline)) {
       using V = decltype(zero);
       for (Index first = 0; first < a.columns; first += kChunk) {
-        V sums[N] = {};
+        V sums[R * N] = {};
         for (Index k = first; k < std::min(first + kChunk, a.columns); ++k) {
-          const V factor = load<V>(row + k * a.column_stride + lane);
-          const T* others = columns + k * b.row_stride + lane;
+          const T *left = a.at(0, k) + lane, *right = b.at(k, 0) + lane;
           TSENGINE_UNROLL
-          for (int n = 0; n < N; ++n)
-            sums[n] = fma(factor, load<V>(others + n * b.column_stride), sums[n]);
+          for (int i = 0; i < R * N; ++i) {
+            sums[i] = fma(load<V>(left + i / N * a.row_stride),
+                          load<V>(right + i % N * b.column_stride), sums[i]);
+          }
         }
         TSENGINE_UNROLL
-        for (int n = 0; n < N; ++n)
-          store(to + n * stride + lane, V(load<V>(to + n * stride + lane) + sums[n]));
+        for (int i = 0; i < R * N; ++i) {
+          T* const to = c.at(i / N, i % N) + lane;
+          store(to, V(load<V>(to) + sums[i]));
+        }
       }
     });
   }

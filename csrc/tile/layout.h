@@ -83,7 +83,7 @@ struct Layout {
 
   // A layer whose backward pass leaves its values as they are calls this before it allocates.
   void save_if_costly(Index work_per_value) {
-    if (mode.backward && work_per_value >= kWorthSaving) region_ = Region::saved;
+    if (saves_ && work_per_value >= kWorthSaving) region_ = Region::saved;
   }
   // Returns whether the stage's values are saved.
   bool end_stage() { return std::exchange(region_, Region::scratch) == Region::saved; }
@@ -136,6 +136,13 @@ struct Layout {
     return slot;
   }
 
+  // A copy that counts its own work, and whose new rows are those of the next `allocate_scratch`.
+  Layout for_temporaries() const {
+    Layout other = *this;
+    other.saves_ = false, other.work = 0;
+    return other;
+  }
+
   // The next `width` values of the state: where they start, and where they end up.
   std::pair<Slot, Slot> take_state(Index width) {
     const Index at = std::exchange(state_taken_, state_taken_ + width);
@@ -150,6 +157,7 @@ struct Layout {
   std::vector<Lease> leases_;  // in the order of their rows
   Index stage_ = 0, until_ = 0, state_taken_ = 0;
   Region region_ = Region::scratch;
+  bool saves_ = mode.backward;
 };
 
 }}
