@@ -41,7 +41,7 @@ class CompiledMethod:
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # The class's, since a `forward` on the instance may be a wrapper that has led here.
         method = getattr(type(module), self.name)
-        x = args[0] if args and type(args[0]) is Tensor else next(_tensors((args, kwargs)), None)
+        x = args[0] if args and type(args[0]) is Tensor else next(tensors_in((args, kwargs)), None)
         shape = None if x is None or x.is_nested else x.shape
         kind = (torch.is_grad_enabled(), module.training, forced(), shape)
         fuses = self._fuses.get(kind)
@@ -96,11 +96,11 @@ def own_copy(function: Any) -> Any:
     return FunctionType(code, function.__globals__, closure=function.__closure__)
 
 
-def _tensors(value: object, depth: int = 4) -> Iterator[Tensor]:
-    """Also in a dict or a dataclass."""
+def tensors_in(value: object, depth: int = 4) -> Iterator[Tensor]:
+    """Also in a dict or a dataclass, which may be half made."""
     if isinstance(value, Tensor):
         yield value
     elif depth and not isinstance(value, nn.Module):
         fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
         for part in value if isinstance(value, tuple | list) else fields.values():
-            yield from _tensors(part, depth - 1)
+            yield from tensors_in(part, depth - 1)

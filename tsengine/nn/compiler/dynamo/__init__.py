@@ -13,18 +13,19 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import nn
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
 from torch._dynamo import config, convert_frame, exc, types, utils
 from torch._dynamo.backends.registry import register_backend
 from torch.fx import GraphModule, Node
 from torch.utils._device import DeviceContext
 
-from tsengine.backends.torch_private import is_plain_eager, tree_leaves
+from tsengine.backends.torch_private import is_plain_eager
 from tsengine.nn.compiler.dynamo import exactness
 from tsengine.nn.compiler.modules import is_plain_recurrence
 from tsengine.nn.compiler.outcome import POSTPONED, Outcome
 from tsengine.nn.compiler.session import Session, is_late
+from tsengine.nn.methods import tensors_in
 
 _LEAST_RECOMPILE_LIMIT = 16  # training, evaluation and no_grad, at a few sizes each
 #: Dynamo unrolls loops, and takes a few milliseconds for each op.
@@ -60,12 +61,13 @@ def install(backend: Callable[..., Any]) -> None:
 
 
 def _on_each_frame(skip_or_convert: Callable[..., Any], backend: Callable[..., Any]) -> Any:
-    """Dynamo starts on no function of torch's. A recurrent module that is called from a function
+    """Dynamo starts on no function of torch's. A large module that is called from a function
     which Dynamo has left, as for a graph break in a loop, would then never be fused.
 
     Under `DistributedDataParallel`, Dynamo would cut up the graph and put another backend first.
     """
-    codes = {kind.forward.__code__ for kind in (torch.nn.RNN, torch.nn.GRU, torch.nn.LSTM)}
+    kinds = (nn.RNN, nn.GRU, nn.LSTM, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+    codes = {kind.forward.__code__ for kind in kinds}
 
     @wraps(skip_or_convert)
     def call(self: Any, frame: Any, cache_entry: Any, frame_state: Any) -> Any:
@@ -102,7 +104,7 @@ def _backend_of(converter: Any) -> Any:
 
 def _convert_or_skip(convert: Callable[[], Any], frame: Any, session: Session) -> Any:
     """A frame that cannot be traced runs in torch, which also raises the model's own errors."""
-    tensors = [x for x in tree_leaves(dict(frame.f_locals)) if isinstance(x, Tensor)]
+    tensors = tensors_in(dict(frame.f_locals))
     key = (frame.f_code, *[(x.shape, x.dtype) for x in tensors if not x.is_nested])
     if key not in session.given_up and not is_late() and not _in_function_mode():
         try:
