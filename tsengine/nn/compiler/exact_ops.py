@@ -10,18 +10,18 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from tsengine.importers.aten_ops import HANDLERS, Handlers
-from tsengine.importers.aten_ops.arithmetic import add, mul
+from tsengine.importers.aten_ops.arithmetic import activate, add, combine, mul, sub
 from tsengine.importers.aten_ops.pooling import max_pool
-from tsengine.importers.aten_ops.reductions import INDICES, Extreme
+from tsengine.importers.aten_ops.reductions import INDICES, Extreme, reduce
 from tsengine.importers.errors import UnsupportedModel
-from tsengine.importers.trace.index import literal
+from tsengine.importers.trace.index import is_index, literal
 from tsengine.layers.limits import MAX_WIDTH
 
 _ALWAYS = """
     relu tanh sigmoid silu selu leaky_relu gelu elu celu softplus mish glu _prelu_kernel
     add sub rsub mul neg abs sqrt rsqrt reciprocal exp log sin cos addcmul addcdiv detach
     cat stack clone flip repeat index im2col constant_pad_nd replication_pad1d reflection_pad1d
-    upsample_nearest1d _upsample_nearest_exact1d copy fill zero masked_fill where.self
+    upsample_nearest1d _upsample_nearest_exact1d copy fill zero where.self
     linear matmul mm bmm mv dot addmm baddbmm convolution avg_pool1d avg_pool2d
     rnn_tanh.input rnn_relu.input gru.input lstm.input
     rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell
@@ -79,6 +79,23 @@ def _interpolate(x: Tensor, *options: Any) -> Tensor:
     return add(mul(x[..., left], literal(1 - share)), mul(x[..., right], literal(share)))
 
 
+def _safe_softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
+    """The two limits matter only to a row of minus infinities, which gives zeros."""
+    largest = reduce("max", x, dim, True)
+    shift = combine("mask", largest, combine("greater", largest, -math.inf))
+    powers = activate("exp", sub(x, shift))
+    total = combine("clamp_min", reduce("sum", powers, dim, True), 0.5)
+    return mul(powers, activate("reciprocal", total))
+
+
+def _masked_fill(x: Tensor, mask: Tensor, value: Any) -> Any:
+    """As arithmetic, which unlike a gather runs in blocks of steps with the ops around it."""
+    if is_index(mask) or isinstance(value, Tensor):
+        return HANDLERS["masked_fill"](x, mask, value)
+    filling = torch.zeros_like(mask, dtype=torch.float64).masked_fill(mask, value)
+    return add(combine("mask", x, literal((~mask).double())), literal(filling))
+
+
 EXACT_OPS: Handlers = {
     **{name: HANDLERS[name] for name in _ALWAYS.split()},
     **_only("div", lambda x, other, rounding_mode=None: rounding_mode is None),
@@ -90,6 +107,8 @@ EXACT_OPS: Handlers = {
     **_only("max_pool1d", lambda x, *sizes: len(sizes) < 4 or list(sizes[3]) == [1]),
     **_only("adaptive_avg_pool1d", lambda x, size: x.shape[-1] % size[0] == 0),
     **_only("adaptive_max_pool1d", lambda x, size: size[0] > 1 and x.shape[-1] % size[0] == 0),
+    "_safe_softmax": _safe_softmax,
+    "masked_fill": _masked_fill,
     "max.dim": _max_along,
     "upsample_linear1d": _interpolate,
 }

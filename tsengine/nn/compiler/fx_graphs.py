@@ -25,6 +25,12 @@ def call(node: Node, values: Mapping[Node, Any]) -> Any:
     return node.target(*args, **kwargs)
 
 
+def replace_uses(node: Node, value: Any, users: list[Node]) -> None:
+    for user in users:
+        user.args = map_arg(user.args, lambda x: value if x is node else x)
+        user.kwargs = map_arg(user.kwargs, lambda x: value if x is node else x)
+
+
 def inputs_of(nodes: Sequence[Node]) -> list[Node]:
     """What these nodes read from others, in the order of first use."""
     inside = set(nodes)

@@ -73,7 +73,7 @@ def lower(survey: Survey, nodes: Sequence[Node], outputs: list[Node]) -> Lowered
     recording, batch, inside = survey.recording, survey.batch, set(nodes)
     outside = {n: {x: at for x, at in survey.fusable[n].items() if x not in inside} for n in nodes}
     operands = dict.fromkeys(pair for axes in outside.values() for pair in axes.items())
-    given = [operand for operand in operands if not is_built_in(recording, operand)]
+    given = [operand for operand in operands if not is_built_in(recording, operand, batch)]
     data = [(node, where) for node, where in given if where is not None]
 
     probe = Probe(recording, batch)

@@ -81,7 +81,7 @@ def _needs_a_race(recording: Recording, regions: dict[int, Region], notes: list[
     was_timed = any(note.fused and math.isfinite(note.saved) for note in notes)
     outputs = {x for region in regions.values() for x in region.outputs}
     is_all = len(regions) == 1 and outputs >= set(recording.graph.output_node().all_input_nodes)
-    return was_timed and not is_all
+    return was_timed and (recording.has_written_out or not is_all)
 
 
 @contextmanager

@@ -96,10 +96,11 @@ class Probe:
         if (node, where) in self._operands:
             return self._operands[node, where]
         shape = self.recording.values[node].shape
-        if is_built_in(self.recording, (node, where)):
+        if is_built_in(self.recording, (node, where), self.batch):
             constant = self.recording.constants[node].cpu()
             if where is not None:
-                constant = constant.flatten()[0].expand(where.resized(shape, self.batch, BATCH))
+                rows = self.rows(node, where)
+                constant = rows.at_batch(BATCH, rows.first_row(constant, self.batch).repeat(BATCH))
             self._operands[node, where] = constant.clone()
         elif where is None:  # it counts as trainable, so that no layer relies on its values
             self._operands[node, where] = weight = self._ones(node, shape)
@@ -156,9 +157,14 @@ def _parts(node: Node, results: Any) -> dict[Node, Tensor]:
     return {user: results[n] for user, n in zip(node.users, picks, strict=True)}
 
 
-def is_built_in(recording: Recording, operand: Operand) -> bool:
+def is_built_in(recording: Recording, operand: Operand, batch: int) -> bool:
     """Whether it is a constant that is the same for all sequences."""
     node, where = operand
     if (constant := recording.constants.get(node)) is None:
         return False
-    return where is None or bool((constant == constant.flatten()[0]).all())
+    if where is None:
+        return True
+    sequences = constant.reshape(where.split(tuple(constant.shape), batch)).movedim(
+        where.axis + 1, 0
+    )
+    return bool((sequences == sequences[0]).all())

@@ -19,7 +19,8 @@ from torch.fx import Graph, Node, map_arg
 from torch.nn import functional
 
 from tsengine.backends.torch_private import tree_leaves
-from tsengine.nn.compiler.fx_graphs import call, name_of
+from tsengine.nn.compiler.attention import write_out
+from tsengine.nn.compiler.fx_graphs import call, name_of, replace_uses
 from tsengine.nn.compiler.modules import KernelCall
 from tsengine.ops.dropout import dropout_mask
 
@@ -27,7 +28,10 @@ _IN_PLACE_OPERATORS = {
     getattr(operator, f"i{name}"): getattr(operator, name)
     for name in ("add", "sub", "mul", "truediv")
 }
-_IN_PLACE_METHODS = {"add_", "sub_", "mul_", "div_", "relu_", "tanh_", "sigmoid_", "exp_", "clamp_"}
+_IN_PLACE_METHODS = {
+    *("add_", "sub_", "mul_", "div_", "relu_", "tanh_", "sigmoid_", "exp_", "clamp_"),
+    "masked_fill_",
+}
 _FILLED = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _DRAW_FOR_SOME_VALUES = {"rrelu", "rrelu_", "poisson", "binomial"}
 #: Both update running statistics without counting that as a new version.
@@ -87,13 +91,15 @@ class Recording:
         self.random: set[Node] = set()
         self.constants: dict[Node, Any] = {}  # what depends on nothing but the sizes
         self.kernel_calls: set[Node] = set()  # those that a module's own kernel answers
+        self.has_written_out = False  # an op as several, which may be slower in torch
         self._live = dict(zip(self.inputs, map(private_copy, inputs), strict=True))
         self._devices = {x.device for x in inputs if isinstance(x, Tensor) and x.is_cuda}
         self._done: set[Node] = set()
         self._memory: WeakKeyDictionary[UntypedStorage, Node] = WeakKeyDictionary()
 
-        for node in list(self.graph.nodes)[:-1]:
-            self._record(node)
+        for node in self.graph.nodes:
+            if node.op != "output":
+                self._record_parts(node)
         for node in reversed(self.nodes):
             if not (node.users or node in self.writes or node in self.random):
                 self.graph.erase_node(node)
@@ -132,6 +138,14 @@ class Recording:
                     del live[x]
         return found
 
+    def _record_parts(self, node: Node) -> None:
+        if parts := write_out(node, self._live):
+            self.has_written_out = True
+            for part in parts:
+                self._record_parts(part)
+        else:
+            self._record(node)
+
     def _record(self, node: Node) -> None:
         read = node.all_input_nodes
         if node.op != "placeholder":
@@ -143,9 +157,9 @@ class Recording:
         if node in self.writes:
             self._note(node, result)
         elif not any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
-            _replace_uses(node, result, list(node.users))
+            replace_uses(node, result, list(node.users))
         elif same is not None:
-            _replace_uses(node, same, list(node.users))
+            replace_uses(node, same, list(node.users))
         else:
             self._note(node, result)
             self._simplify(node, result)
@@ -221,7 +235,7 @@ class Recording:
             return
         is_private = all(self._done.issuperset(y.users) for y in others)
         if is_private and self.values[x].is_laid_out_as(call(node, self._live)):
-            _replace_uses(x, node, [user for user in x.users if user not in {*self._done, node}])
+            replace_uses(x, node, [user for user in x.users if user not in {*self._done, node}])
         else:
             node.target, node.args, node.kwargs = target, args, kwargs
 
@@ -261,12 +275,6 @@ def _drop_in_place(node: Node) -> bool:
 def _become(node: Node, target: Any, *args: Any) -> None:
     node.op = "call_method" if isinstance(target, str) else "call_function"
     node.target, node.args, node.kwargs = target, args, {}
-
-
-def _replace_uses(node: Node, value: Any, users: list[Node]) -> None:
-    for user in users:
-        user.args = map_arg(user.args, lambda x: value if x is node else x)
-        user.kwargs = map_arg(user.kwargs, lambda x: value if x is node else x)
 
 
 def _filler(value: Value, number: Any) -> Any:

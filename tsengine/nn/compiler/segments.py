@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 
 from tsengine.backends import forced
@@ -58,6 +58,8 @@ def compile_graph(module: GraphModule, session: Session) -> Function:
         session.note(_WRITES_DATA)
         return module.forward
     use_kernels(graph)
+    if torch.is_grad_enabled():
+        _drop_idle_modes(graph)
     for unread in graph.find_nodes(op="call_function", target=getattr):
         if not unread.users:
             graph.erase_node(unread)
@@ -86,6 +88,24 @@ def compile_graph(module: GraphModule, session: Session) -> Function:
 def _is_written_data(node: Node) -> bool:
     """`x.data` counts its versions from zero."""
     return name_of(node) == "_get_data_attr" and node.meta["example_value"]._version > 0
+
+
+def _drop_idle_modes(graph: Graph) -> None:
+    """A `no_grad` block that only makes new tensors, such as a mask, need not end a segment."""
+    nodes = list(graph.nodes)
+    switches = [n for n, node in enumerate(nodes) if name_of(node) == "_set_grad_enabled"]
+    for first, last in zip(switches[::2], switches[1::2], strict=False):
+        if (nodes[first].args, nodes[last].args) != ((False,), (True,)):
+            return
+        block = nodes[first + 1 : last]
+        made, read = (
+            tree_leaves([x.meta.get("example_value") for x in some])
+            for some in (block, inputs_of(block))
+        )
+        is_closed = all(isinstance(x, torch.SymInt) for x in read)
+        if is_closed and all(_is_plain(x) and not x.requires_grad for x in made):
+            graph.erase_node(nodes[first])
+            graph.erase_node(nodes[last])
 
 
 def _is_ordinary(node: Node, ordinary: set[Node]) -> bool:
