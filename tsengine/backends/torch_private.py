@@ -6,6 +6,7 @@ Names are looked up at import, so an error that arises inside a call is never ta
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import reduce
 from importlib import import_module
 from operator import attrgetter, is_, or_
@@ -65,6 +66,8 @@ flatten_tensors: Callable[[list[Tensor]], Tensor] = _find(
 unflatten_tensors: Callable[[Tensor, list[Tensor]], Sequence[Tensor]] = _find(
     "_C._nn.unflatten_dense_tensors", _split_like
 )
+#: In this context a view costs half as much, as autograd does not learn what it is a view of.
+untracked_views: Callable[[], Any] = _find("_C._AutoDispatchBelowADInplaceOrView", nullcontext)
 is_fx_tracing: Callable[[], bool] = _find("fx._symbolic_trace.is_fx_symbolic_tracing", bool)
 tree_leaves: Callable[[Any], list[Any]] = _find("utils._pytree.tree_leaves", _leaves)
 tree_map: Op = _find("utils._pytree.tree_map", _map_leaves)

@@ -10,7 +10,7 @@ from tsengine.backends import backend_for
 from tsengine.backends.cpu import CpuBackend
 from tsengine.backends.torch_private import is_plain_eager
 
-_LEAST_VALUES = 4096  # torch draws fewer in the time that it takes to copy the generator's state
+_LEAST_VALUES = 1024  # torch draws fewer in the time that it takes to copy the generator's state
 
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
@@ -25,6 +25,13 @@ def dropout_mask(like: Tensor, p: float) -> Tensor:
     if kernels := _kernels_for(like, p):
         return kernels.dropout_mask(like, 1 - p, torch.default_generator)
     return torch.empty_like(like).bernoulli_(1 - p).div_(1 - p)
+
+
+def dropout_masks(like: Tensor, sizes: list[int], p: float) -> Tensor:
+    """Masks of these sizes, end to end in one flat tensor, as if drawn one after another."""
+    if _kernels_for(like, p):
+        return dropout_mask(like, p)
+    return torch.cat([dropout_mask(part, p) for part in like.split_with_sizes(sizes)])
 
 
 def _kernels_for(x: Tensor, p: float) -> CpuBackend | None:

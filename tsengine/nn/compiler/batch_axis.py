@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tsengine.layers.limits import MAX_WIDTH
-from tsengine.nn.compiler.recording import Value
+from tsengine.nn.compiler.value import Value
 
 Shape = tuple[int, ...]
 

@@ -17,8 +17,8 @@ from tsengine.importers.graph.simplify import simplify
 from tsengine.layers import Graph, Reshape
 from tsengine.nn.compiler.batch_axis import Packing
 from tsengine.nn.compiler.probe import Probe, is_built_in
-from tsengine.nn.compiler.recording import Value
 from tsengine.nn.compiler.survey import Survey
+from tsengine.nn.compiler.value import Value
 
 
 class WeightRow:

@@ -18,11 +18,13 @@ from tsengine.importers.global_state import torch_ops
 from tsengine.nn.compiler import choice
 from tsengine.nn.compiler.fx_graphs import Builder, Function, name_of
 from tsengine.nn.compiler.lowering import lower
+from tsengine.nn.compiler.masks import Masks, runs_of_masks
 from tsengine.nn.compiler.outcome import Note, Outcome
 from tsengine.nn.compiler.partition import phases, results_of
-from tsengine.nn.compiler.recording import Recording, Value, private_copy
+from tsengine.nn.compiler.recording import Recording, private_copy
 from tsengine.nn.compiler.region import Region
 from tsengine.nn.compiler.survey import Survey
+from tsengine.nn.compiler.value import Value
 from tsengine.nn.eligibility import FLOATS
 
 _NAMES_SHOWN = 6
@@ -162,8 +164,11 @@ def _assemble(
         if region := regions.get(phase):
             builder.add_call(region, region.inputs, region.outputs)
             continue
+        runs = runs_of_masks(nodes, recording.random)
         for node in nodes:
-            if node not in recording.constants:  # one is made where it is needed
+            if node in runs:
+                builder.add_call(Masks(runs[node]), [], runs[node])
+            elif node not in recording.constants:  # one is made where it is needed
                 builder.copy(node)
     return builder.finish(recording.graph.output_node().args[0])
 

@@ -7,7 +7,7 @@ returns its input is gone, and a write in place that nothing else can see is an 
 import inspect
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from types import FunctionType
 from typing import Any
@@ -16,13 +16,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage
 from torch.fx import Graph, Node, map_arg
-from torch.nn import functional
 
 from tsengine.backends.torch_private import tree_leaves
 from tsengine.nn.compiler.attention import write_out
 from tsengine.nn.compiler.fx_graphs import call, name_of, replace_uses
+from tsengine.nn.compiler.masks import Mask
 from tsengine.nn.compiler.modules import KernelCall
-from tsengine.ops.dropout import dropout_mask
+from tsengine.nn.compiler.value import Value
 
 _IN_PLACE_OPERATORS = {
     getattr(operator, f"i{name}"): getattr(operator, name)
@@ -36,37 +36,6 @@ _FILLED = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new
 _DRAW_FOR_SOME_VALUES = {"rrelu", "rrelu_", "poisson", "binomial"}
 #: Both update running statistics without counting that as a new version.
 _NORMS = {"batch_norm": "training", "instance_norm": "use_input_stats"}
-
-
-@dataclass(frozen=True)
-class Value:
-    """All that is known of a tensor without its values."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-    requires_grad: bool
-
-    @classmethod
-    def of(cls, x: Tensor) -> "Value":
-        return cls(tuple(x.shape), x.stride(), x.dtype, x.device, x.requires_grad)
-
-    def empty(self) -> Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
-
-    def is_laid_out_as(self, x: Tensor) -> bool:
-        return (self.shape, self.strides, self.dtype) == (x.shape, x.stride(), x.dtype)
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether two of its elements may be one place in memory."""
-        reach = 0
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if size > 1 and stride <= reach:
-                return True
-            reach += stride * (size - 1)
-        return False
 
 
 def private_copy(x: Any) -> Any:
@@ -216,7 +185,7 @@ class Recording:
         if p is None or (value.device.type != "cpu" and not self._is_plain_memory(x)):
             return
         with self.graph.inserting_before(node):
-            mask = self.graph.call_function(_mask_drawer(value, p))
+            mask = self.graph.call_function(Mask(value, p))
         self.values[mask], self.owners[mask] = Value.of(value.empty()), mask
         self.random ^= {node, mask}
         _become(node, operator.mul, x, mask)
@@ -282,12 +251,3 @@ def _filler(value: Value, number: Any) -> Any:
         return value.empty().fill_(number)
 
     return full
-
-
-def _mask_drawer(value: Value, p: float) -> Any:
-    def mask() -> Tensor:
-        if value.device.type == "cpu":
-            return dropout_mask(value.empty(), p)
-        return functional.dropout(value.empty().fill_(1), p)
-
-    return mask

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from tsengine.backends import backend_for
 from tsengine.backends.base import NO_STATE, Batch
-from tsengine.backends.torch_private import has_hooks, is_plain_eager, skip_dynamo
+from tsengine.backends.torch_private import has_hooks, is_plain_eager, skip_dynamo, untracked_views
 from tsengine.importers.global_state import torch_ops
 from tsengine.nn.compiler.fx_graphs import extract
 from tsengine.nn.compiler.lowering import Lowered
@@ -64,10 +64,11 @@ class Region:
     def forward(self, ctx: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """It saves copies, so the model may write to its tensors afterwards. They are outputs too,
         which is how a second derivative finds its way from them to the inputs."""
-        x, joined = self._x.pack(inputs[: self._data]), self._row.join(inputs[self._data :])
-        x = x.clone(memory_format=torch.contiguous_format) if self._data == 1 else x
-        batch, tape = Batch(self.graph, x, self._row.select(joined)), Tape(self._needs_dx)
-        outputs, y = self._y.allocate()
+        with untracked_views():
+            x, joined = self._x.pack(inputs[: self._data]), self._row.join(inputs[self._data :])
+            x = x.clone(memory_format=torch.contiguous_format) if self._data == 1 else x
+            batch, tape = Batch(self.graph, x, self._row.select(joined)), Tape(self._needs_dx)
+            outputs, y = self._y.allocate()
         forward_backend(batch, tape).forward_stateful(batch, y, NO_STATE)
         self._y.distribute(y, outputs)
         ctx.region, ctx.backend = self, tape.backend
@@ -116,10 +117,11 @@ class Region:
         dx, dweights = backward_backend(batch, tape).backward(batch, dy)
         if partial and not (dweights.sum() + dx.sum()).isfinite():
             return None
-        gradients = [
-            *(self._x.unpack(dx) if self._needs_dx else [None] * self._data),
-            *self._row.split(self._row.select_backward(dweights, joined)),
-        ]
+        with untracked_views():
+            gradients = [
+                *(self._x.unpack(dx) if self._needs_dx else [None] * self._data),
+                *self._row.split(self._row.select_backward(dweights, joined)),
+            ]
         return [one if n in reached else None for n, one in enumerate(gradients)]
 
     def _by_torch(self, x: Tensor, joined: Tensor, dys: Gradients, reached: set[int]) -> Gradients:

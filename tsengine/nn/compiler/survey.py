@@ -10,7 +10,8 @@ from tsengine.importers.errors import UnsupportedModel
 from tsengine.nn.compiler.batch_axis import BatchAxis
 from tsengine.nn.compiler.fx_graphs import name_of
 from tsengine.nn.compiler.probe import MIXES, Probe
-from tsengine.nn.compiler.recording import Recording, Value
+from tsengine.nn.compiler.recording import Recording
+from tsengine.nn.compiler.value import Value
 
 #: Beyond these, torch's blocked products and its own temporaries are faster, and tracing is slow.
 _MOST_WEIGHTS = 1 << 17  # in one tensor

@@ -31,6 +31,7 @@ _LEAST_RECOMPILE_LIMIT = 16  # training, evaluation and no_grad, at a few sizes 
 #: Dynamo unrolls loops, and takes a few milliseconds for each op.
 MOST_OPS = 1200
 _TOO_LONG = f"it has more than {MOST_OPS:,} ops, which would take too long to trace"
+_SETTINGS = {"allow_rnn": True, "record_runtime_overhead": False, **exactness.SETTINGS}
 
 _session: ContextVar[Session] = ContextVar("the compile that Dynamo is tracing for")
 
@@ -50,7 +51,7 @@ def install(backend: Callable[..., Any]) -> None:
     """Raises `AttributeError` if this version of Dynamo lacks something that is to be replaced."""
     for owner, name, _ in _replacements(MOST_OPS):
         getattr(owner, name)
-    for name in ("allow_rnn", "optimize_ddp", *exactness.SETTINGS):
+    for name in ("optimize_ddp", *_SETTINGS):
         getattr(config, name)
     if "tsengine" not in torch.compiler.list_backends(()):  # a checkout that is not installed
         register_backend(backend, "tsengine")
@@ -135,9 +136,7 @@ def _tracing(session: Session, budget: float) -> Iterator[None]:
     limit = max(config.recompile_limit, _LEAST_RECOMPILE_LIMIT)
     with ExitStack() as stack:
         stack.callback(_session.reset, _session.set(session))
-        stack.enter_context(
-            config.patch({"recompile_limit": limit, "allow_rnn": True, **exactness.SETTINGS})
-        )
+        stack.enter_context(config.patch({"recompile_limit": limit, **_SETTINGS}))
         for replacement in _replacements(budget):
             stack.enter_context(mock.patch.object(*replacement))
         yield
