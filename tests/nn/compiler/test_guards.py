@@ -38,6 +38,8 @@ def cached(): return GAIN
 get, put = counter()
 GAIN, LIST, SET, ARRAY, QUEUE = 1.0, [1.0], {1}, np.ones(1), collections.deque([1.0])
 TENSOR, LOCAL, VARIABLE = torch.ones(()), threading.local(), contextvars.ContextVar("", default=1.0)
+SCALAR, LAST = np.ones(()), collections.deque([3.0], maxlen=1)
+ORDERED = collections.OrderedDict(a=1.0, b=2.0)
 MODULE = types.ModuleType("elsewhere")
 MODULE.gain = LOCAL.gain = 1.0
 
@@ -94,6 +96,9 @@ CASES = {
     "TENSOR.item()": "TENSOR.fill_(2)",
     "len(SET)": "SET.add(2)",
     "QUEUE[-1]": "QUEUE.append(2.0)",
+    "float(SCALAR)": "SCALAR[...] = 2",
+    "ORDERED[next(iter(ORDERED))]": "ORDERED.move_to_end('a')",
+    "LAST.append(GAIN) or LAST[0]": "GAIN = 2.0",
     "default()": "default.__defaults__ = (2.0,)",
     "default() + 0": "default.__kwdefaults__['other'] = 2.0",
     "self.partial()": "model.partial.keywords['other'] = 2.0",

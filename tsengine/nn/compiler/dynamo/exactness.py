@@ -4,10 +4,12 @@ import functools
 import operator
 import os
 import sys
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch._dynamo import exc, guards, source, symbolic_convert
 from torch._dynamo.variables import (
@@ -45,9 +47,10 @@ _LEFT_TO_TORCH = (
     (tensor.TensorVariable, "_method_register_hook"),
     (higher_order_ops.CheckpointHigherOrderVariable, "_call_function"),
 )
-_INDEXING = """
+_FAIL_ON_INTEGERS = """
     getitem setitem embedding embedding_bag one_hot gather scatter scatter_ scatter_add scatter_add_
     index_select index_add index_add_ index_put_ take take_along_dim cross_entropy nll_loss
+    floordiv floor_divide mod remainder fmod
 """
 _CHECK_THEIR_VALUES = """
     cholesky cholesky_inverse inv inverse pinv pinverse solve lstsq lu_factor svd svdvals eig eigh
@@ -77,10 +80,7 @@ def replacements() -> list[Replacement]:
 
 
 def _break_graph(*args: Any, **kwargs: Any) -> None:
-    explanation = (
-        "tsengine does not trace tensor hooks, checkpoints, autograd functions, a random.Random, "
-        "or an op that may fail on its values after a side effect or in a try or with block."
-    )
+    explanation = "tsengine runs this between two graphs, as in one it could differ from torch."
     exc.unimplemented(gb_type="Inexact in a graph", context="", explanation=explanation, hints=[])
 
 
@@ -89,12 +89,12 @@ def keep_errors_in_place(output: Any, node: Node) -> None:
     where there are any, an op that may fail on the values it is given runs between two graphs."""
     examples = [x.meta.get("example_value") for x in node.all_input_nodes]
     name, home = name_of(node), str(getattr(node.target, "__module__", ""))
-    takes_indices = name in _INDEXING.split() and any(
+    takes_integers = name in _FAIL_ON_INTEGERS.split() and any(
         isinstance(x, Tensor) and not x.is_floating_point() for x in examples
     )
     is_custom = home.startswith("torch._ops.") and not home.endswith((".aten", ".tsengine"))
     checks_values = name.removeprefix("linalg_") in _CHECK_THEIR_VALUES.split()
-    may_fail = takes_indices or is_custom or checks_values
+    may_fail = takes_integers or is_custom or checks_values
     if may_fail and (_is_in_a_block(output.current_tx) or _has_side_effects(output)):
         _break_graph()
 
@@ -127,7 +127,12 @@ def _globals(translator: Any, original: Method, name: str) -> Any:
 
 
 def _wrap(wrapper: Any, original: Method, value: Any) -> Any:
-    """It has no guard on the environment, and would call a cached function anew in each call."""
+    """It has no guard on the environment, and would call a cached function anew in each call. It
+    may take an array's values for constants, and forgets a deque's `maxlen`."""
+    if isinstance(value, np.ndarray) or (isinstance(value, deque) and value.maxlen is not None):
+        _break_graph()
+    if type(value) is OrderedDict and len(value) > 1:
+        _guard_order(wrapper, value)
     if value is os.environ or value is os.getenv:
         live = vars(os.environ)["_data"]
         seen = live.copy()
@@ -136,6 +141,14 @@ def _wrap(wrapper: Any, original: Method, value: Any) -> Any:
         wrapper.install_guards(guards.GuardBuilder.ID_MATCH)
         return functions.SkipFunctionVariable(value, source=wrapper.source)
     return original(wrapper, value)
+
+
+def _guard_order(wrapper: Any, value: OrderedDict[Any, Any]) -> None:
+    """Dynamo reads the order of the dict underneath, which `move_to_end` does not change."""
+    if (order := list(value)) != list(dict.keys(value)):
+        _break_graph()
+    wrapper.tx.output.guard_on_key_order.add(wrapper.source)
+    _guard(wrapper.tx, lambda: list(value) == order)
 
 
 def _getattr(variable: Any, original: Method, translator: Any, name: str) -> Any:
