@@ -1,6 +1,7 @@
 """What a program does around its ops, which one graph or one autograd node could get wrong."""
 
 import random
+from collections import OrderedDict
 from contextlib import suppress
 
 import pytest
@@ -121,6 +122,28 @@ def test_a_generator_of_its_own_advances():
         return [model(batch(5, 4)) for _ in range(3)]
 
     assert_alike(use, lambda m, x: m.first(x) * m.generator.random())
+
+
+def test_an_ordered_dict_is_reordered():
+    def forward(m, x):
+        m.gains.move_to_end(key := next(iter(m.gains)))
+        return m.first(x) * m.gains[key]
+
+    def use(model, module):
+        module.gains = OrderedDict(a=1, b=2)
+        return [model(batch(5, 4)) for _ in range(3)]
+
+    assert_alike(use, forward)
+
+
+def test_a_backward_pass_under_autocast():
+    def use(model, module):
+        loss = model.float()(torch.randn(5, 4)).sum()
+        with torch.autocast("cpu"):
+            loss.backward()
+        return gradients(module)
+
+    assert_alike(use, lambda m, x: m.second(m.first(x)))
 
 
 def test_a_function_mode_is_applied_once():

@@ -131,7 +131,6 @@ class Region:
         used = [n for n, dy in enumerate(dys) if dy is not None]
         if not (wanted := sorted(set[int]().union(*(self.reached[n] for n in used)))):
             return gradients
-        keeps_graph = torch.is_grad_enabled()
         with torch.enable_grad(), torch.autocast(x.device.type, enabled=False), torch_ops():
             pieces = [*self._x.unpack(x), *self._row.split(joined)]
             inputs = list(map(_laid_out, pieces, self._layouts))
@@ -139,13 +138,13 @@ class Region:
                 one if n in self._all_reached else one.detach() for n, one in enumerate(inputs)
             ]
             outputs = self.in_torch(*inputs)
-            found = torch.autograd.grad(
-                [outputs[n] for n in used],
-                [inputs[n] for n in wanted],
-                [dys[n] for n in used],
-                create_graph=keeps_graph,
-                allow_unused=True,
-            )
+        found = torch.autograd.grad(
+            [outputs[n] for n in used],
+            [inputs[n] for n in wanted],
+            [dys[n] for n in used],
+            create_graph=torch.is_grad_enabled(),
+            allow_unused=True,
+        )
         for n, gradient in zip(wanted, found, strict=True):
             gradients[n] = gradient
             inputs[n].register_hook(lambda dx, n=n: None if dx is None else reached.add(n))

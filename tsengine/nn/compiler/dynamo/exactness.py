@@ -64,6 +64,7 @@ _ABSENT = object()
 def replacements() -> list[Replacement]:
     wrapped: list[tuple[type, str, Method]] = [
         (symbolic_convert.InliningInstructionTranslator, "get_globals_source_and_value", _globals),
+        (symbolic_convert.InstructionTranslatorBase, "_load_attr", _load_attr),
         (builder.VariableBuilder, "_wrap", _wrap),
         (nn_module.UnspecializedNNModuleVariable, "call_function", _call_module),
     ]
@@ -149,6 +150,13 @@ def _guard_order(wrapper: Any, value: OrderedDict[Any, Any]) -> None:
         _break_graph()
     wrapper.tx.output.guard_on_key_order.add(wrapper.source)
     _guard(wrapper.tx, lambda: list(value) == order)
+
+
+def _load_attr(translator: Any, original: Method, *args: Any) -> Any:
+    """Older versions drop this change to an `OrderedDict`."""
+    if translator.current_instruction.argval == "move_to_end":
+        _break_graph()
+    return original(translator, *args)
 
 
 def _getattr(variable: Any, original: Method, translator: Any, name: str) -> Any:
