@@ -51,6 +51,15 @@ def test_separate_networks_have_separate_backward_passes():
     assert_alike(use, lambda m, x: (m.first(x).tanh(), m.second(x).tanh()))
 
 
+def test_layers_that_fill_one_tensor_are_one_network():
+    def forward(m, x):
+        y = x.new_zeros(5, 2, 4)
+        y[:, 0], y[:, 1] = m.first(x), m.second(x)
+        return y
+
+    assert assert_same(*pair(forward), batch(5, 4)) == ["region"]
+
+
 def test_the_hook_of_an_unused_weight_is_not_called():
     def use(model, module):
         for parameter in module.parameters():

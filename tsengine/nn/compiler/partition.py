@@ -62,7 +62,8 @@ def _networks(recording: Recording) -> dict[Node, Node]:
             node = parents[node]
         return node
 
-    for node in filter(recording.differentiated.__contains__, recording.nodes):
+    linked = {*recording.differentiated, *recording.writes}
+    for node in filter(linked.__contains__, recording.nodes):
         if recording.owners.get(node, node).op != "placeholder":
             roots = [root(x) for x in node.all_input_nodes if x in parents] or [node]
             parents |= dict.fromkeys((node, *roots), roots[0])
