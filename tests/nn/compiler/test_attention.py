@@ -12,6 +12,8 @@ from tests.nn.witness import assert_same
 
 pytestmark = pytest.mark.usefixtures("forced", "fresh_dynamo")
 STEPS = 27  # enough for the backward pass to go in blocks, of which the last is short
+FUTURE = torch.ones(STEPS, STEPS, dtype=torch.bool).triu(1)
+PADDING = (torch.arange(STEPS) > 4 * torch.arange(5)[:, None]).view(5, 1, 1, STEPS)
 
 
 class Heads(nn.Module):
@@ -37,6 +39,8 @@ ATTENTIONS = {
     "causal, with dropout": lambda *xs: attend(*xs, dropout_p=0.3, is_causal=True, scale=0.7),
     "a row without keys": lambda *xs: attend(*xs, torch.ones(STEPS, STEPS).tril(-1) > 0),
     "written out": written_out,
+    "a shared mask": lambda q, k, v: (q @ k.mT).masked_fill(FUTURE, -1e9).softmax(-1) @ v,
+    "masks of their own": lambda q, k, v: (q @ k.mT).masked_fill(PADDING, -math.inf).exp() @ v,
 }
 
 

@@ -21,7 +21,7 @@ _ALWAYS = """
     relu tanh sigmoid silu selu leaky_relu gelu elu celu softplus mish glu _prelu_kernel
     add sub rsub mul neg abs sqrt rsqrt reciprocal exp log sin cos addcmul addcdiv detach
     cat stack clone flip repeat index im2col constant_pad_nd replication_pad1d reflection_pad1d
-    upsample_nearest1d _upsample_nearest_exact1d copy fill zero where.self
+    upsample_nearest1d _upsample_nearest_exact1d copy fill zero where.self gt
     linear matmul mm bmm mv dot addmm baddbmm convolution avg_pool1d avg_pool2d
     rnn_tanh.input rnn_relu.input gru.input lstm.input
     rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell

@@ -1,4 +1,4 @@
-"""Dropout's masks as nodes of their own, which read nothing."""
+"""Masks as inputs of a region. Dropout's are nodes of their own, which read nothing."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -13,6 +13,10 @@ from torch.nn import functional
 
 from tsengine.nn.compiler.value import Value
 from tsengine.ops.dropout import dropout_mask, dropout_masks
+
+
+def fill_where_positive(x: Tensor, mask: Tensor, number: float) -> Tensor:
+    return x.masked_fill(mask > 0, number)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,7 +20,7 @@ from torch.fx import Graph, Node, map_arg
 from tsengine.backends.torch_private import tree_leaves
 from tsengine.nn.compiler.attention import write_out
 from tsengine.nn.compiler.fx_graphs import call, name_of, replace_uses
-from tsengine.nn.compiler.masks import Mask
+from tsengine.nn.compiler.masks import Mask, fill_where_positive
 from tsengine.nn.compiler.modules import KernelCall
 from tsengine.nn.compiler.value import Value
 
@@ -177,6 +177,20 @@ class Recording:
                 self.constants[node] = result
         elif name == "dropout" and node in self.random:
             self._split_dropout(node)
+        elif name == "masked_fill" and len(node.args) == 3 and result.is_floating_point():
+            self._give_a_mask_of_floats(node)
+
+    def _give_a_mask_of_floats(self, node: Node) -> None:
+        """A region takes no other inputs. A constant mask becomes a part of it as it is."""
+        x, mask, number = cast(Any, node.args)
+        if mask in self.constants or isinstance(number, Node):
+            return
+        with self.graph.inserting_before(node):
+            floats = self.graph.call_method("to", (mask, self.values[node].dtype))
+        self.values[floats] = Value.of(call(floats, self._live))
+        self.owners[floats] = floats
+        self._done.add(floats)
+        _become(node, fill_where_positive, x, floats, number)
 
     def _split_dropout(self, node: Node) -> None:
         """Into torch's own draw of the mask, and a product that can be fused."""
