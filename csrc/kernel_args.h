@@ -94,7 +94,8 @@ template <class Data>
 struct BackwardCall {
   Models models;
   Data data;       // only x and initial are read, and the shape of a ConvBatch's y
-  Data gradients;  // x, if given, and initial are results; the x of a ConvBatch is added to
+  Data gradients;  // x, if given, and initial are results; the x of a ConvBatch is added to,
+                   // and that of a Batch may have only the first steps
   Array dweights;  // zeros, which are added to; contiguous
   Array saved{};   // from the forward pass, or none
 };

@@ -17,7 +17,7 @@ void backward(int threads, const BackwardCall<Data>& call) {
                          threads);
   pieces.check_saved(call.saved);
   const Graph<T>& graph = pieces.graph;
-  const Capacity capacity = pieces.schedule.capacity();
+  const Capacity capacity = pieces.capacity();
   const Index parameters = call.models.plan.parameter_count;
   const Index wave = std::min(pieces.count(), kMaxPieces);
   pieces.schedule.require_per_thread(Tile<T>::bytes(graph.layout, capacity) +
@@ -40,10 +40,11 @@ void backward(int threads, const BackwardCall<Data>& call) {
         tile.dweights().start(partial.data() + number * parameters);
       }
       tile.set_input_requires_grad(wants_input_gradients(gradients));
+      tile.limit_input_gradient(wanted_input_rows(gradients));
       pieces.for_each_tile(tile, pieces[done + number], call.saved, [&](TileView<T> view) {
         read_inputs(data, view);
         call.saved ? graph.recompute(tile) : graph.forward(tile);
-        tile.clear_gradients(wants_input_gradients(gradients));
+        tile.clear_gradients();
         read_output_gradients(gradients, view);
         graph.backward(tile);
         write_input_gradients(gradients, view);

@@ -57,6 +57,9 @@ inline bool has_state(const Batch& batch) {
 inline bool wants_input_gradients(const Batch& gradients) {
   return gradients.x || gradients.initial[0];
 }
+inline Index wanted_input_rows(const Batch& gradients) {
+  return gradients.x ? gradients.x.size[1] * gradients.x.size[2] : 0;
+}
 
 template <class T>
 void read_inputs(const Batch& batch, TileView<T> view) {

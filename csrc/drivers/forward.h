@@ -20,14 +20,14 @@ void forward_and_save(int threads, const ForwardCall<Data>& call) {
   const Pieces<T> pieces(call.models, has_state(data), data.x.size[0], branches(data), threads);
   pieces.check_saved(call.saved);
   const Layout& layout = pieces.graph.layout;
-  pieces.schedule.require_per_thread(Tile<T>::bytes(layout, pieces.schedule.capacity()));
+  pieces.schedule.require_per_thread(Tile<T>::bytes(layout, pieces.capacity()));
 
   const auto task = [&](Tile<T>& tile, Index number) {
     pieces.for_each_tile(tile, pieces[number], call.saved,
                          [&](TileView<T> view) { forward_tile(data, view); });
   };
   Workers<Tile<T>>(pieces.schedule.threads())
-      .run(pieces.count(), nullptr, task, layout, call.models.weights, pieces.schedule.capacity(),
+      .run(pieces.count(), nullptr, task, layout, call.models.weights, pieces.capacity(),
            Passes::forward_to_saved);
 }
 

@@ -10,6 +10,7 @@ namespace tsengine { namespace {
 inline Index branches(const ConvBatch& batch) { return batch.y.size[2]; }
 inline bool has_state(const ConvBatch&) { return false; }
 inline bool wants_input_gradients(const ConvBatch&) { return true; }
+inline Index wanted_input_rows(const ConvBatch&) { return std::numeric_limits<Index>::max(); }
 
 // Calls visit(first lane, count, that lane's sequence) for each run of lanes from one series.
 template <class T, class Visit>

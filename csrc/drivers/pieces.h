@@ -30,6 +30,7 @@ class Pieces {
     for (Index first = 0; first < schedule.total();) {
       const Index count = schedule.same_model(first, schedule.total() - first), end = first + count;
       const Index lanes = schedule.lanes_for(count, 2);  // even, for any even number of threads
+      most_lanes_ = std::max(most_lanes_, lanes);
       const Index size = round_up(divide_up(count, kMaxPieces), round_up(lanes, branches));
       for (const Index model = schedule.model_at(first); first < end; first = all_.back().last) {
         all_.push_back({first, std::min(first + size, end), model, lanes, saved_size_});
@@ -39,6 +40,7 @@ class Pieces {
     }
   }
 
+  Capacity capacity() const { return {most_lanes_, 0}; }
   Index count() const { return all_.size(); }
   const Piece& operator[](Index number) const { return all_[number]; }
 
@@ -73,7 +75,7 @@ class Pieces {
 
  private:
   std::vector<Piece> all_;
-  Index saved_size_ = 0;
+  Index saved_size_ = 0, most_lanes_ = 1;
 };
 
 template <class T>

@@ -40,7 +40,8 @@ class Gather : public Layer<T> {
   void backward(Tile<T>& tile) const override {
     const T* dy = tile.gradient(y);
     for (const Run& run : runs_) {
-      if (run.first.size() && tile.requires_grad(run.first)) {
+      const Slot lowest = run.first.part(std::min<Index>(0, (run.length - 1) * run.stride), 1);
+      if (run.first.size() && tile.requires_grad(lowest)) {
         T* dx = tile.gradient(run.first);
         each_piece(run, tile.lanes(),
                    [=](Index from, Index to, Index n) { add(dy + to, dx + from, n); });

@@ -76,7 +76,9 @@ class Tile {
   T* value(const Slot& slot) const { return first_values_[slot.region] + slot.row * lanes_; }
   T* gradient(const Slot& slot) const { return first_gradients_[slot.region] + slot.row * lanes_; }
   void clear_gradients(bool of_input = true) const {
-    for (auto run = layout_.zeroed.begin() + !of_input; run != layout_.zeroed.end(); ++run)
+    const Slot& input = layout_.zeroed.front();
+    if (of_input) std::fill_n(gradient(input), std::min(input.size(), input_rows_) * lanes_, T(0));
+    for (auto run = layout_.zeroed.begin() + 1; run != layout_.zeroed.end(); ++run)
       std::fill_n(gradient(*run), size(*run), T(0));
   }
   void fill_padding_lanes(T* rows, Index count, T value) const {
@@ -87,7 +89,10 @@ class Tile {
 
   // Training needs no gradient for its input, unless that holds its own forecasts.
   void set_input_requires_grad(bool wanted) { input_requires_grad_ = wanted; }
+  // The gradient of the input's later rows, such as dropout's masks, is then not valid.
+  void limit_input_gradient(Index rows) { input_rows_ = rows; }
   bool requires_grad(const Slot& slot) const {
+    if (slot.region == Region::window && slot.row >= input_rows_) return false;
     return slot.trainable || (slot.reads_input && input_requires_grad_);
   }
   void weights_changed() { transposed_model_ = -1; }
@@ -240,6 +245,7 @@ class Tile {
   Index transposed_model_ = -1;
   Index count_ = 0, lanes_ = 0, time_ = 0;
   bool input_requires_grad_ = true;
+  Index input_rows_ = std::numeric_limits<Index>::max();
 };
 
 }}

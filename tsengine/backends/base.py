@@ -41,6 +41,7 @@ class Batch:
     #: From `Backend.empty_activations`. The forward pass fills it, and the backward pass reads it.
     activations: Tensor | None = None
     x_requires_grad: bool = True  # if not, the gradient of `x` may come back empty
+    dx_steps: int | None = None  # it may come back with only these first steps
 
 
 @dataclass(slots=True)

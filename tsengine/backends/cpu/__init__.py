@@ -74,7 +74,8 @@ class CpuBackend(Backend):
     ) -> Pair:
         x, weights = batch.x, batch.weights
         saved = None if batch.activations is None else batch.activations.contiguous()
-        dx = x.new_empty(*x.shape) if batch.x_requires_grad else None
+        count, steps, width = x.shape
+        dx = x.new_empty(count, batch.dx_steps or steps, width) if batch.x_requires_grad else None
         dweights = weights.new_zeros(*weights.shape)
         program = optimize(batch.graph, self.passes, True, _any_part(dinitial, dfinal))
         models = _models(program, weights, batch.model_index)

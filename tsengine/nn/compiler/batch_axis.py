@@ -102,11 +102,17 @@ class Packing:
         pairs = zip(self.parts, tensors, strict=True)
         return torch.cat([part.arrange(x).reshape(self._batch, -1, 1) for part, x in pairs], 1)
 
-    def unpack(self, packed: Tensor) -> list[Tensor]:
+    def steps_of(self, count: int) -> int:
+        """That the first `count` tensors take."""
+        return sum(self._sizes[:count]) // self.shape[2]
+
+    def unpack(self, packed: Tensor, count: int | None = None) -> list[Tensor]:
+        """All tensors, or the first `count`. Then `packed` need have no others."""
         if len(self.parts) == 1:
             return [self.parts[0].restore(packed)]
-        pieces = packed.split_with_sizes(self._sizes, 1)
-        return [part.restore(piece) for part, piece in zip(self.parts, pieces, strict=True)]
+        sizes = self._sizes[:count]
+        pieces = packed.split_with_sizes([*sizes, packed.shape[1] - sum(sizes)], 1)[:-1]
+        return [part.restore(piece) for part, piece in zip(self.parts, pieces, strict=False)]
 
     def allocate(self) -> tuple[list[Tensor], Tensor]:
         """New tensors with their own strides, and where a kernel is to write them."""

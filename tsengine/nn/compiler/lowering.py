@@ -75,6 +75,7 @@ def lower(survey: Survey, nodes: Sequence[Node], outputs: list[Node]) -> Lowered
     operands = dict.fromkeys(pair for axes in outside.values() for pair in axes.items())
     given = [operand for operand in operands if not is_built_in(recording, operand, batch)]
     data = [(node, where) for node, where in given if where is not None]
+    data.sort(key=lambda operand: operand[0] not in recording.differentiated)  # masks come last
 
     probe = Probe(recording, batch)
     graph, x = probe.graph, Packing([probe.rows(*operand) for operand in data], batch)

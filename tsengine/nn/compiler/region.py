@@ -43,7 +43,8 @@ class Region:
         self._partly_reached = self._all_reached - self._all_reached.intersection(
             *filter(None, self.reached)
         )
-        self._needs_dx = min(self._all_reached, default=self._data) < self._data
+        self._dx_count = max((n + 1 for n in self._all_reached if n < self._data), default=0)
+        self._needs_dx, self._dx_steps = self._dx_count > 0, self._x.steps_of(self._dx_count)
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if self.trains:
@@ -85,7 +86,7 @@ class Region:
         gradients = None
         if given and not torch.is_grad_enabled() and is_plain_eager(*given):
             tape = Tape(self._needs_dx, ctx.backend, activations)
-            batch = Batch(self.graph, x, self._row.select(joined))
+            batch = Batch(self.graph, x, self._row.select(joined), dx_steps=self._dx_steps)
             gradients = self._by_kernel(batch, tape, joined, dys)
         if gradients is None:
             gradients = self._by_torch(x, joined, dys, vars(ctx).setdefault("reached", set()))
@@ -119,7 +120,8 @@ class Region:
             return None
         with untracked_views():
             gradients = [
-                *(self._x.unpack(dx) if self._needs_dx else [None] * self._data),
+                *(self._x.unpack(dx, self._dx_count) if self._needs_dx else ()),
+                *[None] * (self._data - self._dx_count),
                 *self._row.split(self._row.select_backward(dweights, joined)),
             ]
         return [one if n in reached else None for n, one in enumerate(gradients)]
