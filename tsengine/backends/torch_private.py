@@ -50,6 +50,11 @@ def _leaves(tree: Any) -> list[Any]:
     return leaves
 
 
+def _softmax_or_zeros(x: Tensor, dim: int) -> Tensor:
+    empty = x.isneginf().all(dim, keepdim=True)
+    return x.masked_fill(empty, 0).softmax(dim).masked_fill(empty, 0)
+
+
 def _split_like(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
     pieces = flat.split([one.numel() for one in like])
     return [piece.view(one.shape) for piece, one in zip(pieces, like, strict=True)]
@@ -60,6 +65,8 @@ assert_async: Callable[[Tensor, str], None] = _find("_assert_async", _assert_by_
 unsafe_view: Callable[[Tensor, tuple[int, ...]], Tensor] = _find(
     "ops.aten._unsafe_view", lambda tensor, shape: tensor.view(shape).clone()
 )
+#: A softmax that gives zeros where every value is minus infinity.
+softmax_or_zeros: Op = _find("ops.aten._safe_softmax", _softmax_or_zeros)
 flatten_tensors: Callable[[list[Tensor]], Tensor] = _find(
     "_C._nn.flatten_dense_tensors", lambda tensors: torch.cat([t.flatten() for t in tensors])
 )

@@ -13,6 +13,7 @@ from torch.fx.node import map_aggregate
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from tsengine.backends.torch_private import softmax_or_zeros
 from tsengine.nn.compiler.fx_graphs import Function, call, replace_uses
 
 #: For one sequence. Without dropout torch never stores its scores, which is faster for more.
@@ -20,8 +21,8 @@ _MOST_SCORES = 1 << 14
 
 
 def safe_softmax(scores: Tensor) -> Any:
-    """Zeros where every score is minus infinity."""
-    return torch.ops.aten._safe_softmax(scores, -1)
+    """A plain function, whose name a graph can show."""
+    return softmax_or_zeros(scores, -1)
 
 
 def _attend(
