@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from tests.nn.witness import kernels
-from tsengine.nn.compiler import backend
+from tsengine.nn.compiler import backend, exact_ops
 
 UNARY = "relu tanh sigmoid silu selu leaky_relu gelu elu celu softplus mish glu normalize"
 METHODS = "neg abs sqrt rsqrt reciprocal exp log sin cos square"
@@ -61,7 +61,8 @@ def picks_of(*values):
 def differing(x, compared):
     with kernels() as seen:
         got = results(torch.compile(every_op, backend=backend), x)
-    assert seen == ["region"] * len(OPS)
+    clamps = 0 if exact_ops._CLAMP_HAS_A_GRADIENT_AT_ITS_LIMIT else 3  # with `normalize`
+    assert seen == ["region"] * (len(OPS) - clamps)
     return [
         name
         for name, expected in results(every_op, x).items()
