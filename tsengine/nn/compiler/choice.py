@@ -17,7 +17,7 @@ Runner = Callable[..., Sequence[Any]]
 
 #: In a training loop, with its caches cold, the engine's call costs more than it does here, and
 #: Dynamo's guards come on top. So it must save this share of torch's time, and also these seconds.
-_LEAST_GAIN, _CALL_SECONDS, _TRAINING_CALL_SECONDS = 0.1, 8e-6, 25e-6
+_LEAST_GAIN, _CALL_SECONDS, _TRAINING_CALL_SECONDS = 0.1, 8e-6, 45e-6
 _ROUNDS, _TIMING_SECONDS = 12, 0.1  # it stops at whichever comes first
 _LONG_SECONDS = 0.1  # a call that takes longer is timed once, as warming up hardly matters to it
 _TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-8}  # of the largest output
