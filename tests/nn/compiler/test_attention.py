@@ -35,9 +35,9 @@ def written_out(query, key, value):
 
 
 ATTENTIONS = {
-    "plain": attend,
-    "causal, with dropout": lambda *xs: attend(*xs, dropout_p=0.3, is_causal=True, scale=0.7),
-    "a row without keys": lambda *xs: attend(*xs, torch.ones(STEPS, STEPS).tril(-1) > 0),
+    "plain": lambda *xs: attend(*xs, dropout_p=0.1),
+    "causal": lambda *xs: attend(*xs, dropout_p=0.3, is_causal=True, scale=0.7),
+    "a row without keys": lambda *xs: attend(*xs, torch.ones(STEPS, STEPS).tril(-1) > 0, 0.1),
     "written out": written_out,
     "a shared mask": lambda q, k, v: (q @ k.mT).masked_fill(FUTURE, -1e9).softmax(-1) @ v,
     "masks of their own": lambda q, k, v: (q @ k.mT).masked_fill(PADDING, -math.inf).exp() @ v,

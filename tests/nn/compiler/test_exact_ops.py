@@ -35,7 +35,7 @@ OPS = {
     "same size": lambda x: functional.interpolate(x, 4, mode="linear"),
     "padding": lambda x: functional.pad(x, (1, 2), "reflect") + functional.pad(x, (3, 0), value=2),
     "mask": lambda x: x.masked_fill(torch.arange(4) > 1, -math.inf).softmax(2),
-    "attention": lambda x: functional.scaled_dot_product_attention(x, x.flip(1), x),
+    "attention": lambda x: functional.scaled_dot_product_attention(x, x.flip(1), x, None, 1e-15),
     "layer norm": lambda x: functional.layer_norm(x, (4,)),
     "group norm": lambda x: functional.group_norm(x, 2),
     "product": lambda x: x @ x.mT,

@@ -16,9 +16,6 @@ from torch.overrides import TorchFunctionMode
 from tsengine.backends.torch_private import softmax_or_zeros
 from tsengine.nn.compiler.fx_graphs import Function, call, replace_uses
 
-#: For one sequence. Without dropout torch never stores its scores, which is faster for more.
-_MOST_SCORES = 1 << 14
-
 
 def safe_softmax(scores: Tensor) -> Any:
     """A plain function, whose name a graph can show."""
@@ -35,9 +32,8 @@ def _attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor | None:
-    """None where torch is faster, or hides a NaN behind its causal mask."""
-    count = math.prod(query.shape[1:-1]) * key.shape[-2]
-    if enable_gqa or (dropout_p == 0 and (is_causal or count > _MOST_SCORES)):
+    """None without dropout: torch then has a kernel of its own, which hides some NaNs."""
+    if enable_gqa or dropout_p == 0:
         return None
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     scores = (query * scale).matmul(key.transpose(-2, -1))
