@@ -193,7 +193,7 @@ def test_whoever_traces_it_gets_torchs_own_ops(x):
         (lambda: nn.Sequential(nn.Embedding(3, 2), nn.GRU(2, 4)), torch.ones(6, 5).long(), FUSED),
         (lambda: nn.Conv2d(1, 2, 2), torch.ones(2, 1, 3, 3), FUSED),
         (lambda: nn.Sequential(nn.LazyLinear(2)), torch.ones(2, 3), FUSED),
-        (lambda: nn.TransformerEncoderLayer(4, 2, 8, 0), torch.randn(3, 2, 4), FUSED),
+        (lambda: nn.TransformerEncoderLayer(4, 2, 8, 0), torch.randn(3, 2, 4), FUSED * 2),
         (lambda: torch.fx.symbolic_trace(te.models.MarkovMLP()), torch.ones(2, 4), FUSED),
         (lambda: Forecaster(rnn=te.nn.LSTM(1, 4, batch_first=True)), torch.ones(5, 6, 1), None),
         (nn.Identity, torch.ones(2, 3), []),
