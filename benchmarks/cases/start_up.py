@@ -32,7 +32,7 @@ _CALLS = {
         "gru, x = te.nn.GRU(1, 8), torch.rand(7, 128, 1)",
         "gru(x)[0].sum().backward()",
     ),
-    "`te.accelerate`": (_MODULE, "te.accelerate(module, x)"),
+    "`te.accelerate`": (f"{_MODULE}\nfast = te.accelerate(module, x)", "fast(x)"),
     "`te.Forecaster` on one series": (
         _FRAME,
         "te.Forecaster(7, progress=False).fit(frame).predict()",

@@ -18,6 +18,11 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    monkeypatch.setattr("tsengine.nn.gpu_crossover._LEAST_VALUES", 1)
+
+
 class Forecaster(nn.Module):
     def __init__(self, units):
         super().__init__()
