@@ -42,11 +42,12 @@ def _times(document: dict) -> list[str]:
     lines = ["", f"| {' | '.join(_COLUMNS)} |", "|---|" + "--:|" * (len(_COLUMNS) - 1)]
     lines += [_row(name, row) for name, row in document["rows"].items() if "ratio" in row]
     if _mark(*document["rows"].values()):
-        lines += ["", "* A peer is missing, so the ratio may be too high."]
+        lines += ["", "A * marks a row in which a peer is missing, so the ratio may be too high."]
+    lines.append("")
     for name, call in document["first_calls"].items():
         if call["status"] == "ok":
             seconds = (call[cache]["first_call_s"] for cache in ("cold_cache", "warm_cache"))
-            lines.append("{}: {:.2f} s, or {:.2f} s from the cache".format(name, *seconds))
+            lines.append("- {}: {:.2f} s, or {:.2f} s from the cache".format(name, *seconds))
     return lines
 
 

@@ -94,7 +94,7 @@ def test_a_peer_that_fails_is_recorded_and_the_rest_goes_on(tmp_path):
     assert "last words" in document["rows"]["first"]["runners"]["torch"]["message"]
     assert "ratio" not in document["rows"]["first"]
     assert document["rows"]["second"]["peers_missing"] == ["JAX"]
-    assert "A peer is missing" in table.render(document)
+    assert "a peer is missing" in table.render(document)
     assert statuses(document, "second") == ["ok", "ok", "ok", "failed"]
     assert document["faults"] == []
 
