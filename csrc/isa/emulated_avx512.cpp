@@ -10,6 +10,8 @@ constexpr bool kHasFma = false;
 
 }}
 
+// GCC splits each vector into parts, and would assume that different parts of two cannot overlap.
+#define TSENGINE_SPLIT_VECTORS __attribute__((may_alias))
 #include "kernels.h"
 
 const tsengine::InstructionSet tsengine::kEmulatedAvx512 = {"emulated-avx512", kKernels<float>,

@@ -11,6 +11,10 @@
 #define TSENGINE_SIMD _Pragma("omp simd")
 // Before a loop over an array that must live in registers.
 #define TSENGINE_UNROLL _Pragma("GCC unroll 32")
+// The attribute of a vector in memory, for a build whose vectors are wider than its registers.
+#if !defined(TSENGINE_SPLIT_VECTORS)
+#define TSENGINE_SPLIT_VECTORS
+#endif
 
 namespace tsengine { namespace {
 
@@ -43,13 +47,13 @@ using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
 
 template <class V, class T>
 TSENGINE_INLINE V load(const T* from) {
-  typedef V Unaligned __attribute__((aligned(sizeof(T))));
+  typedef V Unaligned __attribute__((aligned(sizeof(T)))) TSENGINE_SPLIT_VECTORS;
   return *reinterpret_cast<const Unaligned*>(from);
 }
 
 template <class V, class T>
 TSENGINE_INLINE void store(T* to, V value) {
-  typedef V Unaligned __attribute__((aligned(sizeof(T))));
+  typedef V Unaligned __attribute__((aligned(sizeof(T)))) TSENGINE_SPLIT_VECTORS;
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
