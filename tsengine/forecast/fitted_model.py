@@ -47,6 +47,11 @@ class FittedModel:
                 return member
         return None
 
+    @property
+    def history_length(self) -> int:
+        """How many steps before its origin a forecast reads."""
+        return self.periods.context_length
+
     def on(self, device: torch.device) -> Self:
         """The same model, whose networks run on `device`."""
         return replace(self, ensembles=[ensemble.on(device) for ensemble in self.ensembles])
