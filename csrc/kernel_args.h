@@ -123,8 +123,9 @@ struct TrainOptions {
   bool shuffle = false, reshuffle = false;  // at the start, and for each later epoch
   bool sum_losses = false;                  // of a batch, in place of their mean
   std::string loss, optimizer, schedule;
-  double delta = 0, quantile = 0, lr = 0, eps = 0, momentum = 0, weight_decay = 0, clip = 0;
+  double delta = 0, lr = 0, eps = 0, momentum = 0, weight_decay = 0, clip = 0;
   std::array<double, 2> betas{};
+  std::vector<double> quantiles;  // one for all the outputs, or one for each output of a step
 };
 
 enum class TrainStatus { trained, stopped, diverged, no_data };

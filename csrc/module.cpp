@@ -232,7 +232,7 @@ TrainOptions train_options(py::handle from) {
   TSENGINE_READ(from, options, optimizer);
   TSENGINE_READ(from, options, schedule);
   TSENGINE_READ(from, options, delta);
-  TSENGINE_READ(from, options, quantile);
+  TSENGINE_READ(from, options, quantiles);
   TSENGINE_READ(from, options, lr);
   TSENGINE_READ(from, options, eps);
   TSENGINE_READ(from, options, momentum);

@@ -18,11 +18,9 @@ class Loss {
  public:
   explicit Loss(const TrainOptions& options)
       : classifies_(options.loss == "cross_entropy"),
-        piecewise_linear_(options.loss == "mae" || options.loss == "pinball"),
         factor_(options.loss == "mse" ? 2 : 1),
         limit_(options.loss == "huber" ? options.delta : std::numeric_limits<double>::infinity()),
-        above_(options.loss == "pinball" ? 1 - options.quantile : 1),
-        below_(options.loss == "pinball" ? -options.quantile : -1) {}
+        slopes_(slopes_of(options)) {}
 
   // The loss of the first values of `output` against `targets`. It also writes their gradient.
   LossSum compute(const Tile<T>& tile, const Slot& output, const Slot& targets) const {
@@ -35,12 +33,13 @@ class Loss {
     }
     const Values values{tile.value(output), tile.value(targets), tile.gradient(output),
                         tile.size(targets)};
-    if (piecewise_linear_) {
-      return by_error(values, [above = above_, below = below_](auto error, auto& slope) {
-        using V = decltype(error);
-        slope = error > 0 ? broadcast<V>(above) : error < 0 ? broadcast<V>(below) : V{};
-        return slope * error;
-      });
+    if (slopes_.size() == 1) return piecewise_linear(values, slopes_[0]);
+    if (slopes_.size() > 1) {
+      LossSum total;
+      for (Index row = 0, lanes = tile.lanes(); row < targets.size(); ++row) {
+        total += piecewise_linear(values.part(row * lanes, lanes), slopes_[row % slopes_.size()]);
+      }
+      return total;
     }
     return by_error(values, [factor = factor_, limit = limit_](auto error, auto& slope) {
       using V = decltype(error);
@@ -55,7 +54,30 @@ class Loss {
     const T *y, *targets;
     T* dy;
     Index count;
+
+    Values part(Index first, Index n) const { return {y + first, targets + first, dy + first, n}; }
   };
+
+  struct Slopes {
+    T above, below;  // the target
+  };
+
+  static std::vector<Slopes> slopes_of(const TrainOptions& options) {
+    std::vector<Slopes> slopes;
+    if (options.loss == "mae") slopes.push_back({1, -1});
+    if (options.loss == "pinball") {
+      for (const double level : options.quantiles) slopes.push_back({T(1 - level), T(-level)});
+    }
+    return slopes;
+  }
+
+  static LossSum piecewise_linear(Values values, Slopes slopes) {
+    return by_error(values, [above = slopes.above, below = slopes.below](auto error, auto& slope) {
+      using V = decltype(error);
+      slope = error > 0 ? broadcast<V>(above) : error < 0 ? broadcast<V>(below) : V{};
+      return slope * error;
+    });
+  }
 
   // `loss(error, slope)` sets the slope. Both are zero where the error is.
   template <class Function>
@@ -110,9 +132,9 @@ class Loss {
     return total;
   }
 
-  bool classifies_, piecewise_linear_;
-  T factor_, limit_;  // of the squared loss, which is linear past the limit
-  T above_, below_;   // the slopes of MAE or the pinball loss
+  bool classifies_;
+  T factor_, limit_;            // of the squared loss, which is linear past the limit
+  std::vector<Slopes> slopes_;  // of MAE or the pinball loss, for all outputs or for each
 };
 
 }}

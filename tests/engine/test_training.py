@@ -246,6 +246,10 @@ ROWS = values(0, 5, 3), values(1, 5)
         ({"lr": float("nan")}, ValueError, "lr must lie in"),
         ({"loss": "l2"}, ValueError, "loss must be one of"),
         ({"loss": "pinball", "quantile": 90}, ValueError, r"quantile must lie in \(0, 1\)"),
+        ({"loss": "pinball", "quantile": [0.5, 1]}, ValueError, "quantile must lie in"),
+        ({"loss": "pinball", "quantile": []}, ValueError, "each of the network's 1 output"),
+        ({"loss": "pinball", "quantile": [0.5], "unroll": 2}, ValueError, "must be one number"),
+        ({"loss": "pinball", "quantile": [0.1, 0.9], "network": linear(2)}, ValueError, "on rows"),
         ({"quantile": 0.9}, ValueError, "applies only to loss='pinball'"),
         ({"momentum": 0.9}, ValueError, "applies only to optimizer='sgd'"),
         ({"loss": "cross_entropy", "network": linear(2)}, ValueError, "class numbers from 0 to 1"),
@@ -273,6 +277,15 @@ def test_the_op_rejects_index_tables_out_of_range(place, table):
         torch.ops.tsengine.train(
             x, y, network.weights, network.spec, '{"epochs": 1}', *map(torch.tensor, tables)
         )
+
+
+def test_several_quantiles_are_learned_in_one_call():
+    x, y = torch.zeros(2000, 3), values(0, 2000, 1).float()
+    levels = torch.tensor([0.1, 0.5, 0.9])
+    network = te.Network(3, [layers.Flatten(), layers.Dense(3)])
+    options = {"steps": 300, "batch_size": None, "lr": 0.05, "schedule": "cosine"}
+    fit = te.train(network, (x, y.expand(-1, 3)), loss="pinball", quantile=levels, **options)
+    torch.testing.assert_close(fit.network(x[:1])[0], y.quantile(levels), atol=0.01, rtol=0)
 
 
 def test_a_frozen_infinity_is_no_divergence(any_backend):

@@ -86,6 +86,12 @@ def test_each_loss_optimizer_and_schedule(name, options):
     check_rows(network_of(name), options)
 
 
+@pytest.mark.parametrize("head", [[layers.Flatten()], []], ids=["flat", "every step"])
+def test_a_quantile_for_each_output(head):
+    network = te.Network(6, [layers.Dense(4, "tanh"), *head, layers.Dense(3)], dtype=torch.float64)
+    check_rows(network, {"loss": "pinball", "quantile": [0.1, 0.5, 0.9]})
+
+
 def windows_of(network, series, horizon):
     """Windows with the steps after them, and their targets."""
     window, ahead = network.window, network.architecture.outputs // network.roles.count("target")

@@ -12,8 +12,8 @@ from tsengine.backends.reference.shuffle import epoch_key, shuffled
 
 
 def loss_function(loss="mse", delta=1.0, quantile=0.5, reduction="mean"):
-    def pinball(y, target, reduction):
-        losses = quantile * (target - y).relu() + (1 - quantile) * (y - target).relu()
+    def pinball(y, target, level):
+        losses = level * (target - y).relu() + (1 - level) * (y - target).relu()
         return losses.mean() if reduction == "mean" else losses.sum()
 
     def on_present_targets(y, target):
@@ -24,7 +24,9 @@ def loss_function(loss="mse", delta=1.0, quantile=0.5, reduction="mean"):
         y, target = y.reshape(target.shape)[present], target[present]
         if loss == "huber":
             return functional.huber_loss(y, target, reduction=reduction, delta=delta)
-        function = {"mse": functional.mse_loss, "mae": functional.l1_loss, "pinball": pinball}[loss]
+        if loss == "pinball":
+            return pinball(y, target, y.new_tensor(quantile).expand(present.shape)[present])
+        function = {"mse": functional.mse_loss, "mae": functional.l1_loss}[loss]
         return function(y, target, reduction=reduction)
 
     return on_present_targets

@@ -1,6 +1,5 @@
 """Public calls whose kernels are compiled. To `compiling_for`, 200 sequences are a large batch."""
 
-import warnings
 from dataclasses import replace
 from functools import cache, partial
 
@@ -113,13 +112,18 @@ def every_kernel(network):
 
 def train(network, count=1, length=5, **options):
     series = zeros(network, count, network.window + length)
-    with warnings.catch_warnings():  # as no kernel runs, no model sees a target
-        warnings.filterwarnings("ignore", ".* had no target")
-        te.train(network, series, **{"steps": 1, "progress": False} | options)
+    quiet = {"progress": False, "warn": False}  # as no kernel runs, no model sees a target
+    te.train(network, series, **{"steps": 1} | quiet | options)
 
 
 def train_reference_model(name):
     train(imported(name), loss="cross_entropy" if name == "symbol RNN" else "mse")
+
+
+def train_quantiles():
+    network = te.Network(3, [layers.Flatten(), layers.Dense(3)])
+    rows, levels = (torch.zeros(5, 3), torch.zeros(5, 3)), [0.1, 0.5, 0.9]
+    te.train(network, rows, steps=1, loss="pinball", quantile=levels, progress=False, warn=False)
 
 
 def benchmark_rollout(workload):
@@ -175,6 +179,7 @@ OTHERS = {
     "two stacked recurrent layers": partial(roll, STACKED),
     "normalised MLP with skips": partial(roll, NORMALISED),
     "every option": every_option,
+    "a quantile for each output": train_quantiles,
     "training with every option": partial(train, KNOWING, length=9, **EVERY_SETTING),
 }
 GRAPH_ROLLOUTS = {name: partial(roll_forecaster, net) for name, net in FORECASTERS.items()}

@@ -64,6 +64,12 @@ def test_each_loss_optimizer_and_schedule(options):
     check_rows(network_of(layers.Dense(3), window=2), TRITON.size(100, 5), **options)
 
 
+@pytest.mark.parametrize("head", [[], [layers.Flatten(), layers.Dense(40)]], ids=["narrow", "wide"])
+def test_a_quantile_for_each_output(head):
+    network = network_of(*head, layers.Dense(3), window=2)
+    check_rows(network, TRITON.size(100, 3), loss="pinball", quantile=[0.1, 0.5, 0.9])
+
+
 @pytest.mark.parametrize("units", [2, 40])  # a narrow tile and a wide one
 def test_a_batch_of_several_tiles(units):
     network = network_of(layers.Flatten(), layers.Dense(units, "relu"), layers.Dense(1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, lru_cache, partial
 from numbers import Real
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
 from torch import Tensor
@@ -34,7 +34,7 @@ class TrainOptions:
     unroll: int | None = None
     loss: Loss = "mse"
     delta: float = 1.0
-    quantile: float = 0.5
+    quantile: float | tuple[float, ...] = 0.5
     reduction: Literal["mean", "sum"] = "mean"
     optimizer: Optimizer = "adam"
     lr: float = 1e-3
@@ -63,7 +63,7 @@ class TrainOptions:
         for name in ("lr", "eps", "weight_decay"):
             self._set(name, _number(name, getattr(self, name), "[0, inf)"))
         self._set("delta", _number("delta", self.delta, "(0, inf]"))
-        self._set("quantile", _number("quantile", self.quantile, "(0, 1)"))
+        self._set("quantile", _levels(self.quantile))
         self._set("momentum", _number("momentum", self.momentum, "[0, 1)"))
         if self.clip is not None:
             self._set("clip", _number("clip", self.clip, "(0, inf]"))
@@ -81,9 +81,16 @@ class TrainOptions:
         ):
             if not applies and getattr(self, name) != getattr(TrainOptions, name):
                 raise InputError(f"{name}= applies only to {condition}")
+        if self.unroll and isinstance(self.quantile, tuple):
+            raise InputError("unroll= feeds back one forecast, so quantile= must be one number")
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """One level for all the outputs, or one for each output of a step."""
+        return self.quantile if isinstance(self.quantile, tuple) else (self.quantile,)
 
     @property
     def steps_per_period(self) -> int | None:
@@ -104,6 +111,13 @@ def parse_options(text: str) -> TrainOptions:
         return TrainOptions(**json.loads(text))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"not valid training options: {error}") from error
+
+
+def _levels(quantile: Any) -> float | tuple[float, ...]:
+    quantile = quantile.tolist() if hasattr(quantile, "tolist") else quantile
+    if isinstance(quantile, tuple | list):
+        return tuple(_number("quantile", level, "(0, 1)") for level in quantile)
+    return _number("quantile", quantile, "(0, 1)")
 
 
 def _number(name: str, value: object, interval: str) -> float:

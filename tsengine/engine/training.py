@@ -1,6 +1,7 @@
 """`train`: checks data and options, and calls the train op."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Literal, cast
@@ -68,7 +69,7 @@ def train(
     unroll: int | None = None,
     loss: Loss = "mse",
     delta: float = 1.0,
-    quantile: float = 0.5,
+    quantile: float | Sequence[float] = 0.5,
     reduction: Literal["mean", "sum"] = "mean",
     optimizer: Optimizer = "adam",
     lr: float = 1e-3,
@@ -81,6 +82,7 @@ def train(
     validation: float = 0,
     patience: int | None = None,
     progress: bool | ProgressCallback = True,
+    warn: bool = True,
     device: Device | None = None,
 ) -> Fit:
     """Trains a copy of each of the network's models, with the whole loop in one kernel call.
@@ -99,7 +101,8 @@ def train(
             series has its own.
         ensemble: Trains every model on all the data.
         unroll: Takes the loss over this many steps of a rollout, with gradients through them all.
-        delta, quantile: For the "huber" and "pinball" losses.
+        delta: For the "huber" loss.
+        quantile: For the "pinball" loss: one level, or a level for each output of a step.
         reduction: Whether a batch's gradient is that of its mean loss, or of its sum.
         schedule: The learning rate schedule. `lr` is its peak.
         weight_decay: By default as in `torch.optim`: 0.01 for "adamw", and otherwise 0.
@@ -108,6 +111,7 @@ def train(
             or their fraction. Each model then keeps its best weights.
         patience: Early stopping, after this many periods without a better validation loss.
         progress: Whether a long run shows a progress bar, or a callback for the fraction done.
+        warn: Whether models that diverge or lack data give a warning, beside their status.
         device: Where to run, such as "cuda", for data on the host. The result is on the network's.
 
     >>> net = te.Network(7, [te.layers.Flatten(), te.layers.Dense(1)])
@@ -145,7 +149,8 @@ def train(
     if callable(progress):
         progress(1.0)
     status = [_STATUS_NAMES[code] for code in codes.tolist()]
-    _warn_of_failures(status, validation_losses if validation else None)
+    if warn:
+        _warn_of_failures(status, validation_losses if validation else None)
     trained = network.with_weights(weights)
     return Fit(trained, losses, validation_losses if validation else None, status)
 

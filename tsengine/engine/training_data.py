@@ -93,6 +93,11 @@ def _targets(network: Network, values: Tensor, options: TrainOptions) -> tuple[T
                 f"the network's {architecture.outputs} outputs are not whole steps of "
                 f"{len(channels)} targets"
             )
+        if any(len(set(options.quantiles[k :: len(channels)])) > 1 for k in range(len(channels))):
+            raise InputError(
+                "on series, a network's outputs are successive steps, and quantile= gives them "
+                "different levels: train on rows (X, y), with the target repeated for each level"
+            )
         return targets, steps, options.unroll or architecture.outputs // len(channels)
     if len(channels) == architecture.outputs > 1:  # one-hot
         missing = targets.isnan().any(1, keepdim=True)

@@ -53,6 +53,11 @@ def _check_shapes(call: TrainCall) -> TrainCall:
 
 def _target_size(graph: Graph, options: TrainOptions) -> tuple[int, int]:
     steps, width, _ = graph.output
+    if isinstance(options.quantile, tuple) and len(options.quantile) != width:
+        raise InputError(
+            f"quantile= must be one number, or a level for each of the network's {width} "
+            f"output(s) in a step; got {len(options.quantile)} level(s)"
+        )
     if options.loss != "cross_entropy":
         return (1, options.unroll * len(graph.targets)) if options.unroll else (steps, width)
     if width < 2:

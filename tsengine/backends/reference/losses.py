@@ -20,5 +20,6 @@ def losses(options: TrainOptions, y: Tensor, targets: Tensor) -> Tensor:
         zeros = torch.zeros_like(error)
         return functional.huber_loss(error, zeros, reduction="none", delta=options.delta)
     if options.loss == "pinball":
-        return (1 - options.quantile) * error.relu() + options.quantile * (-error).relu()
+        above = error.new_tensor([1 - level for level in options.quantiles])
+        return above * error.relu() + error.new_tensor(options.quantiles) * (-error).relu()
     return error.abs()

@@ -82,7 +82,8 @@ def _plan(
         unrolling = Unrolling(Feedback.of(graph, window_buffer), ahead, graph.window)
     else:
         built, unrolling = DeviceGraph.build(program, input_slot(graph, layout), layout), None
-    forward_backward = ForwardBackward(built, Loss(options.loss, built.y.width), unrolling)
+    loss = Loss(options.loss, built.y.width, isinstance(options.quantile, tuple))
+    forward_backward = ForwardBackward(built, loss, unrolling)
     block, team = (
         min(padded(max(1, graph.parameter_count)), 4 * WARP * tiling.warps),
         Team(whole_grid),
@@ -96,7 +97,8 @@ def _plan(
 def _train_args(call: TrainCall, target: Target) -> TrainArgs:
     options, batch, weights = call.options, call.batch_size(), call.weights
     period_steps, total_steps = call.step_counts(batch)
-    parameter = options.delta if options.loss == "huber" else options.quantile
+    given = options.delta if options.loss == "huber" else options.quantile
+    parameter = weights.new_tensor(given, dtype=torch.float64) if type(given) is tuple else given
     sizes = call.targets.shape[2], call.inputs.shape[1] - call.graph.input.steps
     betas = (options.momentum, 0.0) if options.optimizer == "sgd" else options.betas
     settings = (options.lr, *betas, options.eps, options.weight_decay, options.clip or math.inf)

@@ -10,6 +10,7 @@ from tsengine.backends.triton.language import Constant, constant, device
 class Loss(Constant):
     name: str
     width: int  # of the output
+    per_output: bool  # its parameter points to a quantile for each output
 
     @device
     def loss_and_grad(self, y: tl.tensor, targets: tl.tensor, parameter: tl.tensor) -> tl.tuple:
@@ -30,7 +31,12 @@ class Loss(Constant):
                 dy = tl.where(size < delta, error, delta * sign(error))
             else:
                 tl.static_assert(self.name == "pinball")
-                cost = tl.where(error > 0, (1 - parameter).to(y.dtype), parameter.to(y.dtype))
+                if self.per_output:
+                    outputs = tl.arange(0, y.shape[0])[:, None]
+                    level = tl.load(parameter + outputs, outputs < self.width, 0.5)
+                else:
+                    level = parameter
+                cost = tl.where(error > 0, (1 - level).to(y.dtype), level.to(y.dtype))
                 losses, dy = cost * size, cost * sign(error)
         return losses, dy
 
