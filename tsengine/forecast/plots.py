@@ -13,6 +13,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Ints
 from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.request import intervals_in
+from tsengine.quiet import ignoring_warnings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,8 +49,8 @@ def save(
             "install one that has, or draw to .svg",
             stacklevel=2,
         )
-    with matplotlib.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    about_glyphs = "Glyph .* missing|Matplotlib currently does not support"
+    with matplotlib.rc_context(_STYLE | {"font.family": fonts}), ignoring_warnings(about_glyphs):
         figure = _figure(panel, result, season, series, titles)
         with replacing(path) as staged:
             figure.savefig(staged, format=path.suffix[1:].lower(), dpi=110)

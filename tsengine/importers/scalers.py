@@ -1,12 +1,12 @@
 """A user's scaler as a center and a scale for each column."""
 
-import warnings
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsengine.errors import InputError
+from tsengine.quiet import ignoring_warnings
 
 Array = NDArray[np.float64]
 
@@ -74,8 +74,7 @@ def _measure(name: str, scaler: Transformer, columns: int) -> tuple[Array, Array
 def _transform(name: str, scaler: Transformer, rows: Array) -> Array:
     if not np.isfinite(rows).all():
         return rows  # scikit-learn would raise, about an input that is not the user's
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
+    with ignoring_warnings("X does not have valid feature names"):
         scaled = np.asarray(scaler.transform(rows.copy()), dtype=np.float64)
     if scaled.shape != rows.shape:
         raise InputError(

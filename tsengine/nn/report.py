@@ -1,6 +1,5 @@
 """Says in words which path runs, and why."""
 
-import warnings
 from functools import partial
 from itertools import chain
 from types import FunctionType
@@ -19,6 +18,7 @@ from tsengine.nn import conv, crossover, gpu_crossover, recurrent
 from tsengine.nn.accelerated import COMPILED_METHODS, Accelerated, accelerate
 from tsengine.nn.eligibility import FLOATS
 from tsengine.nn.passes_report import describe_passes
+from tsengine.quiet import ignoring_warnings
 
 _LONG = 1024  # a number of steps at which only a layer's width decides
 
@@ -90,8 +90,7 @@ def _tried(module: Accelerated, x: Tensor) -> Accelerated:
     """A copy, in the same mode and without its own hooks, after calls of its `forward`."""
     twin = accelerate(copy_of(module._tsengine.module), x)
     assert isinstance(twin, Accelerated)
-    with keeping_random_states(x.device), torch.inference_mode(False), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with keeping_random_states(x.device), torch.inference_mode(False), ignoring_warnings():
         for gradients in (False, True):
             with torch.set_grad_enabled(gradients):
                 results_of(partial(type(twin).forward, twin), [x.detach().clone()])

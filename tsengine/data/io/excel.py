@@ -2,7 +2,6 @@
 
 import datetime
 import itertools
-import warnings
 import zipfile
 import zlib
 from typing import IO, Any
@@ -14,6 +13,7 @@ from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import check_width, trim
 from tsengine.data.messages import format_names
 from tsengine.errors import InputError, option
+from tsengine.quiet import ignoring_warnings
 
 
 def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa.Table:
@@ -23,7 +23,7 @@ def read_workbook(file: IO[bytes], sheet: str | None, header: bool | None) -> pa
         advice = "reading xlsx needs openpyxl: pip install openpyxl"
         raise ModuleNotFoundError(advice, name="openpyxl") from None
     try:
-        with warnings.catch_warnings(action="ignore"):  # about styles that it does not keep
+        with ignoring_warnings():  # about styles that it does not keep
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             rows = list(_rows(_sheet(book, sheet)))
     except InputError:

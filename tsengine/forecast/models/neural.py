@@ -1,6 +1,5 @@
 """An ensemble member that is a network: its training run and its forecast on the engine."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -58,26 +57,24 @@ class NeuralMember:
         if per_series and copies > 1:
             series, lengths = series.repeat(copies, 1), lengths.repeat(copies)
         model_index = torch.arange(len(initial)).view(-1, copies).T.flatten()
-        with warnings.catch_warnings():
-            # Divergence shows in a series' status. A warning about the GPU must get through.
-            warnings.filterwarnings("ignore", r"[\d,]+ of [\d,]+ models", RuntimeWarning)
-            fit = train(
-                initial,
-                series,
-                offsets=torch.nn.functional.pad(lengths.cumsum(0), (1, 0)),
-                model_index=model_index if per_series else None,
-                ensemble=not per_series,
-                seed=model_seeds,
-                steps=training.steps,
-                batch_size=training.batch_size,
-                unroll=config.unroll,
-                loss="mae" if config.point == "median" else "mse",
-                lr=training.lr,
-                schedule="one_cycle",
-                clip=1.0,
-                progress=progress,
-                device=self.device,
-            )
+        fit = train(
+            initial,
+            series,
+            offsets=torch.nn.functional.pad(lengths.cumsum(0), (1, 0)),
+            model_index=model_index if per_series else None,
+            ensemble=not per_series,
+            seed=model_seeds,
+            steps=training.steps,
+            batch_size=training.batch_size,
+            unroll=config.unroll,
+            loss="mae" if config.point == "median" else "mse",
+            lr=training.lr,
+            schedule="one_cycle",
+            clip=1.0,
+            progress=progress,
+            warn=False,  # divergence shows in a series' status
+            device=self.device,
+        )
         return fit.network.requires_grad_(False)
 
     def forecast(self, context: Context, periods: Periods, label_index: Ints | None) -> Floats:
