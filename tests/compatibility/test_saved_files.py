@@ -50,6 +50,7 @@ def assert_same_forecasts(frames, name):
         bound = ROUNDINGS * torch.finfo(torch.float32).eps * largest
         if "reason" in expected:  # its wording may change
             frame, expected = (one.assign(reason=one["reason"].isna()) for one in (frame, expected))
+        frame = frame.drop(columns="empty_inputs", errors="ignore")  # which is newer
         assert_frame_equal(frame, expected, rtol=0, atol=bound, obj=f"{name}.{kind}")
 
 
@@ -74,7 +75,10 @@ def test_a_forecaster_gives_its_forecasts(name, isa):
 def test_saving_a_model_again_loses_nothing(name, tmp_path):
     load = te.load if name.startswith("networks") else te.Forecaster.load
     load(SAVED / name).save(tmp_path / "again")
-    assert contents(tmp_path / "again") == contents(SAVED / name)
+    again, first = contents(tmp_path / "again"), contents(SAVED / name)
+    for part in {"table", "grid"} & set(first[0]):  # which have gained options
+        again[0][part] = {key: again[0][part][key] for key in first[0][part]}
+    assert again == first
 
 
 @pytest.mark.parametrize("name", calls.FINISHED_JOBS)

@@ -10,19 +10,19 @@ import pyarrow as pa
 from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
 from tsengine.data import Grid, Panel, Table, read
 from tsengine.data.arrays import Floats
-from tsengine.data.infer.column_roles import find_columns
+from tsengine.data.infer.column_roles import find_covariates
 from tsengine.data.io.reader import read_long
 from tsengine.data.panel_builder import assemble
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.parse.time_columns import Times
-from tsengine.data.table_options import COLUMN_OPTIONS, STANDARD_NAMES
+from tsengine.data.table_options import COLUMN_OPTIONS, COVARIATE_OPTIONS, STANDARD_NAMES
 from tsengine.errors import InputError, option, prefixed
 
 # No name at all, or one that results have for a column of their own.
 _RESERVED = re.compile(
     r"\d*|Unnamed: \d+|unique_id|ds|y|forecast(-(lo|hi)-.*)?|cutoffs?|model|status|point|last"
-    r"|calibrated_to|missing|filled|merged|steps"
+    r"|calibrated_to|missing|filled|merged|steps|empty_inputs"
 )
 
 
@@ -57,13 +57,13 @@ class InputTable:
             id_col=keys.column_names,
             time_col=() if in_order else names["ds"],
             target_col=names["y"],
-            inputs=origin["inputs"],
-            static=find_columns([*keys.column_names, *others], origin["static"], "static"),
             date_format=None,
+            **{key: origin[key] for key in COVARIATE_OPTIONS if key in origin},
         )
+        table = find_covariates([*keys.column_names, *others], table)
         table.check_key_order(saved or table)
         values = {names["y"]: pa.array(long.values)}
-        for name in (*table.inputs, *table.static):
+        for name in (*table.input_cols, *table.static):
             old = others.get(name)  # if there is none, it is an id
             values[name] = keys[name].take(long.index.series) if old is None else long.column(old)
         unused = [name for name in others if name not in values]
@@ -97,6 +97,7 @@ class InputTable:
             time_col=self.origin["time_col"],
             target_col="",
             inputs=table.inputs,
+            categorical=[name for name in table.inputs if name in table.categorical],
             date_format=self.file_options.date_format,
             encoding=self.file_options.encoding,
             decimal=self.file_options.decimal,

@@ -46,7 +46,12 @@ class ColumnOptions(OptionGroup):
         "COLUMN", "The values to forecast. Repeat it for a series in each."
     )
     inputs: list[str] | None = _column("COLUMN", "A future covariate, such as a price. Repeatable.")
+    past_inputs: list[str] | None = _column("COLUMN", "A covariate of the past only. Repeatable.")
     static: list[str] | None = _column("COLUMN", "Holds one value for each series. Repeatable.")
+    categorical: list[str] | None = _column("COLUMN", "Its numbers are categories. Repeatable.")
+    zero_if_empty: list[str] | None = _column(
+        "COLUMN", 'An input whose empty cells mean 0. Repeatable; "" for none.'
+    )
 
 
 class FileOptions(OptionGroup):

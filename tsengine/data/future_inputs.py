@@ -20,6 +20,8 @@ from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError
 
+_NOWHERE = -(2**62)  # a position in no horizon
+
 
 def join_future(frame: Any, table: Table, grid: Grid, keys: pa.Table, ends: Ints, h: int) -> Floats:
     """[N, h, F] from a frame, for the series that have these `keys` and `ends`."""
@@ -32,7 +34,6 @@ def join_future(frame: Any, table: Table, grid: Grid, keys: pa.Table, ends: Ints
         table,
         id_col=() if lone else find_columns(source.names, table.id_col, "id_col"),
         time_col=find_columns(source.names, table.time_col, "time_col"),
-        inputs=find_columns(source.names, table.inputs, "inputs"),
     )
     index = RowIndex.of(source, table)
     own = labels_of(keys)  # other ids come after these, and get no slots
@@ -47,13 +48,18 @@ def place_future(
 ) -> Floats:
     """[N, h, F] for the index's first N series. One that lacks a value has a fault."""
     table, grid, others = schema.table, schema.grid, (0, len(index.keys) - len(ends))
-    positions = index.locate(grid)[index.times.codes]
-    numbers = {name: index.numbers(columns[name], name, schema.decimal) for name in table.inputs}
+    positions = index.locate(grid, closed=_NOWHERE)[index.times.codes]
+    found = find_columns(columns.names, table.inputs, "inputs")
+    numbers = {
+        name: index.input_values(columns[own], name, table, schema.decimal)
+        for name, own in zip(table.inputs, found, strict=True)
+    }
     starts = np.pad(ends if table.time_cols else np.zeros_like(ends), others)
     stops = starts + np.pad(np.full(len(ends), h), others)
     placement = Placement.of(index, positions, starts, stops, crop=True)
     index.check_series(placement.duplicate_faults(index, table, grid))
-    future = placement.inputs(table, numbers).reshape(len(ends), h, len(numbers))
+    table = dataclasses.replace(table, gaps="missing")  # an absent row is never zero here
+    future = placement.inputs(table, numbers, table.inputs).reshape(len(ends), h, len(numbers))
 
     def describe(series: int) -> str:
         step, channel = np.argwhere(np.isnan(future[series]))[0]

@@ -28,7 +28,7 @@ class Panel:
     values: Floats  # [total], NaN where missing
     offsets: Ints  # [N + 1]
     starts: Ints  # [N], positions on the grid
-    inputs: Floats  # [total, F], NaN where the table had no row
+    inputs: Floats  # [total, F], the table's `inputs` and then its `past_inputs`; NaN if unknown
     present: Bools  # [total], whether the table had a row
     merged: Ints  # [N], rows that `duplicates=` merged into others, over the whole table
     keys: pa.Table  # [N], the id columns, sorted
@@ -72,6 +72,11 @@ class Panel:
         """The NaN among each series' values, from an absent row or an empty cell."""
         return self._count(np.isnan(self.values))
 
+    @cached_property
+    def empty_inputs(self) -> Ints:
+        """The rows of each series in which an input is empty, and not taken as zero."""
+        return self._count(np.isnan(self.inputs).any(axis=1) & self.present)
+
     @property
     def time_name(self) -> str:
         """The time column of results."""
@@ -99,7 +104,7 @@ class Panel:
         return dataclasses.replace(self._cut(self.offsets[:-1], ends - starts), starts=starts)
 
     def future_inputs(self, frame: Any, h: int) -> Floats:
-        """[N, h, F]: the inputs of the h steps after each series' end. Other rows are ignored."""
+        """[N, h, F]: the `inputs` of the h steps after each series' end. Other rows are ignored."""
         if not self.table.inputs:
             return np.empty((len(self), h, 0))
         with prefixed("the future inputs"):

@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import Column, InputFrame, converting, decoded, is_text
 from tsengine.data.infer.column_roles import resolve_columns
+from tsengine.data.infer.input_kinds import resolve_inputs
 from tsengine.data.infer.schema import TableSchema, infer_schema
 from tsengine.data.messages import format_time
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
 from tsengine.data.parse.faults import faults_where
+from tsengine.data.parse.inputs import category_labels
 from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.placement import Placement
 from tsengine.data.table_options import Table
@@ -47,6 +49,8 @@ def assemble(
     index: RowIndex, columns: Mapping[str, Column], table: Table, grid: Grid | None
 ) -> Panel:
     """A whole table, whose schema is inferred from all its rows."""
+    if grid is None:
+        table = resolve_inputs(columns, table)
     schema = infer_schema(index.times, index.series, table, grid, sampled=False)
     return PanelBuilder(index, columns, schema).build()
 
@@ -64,8 +68,10 @@ class PanelBuilder:
             self._check_size()
         self._placement = self._place(positions, index.valid)
         index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
-        numeric = (str(table.target_col), *table.inputs)
-        self._numbers = {n: index.numbers(columns[n], n, schema.decimal) for n in numeric}
+        target = str(table.target_col)
+        self._numbers = {target: index.numbers(columns[target], target, schema.decimal)}
+        for name in table.input_cols:
+            self._numbers[name] = index.input_values(columns[name], name, table, schema.decimal)
         self._static = {n: self._static_values(decoded(columns[n]), n) for n in table.static}
 
     @classmethod
@@ -91,7 +97,7 @@ class PanelBuilder:
             values=placement.values(table, self._numbers),
             offsets=np.append(placement.offsets[series], placement.offsets[-1]),
             starts=self.starts[series],
-            inputs=placement.inputs(table, self._numbers),
+            inputs=placement.inputs(table, self._numbers, table.input_cols),
             present=placement.present,
             merged=placement.merged[series],
             keys=keys,
@@ -167,7 +173,9 @@ class PanelBuilder:
     def _static_values(self, column: Column, name: str) -> Column:
         """The one value of each series. Empty cells take no part."""
         series = self.index.row_series
-        if name in self.schema.numeric_static or pa.types.is_floating(column.type):
+        if name in self.schema.table.categorical:
+            column = category_labels(column, name)
+        elif name in self.schema.numeric_static or pa.types.is_floating(column.type):
             numbers = self.index.numbers(column, name, self.schema.decimal)
             column = pa.array(numbers) if is_text(column) else column
         given = ~np.asarray(pc.is_null(column, nan_is_null=True))

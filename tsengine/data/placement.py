@@ -1,6 +1,6 @@
 """Writing rows straight to their slots in a panel, and merging or rejecting duplicates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -97,12 +97,14 @@ class Placement:
         self._write(values, column, table.duplicates)
         return values
 
-    def inputs(self, table: Table, numbers: Mapping[str, Floats]) -> Floats:
-        """[slots, F]"""
-        inputs = np.full((self.offsets[-1], len(table.inputs)), np.nan)
-        rule = "last" if table.duplicates == "last" else "mean"
-        for channel, name in enumerate(table.inputs):
-            self._write(inputs[:, channel], numbers[name], rule)
+    def inputs(self, table: Table, numbers: Mapping[str, Floats], names: Sequence[str]) -> Floats:
+        """[slots, names]. Categories have no mean: of several, the largest code is kept."""
+        inputs = np.full((self.offsets[-1], len(names)), np.nan)
+        for column, name in zip(inputs.T, names, strict=True):
+            rule = "max" if name in table.categorical else "mean"
+            self._write(column, numbers[name], "last" if table.duplicates == "last" else rule)
+            if name in (table.zero_if_empty or ()):
+                column[np.isnan(column) & (self.present | (table.gaps == "zero"))] = 0
         return inputs
 
     def duplicate_faults(self, index: RowIndex, table: Table, grid: Grid) -> list[Fault]:

@@ -18,7 +18,8 @@ Gaps: TypeAlias = Literal["missing", "zero"]
 Duplicates: TypeAlias = Literal["error", "sum", "mean", "last"]
 
 STANDARD_NAMES = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
-COLUMN_OPTIONS = (*STANDARD_NAMES, "inputs", "static")
+COVARIATE_OPTIONS = ("inputs", "past_inputs", "static", "categorical", "zero_if_empty")
+COLUMN_OPTIONS = (*STANDARD_NAMES, *COVARIATE_OPTIONS)
 # Date formats that are a count: the seconds in its unit, and its value at the start of 1970.
 EPOCH_FORMATS = {"excel": (86_400, 25_569), "unix": (1, 0)}
 
@@ -46,13 +47,16 @@ class Table:
     timezone: str | None = None
     date_format: str | None = None
     as_of: str | int | datetime.date | None = None
+    past_inputs: Names = ()  # known only up to a forecast's origin
+    categorical: Names = ()  # a fit adds the inputs and past inputs that hold text
+    zero_if_empty: Names | None = None  # inputs; for a category, 0 is then one more code
 
     def __post_init__(self) -> None:
         for key in COLUMN_OPTIONS:
             names = column_names(key, given := getattr(self, key))
             if key == "target_col" and given is not None and len(names) != 1:
                 raise InputError(f"{option(key)} names one column, not {given!r}")
-            if key not in STANDARD_NAMES:
+            if key not in STANDARD_NAMES and (given is not None or key != "zero_if_empty"):
                 self._set(key, names)
             elif given is not None:
                 self._set(key, names[0] if len(names) == 1 else names)
@@ -87,9 +91,14 @@ class Table:
         return [*self.id_cols, *self.time_cols]
 
     @property
+    def input_cols(self) -> list[str]:
+        """The columns of `Panel.inputs`."""
+        return [*self.inputs, *self.past_inputs]
+
+    @property
     def value_cols(self) -> list[str]:
         """The target, the inputs and the static columns."""
-        return [str(self.target_col), *self.inputs, *self.static]
+        return [str(self.target_col), *self.input_cols, *self.static]
 
     @property
     def used_cols(self) -> list[str]:

@@ -83,7 +83,10 @@ class Forecaster:
         time_col: Names | None = None,
         target_col: str | None = None,
         inputs: Names = (),
+        past_inputs: Names = (),
         static: Names = (),
+        categorical: Names = (),
+        zero_if_empty: Names | None = None,
         freq: str | int | None = None,
         gaps: Literal["missing", "zero"] = "missing",
         duplicates: Literal["error", "sum", "mean", "last"] = "error",
@@ -205,6 +208,8 @@ class Forecaster:
             **{name: getattr(panel, name) for name in ("missing", "filled", "merged")},
             "steps": panel.lengths,
         }
+        if panel.table.input_cols:
+            columns["empty_inputs"] = panel.empty_inputs
         return panel.series_frame(columns, {"last": panel.ends - 1})
 
     def latest(self) -> tuple[Panel, Predictions]:
@@ -280,7 +285,7 @@ def _check_panel(panel: Panel, model: FittedModel) -> None:
             f"the panel is on another time grid ({panel.grid.description}) than the fitted one "
             f"({model.grid.description}): give `to_panel` the fitted grid"
         )
-    for role in ("inputs", "static"):
+    for role in ("inputs", "past_inputs", "static", "categorical"):
         found, expected = getattr(panel.table, role), getattr(model.table, role)
         if len(found) != len(expected):
             raise InputError(f"the panel needs the fitted {option(role, expected)}, got {found}")

@@ -41,6 +41,7 @@ def describe_table(data: InputTable) -> dict[str, str]:
         "Columns": format_columns(data.origin),
         "Series": f"{len(panel):,}, of {lengths} steps, from {period}",
         "Frequency": f"{grid.description} ({grid.name})",
+        "Categories": messages.format_names(panel.table.categorical),
         "Gaps": _gaps(panel),
         "Duplicates": f"{_count(merged, 'row')} merged, by the {rule}" if merged else "",
         "Early ends": _early_ends(panel) if timed else "",
@@ -110,6 +111,7 @@ def format_columns(origin: dict[str, Any]) -> str:
         "time": origin["time_col"],
         "values": [origin["target_col"]],
         "inputs": origin["inputs"],
+        "past inputs": origin["past_inputs"],
         "static": origin["static"],
     }
     parts = [f"{role} {messages.format_names(names)}" for role, names in roles.items() if names]
@@ -136,6 +138,10 @@ def _gaps(panel: Panel) -> str:
     taken = "zero" if panel.table.gaps == "zero" else "missing (--gaps zero if nothing was sold)"
     parts = [f"{_count(absent, 'absent row')}, taken as {taken}"] if absent else []
     parts += [f"{_count(empty, 'empty cell')}, taken as missing"] if empty else []
+    if unknown := int(panel.empty_inputs.sum()):
+        parts.append(f"{_count(unknown, 'row')} with an empty input, taken as missing")
+    if zeros := panel.table.zero_if_empty:
+        parts.append(f"no value in {messages.format_names(zeros)} is taken as zero")
     return "; ".join(parts) or "none"
 
 

@@ -18,7 +18,14 @@ from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
 from tsengine.data.messages import format_names
 from tsengine.data.parse.date_parts import PARTS
 from tsengine.data.parse.ids import factorize
-from tsengine.data.table_options import COLUMN_OPTIONS, Names, Table, column_names
+from tsengine.data.table_options import (
+    COLUMN_OPTIONS,
+    COVARIATE_OPTIONS,
+    STANDARD_NAMES,
+    Names,
+    Table,
+    column_names,
+)
 from tsengine.errors import InputError, option
 
 _TIME_NAME = re.compile(
@@ -31,14 +38,17 @@ _ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
 def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -> Table:
     """The table with every column named as it is in the frame."""
     names = source.names
-    ids, times, target, inputs, static = (
+    table = find_covariates(names, table)
+    ids, times, target = (
         None if getattr(table, key) is None else find_columns(names, getattr(table, key), key)
-        for key in COLUMN_OPTIONS
+        for key in STANDARD_NAMES
     )
-    _check_roles(id_col=ids, time_col=times, target_col=target, inputs=inputs)
+    inputs = {"inputs": table.inputs, "past_inputs": table.past_inputs}
+    _check_roles(id_col=ids, time_col=times, target_col=target, **inputs)
 
     def free() -> list[str]:
-        taken = {name for role in (ids, times, target, inputs, static) for name in role or ()}
+        roles = ids, times, target, table.input_cols, table.static
+        taken = {name for role in roles for name in role or ()}
         return [name for name in names if name not in taken]
 
     if ids is None and (ids := _with_name(free(), "unique_id")) and len(source.key) > 1:
@@ -52,8 +62,23 @@ def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -
     if ids is None:
         ids = _infer_ids(source, free(), times, targeted=target is not None)
     target = target or _infer_target(source, free(), bool(times), from_file and not ids)
-    roles: dict[str, Any] = {"id_col": ids, "time_col": times, "inputs": inputs, "static": static}
-    return dataclasses.replace(table, target_col=target[0], **roles)
+    return dataclasses.replace(table, id_col=ids, time_col=times, target_col=target[0])
+
+
+def find_covariates(names: Sequence[str], table: Table) -> Table:
+    """The table with its inputs and static columns named as they are among `names`."""
+    given = (key for key in COVARIATE_OPTIONS if getattr(table, key))
+    found: dict[str, Any] = {key: find_columns(names, getattr(table, key), key) for key in given}
+    table = dataclasses.replace(table, **found)
+    for key, static in ("categorical", table.static), ("zero_if_empty", ()):
+        if unused := [
+            name for name in found.get(key, ()) if name not in (*table.input_cols, *static)
+        ]:
+            raise InputError(
+                f"{option(key)} names {unused[0]!r}, which is not an input: also pass it as "
+                f"{option('inputs')} or {option('past_inputs')}"
+            )
+    return table
 
 
 def find_column(names: Sequence[str], name: str, key: str) -> str:
@@ -105,7 +130,7 @@ def _with_name(names: list[str], name: str) -> list[str] | None:
     return matches if len(matches := _matches(names, name)) == 1 else None
 
 
-def _check_roles(**roles: list[str] | None) -> None:
+def _check_roles(**roles: Sequence[str] | None) -> None:
     for one, other in itertools.combinations(roles, 2):
         if both := [name for name in roles[one] or () if name in (roles[other] or ())]:
             raise InputError(f"{option(one)} and {option(other)} both name the column {both[0]!r}")

@@ -37,13 +37,17 @@ class DecimalMarks:
         return None
 
     def parse(
-        self, column: Column, name: str, name_row: Callable[[int], str] = format_row
+        self,
+        column: Column,
+        name: str,
+        name_row: Callable[[int], str] = format_row,
+        categories: bool = False,
     ) -> Floats:
         mark = None
         if is_text(column):
             mark = self.given or decimal_mark(column[:SAMPLE_CELLS])
             if mark is None and (self.inferred or self.semicolons):
                 mark = self.resolve(column, name, name_row)
-        values, faults = parse_numbers(column, name, mark or INFER)
+        values, faults = parse_numbers(column, name, mark or INFER, categories)
         raise_first(faults, name_row)
         return values

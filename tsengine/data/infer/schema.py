@@ -47,7 +47,7 @@ def infer_schema(
 ) -> TableSchema:
     """On `grid`, or on the one that the times lie on. They must have no fault."""
     inferred = grid is None and table.freq is None
-    grid = grid or infer_grid(times.stamps, table.freq)
+    grid = grid or infer_grid(times.stamps, table.freq, closes=table.gaps != "zero")
     positions, exact = grid.locate(times.stamps)
     if float(positions[-1]) - float(positions[0]) >= 2**62:
         raise InputError("the times are too far apart to count the steps between them")

@@ -10,13 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Floats
-from tsengine.data.frames import ATTRS, Column, is_text
+from tsengine.data.frames import ATTRS, Column, InputFrame, is_text
 from tsengine.data.infer.column_roles import is_row_number
 from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
+from tsengine.data.infer.input_kinds import holds_categories
 from tsengine.data.parse.ids import labels_of
+from tsengine.data.parse.inputs import booleans_as_digits, may_hold_booleans
 from tsengine.data.parse.row_index import RowIndex
-from tsengine.data.table_options import STANDARD_NAMES, Table
+from tsengine.data.table_options import COVARIATE_OPTIONS, STANDARD_NAMES, Table
 from tsengine.errors import InputError
 
 
@@ -25,7 +27,7 @@ class LongTable:
     """A row for each series and time."""
 
     index: RowIndex
-    values: Floats  # [rows]
+    values: Floats | None  # [rows]; None in a file of future inputs
     others: dict[str, Column]
     table: Table  # in the file's own names
     layout: str = "long"
@@ -55,18 +57,23 @@ class LongTable:
     @property
     def origin(self) -> dict[str, Any]:
         """The layout, and the file's columns behind each option."""
+        covariates = {key: getattr(self.table, key) for key in COVARIATE_OPTIONS}
         return {
             "layout": self.layout,
             "id_col": self.keys.column_names[1:] or list(self.table.id_cols),
             "time_col": list(self.table.time_cols),
             "target_col": self.table.target_col,
-            "inputs": [self.names.get(name, name) for name in self.table.inputs],
-            "static": [self.names.get(name, name) for name in self.table.static],
+        } | {
+            key: [self.names.get(name, name) for name in names]
+            for key, names in covariates.items()
+            if names is not None
         }
 
     def column(self, name: str) -> Column:
         """One of the `others`: numbers where every cell is one, and text otherwise."""
         column = self.others[name]
+        if name in self.table.categorical:
+            return column
         if self.marks and is_text(column) and holds_quantities(column):
             with contextlib.suppress(pa.ArrowInvalid):
                 return column.cast(pa.int64())
@@ -79,13 +86,27 @@ class LongTable:
         columns = {
             "unique_id": keys[0].to_pandas(),
             "ds": times.stamps[times.codes],
-            "y": self.values,
         }
+        if self.values is not None:
+            columns["y"] = self.values
         columns |= {name: keys[name].to_pandas() for name in keys.column_names[1:]}
         columns |= {name: self.column(own).to_pandas() for own, name in self.names.items()}
         frame = pd.DataFrame(columns)
         frame.attrs[ATTRS] = self.origin
         return frame
+
+
+def read_inputs(
+    source: InputFrame, table: Table, index: RowIndex, marks: DecimalMarks
+) -> dict[str, Column]:
+    """Each input as numbers, unless it holds categories."""
+    inputs = {name: source[name] for name in table.input_cols}
+    for name, column in inputs.items():
+        if name not in table.categorical and not holds_categories(column, name):
+            if may_hold_booleans(column):
+                column = booleans_as_digits(column, name, index.series)
+            inputs[name] = pa.array(marks.parse(column, name, index.name_row, categories=True))
+    return inputs
 
 
 def _unused_name(name: str, taken: Container[str]) -> str:

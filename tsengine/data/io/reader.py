@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import pandas as pd
-import pyarrow as pa
 
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.column_roles import resolve_columns, resolve_positions
+from tsengine.data.infer.column_roles import find_covariates, resolve_columns, resolve_positions
 from tsengine.data.infer.column_types import column_type
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.files import load
-from tsengine.data.io.long import LongTable
+from tsengine.data.io.long import LongTable, read_inputs
 from tsengine.data.io.wide import from_columns, from_rows, has_series_in_rows
 from tsengine.data.parse.row_index import RowIndex
-from tsengine.data.table_options import Table, column_names
+from tsengine.data.table_options import Table
 from tsengine.errors import InputError, check_choice, option, prefixed
 
 Columns: TypeAlias = str | int | Sequence[str | int]
@@ -32,7 +31,9 @@ def read(
     time_col: Columns | None = None,
     target_col: Columns | None = None,
     inputs: Columns = (),
+    past_inputs: Columns = (),
     static: Columns = (),
+    categorical: Columns = (),
     layout: Layout | None = None,
     date_format: str | None = None,
     encoding: str | None = None,
@@ -54,17 +55,9 @@ def read(
     1         a 2024-01-02  3.0
     """
     options: dict[str, Any] = locals().copy()
-    if target_col != "":
-        return read_long(**options).to_pandas()
-    if not (names := column_names("inputs", inputs)):
-        raise InputError(
-            f"with {option('target_col', '')}, name the columns to read with {option('inputs')}"
-        )
-    # Future inputs have no `y`, and no `unique_id` if the file has no ids.
-    options |= {"target_col": names[0], "inputs": names[1:], "layout": "long"}
     long = read_long(**options)
-    frame = long.to_pandas().rename(columns={"y": long.table.target_col})
-    return frame if long.table.id_cols else frame.drop(columns="unique_id")
+    shared = long.values is None and not long.table.id_cols  # future inputs, for any series
+    return long.to_pandas().drop(columns="unique_id") if shared else long.to_pandas()
 
 
 def read_long(path: str | os.PathLike[str], **options: Any) -> LongTable:
@@ -85,7 +78,10 @@ def read_long(path: str | os.PathLike[str], **options: Any) -> LongTable:
         targets = columns.pop("target_col", [])
         target = targets[0] if len(targets) == 1 else None
         table = Table(**columns, target_col=target, date_format=options.get("date_format"))
-        if layout == "columns" or (layout is None and len(targets) > 1):
+        table = find_covariates(source.names, table)
+        if options.get("target_col") == "":
+            long = _from_future(source, table, marks)
+        elif layout == "columns" or (layout is None and len(targets) > 1):
             long = from_columns(source, table, targets, marks)
         elif len(targets) > 1:
             raise InputError(
@@ -103,6 +99,21 @@ def _from_long(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTab
     index, target = RowIndex.of(source, table), str(table.target_col)
     taken = (*table.id_cols, *table.time_cols, target)
     others = {name: source[name] for name in source.names if name not in taken}
-    for name in table.inputs:
-        others[name] = pa.array(marks.parse(source[name], name, index.name_row))
+    others |= read_inputs(source, table, index, marks)
     return LongTable(index, marks.parse(source[target], target, index.name_row), others, table)
+
+
+def _from_future(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTable:
+    """A file of inputs. The first stands in for the target while the other columns are found."""
+    if not table.inputs:
+        raise InputError(
+            f"with {option('target_col', '')}, name the columns to read with {option('inputs')}"
+        )
+    first, *rest = table.inputs
+    found = resolve_columns(source, Table(table.id_col, table.time_col, first, rest, table.static))
+    table = dataclasses.replace(
+        table, id_col=found.id_col, time_col=found.time_col, target_col=first
+    )
+    index = RowIndex.of(source, table)
+    others = {name: source[name] for name in source.names if name not in table.key_cols}
+    return LongTable(index, None, others | read_inputs(source, table, index, marks), table)

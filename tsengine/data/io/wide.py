@@ -15,7 +15,7 @@ from tsengine.data.frames import InputFrame
 from tsengine.data.infer import column_roles
 from tsengine.data.infer.column_types import cell_types, column_type
 from tsengine.data.infer.decimal_marks import DecimalMarks
-from tsengine.data.io.long import LongTable
+from tsengine.data.io.long import LongTable, read_inputs
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.row_index import RowIndex
@@ -34,19 +34,19 @@ def from_columns(
         raise InputError(
             f"with {option('layout', 'columns')} the header holds the ids: drop {option('id_col')}"
         )
-    shared = column_roles.find_columns(source.names, table.inputs, "inputs")
     names = column_roles.find_columns(source.names, targets, "target_col")
-    free = [name for name in source.names if name not in (*shared, *names)]
+    free = [name for name in source.names if name not in (*table.input_cols, *names)]
     times = column_roles.find_columns(source.names, table.time_col, "time_col")
     if table.time_col is None:
         times = column_roles.infer_times(source, free)
     free = [n for n in free if n not in times and not column_roles.is_row_number(n, source[n])]
     names = names or _numeric_columns(source, free)
-    table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y", inputs=shared)
-    found = RowIndex.of(source, table).times
+    table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y")
+    shared = RowIndex.of(source, table)
     values = _numbers(source, names, marks)
     series, rows = _present(values)
-    others = {name: pa.array(marks.parse(source[name], name)[rows]) for name in shared}
+    found, inputs = shared.times, read_inputs(source, table, shared, marks)
+    others = {name: column.take(rows) for name, column in inputs.items()}
     index = _index(pa.table({"unique_id": names}), series, found.stamps, found.codes[rows])
     return LongTable(index, values[series, rows], others, table, "columns")
 
@@ -66,7 +66,7 @@ def _period_columns(source: InputFrame, ids: Sequence[str]) -> list[str]:
 
 
 def has_series_in_rows(source: InputFrame, table: Table) -> bool:
-    if table.time_col is not None or table.target_col or table.inputs:
+    if table.time_col is not None or table.target_col or table.input_cols:
         return False
     periods = set(_period_columns(source, table.id_cols))
     rest = [name for name in source.names if name not in periods]
@@ -90,7 +90,7 @@ def has_series_in_rows(source: InputFrame, table: Table) -> bool:
 
 def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTable:
     """Every row is a series, whose times are in the header."""
-    if table.time_cols or table.target_col or table.inputs:
+    if table.time_cols or table.target_col or table.input_cols:
         raise InputError(
             f"with {option('layout', 'rows')} the header holds the times: drop"
             f" {option('time_col')}, {option('target_col')} and {option('inputs')}"

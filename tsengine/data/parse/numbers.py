@@ -23,16 +23,17 @@ _ADVICE = "correct it, or leave it empty"
 
 
 def parse_numbers(
-    column: Column, name: str, decimal: str | None = INFER
+    column: Column, name: str, decimal: str | None = INFER, categories: bool = False
 ) -> tuple[Floats, list[Fault]]:
     """float64, with NaN for what is missing. Text and infinity are faults.
 
     A `decimal` of None is unknown: a point is then a decimal point, and a comma is ambiguous.
+    With `categories`, a fault says how to read the column as such.
     """
     column, faults = decoded(column), list[Fault]()
     if is_text(column):
         with converting(name):
-            column, faults = _parse_text(column, name, decimal)
+            column, faults = _parse_text(column, name, decimal, categories)
     elif not (is_numeric(column) or pa.types.is_null(column.type)):
         raise InputError(f"column {name!r} holds {column.type}, not numbers")
     values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -69,7 +70,9 @@ def ambiguous_numbers(text: Column, name: str, marks: str) -> list[Fault]:
     )
 
 
-def _parse_text(column: Column, name: str, decimal: str | None) -> tuple[Column, list[Fault]]:
+def _parse_text(
+    column: Column, name: str, decimal: str | None, categories: bool
+) -> tuple[Column, list[Fault]]:
     if decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):  # not all are plain numbers
             return column.cast(pa.float64()), []
@@ -84,7 +87,8 @@ def _parse_text(column: Column, name: str, decimal: str | None) -> tuple[Column,
     def describe(cell: int) -> str:
         other_mark = looks_numeric(cells[cell : cell + 1])[0].as_py()
         why = f"has another decimal mark than {mark!r}" if other_mark else "is not a number"
-        return f"has {cells[cell].as_py()!r} in column {name!r}, which {why}: {_ADVICE}"
+        advice = _ADVICE + f", or fit with {option('categorical', name)}" * categories
+        return f"has {cells[cell].as_py()!r} in column {name!r}, which {why}: {advice}"
 
     faults = ([] if decimal else ambiguous_numbers(cells, name, ",")) + faults_where(bad, describe)
     text = pc.replace_substring_regex(null_where(text, bad), _thousands_separator(mark), "")

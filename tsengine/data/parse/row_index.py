@@ -12,6 +12,7 @@ from tsengine.data.messages import format_row, format_time
 from tsengine.data.parse import runs
 from tsengine.data.parse.faults import Fault, faults_where, raise_first, take_faults
 from tsengine.data.parse.ids import factorize, labels_of, missing_cells
+from tsengine.data.parse.inputs import booleans_as_digits, category_codes, may_hold_booleans
 from tsengine.data.parse.numbers import parse_numbers
 from tsengine.data.parse.time_cells import TimeFormat
 from tsengine.data.parse.time_columns import Times, parse_times
@@ -81,25 +82,48 @@ class RowIndex:
         valid[list(self.invalid)] = False
         return valid
 
-    def locate(self, grid: Grid) -> Ints:
-        """Each distinct time's position on the grid, by code. A time that is off it is a fault."""
+    def locate(self, grid: Grid, closed: int | None = None) -> Ints:
+        """Each distinct time's position on the grid, by code. A time that is off it is a fault.
+
+        With `closed`, that is the position of each time at which the grid is closed.
+        """
         stamps = self.times.stamps
         if not len(stamps):
             return np.zeros(1, np.int64)  # for the code -1
 
+        positions, exact = grid.locate(stamps)
+        if exact.all():
+            return positions
+        is_closed = ~exact & grid.always_open.locate(stamps)[1]
+
         def describe(code: int) -> str:
+            advice = f"fix it, or check {option('freq')} and {option('timezone')}"
+            if is_closed[code]:
+                every = option("freq", grid.always_open.name)
+                advice = f"that is a closed time, so drop the row, or fit with {every}"
             return (
                 f"has the time {format_time(stamps[code])}, which is not on the time grid "
-                f"({grid.description}): fix it, or check {option('freq')} and {option('timezone')}"
+                f"({grid.description}): {advice}"
             )
 
-        positions, exact = grid.locate(stamps)
+        if closed is not None:
+            positions, exact = np.where(is_closed, closed, positions), exact | is_closed
         self.check_runs(take_faults(faults_where(~exact, describe), self.times.codes))
         return positions
 
     def numbers(self, column: Column, name: str, decimal: str | None) -> Floats:
         """[rows]. A cell that is no finite number is a fault."""
         values, faults = parse_numbers(column, name, decimal)
+        self.check_rows(faults)
+        return values
+
+    def input_values(self, column: Column, name: str, table: Table, decimal: str | None) -> Floats:
+        """[rows], of one of the table's inputs."""
+        if name in table.categorical:
+            return category_codes(column, name)
+        if may_hold_booleans(column):
+            column = booleans_as_digits(column, name, self.row_series)
+        values, faults = parse_numbers(column, name, decimal, categories=True)
         self.check_rows(faults)
         return values
 

@@ -71,7 +71,7 @@ def _step_in_ticks(dtype: pa.DataType, grid: Grid) -> int | None:
         return grid.step if dtype in (pa.int32(), pa.int64()) else None
     aware = pa.types.is_timestamp(dtype) and dtype.tz is not None
     clocks_change = grid.timezone and (grid.unit == "wall" or not aware)
-    if grid.unit not in ("elapsed", "wall") or clocks_change:
+    if grid.unit not in ("elapsed", "wall") or clocks_change or grid.open_slots:
         return None
     if pa.types.is_timestamp(dtype):
         step, rest = divmod(grid.step * _TICKS_PER_SECOND[dtype.unit], SECOND)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tsengine.data import messages
 from tsengine.data.arrays import Bools, Floats, Ints, compact_range
 from tsengine.data.time.frequency import DAY, HOUR, MINUTE, WEEK, Frequency, Unit
+from tsengine.data.time.open_week import OpenWeek
 from tsengine.errors import InputError, option
 
 Stamps: TypeAlias = "pd.Index[Any]"  # whole numbers, or dates
@@ -25,7 +26,7 @@ class Grid:
     """Position p lies `p * step + phase` units after the start of 1970 (or after zero).
 
     The unit is a whole number, a microsecond that has `"elapsed"`, one on the `"wall"` clock, a
-    `"business"` day or a `"month"`.
+    `"business"` day or a `"month"`. With `open_slots`, positions count only the open steps.
 
     >>> Grid("month").positions(["1970-03-01", "2024-01-01"]).tolist()
     [2, 648]
@@ -38,6 +39,23 @@ class Grid:
     clock: int = 0  # business days and months: the time of day
     day: int = 1  # months: the day, or the last one of a shorter month
     weekdays_only: bool = False  # months: a weekend rolls to a business day of the same month
+    open_slots: tuple[tuple[int, int], ...] = ()  # wall clock: if some are closed; see `OpenWeek`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "open_slots", tuple(map(tuple, self.open_slots)))  # from JSON
+        if self.open_slots and (self.unit != "wall" or not self._week.is_valid):
+            raise InputError(f"the grid's open slots do not fit its week: {self.open_slots}")
+
+    @property
+    def _week(self) -> OpenWeek:
+        return OpenWeek(self.open_slots, self.step, self.phase)
+
+    @property
+    def always_open(self) -> "Grid":
+        """This grid with its closed times, such as the weekends between business days."""
+        if self.unit == "business" and self.step == 1:
+            return Grid("wall", DAY, self.clock, self.timezone)
+        return dataclasses.replace(self, open_slots=())
 
     @property
     def frequency(self) -> Frequency:
@@ -52,13 +70,24 @@ class Grid:
 
     @property
     def description(self) -> str:
-        return ", ".join(filter(None, [self.frequency.description, self.timezone]))
+        opening = self._week.description if self.open_slots else None
+        return ", ".join(filter(None, [self.frequency.description, opening, self.timezone]))
+
+    @property
+    def steps_per_week(self) -> int | None:
+        """None for numbered steps, months, and steps that do not divide a week."""
+        if self.open_slots:
+            return self._week.size
+        week = {"business": 5, "elapsed": WEEK, "wall": WEEK}.get(self.unit)
+        return None if week is None or week % self.step else week // self.step
 
     @property
     def season(self) -> int | None:
         """The usual season length: 1 where no cycle is a whole number of steps."""
         if self.unit == "integer":
             return None
+        if self.open_slots:
+            return self._week.season
         if self.unit in ("business", "month"):
             cycle = 5 if self.unit == "business" else 12
         else:
@@ -81,6 +110,8 @@ class Grid:
         """The last position at or before each stamp, and whether the stamp is on it."""
         stamps = self._comparable(stamps)
         positions = (self.count(stamps) - self.phase) // self.step
+        if self.open_slots:
+            positions = self._week.positions(positions)
         both: Any = self.stamps(positions), stamps  # NumPy compares them much faster than pandas
         found, given = (np.asarray(one.tz_convert(None) if self.timezone else one) for one in both)
         return positions - (found > given), found == given
@@ -99,7 +130,8 @@ class Grid:
         return np.asarray(np.busday_count(_MONDAY, (wall // DAY).view("M8[D]")), np.int64)
 
     def stamps(self, positions: ArrayLike) -> Stamps:
-        counts = np.asarray(positions, np.int64).ravel() * self.step + self.phase
+        steps = np.asarray(positions, np.int64).ravel()
+        counts = (self._week.steps(steps) if self.open_slots else steps) * self.step + self.phase
         if self.unit == "integer":
             return pd.Index(counts)
         if self.unit in ("business", "month"):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tsengine.data.arrays import Ints
 from tsengine.data.messages import format_time
+from tsengine.data.time.closed_times import without_closed_times
 from tsengine.data.time.frequency import DAY, MONTH_END, WEEK, Frequency
 from tsengine.data.time.grid import Grid, Stamps, wall_clock
 from tsengine.errors import InputError, option
@@ -15,8 +16,11 @@ from tsengine.errors import InputError, option
 _COARSE_SHARE = 0.8  # if this share of the stamps lie on a coarser grid, the others are mistakes
 
 
-def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
-    """The grid that the stamps were meant to lie on. A few outliers may be off it."""
+def infer_grid(stamps: Stamps, freq: str | int | None = None, closes: bool = True) -> Grid:
+    """The grid that the stamps were meant to lie on. A few outliers may be off it.
+
+    If it `closes` and has no `freq`, times of the week that never have a stamp are left out.
+    """
     if freq is not None:
         return _requested(stamps, Frequency.parse(str(freq)))
     dated = isinstance(stamps, pd.DatetimeIndex)
@@ -25,12 +29,14 @@ def infer_grid(stamps: Stamps, freq: str | int | None = None) -> Grid:
         raise InputError(f"the only time is {time}, which gives no step: pass {option('freq')}")
     grid = coarsest_grid(stamps)
     steps = np.diff((grid.count(stamps) - grid.phase) // grid.step)
-    if not len(steps) or median(steps) == 1:
+    if not len(steps) or steps.max() == 1:
         return grid
-    for frequency in _typical(stamps):
+    for frequency in _typical(stamps) if median(steps) > 1 else ():
         usual = _anchored(stamps, frequency)
         if usual.locate(stamps)[1].mean() >= _COARSE_SHARE:
             return usual
+    if (opening := without_closed_times(grid, stamps)).open_slots:
+        return opening if closes else grid
     if grid.unit in ("elapsed", "wall") and grid.step < DAY and (steps == 1).mean() < 0.25:
         raise InputError(
             f"the times are not evenly spaced ({', '.join(map(format_time, stamps[:4]))}): round"

@@ -12,6 +12,7 @@ from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column, InputFrame, is_text
 from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
+from tsengine.data.infer.input_kinds import resolve_inputs
 from tsengine.data.infer.schema import TableSchema, infer_schema
 from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.faults import raise_first
@@ -32,6 +33,8 @@ def sample_schema(
     if is_text(values):
         decimal = marks.resolve(values.unique(), str(table.target_col), lambda _: "a row")
     numeric_static = [name for name in table.static if _is_numeric(sample[name])]
+    if grid is None:
+        table = resolve_inputs(sample, table)
     schema = _infer_times(sample, table, grid)
     return replace(schema, decimal=decimal, numeric_static=numeric_static)
 

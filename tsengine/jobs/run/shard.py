@@ -149,7 +149,7 @@ class ShardRunner:
 
     def _bytes_by_series(self, builder: PanelBuilder, model: FittedModel) -> Floats:
         """The bytes that each series takes while it is forecast."""
-        h, channels = model.periods.h, 1 + len(self.schema.table.inputs)
+        h, channels = model.periods.h, 1 + len(self.schema.table.input_cols)
         cells = (self.request.n_windows or 1) * h * (len(self.output.forecasts) + channels)
         paths = self.request.path_count * h * bool(self.request.quantiles)
         steps = (builder.ends - builder.starts) * builder.index.valid

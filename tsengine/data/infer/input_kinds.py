@@ -1,0 +1,67 @@
+"""Which inputs are categories, and in which an empty cell means zero."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tsengine.data.frames import Column, converting, decoded, is_text
+from tsengine.data.parse.inputs import BOOLEANS, booleans_as_digits, category_codes
+from tsengine.data.parse.numbers import looks_numeric, nullify_missing, parse_numbers
+from tsengine.data.table_options import Table
+from tsengine.errors import InputError, option
+
+
+def resolve_inputs(columns: Mapping[str, Column], table: Table) -> Table:
+    """For a fit. The order of the rows has no say."""
+    found = [name for name in table.input_cols if holds_categories(columns[name], name)]
+    categorical = list(dict.fromkeys([*table.categorical, *found]))
+    table = dataclasses.replace(table, categorical=categorical)
+    if table.zero_if_empty is not None:
+        return table
+    zeros = [name for name in table.input_cols if _is_zero_if_empty(columns[name], name, table)]
+    return dataclasses.replace(table, zero_if_empty=zeros)
+
+
+def holds_categories(column: Column, name: str) -> bool:
+    """Whether it is text without a number, and with other words than true, false, yes and no."""
+    if not is_text(column := decoded(column)):
+        return False
+    with converting(name):
+        if pc.any(looks_numeric(column[:100])).as_py():  # which saves a pass
+            return False
+        cells = nullify_missing(column.unique()).drop_null()
+        words = pc.is_in(pc.utf8_lower(cells), pa.array(list(BOOLEANS), cells.type))
+        return not pc.any(looks_numeric(cells)).as_py() and not np.all(words)
+
+
+def _is_zero_if_empty(column: Column, name: str, table: Table) -> bool:
+    """As in a column that marks events, such as promotions, and not one of measurements."""
+    if name in table.categorical:
+        values = category_codes(column, name)
+    else:
+        if is_text(decoded(column)):
+            column = booleans_as_digits(column, name, np.zeros(len(column), np.int8))
+        values = parse_numbers(column, name)[0]
+    given = values[~np.isnan(values)]
+    if not len(given):
+        return False
+    if len(given) == len(values):  # only the rows that `gaps="zero"` adds will be empty
+        if table.gaps != "zero":
+            return False
+        zeros = np.count_nonzero(given == 0)
+        return bool(2 * zeros >= len(given) or (zeros and zeros + (given == 1).sum() == len(given)))
+    mostly_empty = 2 * len(given) <= len(values)
+    if name in table.categorical:
+        return bool(mostly_empty or not np.ptp(given))
+    if (given == 1).all():
+        return True
+    if mostly_empty and given.all():
+        raise InputError(
+            f"column {name!r} is empty in {1 - len(given) / len(values):.0%} of the rows, and is "
+            f"never 0: pass {option('zero_if_empty', name)} if an empty cell means 0, or "
+            f"{option('zero_if_empty', '')} if the last value still holds"
+        )
+    return False
