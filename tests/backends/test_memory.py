@@ -39,13 +39,32 @@ def test_working_space_too_large_for_memory_is_refused(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_containers_limit_counts_what_is_already_used(monkeypatch, tmp_path):
-    limit = tmp_path / "memory.max"
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [limit])
-    limit.write_text(f"{100 << 20}\n")  # less than torch alone takes
+@pytest.mark.parametrize(
+    ("own", "files", "left"),
+    [
+        ("0::/", {"memory.max": 300}, 200),
+        ("0::/", {"memory.max": 50}, 0),
+        ("0::/slurm/job/step", {"slurm/job/step/memory.max": "max", "slurm/memory.max": 300}, 200),
+        ("0::/a/b", {"a/b/memory.max": 250, "a/memory.max": 300, "other/memory.max": 1}, 150),
+        ("0::/a/b", {"a/memory.max": 300, "a/memory.stat": "anon 280\nfile 290"}, 20),
+        ("5:cpu:/x\n4:blkio,memory:/a/b\n0::/", {"memory/a/memory.limit_in_bytes": 300}, 200),
+        ("4:memory:/docker/unmounted", {"memory/memory.limit_in_bytes": 300}, 200),
+    ],
+)
+def test_the_tightest_cgroup_limit_counts(monkeypatch, tmp_path, own, files, left):
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "resident_memory", lambda: 100)
+    assert memory.available_memory() == left
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_limit_on_the_address_space_counts(monkeypatch):
+    monkeypatch.setattr(memory.resource, "getrlimit", lambda _: (100 << 20, -1))
     assert memory.available_memory() == 0
-    limit.write_text("max\n")
-    assert memory.available_memory() > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is the peak")

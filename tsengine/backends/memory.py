@@ -4,7 +4,7 @@ import math
 import os
 import re
 import resource
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torch import Tensor
@@ -12,10 +12,10 @@ from torch import Tensor
 _ALWAYS_FITS = 64 << 20  # below this, asking the system would cost more than the work
 _MEMINFO = Path("/proc/meminfo")
 _STATM = Path("/proc/self/statm")
-_CONTAINER_LIMITS = (
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
-)
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+# For cgroup v2 and v1: the controller, its limit, and its count of memory that is not a cache.
+_CGROUP_FILES = (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss"))
 
 
 def resident_memory() -> int:
@@ -26,13 +26,31 @@ def resident_memory() -> int:
 
 
 def available_memory() -> int:
-    """The bytes that this process can still allocate, within its container's limit."""
+    """The bytes that this process can still allocate, within its cgroups' limits and `ulimit`."""
     if not _MEMINFO.exists():
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _MEMINFO.read_text())
-    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    left = [max(0, int(limit) - resident_memory()) for limit in limits if limit.isdigit()]
-    return min([1024 * sum(map(int, free)), *left])
+    left = [1024 * sum(map(int, free)), *_left_in_cgroups()]
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        left.append(limit - int(_STATM.read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE"))
+    return max(0, min(left))
+
+
+def _left_in_cgroups() -> Iterator[int]:
+    """Under each limit from the process' own cgroup up: Slurm and systemd set theirs in between."""
+    for controller, limit_file, counter in _CGROUP_FILES:
+        line = rf"^\d+:(?:[^:]*,)?{controller}(?:,[^:]*)?:/(.*)$"
+        match = re.search(line, _text(_OWN_CGROUPS), re.MULTILINE)
+        own = Path(match[1] if match else "")
+        for group in (_CGROUP_ROOT / controller / path for path in (own, *own.parents)):
+            if (limit := _text(group / limit_file).strip()).isdigit():
+                used = re.findall(rf"^{counter} (\d+)$", _text(group / "memory.stat"), re.MULTILINE)
+                yield int(limit) - max([resident_memory(), *map(int, used)])
+
+
+def _text(path: Path) -> str:
+    """Empty if the file is absent or hidden from this process."""
+    return os.fsdecode(path.read_bytes()) if os.access(path, os.R_OK) else ""
 
 
 def require_memory(what: str, size: float) -> None:
