@@ -8,9 +8,23 @@ from tsengine.errors import InputError, option
 
 ModelName = Literal[
     "auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "dlinear", "tcn", "nbeats",
-    "naive", "seasonal_naive",
+    "naive", "seasonal_naive", "drift", "growth", "moving_average", "seasonal_average", "ses",
+    "seasonal_ses", "damped_trend", "theta",
 ]  # fmt: skip
 MODEL_NAMES: tuple[str, ...] = get_args(ModelName)
+#: The key under which files store each classical method.
+CLASSICAL_METHODS = {
+    "naive": "naive",
+    "seasonal_naive": "seasonal_naive",
+    "drift": "drift",
+    "growth": "growth",
+    "moving_average": "recent_mean",
+    "seasonal_average": "seasonal_mean",
+    "ses": "level",
+    "seasonal_ses": "smoothing",
+    "damped_trend": "damped",
+    "theta": "theta",
+}
 
 
 def model_path(model: str | os.PathLike[str], *, or_folder: bool = False) -> Path | None:

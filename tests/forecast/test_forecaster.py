@@ -9,8 +9,9 @@ from utilsforecast.losses import mae
 from utilsforecast.plotting import plot_series
 
 import tsengine as te
-from tests.forecast.tables import explosive, long, own_network, promotions, quick, shops
+from tests.forecast.tables import explosive, long, of, own_network, promotions, quick, shops
 from tsengine.data import to_panel
+from tsengine.model_names import CLASSICAL_METHODS
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
@@ -85,3 +86,13 @@ def test_refused_calls():
         forecaster.simulate(paths=10**12)
     with pytest.raises(ValueError, match="past the last possible date"):
         quick(9000, model="naive").fit(long({"a": [1, 2, 3]}, "YS"))
+
+
+@pytest.mark.parametrize("name", CLASSICAL_METHODS)
+def test_a_classical_method_can_be_named(name):
+    table = pd.concat([shops(2), long({"new": [3.0], "flat": [5.0] * 30})])
+    forecaster = te.Forecaster(7, model=name).fit(table)
+    forecast = forecaster.predict()
+    [member] = forecaster.fitted.ensembles[0].members
+    assert member.name == CLASSICAL_METHODS[name]
+    assert [*of(forecast, "new"), *of(forecast, "flat")] == pytest.approx([3] * 7 + [5] * 7)

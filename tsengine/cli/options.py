@@ -92,10 +92,16 @@ class ModelOptions(OptionGroup):
     )
     per_series: bool | None = _model("--per-series", "Local models: networks for each series.")
     members: int | None = _model("N", "Ensemble size: copies of each network, which are averaged.")
-    season_length: int | None = _model("STEPS", "Default: the frequency's, or detected.")
+    season_length: list[int] | None = _model(
+        "STEPS", "Repeat it for several seasons. Default: the frequency's, or detected."
+    )
     window: int | None = _model("STEPS", "Context length: how much history a network sees.")
     steps: int | None = _model("N", "Training steps.")
-    calendar: bool | None = _model("--calendar", "Adds the time of day, week and year as features.")
+    calendar: bool | None = _model(
+        "--calendar/--no-calendar", "The time of day, week and year. Default: where it validates."
+    )
+    holidays: str | None = _model("CODE", "Public holidays: of US, say, or of DE-BY.")
+    events: Path | None = _model("FILE", "Your own events: name, date, and optionally last_date.")
     point: Literal["median", "mean"] | None = _model(
         "KIND", "median or mean. By default only intermittent series get the mean."
     )
@@ -105,6 +111,11 @@ class ModelOptions(OptionGroup):
     device: str | None = _model(
         "NAME", "cpu, cuda or cuda:N. Default: cpu; for rollout, a GPU if there is one."
     )
+
+    @property
+    def files(self) -> dict[str, Path | None]:
+        """Those that are read, by role."""
+        return {"model": self.path, "events": self.events}
 
     @property
     def path(self) -> Path | None:

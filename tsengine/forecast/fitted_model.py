@@ -177,6 +177,6 @@ class FittedModel:
     def _fallback(self, context: Context, intermittent: Bools) -> Floats:
         h, season = self.periods.h, self.periods.season
         if self.settings.is_baseline:
-            return classical.METHODS[self.settings.model](context, h, season)
+            return classical.METHODS[self.settings.method](context, h, season)
         means = classical.recent_mean(context, h, season)
         return np.where(intermittent[:, None], means, baseline(context, self.periods))

@@ -19,6 +19,7 @@ from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.models.training import train_members, training_length
 from tsengine.forecast.models.user_network import check_network
 from tsengine.forecast.preprocess.context_builder import History
+from tsengine.forecast.preprocess.events import Events
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.seasonality import find_season
 from tsengine.forecast.settings import ForecasterSettings
@@ -48,17 +49,18 @@ def fit(
     progress: ProgressCallback,
 ) -> FittedModel:
     """`network` is the user's own, if the settings name no model."""
+    Events.of(settings).check_grid(panel.grid)
     panel = _without_trailing_gaps(panel)
     history = History(panel)
     nonempty = np.flatnonzero(history.lengths(np.arange(len(panel)), panel.ends) > 0)
     sample = _sample(panel, nonempty, _MAX_SERIES)
-    season, lag = find_season(history, sample, settings.season_length, settings.h)
+    season, lag = find_season(history, sample, min(settings.seasons, default=None), settings.h)
     length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
     window = network.window if network else choose_window(settings, season, length)
     context = context_length(settings, season, window, len(panel.table.inputs))
     periods = Periods(settings.h, season, lag, context)
     pretrained = network is not None and not network.untrained
-    features = Features.of(panel, settings.calendar, raw=pretrained)
+    features = Features.of(panel, bool(settings.calendar), raw=pretrained)
     table = replace(panel.table, as_of=None)
     model = FittedModel(settings, table, panel.grid, periods, features, window * pretrained, [])
 

@@ -3,6 +3,7 @@
 import copy
 import datetime
 import os
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
@@ -40,9 +41,11 @@ class Forecaster:
             are still the initial ones, and otherwise used as it is.
         per_series: Local networks for each series, joined to it by id, in place of global ones.
         members: How many independently initialised copies of each network are averaged.
-        season_length: By default the frequency's usual season, or one detected in the values.
+        season_length: One season or several. By default the frequency's, or a detected one.
         window, steps: The networks' input length and training steps. Defaults follow the data.
-        calendar: Gives the networks the time of day, week and year.
+        calendar: Whether the time of day, week and year is used. By default, where it validates.
+        holidays: The public holidays of a country, "US", or of a subdivision, "DE-BY".
+        events: Your own: a frame or file of `name`, `date` and `last_date`, or {name: dates}.
         point: By default, intermittent series get their mean and others their median.
         allow_negative: Allows negative forecasts even where a history has no negative value.
         retrain: Fine-tunes a trained network, in the data's own units.
@@ -69,10 +72,12 @@ class Forecaster:
         model: ModelName | Network | SupportsToNetwork = "auto",
         per_series: bool = False,
         members: int | None = None,
-        season_length: int | None = None,
+        season_length: int | Sequence[int] | None = None,
         window: int | None = None,
         steps: int | None = None,
-        calendar: bool = False,
+        calendar: bool | None = None,
+        holidays: str | None = None,
+        events: Any = None,
         point: Point | None = None,
         allow_negative: bool = False,
         retrain: bool = False,

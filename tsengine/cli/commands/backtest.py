@@ -33,7 +33,7 @@ def backtest(
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts from past cutoffs, and scores the result beside seasonal naive."""
-    check_destinations(outputs.paths, {"input": file, "model": model_options.path})
+    check_destinations(outputs.paths, {"input": file} | model_options.files)
     if (by := outputs.by) and not outputs.scores:
         raise InputError("--by splits the table that --scores writes: give that too")
 

@@ -21,7 +21,7 @@ def fit(
 ) -> None:
     """Fits a forecaster and saves it, for forecast --model to use on newer history."""
     paths = {"out": out} | ({"report": report} if report else {})
-    check_destinations(paths, {"input": file, "model": model_options.path}, saves_model=True)
+    check_destinations(paths, {"input": file} | model_options.files, saves_model=True)
 
     from tsengine.cli import model_loading
     from tsengine.cli.output import summary, tables

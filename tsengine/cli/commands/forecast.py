@@ -26,7 +26,7 @@ def forecast(
     model_options: options.ModelOptions,
 ) -> None:
     """Forecasts every series in a table, with a new model or a saved one."""
-    inputs = {"input": file, "future inputs": future, "model": model_options.path}
+    inputs = {"input": file, "future inputs": future} | model_options.files
     check_destinations(outputs.paths, inputs)
     if h is None and model_options.path is None:
         raise InputError(_NO_HORIZON)

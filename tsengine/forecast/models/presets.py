@@ -48,7 +48,7 @@ def candidates(profile: DataProfile) -> list[tuple[Member, float]]:
     """The members, each with its prior weight."""
     settings = profile.settings
     if settings.is_baseline:
-        return [(ClassicalMember(settings.model), 1.0)]
+        return [(ClassicalMember(settings.method), 1.0)]
     if profile.network is not None:
         return [(_user_member(profile, profile.network), 1.0)]
     if settings.model != "auto":

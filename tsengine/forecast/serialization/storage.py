@@ -45,7 +45,7 @@ def save(model: FittedModel, path: files.FilePath) -> None:
             members, one.weights, one.intermittent, one.point, one.labels, *intervals
         )
 
-    options = asdict(model.table), model.grid, asdict(model.settings)
+    options = asdict(model.table), model.grid, model.settings.to_dict()
     learned = model.periods, model.features, model.pretrained_window
     saved = schema.SavedForecaster(*options, *learned, [ensemble(one) for one in model.ensembles])
     files.write(path, "forecaster", schema.encode(saved), tensors)

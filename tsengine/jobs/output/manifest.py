@@ -52,6 +52,9 @@ def _differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> Iterator[s
     if recorded["model"] != wanted["model"]:
         yield "it has another model"
     old, new = recorded["settings"], wanted["settings"]
+    if "holidays" not in old and old["calendar"] is False and new["calendar"] is None:
+        old = old | {"calendar": None}  # the default of 0.1.0, which wrote no "holidays"
     for name in old | new:
         if old.get(name) != new.get(name):
-            yield f"its {name} is {json.dumps(old.get(name))}, not {json.dumps(new.get(name))}"
+            was, now = (json.dumps(one.get(name)) for one in (old, new))
+            yield f"its {name} is {was:.200}, not {now:.200}"
