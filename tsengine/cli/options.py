@@ -107,6 +107,9 @@ class ModelOptions(OptionGroup):
     )
     allow_negative: bool | None = _model("--allow-negative", "Even if no past value is negative.")
     retrain: bool | None = _model("--retrain", "Continues training a saved network.")
+    trained_until: str | None = _model(
+        "TIME", "The last time that a saved network saw; or never, for none of these series."
+    )
     seed: int | None = _model("N", "Default: 0.")
     device: str | None = _model(
         "NAME", "cpu, cuda or cuda:N. Default: cpu; for rollout, a GPU if there is one."

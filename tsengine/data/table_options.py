@@ -73,7 +73,7 @@ class Table:
                 f"{option('date_format', '%d/%m/%Y')}, not {self.date_format!r}"
             )
         if self.as_of is not None:
-            self._set("as_of", _parse_as_of(self.as_of))
+            self._set("as_of", parse_time_option("as_of", self.as_of))
 
     def _set(self, key: str, value: object) -> None:
         object.__setattr__(self, key, value)
@@ -151,15 +151,15 @@ def _zone(zone: object) -> str:
     return str(zone)
 
 
-def _parse_as_of(value: Any) -> str | int:
+def parse_time_option(name: str, value: Any) -> str | int:
     """An integer, or a date as ISO text."""
     if isinstance(value, numbers.Integral) or str(value).lstrip("-").isdecimal():
         if abs(int(value)) >= 2**62:
-            raise InputError(f"{option('as_of')} is too large to be a time: {value}")
+            raise InputError(f"{option(name)} is too large to be a time: {value}")
         return int(value)
     nearby = re.sub(r"^\d{4}", "2000", str(value))  # pandas 2 parses only 1677 to 2262
     if pd.isna(pd.to_datetime(nearby, format="ISO8601", errors="coerce")):
-        raise InputError(f"{option('as_of', value)} is not an integer, or a date like 2024-01-31")
+        raise InputError(f"{option(name, value)} is not an integer, or a date like 2024-01-31")
     if str(value).startswith(("0000", "0001", "9999")):
-        raise InputError(f"{option('as_of')} is at the very end of the calendar: {value}")
+        raise InputError(f"{option(name)} is at the very end of the calendar: {value}")
     return str(value)

@@ -1,7 +1,7 @@
 """Everything that a fit learns, and the point forecast: preprocessing, ensemble or fallback."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import msgspec
@@ -23,6 +23,7 @@ from tsengine.forecast.preprocess.covariate_regression import without_effects
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.settings import ForecasterSettings
 from tsengine.forecast.status import Status
+from tsengine.forecast.training_span import AFTER_ALL, stated_end
 from tsengine.forecast.window_lengths import Periods
 
 _VALUES_PER_BATCH = 1 << 20  # so that a batch's temporaries stay near the cache
@@ -38,6 +39,14 @@ class FittedModel:
     features: Features
     pretrained_window: int  # of a user's trained network, which is never given padding; or 0
     ensembles: list[Ensemble]  # at most one for intermittent series, and one for the others
+    trained_until: int | None = None  # the position after all that it saw; None in an old file
+    series_ends: dict[str, int] = field(default_factory=dict)  # see `training_span`
+
+    @property
+    def first_valid_origin(self) -> int:
+        """Of a holdout: a pretrained network's errors count only after its own training."""
+        unknown = self.pretrained_window and self.settings.trained_until is None
+        return AFTER_ALL if unknown else stated_end(self.settings, self.grid)
 
     @property
     def single_network(self) -> NeuralMember | None:

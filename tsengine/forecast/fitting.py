@@ -23,6 +23,7 @@ from tsengine.forecast.preprocess.events import Events
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.seasonality import find_season
 from tsengine.forecast.settings import ForecasterSettings
+from tsengine.forecast.training_span import series_ends, training_end
 from tsengine.forecast.window_lengths import Periods, choose_window, context_length
 from tsengine.progress import ProgressCallback, silent, subtask
 
@@ -63,6 +64,9 @@ def fit(
     features = Features.of(panel, bool(settings.calendar), raw=pretrained)
     table = replace(panel.table, as_of=None)
     model = FittedModel(settings, table, panel.grid, periods, features, window * pretrained, [])
+    model = replace(
+        model, trained_until=training_end(panel, settings), series_ends=series_ends(panel)
+    )
 
     history, series = History(panel, lag), nonempty if settings.per_series else sample
     usable, intermittent = model.classify(history, series, panel.ends[series])

@@ -49,6 +49,8 @@ class Forecaster:
         point: By default, intermittent series get their mean and others their median.
         allow_negative: Allows negative forecasts even where a history has no negative value.
         retrain: Fine-tunes a trained network, in the data's own units.
+        trained_until: The last time that a trained network saw, or "never" if it was trained on
+            other series. Its intervals and backtests need it.
         device: Where the networks are trained and run: "cpu", "cuda" or "cuda:1". It is not saved.
         progress: Whether a long fit shows progress; or a callback for the fraction done.
 
@@ -81,6 +83,7 @@ class Forecaster:
         point: Point | None = None,
         allow_negative: bool = False,
         retrain: bool = False,
+        trained_until: Time | None = None,
         seed: int = 0,
         device: Device = "cpu",
         progress: bool | ProgressCallback = True,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
+from tsengine.data.table_options import parse_time_option
 from tsengine.errors import InputError, check_choice, check_int, option
 from tsengine.forecast.event_table import Event, as_events
 from tsengine.forecast.public_holidays import check_region
@@ -13,12 +14,13 @@ from tsengine.model_names import CLASSICAL_METHODS, MODEL_NAMES
 Point = Literal["median", "mean"]
 
 USER_NETWORK = "given"  # the model name of a user's `Network`, as files store it
+NEVER = "never"  # as `trained_until`: the network has not seen these series
 HOLIDAYS = "holidays"  # the name that public holidays share, among those of events
 MAX_SEASON = 10**5
 _MAX_SEASONS = 8
 SEED_RANGE = (-(2**63), 2**63 - 1)
 _CALENDAR = ("calendar", "holidays", "events")
-_NEWER = ("holidays", "events")  # than version 0.1.0
+_NEWER = ("holidays", "events", "trained_until")  # than version 0.1.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class ForecasterSettings:
     seed: int = 0
     holidays: str | None = None
     events: tuple[Event, ...] | None = None
+    trained_until: str | int | None = None
 
     def __post_init__(self) -> None:
         check_integers(self, required=True, h=(1, 10_000), seed=SEED_RANGE)
@@ -50,16 +53,18 @@ class ForecasterSettings:
             check_choice(option(name), getattr(self, name), (True, False))
             self._set(name, bool(getattr(self, name)))
         self._check_calendar()
+        if self.trained_until not in (None, NEVER):
+            self._set("trained_until", parse_time_option("trained_until", self.trained_until))
         check_choice(option("point"), self.point, (*get_args(Point), None))
         if self.model == USER_NETWORK:
             model, unused = "a network of your own", ["window", *_CALENDAR]
         else:
             check_choice(option("model"), self.model, MODEL_NAMES)
-            model, unused = option("model", self.model), ["retrain"]
+            model, unused = option("model", self.model), ["retrain", "trained_until"]
         if self.is_baseline:
             unused += ["members", "window", "steps", *_CALENDAR, "point", "per_series"]
         for name in unused:
-            if getattr(self, name):
+            if getattr(self, name) is not None and getattr(self, name) is not False:
                 raise InputError(f"{option(name)} does not apply to {model}")
 
     def _set(self, name: str, value: object) -> None:

@@ -58,19 +58,20 @@ def infer_schema(
     limit = longest_gap if sampled or gaps.max(initial=0) > longest_gap else None  # saves a sort
     if times.format.pattern not in (ISO, INTEGER, table.date_format):
         table = dataclasses.replace(table, date_format=times.format.pattern)
-    end = None if table.as_of is None else _position_of_as_of(table.as_of, grid) + 1
+    end = None if table.as_of is None else position_of("as_of", table.as_of, grid) + 1
     return TableSchema(table, grid, limit, end, zoned=times.format.zoned)
 
 
-def _position_of_as_of(as_of: object, grid: Grid) -> int:
+def position_of(name: str, time: object, grid: Grid) -> int:
+    """The last position at or before the `time` that the option `name` gives."""
     if grid.unit == "integer":
-        if not isinstance(as_of, int):
-            raise InputError(f"{option('as_of', as_of)} is a date, but the times are numbers")
-        return int(grid.locate(pd.Index([as_of]))[0][0])
-    stamps, _, faults = parse_timestamps(pa.array([str(as_of)]), TimeFormat())
-    raise_first(faults, lambda _: option("as_of"))
+        if not isinstance(time, int):
+            raise InputError(f"{option(name, time)} is a date, but the times are numbers")
+        return int(grid.locate(pd.Index([time]))[0][0])
+    stamps, _, faults = parse_timestamps(pa.array([str(time)]), TimeFormat())
+    raise_first(faults, lambda _: option(name))
     if not isinstance(stamps, pd.DatetimeIndex):
-        raise InputError(f"{option('as_of', as_of)} is a number, but the times are dates")
+        raise InputError(f"{option(name, time)} is a number, but the times are dates")
     if stamps.tz is None and grid.timezone:
         stamps = stamps.tz_localize(grid.timezone, np.ones(1, bool), "shift_forward")
     return int(grid.locate(stamps)[0][0])

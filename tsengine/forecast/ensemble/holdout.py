@@ -62,6 +62,7 @@ def validate(
     trainable = model.classify(history, series, train_ends)[0]
     usable = model.classify(history, series[index], origins)[0]
     usable &= history.trailing_gaps(series[index], origins) == 0
+    usable &= origins >= model.first_valid_origin
     usable &= trainable[index] if per_series else trainable.any()
     index, origins = index[usable], origins[usable]
     errors, strata = np.empty((len(members), len(index), h)), np.zeros_like(index)

@@ -60,6 +60,11 @@ class ForecastDistribution:
             columns.update(zip(bound_names(level), (low, high), strict=True))
         return columns
 
+    def quantile(self, q: float) -> Floats:
+        """[R, h]: a quantile in (0, 1) of the calibrated distribution, without sampling."""
+        level = round(200 * abs(q - 0.5), 9)
+        return self.columns([level])[bound_names(level)[q > 0.5]] if level else self.point
+
     def paths(self, count: int, seeds: Ints) -> Floats:
         """[R, count, h]. A row's paths depend on its own seed alone."""
         require_memory(f"{count:,} paths of each series", 8 * count * self.point.nbytes)

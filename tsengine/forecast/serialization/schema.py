@@ -34,7 +34,7 @@ class SavedEnsemble(Struct):
     factors: dict[str, Annotated[float, Meta(gt=0)]]
 
 
-class SavedForecaster(Struct):
+class SavedForecaster(Struct, omit_defaults=True):
     table: dict[str, Any]  # `Table` and `ForecasterSettings` check their own fields
     grid: Grid
     settings: dict[str, Any]
@@ -42,6 +42,8 @@ class SavedForecaster(Struct):
     features: Features
     pretrained_window: int = field(name="whole_window")
     ensembles: Annotated[list[SavedEnsemble], Meta(max_length=2)]
+    trained_until: int | None = None
+    series_ends: dict[str, int] = field(default_factory=dict)
 
 
 def encode(saved: SavedForecaster) -> str:

@@ -48,6 +48,7 @@ def save(model: FittedModel, path: files.FilePath) -> None:
     options = asdict(model.table), model.grid, model.settings.to_dict()
     learned = model.periods, model.features, model.pretrained_window
     saved = schema.SavedForecaster(*options, *learned, [ensemble(one) for one in model.ensembles])
+    saved.trained_until, saved.series_ends = model.trained_until, model.series_ends
     files.write(path, "forecaster", schema.encode(saved), tensors)
 
 
@@ -73,7 +74,8 @@ def _build(text: str, tensors: dict[str, Tensor]) -> FittedModel:
         saved = schema.decode(text)
         options = ForecasterSettings(**saved.settings), Table(**saved.table), saved.grid
         learned = saved.periods, saved.features, saved.pretrained_window
-        model = FittedModel(*options, *learned, [ensemble(one) for one in saved.ensembles])
+        ensembles = [ensemble(one) for one in saved.ensembles]
+        model = FittedModel(*options, *learned, ensembles, saved.trained_until, saved.series_ends)
         check_consistent(model)
     except KeyError as error:
         raise InputError(f"it does not describe a forecaster: {error} is missing") from error
