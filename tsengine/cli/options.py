@@ -69,7 +69,7 @@ class FileOptions(OptionGroup):
 class TimeOptions(OptionGroup):
     freq: str | None = _time("STEP", "Such as 15min, h, D, B, W or MS. Default: inferred.")
     gaps: Literal["missing", "zero"] | None = _time(
-        "RULE", "An absent row is missing (the default), or zero as in sales."
+        "RULE", "An absent row is missing (the default, if few are), or zero as in sales."
     )
     duplicates: Literal["error", "sum", "mean", "last"] | None = _time(
         "RULE", "Rows of one id and time: error (default), sum, mean or last."

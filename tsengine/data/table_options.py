@@ -42,7 +42,7 @@ class Table:
     inputs: Names = ()
     static: Names = ()
     freq: str | int | None = None
-    gaps: Gaps = "missing"
+    gaps: Gaps | None = None  # a fit takes it as "missing", unless many rows are absent
     duplicates: Duplicates = "error"
     timezone: str | None = None
     date_format: str | None = None
@@ -60,7 +60,8 @@ class Table:
                 self._set(key, names)
             elif given is not None:
                 self._set(key, names[0] if len(names) == 1 else names)
-        check_choice(option("gaps"), self.gaps, get_args(Gaps))
+        if self.gaps is not None:
+            check_choice(option("gaps"), self.gaps, get_args(Gaps))
         check_choice(option("duplicates"), self.duplicates, get_args(Duplicates))
         if self.freq is not None:
             self._set("freq", str(getattr(self.freq, "freqstr", self.freq)))

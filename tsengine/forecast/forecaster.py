@@ -96,7 +96,7 @@ class Forecaster:
         categorical: Names = (),
         zero_if_empty: Names | None = None,
         freq: str | int | None = None,
-        gaps: Literal["missing", "zero"] = "missing",
+        gaps: Literal["missing", "zero"] | None = None,
         duplicates: Literal["error", "sum", "mean", "last"] = "error",
         timezone: str | None = None,
         date_format: str | None = None,

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tsengine.data.arrays import Indices, Ints
+from tsengine.data.arrays import Indices
+from tsengine.data.infer.spacing import check_aligned, check_few_absent, check_not_coarser
 from tsengine.data.parse.date_strings import ISO
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.numbers import INFER
 from tsengine.data.parse.time_cells import INTEGER, TimeFormat, parse_timestamps
 from tsengine.data.parse.time_columns import Times
 from tsengine.data.table_options import Table
+from tsengine.data.time.closed_times import without_closed_times
 from tsengine.data.time.frequency import DAY
 from tsengine.data.time.grid import Grid
 from tsengine.data.time.inference import infer_grid, median
@@ -46,19 +48,25 @@ def infer_schema(
     times: Times, series: Indices, table: Table, grid: Grid | None, *, sampled: bool
 ) -> TableSchema:
     """On `grid`, or on the one that the times lie on. They must have no fault."""
-    inferred = grid is None and table.freq is None
+    fitted = grid is not None
     grid = grid or infer_grid(times.stamps, table.freq, closes=table.gaps != "zero")
     positions, exact = grid.locate(times.stamps)
     if float(positions[-1]) - float(positions[0]) >= 2**62:
         raise InputError("the times are too far apart to count the steps between them")
-    if inferred:
-        _check_spacing(positions, times.codes, series, grid)
+    if not fitted and table.freq is None:
+        check_aligned(positions, times.codes, series, grid)
+    elif fitted and exact.all() and (table.freq is None or table.gaps != "zero"):
+        check_not_coarser(positions, times.codes, series, grid)
     gaps = np.diff(positions[exact])
     longest_gap = max(_ALLOWED_GAP, 10 * median(gaps) * (len(gaps) + 1) if len(gaps) else 0)
     limit = longest_gap if sampled or gaps.max(initial=0) > longest_gap else None  # saves a sort
     if times.format.pattern not in (ISO, INTEGER, table.date_format):
         table = dataclasses.replace(table, date_format=times.format.pattern)
     end = None if table.as_of is None else position_of("as_of", table.as_of, grid) + 1
+    if table.gaps is None:
+        if not fitted and gaps.max(initial=0) <= longest_gap:  # or else that is the fault
+            _check_gaps_are_few(times, series, grid, end)
+        table = dataclasses.replace(table, gaps="missing")
     return TableSchema(table, grid, limit, end, zoned=times.format.zoned)
 
 
@@ -77,20 +85,13 @@ def position_of(name: str, time: object, grid: Grid) -> int:
     return int(grid.locate(stamps)[0][0])
 
 
-def _check_spacing(positions: Ints, codes: Indices, series: Indices, grid: Grid) -> None:
-    """Rejects an inferred grid that is finer than any series, which would be nearly all gaps."""
-    one_series = codes[series == series[len(series) // 2]]  # nearly always enough, and quick
-    if (np.diff(np.sort(positions[one_series[:10_000]])) == 1).any():
+def _check_gaps_are_few(times: Times, series: Indices, grid: Grid, end: int | None) -> None:
+    """Closed times are no gaps, even where `freq` keeps them on the grid."""
+    positions, exact = grid.locate(times.stamps)
+    used = exact if end is None else exact & (positions < end)
+    if not used.any():
         return
-    order = np.lexsort((codes, series))
-    steps = np.diff(positions[codes[order]])[np.diff(series[order]) == 0]
-    if not steps.any() or (steps == 1).any():
-        return
-    problem = "the times are not evenly spaced"
-    if np.ptp(series):
-        problem = "the series do not share their times (weeks that end on different days, say)"
-    raise InputError(
-        f"{problem}: they need a grid that is {grid.description}, on which a series' rows are "
-        f"{steps[steps > 0].min()} or more steps apart. Resample them to common times, or pass "
-        f"{option('freq', grid.name)} to count the steps between as gaps"
-    )
+    codes, stamps = times.codes, times.stamps[used]
+    if not used.all():
+        codes, series = (np.cumsum(used) - 1)[codes[used[codes]]], series[used[codes]]
+    check_few_absent(without_closed_times(grid, stamps).locate(stamps)[0], codes, series)

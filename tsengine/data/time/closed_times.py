@@ -16,6 +16,8 @@ _CHANCE = 0.05  # the most that may be expected of slots that are open, and yet 
 def without_closed_times(grid: Grid, stamps: Stamps) -> Grid:
     """`grid` itself, unless the stamps (distinct and sorted) show such times."""
     full = grid.always_open
+    if grid.open_slots:
+        return grid
     if full.unit not in ("elapsed", "wall") or full.step < SECOND or DAY % full.step:
         return grid
     wall, step = wall_clock(stamps), full.step
