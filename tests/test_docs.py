@@ -84,8 +84,8 @@ def files(tmp_path, monkeypatch):
     sales.to_csv("newer.csv", index=False)
     Path("history").mkdir()
     sales.to_parquet("history/part.parquet")
-    layers = [te.layers.RNN(8), te.layers.Last(), te.layers.Dense(1)]
-    te.Network(7, layers).save("rnn.safetensors")
+    layers = [te.layers.RNN(8), te.layers.Last(), te.layers.Dense(1), te.layers.Skip()]
+    te.Network(7, layers)[:].save("rnn.safetensors")
 
 
 @pytest.fixture

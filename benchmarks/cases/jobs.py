@@ -55,7 +55,7 @@ class FilesRow(Row):
         sales.write_parquet(self.path("input"), self.series, self.shuffled)
         layers = [te.layers.RNN(8, "relu"), te.layers.Last(), te.layers.Dense(1)]
         network = te.Network(7, [te.layers.Scale(8.0, 3.0), *layers, te.layers.Unscale()])
-        network.save(self.path("model"))
+        network[:].save(self.path("model"))  # a copy counts as trained
         os.sync()
 
     def path(self, name: str) -> Path:

@@ -124,3 +124,23 @@ def test_an_array_of_anything_but_real_numbers_is_refused(dtype):
         te.rollout(forecaster(), COUNTS.astype(dtype), 2)
     with pytest.raises(TypeError, match="must hold real numbers"):
         trained(forecaster(), COUNTS.astype(dtype))
+
+
+@pytest.mark.parametrize("layout", ["array", "tensor", "integers", "ragged", "device", "origins"])
+def test_a_series_that_float32_cannot_resolve_runs_in_float64(layout):
+    body = [te.layers.Normalize(), te.layers.Flatten(), te.layers.Dense(1), te.layers.Denormalize()]
+    network = te.Network(7, body).requires_grad_(False)
+    values = np.array([[0], [1e9], [1e5]]) + np.resize([3, 9, 4, 1, 20, 7, 5], 30)
+    history, options = {
+        "array": (values, {}),
+        "tensor": (torch.tensor(values), {}),
+        "integers": (values.astype(int), {}),
+        "ragged": (values.ravel(), {"offsets": [0, 30, 60, 90]}),
+        "device": (values, {"device": "cpu"}),
+        "origins": (values, {"origins": [30]}),
+    }[layout]
+    got = np.asarray(te.rollout(network, history, 5, **options)).reshape(3, 5)
+    assert got[1] - 1e9 == pytest.approx(got[0], abs=1e-4)
+    assert np.array_equal(got[::2], te.rollout(network, values.astype(np.float32), 5)[::2])
+    assert te.rollout(network, values[::2], 5).dtype == np.float32
+    assert te.rollout(network, values[1], 5) == pytest.approx(got[1], abs=1e-4, rel=0)

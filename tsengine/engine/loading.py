@@ -28,11 +28,12 @@ def _from_file(spec: str, tensors: dict[str, Tensor]) -> Network:
             raise InputError(f"it holds the tensors {sorted(tensors)}")
         fields = _fields(spec)
         origin, local = fields.pop("origin", None), fields.pop("local", False)
+        untrained = fields.pop("untrained", False) is True
         network = Network.from_weights(json.dumps(fields), tensors["weights"])
         network.local = local is True
         if origin is not None:
             network.origin = Origin.from_json(origin, network.weights.shape[1])
-        return network
+        return network._mark_untrained() if untrained else network
 
 
 def _fields(spec: str) -> dict[str, Any]:

@@ -210,6 +210,7 @@ class Network(nn.Module):
         """Writes a safetensors file atomically. `load` reads it, and has an example."""
         checks.check_float("weights", self.weights)
         fields = json.loads(self.spec) | ({"local": True} if self.local else {})
+        fields |= {"untrained": True} if self.untrained else {}
         spec = json.dumps(fields | ({"origin": asdict(self.origin)} if self.origin else {}))
         files.write(path, "network", spec, {"weights": self.weights.detach()})
 

@@ -15,6 +15,7 @@ from tsengine.backends.torch_private import can_skip_dispatcher
 from tsengine.engine.arrays import Array, as_tensor, is_single_series, newest_steps
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.offload import rollout_on
+from tsengine.engine.precision import FLOAT64, needs_float64
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.transfers import CPU, Device, check_on_host, resolve_device
 from tsengine.errors import InputError, check_choice
@@ -50,7 +51,8 @@ def rollout(
     History of [N, T] gives [N, steps], and [N, T, C] gives [N, steps, targets]. Ensemble members,
     origins, and paths or quantiles each add an axis before the steps, in that order. A single
     series may leave out the first axis, here and in `future`. A NumPy array gives a NumPy array.
-    The result has the network's dtype.
+    The result has the network's dtype, unless float32 would round away the changes in a series of
+    large values on the host. Such a series runs in float64, and the result is then float64.
 
     Args:
         state: "window" slides the window and starts a recurrent state from zero at each step.
@@ -102,19 +104,29 @@ def rollout(
         )
 
     carry, argmax = state == "carry", feedback == "argmax"
+    leading: tuple[Any, ...]
     leading = (series, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
     plain = type(steps) is int and all(map(is_, options, (None,) * len(options)))
     forecasts: Tensor
+    run = op.rollout if device is None else partial(rollout_on, resolve_device(device))
     if device is not None:
-        run = partial(rollout_on, resolve_device(device))
         forecasts = _with_options(run, network, leading, seed, *options)
     elif plain and can_skip_dispatcher(series, weights):
         forecasts = op.run(RolloutCall(*leading, local=network.local))
     elif plain and not network.local:
         forecasts = op.rollout(*leading)
     else:
-        forecasts = _with_options(op.rollout, network, leading, seed, *options)
+        forecasts = _with_options(run, network, leading, seed, *options)
+    if series is not history and not argmax:
+        coarse = needs_float64(history, series, as_integers(offsets), architecture)
+        if coarse is not None:
+            series = as_tensor("history", values, FLOAT64).reshape(series.shape)
+            leading = (series, weights.double(), *leading[2:])
+            known = None if future is None else future.double()
+            options = (offsets, origins, model_index, known, bounds, paths, noise, quantiles)
+            exact = _with_options(run, network, leading, seed, *options)
+            forecasts = torch.where(coarse.view(-1, *[1] * (exact.ndim - 1)), exact, forecasts)
     forecasts = forecasts[0] if single else forecasts
     return forecasts if isinstance(history, Tensor) else forecasts.numpy(force=True)
 
