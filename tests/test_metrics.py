@@ -9,6 +9,7 @@ from tsengine import metrics
 ACTUAL, FORECAST = [10, 0, np.nan, 20], [12, 0, 99, 15]
 POINT_SCORES = {
     "mae": 7 / 3,
+    "bias": -1,
     "mse": 29 / 3,
     "rmse": (29 / 3) ** 0.5,
     "mape": 22.5,
@@ -32,6 +33,12 @@ def test_scaled_errors_use_the_training_values():
     training = [1, 5, 3, np.nan, 7, 9]  # two differences at a lag of two: 2 and 4
     assert metrics.mase(ACTUAL, FORECAST, training, season=2) == pytest.approx(7 / 3 / 3)
     assert metrics.rmsse(ACTUAL, FORECAST, training, 2) == pytest.approx((29 / 3 / 10) ** 0.5)
+
+
+def test_the_pinball_loss_weighs_the_two_sides():
+    assert metrics.pinball(ACTUAL, FORECAST, 0.9) == pytest.approx((0.1 * 2 + 0.9 * 5) / 3)
+    with pytest.raises(ValueError, match="a fraction"):
+        metrics.pinball(ACTUAL, FORECAST, 90)
 
 
 def test_no_values_give_nan():

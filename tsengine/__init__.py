@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tsengine.data import read
     from tsengine.engine import Fit, Network, load, rollout, stack, train
     from tsengine.errors import InputError
-    from tsengine.forecast import Forecaster
+    from tsengine.forecast import Forecaster, compare
     from tsengine.importers import UnsupportedModel, from_keras, from_torch
     from tsengine.nn import accelerate, explain
 
@@ -24,6 +24,7 @@ __all__ = [
     "UnsupportedModel",
     "accelerate",
     "backend",
+    "compare",
     "explain",
     "from_keras",
     "from_torch",
@@ -47,7 +48,7 @@ _EXPORTS = {
     "data": ["read"],
     "engine": ["Fit", "Network", "load", "rollout", "stack", "train"],
     "errors": ["InputError"],
-    "forecast": ["Forecaster"],
+    "forecast": ["Forecaster", "compare"],
     "importers": ["UnsupportedModel", "from_keras", "from_torch"],
     "nn": ["accelerate", "explain"],
 }

@@ -11,7 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from tsengine.errors import InputError
 
-__all__ = ["coverage", "mae", "mape", "mase", "mse", "rmse", "rmspe", "rmsse", "smape", "wape"]
+__all__ = [
+    "bias", "coverage", "mae", "mape", "mase", "mse", "pinball", "rmse", "rmspe", "rmsse", "smape",
+    "wape",
+]  # fmt: skip
 
 Floats = NDArray[np.float64]
 Axis = int | tuple[int, ...] | None
@@ -36,6 +39,24 @@ def mse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
 def rmse(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
     """Root mean squared error."""
     return np.sqrt(mse(actual, forecast, axis))
+
+
+def bias(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
+    """Mean error. It is positive where the forecasts are too high."""
+    y, f = _as_arrays(actual, forecast)
+    return _mean(f - y, ~np.isnan(y), axis)
+
+
+def pinball(actual: ArrayLike, forecast: ArrayLike, quantile: float, axis: Axis = None) -> Floats:
+    """Mean pinball (quantile) loss of forecasts of that `quantile`. At 0.5 it is half the MAE.
+
+    >>> float(pinball([4, 4], [0, 4], quantile=0.75))
+    1.5
+    """
+    if not 0 <= quantile <= 1:
+        raise InputError(f"quantile must be a fraction from 0 to 1, got {quantile}")
+    y, f = _as_arrays(actual, forecast)
+    return _mean(pinball_losses(y, f, quantile), ~np.isnan(y), axis)
 
 
 def mape(actual: ArrayLike, forecast: ArrayLike, axis: Axis = None) -> Floats:
@@ -94,6 +115,11 @@ def relative_errors(y: Floats, f: Floats) -> Floats:
 def symmetric_errors(y: Floats, f: Floats) -> Floats:
     """The terms of `smape`."""
     return np.where(y == f, 0, ratio(abs(y - f), abs(y) + abs(f)))
+
+
+def pinball_losses(y: Floats, f: Floats, quantile: float) -> Floats:
+    """The terms of `pinball`."""
+    return np.maximum(quantile * (y - f), (1 - quantile) * (f - y))
 
 
 def ratio(numerator: Any, denominator: Any) -> Floats:

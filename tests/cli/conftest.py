@@ -14,5 +14,4 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_fit(monkeypatch):
-    for name in ("fit", "backtest"):
-        monkeypatch.setattr(Forecaster, name, lambda *_, **__: pytest.fail("it was fitted"))
+    monkeypatch.setattr(Forecaster, "_fit", lambda *_, **__: pytest.fail("it was fitted"))

@@ -94,7 +94,7 @@ def test_check_lists_a_column_that_python_cannot_show():
         ("check", summary, "describe_table"),
         (FORECAST, te.Forecaster, "predict"),
         (f"fit {NAIVE} --out model", te.Forecaster, "fit"),
-        (f"backtest {NAIVE}", te.Forecaster, "backtest"),
+        (f"backtest {NAIVE}", te.Forecaster, "contender"),
         (JOB, dataset, "conform"),  # on a worker thread, with a file open
     ],
 )

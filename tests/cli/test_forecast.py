@@ -101,7 +101,7 @@ def test_future_inputs_reach_the_forecast(columns, options):
         ("--h 0", "--h"),
         ("--h 3 --sheet one", "--sheet does not apply"),
         ("--h 3 --level 0.95", "--level takes percentages"),
-        ("--h 3 --model arima", "seasonal_naive, not 'arima'"),
+        ("--h 3 --model arima", "theta, not 'arima'"),
         ("--h 3 --model sales.csv", "cannot load sales.csv"),
         ("--h 3 --model naive --members 2", "--members does not apply to --model naive"),
         ("--h 3 --inputs price", "--future must name"),

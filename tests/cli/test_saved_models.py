@@ -3,6 +3,7 @@ import pytest
 
 import tsengine as te
 from tests.cli.commands import NAIVE, printed, refusal, run, sales, save
+from tests.forecast.tables import as_if_trained, own_network
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -98,3 +99,17 @@ def test_each_command_runs_on_the_device_that_it_is_given(folder, fake_gpu):
         fake_gpu.events.clear()
         run(f"{line} --device cuda")
         assert fake_gpu.chunks
+
+
+def test_a_saved_forecaster_forecasts_a_shorter_horizon_but_not_from_inside_its_fit():
+    run(f"fit sales.csv {NAIVE} --out model")
+    assert printed("forecast sales.csv --model model --h 1")["forecast"].tolist() == [1, 101]
+    assert "--as-of 2024-02-11" in refusal("forecast sales.csv --model model --as-of 2024-02-01")
+    assert "2024-02-11" in run("check model").stdout
+
+
+def test_a_trained_network_needs_the_end_of_its_training():
+    as_if_trained(own_network()).save("net")
+    for line in ("backtest sales.csv", "forecast sales.csv --level 50"):
+        assert "--trained-until never" in refusal(f"{line} --h 3 --model net")
+        run(f"{line} --h 3 --model net --trained-until 2024-01-20")

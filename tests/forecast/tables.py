@@ -5,6 +5,7 @@ import pandas as pd
 
 import tsengine as te
 from tsengine import layers
+from tsengine.model_names import CLASSICAL_METHODS
 
 
 def long(series, freq="D", start="2023-01-01"):
@@ -29,7 +30,7 @@ def shops(count=6, length=90):
 
 
 def quick(h=7, **options):
-    learns = options.get("model") not in ("naive", "seasonal_naive")
+    learns = options.get("model") not in [*CLASSICAL_METHODS]
     return te.Forecaster(h, progress=False, **{"steps": 20 if learns else None} | options)
 
 
@@ -57,6 +58,14 @@ def promotions():
 
 def own_network(**options):
     return te.Network(7, [layers.Flatten(), layers.Dense(8, "relu"), layers.Dense(1)], **options)
+
+
+def as_if_trained(network):
+    """A network on given weights, which counts as trained. It stays near the last value."""
+    body = [*network.layers, layers.Skip()]
+    options = {"roles": network.roles, "future_steps": network.future_steps}
+    spec = te.Network(network.window, body, **options).spec
+    return te.Network.from_weights(spec, network.weights.detach() / 20)
 
 
 def explosive():

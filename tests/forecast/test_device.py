@@ -6,7 +6,7 @@ import torch
 from safetensors import safe_open
 
 import tsengine as te
-from tests.forecast.tables import own_network, quick, shops
+from tests.forecast.tables import as_if_trained, own_network, quick, shops
 from tsengine.backends.cpu import CpuBackend
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
@@ -15,7 +15,7 @@ MODELS = {
     "auto": {},
     "per series": {"model": "mlp", "per_series": True, "members": 2},
     "untrained": {"model": own_network()},
-    "trained": {"model": own_network()[0], "steps": None},
+    "trained": {"model": as_if_trained(own_network()), "steps": None, "trained_until": "never"},
 }
 
 

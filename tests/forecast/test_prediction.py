@@ -6,7 +6,17 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import tsengine as te
-from tests.forecast.tables import long, of, own_network, quick, statuses, weekly_pattern
+from tests.forecast.tables import (
+    as_if_trained,
+    long,
+    of,
+    own_network,
+    promotions,
+    quick,
+    shops,
+    statuses,
+    weekly_pattern,
+)
 from tsengine.forecast.fitted_model import FittedModel
 
 EDGE_CASES = {
@@ -87,9 +97,9 @@ def test_any_table_gets_ordered_finite_forecasts_row_by_row(lengths, model, h, u
 @pytest.mark.filterwarnings("ignore:.*too few past errors")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_fast_path_gives_the_bits_and_report_of_the_general_path(dtype, monkeypatch):
-    network = own_network(dtype=dtype)[:]  # a copy counts as trained
+    network = as_if_trained(own_network(dtype=dtype))
     table = long(EDGE_CASES | {"overflows": 1e39 * weekly_pattern(60)})
-    forecaster = te.Forecaster(7, model=network).fit(table)
+    forecaster = te.Forecaster(7, model=network, trained_until="never").fit(table)
     general, report = forecaster.predict(level=80), forecaster.report()
 
     seen, forecast = [], FittedModel.forecast
@@ -102,3 +112,30 @@ def test_the_fast_path_gives_the_bits_and_report_of_the_general_path(dtype, monk
     assert_frame_equal(forecaster.predict(), general.iloc[:, :3], check_exact=True)
     assert_frame_equal(forecaster.report(), report, check_exact=True)
     assert set(seen) == {"two", "blank", "unfinished", *["overflows"] * (dtype == torch.float32)}
+
+
+def test_quantiles_are_the_bounds_of_the_intervals():
+    forecaster = quick(model="theta").fit(shops())
+    forecast = forecaster.predict(level=80, quantiles=[0.9, 0.1, 0.5, 0.025])
+    names = [f"forecast-q-{percent}" for percent in (2.5, 10, 50, 90)]
+    assert list(forecast)[-4:] == names
+    assert (np.diff(forecast[names]) > 0).all()
+    bounds = forecast[["forecast-lo-80", "forecast-hi-80"]]
+    np.testing.assert_allclose(forecast[names[1::2]], bounds)
+    with pytest.warns(UserWarning, match="too few past errors"):
+        forecaster.predict(quantiles=0.99999)
+    with pytest.raises(te.InputError, match="fractions between them"):
+        forecaster.predict(quantiles=1)
+
+
+def test_a_shorter_horizon_needs_only_its_own_inputs():
+    past, future = promotions()
+    forecaster = quick(model="linear", inputs="promo").fit(past)
+    first = future.groupby("unique_id").head(3).drop(columns="y")
+    held = future.assign(promo=first["promo"].astype(float).reindex(future.index).ffill())
+    whole = forecaster.predict(level=50, quantiles=0.7, future=held.drop(columns="y"))
+    short = forecaster.predict(h=3, level=50, quantiles=0.7, future=first)
+    assert_frame_equal(short, whole.groupby("unique_id").head(3).reset_index(drop=True))
+    assert len(forecaster.simulate(h=3, paths=2, future=first)) == 2 * len(short)
+    with pytest.raises(te.InputError, match="fitted for h=7, and cannot forecast 8"):
+        forecaster.predict(h=8, future=first)

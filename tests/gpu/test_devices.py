@@ -121,7 +121,7 @@ def test_a_forecaster_fits_on_the_gpu_and_opens_on_the_cpu(on_gpu, tmp_path, per
 
 @pytest.mark.parametrize(
     "options",
-    [{"level": 80}, TRAINING | {"per_series": True, "save_models": True}],
+    [{"level": 80, "trained_until": "never"}, TRAINING | {"per_series": True, "save_models": True}],
     ids=["intervals", "per series"],
 )
 def test_a_job_takes_the_gpu(on_gpu, tmp_path, options):
@@ -147,7 +147,7 @@ def watch():
 sizes = [memory.resident_memory()]
 limit = sizes[0] + memory._RESERVE + memory._GPU_RESERVE + memory._MINIMUM + 20 * memory.MB
 threading.Thread(target=watch, daemon=True).start()
-inputs.run(sys.argv[1], sys.argv[2], device="cuda", memory=limit, level=80)
+inputs.run(sys.argv[1], sys.argv[2], device="cuda", memory=limit, level=80, trained_until="never")
 print(sizes[0], max(sizes), limit)
 """
 

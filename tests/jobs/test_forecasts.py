@@ -20,7 +20,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
 
 RECIPES = [
     {"model": "seasonal_naive"},
-    {"model": "rnn", "steps": 5, "calendar": True},
+    {
+        "model": "rnn",
+        "steps": 5,
+        "calendar": True,
+        "holidays": "US",
+        "events": {"sale": "2024-01-20"},
+    },
     {"model": "auto", "steps": 3},
     {"model": "rnn", "steps": 5, "per_series": True, "members": 2},
     {"model": "auto", "steps": 3, "per_series": True},
@@ -64,7 +70,9 @@ def test_recipes_with_intervals(frame, source, out, recipe, monkeypatch):
     assert_same_bits(forecasts(result), expected)
 
 
-@pytest.mark.parametrize("recipe", [{"model": network()}, *RECIPES[1::2]], ids=range(3))
+@pytest.mark.parametrize(
+    "recipe", [{"model": network(), "trained_until": "2024-01-25"}, *RECIPES[1::2]], ids=range(3)
+)
 def test_backtests(frame, source, out, recipe):
     options = {"n_windows": 3, "step_size": 2, "level": 80}
     result = run(source, out, shard_rows=400, **options, **recipe)
@@ -103,9 +111,9 @@ def test_the_sample_does_not_depend_on_order_or_shard_size(frame, source, tmp_pa
 
 def test_quantiles_are_those_of_the_simulated_paths(frame, source, out, monkeypatch):
     monkeypatch.setattr(distribution, "_PATH_VALUES_PER_BATCH", 1000)
-    options = {"quantiles": [0.9, 0.025], "paths": 50, "seed": 2}
+    options = {"quantiles": [0.9, 0.025], "paths": 50, "seed": 2, "trained_until": "never"}
     result = run(source, out, shard_rows=400, **options)
-    forecaster = te.Forecaster(H, model=network(), seed=2).fit(frame)
+    forecaster = te.Forecaster(H, model=network(), seed=2, trained_until="never").fit(frame)
     paths = forecaster.simulate(paths=50, seed=2)["forecast"].to_numpy().reshape(-1, 50, H)
     low, high = np.quantile(paths, [0.025, 0.9], axis=1).reshape(2, -1)
     expected = forecaster.predict().assign(**{"forecast-q-2.5": low, "forecast-q-90": high})
@@ -113,6 +121,21 @@ def test_quantiles_are_those_of_the_simulated_paths(frame, source, out, monkeypa
     assert_same_bits(actual, forecasts(run(source, out.with_name("whole"), **options)))
     actual = actual.sort_values(["unique_id", "ds"], ignore_index=True)
     pd.testing.assert_frame_equal(actual, expected, rtol=1e-12, atol=1e-14)
+
+
+def test_a_fitted_model_gives_quantiles_over_a_shorter_horizon(frame, source, out):
+    forecaster = te.Forecaster(H, model="theta").fit(frame)
+    options = {"h": 2, "quantiles": [0.1, 0.75]}
+    result = run(source, out, forecaster, shard_rows=400, **options)
+    assert_same_bits(forecasts(result), forecaster.predict(**options))
+
+
+def test_a_history_inside_the_fit(frame, source, tmp_path):
+    forecaster = te.Forecaster(H, model="theta").fit(frame)
+    with pytest.raises(te.InputError, match="inside the model's training"):
+        run(source, tmp_path / "a", forecaster, as_of="2024-02-01")
+    with pytest.warns(UserWarning, match="end earlier here than in the fit"):
+        run(write(frame[frame["ds"] < "2024-02-01"], tmp_path / "cut"), tmp_path / "b", forecaster)
 
 
 def test_noise_is_fed_back_in_the_kernel_with_a_seed_for_each_id(tmp_path, out):
@@ -191,7 +214,11 @@ def test_a_shard_without_future_inputs_does_not_stop_the_job(tmp_path, out, kind
         ({"paths": 5}, "apply only to quantiles"),
         ({"quantiles": 90}, "fractions from 0 to 1"),
         ({"step_size": 2}, "pass n_windows="),
-        ({"n_windows": 20}, "lower n_windows="),
+        ({"n_windows": 20, "trained_until": "never"}, "lower n_windows="),
+        ({"n_windows": 1}, "leak into a backtest"),
+        ({"level": 80}, "leak into intervals"),
+        ({"n_windows": 1, "trained_until": "2024-02-08"}, "later than every cutoff"),
+        ({"as_of": "2024-01-30", "trained_until": "2024-02-01"}, "inside the model's training"),
         ({"model": "naive", "quantiles": 0.5, "noise": 1}, "one trained network"),
         ({"model": "nave"}, "one of auto"),
         ({"h": None}, "how many steps"),
@@ -210,9 +237,9 @@ def test_a_refusal_leaves_nothing_behind(source, out, options, message):
 
 def test_an_uncalibrated_interval_warns(frame, source, out):
     with pytest.warns(UserWarning, match="2 series had too few past errors"):
-        result = run(source, out, level=80)
+        result = run(source, out, level=80, trained_until="never")
     columns = ["unique_id", "status", "calibrated_to"]
-    report = te.Forecaster(H, model=network()).fit(frame).report()
+    report = te.Forecaster(H, model=network(), trained_until="never").fit(frame).report()
     assert_same_bits(result.report()[columns], report[columns])
 
 

@@ -50,8 +50,8 @@ def test_a_stacked_model_that_is_alone_in_its_shard_is_not_folded(tmp_path, out)
 
 def test_one_model_of_a_stack_gives_the_same_bits_in_memory_and_in_a_job(frame, source, out):
     picked = foldable(3)[1]
-    expected = te.Forecaster(H, model=picked).fit(frame).predict(level=80)
-    assert_same_bits(forecasts(run(source, out, picked, level=80)), expected)
+    expected = te.Forecaster(H, model=picked, trained_until="never").fit(frame).predict(level=80)
+    assert_same_bits(forecasts(run(source, out, picked, level=80, trained_until="never")), expected)
 
 
 def test_a_network_reads_its_future_steps_in_a_job(tmp_path, out):

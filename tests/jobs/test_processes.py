@@ -45,7 +45,8 @@ LEAST = """
 import re, sys
 from tsengine import jobs
 
-job = dict(model=sys.argv[2], h=28, out=sys.argv[3], level=80, progress=False)
+job = dict(model=sys.argv[2], h=28, out=sys.argv[3], level=80, trained_until="never")
+job["progress"] = False
 try:
     jobs.rollout(sys.argv[1], memory="1MB", **job)
 except ValueError as refusal:

@@ -21,7 +21,7 @@ from tsengine.errors import InputError, option, prefixed
 
 # No name at all, or one that results have for a column of their own.
 _RESERVED = re.compile(
-    r"\d*|Unnamed: \d+|unique_id|ds|y|forecast(-(lo|hi)-.*)?|cutoffs?|model|status|point|last"
+    r"\d*|Unnamed: \d+|unique_id|ds|y|forecast(-(lo|hi|q)-.*)?|cutoffs?|model|status|point|last"
     r"|calibrated_to|missing|filled|merged|steps|empty_inputs"
 )
 

@@ -6,7 +6,10 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tsengine.cli.typer_adapter import OptionGroup, help_panel
+from tsengine.errors import InputError
 from tsengine.model_names import MODEL_NAMES, model_path
+
+NO_HORIZON = "say how many steps to forecast, as in --h 12"
 
 output_option = help_panel("Output")
 _column = help_panel("Columns, by name or number")
@@ -21,6 +24,9 @@ RequiredHorizon = Annotated[int, _horizon]
 Levels = Annotated[
     list[float] | None,
     Option(metavar="PERCENT", help="Adds a prediction interval, such as 95. Repeatable."),
+]
+Quantiles = Annotated[
+    list[float] | None, Option(metavar="Q", help="Adds a quantile, such as 0.9. Repeatable.")
 ]
 
 
@@ -87,8 +93,10 @@ class InputOptions(OptionGroup):
 
 
 class ModelOptions(OptionGroup):
-    model: str | None = _model(
-        "NAME|FILE", f"{', '.join(MODEL_NAMES)}; or a saved network or forecaster. Default: auto."
+    model: list[str] | None = _model(
+        "NAME|FILE",
+        f"{', '.join(MODEL_NAMES)}; or a saved network or forecaster. Default: auto. "
+        "Repeat it to compare models, in backtest and forecast.",
     )
     per_series: bool | None = _model("--per-series", "Local models: networks for each series.")
     members: int | None = _model("N", "Ensemble size: copies of each network, which are averaged.")
@@ -118,8 +126,23 @@ class ModelOptions(OptionGroup):
     @property
     def files(self) -> dict[str, Path | None]:
         """Those that are read, by role."""
-        return {"model": self.path, "events": self.events}
+        models = self.labelled().items()
+        paths = {
+            "model" + f" {label}" * (len(models) > 1): model_path(one) for label, one in models
+        }
+        return paths | {"events": self.events}
 
-    @property
-    def path(self) -> Path | None:
-        return None if self.model is None else model_path(self.model)
+    def labelled(self) -> dict[str, str]:
+        """Each `--model` under its name in results. A single one is called "forecast"."""
+        models = self.model or ["auto"]
+        if len(set(models)) < len(models):
+            raise InputError(f"--model names {max(models, key=models.count)} twice")
+        stems = [Path(one).stem for one in models] if len(models) > 1 else ["forecast"]
+        pairs = zip(stems, models, strict=True)
+        return {stem if stems.count(stem) == 1 else one: one for stem, one in pairs}
+
+    def only_model(self, command: str) -> str:
+        first, *others = self.model or ["auto"]
+        if others:
+            raise InputError(f"{command} takes one --model: backtest and forecast compare several")
+        return first

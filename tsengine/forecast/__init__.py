@@ -7,7 +7,8 @@ them on a holdout, and sets the `ensemble` weights and the `intervals` from thei
 A row of an [R, ...] array here is one series at one forecast origin.
 """
 
+from tsengine.forecast.comparison import compare
 from tsengine.forecast.evaluation.backtest import Backtest
 from tsengine.forecast.forecaster import Forecaster
 
-__all__ = ["Backtest", "Forecaster"]
+__all__ = ["Backtest", "Forecaster", "compare"]

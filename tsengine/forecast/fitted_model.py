@@ -185,7 +185,7 @@ class FittedModel:
 
     def _fallback(self, context: Context, intermittent: Bools) -> Floats:
         h, season = self.periods.h, self.periods.season
-        if self.settings.is_baseline:
+        if self.settings.is_baseline and len(context):
             return classical.METHODS[self.settings.method](context, h, season)
         means = classical.recent_mean(context, h, season)
         return np.where(intermittent[:, None], means, baseline(context, self.periods))

@@ -4,28 +4,36 @@ import copy
 import datetime
 import os
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 
 from tsengine.data import Panel, Table, to_panel
-from tsengine.data.arrays import Floats
 from tsengine.data.table_options import Names
 from tsengine.engine import Network
 from tsengine.engine.network import SupportsToNetwork, as_network
 from tsengine.engine.transfers import Device, resolve_device
-from tsengine.errors import InputError, check_int, option
-from tsengine.forecast import fitting
-from tsengine.forecast.evaluation.backtest import Backtest, run_backtest
+from tsengine.errors import check_int, option
+from tsengine.forecast import fitting, leakage
+from tsengine.forecast.evaluation.backtest import Backtest, Contender, run_backtest
 from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.forecast_data import future_for, history_for
 from tsengine.forecast.intervals.distribution import path_seeds
-from tsengine.forecast.prediction import Predictions, Predictor, warn_uncalibrated
-from tsengine.forecast.request import ForecastRequest, Levels, as_levels
+from tsengine.forecast.models.user_network import check_skill
+from tsengine.forecast.prediction import Predictions, Predictor
+from tsengine.forecast.request import (
+    ForecastRequest,
+    Levels,
+    as_levels,
+    as_quantiles,
+    backtest_request,
+)
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import SEED_RANGE, USER_NETWORK, ForecasterSettings, Point
-from tsengine.forecast.status import STATUS_NAMES, Status
+from tsengine.forecast.status import STATUS_NAMES
+from tsengine.forecast.training_span import stated_end
 from tsengine.model_names import ModelName
 from tsengine.progress import ProgressCallback, track
 
@@ -131,7 +139,9 @@ class Forecaster:
         self,
         df: Frame = None,
         *,
+        h: int | None = None,
         level: Levels = None,
+        quantiles: Levels = None,
         future: Frame = None,
         as_of: Time | None = None,
     ) -> Frame:
@@ -139,20 +149,22 @@ class Forecaster:
 
         Args:
             df: Other or newer history, used without a refit. By default, the fitted one.
+            h: A shorter horizon than the fitted one.
+            quantiles: Fractions, such as 0.9 for the column `forecast-q-90`.
             future: The `inputs` of the steps ahead: a frame with ids and times, or [N, h, inputs].
-            as_of: The time at which `df` ends.
+            as_of: The time at which `df` ends, which may not lie inside the fit.
         """
-        request = ForecastRequest(as_levels(level))
-        panel, inputs = self._prepare(df, future, as_of)
-        result = Predictor(self.fitted, panel, request, inputs).predict()
-        self._latest = panel, result
-        _warn_if_uncalibrated(result)
+        request = ForecastRequest(as_levels(level), as_quantiles(quantiles))
+        predictor = self._predictor(request, h := self.settings.horizon(h), df, future, as_of)
+        self._latest = panel, result = predictor.panel, predictor.predict(h)
+        result.warn_if_uncalibrated()
         return result.frame(panel)
 
     def simulate(
         self,
         df: Frame = None,
         *,
+        h: int | None = None,
         paths: int = 100,
         seed: int = 0,
         future: Frame = None,
@@ -161,13 +173,14 @@ class Forecaster:
         """N * paths * h rows of sample paths: ids, time, `path` and `forecast`. See `predict`."""
         paths = check_int(option("paths"), paths, 1)
         seed = check_int(option("seed"), seed, *SEED_RANGE)
-        panel, inputs = self._prepare(df, future, as_of)
-        every = np.arange(len(panel))
-        forecast = self.fitted.forecast(panel, every, panel.ends, inputs)
-        result = Predictions(every, panel.ends, self.settings.h, ForecastRequest())
+        sampling = ForecastRequest(quantiles=[0.5], paths=1)  # which needs the same past errors
+        predictor = self._predictor(sampling, h := self.settings.horizon(h), df, future, as_of)
+        panel, every = predictor.panel, np.arange(len(predictor.panel))
+        forecast = predictor.distribution(every, panel.ends)
+        result = Predictions(every, panel.ends, h, ForecastRequest())
         result.record(every, forecast)
         self._latest = panel, result
-        values = forecast.paths(paths, path_seeds(panel.seeds, seed))
+        values = forecast.paths(paths, path_seeds(panel.seeds, seed))[..., :h]
         series, path, step = np.indices(values.shape)
         return panel.frame(series, panel.ends[series] + step, {"path": path, "forecast": values})
 
@@ -179,19 +192,16 @@ class Forecaster:
         step_size: int | None = None,
         refit: bool = False,
         level: Levels = None,
+        quantiles: Levels = None,
     ) -> Backtest:
         """Forecasts from `n_windows` cutoffs, `step_size` apart, the last h before a series' end.
 
         The model is fitted before the first cutoff, or with `refit` before each. This forecaster
         is not changed. `Backtest` has an example.
         """
-        windows = check_int(option("n_windows"), n_windows, 1)
-        request = ForecastRequest(as_levels(level), n_windows=windows, step_size=step_size)
-        panel = df if isinstance(df, Panel) else to_panel(df, self.table)
-        with track("Backtesting", self.progress) as progress:
-            result = run_backtest(panel, self._fit, self.settings.h, request, refit, progress)
-        _warn_if_uncalibrated(result.predictions)
-        return result
+        request = backtest_request(n_windows, step_size, level, quantiles)
+        alone = {"forecast": self.contender(df, request)}
+        return run_backtest(alone, self.settings.h, request, refit, self.progress)
 
     def cross_validation(
         self,
@@ -201,9 +211,23 @@ class Forecaster:
         step_size: int | None = None,
         refit: bool = False,
         level: Levels = None,
+        quantiles: Levels = None,
     ) -> Frame:
         """A `backtest` as a frame of up to N * n_windows * h rows: see `Backtest.frame`."""
-        return self.backtest(df, n_windows, step_size=step_size, refit=refit, level=level).frame()
+        return self.backtest(
+            df, n_windows, step_size=step_size, refit=refit, level=level, quantiles=quantiles
+        ).frame()
+
+    def contender(self, df: Frame, request: ForecastRequest) -> Contender:
+        """This model in a backtest on `df`, to be fitted anew."""
+        self.check_leakage(request)
+        panel = df if isinstance(df, Panel) else to_panel(df, self.table)
+        return Contender(panel, self._fit, stated_end(self.settings, panel.grid))
+
+    def check_leakage(self, request: ForecastRequest) -> None:
+        """Refuses, before any fit, to measure the errors of a network that may know the answers."""
+        pretrained = self._network is not None and not self._network.untrained
+        leakage.check_training_stated(self.settings, pretrained, request)
 
     def report(self) -> Frame:
         """N rows on the latest fit or forecast: each series' status, calibration and gaps."""
@@ -246,6 +270,10 @@ class Forecaster:
         return self._device
 
     @property
+    def is_fitted(self) -> bool:
+        return self._fitted is not None
+
+    @property
     def fitted(self) -> FittedModel:
         if self._fitted is None:
             raise RuntimeError("the forecaster is not fitted yet: call fit(df) first")
@@ -262,45 +290,14 @@ class Forecaster:
         if self.settings.model == USER_NETWORK and self._network is None:
             raise RuntimeError("to fit a network of your own again, give it to a new Forecaster")
         fitting.check_columns(self.settings, panel.table, self._network)  # a ready panel's own
-        return fitting.fit(panel, self.settings, self._network, self.device, progress)
+        model = fitting.fit(panel, self.settings, self._network, self.device, progress)
+        check_skill(model, panel)
+        return model
 
-    def _prepare(self, df: Frame, future: Frame, as_of: Time | None) -> tuple[Panel, Floats | None]:
-        """The panel to forecast, and its future inputs."""
-        model, h = self.fitted, self.settings.h
-        if (panel := self._panel if df is None else df) is None:
-            raise InputError("a loaded forecaster has no history: pass a frame, as in predict(df)")
-        if not isinstance(panel, Panel):
-            panel = to_panel(df, replace(model.table, as_of=as_of), model.grid)
-        elif as_of is not None:
-            raise InputError(f"{option('as_of')} needs the history, as in predict(df)")
-        _check_panel(panel, model)
-        panel.grid.check_horizon(panel.ends, h)
-        name, inputs = option("future"), ", ".join(model.table.inputs)
-        if future is None and inputs:
-            raise InputError(f"{name} must give the inputs ({inputs}) of the steps ahead")
-        if future is not None and not inputs:
-            raise InputError(f"{name} was given, but the forecaster has no {option('inputs')}")
-        if not isinstance(future, np.ndarray):
-            return panel, None if future is None else panel.future_inputs(future, h)
-        if future.shape != (shape := (len(panel), h, len(model.table.inputs))):
-            raise InputError(f"{name} must have the shape {shape}, got {future.shape}")
-        return panel, future
-
-
-def _check_panel(panel: Panel, model: FittedModel) -> None:
-    if panel.grid != model.grid:
-        raise InputError(
-            f"the panel is on another time grid ({panel.grid.description}) than the fitted one "
-            f"({model.grid.description}): give `to_panel` the fitted grid"
-        )
-    for role in ("inputs", "past_inputs", "static", "categorical"):
-        found, expected = getattr(panel.table, role), getattr(model.table, role)
-        if len(found) != len(expected):
-            raise InputError(f"the panel needs the fitted {option(role, expected)}, got {found}")
-
-
-def _warn_if_uncalibrated(result: Predictions) -> None:
-    if levels := result.request.levels:
-        has_width = (result.status != Status.CONSTANT) & (result.status != Status.EMPTY)
-        if count := (has_width & (result.calibrated_to < levels[-1])).sum():
-            warn_uncalibrated(f"{count:,} forecast(s)", f"{levels[-1]:g}%", "the report", 3)
+    def _predictor(
+        self, request: ForecastRequest, h: int, df: Frame, future: Frame, as_of: Time | None
+    ) -> Predictor:
+        leakage.check_fitted(model := self.fitted, request)
+        panel = history_for(model, self._panel if df is None else df, as_of)
+        leakage.warn_if_cut_off(model, panel.table, panel.seeds, panel.ends)
+        return Predictor(model, panel, request, future_for(panel, future, h))

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+Models = dict[str, Predictions]  # by name, all from the same origins
+
 MAX_SERIES = 12
 _MAX_ORIGINS = 50  # the latest of each series
 _STYLE: Any = {
@@ -34,13 +36,11 @@ _STYLE: Any = {
 }
 
 
-def save(
-    path: Path, panel: Panel, result: Predictions, season: int, series: Ints | None = None
-) -> None:
+def save(path: Path, panel: Panel, models: Models, season: int, series: Ints | None = None) -> None:
     """Draws `series`, or else some from large to small. The path's suffix sets the format."""
     import matplotlib
 
-    series = _select(panel, result) if series is None else series
+    series = _select(panel, next(iter(models.values()))) if series is None else series
     titles = [_title(label) for label in panel.labels[series]]
     fonts, missing = _fonts_for("".join(titles))
     if missing and path.suffix.lower() != ".svg":
@@ -51,7 +51,7 @@ def save(
         )
     about_glyphs = "Glyph .* missing|Matplotlib currently does not support"
     with matplotlib.rc_context(_STYLE | {"font.family": fonts}), ignoring_warnings(about_glyphs):
-        figure = _figure(panel, result, season, series, titles)
+        figure = _figure(panel, models, season, series, titles)
         with replacing(path) as staged:
             figure.savefig(staged, format=path.suffix[1:].lower(), dpi=110)
 
@@ -66,9 +66,7 @@ def _select(panel: Panel, result: Predictions) -> Ints:
     return ranked.take(np.linspace(0, len(ranked) - 1, MAX_SERIES).round().astype(np.int64))
 
 
-def _figure(
-    panel: Panel, result: Predictions, season: int, series: Ints, titles: list[str]
-) -> "Figure":
+def _figure(panel: Panel, models: Models, season: int, series: Ints, titles: list[str]) -> "Figure":
     from matplotlib.figure import Figure
 
     columns = 1 if len(series) <= 3 else 2 if len(series) <= 8 else 3
@@ -78,7 +76,7 @@ def _figure(
     for number, (one, title) in enumerate(zip(series, titles, strict=True), 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.set_title(title, loc="left")
-        _draw(axes, panel, result, int(one), season)
+        _draw(axes, panel, models, int(one), season)
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
     some = f"{len(series)} of {len(panel):,} series" if len(series) < len(panel) else None
@@ -88,7 +86,9 @@ def _figure(
     return figure
 
 
-def _draw(axes: "Axes", panel: Panel, result: Predictions, series: int, season: int) -> None:
+def _draw(axes: "Axes", panel: Panel, models: Models, series: int, season: int) -> None:
+    """Only the first model's intervals are shaded."""
+    result = next(iter(models.values()))
     rows = np.flatnonzero(result.series == series)[-_MAX_ORIGINS:]
     h, origin = result.h, result.origins[rows].min(initial=2**62)
     _draw_history(axes, panel.take([series]), origin, max(3 * h, 3 * season, 40))
@@ -101,7 +101,8 @@ def _draw(axes: "Axes", panel: Panel, result: Predictions, series: int, season: 
                 times, low[row], high[row], color="C0", alpha=shade, lw=edge, label=f"{level}%"
             )
         marker = "." if h <= 3 else None
-        axes.plot(times, result.columns["forecast"][row], "C0", marker=marker, label="forecast")
+        for number, (name, one) in enumerate(models.items()):
+            axes.plot(times, one.columns["forecast"][row], f"C{number}", marker=marker, label=name)
 
 
 def _draw_history(axes: "Axes", one: Panel, origin: int, before: int) -> None:

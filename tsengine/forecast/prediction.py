@@ -1,8 +1,9 @@
 """From a fitted model to result columns: point forecasts, intervals and quantiles."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.panel import check_result_names
 from tsengine.engine import Network, rollout
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.distribution import ForecastDistribution, path_seeds
@@ -41,6 +43,8 @@ class Predictions:
         self.put(rows, forecast.columns(self.request.levels))
 
     def put(self, rows: Ints, columns: dict[str, Floats]) -> None:
+        """Columns may hold more steps than were asked for."""
+        columns = {name: column[:, : self.h] for name, column in columns.items()}
         if len(rows) == len(self.series):  # saves a copy
             self.columns.update(columns)
         else:
@@ -55,9 +59,14 @@ class Predictions:
         np.minimum.at(level, self.series, self.calibrated_to)
         return status, level
 
-    def frame(self, panel: Panel) -> Any:
-        """R * h rows. A backtest's also have the cutoff and the actual value."""
-        h, columns, times = self.h, dict(self.columns), {}
+    def warn_if_uncalibrated(self, subject: str = "forecast(s)") -> None:
+        has_width = (self.status != Status.CONSTANT) & (self.status != Status.EMPTY)
+        if count := (has_width & (self.calibrated_to < (level := self.request.widest_level))).sum():
+            warn_uncalibrated(f"{count:,} {subject}", f"{level:g}%", "the report", 3)
+
+    def frame(self, panel: Panel, columns: dict[str, Floats] | None = None) -> Any:
+        """R * h rows, of its own `columns` or others. A backtest's have the cutoff and actuals."""
+        h, columns, times = self.h, dict(columns or self.columns), {}
         if self.request.n_windows:
             times["cutoff"] = np.repeat(self.origins - 1, h)
             actual = History(panel).actuals(self.series, self.origins, h)
@@ -75,10 +84,10 @@ class Predictor:
     request: ForecastRequest
     future: Floats | None = None  # [N, h, F], the inputs of the steps after each series' end
 
-    def predict(self) -> Predictions:
-        """From the end of each series."""
+    def predict(self, h: int | None = None) -> Predictions:
+        """From the end of each series: the model's horizon, or its first `h` steps."""
         series = np.arange(len(self.panel))
-        result = Predictions(series, self.panel.ends, self.model.periods.h, self.request)
+        result = Predictions(series, self.panel.ends, h or self.model.periods.h, self.request)
         self.fill(result, series)
         return result
 
@@ -92,13 +101,26 @@ class Predictor:
         elif len(rest := rows[~self._fast_path(member, result, rows)]):
             self._general_path(result, rest)
 
+    def distribution(self, series: Ints, origins: Ints) -> ForecastDistribution:
+        """Over the model's whole horizon."""
+        return self.model.forecast(self.panel, series, origins, self._padded_future)
+
+    @cached_property
+    def _padded_future(self) -> Floats | None:
+        """Inputs that end before the model's horizon keep their last values."""
+        if self.future is None or not (more := self.model.periods.h - self.future.shape[1]):
+            return self.future
+        return np.pad(self.future, ((0, 0), (0, more), (0, 0)), "edge")
+
     def _general_path(self, result: Predictions, rows: Ints) -> None:
-        series = result.series[rows]
-        forecast = self.model.forecast(self.panel, series, result.origins[rows], self.future)
-        result.record(rows, forecast)
-        if self.request.quantiles:
-            seeds = path_seeds(self.panel.seeds[series], self.request.seed)
-            result.put(rows, forecast.quantiles(self.request, seeds))
+        series, request = result.series[rows], self.request
+        result.record(rows, forecast := self.distribution(series, result.origins[rows]))
+        if request.samples:
+            seeds = path_seeds(self.panel.seeds[series], request.seed)
+            result.put(rows, forecast.quantiles(request, seeds))
+        else:
+            quantiles = map(forecast.quantile, request.quantiles)
+            result.put(rows, dict(zip(request.quantile_names, quantiles, strict=True)))
 
     def _fast_path(self, member: NeuralMember, result: Predictions, rows: Ints) -> Bools:
         """Rolls out a pretrained network, with no statistics of the series. Returns the rows done.
@@ -111,7 +133,7 @@ class Predictor:
         [ensemble] = model.ensembles
         network = Network.from_weights(member.network.spec, member.network.weights)
         window = network.window
-        history = History(self.panel, model.periods.lag, self.future)
+        history = History(self.panel, model.periods.lag, self._padded_future)
         shared = ensemble.labels is None
         index = np.zeros_like(series) if shared else ensemble.label_index(self.panel)[series]
         done = (history.lengths(series, origins) >= window) & (index >= 0)
@@ -143,6 +165,17 @@ class Predictor:
             result.put(rows[at], columns)
         result.calibrated_to[rows[done]] = ensemble.calibration.calibrated_to
         return done
+
+
+def side_by_side(results: Mapping[str, Predictions], panel: Panel) -> Any:
+    """One frame of several models' forecasts from the same origins, under the models' names."""
+    columns = [
+        (model + name.removeprefix("forecast"), column)
+        for model, result in results.items()
+        for name, column in result.columns.items()
+    ]
+    check_result_names([*(name for name, _ in columns), str(panel.table.target_col)])
+    return next(iter(results.values())).frame(panel, dict(columns))
 
 
 def warn_uncalibrated(subject: str, interval: str, report: object, stacklevel: int) -> None:

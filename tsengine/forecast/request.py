@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tsengine.data.arrays import Floats
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError, check_int, option
 from tsengine.forecast.settings import SEED_RANGE, check_integers
 
 Levels = float | Sequence[float] | None
@@ -35,8 +35,24 @@ class ForecastRequest:
         if not self.quantiles and (self.paths or self.noise is not None):
             names, example = f"{option('paths')} and {option('noise')}", option("quantiles", 0.9)
             raise InputError(f"{names} apply only to quantiles: add some, as in {example}")
+        if not self.samples and {0, 1} & set(self.quantiles):
+            raise InputError(
+                f"{option('quantiles')} of 0 and 1 are the extremes of sample paths, which a job "
+                f"draws with {option('paths')}: give fractions between them, such as 0.99"
+            )
         if self.step_size and not self.n_windows:
             raise InputError(f"{option('step_size')} is for a backtest: pass {option('n_windows')}")
+
+    @property
+    def samples(self) -> bool:
+        """Whether the quantiles are over sample paths, and not of the calibrated distribution."""
+        return bool(self.paths or self.noise is not None)
+
+    @property
+    def widest_level(self) -> float:
+        """In per cent: the level up to which the columns should be calibrated, or 0."""
+        exact = [] if self.samples else self.quantiles
+        return max([*self.levels, *(round(200 * abs(q - 0.5), 9) for q in exact)], default=0.0)
 
     @property
     def path_count(self) -> int:
@@ -51,6 +67,15 @@ class ForecastRequest:
     def quantile_names(self) -> list[str]:
         percents = (np.format_float_positional(100 * q, 10, trim="-") for q in self.quantiles)
         return [f"forecast-q-{percent}" for percent in percents]
+
+    @property
+    def quantile_columns(self) -> dict[str, float]:
+        """The quantile that each column holds. An interval's bounds are two."""
+        columns = dict(zip(self.quantile_names, self.quantiles, strict=True))
+        for level in self.levels:
+            low, high = bound_names(level)
+            columns |= {low: 0.5 - level / 200, high: 0.5 + level / 200}
+        return columns
 
     @property
     def column_names(self) -> list[str]:
@@ -69,6 +94,14 @@ def intervals_in(columns: Mapping[str, Floats]) -> list[tuple[str, Floats, Float
     """The level, lower bound and upper bound of each interval in the columns, widest first."""
     levels = [name.removeprefix("forecast-lo-") for name in columns if "-lo-" in name]
     return [(p, columns[f"forecast-lo-{p}"], columns[f"forecast-hi-{p}"]) for p in levels]
+
+
+def backtest_request(
+    n_windows: int, step_size: int | None, level: Levels, quantiles: Levels
+) -> ForecastRequest:
+    windows = check_int(option("n_windows"), n_windows, 1)
+    outputs = as_levels(level), as_quantiles(quantiles)
+    return ForecastRequest(*outputs, n_windows=windows, step_size=step_size)
 
 
 def as_levels(level: Levels) -> list[float]:

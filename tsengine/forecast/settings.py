@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
-from tsengine.data.table_options import parse_time_option
+from tsengine.data.table_options import COVARIATE_OPTIONS, parse_time_option
 from tsengine.errors import InputError, check_choice, check_int, option
 from tsengine.forecast.event_table import Event, as_events
 from tsengine.forecast.public_holidays import check_region
@@ -56,15 +56,12 @@ class ForecasterSettings:
         if self.trained_until not in (None, NEVER):
             self._set("trained_until", parse_time_option("trained_until", self.trained_until))
         check_choice(option("point"), self.point, (*get_args(Point), None))
-        if self.model == USER_NETWORK:
-            model, unused = "a network of your own", ["window", *_CALENDAR]
-        else:
+        if self.model != USER_NETWORK:
             check_choice(option("model"), self.model, MODEL_NAMES)
-            model, unused = option("model", self.model), ["retrain", "trained_until"]
-        if self.is_baseline:
-            unused += ["members", "window", "steps", *_CALENDAR, "point", "per_series"]
-        for name in unused:
-            if getattr(self, name) is not None and getattr(self, name) is not False:
+        for name in unused_options(self.model):
+            if (value := getattr(self, name, None)) is not None and value is not False:
+                own = self.model == USER_NETWORK
+                model = "a network of your own" if own else option("model", self.model)
                 raise InputError(f"{option(name)} does not apply to {model}")
 
     def _set(self, name: str, value: object) -> None:
@@ -99,14 +96,30 @@ class ForecasterSettings:
         fields = asdict(self).items()
         return {key: value for key, value in fields if value is not None or key not in _NEWER}
 
-    def check_unchanged(self, h: int | None, given: Iterable[str]) -> None:
-        """For a fitted model: refuses another `h`, and those `given` options that its fit fixed."""
+    def horizon(self, h: int | None) -> int:
+        """How far a fitted model is to forecast: `h`, which is at most its own."""
+        if (h := self.h if h is None else check_int(option("h"), h, 1)) > self.h:
+            raise InputError(
+                f"the model was fitted for {option('h', self.h)}, and cannot forecast {h:,} steps: "
+                "ask for fewer, or fit a new model"
+            )
+        return h
+
+    def check_unchanged(self, given: Iterable[str]) -> None:
+        """For a fitted model: refuses those `given` options that its fit fixed."""
         advice = "leave that out, or fit a new model"
-        if h not in (None, self.h):
-            raise InputError(f"the model was fitted for {option('h', self.h)}, not {h}: {advice}")
-        fixed = {"inputs", "static", "freq", *vars(self)} - {"model"}
+        fixed = {*COVARIATE_OPTIONS, "freq", *vars(self)} - {"model"}
         if refused := ", ".join(option(name) for name in given if name in fixed):
             raise InputError(f"the model is fitted already, so {refused} cannot apply: {advice}")
+
+
+def unused_options(model: str) -> list[str]:
+    """The options of a `Forecaster` that do not apply to this model."""
+    if model == USER_NETWORK:
+        return ["window", *_CALENDAR]
+    of_networks = ["members", "window", "steps", *_CALENDAR, "point", "per_series"]
+    classical = [*of_networks, *COVARIATE_OPTIONS] if model in CLASSICAL_METHODS else []
+    return ["retrain", "trained_until", *classical]
 
 
 def _season_length(given: Any) -> int | tuple[int, ...] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -68,7 +68,8 @@ def rollout(
     Args:
         source: A file, folder, glob or URI, or several; on `filesystem` if that is given.
         model: A name such as "rnn"; a network or a forecaster, or its file; an earlier `out`.
-        quantiles: Fractions from 0 to 1, over `paths` paths (100) of the model's past errors.
+        h: The horizon. A fitted model takes its own, or a shorter one.
+        quantiles: Fractions such as 0.9: of the calibrated distribution, or over `paths` paths.
         noise: For a trained network, the standard deviation of a normal error fed back instead.
         n_windows: Makes the job a backtest from so many cutoffs, `step_size` (h) apart.
         future: Files with the `inputs` of the steps to forecast.
@@ -97,7 +98,10 @@ def rollout(
     files, futures = listed(source), [] if future is None else listed(future)
     resolved = resolve_model(model, h, model_ids, settings, MemoryBudget.of(memory))
     if resolved.fitted:
-        resolved.settings.check_unchanged(h, [name for name in settings | table if name != "seed"])
+        resolved.settings.check_unchanged([name for name in settings | table if name != "seed"])
+        resolved = replace(
+            resolved, settings=replace(resolved.settings, h=resolved.settings.horizon(h))
+        )
     spec = JobSpec(files, futures, table, CsvOptions(**csv), resolved, request, bool(save_models))
 
     _check_executor(executor, address, resources)
@@ -148,9 +152,11 @@ def _run(spec: JobSpec, folder: JobFolder, contexts: Contexts, shard_rows: int) 
     record = manifest.describe(spec)
     if recorded := folder.manifest():
         manifest.check_same(recorded, record, folder.out if folder.is_published else folder.partial)
-        record = recorded
+        record, spec = recorded, manifest.as_started(spec, recorded)
     if "result" in record:
         return result_of(folder, record["result"], computed=0)
+    if "plan" not in record:
+        spec.check_leakage()
 
     folder.record(record)
     folder.prepare()
@@ -166,7 +172,7 @@ def _run(spec: JobSpec, folder: JobFolder, contexts: Contexts, shard_rows: int) 
         if not recorded:  # or else an earlier call's sort would be lost
             folder.discard_if_no_shards()
         raise
-    record["result"] = count_results(folder, job, plan.series, spec.request.levels)
+    record["result"] = count_results(folder, job, plan.series, spec.request.widest_level)
     folder.publish(record)
     return result_of(folder, record["result"], computed)
 
@@ -177,6 +183,7 @@ def _run_shards(spec: JobSpec, plan: JobPlan, job: str, context: JobContext) -> 
         folder,
         plan.schema,
         spec.request,
+        spec.model.settings.h,
         OutputSchemas.of(dataset.schema, plan.schema, spec.request, job),
         plan.models,
         spec.model.fits_new,

@@ -9,6 +9,7 @@ from tsengine.data import Table
 from tsengine.data.frames import InputFrame
 from tsengine.data.infer.column_roles import resolve_columns, resolve_positions
 from tsengine.errors import InputError, option
+from tsengine.forecast import leakage
 from tsengine.forecast.fitting import check_columns
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.settings import check_integers
@@ -36,13 +37,20 @@ class JobSpec:
             )
         if self.model.fitted and self.request.n_windows:
             raise InputError(
-                "a fitted model may have seen past the cutoffs: backtest a model name or a network"
+                "a fitted model may have seen past the cutoffs: backtest a model name or a network,"
+                " or use tsengine backtest or tsengine.compare, which check each cutoff"
             )
         if self.model.model_ids is not None and self.request.needs_calibration:
             raise InputError(
                 f"with {option('model_ids')} there are no past errors for {option('level')}, and"
                 f" {option('quantiles')} need {option('noise')}"
             )
+
+    def check_leakage(self) -> None:
+        if self.model.fitted:
+            leakage.check_fitted(self.model.fitted, self.request)
+        elif network := self.model.network:
+            leakage.check_training_stated(self.model.settings, not network.untrained, self.request)
 
     def resolve_table(self, first_rows: pa.Table) -> Table:
         """With every column named: by an option, by the saved model, or by inference."""

@@ -5,15 +5,18 @@ import torch
 
 import tsengine as te
 from tests.forecast.tables import (
+    as_if_trained,
     error_on_last_week,
     long,
+    of,
     own_network,
     promotions,
     quick,
     shops,
     statuses,
+    weekly_pattern,
 )
-from tsengine.layers import Add, Concatenate, Dense, Flatten
+from tsengine.layers import Add, Concatenate, Denormalize, Dense, Flatten, Normalize
 
 
 def test_a_trained_network_is_neither_rescaled_nor_refitted_unless_asked():
@@ -56,7 +59,7 @@ def test_a_trained_network_gets_the_inputs_of_its_future_steps(outputs):
         torch.tensor(rows[["y", "promo"]].to_numpy(np.float32)).view(8, -1, 2)
         for rows in (past, future)
     )
-    network = reading_ahead(outputs, outputs)[:]
+    network = as_if_trained(reading_ahead(outputs, outputs))
     forecaster = quick(model=network, inputs="promo", steps=None, allow_negative=True).fit(past)
     expected = te.rollout(network, history, 7, future=ahead[..., 1]).flatten().tolist()
     future = future.drop(columns="y")
@@ -69,3 +72,34 @@ def test_a_trained_network_gets_the_inputs_of_its_future_steps(outputs):
 def test_a_network_that_reads_inputs_past_the_horizon_is_refused(outputs, future_steps, read):
     with pytest.raises(ValueError, match=f"h=7 needs them for {read} steps"):
         quick(model=reading_ahead(outputs, future_steps), inputs="promo")
+
+
+def test_an_untrained_network_is_trained_after_it_was_saved(tmp_path):
+    own_network().save(tmp_path / "network")
+    assert error_on_last_week(quick(model=te.load(tmp_path / "network"), steps=500), shops()) < 2
+
+
+@pytest.mark.parametrize("options", [{}, {"retrain": True, "steps": 2}, {"trained_until": "never"}])
+def test_an_untrained_import_is_refused_with_a_way_to_train_it(options):
+    torch.manual_seed(0)
+    network = te.from_torch(torch.nn.Linear(7, 1), torch.zeros(2, 7))
+    table = long({"a": weekly_pattern(200, level=500)})
+    with pytest.raises(te.InputError, match=r"times those of a naive .* network.repeat\(1\)"):
+        te.Forecaster(7, model=network, **options).fit(table)
+    assert error_on_last_week(quick(model=network.repeat(1), steps=500), table) < 2
+
+
+def test_a_float32_network_keeps_the_pattern_of_values_near_a_billion():
+    network = te.Network(7, [Normalize(), Flatten(), Dense(1), Denormalize()])
+    network.weights.data.zero_()
+    network.layer_weights(2)["weight"][..., 0] = 1  # seasonal naive
+    pattern = weekly_pattern(70, noise=0)
+    forecaster = te.Forecaster(7, model=network).fit(long({"a": 1e9 + pattern, "b": pattern}))
+    forecast = forecaster.predict()
+    assert of(forecast, "a") - 1e9 == pytest.approx(pattern[:7], abs=1e-4)
+    assert np.array_equal(of(forecast, "b"), of(forecaster.predict(long({"b": pattern})), "b"))
+
+
+def test_past_inputs_are_refused():
+    with pytest.raises(te.InputError, match="'visits', which is among past_inputs="):
+        quick(model=own_network(), past_inputs="visits")

@@ -8,7 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import tsengine as te
-from tests.forecast.tables import long, quick, shops, weekly_pattern
+from tests.forecast.tables import as_if_trained, long, quick, shops, weekly_pattern
 from tsengine import layers
 from tsengine.engine import files
 
@@ -33,7 +33,7 @@ def mixed(length):
         {"model": "nbeats", "static": ["size"]},
         {"model": "naive", "as_of": "2023-03-01"},
         {"model": OWN},
-        {"model": OWN[:], "steps": None},
+        {"model": as_if_trained(OWN), "steps": None, "trained_until": "2023-01-20"},
     ],
     ids=["auto", "per series", "dlinear", "tcn", "nbeats", "naive", "untrained", "trained"],
 )

@@ -8,6 +8,7 @@ from typer import Option
 from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show
+from tsengine.errors import InputError
 
 
 def fit(
@@ -20,13 +21,16 @@ def fit(
     model_options: options.ModelOptions,
 ) -> None:
     """Fits a forecaster and saves it, for forecast --model to use on newer history."""
+    model = model_options.only_model("fit")
     paths = {"out": out} | ({"report": report} if report else {})
     check_destinations(paths, {"input": file} | model_options.files, saves_model=True)
 
     from tsengine.cli import model_loading
     from tsengine.cli.output import summary, tables
 
-    data, forecaster = model_loading.open_for_fit(file, h, table, model_options)
+    [(forecaster, data)] = model_loading.open_models(file, h, table, model_options)[0].values()
+    if forecaster.is_fitted:
+        raise InputError(f"{model} is fitted already: give --model a name or a saved network")
     tables.check_workbook(report, data.panel, len(data.panel))
     show(summary.describe_table(data))
 

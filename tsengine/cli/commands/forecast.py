@@ -1,7 +1,7 @@
 """`tsengine forecast`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -9,8 +9,7 @@ from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show
 from tsengine.errors import InputError
-
-_NO_HORIZON = "say how many steps to forecast, as in --h 12"
+from tsengine.model_names import model_path
 
 
 def forecast(
@@ -18,6 +17,7 @@ def forecast(
     *,
     h: options.Horizon = None,
     level: options.Levels = None,
+    quantiles: options.Quantiles = None,
     future: Annotated[
         Path | None, Option(metavar="FILE", help="The --inputs of the steps to forecast.")
     ] = None,
@@ -25,32 +25,46 @@ def forecast(
     table: options.InputOptions,
     model_options: options.ModelOptions,
 ) -> None:
-    """Forecasts every series in a table, with a new model or a saved one."""
+    """Forecasts every series in a table, with each --model: a new one or a saved one."""
     inputs = {"input": file, "future inputs": future} | model_options.files
     check_destinations(outputs.paths, inputs)
-    if h is None and model_options.path is None:
-        raise InputError(_NO_HORIZON)
+    if h is None and not any(map(model_path, model_options.labelled().values())):
+        raise InputError(options.NO_HORIZON)
 
     from tsengine.cli import model_loading
     from tsengine.cli.output import summary
-    from tsengine.cli.output.writer import ResultWriter
-    from tsengine.forecast.request import as_levels
+    from tsengine.cli.output.writer import ResultWriter, stacked_reports
+    from tsengine.forecast.comparison import naming
+    from tsengine.forecast.leakage import check_as_of
+    from tsengine.forecast.prediction import side_by_side
+    from tsengine.forecast.request import ForecastRequest, as_levels, as_quantiles
 
-    levels = as_levels(level)
-    if fitted := model_loading.open_fitted(file, h, table, model_options):
-        data, forecaster = fitted
-    elif h is None:
-        raise InputError(_NO_HORIZON)
-    else:
-        data, forecaster = model_loading.open_for_fit(file, h, table, model_options)
-    panel, h = data.panel, forecaster.settings.h
-    future_inputs = data.future(future, h)
-    writer = ResultWriter(outputs, panel, out=len(panel) * h)
-    show(summary.describe_table(data))
+    request = ForecastRequest(as_levels(level), as_quantiles(quantiles))
+    entries, h = model_loading.open_models(file, h, table, model_options)
+    for label, (forecaster, data) in entries.items():
+        with naming(label, entries):
+            forecaster.check_leakage(request)
+            if forecaster.is_fitted:
+                check_as_of(forecaster.fitted, data.panel.table)
+    panel = (fullest := model_loading.fullest_table(entries)).panel
+    needed = any(data.panel.table.inputs for _, data in entries.values())
+    future_inputs = {
+        label: None if needed and not data.panel.table.inputs else data.future(future, h)
+        for label, (_, data) in entries.items()
+    }
+    writer = ResultWriter(outputs, panel, out=len(panel) * h, report=len(panel) * len(entries))
+    show(summary.describe_table(fullest))
 
-    if not fitted:
-        forecaster.fit(panel)
-    result = forecaster.predict(panel, level=levels, future=future_inputs)
-    report, model = forecaster.report(), forecaster.fitted
-    show(summary.describe_model(model) | summary.describe_report(report))
-    writer.write(forecaster.latest()[1], model.periods.season, out=result, report=report)
+    results, reports, seasons = {}, {}, []
+    for label, (forecaster, data) in entries.items():
+        with naming(label, entries):
+            if not forecaster.is_fitted:
+                forecaster.fit(data.panel)
+            columns: dict[str, Any] = {"level": request.levels, "quantiles": request.quantiles}
+            forecaster.predict(data.panel, h=h, future=future_inputs[label], **columns)
+        results[label], reports[label] = forecaster.latest()[1], forecaster.report()
+        seasons.append(forecaster.fitted.periods.season)
+        lines = summary.describe_model(forecaster.fitted) | summary.describe_report(reports[label])
+        show({"Name": label if len(entries) > 1 else ""} | lines)
+    frames = {"out": side_by_side(results, panel), "report": stacked_reports(reports)}
+    writer.write(results, seasons[0], **frames)

@@ -20,7 +20,7 @@ class JobOptions(OptionGroup):
     """The options of `jobs.rollout`."""
 
     quantiles: list[float] | None = _result("Q", "Adds a quantile, such as 0.9. Repeatable.")
-    paths: int | None = _result("N", "Sample paths for the quantiles. Default: 100.")
+    paths: int | None = _result("N", "Takes the quantiles over this many sample paths.")
     noise: float | None = _result("SD", "Of a normal error that a saved network's paths feed back.")
     n_windows: int | None = _result("N", "Backtests from this many cutoffs.")
     step_size: int | None = _result("STEPS", "Between cutoffs. Default: --h.")
@@ -55,6 +55,7 @@ def rollout(
         raise InputError(f"{', '.join(refused)} cannot apply to a job")
     if "model" not in given:
         raise InputError("--model must be a model name, a saved model, or an earlier job's folder")
+    given["model"] = job.model_options.only_model("rollout")
     if job.resources:
         given["resources"] = dict(map(_parse_resource, job.resources))
 

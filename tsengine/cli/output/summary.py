@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from rich.table import Column, Table
+from rich.text import Text
 
 from tsengine.cli.input_table import InputTable
 from tsengine.cli.options import FileOptions
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from tsengine.forecast.fitted_model import FittedModel
 
 _MAX_COLUMNS = 20
-_SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE")
+_SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE", "Bias")
 _FALLBACKS = {
     "constant": "with constant recent values, and a constant forecast",
     "guarded": "with a baseline in place of a network that diverged",
@@ -79,26 +80,32 @@ def describe_model(model: "FittedModel") -> dict[str, str]:
 
 
 def describe_report(report: pd.DataFrame) -> dict[str, str]:
+    """Of several models, it counts each one's fallbacks."""
     counts = report["status"].value_counts()
     found = [f"{counts[name]:,} {text}" for name, text in _FALLBACKS.items() if name in counts]
     return {"Fallbacks": "; ".join(found) + " (--report lists them)" if found else "none"}
 
 
 def score_table(scores: pd.DataFrame) -> Table:
-    models = (Column(name, justify="right") for name in ("forecast", "seasonal naive"))
+    """A column for each model. Its numbers are never cut to fit the terminal."""
+    rows = {name: [*map(_format_score, scores[name.lower()])] for name in _SCORES}
+    for name in scores.filter(regex="^(coverage|pinball)").columns:
+        kind, _, level = name.partition("-")
+        title = f"{level}% interval" if kind == "coverage" else f"Pinball {level}"
+        text = "covers {:.1f}%".format if kind == "coverage" else _format_score
+        rows[title] = ["" if np.isnan(score) else text(score) for score in scores[name]]
+    names = [Text(name) for name in scores["model"].replace("seasonal_naive", "seasonal naive")]
+    models = (Column(name, justify="right", overflow="fold") for name in names)
     table = Table(Column("Scores", min_width=10), *models, box=None, pad_edge=False)
-    for name in _SCORES:
-        table.add_row(name, *map(_format_score, scores[name.lower()]))
-    for name in scores.filter(like="coverage-").columns:
-        level = name.removeprefix("coverage-")
-        table.add_row(f"{level}% interval", f"covers {scores[name][0]:.1f}%")
+    for title, cells in rows.items():
+        table.add_row(title, *cells)
     return table
 
 
 def _format_score(score: float) -> str:
     if np.isnan(score):
         return "undefined"
-    return f"{score:,.3f}" if 0.01 <= score < 1e12 else f"{score:.3g}"
+    return f"{score:,.3f}" if 0.01 <= abs(score) < 1e12 else f"{score:.3g}"
 
 
 def format_season(length: int) -> str:

@@ -19,10 +19,10 @@ class ResultWriter:
         """Refuses, before the fit, what cannot be written. `rows` has the size of each table."""
         self._paths, self._panel = outputs.paths, panel
         self._plotted = self._find_series(outputs.plot_series) if outputs.plot_series else None
-        for name, count in (rows | {"report": len(panel)}).items():
+        for name, count in rows.items():
             tables.check_workbook(self._paths.get(name), panel, count)
 
-    def write(self, forecasts: Predictions, season: int, **frames: pd.DataFrame) -> None:
+    def write(self, forecasts: dict[str, Predictions], season: int, **frames: pd.DataFrame) -> None:
         """Each of `frames` goes to the file of the option that has its name."""
         for name, path in self._paths.items():
             if name == "plot":
@@ -44,3 +44,11 @@ class ResultWriter:
             unknown, known = ids[series.argmin()], format_names(labels, 5)
             raise InputError(f"{flag} names {unknown!r}, which is not among {known}")
         return np.asarray(series, np.int64)
+
+
+def stacked_reports(reports: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Those of several models get a column that names each."""
+    if len(reports) > 1:
+        for label, report in reports.items():
+            report.insert(list(report).index("status"), "model", label)
+    return pd.concat(reports.values()).sort_index(kind="stable").reset_index(drop=True)

@@ -1,5 +1,6 @@
 """A backtest's cutoffs, and which of them share a fitted model."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
 from tsengine.data.arrays import Ints
 from tsengine.errors import InputError, option
+from tsengine.forecast.leakage import last_seen
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
 
@@ -21,10 +23,11 @@ class Cutoffs:
     h: int
     count: int
     step: int
+    earliest: int  # the position after the training of a model that is used as it is
 
     @classmethod
-    def of(cls, request: ForecastRequest, h: int) -> "Cutoffs":
-        return cls(h, request.n_windows or 1, request.step_size or h)
+    def of(cls, request: ForecastRequest, h: int, earliest: int) -> "Cutoffs":
+        return cls(h, request.n_windows or 1, request.step_size or h, earliest)
 
     @property
     def first(self) -> int:
@@ -32,12 +35,18 @@ class Cutoffs:
         return self.h + (self.count - 1) * self.step
 
     def rows(self, panel: Panel) -> tuple[Ints, Ints]:
-        """The series and origin of each forecast. An origin with no value before it is skipped."""
+        """The series and origin of each forecast. It skips those with no value before them, and
+        those before `earliest`."""
         require_memory("the backtest", 64 * len(panel) * self.count)
         origins = panel.ends[:, None] - self.first + self.step * np.arange(self.count)
         series = np.broadcast_to(np.arange(len(panel))[:, None], origins.shape)
-        usable = History(panel).lengths(series, origins) > 0
+        usable = (History(panel).lengths(series, origins) > 0) & (origins >= self.earliest)
         return series[usable], origins[usable]
+
+    def unseen_count(self, panel: Panel) -> int:
+        """How many origins of the series that end last are not before `earliest`."""
+        room = int(panel.ends.max()) - self.h - self.earliest
+        return max(0, min(self.count, room // self.step + 1))
 
     def checked_rows(self, panel: Panel) -> tuple[Ints, Ints]:
         """`rows`, for a panel that must leave something to fit on."""
@@ -46,6 +55,15 @@ class Cutoffs:
                 f"the first cutoff would lie {self.first:,} steps before the end, and the longest "
                 f"series has {longest:,}: lower {option('n_windows')}, {option('step_size')} or "
                 f"{option('h')}"
+            )
+        if (unseen := self.unseen_count(panel)) < self.count:
+            seen = f"the network was trained on values up to {last_seen(panel.grid, self.earliest)}"
+            if not unseen:
+                raise InputError(
+                    f"{seen}, later than every cutoff: add newer history, or lower {option('h')}"
+                )
+            warnings.warn(
+                f"{seen}, so only {unseen} of {self.count} cutoffs are scored", stacklevel=4
             )
         series, origins = self.rows(panel)
         if not len(series):

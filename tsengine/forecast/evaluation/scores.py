@@ -1,5 +1,6 @@
 """The metrics of `tsengine.metrics` for a backtest and for seasonal naive, by group."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import intervals_in
 
 
-def score_table(panel: Panel, predictions: Predictions, season: int, by: str | None) -> Any:
+def score_table(
+    panel: Panel, models: Mapping[str, Predictions], season: int, by: str | None
+) -> Any:
+    """All the `models` have forecast from the same origins."""
+    predictions = next(iter(models.values()))
     check_choice(option("by"), by, ("series", "horizon", None))
     series, origins, h = predictions.series, predictions.origins, predictions.h
     history = History(panel, season)
@@ -51,17 +56,34 @@ def score_table(panel: Panel, predictions: Predictions, season: int, by: str | N
             "mase": mean(error / naive_mae, scaled),
             "rmsse": mean(rmse / np.sqrt(naive_mse), scaled),
             "mase_undefined": np.bincount(unscaled % size, minlength=size),
+            "bias": mean(forecast - actual),
         }
 
-    ours = scores(predictions.columns["forecast"])
-    naive = scores(classical.seasonal_naive(history.context(series, origins, season), h, season))
-    for level, low, high in reversed(intervals_in(predictions.columns)):
-        ours[f"coverage-{level}"] = 100 * mean((low <= actual) & (actual <= high))
+    def spread_scores(result: Predictions) -> dict[str, Any]:
+        found = {
+            f"coverage-{level}": 100 * mean((low <= actual) & (actual <= high))
+            for level, low, high in reversed(intervals_in(result.columns))
+        }
+        losses = {
+            name: mean(metrics.pinball_losses(actual, result.columns[name], quantile))
+            for name, quantile in result.request.quantile_columns.items()
+        }
+        if losses:
+            found["pinball"] = np.mean(list(losses.values()), axis=0)
+        asked = result.request.quantile_names
+        return found | {name.replace("forecast-q", "pinball"): losses[name] for name in asked}
 
-    columns = {"model": np.tile(np.array(["forecast", "seasonal_naive"], object), size)}
-    for name, values in ours.items():
-        columns[name] = np.stack([values, naive.get(name, np.full(size, np.nan))], axis=1).ravel()
-    each = np.repeat(np.arange(size), 2)
+    rows = {
+        name: scores(one.columns["forecast"]) | spread_scores(one) for name, one in models.items()
+    }
+    if "seasonal_naive" not in rows:
+        context = history.context(series, origins, season)
+        rows["seasonal_naive"] = scores(classical.seasonal_naive(context, h, season))
+
+    columns, absent = {"model": np.tile(np.array(list(rows), object), size)}, np.full(size, np.nan)
+    for name in next(iter(rows.values())):
+        columns[name] = np.stack([row.get(name, absent) for row in rows.values()], axis=1).ravel()
+    each = np.repeat(np.arange(size), len(rows))
     if by == "series":
         return panel.take(each).series_frame(columns)
     return panel.form.frame(({"horizon": each + 1} if by else {}) | columns)

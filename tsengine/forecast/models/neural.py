@@ -94,12 +94,14 @@ class NeuralMember:
         self, values: Floats, context: Context, h: int
     ) -> tuple[Tensor, Tensor | None]:
         """From `values` [R, window]: the history [R, window, 1 + F], and the inputs after it."""
-        window, weights = self.config.window, self.network.weights
-        history = torch.from_numpy(values).to(weights)[..., None]
+        window = self.config.window
+        history = torch.from_numpy(values)[..., None]
+        if not self.pretrained:  # values in the data's own units may need float64
+            history = history.to(self.network.weights)
         if not self.config.inputs:
             return history, None
         ahead = h + self.network.future_steps  # after a trailing gap, the last pass may end past h
-        inputs = self._inputs(context, context.width - window, ahead).to(weights)
+        inputs = self._inputs(context, context.width - window, ahead).to(history)
         return torch.cat([history, inputs[:, :window]], dim=2), inputs[:, window:]
 
     def _initial_network(self, seeds: Tensor) -> Network:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,18 @@ def check_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -
         raise InputError(f"{folder} holds another job: {difference}. {advice}")
 
 
+def as_started(spec: JobSpec, recorded: dict[str, Any]) -> JobSpec:
+    """0.1.0 took all quantiles over sample paths, and its job's other shards must match."""
+    request = spec.request
+    if _is_from_0_1_0(recorded) and request.quantiles:
+        return replace(spec, request=replace(request, paths=request.path_count))
+    return spec
+
+
+def _is_from_0_1_0(recorded: dict[str, Any]) -> bool:
+    return "holidays" not in recorded["settings"]
+
+
 def _differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
     for kind in ("input", "future"):
         old, new = recorded[kind], wanted[kind]
@@ -52,8 +64,8 @@ def _differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> Iterator[s
     if recorded["model"] != wanted["model"]:
         yield "it has another model"
     old, new = recorded["settings"], wanted["settings"]
-    if "holidays" not in old and old["calendar"] is False and new["calendar"] is None:
-        old = old | {"calendar": None}  # the default of 0.1.0, which wrote no "holidays"
+    if _is_from_0_1_0(recorded) and old["calendar"] is False and new["calendar"] is None:
+        old = old | {"calendar": None}  # each is the default of its version
     for name in old | new:
         if old.get(name) != new.get(name):
             was, now = (json.dumps(one.get(name)) for one in (old, new))

@@ -43,9 +43,7 @@ class Result:
         return frame
 
 
-def count_results(
-    folder: JobFolder, job: str, series: list[int], levels: list[float]
-) -> dict[str, Any]:
+def count_results(folder: JobFolder, job: str, series: list[int], level: float) -> dict[str, Any]:
     """The manifest's counts. Checks that the job wrote every shard, each with all its series."""
     statuses, rows, uncalibrated = Counter[str](), 0, 0
     for kind in ("", STATUS):
@@ -61,8 +59,8 @@ def count_results(
                 raise InputError(f"it has {len(report):,} series, not {expected:,}: delete it")
         counts = pc.value_counts(report["status"]).to_pylist()
         statuses.update({one["values"]: one["counts"] for one in counts})
-        if levels:
-            low = report["status"].filter(pc.less(report["calibrated_to"], levels[-1]))
+        if level:
+            low = report["status"].filter(pc.less(report["calibrated_to"], level))
             uncalibrated += len(low) - (pc.sum(pc.is_in(low, _WITHOUT_INTERVALS)).as_py() or 0)
     models = [folder.absent, *(folder.part(number, MODELS) for number in range(len(series)))]
     return {

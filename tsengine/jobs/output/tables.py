@@ -47,7 +47,7 @@ class OutputSchemas:
             values.append(str(table.target_col))
         fields = [*((name, time) for name in times), *((name, pa.float64()) for name in values)]
         forecasts = pa.schema([*ids, *fields], {JOB: job})
-        level = [("calibrated_to", pa.float64())] * bool(request.levels)
+        level = [("calibrated_to", pa.float64())] * bool(request.widest_level)
         fields = [("status", pa.string()), ("reason", pa.string()), *level]
         status = pa.schema([*ids, *fields], {JOB: job})
         check_result_names(forecasts.names)

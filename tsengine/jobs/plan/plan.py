@@ -20,7 +20,7 @@ from tsengine.jobs.input.files import File
 from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.sample import read_sample, sample_panel
 from tsengine.jobs.plan.schema import sample_schema, with_common_end
-from tsengine.jobs.plan.shared_models import fit_shared_models
+from tsengine.jobs.plan.shared_models import check_history, fit_shared_models
 from tsengine.jobs.run import series_weights
 from tsengine.jobs.spec import JobSpec
 
@@ -78,6 +78,7 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
 
     if source.fitted:
         models = [(Cohort(), source.fitted)]
+        check_history(source.fitted, rows, schema, h)
     else:
         panel, rows = sample_panel(rows, schema, h), None
         stage, device = context.stage("Fitting", "%", 100), context.placement.client

@@ -27,6 +27,7 @@ from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.prediction import Predictions, Predictor
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.serialization import storage
+from tsengine.forecast.training_span import stated_end
 from tsengine.jobs.input import joins
 from tsengine.jobs.input.dataset import RowRange
 from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
@@ -49,6 +50,7 @@ class ShardRunner:
     folder: JobFolder
     schema: TableSchema
     request: ForecastRequest
+    h: int  # at most the models'
     output: OutputSchemas
     models: list[SharedModel]
     fits_new: bool
@@ -67,7 +69,7 @@ class ShardRunner:
         models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.models)]
         device = self.placement.of_this_worker()
         models = [model.on(device) for model in models]
-        schema, h = self.schema, models[0].periods.h
+        schema, h = self.schema, self.h
         rows = row_range.read(schema.table.used_cols, schema.table.key_cols)
         with as_flags(()):  # a reason is a result, which must not depend on the interface
             builder = PanelBuilder.of_grouped(rows, schema, h)
@@ -114,12 +116,12 @@ class ShardRunner:
         if saved:
             for table in series_weights.weight_rows(model):
                 saved.write_table(table)
-        return Predictor(model, panel, self.request, future).predict()
+        return Predictor(model, panel, self.request, future).predict(self.h)
 
     def _backtest(self, models: list[FittedModel], panel: Panel) -> Predictions:
         """Each series is forecast by the model of its cohort."""
         cohorts = [one.cohort for one in self.models]
-        cutoffs = Cutoffs.of(self.request, models[0].periods.h)
+        cutoffs = Cutoffs.of(self.request, self.h, stated_end(models[0].settings, panel.grid))
         series, origins = cutoffs.rows(panel)
         result = Predictions(series, origins, cutoffs.h, self.request)
         first_origins = origins[np.searchsorted(series, series)]
@@ -151,7 +153,7 @@ class ShardRunner:
         """The bytes that each series takes while it is forecast."""
         h, channels = model.periods.h, 1 + len(self.schema.table.input_cols)
         cells = (self.request.n_windows or 1) * h * (len(self.output.forecasts) + channels)
-        paths = self.request.path_count * h * bool(self.request.quantiles)
+        paths = self.request.path_count * h * self.request.samples
         steps = (builder.ends - builder.starts) * builder.index.valid
         fixed = _SERIES_BYTES + _CELL_BYTES * cells + 4 * series_weights.bytes_of_a_series(model)
         costs = steps * float(_STEP_BYTES * channels) + fixed
