@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from tests.cli.commands import NAIVE, printed, refusal, run, sales, save
+from tsengine.cli.input_table import InputTable
+from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -38,3 +40,15 @@ def test_an_error_names_flags_and_a_jobs_reason_keywords():
     run(f"{line} some")
     [reason] = pd.read_parquet("some/_status")["reason"].dropna()
     assert 'pass duplicates="sum"' in reason
+
+
+def test_the_future_file_has_a_decimal_mark_and_a_category_of_its_own(folder):
+    (folder / "past.csv").write_text("t;kg;price;sky\n199999;1,5;2,5;sun\n200000;x;2,5;rain\n")
+    columns = ColumnOptions(target_col=["kg"], inputs=["price", "sky"])
+    file = FileOptions(decimal=",", na_values=["x"])
+    data = InputTable.open(folder / "past.csv", columns, file, TimeOptions())
+    for separator, prices in (",", ("2.5", "1.250")), (";", ("2,500", "1,250")):
+        rows = [("t", "price", "sky"), ("200001", prices[0], "sun"), ("200002", prices[1], "rain")]
+        (folder / "future.csv").write_text("\n".join(map(separator.join, rows)))
+        future = data.future(folder / "future.csv", 2)[0]
+        assert future.T.tolist() == [[2.5, 1.25], data.panel.inputs[:, 1].tolist()]

@@ -90,7 +90,12 @@ def test_a_schema_that_does_not_say_if_text_is_zoned_goes_by_its_grid():
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ({"unique_id": [4, 3, 2, 1, 0], "ds": [0] * 5}, {"as_of": 2**61}, "would spread over"),
+        (
+            {"unique_id": [4, 3, 2, 1, 0], "ds": [0] * 5},
+            {"as_of": 2**61},
+            "steps after the table's last time",
+        ),
+        ({"unique_id": range(3000), "ds": [0] * 3000}, {"as_of": 4000}, "would spread over"),
         ({"ds": [2**63 - 2, 2**63 - 1]}, {}, "ends at the largest integer"),
         ({"ds": [1, 2], "s": [[1], [1]]}, {"static": "s"}, "column 's' cannot be read"),
         ({"ds": ["May 1, 2024", "soon"]}, {"date_format": "%b %d, %Y"}, "row 2 has the time"),

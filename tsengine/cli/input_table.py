@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from tsengine.cli.options import ColumnOptions, FileOptions, TimeOptions
-from tsengine.data import Grid, Panel, Table, read
+from tsengine.data import Grid, Panel, Table
 from tsengine.data.arrays import Floats
 from tsengine.data.infer.column_roles import find_covariates
 from tsengine.data.io.reader import read_long
@@ -45,7 +45,8 @@ class InputTable:
     ) -> "InputTable":
         """A saved forecaster's table stands in for the options that are not given."""
         table = replace((saved or Table()).for_file(), **time_options.given)
-        options = {key: getattr(table, key) for key in (*COLUMN_OPTIONS, "date_format")}
+        shared = (*COLUMN_OPTIONS, "date_format", "na_values", "timezone")
+        options = {key: getattr(table, key) for key in shared}
         long = read_long(path, **options | columns.given | file_options.given)
         origin, names = long.origin, _result_names(long.origin)
         keys = long.keys.rename_columns([names["unique_id"], *long.keys.column_names[1:]])
@@ -58,6 +59,7 @@ class InputTable:
             time_col=() if in_order else names["ds"],
             target_col=names["y"],
             date_format=None,
+            na_values=long.table.na_values,
             **{key: origin[key] for key in COVARIATE_OPTIONS if key in origin},
         )
         table = find_covariates([*keys.column_names, *others], table)
@@ -91,17 +93,19 @@ class InputTable:
             raise InputError(
                 f"{option('future')} was given, but no column is named with {option('inputs')}"
             )
-        frame = read(
+        frame = read_long(
             path,
             id_col=self.origin["id_col"],
             time_col=self.origin["time_col"],
             target_col="",
             inputs=table.inputs,
             categorical=[name for name in table.inputs if name in table.categorical],
-            date_format=self.file_options.date_format,
+            date_format=self.file_options.date_format or table.date_format,
             encoding=self.file_options.encoding,
-            decimal=self.file_options.decimal,
-        )
+            likely_decimal=self.file_options.decimal,
+            na_values=table.na_values,
+            timezone=table.timezone,
+        ).to_pandas()
         if not self.origin["id_col"]:  # a series in each column, or just one: they share the inputs
             frame = self.panel.keys.to_pandas().merge(frame, how="cross")
         frame = frame.rename(columns=_result_names(self.origin))

@@ -64,12 +64,15 @@ class FileOptions(OptionGroup):
     layout: Literal["long", "columns", "rows"] | None = _file(
         "LAYOUT", "long; or wide, with a series in each of the columns or rows."
     )
-    date_format: str | None = _file("FORMAT", "As in %d/%m/%Y; or excel, or unix.")
+    date_format: str | None = _file("FORMAT", "As in %d/%m/%Y; or excel, unix or integer.")
     encoding: str | None = _file("NAME", "If it is not UTF-8.")
     separator: str | None = _file("MARK", "One character, or tab.")
     decimal: str | None = _file("MARK", "A point or a comma.")
     header: bool | None = _file("--header/--no-header", "Whether the first row holds names.")
     sheet: str | None = _file("NAME", "The sheet of a workbook.")
+    skip_rows: int | None = _file("N", "Lines above the header, blank ones too.")
+    skip_footer: int | None = _file("N", "Rows at the end to leave out, such as totals.")
+    na_values: list[str] | None = _file("MARK", "Means a missing value, such as -999. Repeatable.")
 
 
 class TimeOptions(OptionGroup):

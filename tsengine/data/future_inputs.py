@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Floats, Ints
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.column_roles import find_columns, normalize_name
+from tsengine.data.infer.column_names import normalize_name
+from tsengine.data.infer.column_roles import find_columns
 from tsengine.data.infer.schema import TableSchema
 from tsengine.data.messages import format_time
 from tsengine.data.parse.faults import faults_where
 from tsengine.data.parse.ids import labels_of
+from tsengine.data.parse.missing import without_marks
 from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.placement import Placement
 from tsengine.data.table_options import Table
@@ -51,7 +53,9 @@ def place_future(
     positions = index.locate(grid, closed=_NOWHERE)[index.times.codes]
     found = find_columns(columns.names, table.inputs, "inputs")
     numbers = {
-        name: index.input_values(columns[own], name, table, schema.decimal)
+        name: index.input_values(
+            without_marks(columns[own], table.marks), name, table, schema.decimal
+        )
         for name, own in zip(table.inputs, found, strict=True)
     }
     starts = np.pad(ends if table.time_cols else np.zeros_like(ends), others)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import uuid
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tsengine.data.arrays import Indices
-from tsengine.data.frames import Column, InputFrame, Kind, is_numeric
+from tsengine.data.frames import MAX_TEXT, Column, InputFrame, Kind, is_numeric
 from tsengine.data.table_options import Table
 from tsengine.data.time.grid import Stamps
 
@@ -31,7 +33,8 @@ class OutputFormat:
         if len(names := table.time_cols) != 1:
             return cls(frame.kind, id_dtypes)
         time_type = _time_type(column := frame[names[0]], stamps)
-        time_dtype = frame.dtype(names[0]) if time_type == column.type else None
+        keeps_type = time_type == column.type and frame.kind != "arrow"
+        time_dtype = frame.dtype(names[0]) if keeps_type else None
         return cls(frame.kind, id_dtypes, time_type, time_dtype)
 
     def column(self, values: Column, dtype: Any, rows: Indices) -> Any:
@@ -39,6 +42,8 @@ class OutputFormat:
         if self.kind == "arrow":
             if dtype is not None and pa.types.is_dictionary(dtype):
                 values = values.dictionary_encode()
+            if dtype is not None and pa.types.is_string(dtype):
+                return _take_text(values, rows)
             return (values if dtype is None else values.cast(dtype)).take(rows)
         if self.kind == "polars":
             series = import_module("polars").Series(values)
@@ -46,6 +51,8 @@ class OutputFormat:
         series = values.to_pandas()
         if isinstance(dtype, pd.PeriodDtype):
             series = series.dt.to_period(dtype.freq)
+        elif dtype is uuid.UUID:
+            series = series.map(lambda cell: uuid.UUID(bytes=cell))
         elif dtype is not None:
             series = series.astype(dtype)
         return pd.Series(series.array.take(rows), dtype=series.dtype, copy=False)
@@ -65,6 +72,14 @@ class OutputFormat:
         objects = [name for name, column in columns.items() if column.dtype is np.dtype(object)]
         lists = {name: columns[name].tolist() for name in objects}  # which polars reads as text
         return import_module("polars").DataFrame({**columns, **lists})
+
+
+def _take_text(values: Column, rows: Indices) -> Column:
+    """In chunks, since one holds at most 2 GiB."""
+    longest = pc.max(pc.binary_length(values)).as_py() or 1
+    parts = np.array_split(rows, 1 + len(rows) * longest // MAX_TEXT)
+    large = values.cast(pa.large_string()).combine_chunks()
+    return pa.chunked_array([large.take(part).cast(pa.string()) for part in parts])
 
 
 def _time_type(column: Column, stamps: Stamps) -> Any:

@@ -19,13 +19,15 @@ from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import Panel
 from tsengine.data.parse.faults import faults_where
 from tsengine.data.parse.inputs import category_labels
+from tsengine.data.parse.missing import without_marks
 from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.placement import Placement
-from tsengine.data.table_options import Table
+from tsengine.data.table_options import INTEGER, Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError, option
 
-_ALLOWED_SLOTS = 2**28  # a panel may always be this large (2 GiB), however few its rows
+# A panel is refused if it has more slots than either of these, and more than so many for each row.
+_SIZE_LIMITS = ((2**23, 1000), (2**28, 100))
 
 
 def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -> Panel:
@@ -40,6 +42,8 @@ def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -
     if not source.rows:
         raise InputError("the table has no rows")
     table = resolve_columns(source, table or Table())
+    if grid and grid.unit == "integer" and table.date_format is None:
+        table = dataclasses.replace(table, date_format=INTEGER)
     index = RowIndex.of(source, table)
     panel = assemble(index, {name: source[name] for name in table.value_cols}, table, grid)
     return dataclasses.replace(panel, form=OutputFormat.of(source, table, index.times.stamps))
@@ -69,6 +73,7 @@ class PanelBuilder:
         self._placement = self._place(positions, index.valid)
         index.check_series(self._placement.duplicate_faults(index, table, schema.grid))
         target = str(table.target_col)
+        columns = {name: without_marks(columns[name], table.marks) for name in table.value_cols}
         self._numbers = {target: index.numbers(columns[target], target, schema.decimal)}
         for name in table.input_cols:
             self._numbers[name] = index.input_values(columns[name], name, table, schema.decimal)
@@ -142,7 +147,7 @@ class PanelBuilder:
         if not slots:
             as_of, first = option("as_of", self.schema.table.as_of), self.index.times.stamps[0]
             raise InputError(f"{as_of} is before the first time, {format_time(first)}")
-        if slots > max(_ALLOWED_SLOTS, 100 * rows):
+        if any(slots > max(limit, per_row * rows) for limit, per_row in _SIZE_LIMITS):
             steps = self.schema.grid.description
             raise InputError(
                 f"{rows:,} rows would spread over {slots:,.0f} steps ({steps}): "
@@ -163,7 +168,8 @@ class PanelBuilder:
 
         def describe(run: int) -> str:
             time, before = self._time(first[run]), self._time(previous[run])
-            return f"has the time {time}, {gaps[run]:,.0f} steps after {before}: fix one of them"
+            advice = f"fix one of them, or check {option('freq')}"
+            return f"has the time {time}, {gaps[run]:,.0f} steps after {before}: {advice}"
 
         self.index.check_runs(faults_where(gaps > longest, describe))
 

@@ -14,6 +14,7 @@ from tsengine.data.time.frequency import Frequency
 from tsengine.errors import InputError, check_choice, option
 
 Names: TypeAlias = str | Sequence[str]
+Marks: TypeAlias = str | float | Sequence[str | float]
 Gaps: TypeAlias = Literal["missing", "zero"]
 Duplicates: TypeAlias = Literal["error", "sum", "mean", "last"]
 
@@ -21,7 +22,8 @@ STANDARD_NAMES = {"id_col": "unique_id", "time_col": "ds", "target_col": "y"}
 COVARIATE_OPTIONS = ("inputs", "past_inputs", "static", "categorical", "zero_if_empty")
 COLUMN_OPTIONS = (*STANDARD_NAMES, *COVARIATE_OPTIONS)
 # Date formats that are a count: the seconds in its unit, and its value at the start of 1970.
-EPOCH_FORMATS = {"excel": (86_400, 25_569), "unix": (1, 0)}
+EPOCH_FORMATS = {"excel": (86_400, 25_569), "excel1904": (86_400, 24_107), "unix": (1, 0)}
+INTEGER = "integer"  # the format of times that count steps, even if they look like dates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Table:
     past_inputs: Names = ()  # known only up to a forecast's origin
     categorical: Names = ()  # a fit adds the inputs and past inputs that hold text
     zero_if_empty: Names | None = None  # inputs; for a category, 0 is then one more code
+    na_values: Marks = ()  # that mean a missing value, besides the usual ones
 
     def __post_init__(self) -> None:
         for key in COLUMN_OPTIONS:
@@ -60,6 +63,7 @@ class Table:
                 self._set(key, names)
             elif given is not None:
                 self._set(key, names[0] if len(names) == 1 else names)
+        self._set("na_values", self.marks)
         if self.gaps is not None:
             check_choice(option("gaps"), self.gaps, get_args(Gaps))
         check_choice(option("duplicates"), self.duplicates, get_args(Duplicates))
@@ -68,16 +72,29 @@ class Table:
             Frequency.parse(str(self.freq))
         if self.timezone is not None:
             self._set("timezone", _zone(self.timezone))
-        if self.date_format not in (None, *EPOCH_FORMATS) and "%" not in str(self.date_format):
+        if self.date_format not in (None, INTEGER, *EPOCH_FORMATS) and "%" not in str(
+            self.date_format
+        ):
             raise InputError(
-                f'{option("date_format")} takes "excel", "unix" or strptime codes, as in '
-                f"{option('date_format', '%d/%m/%Y')}, not {self.date_format!r}"
+                f'{option("date_format")} takes "excel", "unix", "integer" or strptime codes, '
+                f"as in {option('date_format', '%d/%m/%Y')}, not {self.date_format!r}"
             )
         if self.as_of is not None:
             self._set("as_of", parse_time_option("as_of", self.as_of))
 
     def _set(self, key: str, value: object) -> None:
         object.__setattr__(self, key, value)
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The `na_values`, as text."""
+        marks = self.na_values
+        given = [marks] if isinstance(marks, str | int | float) else marks
+        if not isinstance(given, Sequence) or not all(
+            isinstance(m, str | numbers.Real) for m in given
+        ):
+            raise TypeError(f"{option('na_values')} takes words or numbers, not {marks!r}")
+        return tuple(map(str, given))
 
     @property
     def id_cols(self) -> tuple[str, ...]:

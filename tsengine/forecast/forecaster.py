@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tsengine.data import Panel, Table, to_panel
-from tsengine.data.table_options import Names
+from tsengine.data.table_options import Marks, Names
 from tsengine.engine import Network
 from tsengine.engine.network import SupportsToNetwork, as_network
 from tsengine.engine.transfers import Device, resolve_device
@@ -109,6 +109,7 @@ class Forecaster:
         timezone: str | None = None,
         date_format: str | None = None,
         as_of: Time | None = None,
+        na_values: Marks = (),
     ) -> None:
         given: dict[str, Any] = locals().copy()
         given["model"] = model if isinstance(model, str) else USER_NETWORK

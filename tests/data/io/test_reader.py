@@ -22,16 +22,6 @@ GERMAN = PLAIN.replace(",", ";").replace(".", ",").replace("2000", "2.000")
 BODY = PLAIN.split("\n", 1)[1]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(contents, name="table.csv"):
-        path = tmp_path / name
-        path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-        return path
-
-    return save
-
-
 FORMS = {
     "plain": PLAIN,
     "tabs": PLAIN.replace(",", "\t"),

@@ -9,7 +9,7 @@ from tsengine.data import Grid
 
 SEASONS = {"s": 3600, "5min": 288, "15min": 96, "h": 24, "6h": 4, "D": 7, "B": 5, "W-FRI": 52}
 SEASONS |= {"2W-MON": 26, "MS": 12, "ME": 12, "BME": 12, "BMS": 12, "QS": 4, "QE": 4, "QS-FEB": 4}
-SEASONS |= {"YS": 1, "YE": 1, "YE-JUN": 1}
+SEASONS |= {"YS": 1, "YE": 1, "YE-JUN": 1, "SMS": 24, "SME": 24}
 
 
 @pytest.mark.parametrize("freq", SEASONS)
@@ -44,6 +44,7 @@ def test_a_grid_goes_on_as_pandas_does(freq, start, zone, absent):
             ["2024-01-01 17:34", "2024-01-01 17:39", "2024-01-01 17:44"],
             ["2024-01-01 17:49:00", "2024-01-01 17:54:00"],
         ),
+        (["2024-01-05", "2024-01-20", "2024-02-05", "2024-02-20"], ["2024-03-05", "2024-03-20"]),
         ([-1, 0, 2], ["3", "4"]),
         ([2000, 2005, 2010], ["2015", "2020"]),
         ([1.0, 2.0], ["3.0", "4.0"]),
@@ -178,3 +179,10 @@ def test_years_and_numbers_have_no_calendar():
     for times in [1, 2], ["2023-01-01", "2024-01-01"]:
         assert panel_of(times).grid.calendar([[1, 2, 3]]).shape == (1, 3, 0)
     assert panel_of([1, 2]).grid.season is None
+
+
+def test_a_step_or_an_end_that_would_make_a_vast_panel_is_refused():
+    with pytest.raises(ValueError, match=r"94,694,400 steps after .*freq="):
+        panel_of(["2020-01-01", "2023-01-01"], freq="s")
+    with pytest.raises(ValueError, match=r"as_of=.* steps after the table's last time"):
+        panel_of(pd.date_range("2023", periods=200, freq="h"), as_of="2203-01-10")

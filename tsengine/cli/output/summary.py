@@ -14,7 +14,7 @@ from tsengine.cli.input_table import InputTable
 from tsengine.cli.options import FileOptions
 from tsengine.data import Panel, messages
 from tsengine.data.infer.column_types import column_type
-from tsengine.data.io.files import load
+from tsengine.data.io.files import LOAD_OPTIONS, load
 
 if TYPE_CHECKING:
     from tsengine.forecast.fitted_model import FittedModel
@@ -63,7 +63,7 @@ def describe_contents(data: InputTable) -> dict[str, str]:
 
 def list_columns(path: Path, file: FileOptions) -> dict[str, str]:
     """The type and first value of each column, for choosing among them."""
-    table = load(path, file.encoding, file.separator, file.header, file.sheet).columns
+    table = load(path, **{key: getattr(file, key) for key in LOAD_OPTIONS}).columns
     lines = {}
     for number, name in enumerate(table.column_names[:_MAX_COLUMNS], 1):
         column, text = table[number - 1], "unreadable"

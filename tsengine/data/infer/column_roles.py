@@ -2,8 +2,6 @@
 
 import dataclasses
 import itertools
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,10 +12,12 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column, InputFrame, decoded
+from tsengine.data.infer.column_names import ID_NAME, at_most_one, is_unnamed, normalize_name
 from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
+from tsengine.data.infer.time_column import check_row_order, infer_times, reject_possible_times
 from tsengine.data.messages import format_names
-from tsengine.data.parse.date_parts import PARTS
 from tsengine.data.parse.ids import factorize
+from tsengine.data.parse.missing import without_marks
 from tsengine.data.table_options import (
     COLUMN_OPTIONS,
     COVARIATE_OPTIONS,
@@ -28,16 +28,10 @@ from tsengine.data.table_options import (
 )
 from tsengine.errors import InputError, option
 
-_TIME_NAME = re.compile(
-    r"t|(time|date) ?(stamp|time|step|id|idx|index|key)?|step|period|year|quarter|month|week|day"
-    r"|hour|datum|jahr|monat|fecha|mes|mois|日期|时间"
-)
-_ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
-
 
 def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -> Table:
     """The table with every column named as it is in the frame."""
-    names = source.names
+    names, source = source.names, source.map(lambda cells: without_marks(cells, table.marks))
     table = find_covariates(names, table)
     ids, times, target = (
         None if getattr(table, key) is None else find_columns(names, getattr(table, key), key)
@@ -56,12 +50,14 @@ def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -
     times = _with_name(free(), "ds") if times is None else times
     target = target or _with_name(free(), "y")
     if times is None:
-        times = infer_times(source, free())
-        if not times:
-            _reject_unparsed_dates(source, free())
+        times = infer_times(source, free(), targeted=target is not None)
+    if by_default := not times and table.time_col is None:
+        reject_possible_times(source, free(), targeted=target is not None)
     if ids is None:
         ids = _infer_ids(source, free(), times, targeted=target is not None)
     target = target or _infer_target(source, free(), bool(times), from_file and not ids)
+    if by_default:
+        check_row_order(source, free(), ids)
     return dataclasses.replace(table, id_col=ids, time_col=times, target_col=target[0])
 
 
@@ -93,13 +89,6 @@ def find_columns(names: Sequence[str], wanted: Names | None, key: str) -> list[s
     return [find_column(names, name, key) for name in column_names(key, wanted)]
 
 
-def at_most_one(candidates: list[str], what: str, key: str) -> list[str]:
-    if len(candidates) > 1:
-        shown = format_names(candidates)
-        raise InputError(f"the {what} could be in {shown}: choose with {option(key)}")
-    return candidates
-
-
 def resolve_positions(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
     """The given column options. A number that is no column's name is a position, from 1."""
     by_position = {str(n): name for n, name in enumerate(names, 1)} | {name: name for name in names}
@@ -108,16 +97,6 @@ def resolve_positions(names: Sequence[str], options: Mapping[str, Any]) -> dict[
         for key in COLUMN_OPTIONS
         if options.get(key) is not None
     }
-
-
-def normalize_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def is_time_or_id_name(name: str) -> bool:
-    """Whether columns of times or ids are often called so."""
-    name = normalize_name(name)
-    return name == "ds" or bool(_TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name))
 
 
 def _matches(names: Sequence[str], name: str) -> list[str]:
@@ -136,35 +115,6 @@ def _check_roles(**roles: Sequence[str] | None) -> None:
             raise InputError(f"{option(one)} and {option(other)} both name the column {both[0]!r}")
 
 
-def infer_times(source: InputFrame, free: list[str]) -> list[str]:
-    types = {name: column_type(source[name]) for name in free}
-    candidates = [name for name in free if types[name] == "dates"]
-    clocks = [name for name in free if types[name] == "times of day"]
-    if len(candidates) == 1 and len(clocks) == 1:
-        return candidates + clocks
-    if not candidates:
-        called = {normalize_name(name): name for name in free}
-        for parts in (*(PARTS[:n] for n in (5, 4, 3, 2)), ("year", "quarter"), ("year", "week")):
-            if all(part in called for part in parts):
-                return [called[part] for part in parts]
-        candidates = [name for name in free if _TIME_NAME.fullmatch(normalize_name(name))]
-    return at_most_one(candidates, "time", "time_col")
-
-
-def _reject_unparsed_dates(source: InputFrame, free: list[str]) -> None:
-    """Row order is not taken for time if a column may hold dates in an unknown format."""
-    for name in free:
-        column = decoded(source[name][:SAMPLE_CELLS])
-        if column_type(column) in ("text", "times of day") and len(column.unique()) > 1:
-            digits = pc.match_substring_regex(column.cast(pa.string()), r"\d\d+\D+\d\d|\W\d{4}")
-            if pc.all(digits).as_py():
-                raise InputError(
-                    f"column {name!r} may hold times, such as {column[0].as_py()!r}: name it with"
-                    f" {option('time_col')} and {option('date_format')}, or pass"
-                    f" {option('time_col', '')} to take the rows in order"
-                )
-
-
 def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: bool) -> list[str]:
     """Where the target is known, the last column of numbers may be an id."""
     types = {name: column_type(source[name]) for name in free}
@@ -172,8 +122,9 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
     possible = [n for n in free if types[n] in ("text", "integers") or _is_float_id(n, source[n])]
     codes = {name: _codes(source[name]) for name in possible if targeted or [name] != numeric}
     repeating = [name for name in codes if codes[name].max() + 1 < source.rows]
-    named = [name for name in repeating if _ID_NAME.fullmatch(normalize_name(name))]
+    named = [name for name in repeating if ID_NAME.fullmatch(normalize_name(name))]
     varying = [name for name in repeating if codes[name].any()]
+    varying = [name for name in varying if not is_row_number(name, source[name])] or varying
     texts = [name for name in varying if types[name] == "text"]
     if not times:
         return at_most_one(list(dict.fromkeys(texts + named)), "id", "id_col")
@@ -198,7 +149,7 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
 
 def _is_float_id(name: str, column: Column) -> bool:
     """Such as store 1.0, which is how a column that once had an empty cell is saved."""
-    if not _ID_NAME.fullmatch(normalize_name(name)) or column_type(column) != "numbers":
+    if not ID_NAME.fullmatch(normalize_name(name)) or column_type(column) != "numbers":
         return False
     cells = decoded(column[:SAMPLE_CELLS]).cast(pa.string())
     return bool(pc.all(pc.match_substring_regex(cells, r"^\d+(\.0+)?$")).as_py())
@@ -235,8 +186,7 @@ def _infer_target(source: InputFrame, free: list[str], timed: bool, may_be_wide:
 
 def is_row_number(name: str, column: Column) -> bool:
     """Whether a column is the unnamed index that pandas and R write."""
-    unnamed = re.fullmatch(r"|Unnamed: \d+", name) is not None
-    return unnamed and column_type(column) == "integers" and len(column.unique()) == len(column)
+    return is_unnamed(name) and column_type(column) == "integers"
 
 
 def _codes(*columns: Column) -> Ints:

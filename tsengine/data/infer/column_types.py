@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tsengine.data.frames import Column, decoded, is_numeric, is_text
+from tsengine.data.frames import Column, decoded, is_binary, is_numeric, is_text
 from tsengine.data.parse.date_strings import are_dates
-from tsengine.data.parse.numbers import looks_numeric, nullify_missing
+from tsengine.data.parse.missing import nullify_missing
+from tsengine.data.parse.numbers import looks_numeric
 
 ColumnType: TypeAlias = Literal["dates", "times of day", "integers", "numbers", "text", "empty"]
 
@@ -28,6 +29,8 @@ def column_type(column: Column) -> ColumnType:
         return "dates"
     if pa.types.is_time(cells.type):
         return "times of day"
+    if is_binary(cells):
+        return "text"
     if is_numeric(cells):
         return "integers" if pa.types.is_integer(cells.type) else "numbers"
     if not is_text(cells) or not len(cells := nullify_missing(cells).drop_null()):

@@ -9,13 +9,15 @@ import pyarrow.compute as pc
 
 from tsengine.data.frames import Column, converting, decoded, is_text
 from tsengine.data.parse.inputs import BOOLEANS, booleans_as_digits, category_codes
-from tsengine.data.parse.numbers import looks_numeric, nullify_missing, parse_numbers
+from tsengine.data.parse.missing import nullify_missing, without_marks
+from tsengine.data.parse.numbers import looks_numeric, parse_numbers
 from tsengine.data.table_options import Table
 from tsengine.errors import InputError, option
 
 
 def resolve_inputs(columns: Mapping[str, Column], table: Table) -> Table:
     """For a fit. The order of the rows has no say."""
+    columns = {name: without_marks(columns[name], table.marks) for name in table.input_cols}
     found = [name for name in table.input_cols if holds_categories(columns[name], name)]
     categorical = list(dict.fromkeys([*table.categorical, *found]))
     table = dataclasses.replace(table, categorical=categorical)

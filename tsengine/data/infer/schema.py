@@ -9,19 +9,20 @@ import pyarrow as pa
 
 from tsengine.data.arrays import Indices
 from tsengine.data.infer.spacing import check_aligned, check_few_absent, check_not_coarser
+from tsengine.data.messages import format_time
 from tsengine.data.parse.date_strings import ISO
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.numbers import INFER
-from tsengine.data.parse.time_cells import INTEGER, TimeFormat, parse_timestamps
+from tsengine.data.parse.time_cells import TimeFormat, parse_timestamps
 from tsengine.data.parse.time_columns import Times
-from tsengine.data.table_options import Table
+from tsengine.data.table_options import INTEGER, Table
 from tsengine.data.time.closed_times import without_closed_times
-from tsengine.data.time.frequency import DAY
 from tsengine.data.time.grid import Grid
 from tsengine.data.time.inference import infer_grid, median
 from tsengine.errors import InputError, option
 
 _ALLOWED_GAP = 5000  # steps: a gap may always be this long, however short the table
+_USUAL_GAP = 100  # steps: distinct times that are further apart do not make long gaps plausible
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +40,9 @@ class TableSchema:
     @property
     def time_format(self) -> TimeFormat:
         pattern = self.table.date_format or (INTEGER if self.grid.unit == "integer" else ISO)
-        daily = self.grid.unit not in ("elapsed", "wall") or self.grid.step >= DAY
-        zoned = self.zoned if self.table.timezone else self.grid.timezone is not None
-        return TimeFormat(pattern, zoned, daily)
+        local = self.grid.ignores_offsets and self.zoned is not None and not self.table.timezone
+        zoned = self.zoned if self.table.timezone or local else self.grid.timezone is not None
+        return TimeFormat(pattern, zoned, self.grid.is_daily, local)
 
 
 def infer_schema(
@@ -58,11 +59,20 @@ def infer_schema(
     elif fitted and exact.all() and (table.freq is None or table.gaps != "zero"):
         check_not_coarser(positions, times.codes, series, grid)
     gaps = np.diff(positions[exact])
-    longest_gap = max(_ALLOWED_GAP, 10 * median(gaps) * (len(gaps) + 1) if len(gaps) else 0)
+    usual = min(median(gaps), _USUAL_GAP) if len(gaps) else 0
+    longest_gap = max(_ALLOWED_GAP, 10 * usual * (len(gaps) + 1))
     limit = longest_gap if sampled or gaps.max(initial=0) > longest_gap else None  # saves a sort
-    if times.format.pattern not in (ISO, INTEGER, table.date_format):
+    if grid.unit == "integer" and table.time_cols:  # so that 200001 is never taken for a month
+        table = dataclasses.replace(table, date_format=INTEGER)
+    elif times.format.pattern not in (ISO, table.date_format):
         table = dataclasses.replace(table, date_format=times.format.pattern)
     end = None if table.as_of is None else position_of("as_of", table.as_of, grid) + 1
+    last, span = int(positions[-1]), int(positions[-1] - positions[0])
+    if end is not None and end - 1 - last > max(_ALLOWED_GAP, span):
+        raise InputError(
+            f"{option('as_of', table.as_of)} is {end - 1 - last:,} steps after the table's last "
+            f"time, {format_time(times.stamps[-1])}: pass a time nearer to that"
+        )
     if table.gaps is None:
         if not fitted and gaps.max(initial=0) <= longest_gap:  # or else that is the fault
             _check_gaps_are_few(times, series, grid, end)

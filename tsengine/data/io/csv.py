@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import re
 import tempfile
@@ -16,7 +17,7 @@ import pyarrow as pa
 from tsengine.data.infer.column_types import SAMPLE_COLUMNS, column_type
 from tsengine.data.io import formula_escaping
 from tsengine.data.io.header import Header
-from tsengine.data.io.sheet import SEARCH_ROWS, check_width, trim
+from tsengine.data.io.sheet import SEARCH_ROWS, check_skips, check_width, split_footer, trim
 from tsengine.errors import InputError, option
 
 SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal mark
@@ -41,6 +42,8 @@ class Dialect:
     escape: str
     width: int
     heading: Header
+    skip_rows: int = 0  # lines, blank ones too
+    skip_footer: int = 0  # rows that are not blank
 
     @classmethod
     def sniff(
@@ -50,22 +53,24 @@ class Dialect:
         encoding: str | None = None,
         separator: str | None = None,
         header: bool | None = None,
+        skip_rows: int | None = None,
+        skip_footer: int | None = None,
     ) -> "Dialect":
-        encoding = _encoding(encoding)
+        encoding, (lines, footer) = _encoding(encoding), check_skips(skip_rows, skip_footer)
         separator = {"tab": "\t", r"\t": "\t"}.get(separator or "", separator)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(f'{option("separator")} is one character or "tab", not {separator!r}')
-        with contextlib.closing(_blocks(file, encoding, _SNIFF_CHARACTERS)) as blocks:
+        with contextlib.closing(_blocks(file, encoding, _SNIFF_CHARACTERS, lines)) as blocks:
             sample = next(blocks, "")
         if not sample.strip():
-            raise InputError("it is empty")
+            raise InputError("it is empty" + f" after {option('skip_rows', lines)}" * bool(lines))
         with _CellSplitter() as splitter:
             splitter.load(sample)
             choices = [separator] if separator else [s for s in SEPARATORS if s in sample] or [","]
             splits, errors = [], []
             for choice in choices:
                 try:
-                    splits.append((choice, *splitter.sniff(choice)))
+                    splits.append((choice, *splitter.sniff(choice, lines)))
                 except InputError as error:
                     errors.append((sample.count(choice), error))
         if errors:  # the wrong separator often fails; the commonest one must not
@@ -74,17 +79,20 @@ class Dialect:
             if not any(better):
                 raise likeliest
         separator, escape, cells = max(splits, key=lambda split: _typed_columns(split[2]))
-        return cls(encoding, separator, escape, cells.num_columns, Header.of(cells, header))
+        heading = Header.of(cells, header, on_top=skip_rows is not None)
+        return cls(encoding, separator, escape, cells.num_columns, heading, lines, footer)
 
     def batches(self, file: IO[bytes], size: int = _BATCH_CHARACTERS) -> Iterator[pa.Table]:
         """The file's rows as named columns of text, about `size` characters at a time."""
-        skip, rows, lines = self.heading.skip, 0, 0
+        skip, rows, lines, held = self.heading.skip, 0, self.skip_rows, list[pa.Table]()
         with _CellSplitter() as splitter:
-            for block in _blocks(file, self.encoding, size):
+            for block in _blocks(file, self.encoding, size, self.skip_rows):
                 # DuckDB passes over blank lines, which in a lone column are missing values.
                 splitter.load(re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block)
                 cells = splitter.split(self.separator, self.escape, self.width, lines)
                 body, skip = cells.slice(min(skip, len(cells))), max(0, skip - len(cells))
+                body, last = split_footer(pa.concat_tables([*held, body]), self.skip_footer)
+                held = [last] if len(last) else []  # until more rows follow them
                 yield self.heading.name(body, rows)
                 rows, lines = rows + len(body), lines + block.count("\n")
 
@@ -114,10 +122,12 @@ def _encoding(name: str | None) -> str:
         raise InputError(f"{name!r} is not an encoding: pass a name, as in {example}") from None
 
 
-def _blocks(file: IO[bytes], encoding: str, size: int) -> Generator[str, None, None]:
+def _blocks(file: IO[bytes], encoding: str, size: int, skip: int) -> Generator[str, None, None]:
     """The text, in pieces that end where a row does."""
     text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
     try:
+        for _ in itertools.islice(text, skip):
+            pass
         while block := text.read(size):
             lines = [block, text.readline()]
             quotes = block.count('"') + lines[1].count('"')
@@ -157,7 +167,7 @@ class _CellSplitter(contextlib.ExitStack):
         self._text = text
         self._path.write_text(f"{text}\n{_END}\n", "utf-8", newline="\n")
 
-    def sniff(self, separator: str) -> tuple[str, pa.Table]:
+    def sniff(self, separator: str, lines_before: int) -> tuple[str, pa.Table]:
         """The character that escapes a quote, and the cells."""
         query = """SELECT Escape, len(Columns) FROM sniff_csv(?, delim = ?, quote = '"',
             comment = '', header = false, all_varchar = true, null_padding = true, skip = 0)"""
@@ -170,9 +180,9 @@ class _CellSplitter(contextlib.ExitStack):
         width = max(width, *(line.count(separator) + 1 for line in unquoted.split("\n")))
         check_width(width)
         escape = escape if escape == "\\" else '"'
-        return escape, self.split(separator, escape, width)
+        return escape, self.split(separator, escape, width, lines_before)
 
-    def split(self, separator: str, escape: str, width: int, lines_before: int = 0) -> pa.Table:
+    def split(self, separator: str, escape: str, width: int, lines_before: int) -> pa.Table:
         """The cells: "" where one is empty, and null past the end of a short row."""
         query = """FROM read_csv(?, delim = ?, escape = ?, columns = ?, max_line_size = ?,
             quote = '"', comment = '', header = false, auto_detect = false, null_padding = true,
@@ -180,6 +190,9 @@ class _CellSplitter(contextlib.ExitStack):
         columns = {f"c{number}": "VARCHAR" for number in range(width)}
         arguments = [str(self._path), separator, escape, columns, MAX_LINE_BYTES]
         advice = f"correct it, or pass {option('separator')}"
+        advice += f", or {option('skip_rows')} if it is above the header" * (
+            lines_before < SEARCH_ROWS
+        )
         try:
             cells = pa.table(self._connection.sql(query, params=arguments))
         except (self._error, OSError, pa.ArrowException) as error:

@@ -11,14 +11,17 @@ from numpy.typing import NDArray
 
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import null_where
-from tsengine.data.infer.column_roles import is_time_or_id_name
+from tsengine.data.infer.column_names import is_time_or_id_name
 from tsengine.data.infer.column_types import SAMPLE_COLUMNS, cell_types, column_type
 from tsengine.data.io.sheet import SEARCH_ROWS, unnamed
 from tsengine.data.messages import format_names, format_row
-from tsengine.data.parse.time_cells import SERIAL_DAYS, YEARS, compact_format
+from tsengine.data.parse.time_cells import SERIAL_DAYS, compact_format
+from tsengine.data.time.frequency import YEARS
 from tsengine.errors import InputError, option
 
 Cells: TypeAlias = NDArray[np.object_]  # text, and None past the end of a short row
+
+_MAX_HEADER_ROWS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,28 +30,37 @@ class Header:
     skip: int  # rows before the data, not counting blank ones
 
     @classmethod
-    def of(cls, cells: pa.Table, header: bool | None = None) -> "Header":
-        """For cells without blank rows. Without a header, columns are called 1, 2, 3..."""
+    def of(cls, cells: pa.Table, header: bool | None = None, on_top: bool = False) -> "Header":
+        """For cells without blank rows. Without a header, columns are called 1, 2, 3...
+
+        `on_top` says that the first row is no title.
+        """
         if not len(cells):
             raise InputError("it is empty")
         top = np.array([column[:SEARCH_ROWS].to_pylist() for column in cells.columns], object).T
         filled = top.astype(bool)
         matches, mismatches, dated, undated = _score_rows(cells)
         titles = ~filled[:, 1:].any(axis=1) & (2 * filled[:, 1:].any(axis=1).sum() > len(top))
-        titles &= ~dated
+        titles &= ~dated & (not on_top)
         first = int(titles.argmin())
         row = None if header is False else _header_row(top, filled, mismatches * ~dated * ~titles)
+        if on_top and row is not None:
+            row = 0
         like_data = (matches >= mismatches) & ~undated
         if row is not None and header is None and like_data[row]:
             row = row if _is_header(top, row, cells) else None
         if row is None and header is not False:
             only_text = not matches.any()
-            row = first if header or only_text or _holds_periods(top, first, cells) else None
+            numeric = first if on_top else int(matches.astype(bool).argmax())  # under any titles
+            periods = [one for one in (first, numeric) if _holds_periods(top, one, cells)]
+            row = periods[0] if periods else first if header or only_text else None
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
-        names = _distinct([cell for cell in top[row] if cell is not None])
-        units = row + 2 < len(top) and dated[row + 2] and not matches[row + 1]
-        return cls(names, row + 1 + bool(units))
+        # Further rows of a header, such as units, lie between it and the first row with a date.
+        more = int((matches[row + 1 :] > 0).argmax()) if dated[row + 1 :].any() else 0
+        more *= more <= _MAX_HEADER_ROWS and bool(dated[row + 1 + more :][:1].all())
+        above = [row - 1] if row and mismatches[row - 1] == mismatches[row] > 0 else []
+        return cls(_names(top, [*above, *range(row, row + 1 + more)], row), row + 1 + more)
 
     def name(self, body: pa.Table, rows_before: int = 0) -> pa.Table:
         """The rows under the header, with its names and with null for empty cells."""
@@ -61,6 +73,23 @@ class Header:
                     f" quotes around a cell that holds the separator, or pass {option('separator')}"
                 )
         return pa.table(columns[: len(self.names)], names=self.names)
+
+
+def advice_on_margins(table: pa.Table) -> str:
+    """For an error's message, if the first or last rows of a table of text are unlike the rest."""
+    if not len(table):
+        return ""
+    advice, backwards = [], np.arange(len(table))[::-1][: 11 * SEARCH_ROWS]
+    if table.column_names[0] == "1" or table.num_columns < 2 or _starts_oddly(table):
+        advice.append(f"{option('skip_rows')} leaves out lines above the header")
+    if _starts_oddly(table.take(backwards)):
+        advice.append(f"{option('skip_footer')} leaves out rows at the end")
+    return f" ({', and '.join(advice)})" if advice else ""
+
+
+def _starts_oddly(rows: pa.Table) -> bool:
+    matches, mismatches, dated, _ = _score_rows(rows)
+    return bool(not dated[0] if dated.any() else mismatches[0] or matches[0] < np.median(matches))
 
 
 def _score_rows(cells: pa.Table) -> tuple[Ints, Ints, Bools, Bools]:
@@ -91,6 +120,8 @@ def _header_row(top: Cells, filled: Bools, mismatches: Ints) -> int | None:
         return None
     rows = np.flatnonzero(scores == scores.max())
     rows = rows[rows < rows[0] + data[rows[0] :].argmax()]  # a header may be repeated lower down
+    variety = np.array([len(set(top[row])) for row in rows])
+    rows = rows[variety == variety.max()]
     for row in rows[::-1]:  # of equals, the lowest, unless it starts as the next row does
         if row + 1 == len(top) or not filled[row, 0] or top[row, 0] != top[row + 1, 0]:
             return int(row)
@@ -131,7 +162,15 @@ def _holds_periods(top: Cells, row: int, cells: pa.Table) -> bool:
     return bool((steps == steps[0]).all() and steps[0] and (dates or counts))
 
 
-def _distinct(cells: list[str]) -> tuple[str, ...]:
+def _names(top: Cells, rows: list[int], main: int) -> tuple[str, ...]:
+    """From the `main` one of a header's `rows`. The others tell equal names apart."""
+    cells = [cell for cell in top[main] if cell is not None]
+    counts = Counter(filter(None, cells))
+    for number, cell in enumerate(cells):
+        if counts[cell] > 1:
+            cells[number] = " ".join(filter(None, top[rows, number]))
+    if rows[-1] > main and top[rows[-1], 0] and not top[rows[-1], 1:].any():
+        cells[0] = top[rows[-1], 0]  # as pandas writes the name of an index
     names = [cell or unnamed(number) for number, cell in enumerate(cells)]
     counts = Counter(names)
     return tuple(f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names, 1))

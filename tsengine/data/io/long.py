@@ -10,13 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.arrays import Floats
-from tsengine.data.frames import ATTRS, Column, InputFrame, is_text
+from tsengine.data.frames import ATTRS, Column, InputFrame, is_binary, is_text
 from tsengine.data.infer.column_roles import is_row_number
 from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.input_kinds import holds_categories
+from tsengine.data.output_format import OutputFormat
 from tsengine.data.parse.ids import labels_of
 from tsengine.data.parse.inputs import booleans_as_digits, may_hold_booleans
+from tsengine.data.parse.missing import without_marks
 from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.table_options import COVARIATE_OPTIONS, STANDARD_NAMES, Table
 from tsengine.errors import InputError
@@ -37,6 +39,9 @@ class LongTable:
     def keys(self) -> pa.Table:
         """`unique_id`, and after it the parts of a key of several columns."""
         keys = self.index.keys
+        for number, name in enumerate(keys.column_names):
+            if is_binary(keys[name]):  # such as UUIDs
+                keys = keys.set_column(number, name, labels_of(keys.select([name])))
         if keys.num_columns == 1:
             return keys.rename_columns(["unique_id"])
         names = list(STANDARD_NAMES.values())
@@ -71,7 +76,7 @@ class LongTable:
 
     def column(self, name: str) -> Column:
         """One of the `others`: numbers where every cell is one, and text otherwise."""
-        column = self.others[name]
+        column = without_marks(self.others[name], self.table.marks)
         if name in self.table.categorical:
             return column
         if self.marks and is_text(column) and holds_quantities(column):
@@ -82,15 +87,20 @@ class LongTable:
         return column
 
     def to_pandas(self) -> pd.DataFrame:
-        keys, times = self.keys.take(self.index.series), self.index.times
+        times, form = self.index.times, OutputFormat()
+        keys = {
+            n: form.column(self.keys[n], None, self.index.series) for n in self.keys.column_names
+        }
         columns = {
-            "unique_id": keys[0].to_pandas(),
+            "unique_id": keys["unique_id"],
             "ds": times.stamps[times.codes],
         }
         if self.values is not None:
             columns["y"] = self.values
-        columns |= {name: keys[name].to_pandas() for name in keys.column_names[1:]}
+        columns |= keys
         columns |= {name: self.column(own).to_pandas() for own, name in self.names.items()}
+        if self.values is None and not self.table.id_cols:  # future inputs, for any series
+            del columns["unique_id"]
         frame = pd.DataFrame(columns)
         frame.attrs[ATTRS] = self.origin
         return frame
@@ -100,7 +110,7 @@ def read_inputs(
     source: InputFrame, table: Table, index: RowIndex, marks: DecimalMarks
 ) -> dict[str, Column]:
     """Each input as numbers, unless it holds categories."""
-    inputs = {name: source[name] for name in table.input_cols}
+    inputs = {name: without_marks(source[name], table.marks) for name in table.input_cols}
     for name, column in inputs.items():
         if name not in table.categorical and not holds_categories(column, name):
             if may_hold_booleans(column):

@@ -11,17 +11,16 @@ from tsengine.data.frames import InputFrame
 from tsengine.data.infer.column_roles import find_covariates, resolve_columns, resolve_positions
 from tsengine.data.infer.column_types import column_type
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
-from tsengine.data.io.files import load
+from tsengine.data.io.files import LOAD_OPTIONS, FileTable, load
+from tsengine.data.io.header import advice_on_margins
 from tsengine.data.io.long import LongTable, read_inputs
 from tsengine.data.io.wide import from_columns, from_rows, has_series_in_rows
 from tsengine.data.parse.row_index import RowIndex
-from tsengine.data.table_options import Table
+from tsengine.data.table_options import Marks, Table
 from tsengine.errors import InputError, check_choice, option, prefixed
 
 Columns: TypeAlias = str | int | Sequence[str | int]
 Layout: TypeAlias = Literal["long", "columns", "rows"]
-
-_LOAD_OPTIONS = ("encoding", "separator", "header", "sheet")
 
 
 def read(
@@ -41,6 +40,9 @@ def read(
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    na_values: Marks = (),
 ) -> pd.DataFrame:
     """A CSV, Parquet or xlsx file as `unique_id`, `ds`, `y`, and its other columns.
 
@@ -55,43 +57,52 @@ def read(
     1         a 2024-01-02  3.0
     """
     options: dict[str, Any] = locals().copy()
-    long = read_long(**options)
-    shared = long.values is None and not long.table.id_cols  # future inputs, for any series
-    return long.to_pandas().drop(columns="unique_id") if shared else long.to_pandas()
+    return read_long(**options).to_pandas()
 
 
 def read_long(path: str | os.PathLike[str], **options: Any) -> LongTable:
-    """It takes the options of `read`."""
-    layout, decimal = options.get("layout"), options.get("decimal")
-    check_choice(option("layout"), layout, (*get_args(Layout), None))
-    check_choice(option("decimal"), decimal, DECIMAL_MARKS)
+    """It takes the options of `read`, a `timezone`, and a `likely_decimal` for unclear numbers."""
+    check_choice(option("layout"), options.get("layout"), (*get_args(Layout), None))
+    check_choice(option("decimal"), options.get("decimal"), DECIMAL_MARKS)
     with prefixed(os.fspath(path)):
-        cells, typed, separator = load(path, *map(options.get, _LOAD_OPTIONS))
-        if not len(cells):
-            raise InputError("it has no rows under its header")
-        if separator and cells.num_columns == 1 and column_type(cells[0]) in ("text", "dates"):
-            raise InputError(
-                f"it has one column, and no numbers: name its separator with {option('separator')}"
-            )
-        source, marks = InputFrame(cells), DecimalMarks.of(cells, decimal, separator)
-        columns = resolve_positions(source.names, options)
-        targets = columns.pop("target_col", [])
-        target = targets[0] if len(targets) == 1 else None
-        table = Table(**columns, target_col=target, date_format=options.get("date_format"))
-        table = find_covariates(source.names, table)
-        if options.get("target_col") == "":
-            long = _from_future(source, table, marks)
-        elif layout == "columns" or (layout is None and len(targets) > 1):
-            long = from_columns(source, table, targets, marks)
-        elif len(targets) > 1:
-            raise InputError(
-                f"{option('target_col')} names one column with {option('layout', layout)}"
-            )
-        elif layout == "rows" or (layout is None and has_series_in_rows(source, table)):
-            long = from_rows(source, table, marks)
-        else:
-            long = _from_long(source, table, marks)
-    return long if typed else dataclasses.replace(long, marks=marks)
+        file = load(path, **{key: options.get(key) for key in LOAD_OPTIONS})
+        try:
+            return _from_file(file, options)
+        except InputError as error:
+            advice = "" if file.typed else advice_on_margins(file.columns)
+            raise InputError(f"{error}{advice}") from error.__cause__
+
+
+def _from_file(file: FileTable, options: dict[str, Any]) -> LongTable:
+    cells, layout, date_format = file.columns, options.get("layout"), options.get("date_format")
+    if not len(cells):
+        raise InputError("it has no rows under its header")
+    if file.separator and cells.num_columns == 1 and column_type(cells[0]) in ("text", "dates"):
+        raise InputError(
+            f"it has one column, and no numbers: name its separator with {option('separator')}"
+        )
+    if date_format == "excel" and file.counts_from_1904:
+        date_format = "excel1904"
+    source = InputFrame(cells)
+    columns = resolve_positions(source.names, options)
+    targets = columns.pop("target_col", [])
+    columns |= {"target_col": targets[0] if len(targets) == 1 else None}
+    columns |= {key: options[key] for key in ("na_values", "timezone") if key in options}
+    table = Table(**columns, date_format=date_format)
+    table = find_covariates(source.names, table)
+    marks = DecimalMarks.of(cells, options.get("decimal"), file.separator, table.marks)
+    marks = dataclasses.replace(marks, inferred=marks.inferred or options.get("likely_decimal"))
+    if options.get("target_col") == "":
+        long = _from_future(source, table, marks)
+    elif layout == "columns" or (layout is None and len(targets) > 1):
+        long = from_columns(source, table, targets, marks)
+    elif len(targets) > 1:
+        raise InputError(f"{option('target_col')} names one column with {option('layout', layout)}")
+    elif layout == "rows" or (layout is None and has_series_in_rows(source, table)):
+        long = from_rows(source, table, marks)
+    else:
+        long = _from_long(source, table, marks)
+    return long if file.typed else dataclasses.replace(long, marks=marks)
 
 
 def _from_long(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTable:

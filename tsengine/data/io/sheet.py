@@ -8,9 +8,10 @@ from tsengine.data.arrays import Bools
 from tsengine.data.frames import Column
 from tsengine.data.infer.column_types import cell_types
 from tsengine.data.parse.numbers import looks_numeric
-from tsengine.errors import InputError
+from tsengine.errors import InputError, check_int, option
 
 MAX_COLUMNS = 20_000
+_MAX_SKIPPED = 2**20
 SEARCH_ROWS = 100  # rows within which the header lies, and likewise the notes at the end
 
 
@@ -20,6 +21,16 @@ def check_width(columns: int) -> None:
             f"it has {columns:,} columns, and at most {MAX_COLUMNS:,} are read: "
             f"save it with a row for each series and time"
         )
+
+
+def check_skips(rows: int | None, footer: int | None) -> tuple[int, int]:
+    top = check_int(option("skip_rows"), rows or 0, 0, _MAX_SKIPPED)
+    return top, check_int(option("skip_footer"), footer or 0, 0, _MAX_SKIPPED)
+
+
+def split_footer(cells: pa.Table, rows: int) -> tuple[pa.Table, pa.Table]:
+    cut = max(0, len(cells) - rows)
+    return cells.slice(0, cut), cells.slice(cut)
 
 
 def trim(cells: pa.Table) -> pa.Table:
@@ -43,12 +54,22 @@ def drop_margins(table: pa.Table) -> pa.Table:
     table = table.select(np.flatnonzero(np.logical_or(named, filled)).tolist())
     if table.num_columns < 2:
         return table
-    tail = table.slice(max(0, len(table) - SEARCH_ROWS))
-    alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0)
-    if not alone[-1:].any():
-        return table
-    notes = alone & (cell_types(tail[0]) == "text")
-    return table.slice(0, len(table) - int(notes[::-1].argmin()))
+    return table.slice(0, len(table) - _count_notes(table.slice(max(0, len(table) - SEARCH_ROWS))))
+
+
+def _count_notes(tail: pa.Table) -> int:
+    """Of the last rows without a number or a date: those from a lone remark on, as in a legend."""
+    last = [column[-1].as_py() for column in tail.columns[:2]] if len(tail) else []
+    if not last or np.isin(cell_types(pa.array(last, pa.string())), ("numbers", "dates")).any():
+        return 0
+    cells = pa.concat_arrays([chunk for column in tail.columns for chunk in column.chunks])
+    distinct = cells.fill_null("").dictionary_encode()
+    kinds = cell_types(distinct.dictionary)[distinct.indices.to_numpy()].reshape(-1, len(tail))
+    has_data = np.isin(kinds, ("numbers", "dates")).any(axis=0)
+    first = np.flatnonzero(has_data).max(initial=len(tail) * (not has_data.any()) - 1) + 1
+    alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0) & (kinds[0] == "text")
+    dated = (kinds[:, :first] == "dates").all(axis=1).any()  # then every row of data has a date
+    return int(np.logical_or.accumulate((alone | dated)[first:]).sum())
 
 
 def _filled(column: Column) -> Bools:

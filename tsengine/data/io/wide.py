@@ -13,15 +13,19 @@ from tsengine.data import messages
 from tsengine.data.arrays import Floats, Indices, Ints
 from tsengine.data.frames import InputFrame
 from tsengine.data.infer import column_roles
+from tsengine.data.infer.column_names import TOTAL, at_most_one, normalize_name
 from tsengine.data.infer.column_types import cell_types, column_type
 from tsengine.data.infer.decimal_marks import DecimalMarks
+from tsengine.data.infer.time_column import check_row_order, infer_times, reject_possible_times
 from tsengine.data.io.long import LongTable, read_inputs
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
+from tsengine.data.parse.missing import without_marks
 from tsengine.data.parse.row_index import RowIndex
-from tsengine.data.parse.time_cells import YEARS, TimeFormat, parse_timestamps
+from tsengine.data.parse.time_cells import TimeFormat, parse_timestamps
 from tsengine.data.parse.time_columns import Times
 from tsengine.data.table_options import Table
+from tsengine.data.time.frequency import are_years
 from tsengine.data.time.grid import Stamps
 from tsengine.errors import InputError, option
 
@@ -38,9 +42,12 @@ def from_columns(
     free = [name for name in source.names if name not in (*table.input_cols, *names)]
     times = column_roles.find_columns(source.names, table.time_col, "time_col")
     if table.time_col is None:
-        times = column_roles.infer_times(source, free)
+        times = infer_times(source, free, targeted=bool(names))
+    if table.time_col is None and not times:
+        reject_possible_times(source, free, targeted=bool(names))
+        check_row_order(source, free, ())
     free = [n for n in free if n not in times and not column_roles.is_row_number(n, source[n])]
-    names = names or _numeric_columns(source, free)
+    names = names or _numeric_columns(source, free, table)
     table = dataclasses.replace(table, id_col=(), time_col=times, target_col="y")
     shared = RowIndex.of(source, table)
     values = _numbers(source, names, marks)
@@ -68,17 +75,14 @@ def _period_columns(source: InputFrame, ids: Sequence[str]) -> list[str]:
 def has_series_in_rows(source: InputFrame, table: Table) -> bool:
     if table.time_col is not None or table.target_col or table.input_cols:
         return False
+    source = _without_marks(source, table)
     periods = set(_period_columns(source, table.id_cols))
     rest = [name for name in source.names if name not in periods]
-    if (
-        not periods
-        or "y" in map(column_roles.normalize_name, rest)
-        or column_roles.infer_times(source, rest)
-    ):
+    if not periods or "y" in map(normalize_name, rest) or infer_times(source, rest):
         return False
     if any(column_type(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
         return False
-    years = all(name.isdecimal() and YEARS[0] <= int(name) <= YEARS[1] for name in periods)
+    years = all(name.isdecimal() and are_years(int(name)) for name in periods)
     if years or column_type(pa.array(sorted(periods))) == "dates":
         return True
     # Numbered columns could as well be a series each, unless every row has a name of its own.
@@ -96,8 +100,8 @@ def from_rows(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTabl
             f" {option('time_col')}, {option('target_col')} and {option('inputs')}"
         )
     ids = column_roles.find_columns(source.names, table.id_col, "id_col")
-    free = [name for name in source.names if name not in ids]
-    periods = _period_columns(source, ids) or _numeric_columns(source, free)
+    free = [n for n in source.names if n not in ids and not TOTAL.fullmatch(normalize_name(n))]
+    periods = _period_columns(source, ids) or _numeric_columns(source, free, table)
     rest = pd.Index(source.names).difference(periods, sort=False).tolist()
     ids = ids or _id_columns(source, rest)
     table = dataclasses.replace(table, id_col=ids, time_col=(), target_col="y")
@@ -120,18 +124,25 @@ def _index(keys: pa.Table, series: Indices, stamps: Stamps, codes: Indices) -> R
     return RowIndex(keys, series, Times((np.cumsum(used) - 1)[codes], stamps[used]).sorted([]))
 
 
-def _numeric_columns(source: InputFrame, names: list[str]) -> list[str]:
+def _numeric_columns(source: InputFrame, names: list[str], table: Table) -> list[str]:
+    source = _without_marks(source, table)
     names = [n for n in names if column_type(source[n]) in ("integers", "numbers", "empty")]
     if not names:
         raise InputError(f"none of the columns {messages.format_names(source.names)} holds numbers")
     return names
 
 
+def _without_marks(source: InputFrame, table: Table) -> InputFrame:
+    return source.map(lambda column: without_marks(column, table.marks))
+
+
 def _id_columns(source: InputFrame, rest: list[str]) -> list[str]:
     distinct = [name for name in rest if len(source[name].unique()) == source.rows]
-    named = [name for name in distinct if column_roles.normalize_name(name) in ("id", "unique id")]
+    named = [name for name in distinct if normalize_name(name) in ("id", "unique id")]
     other = [name for name in distinct if not column_roles.is_row_number(name, source[name])]
-    return column_roles.at_most_one(named or other or distinct or rest, "id", "id_col")
+    texts = [name for name in other if column_type(source[name]) == "text"]
+    # A name and its code tell the same series apart.
+    return at_most_one(named or texts[:1] or other or distinct or rest, "id", "id_col")
 
 
 def _header_stamps(periods: list[str], names: list[str], date_format: str | None) -> Stamps:

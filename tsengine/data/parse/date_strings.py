@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from tsengine.data import messages
 from tsengine.data.arrays import Bools
 from tsengine.data.parse.faults import Fault, faults_where
+from tsengine.data.time.frequency import DAY
+from tsengine.data.time.grid import wall_clock
 from tsengine.data.time.inference import coarsest_grid
 from tsengine.errors import InputError, option
 
@@ -87,6 +89,25 @@ def parse_dates(
         return f"has the time {texts[index]!r}, which {why}"
 
     return dates, form, faults_where(dates.isna(), describe)
+
+
+def local_times(texts: Texts, form: str) -> pd.DatetimeIndex:
+    """Texts that end in a UTC offset, as their own clocks showed them."""
+    bare = pd.Index(texts, dtype=object).str.replace(_OFFSET, "", regex=True)
+    return parse_dates(bare, re.sub(" ?%z", "", form), zoned=False)[0]
+
+
+def local_if_more_regular(texts: Texts, form: str, utc: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Midnights or opening hours across a clock change have fewer times of day than in UTC.
+
+    Offsets do not name a zone, so such times become naive.
+    """
+    if texts.str.endswith("Z").all():
+        return utc
+    local = local_times(texts, form)
+    own, universal = (len(np.unique(wall_clock(dates) % DAY)) for dates in (local, utc))
+    distinct = not local.hasnans and local.nunique() == utc.nunique()
+    return local if distinct and own < universal else utc
 
 
 def _infer_format(texts: Texts, tidy: Texts) -> tuple[str, pd.DatetimeIndex]:

@@ -1,5 +1,7 @@
 """Which series each row belongs to, and the name and seed of each series."""
 
+import contextlib
+import uuid
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,9 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data.arrays import Indices, Ints
-from tsengine.data.frames import Column, converting, decoded, take_rising
+from tsengine.data.frames import Column, converting, decoded, is_binary, take_rising
 from tsengine.data.parse.faults import Fault, fault_free, faults_where
 from tsengine.errors import InputError
+
+_HASHED_BYTES = 2**20  # at a time: each takes several integers of scratch memory
 
 
 def factorize(columns: Mapping[str, Column], role: str) -> tuple[Indices, pa.Table, list[Fault]]:
@@ -93,7 +97,11 @@ def labels_of(keys: pa.Table) -> Column:
 
 
 def _text(column: Column) -> Column:
-    column = decoded(column).combine_chunks()
+    column = decoded(column)
+    if is_binary(column):
+        uuids = column.type == pa.binary(16)
+        return pa.array([_decode(cell, uuids) for cell in column.to_pylist()], pa.large_string())
+    column = column.combine_chunks()
     if pa.types.is_floating(column.type):
         numbers = column.to_numpy()
         integral = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
@@ -102,12 +110,23 @@ def _text(column: Column) -> Column:
     return column.cast(pa.large_string())
 
 
+def _decode(cell: bytes | None, is_uuid: bool) -> str | None:
+    if cell is None:
+        return None
+    with contextlib.suppress(UnicodeError):
+        if not is_uuid:
+            return cell.decode()
+    return str(uuid.UUID(bytes=cell)) if len(cell) == 16 else cell.hex()
+
+
 def seeds_of(labels: Column) -> Ints:
     """A 63-bit hash of each label's UTF-8 bytes. Saved results depend on it: never change it."""
     if not len(labels):
         return np.empty(0, np.int64)
     _, offsets, text = labels.buffers()
     bounds = np.frombuffer(offsets, np.int64)[labels.offset :][: len(labels) + 1]
+    if bounds[-1] - bounds[0] > _HASHED_BYTES and (half := len(labels) // 2):
+        return np.append(seeds_of(labels[:half]), seeds_of(labels[half:]))
     utf8 = np.frombuffer(text or b"", np.uint8)[bounds[0] : bounds[-1]]
     indices = np.arange(bounds[0], bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
     sums = np.append(np.uint64(0), _mix((indices * 256 + utf8).astype(np.uint64)).cumsum())

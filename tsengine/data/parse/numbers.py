@@ -10,16 +10,14 @@ from numpy.typing import ArrayLike
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import Column, converting, decoded, is_numeric, is_text, null_where
 from tsengine.data.parse.faults import Fault, faults_where, take_faults
+from tsengine.data.parse.missing import nullify_missing
 from tsengine.errors import InputError, option
 
-NA_VALUES = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n"]
-NA_VALUES += ["na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none"]
 INFER = "infer"  # as a decimal mark: the one that more of a column's cells need
 
 _CURRENCY = r"\p{Sc}"
 _SPACES = r" \x{a0}\x{202f}\x{2009}"
 _THOUSANDS = rf"{_SPACES}'\x{{2019}}"
-_ADVICE = "correct it, or leave it empty"
 
 
 def parse_numbers(
@@ -37,14 +35,8 @@ def parse_numbers(
     elif not (is_numeric(column) or pa.types.is_null(column.type)):
         raise InputError(f"column {name!r} holds {column.type}, not numbers")
     values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    infinite = f"has an infinite value in column {name!r}: {_ADVICE}"
+    infinite = f"has an infinite value in column {name!r}: correct it, or leave it empty"
     return values, faults + faults_where(np.isinf(values), lambda _: infinite)
-
-
-def nullify_missing(text: Column) -> Column:
-    """The cells without padding, and null for the `NA_VALUES`."""
-    text = pc.utf8_trim_whitespace(text)
-    return null_where(text, pc.is_in(pc.utf8_lower(text), pa.array(NA_VALUES, text.type)))
 
 
 def looks_numeric(text: Column) -> Column:
@@ -87,7 +79,11 @@ def _parse_text(
     def describe(cell: int) -> str:
         other_mark = looks_numeric(cells[cell : cell + 1])[0].as_py()
         why = f"has another decimal mark than {mark!r}" if other_mark else "is not a number"
-        advice = _ADVICE + f", or fit with {option('categorical', name)}" * categories
+        advice = f"correct it, or pass {option('na_values', cells[cell].as_py())} if it is missing"
+        if other_mark:
+            advice = f"correct it, or check {option('decimal')}"
+        elif categories:
+            advice += f", or fit with {option('categorical', name)}"
         return f"has {cells[cell].as_py()!r} in column {name!r}, which {why}: {advice}"
 
     faults = ([] if decimal else ambiguous_numbers(cells, name, ",")) + faults_where(bad, describe)

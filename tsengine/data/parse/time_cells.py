@@ -9,15 +9,14 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools, Indices
 from tsengine.data.frames import Column, is_numeric, is_text, null_where
-from tsengine.data.parse.date_strings import parse_dates
+from tsengine.data.parse.date_strings import local_if_more_regular, local_times, parse_dates
 from tsengine.data.parse.faults import Fault, faults_where
 from tsengine.data.parse.numbers import parse_numbers
-from tsengine.data.table_options import EPOCH_FORMATS
+from tsengine.data.table_options import EPOCH_FORMATS, INTEGER
+from tsengine.data.time.frequency import are_years
 from tsengine.data.time.grid import FIRST_DATE, LAST_DATE, Stamps
 from tsengine.errors import InputError, option
 
-INTEGER = "integer"
-YEARS = (1700, 2200)
 SERIAL_DAYS = (25_569, 62_093)  # 1970 to 2069, as spreadsheets count
 
 
@@ -27,6 +26,7 @@ class TimeFormat(NamedTuple):
     pattern: str | None = None  # a `date_format`, ISO or INTEGER
     zoned: bool | None = None  # whether text has a UTC offset
     daily: bool | None = None  # whether steps are a day or longer
+    local: bool | None = None  # whether offsets are dropped, as the local clock is what counts
 
 
 def parse_timestamps(cells: Column, form: TimeFormat) -> tuple[Stamps, TimeFormat, list[Fault]]:
@@ -56,6 +56,10 @@ def parse_timestamps(cells: Column, form: TimeFormat) -> tuple[Stamps, TimeForma
         texts = pd.Index(pc.replace_substring_regex(texts, r"^(\d{6,})\.0$", r"\1").to_pandas())
         stamps, pattern, faults = parse_dates(texts, form.pattern, form.zoned)
         form = form._replace(pattern=pattern, zoned=stamps.tz is not None)
+        if form.zoned and form.local:
+            stamps = local_times(texts, pattern)
+        elif form.local is None and str(stamps.tz) == "UTC" and not faults:
+            stamps = local_if_more_regular(texts, pattern, stamps)
     moments = stamps.to_numpy("M8[us]")
     extreme = (moments < FIRST_DATE) | (moments > LAST_DATE)
     problem = "at the very end of the calendar: correct or drop it"
@@ -67,7 +71,7 @@ def compact_format(numbers: Indices) -> str | None:
     """The format of numbers such as 20240131, which as a count would jump at each month's end."""
     for form, digits in (("%Y%m", 6), ("%Y%m%d", 8), ("%Y%m%d%H", 10), ("%Y%m%d%H%M", 12)):
         years = numbers // 10 ** (digits - 4)
-        if not len(years) or years.min() < YEARS[0] or years.max() > YEARS[1]:
+        if not len(years) or not are_years(years.min(), years.max()):
             continue
         if not pd.to_datetime(numbers.astype(str), format=form, errors="coerce").hasnans:
             return form

@@ -15,7 +15,7 @@ from tsengine.data.parse.faults import Fault, fault_free, faults_where, take_fau
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.time_cells import SERIAL_DAYS, TimeFormat, parse_timestamps
 from tsengine.data.parse.timezones import localize
-from tsengine.data.table_options import Table
+from tsengine.data.table_options import INTEGER, Table
 from tsengine.data.time.grid import Stamps
 from tsengine.errors import InputError, option
 
@@ -76,9 +76,10 @@ def parse_times(
     with converting(*names):
         cells = cells.combine_chunks()
         column, faults = join_date_parts(cells) if len(names) > 1 else (cells[0].chunk(0), [])
-        stamps, form, unparsed = parse_timestamps(column, fixed or TimeFormat(table.date_format))
+        inferred = TimeFormat(table.date_format, local=False if table.timezone else None)
+        stamps, form, unparsed = parse_timestamps(column, fixed or inferred)
     times = Times(codes, stamps, missing, form).sorted(faults + unparsed)
-    if fixed is None:
+    if fixed is None and table.date_format is None:
         _reject_serial_days(times.stamps, names[0])
     return times.localized(table.timezone, series)
 
@@ -89,5 +90,6 @@ def _reject_serial_days(stamps: Stamps, name: str) -> None:
     if SERIAL_DAYS[0] <= stamps.min() <= stamps.max() <= SERIAL_DAYS[1]:
         raise InputError(
             f"column {name!r} holds numbers such as {stamps[0]}, which is how spreadsheets store "
-            f"dates: pass {option('date_format', 'excel')}, or rename it if they only count steps"
+            f"dates: pass {option('date_format', 'excel')}, or {option('date_format', INTEGER)} "
+            "if they only count steps"
         )

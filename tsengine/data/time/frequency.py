@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tsengine.errors import InputError, option
 
-Unit: TypeAlias = Literal["integer", "elapsed", "wall", "business", "month"]
+Unit: TypeAlias = Literal["integer", "elapsed", "wall", "business", "month", "half-month"]
 
 # Times are counted in microseconds, which reach from year 1 to year 9999.
 SECOND = 1_000_000
@@ -14,6 +14,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
 
+YEARS = (1700, 2200)  # numbers that may well be years
 MONTH_END = 31
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
@@ -31,6 +32,11 @@ _FIXED: dict[str, tuple[Unit, int]] = {
     "b": ("business", 1),
 }
 _MONTHS_IN = {"M": 1, "Q": 3, "Y": 12, "A": 12}
+_HALF_MONTHS: dict[str, tuple[int | None, int | None]] = {
+    "SMS": (1, 15),
+    "SME": (15, MONTH_END),
+    "SM": (None, None),
+}
 _SPANS = (
     (WEEK, "W", "week"),
     (DAY, "D", "day"),
@@ -46,6 +52,10 @@ _ADVERBS = {"day": "daily"} | {
 }
 
 
+def are_years(*numbers: float) -> bool:
+    return all(YEARS[0] <= number <= YEARS[1] for number in numbers)
+
+
 class Frequency(NamedTuple):
     """A step. What is None is left to the data: `"W"` is weekly, on whichever day they fall."""
 
@@ -54,12 +64,16 @@ class Frequency(NamedTuple):
     anchor: int | None = None  # a weekday or a month, from 0
     day: int | None = None
     weekdays_only: bool | None = None
+    second_day: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Frequency":
         match = re.fullmatch(r"([1-9]\d{0,8})? *([A-Za-z]*)(?:-([A-Za-z]{3}))?", text.strip())
         if match and (match[1] or match[2]):
             count, alias, anchor = int(match[1] or 1), match[2], (match[3] or "").upper()
+            if count == 1 and not anchor and alias in _HALF_MONTHS:
+                first, second = _HALF_MONTHS[alias]
+                return cls("half-month", 1, day=first, second_day=second)
             days = [name[:3].upper() for name in WEEKDAYS]
             if alias.lower() == "w" and anchor in days:
                 return cls("wall", count * WEEK, days.index(anchor))
@@ -85,6 +99,9 @@ class Frequency(NamedTuple):
     def alias(self) -> str:
         if self.unit == "integer":
             return str(self.step)
+        if self.unit == "half-month":
+            aliases = {days: alias for alias, days in _HALF_MONTHS.items()}
+            return aliases.get((self.day, self.second_day), "SM")
         count, code, word = self._count_and_unit()
         if word == "week":
             code += "-" + WEEKDAYS[self.anchor or 0][:3].upper()
@@ -100,6 +117,9 @@ class Frequency(NamedTuple):
     def description(self) -> str:
         if self.unit == "integer":
             return "numbered steps" if self.step == 1 else f"numbered steps, {self.step} apart"
+        if self.unit == "half-month":
+            second = "the last day" if self.second_day == MONTH_END else f"day {self.second_day}"
+            return f"twice a month, on day {self.day} and {second}"
         count, _, word = self._count_and_unit()
         text = _ADVERBS.get(word, f"every {word}") if count == 1 else f"every {count} {word}s"
         if word == "week":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from tsengine.data import messages
 from tsengine.data.arrays import Bools, Floats, Ints, compact_range
-from tsengine.data.time.frequency import DAY, HOUR, MINUTE, WEEK, Frequency, Unit
+from tsengine.data.time.frequency import DAY, HOUR, MINUTE, MONTH_END, WEEK, Frequency, Unit
 from tsengine.data.time.open_week import OpenWeek
 from tsengine.errors import InputError, option
 
 Stamps: TypeAlias = "pd.Index[Any]"  # whole numbers, or dates
 
+BY_CALENDAR = {"business": 5, "month": 12, "half-month": 24}  # such units, and their cycles
 _MONDAY = np.datetime64("1970-01-05")
 # A day inside the calendar, so that they are dates in every zone.
 FIRST_DATE, LAST_DATE = np.datetime64("0001-01-02"), np.datetime64("9999-12-30T23:59:59")
@@ -26,7 +28,8 @@ class Grid:
     """Position p lies `p * step + phase` units after the start of 1970 (or after zero).
 
     The unit is a whole number, a microsecond that has `"elapsed"`, one on the `"wall"` clock, a
-    `"business"` day or a `"month"`. With `open_slots`, positions count only the open steps.
+    `"business"` day, a `"month"` or a `"half-month"`.
+    With `open_slots`, positions count only the open steps.
 
     >>> Grid("month").positions(["1970-03-01", "2024-01-01"]).tolist()
     [2, 648]
@@ -40,11 +43,14 @@ class Grid:
     day: int = 1  # months: the day, or the last one of a shorter month
     weekdays_only: bool = False  # months: a weekend rolls to a business day of the same month
     open_slots: tuple[tuple[int, int], ...] = ()  # wall clock: if some are closed; see `OpenWeek`
+    second_day: int = MONTH_END  # half-months: `day` is the first
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "open_slots", tuple(map(tuple, self.open_slots)))  # from JSON
         if self.open_slots and (self.unit != "wall" or not self._week.is_valid):
             raise InputError(f"the grid's open slots do not fit its week: {self.open_slots}")
+        if self.unit == "half-month" and not 1 <= self.day < self.second_day <= MONTH_END:
+            raise InputError(f"the grid's days are out of order: {self.day}, {self.second_day}")
 
     @property
     def _week(self) -> OpenWeek:
@@ -61,7 +67,9 @@ class Grid:
     def frequency(self) -> Frequency:
         weekday = (self.phase // DAY + 3) % 7  # 1970 began on a Thursday
         anchor = self.phase % 12 if self.unit == "month" else weekday
-        return Frequency(self.unit, self.step, anchor, self.day, self.weekdays_only)
+        return Frequency(
+            self.unit, self.step, anchor, self.day, self.weekdays_only, self.second_day
+        )
 
     @property
     def name(self) -> str:
@@ -88,12 +96,22 @@ class Grid:
             return None
         if self.open_slots:
             return self._week.season
-        if self.unit in ("business", "month"):
-            cycle = 5 if self.unit == "business" else 12
+        if self.unit in BY_CALENDAR:
+            cycle = BY_CALENDAR[self.unit]
         else:
             cycles = [(MINUTE, HOUR), (DAY, DAY), (WEEK, WEEK)]
             cycle = next((cycle for below, cycle in cycles if self.step < below), 52 * WEEK)
         return 1 if cycle % self.step else cycle // self.step
+
+    @property
+    def is_daily(self) -> bool:
+        """Whether steps are a day or longer."""
+        return self.unit not in ("elapsed", "wall") or self.step >= DAY
+
+    @property
+    def ignores_offsets(self) -> bool:
+        """Whether it follows a local clock whose zone is unknown, and whose UTC offset changes."""
+        return self.unit not in ("integer", "elapsed") and _is_offset_or_none(self.timezone)
 
     def positions(self, stamps: Any) -> Ints:
         """Where the stamps lie. One that is off the grid is an error."""
@@ -125,16 +143,20 @@ class Grid:
         wall = wall_clock(stamps)
         if self.unit == "wall":
             return wall
+        days = (wall // DAY).view("M8[D]")
+        if self.unit == "business":
+            return np.asarray(np.busday_count(_MONDAY, days), np.int64)
+        months = days.astype("M8[M]").view(np.int64)
         if self.unit == "month":
-            return wall.view("M8[us]").astype("M8[M]").view(np.int64)
-        return np.asarray(np.busday_count(_MONDAY, (wall // DAY).view("M8[D]")), np.int64)
+            return months
+        return np.asarray(2 * months + (days >= self._days(2 * months + 1)))
 
     def stamps(self, positions: ArrayLike) -> Stamps:
         steps = np.asarray(positions, np.int64).ravel()
         counts = (self._week.steps(steps) if self.open_slots else steps) * self.step + self.phase
         if self.unit == "integer":
             return pd.Index(counts)
-        if self.unit in ("business", "month"):
+        if self.unit in BY_CALENDAR:
             counts = self._days(counts).view(np.int64) * DAY + self.clock
         stamps = pd.DatetimeIndex(counts.view("M8[us]"))
         if self.timezone is None:
@@ -179,8 +201,9 @@ class Grid:
     def _cycle_fractions(self, positions: Ints) -> list[Floats]:
         if self.unit == "integer":
             return []
-        if self.unit == "month":
-            return [(positions * self.step + self.phase) % 12 / 12] if self.step < 12 else []
+        if self.unit in ("month", "half-month"):
+            year = BY_CALENDAR[self.unit]
+            return [(positions * self.step + self.phase) % year / year] if self.step < year else []
         wall = wall_clock(self.stamps(positions))
         step = self.step * DAY if self.unit == "business" else self.step
         year = 31_556_952 * 1_000_000  # the mean Gregorian year
@@ -189,8 +212,11 @@ class Grid:
     def _days(self, counts: Ints) -> Any:
         if self.unit == "business":
             return np.busday_offset(_MONDAY, counts)
+        day: Any = self.day
+        if self.unit == "half-month":
+            counts, day = counts // 2, np.where(counts % 2, self.second_day, day)
         first, following = (months.view("M8[M]").astype("M8[D]") for months in (counts, counts + 1))
-        days = np.minimum(first + (self.day - 1), following - 1)
+        days = np.minimum(first + (day - 1), following - 1)
         return np.busday_offset(days, 0, "modifiedfollowing") if self.weekdays_only else days
 
     def _comparable(self, stamps: Stamps) -> Stamps:
@@ -200,6 +226,8 @@ class Grid:
             raise InputError(f"the times are {seen}, but the time grid is {self.description}")
         if not isinstance(stamps, pd.DatetimeIndex):
             return stamps
+        if self.ignores_offsets and _is_offset_or_none(stamps.tz):
+            return stamps.tz_localize(None).tz_localize(self.timezone)
         if stamps.tz is None and self.timezone is not None:
             raise InputError(
                 "the times have no zone, but the time grid has: "
@@ -208,6 +236,10 @@ class Grid:
         if stamps.tz is not None and self.timezone is None:
             raise InputError(f"the times are in the zone {stamps.tz}, but the time grid has none")
         return stamps.tz_convert(self.timezone) if self.timezone else stamps
+
+
+def _is_offset_or_none(zone: object) -> bool:
+    return zone is None or re.search(r"[-+]\d\d:\d\d$|FixedOffset", str(zone)) is not None
 
 
 def wall_clock(stamps: Stamps) -> Ints:

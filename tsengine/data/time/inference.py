@@ -10,7 +10,7 @@ from tsengine.data.arrays import Ints
 from tsengine.data.messages import format_time
 from tsengine.data.time.closed_times import without_closed_times
 from tsengine.data.time.frequency import DAY, MONTH_END, WEEK, Frequency
-from tsengine.data.time.grid import Grid, Stamps, wall_clock
+from tsengine.data.time.grid import BY_CALENDAR, Grid, Stamps, wall_clock
 from tsengine.errors import InputError, option
 
 _COARSE_SHARE = 0.8  # if this share of the stamps lie on a coarser grid, the others are mistakes
@@ -63,6 +63,8 @@ def _candidates(stamps: Stamps) -> Iterator[Frequency]:
         months = Grid("month").count(stamps)
         if np.diff(months).all():
             yield Frequency("month", _divisor(months))
+        if _divisor(days) < 7 and _is_twice_a_month(stamps):
+            yield Frequency("half-month", 1)
         if _divisor(days) < 7 and _skips_weekends(days):
             yield Frequency("business", 1)
         yield Frequency("wall", _divisor(days) * DAY)
@@ -70,6 +72,12 @@ def _candidates(stamps: Stamps) -> Iterator[Frequency]:
     if _divisor(wall) > elapsed:  # every six hours, say, through a clock change
         yield Frequency("wall", _divisor(wall))
     yield Frequency("elapsed", elapsed)
+
+
+def _is_twice_a_month(stamps: pd.DatetimeIndex) -> bool:
+    first, last = stamps.day.min(), stamps.day.max()
+    early = np.count_nonzero(stamps.day == first)
+    return bool(10 <= last - first <= 21 and min(early, len(stamps) - early) >= 2)
 
 
 def _skips_weekends(days: Ints) -> bool:
@@ -113,20 +121,31 @@ def _anchored(stamps: Stamps, frequency: Frequency) -> Grid:
     elif frequency.anchor is not None:
         phase += (frequency.anchor - 3 - phase // DAY) * DAY % WEEK
     grid = dataclasses.replace(grid, phase=int(phase % grid.step))
-    if unit in ("business", "month"):
+    if unit in BY_CALENDAR:
         grid = dataclasses.replace(grid, clock=_mode(wall_clock(stamps) % DAY))
-    if unit != "month":
+    if unit not in ("month", "half-month"):
         return grid
+    grids = (_months if unit == "month" else _half_months)(grid, stamps, frequency)
+    return max(grids, key=lambda grid: int(grid.locate(stamps)[1].sum()))
+
+
+def _half_months(grid: Grid, stamps: Stamps, frequency: Frequency) -> list[Grid]:
+    days = pd.DatetimeIndex(stamps).day
+    first = frequency.day or min(int(days.min()), 27)
+    seconds = [frequency.second_day] if frequency.second_day else [MONTH_END, int(days.max())]
+    return [dataclasses.replace(grid, day=first, second_day=day) for day in seconds if day > first]
+
+
+def _months(grid: Grid, stamps: Stamps, frequency: Frequency) -> list[Grid]:
     usual_day = _mode(pd.DatetimeIndex(stamps).day.to_numpy(np.int64))
     days = [frequency.day] if frequency.day else [MONTH_END, usual_day, 30, 29, 1]
     rolls = [False, True] if frequency.weekdays_only is None else [frequency.weekdays_only]
-    grids = [
+    return [
         dataclasses.replace(grid, day=day, weekdays_only=roll)
         for roll in rolls
         for day in days
         if not roll or day in (1, MONTH_END)
     ]
-    return max(grids, key=lambda grid: int(grid.locate(stamps)[1].sum()))
 
 
 def _divisor(counts: Ints) -> int:

@@ -32,6 +32,8 @@ class CsvOptions:
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
 
     def __post_init__(self) -> None:
         check_choice(option("decimal"), self.decimal, DECIMAL_MARKS)
@@ -39,7 +41,7 @@ class CsvOptions:
     def dialect(self, file: File) -> Dialect:
         with file.opened(as_text=True) as stream:
             return Dialect.sniff(
-                stream, encoding=self.encoding, separator=self.separator, header=self.header
+                stream, **{key: value for key, value in vars(self).items() if key != "decimal"}
             )
 
     def batches(self, file: File) -> Generator[pa.Table, None, None]:

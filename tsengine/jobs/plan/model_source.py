@@ -119,7 +119,7 @@ def _read_ids(model_ids: ModelIds) -> pa.Table:
     if not isinstance(model_ids, str | os.PathLike):
         return pa.table({"": pa.array(model_ids)})
     with prefixed(os.fspath(model_ids)):
-        return load_table(Path(model_ids).expanduser(), None, None, True, None).columns
+        return load_table(Path(model_ids).expanduser(), header=True).columns
 
 
 def _from_fitted(model: FittedModel, fingerprint: str) -> ModelSource:
