@@ -10,6 +10,7 @@ import tsengine as te
 from tests.graphs.forecasters import random_network
 from tests.strategies import DTYPES, draws, fleet_of
 from tsengine.backends import memory
+from tsengine.engine import files
 
 
 @pytest.fixture
@@ -103,3 +104,10 @@ def test_a_model_from_a_fleet_keeps_its_bits(tmp_path):
     model, history = te.Network(30, foldable).repeat(3)[1], torch.randn(50, 30)
     model.save(tmp_path / "one")
     assert torch.equal(*(te.rollout(one, history, 5) for one in (model, te.load(tmp_path / "one"))))
+
+
+def test_a_spec_too_long_for_the_header_is_kept(tmp_path):
+    spec = "series id," * 11_000_000
+    files.write(tmp_path / "model", "forecaster", spec, {"0": torch.ones(2)})
+    loaded = files.load(tmp_path / "model", "forecaster", lambda text, tensors: (text, *tensors))
+    assert loaded == (spec, "0")

@@ -22,6 +22,8 @@ Model = TypeVar("Model")
 
 #: Version 1 holds a chain of layers, which is also a graph.
 VERSIONS: dict[Kind, int] = {"network": 2, "forecaster": 2}
+# safetensors limits its header to 100 MB, so a spec with millions of ids is a tensor of bytes.
+_MAX_HEADER_SPEC, _SPEC = 2**24, "tsengine.spec"
 _LOADERS = {"network": "tsengine.load", "forecaster": "tsengine.Forecaster.load"}
 
 
@@ -29,6 +31,9 @@ def write(path: FilePath, kind: Kind, spec: str, tensors: Mapping[str, Tensor]) 
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     metadata = {"format": f"tsengine.{kind}", "version": str(VERSIONS[kind]), "spec": spec}
     metadata["sha256"] = _checksum(spec, tensors)
+    if len(spec) > _MAX_HEADER_SPEC:
+        text = bytearray(metadata.pop("spec").encode())
+        tensors[_SPEC] = torch.frombuffer(text, dtype=torch.uint8)
     with replacing(path) as staged:
         staged.write_bytes(safetensors.torch.save(tensors, metadata))
 
@@ -51,7 +56,9 @@ def load(path: FilePath, kind: Kind, build: Callable[[str, dict[str, Tensor]], M
             )
         require_memory(f"loading {os.fspath(path)}", os.path.getsize(path))
         spec, names = metadata.get("spec", ""), file.keys()
-        tensors = {name: _tensor(file, name) for name in names}
+        if _SPEC in names:
+            spec = _tensor(file, _SPEC, (torch.uint8,)).numpy().tobytes().decode(errors="replace")
+        tensors = {name: _tensor(file, name) for name in names if name != _SPEC}
         if metadata.get("sha256") != _checksum(spec, tensors):
             raise InputError("it is damaged: its contents do not match its checksum")
         return build(spec, tensors)
@@ -75,12 +82,14 @@ def _kind(file: Any) -> Kind:
     raise InputError("it is a safetensors file, but not a tsengine network or forecaster")
 
 
-def _tensor(file: Any, name: str) -> Tensor:
+def _tensor(
+    file: Any, name: str, dtypes: tuple[torch.dtype, ...] = (torch.float32, torch.float64)
+) -> Tensor:
     try:
         mapped: Tensor = file.get_tensor(name)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged: its tensor {name!r} has an impossible shape") from error
-    if mapped.dtype not in (torch.float32, torch.float64):
+    if mapped.dtype not in dtypes:
         raise InputError(f"it is damaged: its tensor {name!r} has dtype {mapped.dtype}")
     return mapped.clone()
 
