@@ -75,10 +75,7 @@ def test_a_forecaster_gives_its_forecasts(name, isa):
 def test_saving_a_model_again_loses_nothing(name, tmp_path):
     load = te.load if name.startswith("networks") else te.Forecaster.load
     load(SAVED / name).save(tmp_path / "again")
-    again, first = contents(tmp_path / "again"), contents(SAVED / name)
-    for part in {"table", "grid"} & set(first[0]):  # which have gained options
-        again[0][part] = {key: again[0][part][key] for key in first[0][part]}
-    assert again == first
+    assert contents(tmp_path / "again") == contents(SAVED / name)
 
 
 @pytest.mark.parametrize("name", calls.FINISHED_JOBS)

@@ -136,8 +136,15 @@ class Table:
             advice = f"give {option('id_col')} in that order"
             raise InputError(f"the model names its series by {', '.join(then)}: {advice}")
 
+    def to_dict(self) -> dict[str, Any]:
+        """Without the later options that are unset, so that an older model keeps its checksum."""
+        unset = {"past_inputs": (), "categorical": (), "zero_if_empty": None, "na_values": ()}
+        return {
+            key: value for key, value in vars(self).items() if (key, value) not in unset.items()
+        }
+
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps(self.to_dict())
 
     @classmethod
     def from_json(cls, text: str) -> "Table":

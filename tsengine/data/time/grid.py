@@ -191,8 +191,15 @@ class Grid:
         table = np.stack(waves, axis=-1) if waves else np.empty((len(distinct), 0))
         return table[index].reshape(*positions.shape, len(waves))
 
+    def to_dict(self) -> dict[str, Any]:
+        """Without the later fields that are unset, so that an older model keeps its checksum."""
+        unset = {"open_slots": (), "second_day": MONTH_END}
+        return {
+            key: value for key, value in vars(self).items() if (key, value) not in unset.items()
+        }
+
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        return json.dumps(self.to_dict())
 
     @classmethod
     def from_json(cls, text: str) -> "Grid":

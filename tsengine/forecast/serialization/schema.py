@@ -48,7 +48,8 @@ class SavedForecaster(Struct, omit_defaults=True):
 
 def encode(saved: SavedForecaster) -> str:
     """In the `json` module's spelling: the file's checksum covers this text, and jobs pin it."""
-    return json.dumps(msgspec.to_builtins(saved, enc_hook=str.__str__))  # the hook takes np.str_
+    document = msgspec.to_builtins(saved, enc_hook=str.__str__)  # the hook takes np.str_
+    return json.dumps(document | {"grid": saved.grid.to_dict()})
 
 
 def decode(text: str) -> SavedForecaster:

@@ -1,6 +1,5 @@
 """Saves a fitted model to one file, and loads it. The file holds no history."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,7 @@ def save(model: FittedModel, path: files.FilePath) -> None:
             members, one.weights, one.intermittent, one.point, one.labels, *intervals
         )
 
-    options = asdict(model.table), model.grid, model.settings.to_dict()
+    options = model.table.to_dict(), model.grid, model.settings.to_dict()
     learned = model.periods, model.features, model.pretrained_window
     saved = schema.SavedForecaster(*options, *learned, [ensemble(one) for one in model.ensembles])
     saved.trained_until, saved.series_ends = model.trained_until, model.series_ends
