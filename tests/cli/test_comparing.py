@@ -3,6 +3,7 @@ import pytest
 
 import tsengine as te
 from tests.cli.commands import printed, refusal, run, sales, save
+from tsengine.model_names import CLASSICAL_METHODS
 
 pytestmark = [
     pytest.mark.usefixtures("folder"),
@@ -20,6 +21,13 @@ def test_a_backtest_scores_every_model():
     assert f"{scores['pinball-90'][2]:.3f}" in result.stderr
     assert list(pd.read_csv("out.csv"))[3:7] == ["theta", "theta-q-90", "mlp", "mlp-q-90"]
     assert len(pd.read_csv("report.csv")) == 2 * 3
+
+
+def test_many_scores_are_not_cut_to_fit_the_terminal():
+    models = " ".join(f"--model {name}" for name in CLASSICAL_METHODS)
+    lines = run(f"backtest sales.csv --h 3 --level 50 {models}").stderr.splitlines()
+    [header] = (line for line in lines if line.startswith("Scores"))
+    assert header.replace("seasonal naive", "seasonal_naive").split()[1:] == [*CLASSICAL_METHODS]
 
 
 def test_forecasts_stand_side_by_side(folder):

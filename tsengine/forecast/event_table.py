@@ -25,7 +25,7 @@ _COLUMNS = {
     "last": "last|last_date|end|end_date|until|to",
     "lower_window": "lower_window",
     "upper_window": "upper_window",
-    "ignored": r"prior_scale|unnamed:_\d+|",
+    "ignored": r"prior_scale|description|(comment|note|remark)s?|unnamed:_\d+|",
 }
 _ISO = r"\d{4}-\d\d-\d\d"
 _ADVICE = "write the dates like 2024-12-25"
@@ -57,7 +57,7 @@ def _columns(given: Any) -> dict[str, list[Any]]:
     if isinstance(given, Mapping):
         given = pd.DataFrame(dict(given))
     elif isinstance(given, str | os.PathLike):
-        given = load(given).columns
+        given = _read(given)
     frame, columns = InputFrame(given), {}
     for name in frame.names:
         spelled = name.strip().lower().replace(" ", "_")
@@ -72,6 +72,14 @@ def _columns(given: Any) -> dict[str, list[Any]]:
     if "first" not in columns:
         raise InputError(f"no column is called date or ds, among {format_names(frame.names)}")
     return columns
+
+
+def _read(path: str | os.PathLike[str]) -> pa.Table:
+    try:
+        return load(path).columns
+    except InputError as error:
+        advice = "File options do not reach events: save them as plain UTF-8 CSV, with a header"
+        raise InputError(f"{os.fspath(path)}: {error}. {advice}") from None
 
 
 def _rows(key: Any, value: Any) -> list[tuple[Any, ...]]:

@@ -61,7 +61,7 @@ def backtest(
     result = run_backtest(contenders, h, request, refit, progress=True)
     report, overall = result.report(), result.scores()
     show({"Season": summary.format_season(result.season)} | summary.describe_report(report))
-    stderr.print(summary.score_table(overall))
+    stderr.print(summary.score_table(overall), soft_wrap=True, end="")
     if undefined := overall["mase_undefined"][0]:
         show({"No MASE": f"{undefined:,} series, with no seasonal change in the history"})
     scores = result.scores(by) if by else overall

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from rich.table import Column, Table
+from rich.cells import cell_len
 from rich.text import Text
 
 from tsengine.cli.input_table import InputTable
@@ -86,20 +86,22 @@ def describe_report(report: pd.DataFrame) -> dict[str, str]:
     return {"Fallbacks": "; ".join(found) + " (--report lists them)" if found else "none"}
 
 
-def score_table(scores: pd.DataFrame) -> Table:
-    """A column for each model. Its numbers are never cut to fit the terminal."""
+def score_table(scores: pd.DataFrame) -> Text:
+    """A column for each model. Unlike a `rich.Table`, it is never cut to fit the terminal."""
     rows = {name: [*map(_format_score, scores[name.lower()])] for name in _SCORES}
     for name in scores.filter(regex="^(coverage|pinball)").columns:
         kind, _, level = name.partition("-")
         title = f"{level}% interval" if kind == "coverage" else f"Pinball {level}"
-        text = "covers {:.1f}%".format if kind == "coverage" else _format_score
-        rows[title] = ["" if np.isnan(score) else text(score) for score in scores[name]]
-    names = [Text(name) for name in scores["model"].replace("seasonal_naive", "seasonal naive")]
-    models = (Column(name, justify="right", overflow="fold") for name in names)
-    table = Table(Column("Scores", min_width=10), *models, box=None, pad_edge=False)
-    for title, cells in rows.items():
-        table.add_row(title, *cells)
-    return table
+        show = "covers {:.1f}%".format if kind == "coverage" else _format_score
+        rows[title] = ["" if np.isnan(score) else show(score) for score in scores[name]]
+    names = scores["model"].replace("seasonal_naive", "seasonal naive")
+    lines = {"Scores": list(names)} | rows
+    widths = [max(map(cell_len, cells)) for cells in zip(*lines.values(), strict=True)]
+    first, text = max(10, *map(len, lines)), Text()
+    for title, cells in lines.items():
+        padded = (" " * (w - cell_len(cell)) + cell for w, cell in zip(widths, cells, strict=True))
+        text.append("  ".join([title.ljust(first), *padded]) + "\n", "" if text else "bold")
+    return text
 
 
 def _format_score(score: float) -> str:
