@@ -55,7 +55,8 @@ class FilesRow(Row):
         sales.write_parquet(self.path("input"), self.series, self.shuffled)
         layers = [te.layers.RNN(8, "relu"), te.layers.Last(), te.layers.Dense(1)]
         network = te.Network(7, [te.layers.Scale(8.0, 3.0), *layers, te.layers.Unscale()])
-        network[:].save(self.path("model"))  # a copy counts as trained
+        values = next(sales.tables(7 * FILES))["y"].to_numpy().reshape(-1, POINTS)
+        te.train(network, values, steps=500, lr=0.01).network.save(self.path("model"))
         os.sync()
 
     def path(self, name: str) -> Path:
