@@ -24,6 +24,11 @@ def test_years_under_titles_of_several_cells_are_the_header(saved):
         panel = to_panel(read(path, **options))
         assert series_of(panel) == {"Cape": [6, 7, 8, 9], "Isle, The": [2, 3, 4, 5]}
         assert panel.ends.tolist() == [2024, 2025]
+    with pytest.raises(te.InputError, match="row 1 has 'x' in column '2021'"):
+        read(
+            saved(path.read_text().replace('"2"', '"x"') + '"Bay","BAY","People",1,1,1,1,1,\n' * 5),
+            id_col=1,
+        )
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,15 @@ def test_closed_times_are_not_on_the_grid(freq, days, hours, season, week, zone,
     assert Grid.from_json(grid.to_json()) == grid
 
 
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Asia/Jerusalem"])
+@pytest.mark.parametrize("hours", [range(24), [22, 23, 0, 1], [2, 3, 4]])
+def test_the_clocks_may_change_while_it_is_open(zone, hours):
+    stamps = opening("30min", [4, 5, 6], hours, zone, "2023-01-02", weeks=104)
+    panel = panel_of(stamps[: len(stamps) // 2])
+    assert (panel.filled, len(panel.values)) == (0, len(stamps) // 2)
+    assert panel.grid.stamps(panel.starts + np.arange(len(stamps))).tolist() == stamps.tolist()
+
+
 def test_a_short_saturday_makes_the_week_the_season():
     grid = panel_of(opening("h", range(5), range(9, 17)).union(opening("h", [5], [9, 10]))).grid
     assert grid.season == 42

@@ -106,7 +106,8 @@ def _may_hold_times(name: str, column: Column) -> bool:
     if (kind := column_type(column)) == "empty" or len(cells := decoded(column).unique()) < 2:
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # OrderDate
-    if kind == "times of day" or _TIME_WORD.search(normalize_name(words)):
+    amounts = kind == "numbers" and (_distinct_numbers(name, cells) % 1).any()  # "rate per year"
+    if kind == "times of day" or (_TIME_WORD.search(normalize_name(words)) and not amounts):
         return True
     if is_binary(cells):
         return False

@@ -47,13 +47,15 @@ class Header:
         if on_top and row is not None:
             row = 0
         like_data = (matches >= mismatches) & ~undated
+        numeric = first if on_top else int(matches.astype(bool).argmax())  # under any titles
+        periods = (one for one in (first, numeric) if _holds_periods(top, one, cells))
+        if header is not False and (row is None or like_data[row]):
+            row = next(periods, row)
         if row is not None and header is None and like_data[row]:
             row = row if _is_header(top, row, cells) else None
         if row is None and header is not False:
             only_text = not matches.any()
-            numeric = first if on_top else int(matches.astype(bool).argmax())  # under any titles
-            periods = [one for one in (first, numeric) if _holds_periods(top, one, cells)]
-            row = periods[0] if periods else first if header or only_text else None
+            row = first if header or only_text else None
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
         # Further rows of a header, such as units, lie between it and the first row with a date.

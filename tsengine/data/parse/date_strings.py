@@ -84,7 +84,10 @@ def parse_dates(
         if form != ISO and date_format:
             why = f"does not match {option('date_format', date_format)}"
         elif zoned is None and dates.isna().all():
-            why = f"is not a date: pass {option('date_format')}, or {option('time_col', '')} "
+            serial = "excel" if re.fullmatch(r"\d{5}\.\d+", texts[index]) else None
+            why = (
+                f"is not a date: pass {option('date_format', serial)}, or {option('time_col', '')} "
+            )
             why += "to take the rows in order"
         return f"has the time {texts[index]!r}, which {why}"
 

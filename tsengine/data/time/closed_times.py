@@ -1,9 +1,6 @@
 """Finds the times of the week that never have a row, and not by chance."""
 
-import dataclasses
-
 import numpy as np
-import pandas as pd
 
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.time.frequency import DAY, SECOND
@@ -31,7 +28,7 @@ def without_closed_times(grid: Grid, stamps: Stamps) -> Grid:
     if is_open.all() or (grid.unit == "business" and ranges == ((0, 5),)):
         return grid
     found = Grid("wall", step, int(wall[0] % step), grid.timezone, open_slots=ranges)
-    return grid if step < DAY and _is_open_when_clocks_change(found, stamps) else found
+    return found if found.locate(stamps)[1].all() else grid
 
 
 def _open_slots(steps: Ints, cycle: int, passes: int) -> Bools:
@@ -44,14 +41,3 @@ def _open_slots(steps: Ints, cycle: int, passes: int) -> Bools:
     expected = visits[is_open].sum()
     absent = (max(expected - len(steps), 0) + 1) / (expected + 2)
     return is_open if cycle * absent**fewest <= _CHANCE else np.ones(cycle, bool)
-
-
-def _is_open_when_clocks_change(grid: Grid, stamps: Stamps) -> bool:
-    """A wall clock has no place for an hour that comes twice, nor a time for a skipped one."""
-    if grid.timezone is None:
-        return False
-    naive = dataclasses.replace(grid, timezone=None)
-    last = naive.locate(pd.DatetimeIndex(stamps[-1:]).tz_localize(None))[0]
-    year = naive.stamps(last + np.arange(53 * (naive.steps_per_week or 0)))
-    local = pd.DatetimeIndex(year).tz_localize(grid.timezone, "NaT", "NaT")
-    return bool(local.hasnans or not grid.locate(stamps)[1].all())

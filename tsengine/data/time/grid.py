@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from tsengine.data import messages
 from tsengine.data.arrays import Bools, Floats, Ints, compact_range
+from tsengine.data.time.clock_changes import ZonedWeek
 from tsengine.data.time.frequency import DAY, HOUR, MINUTE, MONTH_END, WEEK, Frequency, Unit
 from tsengine.data.time.open_week import OpenWeek
 from tsengine.errors import InputError, option
@@ -55,6 +56,13 @@ class Grid:
     @property
     def _week(self) -> OpenWeek:
         return OpenWeek(self.open_slots, self.step, self.phase)
+
+    @property
+    def _zoned_week(self) -> ZonedWeek | None:
+        """Longer steps keep to the wall clock, whatever it does."""
+        if self.open_slots and self.timezone and self.step <= HOUR:
+            return ZonedWeek.of(self._week, self.timezone)
+        return None
 
     @property
     def always_open(self) -> "Grid":
@@ -128,7 +136,9 @@ class Grid:
         """The last position at or before each stamp, and whether the stamp is on it."""
         stamps = self._comparable(stamps)
         positions = (self.count(stamps) - self.phase) // self.step
-        if self.open_slots:
+        if zoned := self._zoned_week:
+            positions = zoned.positions(Grid("elapsed").count(stamps))
+        elif self.open_slots:
             positions = self._week.positions(positions)
         both: Any = self.stamps(positions), stamps  # NumPy compares them much faster than pandas
         found, given = (np.asarray(one.tz_convert(None) if self.timezone else one) for one in both)
@@ -153,6 +163,8 @@ class Grid:
 
     def stamps(self, positions: ArrayLike) -> Stamps:
         steps = np.asarray(positions, np.int64).ravel()
+        if zoned := self._zoned_week:
+            return Grid("elapsed", timezone=self.timezone).stamps(zoned.times(steps))
         counts = (self._week.steps(steps) if self.open_slots else steps) * self.step + self.phase
         if self.unit == "integer":
             return pd.Index(counts)
