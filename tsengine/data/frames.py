@@ -80,7 +80,7 @@ class InputFrame:
         column = column if hasattr(column, "chunks") else pa.chunked_array([column])
         stored = self._schema.get_field_index(name) >= 0
         column = plain(column, self._schema.field(name) if stored else pa.field(name, column.type))
-        is_long = pa.types.is_string(column.type) and column.get_total_buffer_size() > MAX_TEXT
+        is_long = pa.types.is_string(column.type) and column.nbytes > MAX_TEXT
         if is_long or pa.types.is_string_view(column.type):
             return column.cast(pa.large_string())
         return column

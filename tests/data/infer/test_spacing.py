@@ -17,6 +17,11 @@ def test_a_log_of_sales_needs_to_say_what_an_absent_row_is(freq):
     assert panel_of(SOLD, freq=freq, gaps="missing").missing > 300
 
 
+def test_several_sales_on_one_day_do_not_make_up_for_absent_days():
+    with pytest.raises(te.InputError, match="79% of the steps"):
+        panel_of(SOLD.repeat(5), duplicates="sum")
+
+
 def test_slow_movers_among_complete_series_need_it_too():
     ids = [*np.repeat(list("abc"), 400), *["slow"] * len(SOLD)]
     with pytest.raises(te.InputError, match=r"in 25% of the series.*gaps="):

@@ -8,7 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data.frames import Column, converting, decoded, is_text
-from tsengine.data.parse.inputs import BOOLEANS, booleans_as_digits, category_codes
+from tsengine.data.parse.inputs import (
+    BOOLEANS,
+    booleans_as_digits,
+    category_codes,
+    may_hold_booleans,
+)
 from tsengine.data.parse.missing import nullify_missing, without_marks
 from tsengine.data.parse.numbers import looks_numeric, parse_numbers
 from tsengine.data.table_options import Table
@@ -44,17 +49,14 @@ def _is_zero_if_empty(column: Column, name: str, table: Table) -> bool:
     if name in table.categorical:
         values = category_codes(column, name)
     else:
-        if is_text(decoded(column)):
+        if may_hold_booleans(column):
             column = booleans_as_digits(column, name, np.zeros(len(column), np.int8))
         values = parse_numbers(column, name)[0]
-    given = values[~np.isnan(values)]
-    if not len(given):
+    if not (empty := np.isnan(values)).any():  # but the rows that `gaps="zero"` adds will be
+        zeros = np.count_nonzero(values == 0) if table.gaps == "zero" else 0
+        return bool(zeros and (2 * zeros >= len(values) or np.isin(values, (0, 1)).all()))
+    if not len(given := values[~empty]):
         return False
-    if len(given) == len(values):  # only the rows that `gaps="zero"` adds will be empty
-        if table.gaps != "zero":
-            return False
-        zeros = np.count_nonzero(given == 0)
-        return bool(2 * zeros >= len(given) or (zeros and zeros + (given == 1).sum() == len(given)))
     mostly_empty = 2 * len(given) <= len(values)
     if name in table.categorical:
         return bool(mostly_empty or not np.ptp(given))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tsengine.data.arrays import Indices
+from tsengine.data.arrays import Bools, Indices, Ints
 from tsengine.data.infer.spacing import check_aligned, check_few_absent, check_not_coarser
 from tsengine.data.messages import format_time
 from tsengine.data.parse.date_strings import ISO
@@ -75,7 +75,8 @@ def infer_schema(
         )
     if table.gaps is None:
         if not fitted and gaps.max(initial=0) <= longest_gap:  # or else that is the fault
-            _check_gaps_are_few(times, series, grid, end)
+            used = exact if end is None else exact & (positions < end)
+            _check_gaps_are_few(times, series, grid, positions, used, table)
         table = dataclasses.replace(table, gaps="missing")
     return TableSchema(table, grid, limit, end, zoned=times.format.zoned)
 
@@ -95,13 +96,16 @@ def position_of(name: str, time: object, grid: Grid) -> int:
     return int(grid.locate(stamps)[0][0])
 
 
-def _check_gaps_are_few(times: Times, series: Indices, grid: Grid, end: int | None) -> None:
+def _check_gaps_are_few(
+    times: Times, series: Indices, grid: Grid, positions: Ints, used: Bools, table: Table
+) -> None:
     """Closed times are no gaps, even where `freq` keeps them on the grid."""
-    positions, exact = grid.locate(times.stamps)
-    used = exact if end is None else exact & (positions < end)
     if not used.any():
         return
-    codes, stamps = times.codes, times.stamps[used]
+    codes, positions = times.codes, positions[used]
     if not used.all():
         codes, series = (np.cumsum(used) - 1)[codes[used[codes]]], series[used[codes]]
-    check_few_absent(without_closed_times(grid, stamps).locate(stamps)[0], codes, series)
+    if np.ptp(positions) >= len(positions):
+        stamps = times.stamps[used]
+        positions = without_closed_times(grid, stamps).locate(stamps)[0]
+    check_few_absent(positions, codes, series, repeats=table.duplicates != "error")

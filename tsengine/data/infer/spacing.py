@@ -1,6 +1,7 @@
 """Refuses series whose rows are spaced in a way that would give a wrong forecast."""
 
 import numpy as np
+import pandas as pd
 
 from tsengine.data.arrays import Indices, Ints
 from tsengine.data.time.grid import Grid
@@ -39,12 +40,18 @@ def check_not_coarser(positions: Ints, codes: Indices, series: Indices, grid: Gr
         )
 
 
-def check_few_absent(positions: Ints, codes: Indices, series: Indices) -> None:
-    """Rejects a table such as a log of sales, until the user says what an absent row means."""
-    count = int(series.max()) + 1
+def check_few_absent(positions: Ints, codes: Indices, series: Indices, repeats: bool) -> None:
+    """Rejects a table such as a log of sales, until the user says what an absent row means.
+
+    `repeats` says that a series may have several rows for one time.
+    """
+    if repeats:
+        pairs = pd.unique(series.astype(np.int64) * len(positions) + codes)
+        series, codes = np.divmod(pairs, len(positions))
+    count, span = int(series.max()) + 1, np.ptp(positions) + 1.0
+    if count * span - len(series) < _SPARSE_SERIES * count * _SPARSE_SHARE * span:
+        return  # which saves three passes over a nearly full table
     rows = np.bincount(series, minlength=count)
-    if (rows >= (1 - _SPARSE_SHARE) * (np.ptp(positions) + 1.0)).all():
-        return
     first, last = np.full(count, len(positions) - 1), np.zeros(count, np.int64)
     codes = codes.astype(np.int64, copy=False)
     np.minimum.at(first, series, codes)

@@ -15,7 +15,6 @@ from tsengine.data.infer.column_roles import is_row_number
 from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.input_kinds import holds_categories
-from tsengine.data.output_format import OutputFormat
 from tsengine.data.parse.ids import labels_of
 from tsengine.data.parse.inputs import booleans_as_digits, may_hold_booleans
 from tsengine.data.parse.missing import without_marks
@@ -87,10 +86,10 @@ class LongTable:
         return column
 
     def to_pandas(self) -> pd.DataFrame:
-        times, form = self.index.times, OutputFormat()
-        keys = {
-            n: form.column(self.keys[n], None, self.index.series) for n in self.keys.column_names
-        }
+        times, keys = self.index.times, {}
+        for name, ids in zip(self.keys.column_names, self.keys.columns, strict=True):
+            ids = ids.cast(pa.large_string()) if is_text(ids) else ids  # the rows' may pass 2 GiB
+            keys[name] = ids.take(self.index.series).to_pandas()
         columns = {
             "unique_id": keys["unique_id"],
             "ds": times.stamps[times.codes],

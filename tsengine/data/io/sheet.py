@@ -59,9 +59,9 @@ def drop_margins(table: pa.Table) -> pa.Table:
 
 def _count_notes(tail: pa.Table) -> int:
     """Of the last rows without a number or a date: those from a lone remark on, as in a legend."""
-    last = [column[-1].as_py() for column in tail.columns[:2]] if len(tail) else []
-    if not last or np.isin(cell_types(pa.array(last, pa.string())), ("numbers", "dates")).any():
-        return 0
+    last = (column[-1].as_py() or "" for column in tail.columns)
+    if not len(tail) or any(cell.replace(".", "", 1).isdecimal() for cell in last):
+        return 0  # as nearly always
     cells = pa.concat_arrays([chunk for column in tail.columns for chunk in column.chunks])
     distinct = cells.fill_null("").dictionary_encode()
     kinds = cell_types(distinct.dictionary)[distinct.indices.to_numpy()].reshape(-1, len(tail))

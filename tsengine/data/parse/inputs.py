@@ -43,9 +43,17 @@ def booleans_as_digits(column: Column, name: str, series: Indices) -> Column:
 
 
 def may_hold_booleans(column: Column) -> bool:
-    """A quick test: every such word has an e or an o, which few numbers have."""
-    column = decoded(column)
-    return is_text(column) and bool(pc.any(pc.match_substring_regex(column, "[eEoO]")).as_py())
+    """A quick test of the text's bytes: numbers have no letters."""
+    if not is_text(column := decoded(column)):
+        return False
+    for chunk in getattr(column, "chunks", [column]):
+        _, offsets, text = chunk.buffers()
+        bounds = np.frombuffer(offsets or b"", "i4" if chunk.type == pa.string() else "i8")
+        if len(chunk) and text is not None:
+            first, last = bounds[chunk.offset], bounds[chunk.offset + len(chunk)]
+            if np.frombuffer(text, np.uint8)[first:last].max(initial=0) >= ord("A"):
+                return True
+    return False
 
 
 def _nullable(column: Column) -> Column:
