@@ -113,3 +113,9 @@ def test_a_trained_network_needs_the_end_of_its_training():
     for line in ("backtest sales.csv", "forecast sales.csv --level 50"):
         assert "--trained-until never" in refusal(f"{line} --h 3 --model net")
         run(f"{line} --h 3 --model net --trained-until 2024-01-20")
+
+
+def test_a_model_of_numbered_columns_reads_them_again(folder):
+    (folder / "wide.csv").write_text("V1,V2,V3,V4\nH1,5,9,7\nH2,8,6,1\n")
+    run("fit wide.csv --h 1 --model naive --out wide.safetensors")
+    assert printed("forecast wide.csv --model wide.safetensors")["forecast"].tolist() == [7, 1]

@@ -150,7 +150,7 @@ def _gaps(panel: Panel) -> str:
     if unknown := int(panel.empty_inputs.sum()):
         parts.append(f"{_count(unknown, 'row')} with an empty input, taken as missing")
     if zeros := panel.table.zero_if_empty:
-        parts.append(f"no value in {messages.format_names(zeros)} is taken as zero")
+        parts.append(f"empty cells in {messages.format_names(zeros)}, taken as zero")
     return "; ".join(parts) or "none"
 
 

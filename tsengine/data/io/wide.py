@@ -24,7 +24,7 @@ from tsengine.data.parse.missing import without_marks
 from tsengine.data.parse.row_index import RowIndex
 from tsengine.data.parse.time_cells import TimeFormat, parse_timestamps
 from tsengine.data.parse.time_columns import Times
-from tsengine.data.table_options import Table
+from tsengine.data.table_options import INTEGER, Table
 from tsengine.data.time.frequency import are_years
 from tsengine.data.time.grid import Stamps
 from tsengine.errors import InputError, option
@@ -150,7 +150,11 @@ def _header_stamps(periods: list[str], names: list[str], date_format: str | None
     header = pa.array(periods)
     kinds = cell_types(header)
     headerless = all(name.isdecimal() for name in names) and int(names[0]) == 1
-    if date_format or (kinds == "dates").any() or ((kinds == "numbers").all() and not headerless):
+    if (
+        date_format not in (None, INTEGER)
+        or (kinds == "dates").any()
+        or ((kinds == "numbers").all() and not headerless)
+    ):
         stamps, _, faults = parse_timestamps(header, TimeFormat(date_format))
         raise_first(faults, lambda _: "the header")
         return stamps
