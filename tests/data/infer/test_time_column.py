@@ -21,13 +21,14 @@ def test_compact_dates_are_the_time_under_any_name(form, freq, saved):
     "cells",
     [
         [2021, None, 2022, None, 2023, None],
-        ["2021", None, "2022", None, "Total", None],
+        ["2021", "2022", None, "2023", "Total", None],
         ["Spring 2021", None, "Autumn 2021", None, "Total", None],
         ["2018/19", "2019/20", "2020/21", "2021/22", "2022/23", "All"],
         ["FY21", "FY22", "FY23", "FY24", "FY25", "FY26"],
         ["March", "January", "May", "April", "June", "February"],
         [1749.042, 1749.123, 1749.204, 1749.288, 1749.371, 1749.455],
         1_700_000_000 - 60 * np.arange(6),
+        [45301, 45294, 45308, 45315, 45322, 45329],
         [6, 5, 4, 3, 2, 1],
     ],
 )

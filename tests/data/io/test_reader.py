@@ -142,6 +142,8 @@ def test_another_column_shows_the_decimal_mark(saved):
         ("t,y\n1,1\nt,y\n2,1\n3,1\n4,1\n5,1\n", "row 2"),
         ("day kg\n2024-01-01 1\n2024-01-02 2\n", "separator="),
         (PLAIN + "Total,,2000.75\n", "row 5 has no time"),
+        (PLAIN + "b,soon,lots\n", "row 5 has the time 'soon'"),
+        ("shop,day,kg\na,,\n" + BODY, "row 1 has no time"),
         ("," * 20_001 + "\n1\n", "at most 20,000"),
         (b"PAR1\0\0", "damaged"),
         (b"PK\x03\x04", "damaged"),

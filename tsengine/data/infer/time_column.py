@@ -20,7 +20,7 @@ from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
 from tsengine.data.parse.date_parts import PARTS
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.numbers import parse_numbers
-from tsengine.data.parse.time_cells import compact_format
+from tsengine.data.parse.time_cells import SERIAL_DAYS, compact_format
 from tsengine.data.time.frequency import YEARS, are_years
 from tsengine.errors import InputError, option
 
@@ -119,11 +119,12 @@ def _may_hold_times(name: str, column: Column) -> bool:
         like = pc.match_substring_regex(cells, rf"{_PERIOD}|^\d{{4}}$", ignore_case=True)
         return bool(pc.mean(like).as_py() > 0.5)
     numbers = np.sort(_distinct_numbers(name, cells))
-    if len(numbers) < 2:
+    if len(numbers) < 3:
         return False
     steps = np.diff(numbers)
     regular = np.isclose(steps, np.median(steps), rtol=0.1).mean() > 0.5
     ranges: list[tuple[float, float]] = [YEARS, (100 * YEARS[0], 100 * YEARS[1])]
+    ranges += [SERIAL_DAYS] * bool(np.median(steps) <= 31)
     ranges += [(scale * _UNIX_SECONDS[0], scale * _UNIX_SECONDS[1]) for scale in (1, 1e3, 1e6, 1e9)]
     return bool(regular and any(low <= numbers[0] and numbers[-1] <= high for low, high in ranges))
 

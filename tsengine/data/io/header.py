@@ -58,9 +58,7 @@ class Header:
             row = first if header or only_text else None
         if row is None:
             return cls(tuple(str(number + 1) for number in range(cells.num_columns)), first)
-        # Further rows of a header, such as units, lie between it and the first row with a date.
-        more = int((matches[row + 1 :] > 0).argmax()) if dated[row + 1 :].any() else 0
-        more *= more <= _MAX_HEADER_ROWS and bool(dated[row + 1 + more :][:1].all())
+        more = _further_rows(top[row + 1 :], matches[row + 1 :], dated[row + 1 :])
         above = [row - 1] if row and mismatches[row - 1] == mismatches[row] > 0 else []
         return cls(_names(top, [*above, *range(row, row + 1 + more)], row), row + 1 + more)
 
@@ -128,6 +126,14 @@ def _header_row(top: Cells, filled: Bools, mismatches: Ints) -> int | None:
         if row + 1 == len(top) or not filled[row, 0] or top[row, 0] != top[row + 1, 0]:
             return int(row)
     return int(rows[0])
+
+
+def _further_rows(below: Cells, matches: Ints, dated: Bools) -> int:
+    """More of a header, such as units, lies above the first date, and has none of its row's ids."""
+    count = int((matches > 0).argmax()) if dated.any() else 0
+    if not count or count > _MAX_HEADER_ROWS or not dated[count]:
+        return 0
+    return 0 if ((below[:count] == below[count]) & below[count].astype(bool)).any() else count
 
 
 def _is_header(top: Cells, row: int, cells: pa.Table) -> bool:

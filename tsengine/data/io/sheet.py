@@ -58,18 +58,24 @@ def drop_margins(table: pa.Table) -> pa.Table:
 
 
 def _count_notes(tail: pa.Table) -> int:
-    """Of the last rows without a number or a date: those from a lone remark on, as in a legend."""
+    """The last rows that hold no number or date: a lone remark, or a mark and its meaning."""
     last = (column[-1].as_py() or "" for column in tail.columns)
     if not len(tail) or any(cell.replace(".", "", 1).isdecimal() for cell in last):
         return 0  # as nearly always
     cells = pa.concat_arrays([chunk for column in tail.columns for chunk in column.chunks])
     distinct = cells.fill_null("").dictionary_encode()
-    kinds = cell_types(distinct.dictionary)[distinct.indices.to_numpy()].reshape(-1, len(tail))
-    has_data = np.isin(kinds, ("numbers", "dates")).any(axis=0)
-    first = np.flatnonzero(has_data).max(initial=len(tail) * (not has_data.any()) - 1) + 1
-    alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0) & (kinds[0] == "text")
-    dated = (kinds[:, :first] == "dates").all(axis=1).any()  # then every row of data has a date
-    return int(np.logical_or.accumulate((alone | dated)[first:]).sum())
+    codes = distinct.indices.to_numpy().reshape(-1, len(tail))  # [columns, rows]
+    kinds = cell_types(distinct.dictionary)[codes]
+    data = np.flatnonzero(np.isin(kinds, ("numbers", "dates")).any(axis=0))
+    if not len(data):
+        return 0
+    first, words = data[-1] + 1, kinds == "text"
+    alone = ~np.any([_filled(column) for column in tail.columns[1:]], axis=0) & words[0]
+    repeats = (codes[:, :, None] == codes[:, None, :first]).any(axis=2) & words  # such as an id
+    explains = words[1:].any(axis=0) & ~repeats.any(axis=0)
+    if not (kinds[:, :first] == "dates").all(axis=1).any():  # a row without a date may be data
+        explains &= np.logical_or.accumulate(alone & (np.arange(len(tail)) >= first))
+    return int(np.append((alone | explains)[first:][::-1], False).argmin())
 
 
 def _filled(column: Column) -> Bools:

@@ -44,7 +44,8 @@ def missing_cells(columns: Mapping[str, Column], role: str) -> list[Fault]:
         if not column.null_count and not pa.types.is_floating(column.type):
             return []
         missing = pc.is_null(column, nan_is_null=True)
-        return faults_where(missing, lambda _: f"has no {role} in column {name!r}")
+        problem = f"has no {role} in column {name!r}: write one in every row"
+        return faults_where(missing, lambda _: problem)
 
     return [fault for name, column in columns.items() for fault in of(name, column)]
 
