@@ -17,7 +17,7 @@ _H = 28
 
 
 def _frame(series: int, shuffled: bool = False) -> pd.DataFrame:
-    return pa.concat_tables(sales.tables(series, shuffled)).to_pandas()
+    return pa.concat_tables(sales.tables(series, "shuffled" if shuffled else "grouped")).to_pandas()
 
 
 @dataclass(eq=False, kw_only=True)

@@ -52,7 +52,9 @@ class FilesRow(Row):
     slow = True
 
     def set_up(self) -> None:
-        sales.write_parquet(self.path("input"), self.series, self.shuffled)
+        sales.write_parquet(
+            self.path("input"), self.series, "shuffled" if self.shuffled else "grouped"
+        )
         layers = [te.layers.RNN(8, "relu"), te.layers.Last(), te.layers.Dense(1)]
         network = te.Network(7, [te.layers.Scale(8.0, 3.0), *layers, te.layers.Unscale()])
         values = next(sales.tables(7 * FILES))["y"].to_numpy().reshape(-1, POINTS)

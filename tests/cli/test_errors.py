@@ -95,7 +95,7 @@ def test_check_lists_a_column_that_python_cannot_show():
         (FORECAST, te.Forecaster, "predict"),
         (f"fit {NAIVE} --out model", te.Forecaster, "fit"),
         (f"backtest {NAIVE}", te.Forecaster, "contender"),
-        (JOB, dataset, "conform"),  # on a worker thread, with a file open
+        (JOB, dataset, "_conform"),  # on a worker thread, with a file open
     ],
 )
 def test_a_plain_value_error_is_a_bug(command, owner, name, monkeypatch):

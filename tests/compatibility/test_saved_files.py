@@ -51,6 +51,8 @@ def assert_same_forecasts(frames, name):
         if "reason" in expected:  # its wording may change
             frame, expected = (one.assign(reason=one["reason"].isna()) for one in (frame, expected))
         frame = frame.drop(columns="empty_inputs", errors="ignore")  # which is newer
+        if kind == "report":  # which has gained columns
+            frame = frame[expected.columns]
         assert_frame_equal(frame, expected, rtol=0, atol=bound, obj=f"{name}.{kind}")
 
 

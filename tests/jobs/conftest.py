@@ -15,6 +15,11 @@ def source(frame, tmp_path):
 
 
 @pytest.fixture
+def by_date(frame, tmp_path):
+    return inputs.write_by_date(frame, tmp_path / "days")
+
+
+@pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
 

@@ -37,6 +37,14 @@ def write(frame, folder, files=3, group=70, shuffle=False):
     return folder
 
 
+def write_by_date(frame, folder):
+    """A file for each day."""
+    folder.mkdir()
+    for day, rows in frame.groupby("ds"):
+        rows.to_parquet(folder / f"{day:%F-%H}.parquet", index=False)
+    return folder
+
+
 def network(seed=0, **options):
     """One that counts as trained, as a loaded one does."""
     layers = [te.layers.RNN(8, "relu"), te.layers.Last(), te.layers.Dense(1), te.layers.Skip()]

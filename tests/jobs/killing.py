@@ -15,15 +15,18 @@ from pathlib import Path
 from tests.jobs.inputs import run
 
 
-def die_after_a_shard(progress):
-    if progress.stage == "Forecasting" and progress.done:
-        os.kill(os.getpid(), signal.SIGKILL)
+def die_during(stage):
+    def watch(progress):
+        if progress.stage == stage and progress.done:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return watch
 
 
 def attempt(source, out, patience, progress=False):
     """Whether the job ended by itself within `patience` seconds."""
     if not (child := os.fork()):
-        run(source, out, shard_rows=90, progress=progress)
+        run(source, out, shard_rows=150, progress=progress)
         os._exit(0)
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
@@ -43,8 +46,9 @@ def main(source, folder, jobs):
     usual = time.monotonic() - started
     for number in range(jobs):
         out, longest = folder / f"killed-{number}", 0.6 * usual
-        # Two kills are sure to fall before the first shard and after it, however busy the machine.
-        sure = iter([(0,), (120, die_after_a_shard)] if number == 0 else [])
+        # These kills are sure to fall at the start and in each stage, however busy the machine.
+        stages = [(120, die_during(stage)) for stage in ("Partitioning", "Forecasting")]
+        sure = iter([(0,), *stages] if number == 0 else [])
         while not attempt(source, out, *next(sure, [moments.uniform(0.2, 1) * longest])):
             assert not out.exists() or (out / "_manifest.json").exists()
             print(len(list(folder.glob(f"{out.name}.partial/_staged/part-*"))), flush=True)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import tsengine as te
-from tests.jobs.inputs import H, assert_same_bits, forecasts, run, write
+from tests.jobs.inputs import H, assert_same_bits, forecasts, run
 from tsengine.errors import as_flags
+from tsengine.jobs.input import spill
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -18,19 +19,24 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
 HOST = "127.0.0.1"
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def local_cluster(folder, **options):
     # Without a host, Dask would look for its own address by routing towards a public one.
-    with distributed.LocalCluster(
+    return distributed.LocalCluster(
         host=HOST,
+        protocol="tcp",
         dashboard_address=None,
         worker_dashboard_address=None,
-        processes=True,
-        n_workers=2,
+        scheduler_kwargs={"dashboard_address": f"{HOST}:0"},
         threads_per_worker=1,
-        resources={"slot": 1},
-        local_directory=tmp_path_factory.mktemp("dask"),
-    ) as cluster:
+        local_directory=folder,
+        **options,
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    options = {"processes": True, "n_workers": 2, "resources": {"slot": 1}}
+    with local_cluster(tmp_path_factory.mktemp("dask"), **options) as cluster:
         yield cluster
 
 
@@ -39,10 +45,10 @@ def on_dask(cluster):
     return {"executor": "dask", "address": cluster.scheduler_address}
 
 
-def test_dask_gives_the_bits_of_a_forecaster(frame, tmp_path, out, on_dask):
+def test_dask_gives_the_bits_of_a_forecaster(frame, by_date, out, on_dask, monkeypatch):
+    monkeypatch.delattr(spill, "_by_bucket")  # in this process: the workers partition
     recipe = {"model": "rnn", "per_series": True, "steps": 5}
-    source = write(frame, tmp_path / "input", shuffle=True)
-    result = run(source, out, level=80, shard_rows=170, resources={"slot": 1}, **recipe, **on_dask)
+    result = run(by_date, out, level=80, shard_rows=170, resources={"slot": 1}, **recipe, **on_dask)
     assert_same_bits(forecasts(result), te.Forecaster(H, **recipe).fit(frame).predict(level=80))
 
 
@@ -81,8 +87,20 @@ def test_an_error_from_a_worker_names_the_flag(frame, tmp_path, out, on_dask):
         run(tmp_path / "*.csv", out, **on_dask)
 
 
+def test_the_loss_of_the_scheduler_is_named_and_the_job_resumes(by_date, out, expected):
+    def close(progress):
+        if progress.stage == "Partitioning" and progress.done:
+            cluster.close()
+
+    with local_cluster(out.with_name("dask"), n_workers=1, processes=False) as cluster:
+        on_dask = {"executor": "dask", "address": cluster.scheduler_address}
+        with pytest.raises(ConnectionError, match=r"scheduler at .* has gone away.* to resume"):
+            run(by_date, out, shard_rows=50, progress=close, **on_dask)
+    assert_same_bits(forecasts(run(by_date, out)), expected)
+
+
 def test_no_series_is_lost_or_doubled_when_a_worker_is_killed(
-    cluster, source, out, expected, on_dask
+    cluster, by_date, out, expected, on_dask
 ):
     killed = []
 
@@ -92,7 +110,7 @@ def test_no_series_is_lost_or_doubled_when_a_worker_is_killed(
             killed.append(len(busiest.processing))
             os.kill(cluster.workers[busiest.name].pid, signal.SIGKILL)
 
-    result = run(source, out, shard_rows=20, progress=kill_a_busy_worker, **on_dask)
+    result = run(by_date, out, shard_rows=40, progress=kill_a_busy_worker, **on_dask)
     assert killed[0] > 0
     assert_same_bits(forecasts(result), expected)
     assert result.report()["unique_id"].is_unique

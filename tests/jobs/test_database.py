@@ -1,10 +1,12 @@
 import errno
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from tsengine.jobs.input.database import Database
+from tsengine.jobs.location import Location
 from tsengine.jobs.output.folder import JobFolder
 
 SORT = "SELECT x FROM numbers ORDER BY x"
@@ -16,28 +18,29 @@ def numbers():
 
 
 def test_a_sort_spills_into_the_job_s_folder_under_names_that_a_resumed_job_removes(out):
-    folder = JobFolder(out)
+    folder = JobFolder(Location.of(out))
     folder.prepare()
-    batches = Database(folder.spill, 20 * 10**6).query(SORT, 1000, numbers=numbers())
+    spill = Path(folder.database.path)
+    batches = Database(str(spill), 20 * 10**6).query(SORT, 1000, numbers=numbers())
     assert (np.diff(next(batches)["x"]) >= 0).all()
-    left_by_a_kill = list(folder.spill.iterdir())
+    left_by_a_kill = list(spill.iterdir())
     batches.close()
-    folder.spill.mkdir(exist_ok=True)
+    spill.mkdir(exist_ok=True)
     for path in left_by_a_kill:
         path.touch()
     folder.prepare()
     assert left_by_a_kill
-    assert not list(folder.spill.iterdir())
+    assert not list(spill.iterdir())
 
 
 def test_a_sort_that_runs_out_of_disk_says_so(tmp_path):
     limited = f"SET max_temp_directory_size = '1MB'; {SORT}"
     with pytest.raises(OSError, match="spill") as failure:
-        list(Database(tmp_path / "spill", 20 * 10**6).query(limited, 1000, numbers=numbers()))
+        list(Database(str(tmp_path / "spill"), 20 * 10**6).query(limited, 1000, numbers=numbers()))
     assert failure.value.errno == errno.ENOSPC
 
 
-def test_no_extension_is_fetched_or_loaded(tmp_path):
+def test_no_extension_is_fetched_or_loaded():
     query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
-    [settings] = Database(tmp_path, 10**8).query(query, 10)
+    [settings] = Database(None, 10**8).query(query, 10)
     assert settings["value"].to_pylist() == ["false", "false"]

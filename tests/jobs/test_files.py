@@ -6,6 +6,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 from tests.jobs.inputs import forecasts, history, run
 from tsengine import InputError
@@ -37,6 +38,21 @@ def files(tmp_path, monkeypatch):
 def test_globs(tmp_path, filesystem, sources, names):
     found = find_files([f"{tmp_path}/{source}" for source in sources], filesystem, [])
     assert [file.path for file in found] == [f"{tmp_path}/{name}" for name in names]
+
+
+@pytest.mark.parametrize("filesystem", [fs.LocalFileSystem(), fsspec.filesystem("file")])
+@pytest.mark.parametrize(("source", "count"), [("*.csv", 2), ("d1/*", 1), ("d1", 1), ("./**", 5)])
+def test_paths_may_be_relative(filesystem, source, count):
+    assert len(find_files(source, filesystem, [])) == count
+
+
+def test_hive_s_mark_for_null_is_a_missing_id(out):
+    for store in ("1", "2", "__HIVE_DEFAULT_PARTITION__"):
+        Path(f"stores/store={store}").mkdir(parents=True)
+        history(1).drop(columns="unique_id").to_parquet(f"stores/store={store}/0", index=False)
+    report = run("stores", out, "naive", id_col="store").report()
+    assert report["store"].isna().tolist() == [False, False, True]
+    assert report["reason"][2].startswith("it has no id in column 'store'")
 
 
 def test_a_hive_folder_gives_a_column_unless_the_file_has_it(out):

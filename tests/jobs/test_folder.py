@@ -4,6 +4,9 @@ import errno
 import json
 import math
 import os
+import shutil
+import signal
+import threading
 
 import duckdb
 import pandas as pd
@@ -13,6 +16,7 @@ import pytest
 from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write
 from tsengine import InputError
 from tsengine.jobs import Progress
+from tsengine.jobs.run import executors
 from tsengine.jobs.run.shard import ShardRunner
 
 
@@ -55,8 +59,8 @@ def test_pandas_and_duckdb_open_the_result_and_never_a_part_of_it(source, out, e
     assert run(source, out).computed == 0
 
 
-def test_a_resumed_job_does_not_sort_or_fit_again(frame, tmp_path, out, expected):
-    source, seen = write(frame, tmp_path / "input", shuffle=True), []
+def test_a_resumed_job_does_not_partition_or_fit_again(by_date, out, expected):
+    source, seen = by_date, []
     interrupt(source, out)
     assert_same_bits(forecasts(run(source, out, progress=seen.append)), expected)
     assert {one.stage for one in seen} == {"Forecasting"}
@@ -143,7 +147,7 @@ def test_a_damaged_file_is_named(frame, tmp_path, out, damage, shuffle):
     assert not out.exists()
 
 
-def test_a_full_disk_stops_the_job_and_finished_shards_stay(source, out, expected, monkeypatch):
+def test_a_full_disk_stops_the_job_and_finished_shards_stay(by_date, out, expected, monkeypatch):
     def full(writer, table):
         if "forecast" in table.column_names and "s29" in table["unique_id"].to_pylist():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -153,18 +157,78 @@ def test_a_full_disk_stops_the_job_and_finished_shards_stay(source, out, expecte
     with monkeypatch.context() as patch:
         patch.setattr(pq.ParquetWriter, "write_table", full)
         with pytest.raises(OSError, match=r"No space left on device.*part-"):
-            run(source, out, shard_rows=250)
-    assert parts(out)
-    result = run(source, out)
-    assert result.computed == 1
+            run(by_date, out, shard_rows=100)
+    finished = len(parts(out))
+    result = run(by_date, out)
+    assert 0 < result.computed == result.shards - finished < result.shards
     assert_same_bits(forecasts(result), expected)
 
 
-def test_a_published_result_that_lost_a_shard_is_not_called_whole(source, out):
+def test_partitioning_goes_on_where_a_full_disk_stopped_it(by_date, out, expected, monkeypatch):
+    def full(descriptor):
+        if len(list(out.parent.glob("out.partial/_scratch/spill-*"))) >= 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(OSError, match=r"No space left on device.*spill-"):
+            run(by_date, out, shard_rows=50)
+    seen = []
+    assert_same_bits(forecasts(run(by_date, out, progress=seen.append)), expected)
+    assert seen[0].stage == "Partitioning"
+    assert 0 < seen[0].done < seen[0].total
+
+
+@pytest.mark.parametrize("name", ["part-000000.parquet", "_status/part-000000.parquet"])
+@pytest.mark.parametrize("size", [None, 0, 100])
+def test_a_published_result_that_lost_a_shard_is_not_called_whole(source, out, name, size):
     run(source, out)
-    (out / "part-000000.parquet").unlink()
-    with pytest.raises(InputError, match="has been removed"):
+    (out / name).unlink() if size is None else os.truncate(out / name, size)
+    with pytest.raises(InputError, match=f"{name} has been (removed|changed)"):
         run(source, out)
+
+
+def test_the_format_is_pinned_and_not_the_package_s_version(source, out):
+    def record(**changes):
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+    interrupt(source, out)
+    path = out.with_name("out.partial") / "_manifest.json"
+    record(version=3)
+    with pytest.raises(InputError, match="written by a newer tsengine"):
+        run(source, out)
+    record(version=2, tsengine="0.0.1")
+    result = run(source, out)
+    assert result.computed == result.shards - 2
+
+
+def test_a_job_with_too_many_invalid_series_fails(frame, tmp_path, out):
+    source = write(pd.concat([frame, frame[frame["unique_id"] != "s2"]]), tmp_path / "input")
+    with pytest.raises(InputError, match=r"29 of 30 series are invalid.*several rows.*invalid=1"):
+        run(source, out)
+    assert not out.exists()
+    with pytest.raises(InputError, match=r"more than max_invalid=0\.9"):
+        run(source, out, max_invalid=0.9)
+    shutil.copytree(out.with_name("out.partial"), tmp_path / "corrected.partial")
+    result = run(source, out, max_invalid=1)
+    assert (result.computed, result.statuses) == (0, {"invalid": 29, "ok": 1})
+    assert "invalid" not in run(source, tmp_path / "corrected", duplicates="last").statuses
+
+
+def test_ctrl_c_stops_a_shard_after_a_few_series_of_many_paths(source, out, monkeypatch):
+    def forecast(runner, models, panel, *rest):
+        chunks.append(len(panel))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert executors._cancelled.get().wait(60)
+        return whole(runner, models, panel, *rest)
+
+    whole, chunks = ShardRunner._forecast, []
+    monkeypatch.setattr(ShardRunner, "_forecast", forecast)
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, "naive", quantiles=0.5, paths=200_000)
+    assert len(chunks) == 1
+    assert chunks[0] <= 10
+    assert not parts(out)
 
 
 def test_progress_shows_the_rate_and_the_time_left():

@@ -13,6 +13,7 @@ from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, 
 from tsengine.backends.cpu import CpuBackend
 from tsengine.data import to_panel
 from tsengine.forecast.intervals import distribution
+from tsengine.jobs import Gaps
 from tsengine.jobs.input import shard_index
 from tsengine.jobs.run import shard
 
@@ -203,7 +204,8 @@ def test_a_shard_without_future_inputs_does_not_stop_the_job(tmp_path, out, kind
     source = write(table.filter(pa.array(~ahead)), tmp_path / "in")
     future = write(future, tmp_path / "future")
     model = network(roles=["target", "future"])
-    report = run(source, out, model, inputs="price", future=future, shard_rows=26).report()
+    options = {"inputs": "price", "future": future, "shard_rows": 26, "max_invalid": 1}
+    report = run(source, out, model, **options).report()
     assert set(report["unique_id"][report["status"] == "ok"]) == {"s1"} & set(known)
     assert report["reason"].str.contains("has no row for").sum() == 3 - ("s1" in known)
 
@@ -225,6 +227,7 @@ def test_a_shard_without_future_inputs_does_not_stop_the_job(tmp_path, out, kind
         ({"memory": "100MB"}, r'too little.*at least memory="\d+MB"'),
         ({"memory": "lots"}, "a size such as"),
         ({"address": "tcp://127.0.0.1:1"}, 'apply to executor="dask"'),
+        ({"max_invalid": 50}, "a share from 0 to 1"),
         ({"executor": "dask"}, "needs the address="),
         ({"as_of": "2020-01-01"}, "before the first time"),
     ],
@@ -246,3 +249,18 @@ def test_an_uncalibrated_interval_warns(frame, source, out):
 def test_a_series_too_large_for_the_memory_is_named(source, out):
     with pytest.raises(MemoryError, match=r"series 's\d+' of 40 steps needs .* raise memory="):
         run(source, out, "naive", h=10_000, quantiles=0.5, paths=2**20, memory="100GB")
+    assert list(out.parent.iterdir()) == [source]
+
+
+@pytest.mark.parametrize("gaps", ["missing", "zero"])
+def test_gaps_are_counted_as_a_forecaster_counts_them(frame, tmp_path, out, gaps):
+    frame, options = pd.concat([frame, frame[:3]]), {"gaps": gaps, "duplicates": "sum"}
+    result = run(write(frame, tmp_path / "input"), out, shard_rows=300, **options)
+    report = te.Forecaster(H, model=network(), **options).fit(frame).report()
+    columns = ["unique_id", "last", "missing", "filled", "merged", "steps"]
+    assert_same_bits(result.report()[columns], report[columns])
+    early = (report["last"] < "2024-02-09").sum()
+    assert result.gaps == Gaps(
+        report["filled"].sum(), frame["y"].isna().sum(), 3, early, "2024-02-09"
+    )
+    assert bool(early) == (gaps == "missing")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.workloads.sales import write_parquet
-from tests.jobs.inputs import assert_same_bits, network, write
+from tests.jobs.inputs import assert_same_bits, network
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,9 +26,10 @@ def python(*arguments):
     return done.stdout
 
 
-def test_no_series_is_lost_or_doubled_by_sigkill(frame, expected, tmp_path):
-    source = write(frame, tmp_path / "input", shuffle=True)
-    staged = [int(line) for line in python("-m", "tests.jobs.killing", source, tmp_path, 2).split()]
+def test_no_series_is_lost_or_doubled_by_sigkill(frame, by_date, expected, tmp_path):
+    staged = [
+        int(line) for line in python("-m", "tests.jobs.killing", by_date, tmp_path, 2).split()
+    ]
     assert 0 in staged
     assert any(staged)
     for number in range(2):
@@ -57,7 +58,7 @@ print(open("/proc/self/status").read())
 
 
 def test_the_least_memory_that_is_accepted_bounds_the_peak(tmp_path):
-    write_parquet(tmp_path / "input", 13_000, shuffled=True)
+    write_parquet(tmp_path / "input", 13_000, "by date")
     network().save(tmp_path / "network")
     printed = python("-c", LEAST, tmp_path / "input", tmp_path / "network", tmp_path / "out")
     bound, series = map(int, printed.split()[:2])

@@ -11,49 +11,10 @@ from pyarrow import fs
 
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, statuses, write
-from tsengine.data import to_panel
-from tsengine.jobs.input import grouping, shard_index
 
 
 def in_memory(frame, **options):
     return te.Forecaster(H, model=network(), **options).fit(frame).predict()
-
-
-def stages(source, out, **options):
-    seen = []
-    result = run(source, out, progress=seen.append, **options)
-    return result, {one.stage for one in seen}
-
-
-def test_grouped_input_is_not_sorted_whatever_the_order_of_its_ids(source, out, expected):
-    result, seen = stages(source, out, shard_rows=200)
-    assert "Sorting" not in seen
-    assert_same_bits(forecasts(result), expected)
-
-
-def test_one_stray_row_outside_the_sample_is_found(frame, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(shard_index, "SAMPLE_SERIES", 5)
-    frame = history(12, 20, ragged=False)
-    panel = to_panel(frame)
-    unsampled = panel.labels[np.argsort(panel.seeds)[-2:]]
-    stray = frame.index[frame["unique_id"] == min(unsampled, key=lambda s: int(s[1:]))][-1:]
-    source = write(pd.concat([frame.drop(stray), frame.loc[stray]]), tmp_path / "input", group=15)
-    result, seen = stages(source, out, shard_rows=15)
-    assert "Sorting" in seen
-    assert_same_bits(forecasts(result), in_memory(frame))
-
-
-def test_ids_that_share_a_hash_stay_apart(frame, tmp_path, out, expected, monkeypatch):
-    monkeypatch.setattr(grouping, "_HASH", "hash({}) % 2")
-    result = run(write(frame, tmp_path / "input", shuffle=True), out)
-    assert_same_bits(forecasts(result), expected)
-
-
-def test_a_huge_row_group_is_copied_once(source, out, expected, monkeypatch):
-    monkeypatch.setattr(grouping, "_LARGEST_GROUP", 50)
-    result, seen = stages(source, out, shard_rows=400)
-    assert "Copying" in seen
-    assert_same_bits(forecasts(result), expected)
 
 
 def test_csv_files_are_read_as_read_reads_them(frame, tmp_path, out):
@@ -87,7 +48,9 @@ def test_a_bad_series_gets_a_reason_and_spoils_no_other(tmp_path, out, shuffle):
     text.loc[text["unique_id"] == "s9", "unique_id"] = None
     text.loc[text["unique_id"] == "s10", "y"] = None
     text = text.drop(range(220, 237))
-    result = run(write(text, tmp_path / "input", shuffle=shuffle), out, shard_rows=100)
+    result = run(
+        write(text, tmp_path / "input", shuffle=shuffle), out, shard_rows=100, max_invalid=1
+    )
 
     report = result.report().fillna({"unique_id": "none"}).set_index("unique_id")
     for name, (_, _, reason) in (spoilt | {"none": (0, 0, "no id")}).items():
@@ -237,9 +200,9 @@ def test_most_series_may_lack_future_inputs(tmp_path, out, fault):
     if fault == "no dates":
         future = frame[~past].astype({"ds": str})
         future.loc[future.index[: 3 * H], "ds"] = "soon"
-    options = {"inputs": "p", "future": write(future, tmp_path / "future"), "shard_rows": 20}
+    options = {"inputs": "p", "future": write(future, tmp_path / "future"), "max_invalid": 1}
     model = network(roles=["target", "future"])
-    result = run(write(frame[past], tmp_path / "input"), out, model, **options)
+    result = run(write(frame[past], tmp_path / "input"), out, model, shard_rows=20, **options)
     assert result.statuses == {"invalid": 3, "ok": 2}
 
 

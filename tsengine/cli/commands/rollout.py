@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tsengine.cli import options
+from tsengine.cli.output.summary import describe_job
 from tsengine.cli.output.terminal import show
 from tsengine.cli.typer_adapter import OptionGroup, help_panel
 from tsengine.errors import InputError, option
@@ -29,6 +30,9 @@ class JobOptions(OptionGroup):
     save_models: bool | None = _result(
         "--save-models", "Keeps each series' networks, for --model DIR to reuse."
     )
+    max_invalid: float | None = _result(
+        "SHARE", "Fails if more of the series are invalid. Default: 0.5."
+    )
     memory: str | None = _run("SIZE", "Such as 2GB. Default: half of what is free.")
     shard_rows: int | None = _run("N", "Input rows in a shard. Default: about 2 million.")
     executor: Literal["local", "dask"] | None = _run("NAME", "local (default) or dask.")
@@ -44,7 +48,7 @@ def rollout(
         list[str], Argument(metavar="INPUT", help="Parquet or CSV: files, folders, globs or URIs.")
     ],
     *,
-    out: Annotated[Path, Option(metavar="DIR", help="The Parquet dataset to write.")],
+    out: Annotated[str, Option(metavar="DIR", help="The Parquet dataset to write, or its URI.")],
     h: options.Horizon = None,
     level: options.Levels = None,
     job: JobOptions,
@@ -64,10 +68,12 @@ def rollout(
     result = jobs.rollout(source, out=out, h=h, level=level, **given)
     statuses = ", ".join(f"{count:,} {name}" for name, count in result.statuses.items())
     reused = result.shards - result.computed
+    shown = result.path if "://" in out else Path(out)  # a URI may hold keys
     summary = {
         "Series": f"{result.series:,}: {statuses}",
+        **describe_job(result),
         "Shards": f"{result.shards:,}" + f", of which {reused:,} were done already" * bool(reused),
-        "Wrote": f"{result.rows:,} rows to {out}, and each series' status to {out / '_status'}",
+        "Wrote": f"{result.rows:,} rows to {shown}, and each series' status to {shown}/_status",
     }
     show(summary)
 

@@ -13,11 +13,13 @@ from rich.text import Text
 from tsengine.cli.input_table import InputTable
 from tsengine.cli.options import FileOptions
 from tsengine.data import Panel, messages
+from tsengine.data import Table as TableOptions
 from tsengine.data.infer.column_types import column_type
 from tsengine.data.io.files import LOAD_OPTIONS, load
 
 if TYPE_CHECKING:
     from tsengine.forecast.fitted_model import FittedModel
+    from tsengine.jobs import Result
 
 _MAX_COLUMNS = 20
 _SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE", "Bias")
@@ -35,7 +37,6 @@ def describe_table(data: InputTable) -> dict[str, str]:
     shortest, longest = int(panel.lengths.min()), int(panel.lengths.max())
     lengths = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
     period = f"{_time(panel, panel.starts.min())} to {_time(panel, panel.ends.max() - 1)}"
-    merged, rule = int(panel.merged.sum()), panel.table.duplicates
     # Series without times of their own all start at zero, and merely differ in length.
     timed = data.origin["time_col"] or grid.unit != "integer" or panel.starts.any()
     return {
@@ -44,7 +45,7 @@ def describe_table(data: InputTable) -> dict[str, str]:
         "Frequency": f"{grid.description} ({grid.name})",
         "Categories": messages.format_names(panel.table.categorical),
         "Gaps": _gaps(panel),
-        "Duplicates": f"{_count(merged, 'row')} merged, by the {rule}" if merged else "",
+        "Duplicates": _format_merged(panel.table, int(panel.merged.sum())),
         "Early ends": _early_ends(panel) if timed else "",
         "Empty ends": _empty_ends(panel),
     }
@@ -142,23 +143,45 @@ def _values(panel: Panel) -> str:
     )
 
 
+def describe_job(result: "Result") -> dict[str, str]:
+    if (gaps := result.gaps) is None:
+        return {}
+    return {
+        "Gaps": _format_gaps(result.table, gaps.absent_rows, gaps.empty_cells),
+        "Duplicates": _format_merged(result.table, gaps.merged_rows),
+        "Early ends": _format_early_ends(gaps.early_ends, gaps.last),
+    }
+
+
 def _gaps(panel: Panel) -> str:
     absent, empty = int(panel.filled.sum()), int(np.isnan(panel.values[panel.present]).sum())
-    taken = "zero" if panel.table.gaps == "zero" else "missing (--gaps zero if nothing was sold)"
+    return _format_gaps(panel.table, absent, empty, int(panel.empty_inputs.sum()))
+
+
+def _format_gaps(table: TableOptions, absent: int, empty: int, unknown: int = 0) -> str:
+    taken = "zero" if table.gaps == "zero" else "missing (--gaps zero if nothing was sold)"
     parts = [f"{_count(absent, 'absent row')}, taken as {taken}"] if absent else []
     parts += [f"{_count(empty, 'empty cell')}, taken as missing"] if empty else []
-    if unknown := int(panel.empty_inputs.sum()):
+    if unknown:
         parts.append(f"{_count(unknown, 'row')} with an empty input, taken as missing")
-    if zeros := panel.table.zero_if_empty:
+    if zeros := table.zero_if_empty:
         parts.append(f"empty cells in {messages.format_names(zeros)}, taken as zero")
     return "; ".join(parts) or "none"
 
 
+def _format_merged(table: TableOptions, merged: int) -> str:
+    return f"{_count(merged, 'row')} merged, by the {table.duplicates}" if merged else ""
+
+
 def _early_ends(panel: Panel) -> str:
-    if not (early := int((panel.ends < panel.ends.max()).sum())):
+    end = panel.ends.max()
+    return _format_early_ends(int((panel.ends < end).sum()), _time(panel, end - 1))
+
+
+def _format_early_ends(early: int, last: str) -> str:
+    if not early:
         return ""
     text = f"{early:,} series, each forecast from its own end"
-    last = _time(panel, panel.ends.max() - 1)
     return f"{text}. To forecast from {last}, pass --gaps zero, or --as-of {shlex.quote(last)}"
 
 

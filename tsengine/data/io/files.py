@@ -17,7 +17,7 @@ from tsengine.data.io.sheet import check_skips, drop_margins, split_footer
 from tsengine.errors import InputError, option
 
 LOAD_OPTIONS = ("encoding", "separator", "header", "sheet", "skip_rows", "skip_footer")
-_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 class FileTable(NamedTuple):
@@ -39,7 +39,7 @@ def load(
 ) -> FileTable:
     path = Path(os.path.expanduser(path))
     contents, (top, footer) = path.read_bytes(), check_skips(skip_rows, skip_footer)
-    if path.suffix.lower() in _COMPRESSED:
+    if path.suffix.lower() in COMPRESSED:
         contents = _decompressed(contents, path.suffix.lower())
     if contents.startswith(b"PK\x03\x04"):
         cells, epoch = read_workbook(io.BytesIO(contents), sheet, top)
@@ -68,7 +68,7 @@ def load(
 
 def _decompressed(contents: bytes, suffix: str) -> bytes:
     try:
-        return bytes(pa.input_stream(pa.py_buffer(contents), _COMPRESSED[suffix]).read())
+        return bytes(pa.input_stream(pa.py_buffer(contents), COMPRESSED[suffix]).read())
     except OSError as error:
         raise InputError(f"it is damaged, or not a {suffix} file ({error})") from error
 

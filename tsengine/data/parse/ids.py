@@ -104,7 +104,7 @@ def _text(column: Column) -> Column:
         return pa.array([_decode(cell, uuids) for cell in column.to_pylist()], pa.large_string())
     column = column.combine_chunks()
     if pa.types.is_floating(column.type):
-        numbers = column.to_numpy()
+        numbers = column.to_numpy(zero_copy_only=False)
         integral = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
         digits = pa.array(np.where(integral, numbers, 0).astype(np.int64)).cast(pa.string())
         column = pc.if_else(integral, digits, column.cast(pa.string()))

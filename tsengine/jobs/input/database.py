@@ -1,4 +1,4 @@
-"""DuckDB, for sorts and joins that may not fit in memory.
+"""DuckDB, for the joins and counts that may not fit in memory.
 
 Tables go in and out as Arrow streams, under generated column names. So a query never contains
 a path, id or column name from the user, and DuckDB needs no extension.
@@ -7,9 +7,9 @@ a path, id or column name from the user, and DuckDB needs no extension.
 import errno
 import os
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -24,20 +24,24 @@ _MEMORY_PER_THREAD = 200 * MB  # with less, DuckDB's sort fails where it should 
 
 @dataclass(frozen=True)
 class Database:
-    spill: Path
+    spill: str | None  # a local folder. With None, a temporary one.
     memory: int
 
     def query(
         self, sql: str, size: int, **tables: Iterable[pa.Table]
     ) -> Generator[pa.Table, None, None]:
         """The result, `size` rows at a time. Each of `tables` is read once, and is not empty."""
-        import duckdb  # grouped Parquet needs none, and it is slow to load
+        import duckdb  # small Parquet input needs none, and it is slow to load
 
+        if self.spill is None:
+            with TemporaryDirectory(prefix="tsengine-") as folder:
+                yield from replace(self, spill=folder).query(sql, size, **tables)
+            return
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(self.spill),
+            "temp_directory": self.spill,
             "memory_limit": f"{self.memory}B",
             "threads": max(1, min(torch.get_num_threads(), self.memory // _MEMORY_PER_THREAD)),
         }
@@ -53,11 +57,11 @@ class Database:
 
     def _translate(self, error: Exception) -> Exception:
         if os.strerror(errno.ENOSPC) in str(error) or "max_temp_directory_size" in str(error):
-            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.spill))
+            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.spill)
         if "Out of Memory" in str(error):
             limit = f"{self.memory // MB} MB"
-            return MemoryError(f"sorting needs more than {limit}: raise {option('memory')}")
-        return OSError(f"sorting in {self.spill} failed: {error}")
+            return MemoryError(f"joining by id needs more than {limit}: raise {option('memory')}")
+        return OSError(f"joining by id in {self.spill} failed: {error}")
 
 
 def aliases(count: int) -> list[str]:

@@ -1,23 +1,26 @@
 """Parquet files as one long table, of which any process can read any range of rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import accumulate, chain, pairwise
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tsengine.data.arrays import Ints
+from tsengine.data.arrays import Ints, concatenate_ranges
 from tsengine.data.frames import Column
-from tsengine.data.infer.column_roles import find_column
-from tsengine.errors import InputError
+from tsengine.errors import InputError, prefixed
+from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import File
-from tsengine.jobs.run.executors import WorkerPool
+from tsengine.jobs.input.footer import Footer, matching_column, with_partitions
+from tsengine.jobs.run.executors import stop_if_cancelled
 
 BATCH_ROWS = 1 << 20  # Arrow's usual row group, which is then decoded in one call
+_BATCH_BYTES = 1 << 25  # with many columns, fewer rows
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -28,62 +31,105 @@ class RowRange:
     start: int
     slices: list[tuple[File, int, int]]  # each with its first and its stop row
     schema: pa.Schema
+    repeating: Sequence[str]  # columns whose text `read` leaves dictionary-encoded, for speed
+    batch_rows: int
 
-    def read(self, names: Sequence[str], categorical: Sequence[str]) -> pa.Table:
-        """Text in the `categorical` columns stays dictionary-encoded, which is much faster."""
-        return pa.concat_tables(self.batches(names, categorical))
+    def read(self, names: Sequence[str] | None = None) -> pa.Table:
+        return pa.concat_tables(self.batches(names, encoded=True))
+
+    def read_series(self, starts: Ints, lengths: Ints) -> pa.Table:
+        """Some runs of rows, by their numbers in the whole dataset."""
+        rows, pieces, first = concatenate_ranges(starts - self.start, lengths), [], 0
+        for batch in self.batches(encoded=True):
+            own = rows[slice(*np.searchsorted(rows, [first, first + len(batch)]))]
+            pieces.append(_compact(batch.take(own - first)))
+            first += len(batch)
+        return pa.concat_tables(piece for piece in pieces if len(piece))
 
     def batches(
-        self, names: Sequence[str], categorical: Sequence[str] = (), size: int = BATCH_ROWS
+        self, names: Sequence[str] | None = None, *, encoded: bool = False
     ) -> Iterator[pa.Table]:
-        types = {name: self.schema.field(name).type for name in names}
-        types |= {name: _DICTIONARY for name in categorical if types[name] == pa.string()}
+        types = {name: self.schema.field(name).type for name in names or self.schema.names}
+        if encoded:
+            types |= {n: _DICTIONARY for n in self.repeating if types.get(n) == pa.string()}
         for file, start, stop in self.slices:
             with file.opened() as stream:
-                for batch in _read_rows(stream, file, types, start, stop, size):
-                    yield conform(batch, file, types)
+                for batch in _read_rows(stream, file, types, start, stop, self.batch_rows):
+                    stop_if_cancelled()
+                    yield _conform(batch, file, types)
 
 
 @dataclass(frozen=True)
 class ParquetDataset:
     files: list[File]
-    row_groups: list[list[int]]  # the rows in each row group of each file
+    footers: list[Footer]
     schema: pa.Schema
+    repeating: Sequence[str] = ()
 
     @classmethod
-    def open(cls, files: list[File], names: Sequence[str], pool: WorkerPool) -> Self:
-        groups, schemas = zip(*pool.map(partial(_read_footer, names), files), strict=True)
-        schema = schemas[0]
-        for file, other in zip(files, schemas, strict=True):
+    def open(cls, files: list[File], context: JobContext) -> Self:
+        """With the first file's columns. They are empty where absent, and text if types differ."""
+        with context.workers() as pool:
+            footers = list(pool.map(Footer.of, files))
+        dataset, fields = cls(files, footers, pa.schema([])), {}
+        for name in footers[0].schema.names:
             try:
-                schema = pa.unify_schemas([schema, other], promote_options="permissive")
-            except pa.ArrowException as error:
-                raise InputError(f"{file.path} differs from the files before it: {error}") from None
-        return cls(files, list(groups), schema)
+                fields[name] = dataset._common_type(name, required=False)
+            except InputError:
+                fields[name] = pa.string()
+        return replace(dataset, schema=pa.schema(fields))
+
+    def select(self, names: Sequence[str], repeating: Sequence[str] = ()) -> Self:
+        """These columns, which every file must have."""
+        schema = pa.schema({name: self._common_type(name, required=True) for name in names})
+        return replace(self, schema=schema, repeating=repeating)
+
+    def _common_type(self, name: str, required: bool) -> pa.DataType:
+        common = pa.schema({name: pa.null()})
+        for file, footer in zip(self.files, self.footers, strict=True):
+            with prefixed(file.name):
+                if own := matching_column(footer.schema.names, name, required):
+                    other = pa.schema({name: footer.schema.field(own).type})
+                    try:
+                        common = pa.unify_schemas([common, other], promote_options="permissive")
+                    except pa.ArrowException as error:
+                        raise InputError(f"it differs from the files before it: {error}") from None
+        return common.field(name).type
+
+    @cached_property
+    def row_bytes(self) -> int:
+        """An estimate for a decoded row, in the file where it is largest."""
+        return max(footer.row_bytes(self.schema) for footer in self.footers)
+
+    @property
+    def row_groups(self) -> list[int]:
+        """The rows in each."""
+        return [rows for footer in self.footers for rows in footer.row_groups if rows]
 
     @cached_property
     def offsets(self) -> Ints:
         """Where each file starts, and then the total."""
-        return np.cumsum([0, *map(sum, self.row_groups)])
+        return np.cumsum([0, *(sum(footer.row_groups) for footer in self.footers)])
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
-    def row_range(self, start: int, stop: int) -> RowRange:
+    def row_range(self, start: int, stop: int, batch_rows: int = BATCH_ROWS) -> RowRange:
         first = int(np.searchsorted(self.offsets, start, side="right")) - 1
         slices = [
             (self.files[n], max(0, start - int(self.offsets[n])), stop - int(self.offsets[n]))
             for n in range(first, np.searchsorted(self.offsets, stop))
         ]
-        return RowRange(start, slices, self.schema)
+        batch_rows = min(batch_rows, max(1, _BATCH_BYTES // self.row_bytes))
+        return RowRange(start, slices, self.schema, self.repeating, batch_rows)
 
     def batches(self, size: int) -> Iterator[pa.Table]:
-        return self.row_range(0, len(self)).batches(self.schema.names, size=size)
+        return self.row_range(0, len(self), size).batches()
 
     def split_points(self, max_rows: int) -> list[int]:
         """Boundaries of ranges of at most `max_rows`, at those of row groups where possible."""
         points, row = [0], 0
-        for size in filter(None, chain(*self.row_groups)):
+        for size in self.row_groups:
             if row > points[-1] and row + size - points[-1] > max_rows:
                 points.append(row)
             parts = -(-size // max_rows)
@@ -92,19 +138,13 @@ class ParquetDataset:
         return [*points, row]
 
 
-def conform(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:
+def _conform(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:
     """The columns under the job's names and types. Hive partitions count as columns."""
-    batch = with_partitions(batch, file)
-    columns = [_cast(batch[_find_column(batch.column_names, name)], types[name]) for name in types]
+    batch, columns = with_partitions(batch, file), []
+    for name, wanted in types.items():
+        own = matching_column(batch.column_names, name)
+        columns.append(_cast(batch[own], wanted) if own else pa.nulls(len(batch), wanted))
     return pa.table(columns, names=list(types))
-
-
-def with_partitions(batch: pa.Table, file: File) -> pa.Table:
-    for name, value in file.keys.items():
-        if name not in batch.column_names:
-            same = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int32), [value])
-            batch = batch.append_column(name, same)
-    return batch
 
 
 def _cast(column: Column, wanted: pa.DataType) -> Column:
@@ -113,41 +153,27 @@ def _cast(column: Column, wanted: pa.DataType) -> Column:
     return column.cast(wanted)
 
 
-def _read_footer(names: Sequence[str], file: File) -> tuple[list[int], pa.Schema]:
-    with file.opened() as stream:
-        reader = pq.ParquetFile(stream)
-        empty = with_partitions(reader.schema_arrow.empty_table(), file)
-        columns = {name: empty[_find_column(empty.column_names, name)] for name in names}
-    schema = pa.schema({name: _value_type(column.type) for name, column in columns.items()})
-    return _group_sizes(reader.metadata), schema
-
-
-def _find_column(names: list[str], name: str) -> str:
-    try:
-        found = find_column(names, name, "")
-    except InputError:
-        raise InputError(f"it has no column {name!r}, as the first file has") from None
-    if names.count(found) > 1:
-        raise InputError(f"it has several columns named {found!r}")
-    return found
-
-
-def _value_type(kind: pa.DataType) -> pa.DataType:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
-
-
-def _group_sizes(footer: pq.FileMetaData) -> list[int]:
-    return [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+def _compact(rows: pa.Table) -> pa.Table:
+    """Without the ids of other series in its dictionaries."""
+    for number, column in enumerate(rows.columns):
+        if pa.types.is_dictionary(column.type) and len(column):
+            codes = pc.dictionary_encode((column := column.combine_chunks()).indices)
+            own = pa.DictionaryArray.from_arrays(
+                codes.indices, column.dictionary.take(codes.dictionary)
+            )
+            rows = rows.set_column(number, rows.field(number), own)
+    return rows
 
 
 def _read_rows(
     stream: Any, file: File, types: dict[str, pa.DataType], start: int, stop: int, size: int
 ) -> Iterator[pa.Table]:
     footer = pq.read_metadata(stream)
-    names = list(dict.fromkeys([*footer.schema.to_arrow_schema().names, *file.keys]))
-    own = {name: _find_column(names, name) for name in types}
-    stored = {name: own[name] for name in types if own[name] in footer.schema.names}
+    names = footer.schema.to_arrow_schema().names
+    found = {
+        name: matching_column(list(dict.fromkeys([*names, *file.keys])), name) for name in types
+    }
+    stored = {name: own for name, own in found.items() if own in names}
     reader = pq.ParquetFile(
         stream,
         metadata=footer,
@@ -156,7 +182,8 @@ def _read_rows(
         buffer_size=1 << 16,  # so that a row group's first rows cost only its first pages
         page_checksum_verification=True,
     )
-    for group, (first, last) in enumerate(pairwise(accumulate(_group_sizes(footer), initial=0))):
+    sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+    for group, (first, last) in enumerate(pairwise(accumulate(sizes, initial=0))):
         row, end = first, min(stop, last)
         if max(first, start) >= end:
             continue

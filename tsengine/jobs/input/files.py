@@ -1,5 +1,6 @@
 """Finds input files by path, folder, glob or URI, and detects changes to them."""
 
+import errno
 import hashlib
 import os
 import re
@@ -7,22 +8,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any, Self
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
+from tsengine.data.io.files import COMPRESSED
 from tsengine.errors import InputError
-
-FilePath = str | os.PathLike[str]
+from tsengine.jobs.location import FilePath, Location, fsspec_of
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _HASHED_TAIL = 1 << 16  # bytes: a Parquet footer, or a CSV file's newest rows
-# A question mark is a wildcard, unless it starts the options of a URI.
-_ESCAPED = re.compile(r"[][# ]|\?(?!\w+=[^/]*$)")
 _WILDCARD = re.compile(r"[*?[]")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,32 @@ class File:
     path: str
     size: int
     modified: int | None
-    keys: dict[str, str] = field(default_factory=dict)  # Hive partitions, such as store=7
+    keys: dict[str, str | None] = field(default_factory=dict)  # Hive partitions, such as store=7
+    original: str | None = None  # the input file of which it is a copy
 
     @classmethod
-    def local(cls, path: Path) -> Self:
-        status = path.stat()
-        return cls(fs.LocalFileSystem(), str(path), status.st_size, status.st_mtime_ns)
+    def at(cls, location: Location, original: "File | None" = None) -> Self:
+        if not (info := location.info()).is_file:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(location))
+        name = original.name if original else None
+        return cls(location.filesystem, location.path, info.size, info.mtime_ns, original=name)
+
+    @property
+    def name(self) -> str:
+        """For a message about its contents."""
+        return self.original or self.path
+
+    @property
+    def location(self) -> Location:
+        return Location(self.filesystem, self.path)
 
     @contextmanager
     def opened(self, *, as_text: bool = False) -> Iterator[Any]:
         """Errors in the block name the file. It is also an error if the file has changed."""
-        opener = self.filesystem.open_input_stream if as_text else self.filesystem.open_input_file
         try:
-            with opener(self.path) as stream:
-                yield stream
+            with self.location.open() as file:
+                codec = COMPRESSED.get(PurePosixPath(self.path).suffix.lower()) if as_text else None
+                yield pa.CompressedInputStream(file, codec) if codec else file
         except (pa.ArrowException, OSError, UnicodeError, InputError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
@@ -74,13 +86,13 @@ class File:
 
 
 def find_files(
-    source: FilePath | Sequence[FilePath], filesystem: Any, exclude: Sequence[Path]
+    source: FilePath | Sequence[FilePath], filesystem: Any, exclude: Sequence[Location]
 ) -> list[File]:
     """The files of each source in turn, sorted by path, except those in the `exclude` folders."""
     found: dict[str, File] = {}
     for one in [source] if isinstance(source, str | os.PathLike) else source:
         listed = _list_files(os.fspath(one), filesystem)
-        files = [file for file in listed if not any(map(Path(file.path).is_relative_to, exclude))]
+        files = [file for file in listed if not any(file.location in own for own in exclude)]
         if not files:
             raise FileNotFoundError(f"the input {os.fspath(one)} matches no file")
         found |= {file.path: file for file in sorted(files, key=lambda file: file.path)}
@@ -90,8 +102,8 @@ def find_files(
 
 
 def _list_files(source: str, filesystem: Any) -> Iterator[File]:
-    filesystem, path = _resolve(source, filesystem)
-    parts = path.split("/")
+    location = Location.of(source, filesystem)
+    filesystem, parts = location.filesystem, location.path.split("/")
 
     def exists(end: int) -> bool:  # then it is a name, even if it holds a bracket
         return bool(filesystem.get_file_info("/".join(parts[:end])).type != fs.FileType.NotFound)
@@ -99,13 +111,23 @@ def _list_files(source: str, filesystem: Any) -> Iterator[File]:
     wild = (end for end, part in enumerate(parts, 1) if _WILDCARD.search(part) and not exists(end))
     cut = next(wild, len(parts) + 1) - 1
     base, pattern = "/".join(parts[:cut]), parts[cut:]
+    if not filesystem.get_file_info(base).is_file:
+        base = _as_listed(filesystem, base or "/" * (cut > 0))
     for info in _glob(filesystem, filesystem.get_file_info(base), pattern):
         folders = info.path.split("/")[:-1]
-        first = min(len(folders), cut)
+        first = min(len(folders), len(base.split("/")) if base else 0)
         while first and "=" in folders[first - 1]:  # a shell may have expanded the partitions
             first -= 1
         pairs = (unquote(name).split("=", 1) for name in folders[first:] if "=" in name)
-        yield File(filesystem, info.path, info.size, info.mtime_ns, dict(pairs))
+        keys = {name: None if value == _HIVE_NULL else value for name, value in pairs}
+        yield File(filesystem, info.path, info.size, info.mtime_ns, keys)
+
+
+def _as_listed(filesystem: fs.FileSystem, folder: str) -> str:
+    """A folder's path as the paths of its files begin. fsspec makes them absolute."""
+    if wrapped := fsspec_of(filesystem):
+        return str(wrapped._strip_protocol(folder))
+    return folder or "." * (filesystem.type_name == "local")
 
 
 def _glob(filesystem: fs.FileSystem, top: fs.FileInfo, pattern: list[str]) -> Iterator[Any]:
@@ -122,21 +144,6 @@ def _glob(filesystem: fs.FileSystem, top: fs.FileInfo, pattern: list[str]) -> It
             names = info.path.removeprefix(top.path).strip("/").split("/")
             if _matches(names, pattern) and (info.is_file or pattern[-1] != "**"):
                 yield from _glob(filesystem, info, [])
-
-
-def _resolve(source: str, filesystem: Any) -> tuple[fs.FileSystem, str]:
-    if filesystem is not None:
-        if not isinstance(filesystem, fs.FileSystem):
-            filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
-        return filesystem, source.rstrip("/")
-    if "://" in source:
-        uri = _ESCAPED.sub(lambda found: quote(found[0]), source)
-        try:
-            filesystem, path = fs.FileSystem.from_uri(uri)
-        except pa.ArrowException as error:
-            raise InputError(f"the input {source} cannot be opened: {error}") from None
-        return filesystem, path.rstrip("/")
-    return fs.LocalFileSystem(), os.path.realpath(os.path.expanduser(source))
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:

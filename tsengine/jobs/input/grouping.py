@@ -1,88 +1,90 @@
-"""Groups the rows by series: they are read in place if they are grouped, and otherwise sorted."""
+"""Groups the rows by series: they are read in place if they are grouped, or else partitioned."""
 
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import chain
-from pathlib import Path
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
-from tsengine.data import Table
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.database import aliases, numbered
-from tsengine.jobs.input.dataset import BATCH_ROWS, ParquetDataset
+from tsengine.jobs.input.dataset import BATCH_ROWS, ParquetDataset, RowRange
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.ingest import CsvOptions, open_dataset
-from tsengine.jobs.input.shard_index import ShardIndex, build_index
-from tsengine.jobs.output.parquet import parquet_writer, write_parquet
+from tsengine.jobs.input.id_hash import MAX_BUCKETS
+from tsengine.jobs.input.partitioned import Bucket, BucketRange, PartitionedDataset
+from tsengine.jobs.input.shard_index import ShardIndex, index_buckets, index_in_place
+from tsengine.jobs.input.spill import write_spill
+from tsengine.jobs.output.folder import write_json
+from tsengine.jobs.output.parquet import write_parquet
+from tsengine.jobs.run.memory import shard_bytes
 
-_HASH = "hash({})"
-_COPIED_ROWS = 1 << 18
-_LARGEST_GROUP = 8 * BATCH_ROWS  # a shard decodes its row group from the start
+GroupedDataset: TypeAlias = ParquetDataset | PartitionedDataset
+ShardRows: TypeAlias = RowRange | BucketRange
+
+_LARGEST_GROUP = 8 * BATCH_ROWS  # a task decodes its row group from the start
+_BATCH_ROWS = 1 << 17  # are reordered at once; a million miss the cache, and take thrice as long
+_SLICE_ROWS = 512  # of a batch in each bucket, so that slicing costs little
+_SPILL_OVERHEAD = 1.25  # memory for each byte of rows that wait to be written
 
 
 def group_by_series(
-    files: list[File], table: Table, csv: CsvOptions, context: JobContext
-) -> tuple[ParquetDataset, ShardIndex]:
-    if context.folder.sorted_copy.exists():
-        dataset = _open_copy(context.folder.sorted_copy, table.used_cols, context)
-    else:
-        dataset = open_dataset(files, table.used_cols, csv, context)
-        if max(chain(*dataset.row_groups)) > _LARGEST_GROUP:
-            if not (copy := context.folder.copy(0)).exists():
-                write_parquet(copy, dataset.schema, _all_rows(dataset, "Copying", context))
-            dataset = _open_copy(copy, table.used_cols, context)
-        if index := build_index(dataset, table.id_cols, context):
+    dataset: ParquetDataset, id_cols: Sequence[str], context: JobContext
+) -> tuple[GroupedDataset, ShardIndex]:
+    if max(dataset.row_groups) > _LARGEST_GROUP:
+        dataset = _with_smaller_groups(dataset, context)
+    if not context.folder.partitioning.exists():
+        if index := index_in_place(dataset, id_cols, context):
             return dataset, index
-        # DuckDB sorts a hash six times as fast as text. The index finds a collision.
-        dataset = _sorted(dataset, table, context, by_hash=True)
-    if not (index := build_index(dataset, table.id_cols, context)):
-        dataset = _sorted(dataset, table, context, by_hash=False)
-        index = build_index(dataset, table.id_cols, context, known_grouped=True)
-    assert index is not None
-    return dataset, index
+        write_json(context.folder.partitioning, _layout(dataset, context))
+    layout = json.loads(context.folder.partitioning.read_bytes())  # a resumed job keeps its own
+    files = _partition(dataset, id_cols, layout["cuts"], layout["buckets"], context)
+    buckets = [Bucket(files, number, layout["buckets"]) for number in range(layout["buckets"])]
+    offsets, index = index_buckets(buckets, len(dataset), dataset.row_bytes, context)
+    return PartitionedDataset(files, offsets, dataset.row_bytes), index
 
 
-def _open_copy(path: Path, names: list[str], context: JobContext) -> ParquetDataset:
-    return ParquetDataset.open([File.local(path)], names, context.pool)
-
-
-def _all_rows(dataset: ParquetDataset, stage: str, context: JobContext) -> Iterator[pa.Table]:
-    advance = context.stage(stage, "rows", len(dataset))
-    for batch in dataset.batches(_COPIED_ROWS):
-        yield batch
-        advance(len(batch))
-
-
-def _sorted(
-    dataset: ParquetDataset, table: Table, context: JobContext, *, by_hash: bool
-) -> ParquetDataset:
-    """By id and time; or by id and row number, where the order of a series' rows matters."""
-    schema, ids = dataset.schema, len(table.id_cols)
-    by_time = len(table.time_cols) == 1 and schema.types[ids] != pa.string()
-    by_time &= table.duplicates != "last" and table.timezone is None
-    names = aliases(len(schema))
-    key = (_HASH if by_hash else "{}").format(", ".join(names[:ids]))
-    query = f"SELECT {', '.join(names)} FROM input ORDER BY {key}, {names[ids] if by_time else 'n'}"
-    safe = pa.schema(zip(schema.names, map(_duckdb_type, schema.types), strict=True))
-    rows = numbered(batch.cast(safe) for batch in _all_rows(dataset, "Sorting", context))
-    path = context.folder.sorted_copy
-    options = {"use_dictionary": table.key_cols, "write_statistics": False}
-    with (
-        closing(context.database.query(query, _COPIED_ROWS, input=rows)) as batches,
-        parquet_writer(path, schema, **options) as writer,
-    ):
-        first = next(batches)  # comes once DuckDB has read every row
-        advance = context.stage("Merging", "rows", len(dataset))
-        for batch in chain([first], batches):
-            writer.write_table(batch.rename_columns(schema.names).cast(schema))
+def _with_smaller_groups(dataset: ParquetDataset, context: JobContext) -> ParquetDataset:
+    def batches() -> Iterator[pa.Table]:
+        advance = context.stage("Copying", "rows", len(dataset))
+        for batch in dataset.batches(BATCH_ROWS // 4):
+            yield batch
             advance(len(batch))
-    context.folder.drop_copies()
-    return _open_copy(path, schema.names, context)
+
+    if not (copy := context.folder.copy(0, "copy")).exists():
+        write_parquet(copy, dataset.schema, batches())
+    return ParquetDataset.open([File.at(copy)], context).select(
+        dataset.schema.names, dataset.repeating
+    )
 
 
-def _duckdb_type(kind: pa.DataType) -> pa.DataType:
-    """A type that makes the round trip through DuckDB bit for bit."""
-    if pa.types.is_timestamp(kind):
-        return pa.int64()
-    return pa.float32() if kind == pa.float16() else kind
+def _layout(dataset: ParquetDataset, context: JobContext) -> dict[str, object]:
+    """A bucket is about a shard. A spill file takes as much memory, and so holds more rows."""
+    rows, width = context.shard_rows(dataset.row_bytes), dataset.row_bytes
+    with context.workers() as pool:
+        share = -(-len(dataset) // (2 * pool.workers))
+    spilled = min(max(rows, share), int(shard_bytes(rows, width) / (_SPILL_OVERHEAD * width)))
+    buckets = min(MAX_BUCKETS, -(-len(dataset) // rows))
+    return {"cuts": dataset.split_points(spilled), "buckets": buckets}
+
+
+def _partition(
+    dataset: ParquetDataset,
+    id_cols: Sequence[str],
+    cuts: list[int],
+    buckets: int,
+    context: JobContext,
+) -> list[File]:
+    spills, sizes = [context.folder.spill(n) for n in range(len(cuts) - 1)], np.diff(cuts)
+    missing = np.array([not spill.exists() for spill in spills])
+    task_bytes = int(_SPILL_OVERHEAD * dataset.row_bytes * sizes[missing].max(initial=0))
+    context.budget.require("partitioning", task_bytes, "start a new job")
+    ranges = zip(pairwise(cuts), spills, missing, strict=True)
+    batch = max(_BATCH_ROWS, _SLICE_ROWS * buckets)
+    tasks = ((dataset.row_range(*edges, batch), spill) for edges, spill, wanted in ranges if wanted)
+    advance = context.stage("Partitioning", "rows", len(dataset), int(sizes[~missing].sum()))
+    with context.workers(task_bytes) as pool:
+        for rows in pool.map(partial(write_spill, id_cols, buckets), tasks):
+            advance(rows)
+    return [File.at(spill) for spill in spills]

@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,12 +15,16 @@ from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.sheet import drop_margins
 from tsengine.errors import InputError, check_choice, option, prefixed
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import ParquetDataset, conform, with_partitions
+from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
+from tsengine.jobs.input.footer import with_partitions
+from tsengine.jobs.location import Location
 from tsengine.jobs.output.parquet import parquet_writer
+from tsengine.jobs.run.executors import stop_if_cancelled
 
 _HEAD_CELLS = 1 << 19  # the first cells, from which columns are inferred
 _CSV_BATCH = 1 << 22  # characters
+_CSV_BYTES = 16 * _CSV_BATCH
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def first_rows(files: list[File], csv: CsvOptions) -> tuple[pa.Table, DecimalMar
 
 
 def open_dataset(
-    files: list[File], names: list[str], csv: CsvOptions, context: JobContext, first_copy: int = 0
+    files: list[File], csv: CsvOptions, context: JobContext, first_copy: int = 0
 ) -> ParquetDataset:
     kinds = {file.is_parquet(): file.path for file in files}
     if len(kinds) > 1:
@@ -81,19 +84,21 @@ def open_dataset(
     if False in kinds:
         copies = [context.folder.copy(first_copy + number) for number in range(len(files))]
         advance = context.stage("Reading CSV", "files", len(files))
-        for _ in context.pool.map(partial(_copy_csv, names, csv), zip(files, copies, strict=True)):
-            advance(1)
-        files = [File.local(copy) for copy in copies]
-    return ParquetDataset.open(files, names, context.pool)
+        with context.workers(_CSV_BYTES) as pool:
+            for _ in pool.map(partial(_copy_csv, csv), zip(files, copies, strict=True)):
+                advance(1)
+        files = list(map(File.at, copies, files))
+    return ParquetDataset.open(files, context)
 
 
-def _copy_csv(names: list[str], csv: CsvOptions, task: tuple[File, Path]) -> None:
+def _copy_csv(csv: CsvOptions, task: tuple[File, Location]) -> None:
     """Cells stay text, so that a bad number or date invalidates only its own series."""
     file, copy = task
     if copy.exists():
         return
-    types = dict.fromkeys(names, pa.string())
-    with closing(csv.batches(file)) as batches, parquet_writer(copy, pa.schema(types)) as writer:
-        for batch in batches:
-            with prefixed(file.path):
-                writer.write_table(conform(batch, file, types))
+    with closing(csv.batches(file)) as batches:
+        first = with_partitions(next(batches), file)
+        with parquet_writer(copy, first.schema) as writer:
+            for batch in chain([first], batches):
+                stop_if_cancelled()
+                writer.write_table(with_partitions(batch, file))

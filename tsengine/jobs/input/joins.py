@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import closing
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.database import aliases, numbered
 from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
+from tsengine.jobs.location import Location
 from tsengine.jobs.output.parquet import parquet_writer, read_batches, write_parquet
 from tsengine.jobs.run import series_weights
 
@@ -46,7 +46,7 @@ def join_weights(
             if keep_absent and len(known) < len(batch):
                 absent.write_table(batch.filter(batch[ROW].is_null()).drop_columns(ROW))
     if not keep_absent:
-        folder.absent.unlink()
+        folder.absent.remove()
 
 
 def join_future(future: ParquetDataset, id_cols: tuple[str, ...], context: JobContext) -> None:
@@ -66,10 +66,10 @@ def join_future(future: ParquetDataset, id_cols: tuple[str, ...], context: JobCo
         write_parquet(context.folder.future, schema, renamed)
 
 
-def rows_of_series(path: Path, starts: Ints) -> pa.Table:
+def rows_of_series(path: Location, starts: Ints) -> pa.Table:
     """The joined rows of the series that start at these input rows, which are in order."""
     first, last = starts[0], starts[-1]
-    with File.local(path).opened() as source:
+    with File.at(path).opened() as source:
         reader = pq.ParquetFile(source, pre_buffer=False)
         groups = (reader.metadata.row_group(number) for number in range(reader.num_row_groups))
         ranges = (group.column(group.num_columns - 1).statistics for group in groups)

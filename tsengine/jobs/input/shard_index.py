@@ -1,85 +1,139 @@
-"""One pass over the ids: checks that rows are grouped by series, and splits them into shards."""
+"""One pass over the ids, which finds every series and splits them into shards."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise, starmap
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from tsengine.data.arrays import Ints
 from tsengine.data.parse.ids import labels_of, seeds_of
 from tsengine.data.parse.runs import id_runs
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, RowRange
+from tsengine.jobs.input.partitioned import Bucket
 from tsengine.jobs.output.parquet import parquet_writer, read_batches
-from tsengine.jobs.run.memory import ROW_BYTES
+from tsengine.jobs.run.memory import shard_bytes
 
 # A forecaster fits on the 10,000 usable series of lowest seed, which these include.
 SAMPLE_SERIES = 11_000
-SAMPLE_ROWS = 2_500_000  # these must fit, in any order, in the smallest memory limit
 
-_HASH_BATCH = 1 << 14  # ids; hashing takes 40 bytes of memory for each byte of an id
+_PROBED_ROWS = 1 << 12
+_HASHED_BYTES = 1 << 18  # of ids at once; hashing takes 40 bytes of memory for each
+_SHARD_SLACK = 1.25  # buckets differ by chance, and a slightly larger one stays whole
 _INDEX = pa.schema(
     {"row": pa.int64(), "length": pa.int64(), "seed": pa.int64(), "label": pa.large_string()}
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShardIndex:
-    boundaries: list[int]  # the row at which each shard starts, and then the total
-    series: list[int]  # in each shard
-    sample: pa.Table  # the `row` and `length` of some series, chosen by a hash of their ids
+    """It also writes a row for each series to the folder's index, for joins by id."""
+
+    writer: pq.ParquetWriter
+    boundaries: list[int] = field(default_factory=lambda: [0])  # each shard's first row; the total
+    series: list[int] = field(default_factory=list)  # in each shard
+    candidates: pa.Table = field(default_factory=_INDEX.empty_table)  # for the sample, by seed
+
+    @classmethod
+    @contextmanager
+    def writing(cls, context: JobContext) -> Iterator[Self]:
+        options = {"use_dictionary": False, "write_statistics": False}
+        with parquet_writer(context.folder.index, _INDEX, **options) as writer:
+            yield cls(writer)
+
+    @property
+    def largest_shard(self) -> int:
+        return int(np.diff(self.boundaries).max())
+
+    def add(self, shard: pa.Table) -> int:
+        """Returns its number of rows."""
+        self.writer.write_table(shard)
+        self.boundaries.append(self.boundaries[-1] + (rows := pc.sum(shard["length"]).as_py()))
+        self.series.append(len(shard))
+        if len(self.candidates) == SAMPLE_SERIES:
+            shard = shard.filter(shard["seed"].to_numpy() <= self.candidates["seed"][-1].as_py())
+        both = pa.concat_tables([self.candidates, shard])
+        self.candidates = both.take(
+            np.argsort(both["seed"].to_numpy(), kind="stable")[:SAMPLE_SERIES]
+        )
+        return int(rows)
 
 
-def build_index(
-    dataset: ParquetDataset,
-    id_cols: Sequence[str],
-    context: JobContext,
-    *,
-    known_grouped: bool = False,
+def index_in_place(
+    dataset: ParquetDataset, id_cols: Sequence[str], context: JobContext
 ) -> ShardIndex | None:
-    """None if some series has rows in two places."""
-    ranges = starmap(dataset.row_range, pairwise(dataset.split_points(context.shard_rows)))
+    """None if some series may have rows in two places."""
+    if _series_of(id_cols, dataset.row_range(0, min(len(dataset), _PROBED_ROWS))) is None:
+        return None
+    rows = context.shard_rows(dataset.row_bytes)
+    ranges = starmap(dataset.row_range, pairwise(dataset.split_points(rows)))
     advance = context.stage("Indexing", "rows", len(dataset))
-    path, starts, series, sample = context.folder.index, [], [], _INDEX.empty_table()
-    # At worst, every row has another id than the one before it.
-    limit = max(2, context.budget.available // (ROW_BYTES * context.shard_rows))
+    task_bytes = shard_bytes(rows, dataset.row_bytes)
+    limit = max(2, context.budget.available // task_bytes)  # at worst, a series for every two rows
     with (
-        closing(context.pool.map(partial(_index, id_cols, known_grouped), ranges, limit)) as pieces,
-        parquet_writer(path, _INDEX, use_dictionary=False, write_statistics=False) as index,
+        context.workers(task_bytes) as pool,
+        closing(pool.map(partial(_series_of, id_cols), ranges, limit)) as pieces,
+        ShardIndex.writing(context) as index,
     ):
         for shard in _whole_series(pieces):
             if shard is None:
                 return None
-            sample = _lowest_seeds(sample, shard)
-            if not known_grouped and (np.diff(sample["seed"]) == 0).any():
+            advance(index.add(shard))
+            if (np.diff(index.candidates["seed"]) == 0).any():
                 return None  # the sample shows most ungrouped inputs long before the end
-            index.write_table(shard)
-            starts.append(shard["row"][0].as_py())
-            series.append(len(shard))
-            advance(int(shard["length"].to_numpy().sum()))
-    if not known_grouped and len(sample) < sum(series) and _has_duplicates(path, context):
+    return None if len(index.candidates) < sum(index.series) and _has_duplicates(context) else index
+
+
+def index_buckets(
+    buckets: list[Bucket], total: int, row_bytes: int, context: JobContext
+) -> tuple[list[int], ShardIndex]:
+    """Also returns the row at which each bucket starts, and then the total."""
+    rows, offsets = context.shard_rows(row_bytes), [0]
+    advance = context.stage("Indexing", "rows", total)
+    task_bytes = shard_bytes(-(-total // len(buckets)), row_bytes)
+    with context.workers(task_bytes) as pool, ShardIndex.writing(context) as index:
+        for series in pool.map(_series_in, buckets):
+            starts, size = series["row"].to_numpy(), pc.sum(series["length"]).as_py() or 0
+            series = series.set_column(0, "row", pa.array(starts + offsets[-1]))
+            shards = starts * int(np.ceil(size / (_SHARD_SLACK * rows))) // max(1, size)
+            for first, stop in pairwise(
+                [*np.flatnonzero(np.diff(shards, prepend=-1)), len(series)]
+            ):
+                advance(index.add(series[first:stop]))
+            offsets.append(offsets[-1] + size)
+    return offsets, index
+
+
+def _series_of(id_cols: Sequence[str], rows: RowRange) -> pa.Table | None:
+    """A row for each run of equal ids. None if an id repeats, or if ids change on most rows."""
+    bounds, keys = id_runs(rows.read(id_cols), id_cols)
+    if 2 * len(keys) > max(_PROBED_ROWS - 1, bounds[-1]):
         return None
-    count = max(1, int(np.searchsorted(np.cumsum(sample["length"]), SAMPLE_ROWS, side="right")))
-    return ShardIndex([*starts, len(dataset)], series, sample[:count].sort_by("row"))
+    series = _index_rows(rows.start + bounds, keys)
+    return series if len(series["seed"].unique()) == len(series) else None
 
 
-def _index(id_cols: Sequence[str], known_grouped: bool, rows: RowRange) -> pa.Table | None:
-    """A row for each run of equal ids. None if an id is seen to repeat."""
-    bounds, keys = id_runs(rows.read(id_cols, id_cols), id_cols)
+def _series_in(bucket: Bucket) -> pa.Table:
+    return _index_rows(*bucket.series())
+
+
+def _index_rows(bounds: Ints, keys: pa.Table) -> pa.Table:
+    if not len(keys):
+        return _INDEX.empty_table()
     labels = labels_of(keys)
     if labels.null_count:  # keys that lack a part still differ in the others
-        parts = [labels_of(keys.select([name])).fill_null("\0") for name in id_cols]
-        labels = pc.coalesce(labels, labels_of(pa.table(parts, id_cols)))
-    if not known_grouped and len(labels[:_HASH_BATCH].unique()) < len(labels[:_HASH_BATCH]):
-        return None
-    pieces = (labels[n : n + _HASH_BATCH] for n in range(0, len(labels), _HASH_BATCH))
-    seeds = np.concatenate([seeds_of(piece) for piece in pieces])
-    return pa.table([rows.start + bounds[:-1], np.diff(bounds), seeds, labels], schema=_INDEX)
+        parts = [labels_of(keys.select([name])).fill_null("\0") for name in keys.column_names]
+        labels = pc.coalesce(labels, labels_of(pa.table(parts, keys.column_names)))
+    size = max(1, _HASHED_BYTES * len(labels) // labels.nbytes)
+    seeds = np.concatenate([seeds_of(labels[n : n + size]) for n in range(0, len(labels), size)])
+    return pa.table([bounds[:-1], np.diff(bounds), seeds, labels], schema=_INDEX)
 
 
 def _whole_series(pieces: Iterable[pa.Table | None]) -> Iterator[pa.Table | None]:
@@ -101,15 +155,10 @@ def _whole_series(pieces: Iterable[pa.Table | None]) -> Iterator[pa.Table | None
         yield current
 
 
-def _lowest_seeds(sample: pa.Table, shard: pa.Table) -> pa.Table:
-    if len(sample) == SAMPLE_SERIES:
-        shard = shard.filter(shard["seed"].to_numpy() <= sample["seed"][-1].as_py())
-    both = pa.concat_tables([sample, shard])
-    return both.take(np.argsort(both["seed"].to_numpy(), kind="stable")[:SAMPLE_SERIES])
-
-
-def _has_duplicates(index: Path, context: JobContext) -> bool:
-    """Compares hashes of the ids. A collision only costs a needless sort."""
+def _has_duplicates(context: JobContext) -> bool:
+    """Compares hashes of the ids. A collision only costs needless partitioning."""
     query = "SELECT count(*) > count(DISTINCT seed) FROM series"
-    [answer] = context.database.query(query, 1, series=read_batches([index], ["seed"]))
+    [answer] = context.database.query(
+        query, 1, series=read_batches([context.folder.index], ["seed"])
+    )
     return bool(answer[0][0].as_py())

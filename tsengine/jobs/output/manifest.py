@@ -5,11 +5,10 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from importlib.metadata import distributions
-from pathlib import Path
 from typing import Any
 
 from tsengine.data import Table
-from tsengine.errors import InputError, option
+from tsengine.jobs.output.folder import VERSION
 from tsengine.jobs.spec import JobSpec
 
 
@@ -19,9 +18,11 @@ def describe(spec: JobSpec) -> dict[str, Any]:
     table = asdict(Table(**spec.table))
     settings = asdict(spec.model.settings) | asdict(spec.request)
     settings |= {"save_models": spec.save_models} | asdict(spec.csv)
-    settings |= {name: table[name] for name in spec.table} | {"tsengine": version}
+    settings |= {name: table[name] for name in spec.table}
     manifest = {
         "format": "tsengine.job",
+        "version": VERSION,
+        "tsengine": version,  # for the record: any later one may resume the job
         "input": {file.path: file.fingerprint() for file in spec.files},
         "future": {file.path: file.fingerprint() for file in spec.future},
         "model": spec.model.fingerprint,
@@ -34,22 +35,34 @@ def job_id(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:16]
 
 
-def check_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
-    if difference := next(_differences(recorded, wanted), None):
-        advice = f"Choose another {option('out')}, or delete that folder"
-        raise InputError(f"{folder} holds another job: {difference}. {advice}")
+def upgraded(recorded: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    return recorded if "version" in recorded else _from_version_1(recorded, wanted)
 
 
-def as_started(spec: JobSpec, recorded: dict[str, Any]) -> JobSpec:
-    """0.1.0 took all quantiles over sample paths, and its job's other shards must match."""
+def difference(recorded: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    return next(_differences(recorded, wanted), None)
+
+
+def _from_version_1(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """Of tsengine 0.1.0. Its sorted copy is grouped Parquet, and so is read in place."""
+    settings = dict(old["settings"])
+    new = old | {"version": VERSION, "tsengine": settings.pop("tsengine"), "settings": settings}
+    if not settings["calendar"]:  # False was also the default
+        settings["calendar"] = None if wanted["settings"]["calendar"] is None else False
+    if "plan" in old:
+        new["id"] = job_id({key: old[key] for key in old if key != "result"})
+        new["plan"] = old["plan"] | {"buckets": [], "row_bytes": None, "version": 1}
+    if "result" in old:
+        new["result"] = old["result"] | {"gaps": None}
+    return new
+
+
+def as_started(spec: JobSpec, version: int) -> JobSpec:
+    """Version 1 took all quantiles over sample paths, and its job's other shards must match."""
     request = spec.request
-    if _is_from_0_1_0(recorded) and request.quantiles:
+    if version == 1 and request.quantiles:
         return replace(spec, request=replace(request, paths=request.path_count))
     return spec
-
-
-def _is_from_0_1_0(recorded: dict[str, Any]) -> bool:
-    return "holidays" not in recorded["settings"]
 
 
 def _differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
@@ -64,8 +77,6 @@ def _differences(recorded: dict[str, Any], wanted: dict[str, Any]) -> Iterator[s
     if recorded["model"] != wanted["model"]:
         yield "it has another model"
     old, new = recorded["settings"], wanted["settings"]
-    if _is_from_0_1_0(recorded) and old["calendar"] is False and new["calendar"] is None:
-        old = old | {"calendar": None}  # each is the default of its version
     for name in old | new:
         if old.get(name) != new.get(name):
             was, now = (json.dumps(one.get(name)) for one in (old, new))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data import Grid, Panel
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Ints
 from tsengine.data.infer.schema import TableSchema
 from tsengine.data.output_format import OutputFormat
 from tsengine.data.panel import check_result_names
@@ -19,6 +19,8 @@ from tsengine.forecast.status import STATUS_NAMES, Status
 JOB = b"tsengine.job"  # the key under which a file names the job that wrote it
 INVALID = "invalid"  # the status of a series that cannot be read, and has no forecast
 
+# The columns of `Forecaster.report` that count steps, and the properties of a panel behind them.
+_COUNTS = {"missing": "missing", "filled": "filled", "merged": "merged", "steps": "lengths"}
 _REASONS = {
     Status.CONSTANT: "its recent values are constant, and that value is its forecast",
     Status.GUARDED: "a model diverged on it, and a baseline replaced that model",
@@ -35,7 +37,14 @@ class OutputSchemas:
     key_cols: list[str]  # the ids and times, whose values repeat
 
     @classmethod
-    def of(cls, source: pa.Schema, schema: TableSchema, request: ForecastRequest, job: str) -> Self:
+    def of(
+        cls,
+        source: pa.Schema,
+        schema: TableSchema,
+        request: ForecastRequest,
+        job: str,
+        counts_gaps: bool = True,
+    ) -> Self:
         """Each file names its `job`: a worker can outlive one, and write into the next's folder."""
         table = schema.table
         ids = [source.field(name) for name in table.id_cols]
@@ -49,6 +58,7 @@ class OutputSchemas:
         forecasts = pa.schema([*ids, *fields], {JOB: job})
         level = [("calibrated_to", pa.float64())] * bool(request.widest_level)
         fields = [("status", pa.string()), ("reason", pa.string()), *level]
+        fields += [("last", time), *((name, pa.int64()) for name in _COUNTS)] * counts_gaps
         status = pa.schema([*ids, *fields], {JOB: job})
         check_result_names(forecasts.names)
         check_result_names(status.names)
@@ -58,14 +68,37 @@ class OutputSchemas:
         form = OutputFormat("arrow", time_type=self.forecasts.field(panel.time_name).type)
         return predictions.frame(replace(panel, form=form)).cast(self.forecasts)
 
-    def status_table(self, index: RowIndex, codes: Ints, levels: Floats) -> pa.Table:
-        """`codes` holds the `Status` of each valid series."""
-        codes, invalid = codes.copy(), index.invalid
+
+class StatusTable:
+    """A row for each series of a shard, filled in as they are forecast."""
+
+    def __init__(self, index: RowIndex, grid: Grid) -> None:
+        self._index, self._grid, count = index, grid, len(index.keys)
+        self._codes, self._levels = np.zeros(count, np.int64), np.zeros(count)
+        self._counts = {name: np.zeros(count, np.int64) for name in ("last", *_COUNTS)}
+
+    def record(self, series: Ints, panel: Panel, predictions: Predictions) -> None:
+        self._codes[series], self._levels[series] = predictions.worst(len(series))
+        self._counts["last"][series] = panel.ends - 1
+        for name, source in _COUNTS.items():
+            self._counts[name][series] = getattr(panel, source)
+
+    def to_arrow(self, schema: pa.Schema) -> pa.Table:
+        codes, invalid, valid = self._codes.copy(), self._index.invalid, self._index.valid
         codes[list(invalid)] = len(Status) + np.arange(len(invalid))
-        names = pa.array([*STATUS_NAMES, INVALID]).take(np.minimum(codes, len(Status)))
-        reasons = pa.array([*map(_REASONS.get, Status), *invalid.values()], pa.string()).take(codes)
-        columns = [*index.keys.columns, names, reasons, levels]
-        return pa.table(columns[: len(self.status)], schema=self.status)
+        columns = {name: pa.array(counts, mask=~valid) for name, counts in self._counts.items()}
+        last = pa.array(self._grid.stamps(self._counts["last"][valid]))
+        columns |= {
+            "status": pa.array([*STATUS_NAMES, INVALID]).take(np.minimum(codes, len(Status))),
+            "reason": pa.array([*map(_REASONS.get, Status), *invalid.values()], pa.string()).take(
+                codes
+            ),
+            "calibrated_to": self._levels,
+            "last": last.take(pa.array(np.cumsum(valid) - 1, mask=~valid)),
+        }
+        ids = self._index.keys.columns
+        others = [columns[name] for name in schema.names[len(ids) :]]
+        return pa.table([*ids, *others], names=schema.names).cast(schema)
 
 
 def _time_type(given: pa.DataType, grid: Grid) -> pa.DataType:

@@ -21,13 +21,15 @@ from tsengine.forecast import Forecaster
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings
-from tsengine.jobs.input.files import File, FilePath
+from tsengine.jobs.input.files import File
+from tsengine.jobs.location import FilePath, Location
 from tsengine.jobs.output.folder import MANIFEST, MODELS, read_manifest
 from tsengine.jobs.output.parquet import read_batches
 from tsengine.jobs.run import series_weights
 from tsengine.jobs.run.memory import MB, MemoryBudget
-from tsengine.model_names import model_path
+from tsengine.model_names import MODEL_NAMES, model_path
 
+Model = FilePath | Network | Forecaster
 ModelIds = FilePath | Sequence[str | int]
 
 
@@ -42,30 +44,51 @@ class ModelSource:
     fits_new: bool = False  # whether a series without networks of its own gets them fitted
 
     @property
+    def has_weights(self) -> bool:
+        """Whether it brings networks of single series, which are joined by id."""
+        return self.saved_weights is not None or self.model_ids is not None
+
+    @property
     def shared_network(self) -> Network | None:
         """The network to fit with. With `model_ids`, the first model stands for them all."""
         return self.network[0] if self.network and self.model_ids is not None else self.network
 
 
+def locate_model(model: Model, out_filesystem: Any) -> Model | Location:
+    """The file or folder of a model that is named by a URI, or lies on the output's file system."""
+    if isinstance(model, Network | Forecaster) or model in MODEL_NAMES:
+        return model
+    if "://" in os.fspath(model):
+        return Location.of(model)
+    if out_filesystem is not None and (there := Location.of(model, out_filesystem)).exists():
+        return there
+    return model
+
+
 def resolve_model(
-    model: FilePath | Network | Forecaster,
+    model: Model | Location,
     h: int | None,
     model_ids: ModelIds | None,
     options: dict[str, Any],
     budget: MemoryBudget,
 ) -> ModelSource:
     """`options` holds those of the forecaster's settings that the caller gave."""
+    if isinstance(model, Location) and model.info().is_file:
+        with model.reading() as copied:
+            return resolve_model(copied, h, model_ids, options, budget)
     if isinstance(model, Network):
         return _from_network(model, h, model_ids, options)
     if isinstance(model, Forecaster):
         with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
             model.save(saved := Path(folder, "forecaster"))
             source = _from_fitted(model.fitted, _checksum(saved))
+    elif isinstance(model, Location):
+        source = _from_job(model)
     elif (path := model_path(model, or_folder=True)) is None:
         settings = ForecasterSettings(_horizon(h), str(model), **options)
         source = ModelSource(settings, settings.model, fits_new=settings.per_series)
     elif path.is_dir():
-        source = _from_job(path)
+        source = _from_job(Location.of(path))
     else:
         _check_memory(path, budget)
         if kind_of(path) == "network":
@@ -129,14 +152,14 @@ def _from_fitted(model: FittedModel, fingerprint: str) -> ModelSource:
     return ModelSource(model.settings, fingerprint, fitted=shared, saved_weights=saved)
 
 
-def _from_job(folder: Path) -> ModelSource:
+def _from_job(folder: Location) -> ModelSource:
     manifest = read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
     if "result" not in manifest:
         raise InputError(f"{option('model', str(folder))} is a folder with no finished job")
     if manifest["settings"]["n_windows"]:
         raise InputError(f"{folder} holds a backtest, whose models never saw the latest values")
-    pooled = folder / MODELS / "pooled-0.safetensors"
-    source = _from_fitted(storage.load(pooled), _checksum(pooled))
+    with (folder / MODELS / "pooled-0.safetensors").reading() as pooled:
+        source = _from_fitted(storage.load(pooled), _checksum(pooled))
     if source.fitted and source.settings.per_series and not source.fitted.ensembles:
         raise InputError(
             f"{folder} had no series long enough to fit: give {option('model')} a name again"
@@ -148,7 +171,7 @@ def _from_job(folder: Path) -> ModelSource:
             f"{folder} has no per-series models: run that job with {option('save_models', True)}"
         )
     parts = [folder / MODELS / name for name in manifest["result"]["models"]]
-    fingerprints = [source.fingerprint, *(File.local(part).fingerprint() for part in parts)]
+    fingerprints = [source.fingerprint, *(File.at(part).fingerprint() for part in parts)]
     return replace(
         source,
         fingerprint=hashlib.sha256("".join(fingerprints).encode()).hexdigest(),

@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, Self
 
 from tsengine.data import Grid, Table
@@ -17,12 +16,18 @@ from tsengine.jobs.context import JobContext
 from tsengine.jobs.input import grouping, ingest, joins
 from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
+from tsengine.jobs.input.grouping import GroupedDataset
+from tsengine.jobs.input.partitioned import PartitionedDataset
+from tsengine.jobs.location import Location
+from tsengine.jobs.output.folder import VERSION
 from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.sample import read_sample, sample_panel
 from tsengine.jobs.plan.schema import sample_schema, with_common_end
 from tsengine.jobs.plan.shared_models import check_history, fit_shared_models
 from tsengine.jobs.run import series_weights
 from tsengine.jobs.spec import JobSpec
+
+_KEYS = ("reading", "models", "copies", "cuts", "series", "buckets", "row_bytes", "version")
 
 
 @dataclass(frozen=True)
@@ -42,39 +47,46 @@ class JobPlan:
     copies: list[str]  # the scratch files that replace the input
     boundaries: list[int]  # the row at which each shard starts, and then the total
     series: list[int]  # in each shard
+    buckets: list[int]  # if the copies are spill files: each bucket's first row, and the total
+    row_bytes: int | None  # likewise, of a decoded row
+    version: int = VERSION  # of the format in which its first shards were written
 
     def to_dict(self) -> dict[str, Any]:
-        keys = ("reading", "models", "copies", "cuts", "series")
-        return dict(zip(keys, asdict(self).values(), strict=True))
+        return dict(zip(_KEYS, asdict(self).values(), strict=True))
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         fields = saved["reading"]
         fields = fields | {"table": Table(**fields["table"]), "grid": Grid(**fields["grid"])}
         models = [SharedModel(**m | {"cohort": Cohort(**m["cohort"])}) for m in saved["models"]]
-        return cls(TableSchema(**fields), models, saved["copies"], saved["cuts"], saved["series"])
+        return cls(TableSchema(**fields), models, *(saved[key] for key in _KEYS[2:]))
 
     @property
     def largest_shard(self) -> int:
         return max(stop - start for start, stop in pairwise(self.boundaries))
 
-    def dataset(self, spec: JobSpec, context: JobContext) -> ParquetDataset:
-        files = [File.local(context.folder.scratch / name) for name in self.copies] or spec.files
-        return ParquetDataset.open(files, self.schema.table.used_cols, context.pool)
+    def dataset(self, spec: JobSpec, context: JobContext) -> GroupedDataset:
+        files = [File.at(context.folder.scratch / name) for name in self.copies] or spec.files
+        if self.row_bytes is not None:
+            return PartitionedDataset(files, self.buckets, self.row_bytes)
+        table = self.schema.table
+        return ParquetDataset.open(files, context).select(table.used_cols, table.key_cols)
 
 
 def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     source, h = spec.model, spec.model.settings.h
     rows, marks = ingest.first_rows(spec.files, spec.csv)
     table = spec.resolve_table(rows)
-    dataset, index = grouping.group_by_series(spec.files, table, spec.csv, context)
-    context.budget.require(max(stop - start for start, stop in pairwise(index.boundaries)))
+    history = ingest.open_dataset(spec.files, spec.csv, context).select(
+        table.used_cols, table.key_cols
+    )
+    dataset, index = grouping.group_by_series(history, table.id_cols, context)
+    context.budget.require_shard(index.largest_shard, dataset.row_bytes)
 
     rows = read_sample(dataset, index, table, context)
     schema = sample_schema(rows, table, marks, source.fitted.grid if source.fitted else None)
     OutputSchemas.of(dataset.schema, schema, spec.request, job="")  # which rejects a clash of names
-    shards = [dataset.row_range(*edges) for edges in pairwise(index.boundaries)]
-    schema = with_common_end(schema, shards, rows, h, context)
+    schema = with_common_end(schema, dataset, index, rows, h, context)
 
     if source.fitted:
         models = [(Cohort(), source.fitted)]
@@ -88,24 +100,35 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
         raise InputError(
             f"{option('noise')} applies to one trained network; other models sample their residuals"
         )
-    if source.saved_weights or source.model_ids is not None:
+    if source.has_weights:
         saved = (source.saved_weights or partial(series_weights.weight_rows, latest))()
         size = series_weights.bytes_of_a_series(latest)
         joins.join_weights(saved, size, context, keep_absent=spec.save_models)
     if spec.future:
         names = [*table.key_cols, *table.inputs]
-        future = ingest.open_dataset(spec.future, names, spec.csv, context, len(spec.files))
+        future = ingest.open_dataset(spec.future, spec.csv, context, len(spec.files)).select(names)
         joins.join_future(future, table.id_cols, context)
 
     shared = [_save(*one, schema, context.folder.model(n)) for n, one in enumerate(models)]
-    copies = [Path(file.path).name for file in dataset.files if dataset.files != spec.files]
-    return JobPlan(schema, shared, copies, index.boundaries, index.series)
+    copies = [file.location.name for file in dataset.files if dataset.files != spec.files]
+    if isinstance(dataset, PartitionedDataset):
+        return JobPlan(
+            schema,
+            shared,
+            copies,
+            index.boundaries,
+            index.series,
+            dataset.offsets,
+            dataset.row_bytes,
+        )
+    return JobPlan(schema, shared, copies, index.boundaries, index.series, [], None)
 
 
-def _save(cohort: Cohort, model: FittedModel, schema: TableSchema, path: Path) -> SharedModel:
+def _save(cohort: Cohort, model: FittedModel, schema: TableSchema, path: Location) -> SharedModel:
     table = replace(schema.table, as_of=None)
     shared = series_weights.without_weights(model)
-    storage.save(replace(shared, table=table, grid=schema.grid), path)
+    with path.writing() as staged:
+        storage.save(replace(shared, table=table, grid=schema.grid), staged)
     description = "; ".join(map(str, model.ensembles)) or "baselines"
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
     return SharedModel(cohort, checksum, model.periods.season, description)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from itertools import pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,11 @@ from tsengine.data.parse.runs import id_runs
 from tsengine.data.parse.time_columns import Times, parse_times
 from tsengine.errors import InputError, option, prefixed
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input.dataset import RowRange
+from tsengine.jobs.input.grouping import GroupedDataset, ShardRows
+from tsengine.jobs.input.shard_index import ShardIndex
+from tsengine.jobs.location import Location
 from tsengine.jobs.output.parquet import read_batches
+from tsengine.jobs.run.memory import shard_bytes
 
 
 def sample_schema(
@@ -73,7 +76,7 @@ def _from_readable(rows: pa.Table, series: Ints, table: Table, grid: Grid | None
     return _from_readable(rows.filter(readable), series[readable], table, grid)
 
 
-def future_schema(path: Path, schema: TableSchema) -> TableSchema:
+def future_schema(path: Location, schema: TableSchema) -> TableSchema:
     """Future inputs may write their times in another format than the history does."""
     if (rows := next(read_batches([path]), None)) is None:
         return schema
@@ -88,7 +91,12 @@ def future_schema(path: Path, schema: TableSchema) -> TableSchema:
 
 
 def with_common_end(
-    schema: TableSchema, shards: list[RowRange], sample: pa.Table, h: int, context: JobContext
+    schema: TableSchema,
+    dataset: GroupedDataset,
+    index: ShardIndex,
+    sample: pa.Table,
+    h: int,
+    context: JobContext,
 ) -> TableSchema:
     """With `gaps="zero"`, every series is filled up to the last time of any valid one."""
     if schema.table.gaps != "zero" or schema.end is not None:
@@ -96,10 +104,12 @@ def with_common_end(
     if not len(usual := _valid_ends(sample, schema, h)):
         return schema
     limit = int(np.quantile(usual, 0.9, method="lower")) + (schema.longest_gap or 0)
-    advance, ends = context.stage("Finding the last time", "shards", len(shards)), []
-    for end in context.pool.map(partial(_last_end, schema, h, limit), shards):
-        ends += end
-        advance(1)
+    shards = starmap(dataset.row_range, pairwise(index.boundaries))
+    advance, ends = context.stage("Finding the last time", "shards", len(index.series)), []
+    with context.workers(shard_bytes(index.largest_shard, dataset.row_bytes)) as pool:
+        for end in pool.map(partial(_last_end, schema, h, limit), shards):
+            ends += end
+            advance(1)
     return replace(schema, end=max(ends))
 
 
@@ -108,6 +118,6 @@ def _valid_ends(rows: pa.Table, schema: TableSchema, h: int) -> Ints:
     return builder.ends[builder.index.valid]
 
 
-def _last_end(schema: TableSchema, h: int, limit: int, shard: RowRange) -> list[int]:
-    ends = _valid_ends(shard.read(schema.table.used_cols, schema.table.key_cols), schema, h)
+def _last_end(schema: TableSchema, h: int, limit: int, shard: ShardRows) -> list[int]:
+    ends = _valid_ends(shard.read(), schema, h)
     return [int(end) for end in np.sort(ends[ends <= limit])[-1:]]

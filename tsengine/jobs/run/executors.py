@@ -1,12 +1,12 @@
 """Where tasks run: on threads of this process, or on a Dask cluster."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import copy_context
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -16,17 +16,27 @@ from tsengine.errors import InputError, as_flags, flag_names, option
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+_POLL_SECONDS = 5
+_cancelled: ContextVar[threading.Event | None] = ContextVar("tsengine cancelled", default=None)
+
+
+def stop_if_cancelled() -> None:
+    """A long task calls it between its steps, because a thread cannot be interrupted."""
+    if (event := _cancelled.get()) and event.is_set():
+        raise CancelledError
+
 
 @dataclass(frozen=True)
 class WorkerPool:
-    submit: Callable[..., Future[Any]]
+    submit: Callable[..., "Future[Any] | _DaskTask"]
+    workers: int
     max_pending: int  # how many tasks are submitted before the oldest is waited for
 
     def map(
         self, task: Callable[[Item], Value], items: Iterable[Item], limit: int | None = None
     ) -> Generator[Value, None, None]:
         """Results in order. Unlike `Executor.map`, it holds few tasks at once, at most `limit`."""
-        pending: deque[Future[Value]] = deque()
+        pending: deque[Future[Value] | _DaskTask] = deque()
         try:
             for item in items:
                 pending.append(self.submit(task, item))
@@ -42,17 +52,19 @@ class WorkerPool:
 @contextmanager
 def thread_pool(workers: int) -> Iterator[WorkerPool]:
     """Each worker reads, computes and writes a shard of its own, so the three overlap."""
-    threads = torch.get_num_threads()
+    threads, cancelled = torch.get_num_threads(), threading.Event()
     share = max(1, threads // workers)
     executor = ThreadPoolExecutor(workers, "tsengine-worker", torch.set_num_threads, (share,))
 
     def submit(task: Callable[[Item], Value], item: Item) -> Future[Value]:
         context = copy_context()  # which holds a forced backend, for one
+        context.run(_cancelled.set, cancelled)
         return executor.submit(lambda: context.run(task, item))
 
     try:
-        yield WorkerPool(submit, 4 * workers)
+        yield WorkerPool(submit, workers, 4 * workers)
     finally:
+        cancelled.set()
         executor.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
 
@@ -60,6 +72,7 @@ def thread_pool(workers: int) -> Iterator[WorkerPool]:
 @contextmanager
 def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Iterator[WorkerPool]:
     from distributed import Client, KilledWorker
+    from distributed.comm.core import CommClosedError
 
     try:
         client = Client(address, set_as_default=False)
@@ -67,17 +80,47 @@ def dask_pool(address: str, retries: int, resources: Mapping[str, float]) -> Ite
         raise InputError(f"{option('address', address)} is not a Dask address: {error}") from None
     with client:
         _check_resources(client, resources)
-        executor = client.get_executor(pure=False, retries=retries, resources=resources or None)
-        submit = partial(executor.submit, _call_with_flags, flag_names.get())
+        options = {"pure": False, "retries": retries, "resources": resources or None}
+
+        def submit(task: Callable[[Item], Value], item: Item) -> _DaskTask:
+            return _DaskTask(
+                client.submit(_call_with_flags, flag_names.get(), task, item, **options)
+            )
+
         try:
-            yield WorkerPool(submit, max(64, 4 * sum(client.nthreads().values())))
+            workers = max(1, sum(client.nthreads().values()))
+            yield WorkerPool(submit, workers, max(64, 4 * workers))
         except KilledWorker as error:
             raise ChildProcessError(
                 f"a task killed {error.allowed_failures + 1} Dask workers in turn: if they ran out "
                 f"of memory, lower {option('memory')} or give each worker one thread"
             ) from error
-        finally:
-            executor.shutdown(wait=False)
+        except Exception as error:  # of any kind, depending on where the loss is noticed
+            if isinstance(error, CancelledError | CommClosedError) or client.status != "running":
+                raise ConnectionError(
+                    f"the Dask scheduler at {address} has gone away, or has cancelled the job's "
+                    "tasks. Finished work is kept: run the same command again to resume, on any "
+                    f"{option('executor')}"
+                ) from error
+            raise
+
+
+@dataclass(frozen=True)
+class _DaskTask:
+    """The futures of Dask's own executor may wait forever once the scheduler has gone."""
+
+    future: Any
+
+    def result(self) -> Any:
+        while self.future.client.status == "running":
+            with suppress(TimeoutError):
+                self.future.exception(_POLL_SECONDS)  # which only waits
+            if self.future.done():
+                return self.future.result()
+        raise CancelledError
+
+    def cancel(self) -> None:
+        self.future.release()
 
 
 def _call_with_flags(flags: Collection[str], task: Callable[[Item], Value], item: Item) -> Value:

@@ -11,8 +11,8 @@ from tsengine.errors import InputError, option
 
 MB = 10**6
 CHUNK_BYTES = 64 * MB  # for the panel, weights and results of series that are forecast together
-ROW_BYTES = 160  # for each row of an unsorted shard; a sorted one takes a quarter
 
+_ROW_OVERHEAD = 96  # bytes: the codes, positions and slots of a row that is out of order
 _WORKER_OVERHEAD = 96 * MB  # a model's temporaries, and Arrow's buffers
 _WORKER_BYTES = CHUNK_BYTES + _WORKER_OVERHEAD
 _RESERVE = 128 * MB  # for code that is loaded later, and for what allocators keep
@@ -28,12 +28,13 @@ _UNITS |= {f"{unit}i": 1024 ** (n + 1) for n, unit in enumerate("kmgt")}
 class MemoryBudget:
     total: int
     available: int  # the total, less what the process holds already
+    is_all_free: bool = False  # whether the machine or a cgroup allows less than was asked for
 
     @classmethod
     def of(cls, memory: int | str | None, gpu: bool = False) -> Self:
-        """Without a limit, half of the free memory."""
-        used = resident_memory() + _RESERVE + _GPU_RESERVE * gpu
-        total = used + max(_MINIMUM, available_memory() // 2) if memory is None else _size(memory)
+        """Without a limit, half of the free memory. With one, no more than is free."""
+        used, free = resident_memory() + _RESERVE + _GPU_RESERVE * gpu, available_memory()
+        total = used + max(_MINIMUM, free // 2) if memory is None else _size(memory)
         if total < used + _MINIMUM:
             least = option("memory", f"{(used + _MINIMUM) // MB + 20}MB")
             held = f"{resident_memory() // MB} MB with torch loaded"
@@ -42,31 +43,41 @@ class MemoryBudget:
                 f"{option('memory', memory)} is too little: this process holds {held}, "
                 f"so pass at least {least}"
             )
-        return cls(total, total - used)
+        available = min(total - used, max(_MINIMUM, free - _RESERVE))
+        return cls(used + available, available, is_all_free=available < total - used)
 
-    @property
-    def shard_rows(self) -> int:
+    def shard_rows(self, row_bytes: int) -> int:
         """The default size, or less so that two workers fit."""
-        return min(_DEFAULT_SHARD_ROWS, (self.available // 2 - _WORKER_BYTES) // ROW_BYTES)
+        rows = (self.available // 2 - _WORKER_BYTES) // shard_bytes(1, row_bytes)
+        return max(1, min(_DEFAULT_SHARD_ROWS, rows))
 
-    def workers(self, shard_rows: int) -> int:
+    def workers(self, task_bytes: int) -> int:
         """One more than there are threads, so that no core idles during I/O."""
-        self.require(shard_rows)
-        affordable = self.available // (_WORKER_BYTES + ROW_BYTES * shard_rows)
-        return min(torch.get_num_threads() + 1, affordable)
+        return max(
+            1, min(torch.get_num_threads() + 1, self.available // (_WORKER_BYTES + task_bytes))
+        )
 
-    def series_limit(self, shard_rows: int) -> int:
+    def series_limit(self, rows: int, row_bytes: int) -> int:
         """The bytes that one series may take in a worker, beside the shard's decoded rows."""
-        per_worker = self.available // self.workers(shard_rows)
-        return per_worker - _WORKER_OVERHEAD - ROW_BYTES * shard_rows // 4
+        per_worker = self.available // self.workers(shard_bytes(rows, row_bytes))
+        return per_worker - _WORKER_OVERHEAD - rows * (row_bytes + 8)
 
-    def require(self, rows: int) -> None:
-        if (shortfall := _WORKER_BYTES + ROW_BYTES * rows - self.available) > 0:
-            needed = option("memory", f"{(self.total + shortfall) // MB + 20}MB")
+    def require(self, subject: str, task_bytes: int, otherwise: str) -> None:
+        if (shortfall := _WORKER_BYTES + task_bytes - self.available) > 0:
+            needed = f"{(self.total + shortfall) // MB + 20}MB"
+            advice = "free or allocate that" if self.is_all_free else "pass that"
             raise MemoryError(
-                f"a shard of {rows:,} rows needs {needed}: pass that, or start a new job with a"
-                f" lower {option('shard_rows')} if no series is so long"
+                f"{subject} needs {option('memory', needed)}: {advice}, or {otherwise}"
             )
+
+    def require_shard(self, rows: int, row_bytes: int) -> None:
+        smaller = f"start a new job with a lower {option('shard_rows')} if no series is so long"
+        self.require(f"a shard of {rows:,} rows", shard_bytes(rows, row_bytes), smaller)
+
+
+def shard_bytes(rows: int, row_bytes: int) -> int:
+    """While rows are parsed: as they were decoded, at `row_bytes` each, and as numbers."""
+    return rows * (_ROW_OVERHEAD + 2 * row_bytes)
 
 
 def _size(memory: int | str) -> int:

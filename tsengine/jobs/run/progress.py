@@ -14,7 +14,7 @@ class Progress:
     Forecasting: 250 of 1,000 series, 10 series/s, 0:01:15 left
     """
 
-    stage: str  # such as "Indexing", "Sorting", "Fitting" or "Forecasting"
+    stage: str  # such as "Partitioning", "Indexing", "Fitting" or "Forecasting"
     unit: str  # "series", "rows", "files", "shards" or "%"
     done: int
     total: int

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -29,18 +28,21 @@ from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.training_span import stated_end
 from tsengine.jobs.input import joins
-from tsengine.jobs.input.dataset import RowRange
-from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder
+from tsengine.jobs.input.grouping import ShardRows
+from tsengine.jobs.location import Location
+from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder, part_name
 from tsengine.jobs.output.parquet import parquet_writer, write_parquet
-from tsengine.jobs.output.tables import OutputSchemas
+from tsengine.jobs.output.tables import OutputSchemas, StatusTable
 from tsengine.jobs.plan.plan import SharedModel
 from tsengine.jobs.run import series_weights
+from tsengine.jobs.run.executors import stop_if_cancelled
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
 from tsengine.jobs.run.placement import Placement
 
 _STEP_BYTES = 48  # bytes for each step of a panel, with the temporaries that fill its gaps
 _CELL_BYTES = 24  # for each value of a result, until it is written
 _SERIES_BYTES = 400
+_HASHED_ID_BYTES = 40  # for each byte of an id, while its seed is computed
 
 
 @dataclass(frozen=True)
@@ -53,28 +55,29 @@ class ShardRunner:
     h: int  # at most the models'
     output: OutputSchemas
     models: list[SharedModel]
+    has_weights: bool  # whether saved ones were joined to the series
     fits_new: bool
     save_models: bool
     series_limit: int  # bytes, for one series
     future_schema: TableSchema | None
     placement: Placement
 
-    def is_done(self, number: int) -> bool:
+    def unfinished(self, shards: int) -> list[int]:
         kinds = [STATUS, *[MODELS] * self.save_models, ""]
-        return all(self.folder.part(number, kind).exists() for kind in kinds)
+        done = set.intersection(*(set((self.folder.staged / kind).names()) for kind in kinds))
+        return [number for number in range(shards) if part_name(number) not in done]
 
-    def run(self, task: tuple[int, RowRange]) -> int:
+    def run(self, task: tuple[int, ShardRows]) -> int:
         """Returns the number of series. Running it twice, even at once, does no harm."""
         number, row_range = task
         models = [_load(self.folder.model(n), one.sha256) for n, one in enumerate(self.models)]
         device = self.placement.of_this_worker()
         models = [model.on(device) for model in models]
         schema, h = self.schema, self.h
-        rows = row_range.read(schema.table.used_cols, schema.table.key_cols)
         with as_flags(()):  # a reason is a result, which must not depend on the interface
-            builder = PanelBuilder.of_grouped(rows, schema, h)
+            builder = PanelBuilder.of_grouped(row_range.read(), schema, h)
         index, starts = builder.index, row_range.start + builder.index.first_rows
-        status, levels = np.zeros(len(starts), np.int64), np.zeros(len(starts))
+        report = StatusTable(index, schema.grid)
         part, output = partial(self.folder.part, number), self.output
         weight_writer = parquet_writer(part(MODELS), series_weights.SCHEMA, use_dictionary=False)
         with (
@@ -82,6 +85,7 @@ class ShardRunner:
             weight_writer if self.save_models else nullcontext() as saved,
         ):
             for chosen in _chunks(index.valid, self._bytes_by_series(builder, models[-1])):
+                stop_if_cancelled()
                 future = None
                 if future_schema := self.future_schema:
                     with as_flags(()):
@@ -90,11 +94,10 @@ class ShardRunner:
                     panel = builder.build(chosen)
                     predictions = self._forecast(models, panel, starts[chosen], future, saved)
                     results.write_table(output.forecast_table(panel, predictions))
-                    status[chosen], levels[chosen] = predictions.worst(len(chosen))
-            if saved and index.invalid and self.folder.weights.exists():
+                    report.record(chosen, panel, predictions)
+            if saved and index.invalid and self.has_weights:
                 saved.write_table(self._weights(starts[~index.valid]))  # a later job may need them
-            report = output.status_table(index, status, levels)
-            write_parquet(part(STATUS), report.schema, [report])
+            write_parquet(part(STATUS), output.status, [report.to_arrow(output.status)])
         return len(starts)
 
     def _forecast(
@@ -105,7 +108,7 @@ class ShardRunner:
         future: Floats | None,
         saved: pq.ParquetWriter | None,
     ) -> Predictions:
-        if self.folder.weights.exists():
+        if self.has_weights:
             own = self._weights(starts)
             models = [series_weights.with_weights(model, own) for model in models]
         if self.request.n_windows:
@@ -152,11 +155,13 @@ class ShardRunner:
     def _bytes_by_series(self, builder: PanelBuilder, model: FittedModel) -> Floats:
         """The bytes that each series takes while it is forecast."""
         h, channels = model.periods.h, 1 + len(self.schema.table.input_cols)
-        cells = (self.request.n_windows or 1) * h * (len(self.output.forecasts) + channels)
+        rows, keys = (self.request.n_windows or 1) * h, builder.index.keys
+        cells = rows * (len(self.output.forecasts) + channels)
         paths = self.request.path_count * h * self.request.samples
+        id_bytes = (_HASHED_ID_BYTES + 2 * rows) * keys.nbytes // len(keys)  # each row has the id
         steps = (builder.ends - builder.starts) * builder.index.valid
         fixed = _SERIES_BYTES + _CELL_BYTES * cells + 4 * series_weights.bytes_of_a_series(model)
-        costs = steps * float(_STEP_BYTES * channels) + fixed
+        costs = steps * float(_STEP_BYTES * channels) + fixed + id_bytes
         if (needed := costs.max() + _CELL_BYTES * paths) > self.series_limit:
             label = labels_of(builder.index.keys)[costs.argmax()].as_py()
             raise MemoryError(
@@ -164,7 +169,8 @@ class ShardRunner:
                 f"shard has {self.series_limit // MB:,}: raise {option('memory')}, or ask for "
                 f"fewer steps, cutoffs or paths"
             )
-        return np.asarray(costs)
+        # Paths are drawn a few at a time. They count, as a job stops only between chunks.
+        return np.asarray(costs + 8 * paths * (self.request.n_windows or 1))
 
     def _weights(self, starts: Ints) -> pa.Table:
         return joins.rows_of_series(self.folder.weights, starts).drop_columns(joins.ROW)
@@ -178,7 +184,8 @@ def _chunks(valid: Bools, costs: Floats) -> Iterator[Ints]:
 
 
 @lru_cache(maxsize=8)
-def _load(path: Path, sha256: str) -> FittedModel:
-    if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
-        raise InputError(f"{path} is not the model that the job's manifest names")
-    return storage.load(path)
+def _load(path: Location, sha256: str) -> FittedModel:
+    with path.reading() as local:
+        if hashlib.sha256(local.read_bytes()).hexdigest() != sha256:
+            raise InputError(f"{path} is not the model that the job's manifest names")
+        return storage.load(local)

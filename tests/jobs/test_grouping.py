@@ -1,0 +1,119 @@
+"""Rows in any order come together by series, in place or through spill files."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tsengine as te
+from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, write
+from tests.jobs.test_folder import interrupt
+from tsengine.data import to_panel
+from tsengine.jobs.input import grouping, shard_index
+from tsengine.jobs.input.id_hash import buckets_of
+from tsengine.jobs.input.spill import stable_order
+
+
+def in_memory(frame, **options):
+    return te.Forecaster(H, model=network(), **options).fit(frame).predict()
+
+
+def stages(source, out, **options):
+    seen = []
+    result = run(source, out, progress=seen.append, **options)
+    return result, {one.stage for one in seen}
+
+
+def test_grouped_input_is_read_in_place_whatever_the_order_of_its_ids(source, out, expected):
+    result, seen = stages(source, out, shard_rows=200)
+    assert "Partitioning" not in seen
+    assert_same_bits(forecasts(result), expected)
+
+
+def test_one_stray_row_outside_the_sample_is_found(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(shard_index, "SAMPLE_SERIES", 5)
+    monkeypatch.setattr(shard_index, "_PROBED_ROWS", 40)
+    frame = history(12, 20, ragged=False)
+    panel = to_panel(frame)
+    unsampled = panel.labels[np.argsort(panel.seeds)[-2:]]
+    stray = frame.index[frame["unique_id"] == min(unsampled, key=lambda s: int(s[1:]))][-1:]
+    source = write(pd.concat([frame.drop(stray), frame.loc[stray]]), tmp_path / "input", group=15)
+    result, seen = stages(source, out, shard_rows=15)
+    assert "Partitioning" in seen
+    assert_same_bits(forecasts(result), in_memory(frame))
+
+
+def test_a_huge_row_group_is_copied_once(source, out, expected, monkeypatch):
+    monkeypatch.setattr(grouping, "_LARGEST_GROUP", 50)
+    result, seen = stages(source, out, shard_rows=400)
+    assert "Copying" in seen
+    assert_same_bits(forecasts(result), expected)
+
+
+def test_ids_that_all_share_a_bucket_still_make_small_shards(by_date, out, expected, monkeypatch):
+    monkeypatch.setattr("tsengine.jobs.input.id_hash._MULTIPLIER", np.uint64(0))
+    result = run(by_date, out, shard_rows=200)
+    assert result.shards > 3
+    assert_same_bits(forecasts(result), expected)
+
+
+KEYS = {
+    "uneven text": {"id": ["", "a", "ä" * 200, "ä" * 199 + "b", "12345678", "123456789"]},
+    "integers": {"id": pa.array([0, 1, 2, 2**40, 2**63 + 1, 2**64 - 1], pa.uint64())},
+    "floats": {"id": [0.5, 1.0, 2.0, -3.0, 0.0, 1e30]},
+    "dates": {"id": np.datetime64("2020-01-01") + np.arange(6)},
+    "three parts": {"a": list("xxxyyy"), "b": [1, 2, 2] * 2, "c": [True, True, False] * 2},
+}
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_keys_of_every_type_are_partitioned(tmp_path, out, kind):
+    rows, keys = history(6, 12, ragged=False), pa.table(KEYS[kind])
+    table = keys.take(np.arange(72) // 12).append_column("ds", [rows["ds"]])
+    table = table.append_column("y", [rows["y"]])
+    source = write(table, tmp_path / "input", shuffle=True)
+    result = run(source, out, id_col=keys.column_names, shard_rows=15)
+    actual = pq.read_table(result.path).sort_by(
+        [(name, "ascending") for name in table.schema.names[:-1]]
+    )
+    assert actual.to_pydict() == in_memory(table, id_col=keys.column_names).to_pydict()
+
+
+def test_zero_and_missing_ids_are_each_one_series_whatever_their_bits(tmp_path, out):
+    ids = pa.array([0.0, np.nan, -0.0, None, 1.0] * 8)
+    table = pa.table({"unique_id": ids, "ds": np.arange(40) // 5 * 2 + np.arange(40) % 5 // 2 % 2})
+    source = write(table.append_column("y", [np.arange(40.0)]), tmp_path / "input")
+    assert run(source, out, "naive", shard_rows=5).statuses == {"ok": 2, "invalid": 1}
+
+
+@given(st.lists(st.none() | st.text(max_size=20), min_size=1), st.integers(1, 2**16))
+def test_an_id_s_bucket_does_not_depend_on_its_neighbours(ids, count):
+    column = pa.array(ids, pa.string())
+    alone = [buckets_of(pa.table({"id": column[n : n + 1]}), count)[0] for n in range(len(ids))]
+    assert buckets_of(pa.table({"id": column}), count).tolist() == alone
+    assert max(alone) < count
+
+
+@pytest.mark.parametrize("pattern", ["{}", "sku-{:07}", "{:05}" + "x" * 50, None])
+def test_similar_ids_spread_evenly(pattern):
+    ids = [pattern.format(n) if pattern else n * 1024 for n in range(40_000)]
+    counts = np.bincount(buckets_of(pa.table({"id": ids}), 40), minlength=40)
+    assert 850 < counts.min() <= counts.max() < 1150
+
+
+@pytest.mark.parametrize("count", [7, 2**31])
+def test_the_order_is_stable_in_32_and_64_bits(count):
+    codes = np.random.default_rng(0).choice([0, 3, count - 1], 1000)
+    assert (stable_order(codes, count) == np.argsort(codes, kind="stable")).all()
+
+
+def test_a_damaged_spill_file_is_named(by_date, out):
+    interrupt(by_date, out)
+    os.truncate(spill := out.with_name("out.partial") / "_scratch/spill-000001.arrows", 500)
+    with pytest.raises(te.InputError, match=f"{spill.name}: it is damaged"):
+        run(by_date, out)

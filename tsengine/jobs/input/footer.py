@@ -1,0 +1,94 @@
+"""What a Parquet file holds: its row groups, its columns, and the length of their text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tsengine.data.frames import decoded
+from tsengine.data.infer.column_roles import find_column
+from tsengine.errors import InputError
+from tsengine.jobs.input.files import File
+
+_MEASURED_ROWS = 1024
+_NUMBER_AS_TEXT = 24  # bytes, where another file has text in its column
+
+
+@dataclass(frozen=True)
+class Footer:
+    row_groups: list[int]  # the rows in each
+    schema: pa.Schema  # with the Hive partitions, and one type for all kinds of text
+    text_bytes: dict[str, float]  # for a cell of each column of text, an estimate
+
+    @classmethod
+    def of(cls, file: File) -> Self:
+        with file.opened() as stream:
+            reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
+            empty = with_partitions(reader.schema_arrow.empty_table(), file)
+            groups = [reader.metadata.row_group(n) for n in range(reader.num_row_groups)]
+            sizes = {name: float(len((value or "").encode())) for name, value in file.keys.items()}
+            for number, column in enumerate(reader.schema):
+                if column.physical_type == "BYTE_ARRAY" and column.path in empty.column_names:
+                    sizes[column.path] = _cell_bytes(reader, groups, number)
+        schema = pa.schema((field.name, _value_type(field.type)) for field in empty.schema)
+        return cls([group.num_rows for group in groups], schema, sizes)
+
+    def row_bytes(self, schema: pa.Schema) -> int:
+        total = 0.0
+        for field in schema:
+            if pa.types.is_primitive(field.type) and not pa.types.is_null(field.type):
+                total += 8  # as it is parsed
+            else:
+                own = matching_column(self.schema.names, field.name) or ""
+                total += 4 + self.text_bytes.get(own, _NUMBER_AS_TEXT)
+        return math.ceil(total)
+
+
+def _cell_bytes(reader: pq.ParquetFile, groups: list[pq.RowGroupMetaData], number: int) -> float:
+    """In the row group with the longest text. A dictionary hides it from the stored size."""
+    sizes, measured = [0.0], False
+    for index, group in enumerate(groups):
+        chunk, rows = group.column(number), group.num_rows
+        sizes.append(chunk.total_uncompressed_size / max(rows, _MEASURED_ROWS))
+        if chunk.is_stats_set and chunk.statistics.has_min_max:
+            sizes.append((len(chunk.statistics.min_raw) + len(chunk.statistics.max_raw)) / 2)
+        elif rows and not measured:
+            batches = reader.iter_batches(_MEASURED_ROWS, [index], [chunk.path_in_schema], False)
+            cells, measured = decoded(next(batches)[0]).cast(pa.large_binary()), True
+            sizes.append(pc.mean(pc.binary_length(cells)).as_py() or 0)
+    return max(sizes)
+
+
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
+
+
+def with_partitions(batch: pa.Table, file: File) -> pa.Table:
+    for name, value in file.keys.items():
+        if name not in batch.column_names:
+            codes = (
+                pa.nulls(len(batch), pa.int32()) if value is None else np.zeros(len(batch), "i4")
+            )
+            batch = batch.append_column(name, pa.DictionaryArray.from_arrays(codes, [value or ""]))
+    return batch
+
+
+def matching_column(names: Sequence[str], name: str, required: bool = False) -> str | None:
+    """A file's own name for the column. None if it has no such column, or several."""
+    try:
+        found = find_column(names, name, "")
+    except InputError:
+        problem = f"it has no column {name!r}, as the first file has"
+    else:
+        if names.count(found) == 1:
+            return found
+        problem = f"it has several columns named {found!r}"
+    if required:
+        raise InputError(problem)
+    return None
