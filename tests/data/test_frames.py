@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tsengine as te
 from tests.data.tables import next_times, series_of
 from tsengine.data import frames, output_format, read, to_panel
 
@@ -57,10 +58,13 @@ def next_times_of(table):
     return str(panel.frame([0], panel.ends, {})["ds"][0].as_py().date())
 
 
+def uuid_column(ids):
+    column = pa.array([one.bytes for one in ids], pa.binary(16))
+    return column.cast(pa.uuid()) if hasattr(pa, "uuid") else column  # from pyarrow 18
+
+
 def test_uuids_come_back_as_they_were(tmp_path):
-    column = pa.array([one.bytes for one in IDS * 2], pa.binary(16))
-    if hasattr(pa, "uuid"):  # from pyarrow 18
-        column = column.cast(pa.uuid())
+    column = uuid_column(IDS * 2)
     table = pa.table({"sku": column, "ds": [1, 1, 2, 2], "y": [5, 6] * 2})
     pq.write_table(table, tmp_path / "table")
     objects = pd.DataFrame({"sku": IDS * 2, "ds": [1, 1, 2, 2], "y": [5, 6] * 2})
@@ -69,6 +73,24 @@ def test_uuids_come_back_as_they_were(tmp_path):
         assert series_of(panel) == {str(IDS[0]): [5, 5], str(IDS[1]): [6, 6]}
         [name] = panel.keys.column_names
         assert list(panel.series_frame({})[name]) == list(frame[name])[:2]
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 1, 3]])
+@pytest.mark.parametrize("time", ["periods", "index"])
+def test_a_job_reads_them_too(time, order, tmp_path):
+    months = pd.period_range("2027-03", periods=2, freq="M")
+    frame = pd.DataFrame({"unique_id": np.repeat(IDS, 2), "ds": [*months] * 2, "y": 1.0})
+    frame = frame.iloc[order].set_axis(pd.RangeIndex(2020, 2024, name="year"))
+    table = pa.table(frame.drop(columns=["unique_id", *["ds"] * (time == "index")]))
+    table = table.add_column(0, "unique_id", uuid_column(frame["unique_id"]))
+    pq.write_table(table, path := tmp_path / "table.parquet", row_group_size=3)
+    options = {"model": "naive", "h": 1, "time_col": "ds"}
+    options |= {"time_col": "year", "freq": 1} if time == "index" else {}
+    te.jobs.rollout(path, out=tmp_path / "out", shard_rows=2, **options)
+    found = pq.read_table(tmp_path / "out").sort_by("unique_id")
+    expected = te.Forecaster(**options).fit(table).predict()
+    assert found[options["time_col"]].to_pylist() == expected[options["time_col"]].to_pylist()
+    assert found["unique_id"].to_pylist() == [one.bytes for one in IDS]
 
 
 def test_wide_decimals_are_numbers(tmp_path):

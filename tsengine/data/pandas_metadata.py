@@ -3,11 +3,23 @@
 import json
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tsengine.data.time.frequency import are_years
 from tsengine.errors import InputError
+
+
+def restored(rows: pa.Table, file_schema: pa.Schema, first: int, total: int) -> pa.Table:
+    """Rows of a file from `first` on, as `plain` columns and with their `range_index`."""
+    for number, field in enumerate(rows.schema):
+        if (column := plain(rows[number], field)).type != field.type:
+            rows = rows.set_column(number, field.name, column)
+    for name, index in range_index(file_schema, total).items():
+        own = index[first : first + len(rows)]
+        rows = rows.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
+    return rows
 
 
 def plain(column: Any, field: pa.Field) -> Any:
@@ -26,7 +38,7 @@ def plain(column: Any, field: pa.Field) -> Any:
     if name != "pandas.period":
         return column
     try:
-        ordinals = column.fill_null(-(2**63)).to_numpy()  # which is NaT
+        ordinals = np.asarray(column.fill_null(-(2**63)), np.int64)  # which is NaT
         periods = pd.PeriodIndex.from_ordinals(ordinals, freq=json.loads(details)["freq"])
         return pa.chunked_array([pa.array(periods.to_timestamp())])
     except (ValueError, KeyError, TypeError, OverflowError) as error:

@@ -29,7 +29,8 @@ def test_slow_movers_among_complete_series_need_it_too():
 
 
 def test_a_job_refuses_a_log_of_sales(tmp_path):
-    frames = [pd.DataFrame({"unique_id": name, "ds": SOLD, "y": 1}) for name in "ab"]
+    days = [DAYS[::7].union(SOLD[n::4]) for n in range(4)]  # those that all share are weekly
+    frames = [pd.DataFrame({"unique_id": n, "ds": own, "y": 1}) for n, own in enumerate(days)]
     pd.concat(frames).to_parquet(path := tmp_path / "log.parquet")
     with pytest.raises(te.InputError, match='gaps="zero"'):
         te.jobs.rollout(path, model="naive", h=1, out=tmp_path / "out")

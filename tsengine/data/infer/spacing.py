@@ -13,6 +13,10 @@ _SPARSE_SHARE, _SPARSE_COUNT = 0.25, 12
 _SPARSE_SERIES = 0.1  # the share of a table's series that make it so
 
 
+class SparseTableError(InputError):
+    """Only `gaps=` can settle it, and no choice among the rows."""
+
+
 def check_aligned(positions: Ints, codes: Indices, series: Indices, grid: Grid) -> None:
     """Rejects an inferred grid that is finer than any series, which would be nearly all gaps."""
     if not len(steps := _steps_unless_adjacent(positions, codes, series)):
@@ -65,7 +69,7 @@ def check_few_absent(positions: Ints, codes: Indices, series: Indices, repeats: 
     if sparse.mean() >= _SPARSE_SERIES:
         share = absent[sparse].sum(dtype=float) / steps[sparse].sum(dtype=float)
         which = f" in {sparse.mean():.0%} of the series" * (not sparse.all())
-        raise InputError(
+        raise SparseTableError(
             f"{share:.0%} of the steps have no row{which}, and the forecast depends on why: pass "
             f"{option('gaps', 'zero')} if they are zero, as in a log of sales, or "
             f"{option('gaps', 'missing')} if they are unknown"

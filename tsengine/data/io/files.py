@@ -9,11 +9,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tsengine.data.frames import InputFrame
 from tsengine.data.io.csv import Dialect
 from tsengine.data.io.excel import read_workbook
 from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import check_skips, drop_margins, split_footer
+from tsengine.data.pandas_metadata import restored
 from tsengine.errors import InputError, option
 
 LOAD_OPTIONS = ("encoding", "separator", "header", "sheet", "skip_rows", "skip_footer")
@@ -80,5 +80,5 @@ def _parquet(contents: bytes) -> pa.Table:
         table.validate(full=True)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"it is a damaged Parquet file ({error})") from error
-    frame = InputFrame(table)
-    return pa.table([frame[name] for name in frame.names], names + frame.names[len(names) :])
+    table = restored(table, table.schema, 0, len(table))
+    return table.rename_columns(names + table.column_names[len(names) :])

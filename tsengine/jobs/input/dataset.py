@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data.arrays import Ints, concatenate_ranges
 from tsengine.data.frames import Column
+from tsengine.data.pandas_metadata import restored
 from tsengine.errors import InputError, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import File
@@ -169,7 +170,8 @@ def _read_rows(
     stream: Any, file: File, types: dict[str, pa.DataType], start: int, stop: int, size: int
 ) -> Iterator[pa.Table]:
     footer = pq.read_metadata(stream)
-    names = footer.schema.to_arrow_schema().names
+    schema = footer.schema.to_arrow_schema()
+    names = schema.names
     found = {
         name: matching_column(list(dict.fromkeys([*names, *file.keys])), name) for name in types
     }
@@ -194,5 +196,6 @@ def _read_rows(
             if (batch := next(batches, None)) is None:
                 raise InputError("it is damaged: it has fewer rows than its footer says")
             if row + len(batch) > start:
-                yield pa.Table.from_batches([batch[max(0, start - row) : end - row]])
+                rows = pa.Table.from_batches([batch[max(0, start - row) : end - row]])
+                yield restored(rows, schema, max(start, row), footer.num_rows)
             row += len(batch)

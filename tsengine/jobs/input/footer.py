@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data.frames import decoded
 from tsengine.data.infer.column_roles import find_column
+from tsengine.data.pandas_metadata import restored
 from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
 
@@ -29,7 +30,9 @@ class Footer:
     def of(cls, file: File) -> Self:
         with file.opened() as stream:
             reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
-            empty = with_partitions(reader.schema_arrow.empty_table(), file)
+            stored = reader.schema_arrow
+            empty = restored(stored.empty_table(), stored, 0, reader.metadata.num_rows)
+            empty = with_partitions(empty, file)
             groups = [reader.metadata.row_group(n) for n in range(reader.num_row_groups)]
             sizes = {name: float(len((value or "").encode())) for name, value in file.keys.items()}
             for number, column in enumerate(reader.schema):

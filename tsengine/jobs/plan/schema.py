@@ -14,6 +14,7 @@ from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.input_kinds import resolve_inputs
 from tsengine.data.infer.schema import TableSchema, infer_schema
+from tsengine.data.infer.spacing import SparseTableError
 from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
@@ -63,6 +64,8 @@ def _infer_times(rows: pa.Table, table: Table, grid: Grid | None) -> TableSchema
         try:
             return _from_readable(rows.filter(kept), series[kept], table, grid)
         except InputError as error:
+            if isinstance(error, SparseTableError) and not share:
+                raise
             errors.append(error)
     raise errors[0]
 
