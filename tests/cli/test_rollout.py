@@ -53,7 +53,7 @@ def test_several_inputs_with_columns_by_number_and_a_backtest(folder):
         (f"{JOB} --memory 100MB", "at least --memory"),
         (f"{JOB} --executor dask", "needs the --address"),
         (f"{JOB} --resources GPU", "as GPU=1"),
-        (f"{JOB} --layout rows", "--layout cannot apply"),
+        (f"{JOB} --retrain", "--retrain cannot apply"),
     ],
 )
 def test_refusals_name_the_option(folder, line, message):

@@ -87,10 +87,10 @@ def test_a_job_reads_them_too(time, order, tmp_path):
     options = {"model": "naive", "h": 1, "time_col": "ds"}
     options |= {"time_col": "year", "freq": 1} if time == "index" else {}
     te.jobs.rollout(path, out=tmp_path / "out", shard_rows=2, **options)
-    found = pq.read_table(tmp_path / "out").sort_by("unique_id")
+    found = pq.read_table(tmp_path / "out").sort_by(options["time_col"])
     expected = te.Forecaster(**options).fit(table).predict()
     assert found[options["time_col"]].to_pylist() == expected[options["time_col"]].to_pylist()
-    assert found["unique_id"].to_pylist() == [one.bytes for one in IDS]
+    assert set(found["unique_id"].to_pylist()) == set(uuid_column(IDS).to_pylist())
 
 
 def test_wide_decimals_are_numbers(tmp_path):

@@ -38,7 +38,7 @@ def test_folders_are_not_summed_together_unasked(out):
     pd.concat([items.assign(store=7), items.assign(store=8)]).to_parquet(
         "s", partition_cols="store"
     )
-    with pytest.raises(te.InputError, match="folders differ in 'store'"):
+    with pytest.raises(te.InputError, match="one or more of 'item', 'store' with id_col="):
         run("s", out, "naive", duplicates="sum")
 
 

@@ -1,6 +1,7 @@
 """What pandas keeps in the metadata of an Arrow table or a Parquet file, and not in its cells."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ def plain(column: Any, field: pa.Field) -> Any:
         return pa.chunked_array([pa.array(periods.to_timestamp())])
     except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(f"the periods in column {field.name!r} cannot be read: {error}") from error
+
+
+def index_name(stored: str) -> str:
+    """A column's name. A level of the index that had none is called as in a CSV file."""
+    return re.sub(r"__index_level_(\d+)__", r"Unnamed: \1", stored)
 
 
 def range_index(schema: pa.Schema, rows: int) -> dict[str, range]:

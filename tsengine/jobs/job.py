@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, Literal
 
 from tsengine.data import Table
+from tsengine.data.table_options import column_names
 from tsengine.engine import Network
 from tsengine.engine.transfers import Device
 from tsengine.errors import InputError, check_choice, check_int, option
@@ -16,8 +17,8 @@ from tsengine.forecast import Forecaster
 from tsengine.forecast.request import ForecastRequest, Levels, as_levels, as_quantiles
 from tsengine.forecast.settings import ForecasterSettings
 from tsengine.jobs.context import JobContext
+from tsengine.jobs.input.file_options import FileOptions
 from tsengine.jobs.input.files import find_files
-from tsengine.jobs.input.ingest import CsvOptions
 from tsengine.jobs.location import FilePath, Location
 from tsengine.jobs.output import manifest
 from tsengine.jobs.output.folder import JobFolder
@@ -72,7 +73,7 @@ def rollout(
     progress: bool | ProgressHandler = True,
     **options: Any,
 ) -> Result:
-    """Forecasts every series in Parquet or CSV files into the folder `out`, or resumes doing so.
+    """Forecasts every series in some files into the folder `out`, or resumes doing so.
 
     Args:
         source: A file, folder, glob or URI, or several; on `filesystem` if that is given.
@@ -92,8 +93,7 @@ def rollout(
         address, retries, resources: Dask's scheduler; how often a failed task is run again; and
             what a task needs of a worker, such as {"GPU": 1}.
         progress: Whether a long job shows it; or a function of a `Progress`.
-        options: Those of `Forecaster` for the model and the table, and those of `read` for CSV:
-            `encoding`, `separator`, `decimal` and `header`.
+        options: Those of `Forecaster` for the model and the table, and those of `read`.
 
     >>> from pathlib import Path
     >>> _ = Path("history.csv").write_text("unique_id,ds,y\\na,1,5\\na,2,6\\nb,1,7\\n")
@@ -101,7 +101,10 @@ def rollout(
     >>> result.series, result.rows  # h rows for each series
     (2, 6)
     """
-    settings, table, csv = _split_options(options, ForecasterSettings, Table, CsvOptions)
+    settings, table, reading = _split_options(options, ForecasterSettings, Table, FileOptions)
+    if len(targets := column_names("target_col", table.get("target_col"))) > 1:
+        reading["target_cols"] = targets
+        del table["target_col"]
     outputs = as_levels(level), as_quantiles(quantiles), paths, noise
     request = ForecastRequest(*outputs, n_windows, step_size, settings.get("seed", 0))
     folder = JobFolder(Location.of(out, out_filesystem))
@@ -115,7 +118,9 @@ def rollout(
         resolved = replace(
             resolved, settings=replace(resolved.settings, h=resolved.settings.horizon(h))
         )
-    spec = JobSpec(files, futures, table, CsvOptions(**csv), resolved, request, bool(save_models))
+    spec = JobSpec(
+        files, futures, table, FileOptions(**reading), resolved, request, bool(save_models)
+    )
 
     _check_executor(executor, address, resources)
     if device is None and resolved.settings.is_baseline:  # it has no network
@@ -143,7 +148,7 @@ def rollout(
 
 def _split_options(options: dict[str, Any], *kinds: type) -> list[dict[str, Any]]:
     """The options that belong to each dataclass. None stands for one that is not given."""
-    groups = [{field.name for field in fields(kind)} - {"retrain"} for kind in kinds]
+    groups = [{field.name for field in fields(kind)} - {"retrain", "target_cols"} for kind in kinds]
     if unknown := set(options).difference(*groups):
         raise TypeError(f"rollout() got an unexpected keyword argument {min(unknown)!r}")
     given = {name: value for name, value in options.items() if value is not None}

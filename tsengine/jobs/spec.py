@@ -1,20 +1,16 @@
-"""A job as the caller specified it, and the checks that need no more than its first rows."""
+"""A job as the caller specified it, and the checks that need none of its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
-
 from tsengine.data import Table
-from tsengine.data.frames import InputFrame
-from tsengine.data.infer.column_roles import resolve_columns, resolve_positions
 from tsengine.errors import InputError, option
 from tsengine.forecast import leakage
 from tsengine.forecast.fitting import check_columns
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.settings import check_integers
+from tsengine.jobs.input.file_options import FileOptions
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.ingest import CsvOptions
 from tsengine.jobs.plan.model_source import ModelSource
 
 
@@ -23,7 +19,7 @@ class JobSpec:
     files: list[File]
     future: list[File]
     table: dict[str, Any]  # the options of `Table` that were given
-    csv: CsvOptions
+    file_options: FileOptions
     model: ModelSource
     request: ForecastRequest
     save_models: bool
@@ -52,33 +48,21 @@ class JobSpec:
         elif network := self.model.network:
             leakage.check_training_stated(self.model.settings, not network.untrained, self.request)
 
-    def resolve_table(self, first_rows: pa.Table) -> Table:
-        """With every column named: by an option, by the saved model, or by inference."""
-        saved = self.model.fitted.table.for_file() if self.model.fitted else Table()
-        options = vars(saved) | self.table
-        options |= resolve_positions(first_rows.column_names, options)
-        table = resolve_columns(InputFrame(first_rows), Table(**options))
-        if not table.id_cols:
-            raise InputError(
-                f"the first rows look like a single series: name the ids with {option('id_col')}"
-            )
-        table.check_key_order(saved)
-        self._check_partitions(table)
+    @property
+    def given_table(self) -> Table:
+        """A saved model's table stands in for the options that are not given."""
+        return replace(self._saved_table, **self.table)
+
+    @property
+    def _saved_table(self) -> Table:
+        return self.model.fitted.table.for_file() if self.model.fitted else Table()
+
+    def check_table(self, table: Table) -> None:
+        """For one with every column named."""
+        table.check_key_order(self._saved_table)
         check_columns(self.model.settings, table, self.model.shared_network)
         if bool(self.future) != bool(table.inputs and not self.request.n_windows):
             raise InputError(
                 f"{option('future')} gives the {option('inputs')} of the steps to forecast: a "
                 "forecast with inputs needs it, and nothing else takes it"
             )
-        return table
-
-    def _check_partitions(self, table: Table) -> None:
-        """Folders such as store=7 may tell apart series whose rows `duplicates=` would merge."""
-        if table.duplicates == "error" or "id_col" in self.table or "unique_id" in table.id_cols:
-            return
-        for name in set(self.files[0].keys) - set(table.used_cols):
-            if len({file.keys.get(name) for file in self.files}) > 1:
-                raise InputError(
-                    f"the folders differ in {name!r}, which may be part of a series' id: "
-                    f"name all its columns with {option('id_col')}"
-                )

@@ -9,12 +9,10 @@ from tsengine.cli import options
 from tsengine.cli.output.summary import describe_job
 from tsengine.cli.output.terminal import show
 from tsengine.cli.typer_adapter import OptionGroup, help_panel
-from tsengine.errors import InputError, option
+from tsengine.errors import InputError
 
 _result = help_panel("Quantiles, backtests and models")
 _run = help_panel("Memory and Dask")
-
-_NOT_FOR_JOBS = ("layout", "sheet", "retrain")
 
 
 class JobOptions(OptionGroup):
@@ -45,7 +43,7 @@ class JobOptions(OptionGroup):
 
 def rollout(
     source: Annotated[
-        list[str], Argument(metavar="INPUT", help="Parquet or CSV: files, folders, globs or URIs.")
+        list[str], Argument(metavar="INPUT", help="Tables: files, folders, globs or URIs.")
     ],
     *,
     out: Annotated[str, Option(metavar="DIR", help="The Parquet dataset to write, or its URI.")],
@@ -55,8 +53,8 @@ def rollout(
 ) -> None:
     """Forecasts more series than fit in memory. Run it again to resume after a crash."""
     given = job.given
-    if refused := [option(name) for name in _NOT_FOR_JOBS if name in given]:
-        raise InputError(f"{', '.join(refused)} cannot apply to a job")
+    if "retrain" in given:
+        raise InputError("--retrain cannot apply to a job")
     if "model" not in given:
         raise InputError("--model must be a model name, a saved model, or an earlier job's folder")
     given["model"] = job.model_options.only_model("rollout")

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from tsengine.data.io.csv import Dialect
 from tsengine.data.io.excel import read_workbook
 from tsengine.data.io.header import Header
 from tsengine.data.io.sheet import check_skips, drop_margins, split_footer
-from tsengine.data.pandas_metadata import restored
+from tsengine.data.pandas_metadata import index_name, restored
 from tsengine.errors import InputError, option
 
 LOAD_OPTIONS = ("encoding", "separator", "header", "sheet", "skip_rows", "skip_footer")
@@ -76,7 +75,7 @@ def _decompressed(contents: bytes, suffix: str) -> bytes:
 def _parquet(contents: bytes) -> pa.Table:
     try:
         table = pq.ParquetFile(pa.py_buffer(contents)).read()
-        names = [re.sub(r"__index_level_(\d+)__", r"Unnamed: \1", n) for n in table.column_names]
+        names = list(map(index_name, table.column_names))
         table.validate(full=True)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"it is a damaged Parquet file ({error})") from error

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from tsengine.data.arrays import Ints, concatenate_ranges
 from tsengine.data.frames import Column
-from tsengine.data.pandas_metadata import restored
+from tsengine.data.pandas_metadata import index_name, restored
 from tsengine.errors import InputError, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.footer import Footer, matching_column, with_partitions
+from tsengine.jobs.input.footer import Footer, as_read, matching_column
 from tsengine.jobs.run.executors import stop_if_cancelled
 
 BATCH_ROWS = 1 << 20  # Arrow's usual row group, which is then decoded in one call
@@ -57,7 +57,7 @@ class RowRange:
             with file.opened() as stream:
                 for batch in _read_rows(stream, file, types, start, stop, self.batch_rows):
                     stop_if_cancelled()
-                    yield _conform(batch, file, types)
+                    yield _conform(batch, types)
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,12 @@ class ParquetDataset:
         batch_rows = min(batch_rows, max(1, _BATCH_BYTES // self.row_bytes))
         return RowRange(start, slices, self.schema, self.repeating, batch_rows)
 
+    def file_range(self, number: int, batch_rows: int) -> RowRange:
+        start, stop = self.offsets[number : number + 2].tolist()
+        return replace(
+            self.row_range(start, stop, batch_rows), slices=[(self.files[number], 0, stop - start)]
+        )
+
     def batches(self, size: int) -> Iterator[pa.Table]:
         return self.row_range(0, len(self), size).batches()
 
@@ -139,9 +145,9 @@ class ParquetDataset:
         return [*points, row]
 
 
-def _conform(batch: pa.Table, file: File, types: dict[str, pa.DataType]) -> pa.Table:
-    """The columns under the job's names and types. Hive partitions count as columns."""
-    batch, columns = with_partitions(batch, file), []
+def _conform(batch: pa.Table, types: dict[str, pa.DataType]) -> pa.Table:
+    """The columns under the job's names and types."""
+    columns = []
     for name, wanted in types.items():
         own = matching_column(batch.column_names, name)
         columns.append(_cast(batch[own], wanted) if own else pa.nulls(len(batch), wanted))
@@ -171,11 +177,9 @@ def _read_rows(
 ) -> Iterator[pa.Table]:
     footer = pq.read_metadata(stream)
     schema = footer.schema.to_arrow_schema()
-    names = schema.names
-    found = {
-        name: matching_column(list(dict.fromkeys([*names, *file.keys])), name) for name in types
-    }
-    stored = {name: own for name, own in found.items() if own in names}
+    names = {index_name(name): name for name in schema.names}
+    found = {name: matching_column(list(names | file.keys), name) for name in types}
+    stored = {name: names[own] for name, own in found.items() if own in names}
     reader = pq.ParquetFile(
         stream,
         metadata=footer,
@@ -197,5 +201,5 @@ def _read_rows(
                 raise InputError("it is damaged: it has fewer rows than its footer says")
             if row + len(batch) > start:
                 rows = pa.Table.from_batches([batch[max(0, start - row) : end - row]])
-                yield restored(rows, schema, max(start, row), footer.num_rows)
+                yield as_read(restored(rows, schema, max(start, row), footer.num_rows), file)
             row += len(batch)

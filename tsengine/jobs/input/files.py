@@ -73,6 +73,11 @@ class File:
             start = stream.read(64)
         return bool(start.startswith(b"PAR1") and b"\0" in start)
 
+    def is_workbook(self) -> bool:
+        """Or an old xls file, which `read` refuses by name."""
+        with self.opened() as stream:
+            return bool(stream.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+
     def fingerprint(self) -> str:
         with self.opened() as stream:
             stream.seek(max(0, self.size - _HASHED_TAIL))

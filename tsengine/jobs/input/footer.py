@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tsengine.data.frames import decoded
 from tsengine.data.infer.column_roles import find_column
-from tsengine.data.pandas_metadata import restored
+from tsengine.data.pandas_metadata import index_name, restored
 from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
 
@@ -31,8 +31,8 @@ class Footer:
         with file.opened() as stream:
             reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
             stored = reader.schema_arrow
-            empty = restored(stored.empty_table(), stored, 0, reader.metadata.num_rows)
-            empty = with_partitions(empty, file)
+            empty = restored(pa.Table.from_batches([], stored), stored, 0, reader.metadata.num_rows)
+            empty = as_read(empty, file)
             groups = [reader.metadata.row_group(n) for n in range(reader.num_row_groups)]
             sizes = {name: float(len((value or "").encode())) for name, value in file.keys.items()}
             for number, column in enumerate(reader.schema):
@@ -72,14 +72,14 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
     return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
 
 
-def with_partitions(batch: pa.Table, file: File) -> pa.Table:
+def as_read(rows: pa.Table, file: File) -> pa.Table:
+    """Under the names that `read` gives, and with the Hive partitions."""
+    rows = rows.rename_columns(list(map(index_name, rows.column_names)))
     for name, value in file.keys.items():
-        if name not in batch.column_names:
-            codes = (
-                pa.nulls(len(batch), pa.int32()) if value is None else np.zeros(len(batch), "i4")
-            )
-            batch = batch.append_column(name, pa.DictionaryArray.from_arrays(codes, [value or ""]))
-    return batch
+        if name not in rows.column_names:
+            codes = pa.nulls(len(rows), pa.int32()) if value is None else np.zeros(len(rows), "i4")
+            rows = rows.append_column(name, pa.DictionaryArray.from_arrays(codes, [value or ""]))
+    return rows
 
 
 def matching_column(names: Sequence[str], name: str, required: bool = False) -> str | None:

@@ -1,7 +1,7 @@
 """Groups the rows by series: they are read in place if they are grouped, or else partitioned."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.jobs.context import JobContext
+from tsengine.jobs.input import ingest
 from tsengine.jobs.input.dataset import BATCH_ROWS, ParquetDataset, RowRange
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.id_hash import MAX_BUCKETS
@@ -17,7 +18,6 @@ from tsengine.jobs.input.partitioned import Bucket, BucketRange, PartitionedData
 from tsengine.jobs.input.shard_index import ShardIndex, index_buckets, index_in_place
 from tsengine.jobs.input.spill import write_spill
 from tsengine.jobs.output.folder import write_json
-from tsengine.jobs.output.parquet import write_parquet
 from tsengine.jobs.run.memory import shard_bytes
 
 GroupedDataset: TypeAlias = ParquetDataset | PartitionedDataset
@@ -33,7 +33,7 @@ def group_by_series(
     dataset: ParquetDataset, id_cols: Sequence[str], context: JobContext
 ) -> tuple[GroupedDataset, ShardIndex]:
     if max(dataset.row_groups) > _LARGEST_GROUP:
-        dataset = _with_smaller_groups(dataset, context)
+        dataset = ingest.rewritten(dataset, [pa.table] * len(dataset.files), "cut", context)
     if not context.folder.partitioning.exists():
         if index := index_in_place(dataset, id_cols, context):
             return dataset, index
@@ -43,20 +43,6 @@ def group_by_series(
     buckets = [Bucket(files, number, layout["buckets"]) for number in range(layout["buckets"])]
     offsets, index = index_buckets(buckets, len(dataset), dataset.row_bytes, context)
     return PartitionedDataset(files, offsets, dataset.row_bytes), index
-
-
-def _with_smaller_groups(dataset: ParquetDataset, context: JobContext) -> ParquetDataset:
-    def batches() -> Iterator[pa.Table]:
-        advance = context.stage("Copying", "rows", len(dataset))
-        for batch in dataset.batches(BATCH_ROWS // 4):
-            yield batch
-            advance(len(batch))
-
-    if not (copy := context.folder.copy(0, "copy")).exists():
-        write_parquet(copy, dataset.schema, batches())
-    return ParquetDataset.open([File.at(copy)], context).select(
-        dataset.schema.names, dataset.repeating
-    )
 
 
 def _layout(dataset: ParquetDataset, context: JobContext) -> dict[str, object]:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tsengine.data.arrays import Ints
-from tsengine.data.frames import decoded
 from tsengine.data.parse.ids import labels_of
 from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
@@ -50,20 +49,25 @@ def join_weights(
 
 
 def join_future(future: ParquetDataset, id_cols: tuple[str, ...], context: JobContext) -> None:
+    """Without `id_cols`, every series gets all the rows."""
     if not len(future):
         raise InputError(f"{option('future')} has no rows")
-    schema = future.schema.append(pa.field(ROW, pa.int64()))
+    schema = pa.schema(field for field in future.schema if field.name not in id_cols)
+    schema = schema.append(pa.field(ROW, pa.int64()))
     *names, label = aliases(len(schema))
-    query = f"""SELECT {", ".join(names)}, row FROM future JOIN series ON {label} = label
-        ORDER BY row, n"""
-    rows = numbered(
-        pa.table([*map(decoded, batch.columns), labels_of(batch.select(id_cols))], schema.names)
-        for batch in future.batches(_FUTURE_ROWS)
-    )
+    query = f"""SELECT {", ".join(names)}, row
+        FROM future JOIN series ON {f"{label} = label" if id_cols else "true"} ORDER BY row, n"""
+    rows = numbered(_labelled(batch, id_cols) for batch in future.batches(_FUTURE_ROWS))
     series = read_batches([context.folder.index], ["label", "row"])
     with closing(context.database.query(query, _FUTURE_ROWS, future=rows, series=series)) as found:
         renamed = (batch.rename_columns(schema.names) for batch in found)
         write_parquet(context.folder.future, schema, renamed)
+
+
+def _labelled(rows: pa.Table, id_cols: tuple[str, ...]) -> pa.Table:
+    """With a last column of labels in place of the ids."""
+    labels = labels_of(rows.select(id_cols)) if id_cols else pa.nulls(len(rows), pa.string())
+    return rows.drop_columns(id_cols).append_column(ROW, labels)
 
 
 def rows_of_series(path: Location, starts: Ints) -> pa.Table:

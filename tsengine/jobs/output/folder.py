@@ -27,7 +27,8 @@ _ELSEWHERE = "choose another folder"
 # The names of the files that a job writes. It deletes no others.
 _TEMPORARY = r"\.tsengine-[0-9a-f]{16}\.partial"
 _SCRATCH = (
-    r"((copy|rows|uniform)-\d{6,}|index|regrouped|weights|future)\.parquet"
+    r"(future-)?(rows|uniform|named|cut)-\d{6,}\.parquet|(index|weights|future)\.parquet"
+    r"|(copy-\d{6,}|regrouped)\.parquet"  # of version 1
     r"|spill-\d{6,}\.arrows|partitioning\.json"
 )
 _RESULTS = r"(part-\d{6,}|absent)\.parquet|pooled-\d+\.safetensors"
@@ -50,7 +51,7 @@ class JobFolder:
         self.weights = self.scratch / "weights.parquet"
         self.future = self.scratch / "future.parquet"
 
-    def copy(self, number: int, kind: str = "rows") -> Location:
+    def copy(self, kind: str, number: int) -> Location:
         return self.scratch / f"{kind}-{number:06}.parquet"
 
     def spill(self, number: int) -> Location:

@@ -17,7 +17,7 @@ def describe(spec: JobSpec) -> dict[str, Any]:
     version = next((one.version for one in distributions(name="tsengine")), None)  # if installed
     table = asdict(Table(**spec.table))
     settings = asdict(spec.model.settings) | asdict(spec.request)
-    settings |= {"save_models": spec.save_models} | asdict(spec.csv)
+    settings |= {"save_models": spec.save_models} | asdict(spec.file_options)
     settings |= {name: table[name] for name in spec.table}
     manifest = {
         "format": "tsengine.job",
@@ -51,7 +51,7 @@ def _from_version_1(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, An
         settings["calendar"] = None if wanted["settings"]["calendar"] is None else False
     if "plan" in old:
         new["id"] = job_id({key: old[key] for key in old if key != "result"})
-        new["plan"] = old["plan"] | {"buckets": [], "row_bytes": None, "version": 1}
+        new["plan"] = old["plan"] | {"buckets": None, "row_bytes": 0, "version": 1}
     if "result" in old:
         new["result"] = old["result"] | {"gaps": None}
     return new

@@ -47,7 +47,7 @@ class OutputSchemas:
     ) -> Self:
         """Each file names its `job`: a worker can outlive one, and write into the next's folder."""
         table = schema.table
-        ids = [source.field(name) for name in table.id_cols]
+        ids = [(name, _id_type(source.field(name).type)) for name in table.id_cols]
         given = source.field(table.time_cols[0]) if len(table.time_cols) == 1 else None
         time = _time_type(given.type if given else pa.null(), schema.grid)
         times, values = [given.name if given else "ds"], request.column_names
@@ -99,6 +99,11 @@ class StatusTable:
         ids = self._index.keys.columns
         others = [columns[name] for name in schema.names[len(ids) :]]
         return pa.table([*ids, *others], names=schema.names).cast(schema)
+
+
+def _id_type(given: pa.DataType) -> pa.DataType:
+    """UUIDs were read as their bytes. Their type is new in pyarrow 18."""
+    return pa.uuid() if given == pa.binary(16) and hasattr(pa, "uuid") else given
 
 
 def _time_type(given: pa.DataType, grid: Grid) -> pa.DataType:

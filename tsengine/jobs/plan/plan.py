@@ -13,7 +13,7 @@ from tsengine.forecast.evaluation.cutoffs import Cohort
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.serialization import storage
 from tsengine.jobs.context import JobContext
-from tsengine.jobs.input import grouping, ingest, joins
+from tsengine.jobs.input import grouping, joins
 from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.grouping import GroupedDataset
@@ -21,6 +21,7 @@ from tsengine.jobs.input.partitioned import PartitionedDataset
 from tsengine.jobs.location import Location
 from tsengine.jobs.output.folder import VERSION
 from tsengine.jobs.output.tables import OutputSchemas
+from tsengine.jobs.plan.history import HistoryInput
 from tsengine.jobs.plan.sample import read_sample, sample_panel
 from tsengine.jobs.plan.schema import sample_schema, with_common_end
 from tsengine.jobs.plan.shared_models import check_history, fit_shared_models
@@ -47,8 +48,8 @@ class JobPlan:
     copies: list[str]  # the scratch files that replace the input
     boundaries: list[int]  # the row at which each shard starts, and then the total
     series: list[int]  # in each shard
-    buckets: list[int]  # if the copies are spill files: each bucket's first row, and the total
-    row_bytes: int | None  # likewise, of a decoded row
+    buckets: list[int] | None = None  # if they are spill files: each bucket's first row; the total
+    row_bytes: int = 0  # then also the size of a decoded row
     version: int = VERSION  # of the format in which its first shards were written
 
     def to_dict(self) -> dict[str, Any]:
@@ -67,7 +68,7 @@ class JobPlan:
 
     def dataset(self, spec: JobSpec, context: JobContext) -> GroupedDataset:
         files = [File.at(context.folder.scratch / name) for name in self.copies] or spec.files
-        if self.row_bytes is not None:
+        if self.buckets:
             return PartitionedDataset(files, self.buckets, self.row_bytes)
         table = self.schema.table
         return ParquetDataset.open(files, context).select(table.used_cols, table.key_cols)
@@ -75,16 +76,15 @@ class JobPlan:
 
 def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     source, h = spec.model, spec.model.settings.h
-    rows, marks = ingest.first_rows(spec.files, spec.csv)
-    table = spec.resolve_table(rows)
-    history = ingest.open_dataset(spec.files, spec.csv, context).select(
-        table.used_cols, table.key_cols
-    )
-    dataset, index = grouping.group_by_series(history, table.id_cols, context)
+    history = HistoryInput.open(spec, context)
+    table = history.table
+    dataset, index = grouping.group_by_series(history.dataset, table.id_cols, context)
     context.budget.require_shard(index.largest_shard, dataset.row_bytes)
 
     rows = read_sample(dataset, index, table, context)
-    schema = sample_schema(rows, table, marks, source.fitted.grid if source.fitted else None)
+    schema = sample_schema(
+        rows, table, history.marks, source.fitted.grid if source.fitted else None
+    )
     OutputSchemas.of(dataset.schema, schema, spec.request, job="")  # which rejects a clash of names
     schema = with_common_end(schema, dataset, index, rows, h, context)
 
@@ -105,23 +105,15 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
         size = series_weights.bytes_of_a_series(latest)
         joins.join_weights(saved, size, context, keep_absent=spec.save_models)
     if spec.future:
-        names = [*table.key_cols, *table.inputs]
-        future = ingest.open_dataset(spec.future, spec.csv, context, len(spec.files)).select(names)
-        joins.join_future(future, table.id_cols, context)
+        future = history.open_future(spec, schema.decimal, context)
+        joins.join_future(future, history.own.id_cols, context)
 
     shared = [_save(*one, schema, context.folder.model(n)) for n, one in enumerate(models)]
     copies = [file.location.name for file in dataset.files if dataset.files != spec.files]
+    plan = JobPlan(schema, shared, copies, index.boundaries, index.series)
     if isinstance(dataset, PartitionedDataset):
-        return JobPlan(
-            schema,
-            shared,
-            copies,
-            index.boundaries,
-            index.series,
-            dataset.offsets,
-            dataset.row_bytes,
-        )
-    return JobPlan(schema, shared, copies, index.boundaries, index.series, [], None)
+        return replace(plan, buckets=dataset.offsets, row_bytes=dataset.row_bytes)
+    return plan
 
 
 def _save(cohort: Cohort, model: FittedModel, schema: TableSchema, path: Location) -> SharedModel:

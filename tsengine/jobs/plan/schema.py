@@ -1,5 +1,7 @@
 """Infers the schema once, from the sample, so that every shard parses its rows the same way."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, starmap
@@ -8,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tsengine.data import Grid, Table
-from tsengine.data.arrays import Ints
+from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import Column, InputFrame, is_text
 from tsengine.data.infer.column_types import holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
@@ -22,6 +24,7 @@ from tsengine.data.parse.runs import id_runs
 from tsengine.data.parse.time_columns import Times, parse_times
 from tsengine.errors import InputError, option, prefixed
 from tsengine.jobs.context import JobContext
+from tsengine.jobs.input import joins
 from tsengine.jobs.input.grouping import GroupedDataset, ShardRows
 from tsengine.jobs.input.shard_index import ShardIndex
 from tsengine.jobs.location import Location
@@ -39,7 +42,7 @@ def sample_schema(
     numeric_static = [name for name in table.static if _is_numeric(sample[name])]
     if grid is None:
         table = resolve_inputs(sample, table)
-    schema = _infer_times(sample, table, grid)
+    schema = _infer_times(sample, table.id_cols, table, grid)
     return replace(schema, decimal=decimal, numeric_static=numeric_static)
 
 
@@ -47,9 +50,11 @@ def _is_numeric(column: Column) -> bool:
     return holds_quantities(column) if is_text(column) else bool(pa.types.is_floating(column.type))
 
 
-def _infer_times(rows: pa.Table, table: Table, grid: Grid | None) -> TableSchema:
-    """From all times, as `to_panel` does. If that fails, from those that many series share."""
-    bounds = id_runs(rows, table.id_cols)[0]
+def _infer_times(
+    rows: pa.Table, ids: Sequence[str], table: Table, grid: Grid | None
+) -> TableSchema:
+    """From all times, as `to_panel` does. If that fails, from all that fit the commonest ones."""
+    bounds = id_runs(rows, ids)[0]
     series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     if not table.time_cols:
         times = Times.in_row_order(series)
@@ -58,16 +63,31 @@ def _infer_times(rows: pa.Table, table: Table, grid: Grid | None) -> TableSchema
     codes = factorize({name: rows[name] for name in table.time_cols}, "time")[0]
     if codes.max() < 0:
         raise InputError(f"column {table.time_cols[0]!r} holds no time: check {option('time_col')}")
-    counts, errors = np.append(np.bincount(codes[codes >= 0]), 0), []
-    for share in (0, 1 / 2, 1 / 20):
-        kept = (counts > share * counts.max())[codes]
-        try:
-            return _from_readable(rows.filter(kept), series[kept], table, grid)
-        except InputError as error:
-            if isinstance(error, SparseTableError) and not share:
-                raise
-            errors.append(error)
-    raise errors[0]
+    try:
+        return _from_readable(rows.filter(codes >= 0), series[codes >= 0], table, grid)
+    except SparseTableError:
+        raise
+    except InputError:
+        counts = np.append(np.bincount(codes[codes >= 0]), 0)
+        for share in (1 / 2, 1 / 20):
+            with suppress(InputError):
+                common = (counts > share * counts.max())[codes]
+                found = _from_readable(rows.filter(common), series[common], table, grid)
+                fits = _fit(rows, series, common, found)
+                return _from_readable(rows.filter(fits), series[fits], table, grid)
+        raise
+
+
+def _fit(rows: pa.Table, series: Ints, common: Bools, schema: TableSchema) -> Bools:
+    """Which rows lie on the schema's grid, near the `common` ones."""
+    times = parse_times(InputFrame(rows), schema.table, series, schema.time_format)
+    positions, exact = (
+        np.append(one, False)[times.codes] for one in schema.grid.locate(times.stamps)
+    )
+    usual, reach = positions[common & exact].astype(float), schema.longest_gap or 0
+    return np.asarray(
+        exact & (positions >= usual.min() - reach) & (positions <= usual.max() + reach)
+    )
 
 
 def _from_readable(rows: pa.Table, series: Ints, table: Table, grid: Grid | None) -> TableSchema:
@@ -85,7 +105,7 @@ def future_schema(path: Location, schema: TableSchema) -> TableSchema:
         return schema
     try:
         with prefixed("the future inputs"):
-            found = _infer_times(rows, schema.table, schema.grid)
+            found = _infer_times(rows, [joins.ROW], schema.table, schema.grid)
     except InputError:
         if not any(is_text(rows[name]) for name in schema.table.time_cols):
             raise
