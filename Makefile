@@ -11,7 +11,7 @@ REQUIREMENTS := $(BIN)/python checks/requirements.py
 INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint format sanitize libraries gpu-report gpu-static clean
+.PHONY: demo test test-oldest test-s3 lint format sanitize libraries gpu-report gpu-static clean
 .PHONY: bench bench-quick bench-headline bench-compare bench-publish
 .PHONY: wheel try-wheel installs torch-versions clang emulated
 
@@ -37,6 +37,10 @@ lint: .venv/demo.installed .venv/test.installed .venv/lint.installed
 format: .venv/lint.installed
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+# Jobs that read and write a real S3 server, which it starts on 127.0.0.1. It needs micromamba.
+test-s3: .venv/test.installed .venv/built
+	checks/s3.sh $(ARGS)
 
 sanitize: .venv/demo.installed .venv/test.installed
 	checks/sanitize.sh $(ARGS)

@@ -5,11 +5,14 @@ import signal
 
 import numpy as np
 import pytest
+from pyarrow import fs
 
 import tsengine as te
 from tests.jobs.inputs import H, assert_same_bits, forecasts, run
+from tests.jobs.test_file_systems import S3, read
 from tsengine.errors import as_flags
 from tsengine.jobs.input import spill
+from tsengine.jobs.location import Location
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -50,6 +53,14 @@ def test_dask_gives_the_bits_of_a_forecaster(frame, by_date, out, on_dask, monke
     recipe = {"model": "rnn", "per_series": True, "steps": 5}
     result = run(by_date, out, level=80, shard_rows=170, resources={"slot": 1}, **recipe, **on_dask)
     assert_same_bits(forecasts(result), te.Forecaster(H, **recipe).fit(frame).predict(level=80))
+
+
+@pytest.mark.parametrize("kind", ["subtree", *["s3"] * bool(S3)])
+def test_workers_share_a_file_system_without_a_rename(by_date, tmp_path, expected, on_dask, kind):
+    out = Location.of("out", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
+    out = Location.of(S3.format("bucket/dask")) if kind == "s3" else out
+    run(by_date, out.path, out_filesystem=out.filesystem, shard_rows=300, **on_dask)
+    assert_same_bits(read(out), expected)
 
 
 def test_nothing_listens_beyond_loopback(cluster, source, out, on_dask):

@@ -95,6 +95,12 @@ def test_a_refusal_leaves_nothing_and_other_files_stay(store, source):
     assert (store / "out/part-000000.parquet").read_bytes() == b"mine"
 
 
+def test_two_readers_of_a_file_keep_their_own_positions(store):
+    (store / "file").write_bytes(b"abcd")
+    with (store / "file").open() as one, (store / "file").open() as other:
+        assert (one.read(2), other.read(3), one.read()) == (b"ab", b"abc", b"cd")
+
+
 def test_an_upload_that_fails_leaves_no_file(store, monkeypatch):
     def half(source, target, size):
         target.write(source.read(2))

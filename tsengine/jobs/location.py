@@ -101,8 +101,9 @@ class Location:
 
     def open(self) -> pa.NativeFile:
         """For reading."""
-        if self.filesystem.type_name == "fsspec+memory":  # whose readers would share one position
-            return pa.BufferReader(fsspec_of(self.filesystem).cat_file(self.path))
+        wrapped = fsspec_of(self.filesystem)
+        if wrapped and wrapped.protocol == "memory":  # whose readers would share one position
+            return pa.BufferReader(wrapped.cat_file(self.path))
         return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:

@@ -61,8 +61,8 @@ class File:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             self._check_unchanged()
-            cause = str(error).strip()
-            cause = cause if isinstance(error, InputError) else f"it is damaged ({cause})"
+            cause, remote = str(error).strip(), ", or out of reach" * (not self.location.is_local)
+            cause = cause if isinstance(error, InputError) else f"it is damaged{remote} ({cause})"
             raise InputError(f"{self.path}: {cause}") from error
         self._check_unchanged()
 
@@ -86,7 +86,9 @@ class File:
 
     def _check_unchanged(self) -> None:
         now = self.filesystem.get_file_info(self.path)
-        if (now.size, now.mtime_ns) != (self.size, self.modified):
+        # An object store gives milliseconds in a listing, and whole seconds for one object.
+        precision = 1 if self.location.is_local else 10**9
+        if now.size != self.size or abs((now.mtime_ns or 0) - (self.modified or 0)) >= precision:
             raise InputError(f"{self.path} changed while the job was reading it")
 
 
