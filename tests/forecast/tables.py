@@ -76,3 +76,18 @@ def explosive():
 
 def forecast_one(y, h=7, freq="D", **options):
     return quick(h, steps=60, **options).fit(long({"a": y}, freq)).predict()["forecast"].to_numpy()
+
+
+def default_forecast(table, h=7, level=80, quantiles=None, **options):
+    """The default model's forecast of each series' last `h` rows, beside them; and the model."""
+    past, ahead = table.groupby("unique_id").head(-h), table.groupby("unique_id").tail(h)
+    forecaster = te.Forecaster(h, progress=False, **options).fit(past)
+    future = ahead.drop(columns="y") if options.get("inputs") else None
+    forecast = forecaster.predict(level=level, quantiles=quantiles, future=future).merge(ahead)
+    if level == 80:
+        forecast["width"] = forecast["forecast-hi-80"] - forecast["forecast-lo-80"]
+    return forecast, forecaster
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)

@@ -49,7 +49,7 @@ def test_edge_cases(options):
     assert of(forecast, "unfinished", "ds")[0] == np.datetime64("2023-03-02")
     assert of(forecast, "falling", "forecast-lo-80").min() == 0
     expected = dict.fromkeys(["T1", "T2", "T11", "tenth", "zeros"], "constant")
-    expected |= {"two": "short", "blank": "empty"}
+    expected |= {"two": "short", "blank": "empty", "falling": "floored"}
     assert statuses(forecaster) == dict.fromkeys(EDGE_CASES, "ok") | expected
 
 

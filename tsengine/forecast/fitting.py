@@ -1,4 +1,4 @@
-"""From a panel to a model: members are validated on a holdout, then trained on all the data."""
+"""From a panel to a model: its season, decomposition, and an ensemble for each kind of series."""
 
 from dataclasses import replace
 
@@ -9,35 +9,33 @@ from tsengine.data import Panel, Table
 from tsengine.data.arrays import Ints
 from tsengine.engine import Network, stack
 from tsengine.errors import InputError, option
-from tsengine.forecast.ensemble import holdout
+from tsengine.forecast.decomposition.selection import choose_decomposition
 from tsengine.forecast.ensemble.ensemble import Ensemble
-from tsengine.forecast.ensemble.weights import choose_weights
+from tsengine.forecast.ensemble.fitting import fit_ensemble
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models import presets
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.models.training import train_members, training_length
+from tsengine.forecast.models.training import TrainingSet, train_members
 from tsengine.forecast.models.user_network import check_network
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.preprocess.events import Events
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.preprocess.seasonality import find_season
 from tsengine.forecast.settings import ForecasterSettings
+from tsengine.forecast.status import Status
 from tsengine.forecast.training_span import series_ends, training_end
 from tsengine.forecast.window_lengths import Periods, choose_window, context_length
 from tsengine.progress import ProgressCallback, silent, subtask
 
-# A small global network gains nothing from more series or values than these.
-_MAX_SERIES = 10_000
-_MAX_VALUES = 4_000_000
-_MAX_VALIDATED_PER_SERIES = 2000  # series whose own networks are validated on the holdout
+_MAX_SERIES = 10_000  # a small global network gains nothing from more
 
 
 def check_columns(settings: ForecasterSettings, table: Table, network: Network | None) -> None:
     """Raises unless the model can be fitted on the table's columns."""
     if network is not None:
         check_network(network, settings, table)
-    elif settings.is_baseline and (table.inputs or table.static):
+    elif settings.is_baseline and (table.input_cols or table.static):
         model = option("model", settings.model)
         raise InputError(f"{option('inputs')} and {option('static')} do not apply to {model}")
 
@@ -54,33 +52,30 @@ def fit(
     panel = _without_trailing_gaps(panel)
     history = History(panel)
     nonempty = np.flatnonzero(history.lengths(np.arange(len(panel)), panel.ends) > 0)
-    sample = _sample(panel, nonempty, _MAX_SERIES)
-    season, lag = find_season(history, sample, min(settings.seasons, default=None), settings.h)
-    length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
-    window = network.window if network else choose_window(settings, season, length)
-    context = context_length(settings, season, window, len(panel.table.inputs))
-    periods = Periods(settings.h, season, lag, context)
-    pretrained = network is not None and not network.untrained
-    features = Features.of(panel, bool(settings.calendar), raw=pretrained)
-    table = replace(panel.table, as_of=None)
-    model = FittedModel(settings, table, panel.grid, periods, features, window * pretrained, [])
-    model = replace(
-        model, trained_until=training_end(panel, settings), series_ends=series_ends(panel)
-    )
+    sample = history.sample(nonempty, _MAX_SERIES)
+    model, window = _empty_model(history, sample, settings, network)
+    periods = model.periods
 
-    history, series = History(panel, lag), nonempty if settings.per_series else sample
-    usable, intermittent = model.classify(history, series, panel.ends[series])
-    profile = presets.DataProfile(settings, periods, window, features.count, network, device=device)
-    if not usable.any() and (pretrained or settings.is_baseline):  # these need no training data
+    history, series = History(panel, periods.lag), nonempty if settings.per_series else sample
+    if len(sample) and not model.uses_raw_values:
+        model = replace(model, decomposition=choose_decomposition(model, history, sample))
+    status, intermittent = model.classify(history, series, panel.ends[series])
+    usable = status == Status.OK
+    profile = presets.DataProfile(
+        settings, periods, window, model.features.count, network, device=device
+    )
+    if not usable.any() and model.uses_raw_values:  # these need no training data
         [(member, _)] = presets.candidates(profile)
         member = replace(member, train_config=None) if isinstance(member, NeuralMember) else member
         no_errors = Calibration.none(settings.h)
         model.ensembles.append(Ensemble([member], [1.0], False, profile.point, no_errors))
     kinds = np.unique(intermittent[usable]).tolist()
+    if model.is_tabular:  # series that have sold nothing of late show how rare a sale can be
+        usable |= (status == Status.CONSTANT) & intermittent
     for number, kind in enumerate(kinds):
         chosen = series[usable & (intermittent == kind)]
         task = subtask(progress, number, 1, len(kinds))
-        ensemble = _fit_ensemble(model, history, chosen, replace(profile, intermittent=kind), task)
+        ensemble = fit_ensemble(model, history, chosen, replace(profile, intermittent=kind), task)
         model.ensembles.append(ensemble)
     return model
 
@@ -95,11 +90,12 @@ def fit_new_series(model: FittedModel, panel: Panel) -> FittedModel:
     for ensemble in model.ensembles:
         new &= ensemble.label_index(panel) < 0
     series = np.flatnonzero(new)
-    usable, intermittent = model.classify(history, series, panel.ends[series])
+    status, intermittent = model.classify(history, series, panel.ends[series])
     ensembles = list(model.ensembles)
     for number, old in enumerate(model.ensembles):
-        if len(chosen := series[usable & model.routed_to(old, intermittent)]):
-            trained = train_members(old.members, model, history, chosen, panel.ends[chosen], silent)
+        if len(chosen := series[(status == Status.OK) & model.routed_to(old, intermittent)]):
+            data = TrainingSet(model, history, chosen, panel.ends[chosen])
+            trained = train_members(old.members, data, silent)
             networks = [member.network for member in trained if isinstance(member, NeuralMember)]
             if old.labels:
                 pairs = zip(old.neural_members, networks, strict=True)
@@ -109,43 +105,28 @@ def fit_new_series(model: FittedModel, panel: Panel) -> FittedModel:
     return replace(model, ensembles=ensembles)
 
 
+def _empty_model(
+    history: History, sample: Ints, settings: ForecasterSettings, network: Network | None
+) -> tuple[FittedModel, int]:
+    """A model with no decomposition or ensemble yet, and its networks' window."""
+    panel, events = history.panel, Events.of(settings)
+    season, lag = find_season(history, sample, min(settings.seasons, default=None), settings.h)
+    pretrained = network is not None and not network.untrained
+    decomposed = settings.calendar is not False and not (pretrained or settings.is_baseline)
+    if decomposed and panel.grid.steps_per_week == 1 and not settings.seasons:
+        lag = 1  # the decomposition takes the year
+    length = int(np.median(history.lengths(sample, panel.ends[sample]))) if len(sample) else 0
+    window = network.window if network else choose_window(settings, season, length)
+    features = Features.of(panel, events, bool(settings.calendar), raw=pretrained)
+    context = context_length(settings, season, window, len(features.inputs))
+    periods, table = Periods(settings.h, season, lag, context), replace(panel.table, as_of=None)
+    span = training_end(panel, settings), series_ends(panel)
+    model = FittedModel(
+        settings, table, panel.grid, periods, features, window * pretrained, [], *span
+    )
+    return model, window
+
+
 def _without_trailing_gaps(panel: Panel) -> Panel:
     gaps = History(panel).trailing_gaps(np.arange(len(panel)), panel.ends)
     return panel.until(panel.ends - gaps) if gaps.any() else panel
-
-
-def _sample(panel: Panel, series: Ints, size: int) -> Ints:
-    """At most `size` of `series`, by a hash of their ids, so that their order adds no bias."""
-    if len(series) <= size:
-        return series
-    return np.sort(series[np.argsort(panel.seeds[series], kind="stable")[:size]])
-
-
-def _fit_ensemble(
-    model: FittedModel,
-    history: History,
-    series: Ints,
-    profile: presets.DataProfile,
-    progress: ProgressCallback,
-) -> Ensemble:
-    panel, h, per_series = history.panel, model.periods.h, model.settings.per_series
-    size = max(1, _MAX_VALUES // ((2 * profile.window + 10 * h) * (1 + profile.inputs)))
-    sample = _sample(panel, series, min(size, _MAX_VALIDATED_PER_SERIES) if per_series else size)
-    lengths = history.lengths(sample, panel.ends[sample])
-    lengths = np.minimum(lengths, training_length(model, len(sample)))
-    profile = replace(profile, examples=int(np.median(lengths) if per_series else lengths.sum()))
-    members, prior = zip(*presets.candidates(profile), strict=True)
-
-    chosen, intermittent = series if per_series else sample, profile.intermittent
-    work = len(sample), 2 * len(chosen)  # of validation, and of the final training
-    task = subtask(progress, 0, work[0], sum(work))
-    result = holdout.validate(members, model, history, sample, intermittent, task)
-    weights = choose_weights(result.errors, np.array(prior), profile.point, result.horizons.sum())
-    calibration = result.calibration(weights, panel.labels[sample], symmetric=not intermittent)
-
-    kept = [member for member, weight in zip(members, weights, strict=True) if weight]
-    task = subtask(progress, *work, sum(work))
-    kept = train_members(kept, model, history, chosen, panel.ends[chosen], task)
-    labels = panel.labels[chosen].tolist() if per_series else None
-    nonzero = weights[weights > 0].tolist()
-    return Ensemble(kept, nonzero, intermittent, profile.point, calibration, labels)

@@ -185,6 +185,26 @@ class Forecaster:
         series, path, step = np.indices(values.shape)
         return panel.frame(series, panel.ends[series] + step, {"path": path, "forecast": values})
 
+    def effects(
+        self,
+        df: Frame = None,
+        *,
+        h: int | None = None,
+        future: Frame = None,
+        as_of: Time | None = None,
+    ) -> Frame:
+        """N * h rows: ids, time, `forecast`, `baseline`, and the share of each input and event.
+
+        The baseline is the forecast with each input at its usual value and no event. The shares
+        add up to the rest. See `predict` for the arguments.
+        """
+        predictor = self._predictor(
+            ForecastRequest(), h := self.settings.horizon(h), df, future, as_of
+        )
+        panel = predictor.panel
+        series, step = np.indices((len(panel), h))
+        return panel.frame(series, panel.ends[series] + step, predictor.effects(h))
+
     def backtest(
         self,
         df: Frame,
@@ -284,7 +304,8 @@ class Forecaster:
         lines = [f"Forecaster(h={self.settings.h}, model={self.settings.model!r})"]
         if model := self._fitted:
             lines.append(f"  {model.grid.description}, season {model.periods.season}")
-            lines += [f"  {ensemble}" for ensemble in model.ensembles]
+            parts = [*filter(None, [str(model.decomposition)]), *model.ensembles]
+            lines += [f"  {part}" for part in parts]
         return "\n".join(lines)
 
     def _fit(self, panel: Panel, progress: ProgressCallback) -> FittedModel:

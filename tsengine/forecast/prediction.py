@@ -14,6 +14,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.panel import check_result_names
 from tsengine.engine import Network, rollout
+from tsengine.forecast.effects import effect_columns
 from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.distribution import ForecastDistribution, path_seeds
 from tsengine.forecast.models.neural import NeuralMember
@@ -103,7 +104,14 @@ class Predictor:
 
     def distribution(self, series: Ints, origins: Ints) -> ForecastDistribution:
         """Over the model's whole horizon."""
-        return self.model.forecast(self.panel, series, origins, self._padded_future)
+        return self.model.forecast(
+            self.panel, series, origins, self._padded_future, self.request.needs_calibration
+        )
+
+    def effects(self, h: int) -> dict[str, Floats]:
+        """[N, h] each, from the end of each series: see `effect_columns`."""
+        columns = effect_columns(self.model, self.panel, self._padded_future)
+        return {name: column[:, :h] for name, column in columns.items()}
 
     @cached_property
     def _padded_future(self) -> Floats | None:
@@ -160,6 +168,7 @@ class Predictor:
                 by_quantile = quantiles[..., 0].double().numpy().swapaxes(0, 1)
                 columns.update(zip(request.quantile_names, by_quantile, strict=True))
             done[at] = valid = np.isfinite(point).all(axis=1) & context.observed[:, -1]
+            result.status[rows[at[model.floored(point, floors[at], context)]]] = Status.FLOORED
             if not valid.all():
                 at, columns = at[valid], {name: column[valid] for name, column in columns.items()}
             result.put(rows[at], columns)

@@ -4,6 +4,7 @@ import math
 
 import msgspec
 
+from tsengine.data import Grid
 from tsengine.forecast.settings import ForecasterSettings
 
 MAX_DEFAULT_WINDOW = 768
@@ -17,6 +18,13 @@ class Periods(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     season: int
     lag: int  # of the naive baseline: the season if the series are seasonal, or else 1
     context_length: int = msgspec.field(name="reach")  # how much history a forecast reads
+
+
+def steps_per_week(grid: Grid, season: int) -> int | None:
+    """Without dates, a season of 24, 48 or 96 steps is taken for a day."""
+    return grid.steps_per_week or (
+        7 * season if season in _DAILY_SEASONS and not grid.season else None
+    )
 
 
 def choose_window(settings: ForecasterSettings, season: int, length: int) -> int:
@@ -34,8 +42,9 @@ def choose_window(settings: ForecasterSettings, season: int, length: int) -> int
 
 def context_length(settings: ForecasterSettings, season: int, window: int, inputs: int) -> int:
     """Enough history for the longest window, for a row's statistics, and to see a rare input."""
-    least = 400 if inputs else 100 if settings.model == "auto" else 64
-    if settings.model != "auto":
+    classical = settings.model == "auto" or (settings.is_baseline and "naive" not in settings.model)
+    least = 400 if inputs else 100 if classical else 64
+    if not classical:
         return max(window, 3 * season, least)
     seasons = min(8 * season, max(3 * season, 1000))
     return max(2 * window, seasons, min(6 * settings.h, 1000), least)

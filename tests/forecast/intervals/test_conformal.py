@@ -80,9 +80,9 @@ def test_intervals_never_cross(count, h, symmetric, absent, seed):
         np.where(generator.random((count, h)) < absent, np.nan, errors), symmetric
     )
     low, high = np.stack([calibration.offsets(level) for level in np.linspace(1, 99.9, 40)], axis=1)
-    ordered = np.concatenate([low[::-1], np.zeros((1, h)), high])
+    ordered = np.concatenate([low[::-1], high])
     assert (np.diff(ordered, axis=0) >= 0).all()
-    assert np.isfinite(calibration.draw(generator.standard_normal((3, h)))).all()
+    assert np.isfinite(calibration.errors_at(generator.standard_normal((3, h)))).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*too few past errors")

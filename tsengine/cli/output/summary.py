@@ -25,6 +25,8 @@ _MAX_COLUMNS = 20
 _SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE", "Bias")
 _FALLBACKS = {
     "constant": "with constant recent values, and a constant forecast",
+    "floored": "held at zero where the forecast would be negative: see --allow-negative",
+    "extrapolated": "with an input far from the values whose effect is known",
     "guarded": "with a baseline in place of a network that diverged",
     "short": "with too few recent values, and given a baseline",
     "unseen": "not fitted, and given a baseline",

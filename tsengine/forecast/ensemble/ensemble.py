@@ -12,14 +12,18 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.engine import Network
 from tsengine.forecast.intervals.conformal import Calibration
+from tsengine.forecast.intervals.error_scales import error_scales
+from tsengine.forecast.intervals.spread import Spread
 from tsengine.forecast.models.classical import ClassicalMember, seasonal_naive
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.preprocess.context import Context
+from tsengine.forecast.models.tabular import TabularMember
+from tsengine.forecast.preprocess.context import MIN_EXPOSURE, Context
 from tsengine.forecast.settings import Point
 from tsengine.forecast.window_lengths import Periods
 
-Member = ClassicalMember | NeuralMember
+Member = ClassicalMember | NeuralMember | TabularMember
 
+_LEAST_DOUBT = 0.6  # of the effects' uncertainty, which a network may not have met in training
 _DIVERGENCE_MARGIN = 3  # a forecast may leave its history's range by this many times that range
 
 
@@ -31,6 +35,7 @@ class Ensemble:
     point: Point
     calibration: Calibration
     labels: list[str] | None = None  # the series' ids, if each has its own networks
+    quantiles: TabularMember | None = None  # it shapes the intervals
 
     @property
     def neural_members(self) -> list[NeuralMember]:
@@ -43,10 +48,11 @@ class Ensemble:
         return replace(self, members=members, labels=labels)
 
     def on(self, device: torch.device) -> Self:
-        moved = (
-            replace(m, device=device) if isinstance(m, NeuralMember) else m for m in self.members
-        )
-        return replace(self, members=list(moved))
+        members = [
+            m if isinstance(m, ClassicalMember) else replace(m, device=device) for m in self.members
+        ]
+        quantiles = self.quantiles and replace(self.quantiles, device=device)
+        return replace(self, members=members, quantiles=quantiles)
 
     def label_index(self, panel: Panel) -> Ints:
         """Each series' index in `labels`, or -1."""
@@ -64,12 +70,31 @@ class Ensemble:
             diverged |= replaced
         return total, diverged
 
+    def spread(self, context: Context, periods: Periods, points: Floats) -> Spread:
+        """Of the errors of these `points` [R, h]."""
+        spread = spread_of(self.quantiles, context, periods, self.intermittent)
+        return spread.around(points if self.intermittent else None)
+
     def __str__(self) -> str:
         shares = dict.fromkeys((member.name for member in self.members), 0.0)
         for member, weight in zip(self.members, self.weights, strict=True):
             shares[member.name] += weight
         listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
         return f"{self.point}s{' of intermittent series' * self.intermittent}: {listed}"
+
+
+def spread_of(
+    quantiles: TabularMember | None, context: Context, periods: Periods, intermittent: bool
+) -> Spread:
+    """Before it is put `around` a forecast."""
+    if quantiles is None:
+        return Spread(context.cached(error_scales, periods.h, intermittent))
+    outputs, _, unit = quantiles.outputs(context, periods)
+    if not (effects := context.effects):
+        return Spread.of_quantiles(unit, outputs, intermittent)
+    doubt = _LEAST_DOUBT * effects.deviation
+    scales = np.maximum(unit * effects.factor, doubt / 100)
+    return Spread.of_quantiles(scales, outputs, intermittent, doubt)
 
 
 def baseline(context: Context, periods: Periods) -> Floats:
@@ -84,6 +109,10 @@ def forecast_or_baseline(
     A pretrained network has diverged only if its forecast is not finite.
     """
     forecasts = member.forecast(context, periods, label_index)
+    if context.effects:  # no member has learnt the baseline where the effects hide it
+        forecasts = np.where(
+            context.effects.factor < MIN_EXPOSURE, context.values[:, -1:], forecasts
+        )
     if isinstance(member, NeuralMember) and member.pretrained:
         valid = np.asarray(np.isfinite(forecasts).all(axis=1))
     else:

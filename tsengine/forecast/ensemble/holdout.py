@@ -5,36 +5,56 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from tsengine.data.arrays import Floats, Ints
-from tsengine.forecast.ensemble.ensemble import Member, forecast_or_baseline
-from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.ensemble.ensemble import Member, forecast_or_baseline, spread_of
 from tsengine.forecast.intervals.conformal import Calibration
-from tsengine.forecast.intervals.error_scales import error_scales
+from tsengine.forecast.intervals.error_scales import error_scales, strata
+from tsengine.forecast.intervals.spread import KNOT_SCORES, Spread
 from tsengine.forecast.models.neural import NeuralMember
-from tsengine.forecast.models.training import train_members
-from tsengine.forecast.preprocess.context_builder import History
+from tsengine.forecast.models.tabular import TabularMember
+from tsengine.forecast.models.training import TrainingSet, train_members
+from tsengine.forecast.status import Status
 from tsengine.progress import ProgressCallback
 
 _ORIGINS = 4000  # over all series; each series has at least one
 _MAX_ERRORS = 400_000
+_MAX_VALUES = 8_000_000  # in the origins' contexts
+_USUAL_SCORE = 1.2  # bounds 80% of an ensemble's scores: it is a little better than one network
+_TIE = 0.1  # of the scale: a network's quantile this near to the floor is on it
 _HORIZONS_FOR_FACTOR = 3  # a series with a holdout this long gets its own interval width
 
 
 @dataclass(frozen=True)
-class HoldoutErrors:
-    errors: Floats  # [members, R, h]: actual minus forecast, divided by the row's error scale
-    series: Ints  # [R], an index into the N validated series
+class Holdout:
+    """Forecasts from R origins, in the data's units."""
+
+    points: Floats  # [members, R, h]
+    actuals: Floats  # [R, h]
+    scales: Floats  # [R, h], of the errors
+    spread: Spread
+    floors: Floats  # [R, 1]
     strata: Ints  # [R]
+    series: Ints  # [R], an index into the N validated series
     horizons: Floats  # [N], the length of each holdout, in horizons
+
+    @property
+    def errors(self) -> Floats:
+        """[members, R, h], scaled."""
+        return Spread(self.scales).scores(self.actuals - self.points)
 
     def calibration(
         self, weights: Floats, labels: NDArray[np.object_], symmetric: bool
     ) -> Calibration:
         """A series' factor is its mean error over that of all series, shrunk towards one."""
-        errors = (weights[:, None, None] * self.errors).sum(axis=0)
+        errors = self._scores((weights[:, None, None] * self.points).sum(axis=0), symmetric)
         seen = ~np.isnan(errors)
+        if self.spread.knots is not None and symmetric and seen.any():
+            # A quantile network knows the whole history, and learns the holdout too. So the
+            # holdout, which may have been calm or wild by chance, corrects it only halfway.
+            errors *= np.sqrt(_USUAL_SCORE / max(np.quantile(abs(errors[seen]), 0.8), 0.01))
         sums = np.bincount(self.series, np.nansum(abs(errors), axis=1), len(labels))
         counts = np.bincount(self.series, seen.sum(axis=1), len(labels))
         own = (self.horizons >= _HORIZONS_FOR_FACTOR) & (counts > 0) & (sums.sum() > 0)
@@ -46,53 +66,76 @@ class HoldoutErrors:
         errors, kept = errors / factors[self.series, None], seen.any(axis=1)
         return Calibration(errors[kept], symmetric, named, None if symmetric else self.strata[kept])
 
+    def _scores(self, points: Floats, symmetric: bool) -> Floats:
+        """The standardised errors. Many quantiles lie on the floor, so a value there gets a random
+        one of theirs."""
+        spread = self.spread.around(None if symmetric else points)
+        scores = spread.scores(self.actuals - points)
+        if spread.knots is None or not (ties := self.actuals <= self.floors).any():
+            return scores
+        highest = spread.scores(self.actuals - points + _TIE * spread.scale)[ties]
+        shares = torch.special.ndtr(torch.from_numpy(highest.clip(-8, 8)))
+        shares *= torch.from_numpy(1 - np.random.default_rng(0).random(len(shares)))
+        scores[ties] = torch.special.ndtri(shares).numpy()
+        return scores
+
 
 def validate(
     members: Sequence[Member],
-    model: FittedModel,
-    history: History,
-    series: Ints,
+    quantiles: TabularMember | None,
+    data: TrainingSet,
     intermittent: bool,
+    first_origin: int,
     progress: ProgressCallback,
-) -> HoldoutErrors:
+) -> Holdout:
     """Trains the members without the holdouts, and forecasts from origins inside them."""
-    periods, ends, per_series = model.periods, history.panel.ends[series], model.settings.per_series
-    held_out, index, steps_back = _split(history.lengths(series, ends), h := periods.h)
+    model, history, series, ends = data.model, data.history, data.series, data.ends
+    periods, h, per_series = model.periods, model.periods.h, model.settings.per_series
+    count = min(_ORIGINS, _MAX_ERRORS // h, _MAX_VALUES // model.row_size())
+    held_out, index, steps_back = _split(history.lengths(series, ends), h, count)
     origins, train_ends = ends[index] - steps_back, ends - held_out
-    trainable = model.classify(history, series, train_ends)[0]
-    usable = model.classify(history, series[index], origins)[0]
-    usable &= history.trailing_gaps(series[index], origins) == 0
-    usable &= origins >= model.first_valid_origin
+    trainable = model.classify(history, series, train_ends)[0] == Status.OK
+    usable = history.trailing_gaps(series[index], origins) == 0
+    usable &= (history.lengths(series[index], origins) > 0) & (origins >= first_origin)
     usable &= trainable[index] if per_series else trainable.any()
     index, origins = index[usable], origins[usable]
-    errors, strata = np.empty((len(members), len(index), h)), np.zeros_like(index)
-    horizons = np.isin(np.arange(len(series)), index) * held_out / h
-    if not len(index):
-        return HoldoutErrors(errors, index, strata, horizons)
 
-    members = [_one_copy(member) for member in members]
-    members = train_members(
-        members, model, history, series[trainable], train_ends[trainable], progress
+    points, (scales, spreads) = (
+        np.zeros((len(members), len(index), h)),
+        np.zeros((2, len(index), h)),
     )
-    label_index = (np.cumsum(trainable) - 1)[index]
+    knots = np.zeros((len(index), h, len(KNOT_SCORES)), np.float32) if quantiles else None
+    groups, floors = np.zeros_like(index), model.floors(history, series[index], origins)[:, None]
+    actuals, label_index = history.actuals(series[index], origins, h), np.cumsum(trainable) - 1
+    if len(index):
+        past = data.before(train_ends, trainable)
+        members = train_members([*map(_one_copy, members)], past, progress)
+        quantiles = quantiles and past.trained(quantiles)
     for rows, context in model.contexts(history, series[index], origins, periods.context_length):
-        at, own = (series[index[rows]], origins[rows]), label_index[rows] if per_series else None
-        actual, floor = history.actuals(*at, h), model.floors(history, *at)[:, None]
-        scale, strata[rows] = error_scales(context, h, intermittent)
+        status, kinds = model.initial_status(context)
+        valid = status == Status.OK
+        own = label_index[index[rows]] if per_series else None
         for number, member in enumerate(members):
-            forecasts, _ = forecast_or_baseline(member, context, periods, own)
-            errors[number, rows] = actual - np.maximum(forecasts + context.effects, floor)
-        errors[:, rows] /= np.where(scale > 0, scale, np.nan)
-    return HoldoutErrors(errors, index, strata, horizons)
+            forecasts = context.restore(forecast_or_baseline(member, context, periods, own)[0])
+            points[number, rows] = np.maximum(forecasts, floors[rows]) * valid[:, None]
+        spread = spread_of(quantiles, context, periods, intermittent)
+        groups[rows] = strata(context, intermittent)
+        scales[rows] = context.cached(error_scales, h, intermittent) * valid[:, None]
+        if knots is not None:
+            knots[rows] = spread.knots
+            valid |= (status == Status.CONSTANT) & kinds & intermittent
+        spreads[rows] = spread.scale * valid[:, None]
+    horizons = np.isin(np.arange(len(series)), index[scales.any(axis=1)]) * held_out / h
+    return Holdout(points, actuals, scales, Spread(spreads, knots), floors, groups, index, horizons)
 
 
-def _split(lengths: Ints, h: int) -> tuple[Ints, Ints, Ints]:
+def _split(lengths: Ints, h: int, count: int) -> tuple[Ints, Ints, Ints]:
     """Each series' holdout length; and for each origin, its series and its distance from the end.
 
     A holdout is longer than a horizon, and longer still with few series. It takes at most a third
     of its series, or half if a horizon needs that.
     """
-    each = max(1, min(_ORIGINS, _MAX_ERRORS // h) // len(lengths))
+    each = max(1, count // len(lengths))
     limit = np.maximum(lengths // 3, np.minimum(h, lengths // 2))
     held_out = np.minimum(h + max(h // 2, each // 2), limit)
     counts = np.minimum(each, held_out)

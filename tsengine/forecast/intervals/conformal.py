@@ -13,6 +13,7 @@ _SMOOTH_BELOW = 400  # with fewer errors than this, a horizon is averaged with i
 _MIN_PER_STRATUM = 50
 _MIN_PAIRS = 10  # to estimate the correlation of consecutive errors
 _LEVELS = np.arange(1, 500, 2) / 5  # whose bounds split the errors into 500 equally likely bins
+_EDGES = np.array([NormalDist().inv_cdf(n / 500) for n in range(1, 500)])  # of those, if normal
 _STD_PER_MAE = 1.25  # a normal's deviation, over its mean absolute value
 
 
@@ -52,36 +53,32 @@ class Calibration:
         """The highest level, in per cent: n errors support n / (n + 1)."""
         return float(100 * (self.counts / (self.counts + 1)).min())
 
-    def offsets(self, level: float) -> tuple[Floats, Floats]:
-        """The lower and upper bound [h], relative to the forecast. Intervals never cross."""
-        low, high = self._bounds(level)
-        return low.clip(max=0), high.clip(min=0)
+    def widening(self, gaps: Ints, scale_growth: Floats, lag: int) -> Floats:
+        """[R, h]: how much larger errors are when the last values are missing.
 
-    def widening(self, scale: Floats, gaps: Ints) -> Floats:
-        """[R, h]: how much larger errors of this `scale` are when the last values are missing."""
-        h, sizes = len(self.counts), (self._rms * scale).clip(min=1e-150)
-        growth = (np.log(sizes[:, -1:] / sizes[:, :1]) / np.log(h)).clip(0, 1) if h > 1 else 0.5
+        Past the horizon they grow as they did within it. So does an error scale, up to `lag`.
+        """
+        h, sizes = len(self.counts), self._rms.clip(min=1e-150)
+        own = np.log(sizes[-1] / sizes[0]) / np.log(h) if h > 1 else 0.5
         ahead = gaps[:, None] + np.arange(1, h + 1)
-        later = np.take_along_axis(sizes, ahead.clip(max=h) - 1, axis=1)
-        return np.asarray((later * (ahead / h).clip(min=1) ** growth / sizes).clip(1, ahead))
+        growth = (own + scale_growth[:, None]).clip(0, 1)
+        later = sizes[ahead.clip(max=h) - 1] * (ahead / max(h, lag)).clip(min=1) ** growth
+        return np.asarray((later / sizes).clip(1, ahead))
 
     @cached_property
     def quantiles(self) -> Floats:
         """[500, h]: errors that are equally likely, in order."""
-        lows, highs = zip(*map(self._bounds, _LEVELS), strict=True)
+        lows, highs = zip(*map(self.offsets, _LEVELS), strict=True)
         return np.stack([*reversed(lows), *highs])
 
-    def draw(self, normals: Floats) -> Floats:
-        """Paths of errors from independent normals [..., h], by a Gaussian copula."""
-        for step, rho in enumerate(self._correlations, 1):
-            normals[..., step] *= np.sqrt(1 - rho**2)
-            normals[..., step] += rho * normals[..., step - 1]
-        shares = np.arange(1, len(self.quantiles)) / len(self.quantiles)
-        ranks = np.searchsorted([NormalDist().inv_cdf(share) for share in shares], normals)
+    def errors_at(self, normals: Floats) -> Floats:
+        """The errors that are as rare as these normal variates [..., h]."""
+        ranks = np.searchsorted(_EDGES, normals)
         return np.asarray(self.quantiles[ranks, np.arange(normals.shape[-1])])
 
-    def _bounds(self, level: float) -> tuple[Floats, Floats]:
-        """Where errors are too few for the level, the bounds are at least a normal's."""
+    def offsets(self, level: float) -> tuple[Floats, Floats]:
+        """The lower and upper bound [h] of the errors. Where they are too few for the level, the
+        bounds are at least a normal's."""
         counts, share, steps = self.counts, level / 100, np.arange(len(self.counts))
         needed = share * (counts + 1)  # of the errors must lie within the bounds
         ranked = counts * (1 + self.symmetric)
@@ -93,7 +90,7 @@ class Calibration:
         return -self._smoothed(np.fmax(-low, least)), self._smoothed(np.fmax(high, least))
 
     @cached_property
-    def _correlations(self) -> Floats:
+    def correlations(self) -> Floats:
         """[h - 1]: the correlation of each step's errors with the previous, or a random walk's."""
         damped = np.arcsinh(self.errors / self._rms.clip(min=1e-300))  # or outliers would dominate
         pairs = ~np.isnan(damped[:, 1:] + damped[:, :-1])

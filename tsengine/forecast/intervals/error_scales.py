@@ -11,17 +11,37 @@ STRATA = len(_ZERO_SHARES) + 1
 _HALF_LIFE = 12  # of a value's weight, in steps
 
 
-def error_scales(context: Context, h: int, intermittent: bool) -> tuple[Floats, Ints]:
-    """[R, h], and each row's stratum."""
-    if intermittent:
-        return _intermittent_scales(context, h)
+def error_scales(context: Context, h: int, intermittent: bool) -> Floats:
+    """[R, h], in the data's units."""
+    return with_effects(context, context.cached(baseline_scales, h, intermittent))
+
+
+def baseline_scales(context: Context, h: int, intermittent: bool) -> Floats:
+    scales = (_intermittent_scales if intermittent else _regular_scales)(context, h)
+    return scales * context.effects.smoothing if context.effects else scales
+
+
+def strata(context: Context, intermittent: bool) -> Ints:
+    if not intermittent:
+        return np.zeros(len(context), np.int64)
+    zeros = (context.cached(_recency_weights) * (context.values == 0)).sum(axis=1)
+    return np.asarray(np.searchsorted(_ZERO_SHARES, zeros))
+
+
+def with_effects(context: Context, scales: Floats) -> Floats:
+    """From the errors of the baseline to those of the forecast."""
+    effects = context.effects
+    return np.hypot(scales * effects.factor, effects.deviation) if effects else scales
+
+
+def _regular_scales(context: Context, h: int) -> Floats:
     # Over a season, a smooth row's changes grow from those of one step; a noisy row's do not.
     lag = context.lag
     whole = _change(context, lag)
     first = np.minimum(whole, _change(context, 1)) if lag > 1 else whole
     grown = np.log(np.minimum(np.arange(1, h + 1), lag)) / np.log(max(lag, 2))
     share = (first / np.where(whole > 0, whole, 1))[:, None]
-    return whole[:, None] * share ** (1 - grown), np.zeros(len(context), np.int64)
+    return np.asarray(whole[:, None] * share ** (1 - grown))
 
 
 def _change(context: Context, lag: int) -> Floats:
@@ -35,11 +55,14 @@ def _change(context: Context, lag: int) -> Floats:
     return change
 
 
-def _intermittent_scales(context: Context, h: int) -> tuple[Floats, Ints]:
+def _intermittent_scales(context: Context, h: int) -> Floats:
     """An exponentially weighted deviation, since intermittent demand comes and goes."""
-    weights = (0.5 ** (np.arange(context.width)[::-1] / _HALF_LIFE) + 0.002) * context.observed
-    weights /= weights.sum(axis=1, keepdims=True)
+    weights = context.cached(_recency_weights)
     mean = (weights * context.values).sum(axis=1, keepdims=True)
     spread = np.sqrt((weights * (context.values - mean) ** 2).sum(axis=1, keepdims=True))
-    zeros = (weights * (context.values == 0)).sum(axis=1)
-    return np.repeat(spread, h, axis=1), np.searchsorted(_ZERO_SHARES, zeros)
+    return np.repeat(spread, h, axis=1)
+
+
+def _recency_weights(context: Context) -> Floats:
+    weights = (0.5 ** (np.arange(context.width)[::-1] / _HALF_LIFE) + 0.002) * context.observed
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True).clip(min=1e-300))

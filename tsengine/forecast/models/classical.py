@@ -24,23 +24,23 @@ def seasonal_naive(context: Context, h: int, season: int) -> Floats:
 
 def theta(context: Context, h: int, season: int) -> Floats:
     """Exponential smoothing plus half the linear trend, on seasonally adjusted values."""
-    seasonality = Seasonality.of(context, season)
+    seasonality = context.cached(Seasonality.of, season)
     values = seasonality.remove(context.values)
-    level, alpha = _fit_ses(values, context)
+    level, alpha = context.cached(_fit_adjusted_ses, season)
     ahead = np.arange(h) + ((1 - (1 - alpha) ** context.lengths) / alpha)[:, None]
     return seasonality.restore(level[:, None] + _slope(values, context)[:, None] / 2 * ahead)
 
 
 def smoothing(context: Context, h: int, season: int) -> Floats:
     """Exponential smoothing, on seasonally adjusted values."""
-    seasonality = Seasonality.of(context, season)
-    level, _ = _fit_ses(seasonality.remove(context.values), context)
+    seasonality = context.cached(Seasonality.of, season)
+    level, _ = context.cached(_fit_adjusted_ses, season)
     return seasonality.restore(np.repeat(level[:, None], h, axis=1))
 
 
 def damped(context: Context, h: int, season: int) -> Floats:
     """Holt's method with a damped trend, on seasonally adjusted values."""
-    seasonality = Seasonality.of(context, season)
+    seasonality = context.cached(Seasonality.of, season)
     values = seasonality.remove(context.values)
     alphas, betas = (grid.reshape(-1, 1) for grid in np.meshgrid(_ALPHAS[2::2], [0.02, 0.1, 0.3]))
     level = np.tile(_first_values(values, context), (len(alphas), 1))
@@ -70,11 +70,12 @@ def drift(context: Context, h: int, season: int) -> Floats:
 
 def growth(context: Context, h: int, season: int) -> Floats:
     """`drift` on the logarithms of the rows that are positive."""
-    positive = context.minimum[:, None] > 0
-    logs = np.log(context.values, where=positive, out=context.values.copy())
-    forecasts = drift(replace(context, values=logs), h, season)
-    with np.errstate(over="ignore"):  # the ensemble replaces a diverged forecast
-        return np.exp(forecasts, where=positive, out=forecasts)
+    return exponentials(context, drift(context.cached(logarithms), h, season))
+
+
+def log_smoothing(context: Context, h: int, season: int) -> Floats:
+    """`smoothing` on the logarithms of the rows that are positive: the median of skewed noise."""
+    return exponentials(context, smoothing(context.cached(logarithms), h, season))
 
 
 def level(context: Context, h: int, season: int) -> Floats:
@@ -97,7 +98,9 @@ def seasonal_mean(context: Context, h: int, season: int) -> Floats:
 
 
 _SIMPLE = naive, seasonal_naive, drift, growth, recent_mean, seasonal_mean
-METHODS = {method.__name__: method for method in (*_SIMPLE, level, smoothing, theta, damped)}
+METHODS = {
+    method.__name__: method for method in (*_SIMPLE, level, smoothing, log_smoothing, theta, damped)
+}
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,25 @@ class ClassicalMember:
     name: str  # a key of `METHODS`; files store it
 
     def forecast(self, context: Context, periods: Periods, label_index: Ints | None) -> Floats:
-        return METHODS[self.name](context, periods.h, periods.season)
+        return context.cached(METHODS[self.name], periods.h, periods.season).copy()
+
+
+def logarithms(context: Context) -> Context:
+    """Of the rows that are positive. The others stay."""
+    positive = context.minimum[:, None] > 0
+    return replace(
+        context, values=np.log(context.values, where=positive, out=context.values.copy())
+    )
+
+
+def exponentials(context: Context, forecasts: Floats) -> Floats:
+    """Undoes the `logarithms` of `context`, in place."""
+    with np.errstate(over="ignore"):  # the ensemble replaces a diverged forecast
+        return np.exp(forecasts, where=context.minimum[:, None] > 0, out=forecasts)
+
+
+def _fit_adjusted_ses(context: Context, season: int) -> tuple[Floats, Floats]:
+    return _fit_ses(context.cached(Seasonality.of, season).remove(context.values), context)
 
 
 def _fit_ses(values: Floats, context: Context) -> tuple[Floats, Floats]:

@@ -16,11 +16,12 @@ from tsengine.layers.architecture import Role
 Scaling = Literal["change", "spread", "none"]
 
 
-class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
+class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     copies: int  # initialised independently; their forecasts are averaged
     steps: int
     batch_size: int
     lr: float
+    weight_decay: float = 0.0  # AdamW's, for a tabular network
 
 
 class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):

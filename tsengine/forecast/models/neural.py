@@ -112,10 +112,13 @@ class NeuralMember:
         return self.network[0].repeat(len(seeds), seed=seeds)
 
     def _inputs(self, context: Context, first: int, after: int) -> Tensor:
-        """[R, L - first + after, F]. Built-in networks get them shifted to the forecast steps."""
+        """[R, L - first + after, F]. A built-in network's window of known inputs is shifted, so
+        that it ends with the steps that it forecasts."""
         lead = 0 if self.config.kind == USER_NETWORK else self.config.outputs
-        steps = lead + np.arange(first, context.width + after)
-        return torch.from_numpy(context.inputs[:, steps.clip(max=context.inputs.shape[1] - 1)])
+        steps, past = np.arange(first, context.width + after), context.past_channels
+        inputs = context.inputs.take(steps + lead, axis=1, mode="clip")
+        inputs[..., past] = context.inputs[..., past].take(steps, axis=1, mode="clip")
+        return torch.from_numpy(inputs)
 
     def _training_series(
         self, context: Context, periods: Periods, dtype: torch.dtype
@@ -127,7 +130,8 @@ class NeuralMember:
         """
         config = self.config
         values = TargetTransform(config, context, periods).values()
-        values[context.unpadded & ~context.observed] = np.nan
+        missing = context.unpadded & ~context.observed
+        values[missing if context.closed is None else missing & ~context.closed] = np.nan
         after = (config.unroll or config.outputs) - 1
         padded = np.pad(values, ((0, 0), (0, after)), constant_values=np.nan)
         series = torch.from_numpy(padded).to(dtype)[..., None]

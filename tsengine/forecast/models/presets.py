@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -13,17 +14,20 @@ from tsengine.forecast.ensemble.ensemble import Member
 from tsengine.forecast.models.classical import ClassicalMember
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.models.neural import NeuralMember
+from tsengine.forecast.models.tabular import Output, TabularMember
+from tsengine.forecast.models.tabular_features import Layout
 from tsengine.forecast.settings import USER_NETWORK, ForecasterSettings, Point
 from tsengine.forecast.window_lengths import MAX_DEFAULT_WINDOW, Periods
 from tsengine.layers import Graph
 
 _MAX_OUTPUTS = 96
-_MIN_EXAMPLES = 40  # for networks to join the classical methods
+MIN_EXAMPLES = 40  # for networks to join the classical methods
+_TABULAR_SHARES = 0.33, 0.6  # of the networks' prior weight: on plain history, and with inputs
 _TRAINING_BUDGET = 6e7  # steps times multiply-adds per example, in one run: about a second
 _TCN_BUDGET = 3e8  # on a long window it does ten times an MLP's work, and needs as many steps
 
 # The classical methods, with their prior weights.
-_PRIORS = {"theta": 0.58, "damped": 0.2, "smoothing": 0.1}
+_PRIORS = {"theta": 0.5, "damped": 0.18, "log_smoothing": 0.2}
 _PRIORS |= {"seasonal_naive": 0.08, "drift": 0.02, "growth": 0.02}
 _INTERMITTENT_PRIORS = {"level": 0.5, "recent_mean": 0.2, "smoothing": 0.2, "seasonal_mean": 0.1}
 
@@ -38,6 +42,8 @@ class DataProfile:
     intermittent: bool = False
     examples: int = 0  # about how many values a network can train on
     device: torch.device = CPU
+    layout: Layout | None = None  # if there are to be tabular networks
+    targets: int = 0  # the distinct values among their examples
 
     @property
     def point(self) -> Point:
@@ -56,17 +62,34 @@ def candidates(profile: DataProfile) -> list[tuple[Member, float]]:
         return [(_neural_member(profile, config, settings.members or 1), 1.0)]
 
     priors = _INTERMITTENT_PRIORS if profile.intermittent else _PRIORS
-    configs = _auto_configs(profile) if profile.examples >= _MIN_EXAMPLES else []
-    share = 0.65 * profile.examples / (profile.examples + 500) if configs else 0  # of the networks
+    configs = _auto_configs(profile) if profile.examples >= MIN_EXAMPLES else []
+    share = 0.75 / (1 + (150 / profile.examples) ** 2) if configs else 0  # of the networks
     copies = settings.members or (1 if settings.per_series else 2)
-    networks = [(_neural_member(profile, one, copies), share / len(configs)) for one in configs]
-    return [*networks, *((ClassicalMember(name), (1 - share) * p) for name, p in priors.items())]
+    tabular = None if profile.intermittent else tabular_member(profile, profile.point)
+    own = _TABULAR_SHARES[profile.inputs > 0] if tabular else 0
+    each = share * (1 - own) / max(1, len(configs))
+    members: list[tuple[Member, float]] = [
+        (_neural_member(profile, x, copies), each) for x in configs
+    ]
+    members += [(tabular, share * own)] if tabular else []
+    return [*members, *((ClassicalMember(name), (1 - share) * p) for name, p in priors.items())]
+
+
+def tabular_member(profile: DataProfile, output: Output) -> TabularMember | None:
+    if profile.layout is None:
+        return None
+    steps = profile.settings.steps or int(np.clip(10 * np.sqrt(profile.targets), 200, 4000))
+    copies = profile.settings.members or 2
+    training = TrainConfig(copies, steps, 256, 6e-3)
+    return TabularMember(output, profile.layout, training, device=profile.device)
 
 
 def _base_config(profile: DataProfile, kind: str) -> NetworkConfig:
-    """Recursive if there are inputs or each series has its own network; otherwise direct."""
+    """Recursive if each series has its own network; otherwise direct."""
     local, recurrent = profile.settings.per_series, kind in ("rnn", "gru", "lstm")
-    outputs = 1 if local or profile.inputs else min(profile.periods.h, _MAX_OUTPUTS)
+    outputs = 1 if local else min(profile.periods.h, _MAX_OUTPUTS)
+    if profile.inputs:  # the window must hold the inputs of all the steps that one pass gives
+        outputs = min(outputs, profile.window)
     units = (8 if recurrent else 16) if local else (32 if recurrent else 64)
     window, depth = profile.window, 1 if local else 2
     lag = profile.periods.lag if profile.periods.lag <= window else 1
@@ -99,7 +122,8 @@ def _auto_configs(profile: DataProfile) -> list[NetworkConfig]:
     ]
     if profile.inputs:
         configs[0] = replace(base, kind="linear")
-        configs[4] = replace(base, window=max(min(window, 4), base.lag), unroll=min(periods.h, 4))
+        short = max(min(window, 4), base.lag)
+        configs[4] = replace(base, window=short, outputs=1, unroll=min(periods.h, 4))
     return configs
 
 

@@ -66,8 +66,9 @@ def check_skill(model: FittedModel, panel: Panel) -> None:
         return
     origins = panel.ends[chosen, None] - 1 - np.arange(_ORIGINS) % room[chosen, None]
     at = np.repeat(chosen, _ORIGINS), origins.ravel()
-    forecast = model.forecast(panel, *at)
-    actual = np.where(forecast.status == Status.OK, history.actuals(*at, 1)[:, 0], np.nan)
+    forecast = model.forecast(panel, *at, intervals=False)
+    ran = np.isin(forecast.status, [Status.OK, Status.FLOORED])
+    actual = np.where(ran, history.actuals(*at, 1)[:, 0], np.nan)
     point = forecast.point[:, 0]
     errors = metrics.mae(actual.reshape(origins.shape), point.reshape(origins.shape), axis=1)
 

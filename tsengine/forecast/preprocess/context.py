@@ -4,15 +4,37 @@ Every statistic of a series comes from its row. So a backtest cannot see past a 
 forecast does not depend on the rows beside it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsengine.data.arrays import Bools, Floats, Ints
 
+#: A step whose expected value is a smaller share of the baseline says nothing about the baseline.
+MIN_EXPOSURE = 0.05
 _INTERMITTENT_SHARE = 0.25  # of zeros: Syntetos and Boylan's demand interval of 1.33 steps
+
+
+_ARRAYS = "lengths", "dates", "values", "observed", "closed", "inputs"  # the last four over time
+
+T = TypeVar("T")
+
+
+class Effects(NamedTuple):
+    """What inputs and the calendar do to the steps ahead: value = baseline * factor + shift."""
+
+    factor: Floats  # [R, h]; zero at a structural zero
+    shift: Floats
+    deviation: Floats  # the uncertainty of the effects, in the data's units
+    cycles: Floats  # [R, h, K]: each cycle's factor, less one
+    #: [R, 1]: how much the cycles have smoothed the past. A profile from one or two years fits some
+    #: of their noise, so errors ahead are larger than the baseline's changes suggest.
+    smoothing: Floats
+    unknown: Bools  # [R]: an input is far from any value whose effect is known
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +46,10 @@ class Context:
     lengths: Ints  # [R], without the padding
     inputs: NDArray[np.float32]  # [R, L + h, F]
     lag: int  # the season if the series are seasonal, or else 1
-    #: What known inputs will add, [R, h], if their effects have been subtracted from `values`.
-    effects: Floats | float = 0.0
+    closed: Bools | None = None  # [R, L or more]: structural zeros, which are not `observed`
+    effects: Effects | None = None  # if they have been taken out of `values`
+    dates: Floats | None = None  # [R, h, D]: features of the steps ahead
+    past_channels: range = range(0)  # of `inputs`, which keep their last value from the origin on
 
     def __len__(self) -> int:
         return len(self.values)
@@ -35,14 +59,39 @@ class Context:
         return int(self.values.shape[1])
 
     def take(self, rows: Bools | Ints | slice) -> "Context":
-        return Context(
-            self.values[rows], self.observed[rows], self.lengths[rows], self.inputs[rows], self.lag
-        )
+        arrays = {k: v[rows] for k in _ARRAYS if (v := getattr(self, k)) is not None}
+        effects = self.effects and Effects._make(part[rows] for part in self.effects)
+        return replace(self, **arrays, effects=effects)
 
     def last(self, steps: int) -> "Context":
-        cut = np.s_[:, max(0, self.width - steps) :]
-        lengths = np.minimum(self.lengths, steps)
-        return Context(self.values[cut], self.observed[cut], lengths, self.inputs[cut], self.lag)
+        if steps >= self.width:
+            return self
+        cut = np.s_[:, self.width - steps :]
+        arrays = {k: v[cut] for k in _ARRAYS[2:] if (v := getattr(self, k)) is not None}
+        return replace(self, **arrays, lengths=np.minimum(self.lengths, steps))
+
+    def restore(self, baseline: Floats) -> Floats:
+        """Puts the effects back into forecasts [R, h]."""
+        return baseline * self.effects.factor + self.effects.shift if self.effects else baseline
+
+    def remove_effects(self, actuals: Floats) -> Floats:
+        """The inverse of `restore`. It is NaN where the effects hide the baseline."""
+        if not (effects := self.effects):
+            return actuals
+        return (actuals - effects.shift) / np.where(
+            effects.factor >= MIN_EXPOSURE, effects.factor, np.nan
+        )
+
+    def cached(self, function: Callable[..., T], *arguments: object) -> T:
+        """`function(self, *arguments)`, which several members need. Do not write to it."""
+        if (key := (function, arguments)) not in self._cache:
+            self._cache[key] = function(self, *arguments)
+        result: T = self._cache[key]
+        return result
+
+    @cached_property
+    def _cache(self) -> dict[object, Any]:
+        return {}
 
     def padded(self, lengths: Ints) -> "Context":
         """With all but the last `lengths` values of each row replaced by padding."""

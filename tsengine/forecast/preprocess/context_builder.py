@@ -4,19 +4,25 @@ from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from tsengine.data import Panel
-from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.arrays import Bools, Floats, Ints, concatenate_ranges
 from tsengine.forecast.preprocess.context import Context
 
 
 class History:
     """A panel from which contexts are cut. An origin is a position on its grid."""
 
-    def __init__(self, panel: Panel, lag: int = 1, future: Floats | None = None) -> None:
+    def __init__(
+        self,
+        panel: Panel,
+        lag: int = 1,
+        future: Floats | None = None,
+        muted: frozenset[str] = frozenset(),
+    ) -> None:
         self.panel, self.lag = panel, lag
         self.future = future  # [N, h, F], the inputs of the steps after each series' end
+        self.muted = muted  # events to be left out of the steps ahead
         #: The flat index of each series' first value that is not missing.
         self.first_valid = _first_true(~np.isnan(panel.values), panel.offsets)
 
@@ -28,9 +34,7 @@ class History:
         """The steps from a series' first value to the origin."""
         return (self.flat_index(series, origins) - self.first_valid[series]).clip(min=0)
 
-    def context(
-        self, series: Ints, origins: Ints, width: int, inputs: NDArray[np.float32] | None = None
-    ) -> Context:
+    def context(self, series: Ints, origins: Ints, width: int) -> Context:
         """Each series must have a value before its origin."""
         ends, lengths = self.flat_index(series, origins), self.lengths(series, origins)
         values, observed = np.empty((len(series), width)), np.ones((len(series), width), bool)
@@ -44,7 +48,7 @@ class History:
         index = (ends[~whole, None] + np.arange(-width, 0)).clip(min=0)
         values[~whole] = self._filled[index]
         observed[~whole] = ~np.isnan(self.panel.values[index])
-        inputs = np.empty((len(series), 0, 0), np.float32) if inputs is None else inputs
+        inputs = np.empty((len(series), 0, 0), np.float32)
         context = Context(values, observed, np.full(len(series), width), inputs, self.lag)
         return context.padded(lengths)
 
@@ -62,6 +66,36 @@ class History:
         index = self.flat_index(series, origins)[:, None] + np.arange(h)
         ends = self.panel.offsets[series + 1, None]
         return np.where(index < ends, self.panel.values[np.minimum(index, ends - 1)], np.nan)
+
+    def sample(self, series: Ints, size: int) -> Ints:
+        """At most `size` of `series`, by a hash of their ids, so that their order adds no bias."""
+        if len(series) <= size:
+            return series
+        return np.sort(series[np.argsort(self.panel.seeds[series], kind="stable")[:size]])
+
+    def sample_origins(
+        self, series: Ints, ends: Ints, reach: int, count: int, min_length: int, seed: int
+    ) -> tuple[Ints, Ints]:
+        """Up to `count` series and origins, from the last `reach` steps before `ends`.
+
+        Each follows a value, and has `min_length` steps before it or half of its series.
+        """
+        lengths = self.lengths(series, ends)
+        spans = np.minimum(lengths - np.minimum(min_length, (lengths + 1) // 2), reach)
+        total, generator = int(spans.sum()), np.random.default_rng(seed % 2**64)
+        drawn = np.sort(generator.choice(total, min(count, total), replace=False))
+        rows = np.searchsorted(np.cumsum(spans), drawn, side="right")
+        series, origins = series[rows], ends[rows] + drawn - np.cumsum(spans)[rows]
+        follows = ~np.isnan(self.panel.values[self.flat_index(series, origins) - 1])
+        return series[follows], origins[follows]
+
+    def rms_changes(self, series: Ints, origins: Ints) -> Floats:
+        """[R]: the root mean square of all the changes in each series before its origin."""
+        lengths = self.lengths(series, origins)
+        steps = concatenate_ranges(self.first_valid[series] + 1, lengths - 1)
+        squares = (self._filled[steps] - self._filled[steps - 1]) ** 2
+        sums = np.bincount(np.repeat(np.arange(len(series)), lengths - 1), squares, len(series))
+        return np.asarray(np.sqrt(sums / lengths))
 
     def never_negative(self, series: Ints, origins: Ints) -> Bools:
         return self._first_negatives[series] >= self.flat_index(series, origins)

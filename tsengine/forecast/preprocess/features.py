@@ -1,6 +1,6 @@
 """Known inputs, static columns and the calendar, encoded as channels beside the target."""
 
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -9,67 +9,117 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Floats, Ints, concatenate_ranges
 from tsengine.errors import InputError, option
 from tsengine.forecast.preprocess.context_builder import History
+from tsengine.forecast.preprocess.events import Events
+from tsengine.forecast.preprocess.timeline import Timeline
 
-_MAX_CATEGORIES = 16  # a static column's most frequent values are one-hot encoded
-_MAX_Z_SCORE = 10  # a value far outside those that were seen would be extrapolated wildly
+MAX_INPUT_CHANNELS = 128  # a row's regression grows with their cube
+_MAX_CATEGORIES = 16  # a column's most frequent values are one-hot encoded
+MAX_Z_SCORE = 10  # a value far outside those that were seen would be extrapolated wildly
 
 
-class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Each column's (mean, deviation) or categories. With `raw`, inputs are not standardised."""
+class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The channels: known inputs, events, past inputs, static columns, and the calendar.
 
-    inputs: list[tuple[float, float]] = msgspec.field(default_factory=list)
-    static: list[tuple[float, float]] = msgspec.field(default_factory=list)
-    categories: list[list[str]] = msgspec.field(default_factory=list)
-    calendar: int = 0  # channels
-    raw: bool = False
+    A number has its (mean, deviation), and a category a channel for each frequent value. With
+    `raw`, inputs are not standardised.
+    """
+
+    inputs: list[tuple[float, float]]  # for each channel of inputs, events and past inputs
+    static: list[tuple[float, float]]
+    categories: list[list[str]]
+    calendar: int  # channels
+    raw: bool
+    input_codes: dict[int, list[float]] = {}  # of each column of the panel that is categorical
+    past: int = 0  # channels
+    ranges: list[tuple[float, float]] = []  # beyond which a network is not asked to extrapolate
 
     @classmethod
-    def of(cls, panel: Panel, calendar: bool, raw: bool) -> Self:
-        numbers, labels = _static_columns(panel)
+    def of(cls, panel: Panel, events: Events, calendar: bool, raw: bool) -> Self:
+        table, (numbers, labels) = panel.table, _static_columns(panel)
+        codes = {
+            number: _most_frequent(pa.array(panel.inputs[:, number], from_pandas=True))
+            for number, name in enumerate(table.input_cols)
+            if name in table.categorical
+        }
+        past = range(len(table.inputs), len(table.input_cols))
+        columns = _one_hot(panel.inputs, codes, range(len(table.inputs)))
+        if events.names:
+            positions = concatenate_ranges(panel.starts, panel.lengths)
+            columns += list(events.indicators(panel.grid, positions).T.astype(float))
+        known = len(columns)
+        columns += _one_hot(panel.inputs, codes, past)
+        if len(columns) > MAX_INPUT_CHANNELS:
+            raise InputError(
+                f"{option('inputs')}, with a column for each category and event, are limited to "
+                f"{MAX_INPUT_CHANNELS} columns, got {len(columns):,}: keep those that matter most"
+            )
+        seen = [column[np.isfinite(column)] for column in columns]
         return cls(
-            [_moments(column) for column in panel.inputs.T],
-            [_moments(column) for column in numbers],
-            [_most_frequent(column) for column in labels],
-            panel.grid.calendar([0]).shape[-1] if calendar else 0,
-            raw,
+            inputs=[_moments(column) for column in seen],
+            ranges=[(float(x.min()), float(x.max())) if len(x) else (0.0, 0.0) for x in seen],
+            static=[_moments(column) for column in numbers],
+            categories=[_most_frequent(column) for column in labels],
+            calendar=panel.grid.calendar([0]).shape[-1] if calendar else 0,
+            raw=raw,
+            input_codes=codes,
+            past=len(columns) - known,
         )
+
+    @property
+    def known(self) -> int:
+        """The first channels, whose values ahead are known."""
+        return len(self.inputs) - self.past
 
     @property
     def count(self) -> int:
         return len(self.inputs) + len(self.static) + sum(map(len, self.categories)) + self.calendar
 
+    def read(self, history: History, series: Ints, timeline: Timeline) -> Floats:
+        """[R, before + h, K]: inputs, events and past inputs, in their own units.
+
+        Missing ones are filled forward, or else with the mean. Past inputs end at the origin.
+        """
+        if not self.inputs:
+            return np.empty((len(series), timeline.before + timeline.h, 0))
+        panel, future, positions = history.panel, history.future, timeline.positions
+        steps, last = positions - panel.starts[series, None], panel.lengths[series, None] - 1
+        values = panel.inputs.take(panel.offsets[series, None] + np.clip(steps, 0, last), axis=0)
+        known = len(panel.table.inputs)
+        if future is not None:
+            rows, later = np.nonzero(steps > last)
+            ahead = (steps - last - 1)[rows, later].clip(max=future.shape[1] - 1)
+            values[rows, later, :known] = future[series[rows], ahead]
+        values[:, timeline.before :, known:] = np.nan
+        if self.input_codes or timeline.events.names:
+            columns = _one_hot(values, self.input_codes, range(known))
+            columns += list(np.moveaxis(timeline.indicators(), 2, 0))
+            columns += _one_hot(values, self.input_codes, range(known, values.shape[2]))
+            values = np.stack(columns, axis=2, dtype=float)
+        if not (missing := np.isnan(values)).any():
+            return np.asarray(values)
+        latest = np.where(missing, 0, np.arange(values.shape[1])[:, None])
+        values = np.take_along_axis(values, np.maximum.accumulate(latest, axis=1), axis=1)
+        return np.where(np.isnan(values), [mean for mean, _ in self.inputs], values)
+
     def encode(
-        self, history: History, series: Ints, origins: Ints, before: int, h: int
+        self, inputs: Floats, panel: Panel, series: Ints, timeline: Timeline
     ) -> NDArray[np.float32]:
-        """[R, before + h, F]: the channels around each origin."""
-        channels = np.empty((len(series), before + h, self.count), np.float32)
+        """[R, before + h, F]: all channels, from the `inputs` that `read` gave."""
+        channels = np.empty((*inputs.shape[:2], self.count), np.float32)
         if not self.count:
             return channels
-        panel, positions = history.panel, origins[:, None] + np.arange(-before, h)
-        parts = [self._known(history, series, positions), self._static(panel, series)[:, None]]
+        if not self.raw:
+            inputs = inputs.clip(*np.transpose(self.ranges)) if self.ranges else inputs
+            inputs = _standardized(inputs, self.inputs)
+        parts = [inputs, self._static(panel, series)[:, None]]
         if self.calendar:
-            parts.append(panel.grid.calendar(positions))
+            parts.append(panel.grid.calendar(timeline.positions))
         for part, end in zip(parts, np.cumsum([part.shape[2] for part in parts]), strict=True):
             channels[..., end - part.shape[2] : end] = part
         return channels
-
-    def _known(self, history: History, series: Ints, positions: Ints) -> Floats:
-        """Missing inputs are filled forward, or else with the mean."""
-        panel, future = history.panel, history.future
-        steps, last = positions - panel.starts[series, None], panel.lengths[series, None] - 1
-        values = panel.inputs[panel.offsets[series, None] + np.clip(steps, 0, last)]
-        if future is not None:
-            rows, columns = np.nonzero(steps > last)
-            ahead = (steps - last - 1)[rows, columns].clip(max=future.shape[1] - 1)
-            values[rows, columns] = future[series[rows], ahead]
-        latest = np.where(np.isnan(values), 0, np.arange(values.shape[1])[:, None])
-        values = np.take_along_axis(values, np.maximum.accumulate(latest, axis=1), axis=1)
-        if self.raw:
-            return np.where(np.isnan(values), [mean for mean, _ in self.inputs], values)
-        return _standardized(values, self.inputs)
 
     def _static(self, panel: Panel, series: Ints) -> Floats:
         numbers, labels = _static_columns(panel, series)
@@ -82,6 +132,17 @@ class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             which = pc.index_in(column, pa.array(known, pa.string())).fill_null(-1).to_numpy()
             columns.append(which[:, None] == np.arange(len(known)))
         return np.concatenate(columns, axis=1)
+
+
+def _one_hot(values: Floats, codes: dict[int, list[float]], columns: range) -> list[Floats]:
+    """The channels of these columns of `values` [..., C]. A missing category is none of them."""
+    channels = []
+    for number in columns:
+        column = values[..., number]
+        channels += (
+            [1.0 * (column == code) for code in codes[number]] if number in codes else [column]
+        )
+    return channels
 
 
 def _static_columns(
@@ -105,7 +166,7 @@ def _moments(values: Floats) -> tuple[float, float]:
     return float(seen.mean()), float(seen.std()) if np.ptp(seen) else 0.0
 
 
-def _most_frequent(column: pa.Array) -> list[str]:
+def _most_frequent(column: pa.Array) -> list[Any]:
     counts = pc.value_counts(column.drop_null()).to_pylist()
     counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
     return [entry["values"] for entry in counts[:_MAX_CATEGORIES]]
@@ -114,4 +175,4 @@ def _most_frequent(column: pa.Array) -> list[str]:
 def _standardized(values: Floats, moments: list[tuple[float, float]]) -> Floats:
     mean, std = np.reshape(moments, (-1, 2)).T
     scaled = np.nan_to_num((values - mean) / np.where(std > 0, std, np.inf))
-    return np.asarray(scaled.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE))
+    return np.asarray(scaled.clip(-MAX_Z_SCORE, MAX_Z_SCORE))

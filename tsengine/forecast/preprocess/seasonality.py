@@ -70,13 +70,17 @@ def find_season(history: History, series: Ints, given: int | None, h: int) -> tu
     lengths = history.lengths(series, panel.ends[series])
     width = min(int(lengths.max()), 4 * (season or _MAX_DETECTED_SEASON))
     context = history.context(series, panel.ends[series], width)
-    season = season or _detect_season(context)
+    season = season or detect_season(context)
     return season, season if _is_seasonal(context, season, h) else 1
 
 
-def _detect_season(context: Context) -> int:
-    """The first clear peak in the autocorrelation of the changes, pooled over the rows."""
-    changes, unpadded = np.diff(context.values), context.unpadded[:, :-1]
+def detect_season(context: Context, known: int = 1) -> int:
+    """The first clear peak in the autocorrelation of the changes, pooled over the rows.
+
+    The pattern of a `known` season is taken out first.
+    """
+    values = Seasonality.of(context, known).remove(context.values)
+    changes, unpadded = np.diff(values), context.unpadded[:, :-1]
     if (longest := min(changes.shape[1] // 2, _MAX_DETECTED_SEASON)) < 3:
         return 1
     changes -= changes.sum(axis=1, keepdims=True) / np.maximum(context.lengths - 1, 1)[:, None]

@@ -18,8 +18,9 @@ class TargetTransform:
 
     def __init__(self, config: NetworkConfig, context: Context, periods: Periods) -> None:
         recent, values = context.last(periods.context_length), context.values
-        self._seasonality = Seasonality.of(recent, periods.season) if config.deseasonalize else None
-        if self._seasonality:
+        self._seasonality = None
+        if config.deseasonalize:
+            self._seasonality = recent.cached(Seasonality.of, periods.season)
             values = self._seasonality.remove(values)
         self._logged = values.min(axis=1) > 0 if config.log else np.zeros(len(values), bool)
         if self._logged.any():

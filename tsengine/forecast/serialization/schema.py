@@ -8,8 +8,11 @@ from msgspec import Meta, Struct, field
 
 from tsengine.data import Grid
 from tsengine.errors import InputError
+from tsengine.forecast.decomposition.decomposition import Decomposition
 from tsengine.forecast.intervals.error_scales import STRATA
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
+from tsengine.forecast.models.tabular import Output
+from tsengine.forecast.models.tabular_features import Layout
 from tsengine.forecast.preprocess.features import Features
 from tsengine.forecast.settings import Point
 from tsengine.forecast.window_lengths import Periods
@@ -22,8 +25,16 @@ class SavedNetwork(Struct):
     weights: str  # the name of a tensor
 
 
-class SavedEnsemble(Struct):
-    members: list[Any]  # each a `SavedNetwork`, or {"method": name}
+class SavedTabular(Struct, forbid_unknown_fields=True):
+    output: Output
+    layout: Layout
+    train_config: TrainConfig
+    spec: str
+    weights: str
+
+
+class SavedEnsemble(Struct, omit_defaults=True):
+    members: list[Any]  # each a `SavedNetwork`, a `SavedTabular`, or {"method": name}
     weights: list[Annotated[float, Meta(ge=0)]]
     intermittent: bool = field(name="sparse")
     point: Point
@@ -32,6 +43,7 @@ class SavedEnsemble(Struct):
     strata: list[Annotated[int, Meta(ge=0, lt=STRATA)]] | None
     symmetric: bool
     factors: dict[str, Annotated[float, Meta(gt=0)]]
+    quantiles: SavedTabular | None = None
 
 
 class SavedForecaster(Struct, omit_defaults=True):
@@ -44,6 +56,7 @@ class SavedForecaster(Struct, omit_defaults=True):
     ensembles: Annotated[list[SavedEnsemble], Meta(max_length=2)]
     trained_until: int | None = None
     series_ends: dict[str, int] = field(default_factory=dict)
+    decomposition: Decomposition | None = None  # see `migration`
 
 
 def encode(saved: SavedForecaster) -> str:
@@ -63,7 +76,9 @@ def decode(text: str) -> SavedForecaster:
         parse_int=lambda s: int(s) if -(2**63) <= int(s) < 2**63 else refuse(s),
         parse_constant=lambda s: refuse(s) if s == "NaN" else float(s),
     )
-    saved = msgspec.convert(document, SavedForecaster)
+    saved = msgspec.convert(document, SavedForecaster, str_keys=True)
     Grid(**document["grid"])  # fails on an unknown key, which msgspec ignores in a dataclass
-    msgspec.json.encode([saved.features, saved.ensembles])  # fails on text that is not Unicode
+    msgspec.json.encode(
+        [saved.features, saved.ensembles, saved.decomposition]
+    )  # fails on text that is not Unicode
     return saved

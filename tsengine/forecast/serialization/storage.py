@@ -15,7 +15,9 @@ from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models.classical import ClassicalMember
 from tsengine.forecast.models.neural import NeuralMember
+from tsengine.forecast.models.tabular import TabularMember
 from tsengine.forecast.serialization import schema
+from tsengine.forecast.serialization.migration import implied_decomposition
 from tsengine.forecast.serialization.validation import check_consistent
 from tsengine.forecast.settings import ForecasterSettings
 
@@ -33,6 +35,10 @@ def save(model: FittedModel, path: files.FilePath) -> None:
         if isinstance(one, ClassicalMember):
             return {"method": one.name}
         network = one.network
+        assert network is not None
+        if isinstance(one, TabularMember):
+            described = one.output, one.layout, one.train_config
+            return schema.SavedTabular(*described, network.spec, add(network.weights))
         return schema.SavedNetwork(one.config, one.train_config, network.spec, add(network.weights))
 
     def ensemble(one: Ensemble) -> schema.SavedEnsemble:
@@ -40,14 +46,17 @@ def save(model: FittedModel, path: files.FilePath) -> None:
         errors = add(torch.from_numpy(calibration.errors))
         strata = None if calibration.strata is None else calibration.strata.tolist()
         intervals = errors, strata, calibration.symmetric, calibration.factors
+        quantiles = member(one.quantiles) if one.quantiles else None
         return schema.SavedEnsemble(
-            members, one.weights, one.intermittent, one.point, one.labels, *intervals
+            members, one.weights, one.intermittent, one.point, one.labels, *intervals, quantiles
         )
 
     options = model.table.to_dict(), model.grid, model.settings.to_dict()
     learned = model.periods, model.features, model.pretrained_window
     saved = schema.SavedForecaster(*options, *learned, [ensemble(one) for one in model.ensembles])
     saved.trained_until, saved.series_ends = model.trained_until, model.series_ends
+    if model.decomposition != implied_decomposition(model.features, model.periods):
+        saved.decomposition = model.decomposition
     files.write(path, "forecaster", schema.encode(saved), tensors)
 
 
@@ -56,25 +65,37 @@ def load(path: files.FilePath) -> FittedModel:
 
 
 def _build(text: str, tensors: dict[str, Tensor]) -> FittedModel:
+    def network(one: schema.SavedNetwork | schema.SavedTabular) -> Network:
+        return Network.from_weights(one.spec, tensors[one.weights]).requires_grad_(False)
+
+    def tabular(one: schema.SavedTabular) -> TabularMember:
+        return TabularMember(one.output, one.layout, one.train_config, network(one))
+
     def member(fields: dict[str, Any]) -> Member:
         if "method" in fields:
             return ClassicalMember(fields["method"])
+        if "layout" in fields:
+            return tabular(convert(fields, schema.SavedTabular))
         one = convert(fields, schema.SavedNetwork)
-        network = Network.from_weights(one.spec, tensors[one.weights]).requires_grad_(False)
-        return NeuralMember(one.config, one.train_config, network)
+        return NeuralMember(one.config, one.train_config, network(one))
 
     def ensemble(one: schema.SavedEnsemble) -> Ensemble:
         strata = None if one.strata is None else np.array(one.strata, np.int64)
         calibration = Calibration(tensors[one.errors].numpy(), one.symmetric, one.factors, strata)
         members = [member(each) for each in one.members]
-        return Ensemble(members, one.weights, one.intermittent, one.point, calibration, one.labels)
+        quantiles = tabular(one.quantiles) if one.quantiles else None
+        return Ensemble(
+            members, one.weights, one.intermittent, one.point, calibration, one.labels, quantiles
+        )
 
     try:
         saved = schema.decode(text)
         options = ForecasterSettings(**saved.settings), Table(**saved.table), saved.grid
         learned = saved.periods, saved.features, saved.pretrained_window
         ensembles = [ensemble(one) for one in saved.ensembles]
-        model = FittedModel(*options, *learned, ensembles, saved.trained_until, saved.series_ends)
+        decomposition = saved.decomposition or implied_decomposition(saved.features, saved.periods)
+        span = saved.trained_until, saved.series_ends
+        model = FittedModel(*options, *learned, ensembles, *span, decomposition=decomposition)
         check_consistent(model)
     except KeyError as error:
         raise InputError(f"it does not describe a forecaster: {error} is missing") from error

@@ -7,8 +7,11 @@ from tsengine.data.time.frequency import DAY
 from tsengine.errors import InputError, check_choice, check_int
 from tsengine.forecast.ensemble.ensemble import Ensemble
 from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.spread import KNOT_LEVELS
 from tsengine.forecast.models.classical import METHODS, ClassicalMember
 from tsengine.forecast.models.neural import NeuralMember
+from tsengine.forecast.models.tabular import TabularMember
+from tsengine.forecast.preprocess.events import Events
 from tsengine.forecast.settings import MAX_SEASON
 from tsengine.layers.limits import MAX_WINDOW
 
@@ -27,7 +30,8 @@ def check_consistent(model: FittedModel) -> None:
 
     statics = len(features.static) + len(features.categories)
     calendar = grid.calendar([0]).shape[-1] if model.settings.calendar else 0
-    _equal("the number of inputs", len(features.inputs), len(model.table.inputs))
+    _check_inputs(model)
+    _check_decomposition(model)
     _equal("the number of static columns", statics, len(model.table.static))
     _equal("the number of calendar channels", features.calendar, calendar)
     for ensemble in model.ensembles:
@@ -46,6 +50,35 @@ def _check_grid(grid: Grid) -> None:
         raise InputError(f"the grid's timezone {grid.timezone!r} is unknown") from error
 
 
+def _check_inputs(model: FittedModel) -> None:
+    features, table = model.features, model.table
+    categorical = [n for n, name in enumerate(table.input_cols) if name in table.categorical]
+    _equal("the categorical inputs", sorted(features.input_codes), categorical)
+    channels = [len(features.input_codes.get(n, [0])) for n in range(len(table.input_cols))]
+    events = len(Events.of(model.settings).names)
+    _equal("the number of inputs", len(features.inputs), sum(channels) + events)
+    _equal("the number of past inputs", features.past, sum(channels[len(table.inputs) :]))
+    check_choice("the number of inputs' ranges", len(features.ranges), (0, len(features.inputs)))
+
+
+def _check_decomposition(model: FittedModel) -> None:
+    decomposition, known = model.decomposition, model.features.known
+    check_int("decomposition.history_length", decomposition.history_length, 0, 8 * MAX_SEASON)
+    for number, _ in decomposition.closing_flags:
+        check_int("a closing flag's input", number, 0, known - 1)
+    for period in decomposition.closing_periods:
+        check_int("a closing period", period, 1, model.history_length)
+    for regression in filter(
+        None, [decomposition.regression, decomposition.intermittent_regression]
+    ):
+        _equal("the number of a regression's terms", len(regression.terms), known)
+        check_int("a regression's lag", regression.lag, 1, model.periods.context_length - 1)
+    for cycle in decomposition.cycles:
+        check_int("a cycle's period", int(cycle.period), 1, model.history_length)
+        if model.grid.unit == "integer":
+            _equal("a cycle's alignment", cycle.alignment, "steps")
+
+
 def _check_ensemble(ensemble: Ensemble, model: FittedModel) -> None:
     weights, labels, calibration = ensemble.weights, ensemble.labels, ensemble.calibration
     _equal("the number of ensemble weights", len(weights), len(ensemble.members))
@@ -56,8 +89,12 @@ def _check_ensemble(ensemble: Ensemble, model: FittedModel) -> None:
     for member in ensemble.members:
         if isinstance(member, ClassicalMember):
             check_choice("a member's method", member.name, METHODS)
-        else:
+        elif isinstance(member, NeuralMember):
             _check_neural(member, labels, model)
+        else:
+            _check_tabular(member, 1, model)
+    if ensemble.quantiles:
+        _check_tabular(ensemble.quantiles, len(KNOT_LEVELS), model)
     _equal("the shape of a row of errors", calibration.errors.shape[1:], (model.periods.h,))
     if calibration.strata is not None:
         _equal("the shape of the strata", calibration.strata.shape, calibration.errors.shape[:1])
@@ -74,6 +111,14 @@ def _check_neural(member: NeuralMember, labels: list[str] | None, model: FittedM
     if member.train_config and labels != []:  # a job keeps its per-series weights elsewhere
         models = member.copies * (1 if labels is None else len(labels))
         _equal("the number of a member's models", len(network), models)
+
+
+def _check_tabular(member: TabularMember, outputs: int, model: FittedModel) -> None:
+    layout, periods, features = member.layout, model.periods, model.features
+    assert member.network is not None
+    _equal("a tabular network's outputs", member.network.architecture.outputs, outputs)
+    _equal("a layout's horizon and inputs", layout[:3], (periods.h, features.known, features.past))
+    check_int("a layout's week", layout.week, 0, periods.context_length - periods.season)
 
 
 def _equal(name: str, value: object, expected: object) -> None:

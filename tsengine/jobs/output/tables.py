@@ -23,6 +23,8 @@ INVALID = "invalid"  # the status of a series that cannot be read, and has no fo
 _COUNTS = {"missing": "missing", "filled": "filled", "merged": "merged", "steps": "lengths"}
 _REASONS = {
     Status.CONSTANT: "its recent values are constant, and that value is its forecast",
+    Status.FLOORED: "its forecast would be negative, and is zero as its history has no such value",
+    Status.EXTRAPOLATED: "an input ahead is far from the values whose effect is known",
     Status.GUARDED: "a model diverged on it, and a baseline replaced that model",
     Status.SHORT: "it has too few values, so it got a baseline",
     Status.UNSEEN: "no network was fitted for it, so it got a baseline",

@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.forecast.tables import default_forecast, long, noise
+from tsengine.forecast.decomposition.structural_zeros import closed_steps
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
+MONDAY = "2024-01-01"
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "mlp"}, {"per_series": True}], ids=str)
+def test_a_closed_day_is_zero_and_leaves_the_other_days_intervals_alone(options):
+    week = np.array([50, 40, 45, 60, 90, 140, 0])
+    y = np.resize(week, 189) + 3 * noise(189) * (np.resize(week, 189) > 0)
+    forecast, _ = default_forecast(long({"a": y}, start=MONDAY), **options)
+    assert forecast["forecast"].to_numpy() == pytest.approx(week, abs=4)
+    assert forecast["width"][:6].between(5, 13).all()  # the noise alone gives 7.7
+    assert not forecast.filter(like="forecast").iloc[6].any()
+
+
+def test_a_closed_weekend_does_not_make_a_series_intermittent():
+    promo = np.append(np.random.default_rng(0).random(182) < 0.25, [0, 1, 0, 0, 1, 1, 0])
+    week = np.resize([100, 90, 95, 110, 140, 0, 0], 189)
+    y = (week + 40 * promo + 3 * noise(189)) * (week > 0)
+    table = long({"a": y}, start=MONDAY).assign(promo=promo)
+    forecast, forecaster = default_forecast(table, inputs="promo")
+    assert forecast["forecast"].to_numpy() == pytest.approx([100, 130, 95, 110, 180, 0, 0], abs=4)
+    assert forecaster.report()["point"].tolist() == ["median"]
+
+
+def test_nights_and_weekends_of_hourly_counts_are_zero():
+    hours = pd.date_range(MONDAY, periods=40 * 24, freq="h")  # to a Friday night
+    rates = 20 * (hours.hour // 8 == 1) * (hours.day_of_week < 5)
+    calls = np.random.default_rng(0).poisson(np.append(rates, rates[-168:][:48]))
+    forecast, _ = default_forecast(long({"a": calls}, "h", MONDAY), 72, steps=200)
+    is_open = forecast["y"] > 0
+    assert forecast["forecast"][is_open].to_numpy() == pytest.approx([20] * 8, abs=4)
+    assert not forecast["forecast-hi-80"][~is_open].any()
+
+
+def test_a_flag_closes_a_shop_and_opens_it_on_a_sunday():
+    is_open = (np.arange(189) % 7 < 6) & ~np.isin(np.arange(189), [30, 100, 184])
+    is_open[-1] = True
+    table = long({"a": (500 + 20 * noise(189)) * is_open}, start=MONDAY).assign(open=is_open)
+    forecast, _ = default_forecast(table, inputs="open")
+    assert forecast["forecast"].to_numpy() == pytest.approx(500 * is_open[-7:], rel=0.06, abs=0)
+
+
+@pytest.mark.parametrize("period", [7, 24, 168])
+def test_zeros_by_chance_are_not_structural(period):
+    generator = np.random.default_rng(0)
+    values = generator.poisson(np.geomspace(0.01, 2, 500)[:, None], (500, 4 * period)) * 1.0
+    assert closed_steps(values, values >= 0, period, period).any(axis=1).mean() < 0.005

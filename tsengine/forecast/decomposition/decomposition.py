@@ -1,0 +1,199 @@
+"""Takes the effects out of a context, and keeps those of the steps ahead to put them back."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from tsengine.data.arrays import Bools, Floats
+from tsengine.forecast.decomposition.cycles import Cycle, Steps, local_level
+from tsengine.forecast.decomposition.regression import Regression
+from tsengine.forecast.decomposition.structural_zeros import closed_steps
+from tsengine.forecast.preprocess.context import MIN_EXPOSURE, Context, Effects
+from tsengine.forecast.preprocess.timeline import Timeline
+from tsengine.forecast.window_lengths import Periods
+
+_MAX_SMOOTHING = 3.0
+_SIGNED_OFFSET = 20  # ranges: so far from zero, a factor acts as a shift
+
+
+class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What all series share. The rest is estimated for each row, from its own context."""
+
+    closing_flags: list[tuple[int, float]] = []  # an input, and the value at which all is zero
+    closing_periods: list[Steps] = []  # in which phases may be always zero
+    regression: Regression | None = None
+    intermittent_regression: Regression | None = None
+    cycles: list[Cycle] = []
+    history_length: int = 0  # how many values it reads, if that is more than the members do
+
+    def __str__(self) -> str:
+        names = dict.fromkeys(str(cycle) for cycle in self.cycles)
+        parts = [f"calendar: {', '.join(names)}"] * bool(names)
+        if self.regression:
+            parts.append(
+                f"inputs: {'multiplicative' if self.regression.multiplicative else 'additive'}"
+            )
+        return "; ".join(parts)
+
+    def remove(
+        self, context: Context, known: Floats, timeline: Timeline, periods: Periods
+    ) -> Context:
+        """`known` holds the inputs, [R, L + h, K]."""
+        context = self.without_structural_zeros(context, known, periods.h)
+        if not (self.cycles or known.size or context.closed is not None):
+            return context
+        parts = Components.of(context, periods.h).with_inputs(self, known, periods)
+        for cycle in self.cycles:
+            parts = parts.with_cycle(cycle, timeline, periods)
+        return parts.baseline(timeline, periods)
+
+    def without_structural_zeros(self, context: Context, known: Floats, h: int) -> Context:
+        """Marks them as `closed`, where they count as unobserved."""
+        width = context.width
+        closed = np.zeros((len(context), width + h), bool)
+        for number, value in self.closing_flags:
+            closed |= known[..., number] == value
+        rows = np.flatnonzero(context.minimum <= 0)
+        for period in self.closing_periods if len(rows) else ():
+            observed = context.observed[rows] & ~closed[rows, :width]
+            closed[rows] |= closed_steps(context.values[rows], observed, period, h)
+        if not closed.any():
+            return context
+        return replace(context, observed=context.observed & ~closed[:, :width], closed=closed)
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """A decomposition in progress: value = (remainder * calendar) * input_factor + input_shift."""
+
+    context: Context  # without the effects of inputs
+    input_factor: Floats  # [R, h]
+    input_shift: Floats
+    input_variance: Floats  # in the units of `context`
+    calendar: Floats  # [R, L + h]
+    calendar_variance: Floats  # [R, h], relative to the baseline
+    unknown: Bools  # [R]: an input ahead has no known effect
+    season: Floats | None = None  # [R, L]: the main season's factors, which the members forecast
+    features: tuple[Floats, ...] = ()  # [R, h] each
+
+    @classmethod
+    def of(cls, context: Context, h: int) -> Self:
+        ones, zeros = np.ones((len(context), h)), np.zeros((len(context), h))
+        calendar = np.ones((len(context), context.width + h))
+        return cls(context, ones, zeros, zeros, calendar, zeros, np.zeros(len(context), bool))
+
+    def with_inputs(self, decomposition: Decomposition, known: Floats, periods: Periods) -> Self:
+        if not known.size:
+            return self
+        context, width = self.context, self.context.width
+        recent = context.last(periods.context_length)
+        factor, shift = np.ones_like(self.calendar), np.zeros_like(self.calendar)
+        variance, unknown = self.input_variance.copy(), self.unknown.copy()
+        kinds = decomposition.regression, decomposition.intermittent_regression
+        for intermittent, regression in enumerate(kinds):
+            if regression and (rows := recent.intermittent == intermittent).any():
+                own = recent.take(rows)
+                effects, variance[rows] = regression.effects(own, known[rows], width)
+                unknown[rows] = regression.unknown(known[rows, width:])
+                if regression.multiplicative:
+                    factor[rows] = np.exp(effects)
+                    variance[rows] *= own.values.mean(axis=1, keepdims=True) ** 2
+                else:
+                    shift[rows] = effects
+        values = (context.values - shift[:, :width]) / factor[:, :width]
+        return replace(
+            self,
+            context=replace(context, values=values),
+            input_factor=factor[:, width:],
+            input_shift=shift[:, width:],
+            input_variance=variance,
+            unknown=unknown,
+        )
+
+    def with_cycle(self, cycle: Cycle, timeline: Timeline, periods: Periods) -> Self:
+        parts, width = self.with_season(timeline, periods), self.context.width
+        phases = timeline.phases(cycle.alignment, cycle.period)
+        factors, variances = cycle.profile(*parts._exposed(), self.context.lengths, phases)
+        return replace(
+            parts,
+            calendar=self.calendar * factors,
+            calendar_variance=self.calendar_variance + variances * self.calendar[:, width:] ** 2,
+            features=(*self.features, factors[:, width:] - 1),
+        )
+
+    def with_season(self, timeline: Timeline, periods: Periods) -> Self:
+        """So that the main season is not taken for noise, or for another cycle."""
+        if self.season is not None:
+            return self
+        season, width = periods.season, self.context.width
+        parts = replace(self, season=np.ones((len(self.context), width)))
+        if season == 1 or 3 * season > width or timeline.grid.steps_per_week == 1:
+            return parts
+        cycle, phases = Cycle("", "steps", season, season), timeline.phases("steps", season)
+        profile = cycle.profile(*parts._exposed(), self.context.lengths, phases)
+        return replace(self, season=profile.factors[:, :width])
+
+    def baseline(self, timeline: Timeline, periods: Periods) -> Context:
+        """The context without the effects. Steps that say nothing about it are imputed."""
+        context, width, offset = self.context, self.context.width, self._offset
+        closed = np.zeros(self.calendar.shape, bool) if context.closed is None else context.closed
+        hidden = closed[:, :width] | (self.calendar[:, :width] < MIN_EXPOSURE)
+        observed = context.observed & ~hidden
+        values, calendar = context.values, self.calendar[:, width:]
+        if self.features:
+            values = (values + offset) / self.calendar[:, :width].clip(min=MIN_EXPOSURE) - offset
+        if hidden.any():
+            rest = replace(self, context=replace(context, observed=observed), season=None)
+            values = np.where(hidden, rest.with_season(timeline, periods)._imputed(periods), values)
+        level = (values[:, -periods.context_length :] + offset).mean(axis=1, keepdims=True)
+        is_open = ~closed[:, width:]
+        variance = self.input_variance * calendar**2 + self.calendar_variance * level**2
+        effects = Effects(
+            factor=calendar * self.input_factor * is_open,
+            shift=(offset * (calendar - 1) * self.input_factor + self.input_shift) * is_open,
+            deviation=np.sqrt(variance) * self.input_factor * is_open,
+            cycles=np.stack(self.features, 2) if self.features else np.empty((*is_open.shape, 0)),
+            smoothing=self._smoothing(values, observed, periods),
+            unknown=self.unknown,
+        )
+        adjusted = replace(
+            context, values=values, observed=observed, closed=hidden, effects=effects
+        )
+        return adjusted.padded(context.lengths)
+
+    @property
+    def _offset(self) -> Floats:
+        low, high = self.context.minimum, self.context.maximum
+        return np.where(low < 0, _SIGNED_OFFSET * (high - low) - low, 0)[:, None]
+
+    def _smoothing(self, baseline: Floats, observed: Bools, periods: Periods) -> Floats:
+        """Changes are compared by their square roots, which a few peaks hardly move."""
+        if not self.features:
+            return np.ones((len(baseline), 1))
+        recent, lag = np.s_[:, -periods.context_length :], periods.lag
+        pairs = observed[recent][:, lag:] & observed[recent][:, :-lag]
+        before, after = (
+            (np.sqrt(abs(x[recent][:, lag:] - x[recent][:, :-lag])) * pairs).sum(
+                axis=1, keepdims=True
+            )
+            for x in (self.context.values, baseline)
+        )
+        return np.asarray((before / after.clip(min=1e-300)).clip(1, _MAX_SMOOTHING**0.5) ** 2)
+
+    def _exposed(self) -> tuple[Floats, Floats]:
+        """The values, and the product of their factors so far. Both are zero where unobserved."""
+        assert self.season is not None
+        observed = self.context.observed
+        exposure = self.season * self.calendar[:, : self.context.width] * observed
+        return (self.context.values + self._offset) * observed, exposure
+
+    def _imputed(self, periods: Periods) -> Floats:
+        """The level around each step, or else the row's mean, with the main season's pattern."""
+        assert self.season is not None
+        values, exposure = self._exposed()
+        span, lengths = max(2 * periods.lag + 1, 7), self.context.lengths
+        mean = values.sum(axis=1) / exposure.sum(axis=1).clip(min=MIN_EXPOSURE)
+        level = local_level(values + 0.01 * mean[:, None], exposure + 0.01, lengths, span)
+        return np.asarray(level * self.season - self._offset)
