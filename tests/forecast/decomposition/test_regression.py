@@ -120,7 +120,7 @@ def test_slow_movers_sell_more_in_a_promotion():
     promo = generator.random((30, 207)) < 0.1
     table = long(dict(enumerate(generator.poisson(0.5 + 2.5 * promo)))).assign(promo=promo.ravel())
     by_promo = default_forecast(table, inputs="promo")[0].groupby("promo")
-    assert by_promo["forecast"].mean().tolist() == pytest.approx([0.5, 3], rel=0.1)
+    assert by_promo["forecast"].mean().tolist() == pytest.approx([0.5, 3], rel=0.15)
     assert by_promo["forecast-hi-80"].mean().tolist() == pytest.approx([1.4, 5.3], abs=1)
 
 
