@@ -9,7 +9,7 @@ from tsengine.errors import InputError, option
 ModelName = Literal[
     "auto", "mlp", "cnn", "rnn", "gru", "lstm", "linear", "dlinear", "tcn", "nbeats",
     "naive", "seasonal_naive", "drift", "growth", "moving_average", "seasonal_average", "ses",
-    "seasonal_ses", "damped_trend", "theta",
+    "seasonal_ses", "log_ses", "damped_trend", "theta",
 ]  # fmt: skip
 MODEL_NAMES: tuple[str, ...] = get_args(ModelName)
 #: The key under which files store each classical method.
@@ -22,6 +22,7 @@ CLASSICAL_METHODS = {
     "seasonal_average": "seasonal_mean",
     "ses": "level",
     "seasonal_ses": "smoothing",
+    "log_ses": "log_smoothing",
     "damped_trend": "damped",
     "theta": "theta",
 }

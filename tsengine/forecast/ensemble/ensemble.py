@@ -20,6 +20,7 @@ from tsengine.forecast.models.tabular import TabularMember
 from tsengine.forecast.preprocess.context import MIN_EXPOSURE, Context
 from tsengine.forecast.settings import Point
 from tsengine.forecast.window_lengths import Periods
+from tsengine.model_names import CLASSICAL_METHODS
 
 Member = ClassicalMember | NeuralMember | TabularMember
 
@@ -79,7 +80,8 @@ class Ensemble:
         shares = dict.fromkeys((member.name for member in self.members), 0.0)
         for member, weight in zip(self.members, self.weights, strict=True):
             shares[member.name] += weight
-        listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        names = {key: name for name, key in CLASSICAL_METHODS.items()}
+        listed = ", ".join(f"{names.get(name, name)} {share:.0%}" for name, share in shares.items())
         return f"{self.point}s{' of intermittent series' * self.intermittent}: {listed}"
 
 

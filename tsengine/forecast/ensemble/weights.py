@@ -24,7 +24,7 @@ def choose_weights(errors: Floats, prior: Floats, point: Point, independent: flo
     # Caps each row's influence, however small its scale was.
     sizes = abs(errors).mean(axis=0).sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
     errors = (errors / np.maximum(1, sizes / max(3 * np.median(sizes), 1e-9))[:, None])[:, seen]
-    errors = errors[:, :: 1 + errors.shape[1] // _MAX_ERRORS]
+    errors = np.ascontiguousarray(errors[:, :: 1 + errors.shape[1] // _MAX_ERRORS])
 
     # The holdouts cover the same dates, so their errors are correlated, however many there are.
     penalty = 0.06 + 0.3 / np.sqrt(max(1, independent))
@@ -50,11 +50,11 @@ def _descent(errors: Floats, prior: Floats, point: Point, penalty: float) -> Ite
         grad_output = np.sign(combined) if point == "median" else combined
         if (loss := (grad_output * combined).sum()) == 0:
             return
-        grad = (errors * grad_output).sum(axis=1) / loss
+        grad = np.einsum("me,e->m", errors, grad_output) / loss
         logits -= (grad - grad @ weights + penalty * logits).clip(-0.5, 0.5) * 8 / np.sqrt(step + 4)
         weights = prior * np.exp(logits - logits.max())
         weights /= weights.sum()
 
 
 def _combined(weights: Floats, errors: Floats) -> Floats:
-    return np.asarray((weights[:, None] * errors).sum(axis=0))
+    return np.asarray(np.einsum("m,me->e", weights, errors))

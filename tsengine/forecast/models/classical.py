@@ -1,12 +1,14 @@
 """Classical methods that need no training. Each maps (context, h, season) to [R, h]."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tsengine.data.arrays import Floats, Ints
+from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.preprocess.context import Context
-from tsengine.forecast.preprocess.seasonality import Seasonality
+from tsengine.forecast.preprocess.seasonality import Seasonality, deseasonalized
 from tsengine.forecast.window_lengths import Periods
 
 _ALPHAS = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
@@ -25,7 +27,7 @@ def seasonal_naive(context: Context, h: int, season: int) -> Floats:
 def theta(context: Context, h: int, season: int) -> Floats:
     """Exponential smoothing plus half the linear trend, on seasonally adjusted values."""
     seasonality = context.cached(Seasonality.of, season)
-    values = seasonality.remove(context.values)
+    values = context.cached(deseasonalized, season)
     level, alpha = context.cached(_fit_adjusted_ses, season)
     ahead = np.arange(h) + ((1 - (1 - alpha) ** context.lengths) / alpha)[:, None]
     return seasonality.restore(level[:, None] + _slope(values, context)[:, None] / 2 * ahead)
@@ -41,17 +43,22 @@ def smoothing(context: Context, h: int, season: int) -> Floats:
 def damped(context: Context, h: int, season: int) -> Floats:
     """Holt's method with a damped trend, on seasonally adjusted values."""
     seasonality = context.cached(Seasonality.of, season)
-    values = seasonality.remove(context.values)
+    values = context.cached(deseasonalized, season)
     alphas, betas = (grid.reshape(-1, 1) for grid in np.meshgrid(_ALPHAS[2::2], [0.02, 0.1, 0.3]))
     level = np.tile(_first_values(values, context), (len(alphas), 1))
     trend, sse = np.zeros_like(level) + _slope(values, context), np.zeros_like(level)
-    steps = zip(values.T, context.unpadded.T, context.observed.T, strict=True)
-    for value, unpadded, observed in steps:
-        trend = np.where(unpadded, 0.98 * trend, trend)
-        error = (value - level - trend) * observed
-        level += trend * unpadded + alphas * error
-        trend += alphas * betas * error
-        sse += error * error
+    gains, (error, term) = alphas * betas, np.empty((2, *level.shape))
+    for value, observed, unpadded in _steps(values, context.observed, context.unpadded):
+        trend *= 0.98 if unpadded is None else np.where(unpadded, 0.98, 1)
+        np.subtract(value, level, out=error)
+        error -= trend
+        if observed is not None:
+            error *= observed
+        np.multiply(alphas, error, out=term)
+        term += trend if unpadded is None else trend * unpadded
+        level += term
+        trend += np.multiply(gains, error, out=term)
+        sse += np.square(error, out=term)
     best = sse.argmin(axis=0), np.arange(len(context))
     ahead = np.cumsum(0.95 ** np.arange(1, h + 1))
     return seasonality.restore(level[best][:, None] + trend[best][:, None] * ahead)
@@ -126,7 +133,7 @@ def exponentials(context: Context, forecasts: Floats) -> Floats:
 
 
 def _fit_adjusted_ses(context: Context, season: int) -> tuple[Floats, Floats]:
-    return _fit_ses(context.cached(Seasonality.of, season).remove(context.values), context)
+    return _fit_ses(context.cached(deseasonalized, season), context)
 
 
 def _fit_ses(values: Floats, context: Context) -> tuple[Floats, Floats]:
@@ -134,13 +141,29 @@ def _fit_ses(values: Floats, context: Context) -> tuple[Floats, Floats]:
     alphas = _ALPHAS[:, None]
     level = np.tile(_first_values(values, context), (len(alphas), 1))
     sse, seen = np.zeros_like(level), np.zeros(len(context))
-    for value, observed in zip(values.T, context.observed.T, strict=True):
-        seen += observed
-        error = (value - level) * observed
-        level += np.maximum(alphas, 1 / np.maximum(seen, 1)) * error  # a plain mean at first
-        sse += error * error
+    error, term = np.empty((2, *level.shape))
+    for value, observed in _steps(values, context.observed):
+        np.subtract(value, level, out=error)
+        seen += 1 if observed is None else observed
+        if observed is not None:
+            error *= observed
+        sse += np.square(error, out=term)
+        means = 1 / np.maximum(seen, 1)  # a plain mean at first
+        early = np.searchsorted(_ALPHAS, means.max(initial=0))
+        error[:early] *= np.maximum(alphas[:early], means)
+        error[early:] *= alphas[early:]
+        level += error
     best = sse.argmin(axis=0)
     return level[best, np.arange(len(context))], _ALPHAS[best]
+
+
+def _steps(values: Floats, *masks: Bools) -> Iterator[tuple[Any, ...]]:
+    """Each step's values [R] and masks. A mask that is true in every row is None, to save work."""
+    columns = [
+        [None if whole else column for column, whole in zip(mask.T, mask.all(axis=0), strict=True)]
+        for mask in masks
+    ]
+    return zip(np.ascontiguousarray(values.T), *columns, strict=True)
 
 
 def _first_values(values: Floats, context: Context) -> Floats:

@@ -10,7 +10,7 @@ from tsengine.data.arrays import Floats
 from tsengine.forecast.intervals.error_scales import baseline_scales
 from tsengine.forecast.models import classical
 from tsengine.forecast.preprocess.context import Context
-from tsengine.forecast.preprocess.seasonality import Seasonality
+from tsengine.forecast.preprocess.seasonality import Seasonality, deseasonalized
 from tsengine.forecast.window_lengths import Periods
 
 _LIMIT = 10  # of any feature
@@ -81,7 +81,7 @@ def _forecasts(context: Context, periods: Periods, layout: Layout) -> Iterator[F
     logs = context.cached(classical.logarithms)
     seasonality = logs.cached(Seasonality.of, periods.lag)
     spans = sorted({1, 2, 3, 4, 6, 12, season, 2 * season, 4 * season, context.width})
-    for mean in _recent_means(seasonality.remove(logs.values), context, spans):
+    for mean in _recent_means(logs.cached(deseasonalized, periods.lag), context, spans):
         yield classical.exponentials(context, seasonality.restore(np.repeat(mean, h, axis=1)))
     for period, cycles in (season, 4), (layout.week, 2):
         if 1 < period < context.width:

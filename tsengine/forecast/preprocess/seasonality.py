@@ -54,11 +54,18 @@ class Seasonality:
     def remove(self, values: Floats) -> Floats:
         """Adjusts values that end at the origin."""
         phases = np.arange(-values.shape[1], 0) % self.factor.shape[1]
-        return (values - self.shift[:, phases]) / self.factor[:, phases]
+        values = values - self.shift.take(phases, axis=1) if self.shift.any() else values
+        return np.asarray(values / self.factor.take(phases, axis=1))
 
     def restore(self, forecasts: Floats) -> Floats:
         phases = np.arange(forecasts.shape[1]) % self.factor.shape[1]
-        return forecasts * self.factor[:, phases] + self.shift[:, phases]
+        return np.asarray(
+            forecasts * self.factor.take(phases, axis=1) + self.shift.take(phases, axis=1)
+        )
+
+
+def deseasonalized(context: Context, season: int) -> Floats:
+    return context.cached(Seasonality.of, season).remove(context.values)
 
 
 def find_season(history: History, series: Ints, given: int | None, h: int) -> tuple[int, int]:
