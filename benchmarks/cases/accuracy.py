@@ -1,7 +1,7 @@
 """The default forecaster on public data, beside seasonal naive."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,59 @@ class BacktestRow(AccuracyRow):
         return {"RMSSE": result.scores()["rmsse"].iloc[0], "total": total}
 
 
+@dataclass(eq=False, kw_only=True)
+class RetailRow(AccuracyRow):
+    """A rolling backtest of the sales up to `until`, with one fit before the first cutoff."""
+
+    h: int
+    cutoffs: int
+    scored_season: int
+    until: str | None = None
+    inputs: tuple[str, ...] = ()
+    columns: dict[str, str] = field(default_factory=dict)
+
+    def prepare(self, runner: str) -> Callable[[], Any]:
+        inputs = self.inputs if runner == ENGINE else ()
+        frame = te.read(*self.files, inputs=inputs, **self.columns)
+        season = None if runner == ENGINE else self.scored_season
+        options = {"season_length": season, "inputs": inputs, "as_of": self.until}
+        forecaster = te.Forecaster(self.h, model=_MODELS[runner], progress=False, **options)
+        return partial(forecaster.backtest, frame, self.cutoffs, level=_LEVELS)
+
+    def figures(self, runner: str, result: Any) -> dict[str, float]:
+        scores = replace(result, season=self.scored_season).scores().iloc[0]
+        covered = {f"covered {level}": scores[f"coverage-{level}"] for level in _LEVELS}
+        return {"MASE": scores["mase"], **covered}
+
+
+def _retail_rows() -> list[Row]:
+    def row(name: str, file: str, h: int, cutoffs: int, season: int, **options: Any) -> Row:
+        described = {
+            "section": "retail",
+            "name": f"{name}: {cutoffs} x {h}",
+            "files": (Path(file),),
+        }
+        return RetailRow(**described, h=h, cutoffs=cutoffs, scored_season=season, **options)
+
+    stores, flags = "store_transactions.csv", ("promo", "school", "open")
+    walmart = {"id_col": "Store", "time_col": "Date", "target_col": "Weekly_Sales"}
+    return [
+        row("81 orange juices, weekly", "orange_juice.csv", 8, 3, 1, inputs=("price", "feat")),
+        row("A drugstore, daily", "drugstore.csv", 42, 6, 7, inputs=flags),
+        row("42 stores, daily, December 2016", stores, 28, 1, 7, until="2016-12-31"),
+        row("42 stores, daily, summer 2017", stores, 28, 3, 7),
+        row(
+            "45 stores, weekly, Christmas 2011",
+            "Walmart.csv",
+            8,
+            1,
+            52,
+            until="2012-01-06",
+            columns=walmart,
+        ),
+    ]
+
+
 def rows() -> list[Row]:
     def m3(kind: str, season: int) -> Row:
         described = {
@@ -113,4 +166,5 @@ def rows() -> list[Row]:
             name="246 vegetables, 8 cutoffs of 7 days",
             files=(Path("item_sales.csv"),),
         ),
+        *_retail_rows(),
     ]

@@ -77,6 +77,16 @@ def _accuracy(row: Record) -> Cells:
     }
 
 
+def _retail(row: Record) -> Cells:
+    return {
+        "Sales: cutoffs x horizon": row.name,
+        "MASE": _figure(row, "MASE", ".3f"),
+        "Seasonal naive": _figure(row, "MASE", ".3f", NAIVE),
+        **{f"{level}% coverage": _figure(row, f"covered {level}", ".1f") for level in (80, 95)},
+        "Seconds": spread(row.ours, 1e3),
+    }
+
+
 def _intermittent(row: Record) -> Cells:
     return {
         "Intermittent sales": row.name,
@@ -138,6 +148,7 @@ _EAGER = ("torch", "torch stacked", "torch vmap", "NumPy")
 _COLUMNS: dict[str, Callable[[Record], Cells]] = {
     "accuracy": _accuracy,
     "intermittent": _intermittent,
+    "retail": _retail,
     "examples": _example,
     "start-up": _start_up,
     "memory": _memory,

@@ -29,7 +29,8 @@ from tsengine.forecast.window_lengths import Periods
 _VALUES = 1_000_000  # in the contexts of one validation or regression
 _ORIGINS = 50, 800  # at least, and at most
 _MIN_GAIN = 0.007  # of the error, for a cycle to be worth its time
-_SPANS = 12  # of time, over which a gain must be steady
+_LARGE_GAIN = 0.03  # which need not be steady
+_SPANS = 12  # of time
 _PEAK = 8.0  # times a row's usual change
 
 
@@ -184,18 +185,20 @@ def _helpful_cycles(
 
 
 def _helps(cycles: Candidate, new: _Trial, old: _Trial, sample: _Sample) -> bool:
-    """Whether it lowers the error steadily, or does no harm and has peaks that come true."""
+    """Whether it lowers the error much or steadily, or is harmless with peaks that come true."""
     origins, losses = sample.timeline.origins, sample.losses(old.forecasts)
     spans = np.searchsorted(np.sort(origins), origins) * _SPANS // len(origins)
     # Series share their luck, so gains are counted by spans of time.
     gains = np.bincount(spans, losses - sample.losses(new.forecasts)) / max(losses.sum(), 1e-300)
-    if gains.sum() > _MIN_GAIN - 2 * gains[gains < 0].sum():
+    if gains.sum() > min(_MIN_GAIN - 2 * gains[gains < 0].sum(), _LARGE_GAIN):
         return True
 
     # A rare peak hardly moves the loss, and last year's may not have come round again yet.
     large = _PEAK * sample.scale[:, None]
     levels = np.median(old.parts.context.values, axis=1, keepdims=True)
-    has_peak = (abs((new.parts.calendar - old.parts.calendar) * levels) > large).any()
+    added = (new.parts.calendar - old.parts.calendar) * levels
+    rises = abs(added[:, 2:] - added[:, :-2])
+    has_peak = (np.minimum(rises[:, 2:], rises[:, :-2]) > large).any()
     tried = (abs(new.forecasts - old.forecasts) > large / 2) & ~np.isnan(sample.actuals)
     hits = tried & (abs(new.forecasts - sample.actuals) < abs(old.forecasts - sample.actuals))
     borne_out = hits.sum() >= max(2, 0.8 * tried.sum()) or (

@@ -119,17 +119,19 @@ class ClassicalMember:
 
 
 def logarithms(context: Context) -> Context:
-    """Of the rows that are positive. The others stay."""
+    """Of the rows that are positive, over their maximum so that a season in them is additive."""
     positive = context.minimum[:, None] > 0
-    return replace(
-        context, values=np.log(context.values, where=positive, out=context.values.copy())
-    )
+    values = context.values / np.where(positive, context.maximum[:, None], 1)
+    return replace(context, values=np.log(values, where=positive, out=values))
 
 
 def exponentials(context: Context, forecasts: Floats) -> Floats:
-    """Undoes the `logarithms` of `context`, in place."""
+    """Undoes the `logarithms` of `context`."""
+    positive = context.minimum[:, None] > 0
     with np.errstate(over="ignore"):  # the ensemble replaces a diverged forecast
-        return np.exp(forecasts, where=context.minimum[:, None] > 0, out=forecasts)
+        return np.where(
+            positive, np.exp(forecasts * positive) * context.maximum[:, None], forecasts
+        )
 
 
 def _fit_adjusted_ses(context: Context, season: int) -> tuple[Floats, Floats]:
@@ -160,7 +162,7 @@ def _fit_ses(values: Floats, context: Context) -> tuple[Floats, Floats]:
 def _steps(values: Floats, *masks: Bools) -> Iterator[tuple[Any, ...]]:
     """Each step's values [R] and masks. A mask that is true in every row is None, to save work."""
     columns = [
-        [None if whole else column for column, whole in zip(mask.T, mask.all(axis=0), strict=True)]
+        [None if whole else x for x, whole in zip(mask.T, np.ravel(mask.all(0)), strict=True)]
         for mask in masks
     ]
     return zip(np.ascontiguousarray(values.T), *columns, strict=True)
