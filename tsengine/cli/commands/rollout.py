@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tsengine.cli import options
-from tsengine.cli.output.summary import describe_job
 from tsengine.cli.output.terminal import show
 from tsengine.cli.typer_adapter import OptionGroup, help_panel
 from tsengine.errors import InputError
@@ -62,6 +61,7 @@ def rollout(
         given["resources"] = dict(map(_parse_resource, job.resources))
 
     from tsengine import jobs
+    from tsengine.cli.output.summary import describe_job
 
     result = jobs.rollout(source, out=out, h=h, level=level, **given)
     statuses = ", ".join(f"{count:,} {name}" for name, count in result.statuses.items())
