@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -36,8 +38,9 @@ _KINDS: dict[str, tuple[int, dict[str, Any]]] = {
     "Saved RNN": (100_000, {}),
     "with two intervals": (100_000, {"level": [80, 95]}),
     "backtest from 4 cutoffs": (100_000, {"n_windows": 4}),
+    "two quantiles": (100_000, {"quantiles": [0.1, 0.9]}),
     "two quantiles of 100 paths, with `--noise`": (40_000, {"quantiles": [0.1, 0.9], "noise": 0.3}),
-    "the same from holdout residuals": (20_000, {"quantiles": [0.1, 0.9]}),
+    "the same from holdout residuals": (20_000, {"quantiles": [0.1, 0.9], "paths": 100}),
     "`--model rnn`": (100_000, {"model": "rnn"}),
     "`--model auto`": (20_000, {"model": "auto"}),
     "`--model rnn --per-series`, all new": (20_000, {"model": "rnn", "per_series": True}),
@@ -47,14 +50,12 @@ _KINDS: dict[str, tuple[int, dict[str, Any]]] = {
 @dataclass(eq=False, kw_only=True)
 class FilesRow(Row):
     series: int
-    shuffled: bool = False
+    order: sales.Order = "grouped"
 
     slow = True
 
     def set_up(self) -> None:
-        sales.write_parquet(
-            self.path("input"), self.series, "shuffled" if self.shuffled else "grouped"
-        )
+        sales.write_parquet(self.path("input"), self.series, self.order)
         layers = [te.layers.RNN(8, "relu"), te.layers.Last(), te.layers.Dense(1)]
         network = te.Network(7, [te.layers.Scale(8.0, 3.0), *layers, te.layers.Unscale()])
         values = next(sales.tables(7 * FILES))["y"].to_numpy().reshape(-1, POINTS)
@@ -75,15 +76,13 @@ class CommandRow(FilesRow):
     def prepare(self, runner: str) -> Callable[[], Any]:
         if runner != ENGINE:
             return self._pyarrow_alone()
-        options = ("--model", self.path("model"), "--h", _H, "--memory", _MEMORY)
-        return partial(
-            subprocesses.tsengine,
-            "rollout",
-            self.path("input"),
-            *options,
-            "--out",
-            self.path("out"),
-        )
+        options = "--model", self.path("model"), "--h", _H, "--memory", _MEMORY, *self.executor
+        command = "rollout", self.path("input"), *options, "--out", self.path("out")
+        return partial(subprocesses.tsengine, *command)
+
+    @property
+    def executor(self) -> tuple[str, ...]:
+        return ()
 
     def figures(self, runner: str, result: Any) -> dict[str, float]:
         parts = self.path("out").glob("*.parquet")
@@ -92,29 +91,48 @@ class CommandRow(FilesRow):
         return result or {}
 
     def _pyarrow_alone(self) -> Callable[[], None]:
-        names, share, random = (
-            sales.ids(self.series),
-            self.series // FILES,
-            np.random.default_rng(0),
-        )
-        forecasts = {
-            file: pa.table(
+        names, share = sales.ids(self.series), self.series // FILES
+        random = np.random.default_rng(0)
+        forecasts = [
+            pa.table(
                 {
                     "unique_id": names.take(number * share + np.repeat(np.arange(share), _H)),
                     "ds": np.tile(sales.days(POINTS + np.arange(_H)), share),
                     "forecast": random.random(share * _H, np.float32).astype(np.float64),
                 }
             )
-            for number, file in enumerate(sorted(self.path("input").iterdir()))
-        }
+            for number in range(FILES)
+        ]
 
         def run() -> None:
             self.path("out").mkdir()
-            for file, table in forecasts.items():
+            for file in sorted(self.path("input").iterdir()):
                 pq.read_table(file)
-                pq.write_table(table, self.path("out") / file.name)
+            for number, table in enumerate(forecasts):
+                pq.write_table(table, self.path("out") / f"{number}.parquet")
 
         return run
+
+
+class DaskRow(CommandRow):
+    """On two workers of one thread, which are running already and listen on loopback alone."""
+
+    @cached_property
+    def executor(self) -> tuple[str, ...]:
+        from distributed import Client, LocalCluster
+
+        cluster = LocalCluster(
+            host="127.0.0.1",
+            dashboard_address=None,
+            worker_dashboard_address=None,
+            n_workers=2,
+            threads_per_worker=1,
+            local_directory=self.path("dask"),
+        )
+        weakref.finalize(self, cluster.close)
+        with Client(cluster) as client:
+            client.run(lambda: import_module("tsengine.jobs").__name__)
+        return "--executor", "dask", "--address", cluster.scheduler_address
 
 
 class RateRow(FilesRow):
@@ -131,24 +149,14 @@ class RateRow(FilesRow):
 
 
 def rows() -> list[Row]:
-    sizes = [
-        (1_000_000, False),
-        (100_000, False),
-        (FILES, False),
-        (1_000_000, True),
-        (100_000, True),
+    command = partial(CommandRow, section="jobs", peers=("pyarrow",))
+    commands: list[Row] = [
+        command(name=f"{series:,}, {order}", series=series, order=order)
+        for order in get_args(sales.Order)
+        for series in (1_000_000, 100_000, *[FILES] * (order == "grouped"))
     ]
-    commands = [
-        CommandRow(
-            section="jobs",
-            name=f"{series:,}, {'shuffled' if shuffled else 'grouped'}",
-            peers=("pyarrow",),
-            rounds=1 if shuffled else 3,
-            series=series,
-            shuffled=shuffled,
-        )
-        for series, shuffled in sizes
-    ]
+    name, on_dask = "1,000,000, by date, on Dask", {"series": 1_000_000, "order": "by date"}
+    commands.append(DaskRow(section="jobs", name=name, peers=("pyarrow",), rounds=1, **on_dask))
     return commands + [
         RateRow(section="job rates", name=name, rounds=1, series=series)
         for name, (series, _) in _KINDS.items()

@@ -1,5 +1,6 @@
 """Stopping, resuming and publishing."""
 
+import contextlib
 import errno
 import json
 import math
@@ -7,6 +8,7 @@ import os
 import shutil
 import signal
 import threading
+from concurrent.futures import CancelledError
 
 import duckdb
 import pandas as pd
@@ -219,7 +221,9 @@ def test_ctrl_c_stops_a_shard_after_a_few_series_of_many_paths(source, out, monk
     def forecast(runner, models, panel, *rest):
         chunks.append(len(panel))
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        assert executors._cancelled.get().wait(60)
+        with contextlib.suppress(CancelledError):
+            while True:  # until the main thread has reacted
+                executors.between_steps()
         return whole(runner, models, panel, *rest)
 
     whole, chunks = ShardRunner._forecast, []

@@ -1,12 +1,16 @@
 """Jobs in processes of their own, which can be killed and measured."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.workloads.sales import write_parquet
@@ -43,11 +47,11 @@ def test_no_series_is_lost_or_doubled_by_sigkill(frame, by_date, expected, tmp_p
 
 
 LEAST = """
-import re, sys
+import json, re, sys
 from tsengine import jobs
 
 job = dict(model=sys.argv[2], h=28, out=sys.argv[3], level=80, trained_until="never")
-job["progress"] = False
+job |= json.loads(sys.argv[4]) | {"progress": False}
 try:
     jobs.rollout(sys.argv[1], memory="1MB", **job)
 except ValueError as refusal:
@@ -57,10 +61,26 @@ print(open("/proc/self/status").read())
 """
 
 
+def assert_within_the_least_memory(folder, model, series, **options):
+    model.save(folder / "network")
+    paths = (folder / name for name in ("input", "network", "out"))
+    printed = python("-c", LEAST, *paths, json.dumps(options))
+    assert int(printed.split()[1]) == series
+    assert 1024 * int(re.search(r"VmHWM:\s+(\d+)", printed)[1]) <= int(printed.split()[0]) * 10**6
+
+
 def test_the_least_memory_that_is_accepted_bounds_the_peak(tmp_path):
     write_parquet(tmp_path / "input", 13_000, "by date")
-    network().save(tmp_path / "network")
-    printed = python("-c", LEAST, tmp_path / "input", tmp_path / "network", tmp_path / "out")
-    bound, series = map(int, printed.split()[:2])
-    assert series == 13_000
-    assert 1024 * int(re.search(r"VmHWM:\s+(\d+)", printed)[1]) <= bound * 10**6
+    assert_within_the_least_memory(tmp_path, network(), 13_000)
+
+
+def test_it_also_bounds_a_backtest_with_many_inputs_and_long_ids(tmp_path):
+    series, step = np.divmod(np.arange(600_000, dtype=np.int32), 300)
+    ids = pa.DictionaryArray.from_arrays(series, [f"{n:0400}" for n in range(2000)])
+    inputs = {f"x{n}": (step + n) % 7 / 7 for n in range(30)}
+    table = pa.table({"unique_id": ids, "ds": step, "y": np.sin(step)} | inputs)
+    pq.write_table(table, tmp_path / "input")
+    model = network(roles=["target", *["future"] * 30])
+    assert_within_the_least_memory(
+        tmp_path, model, 2000, inputs=list(inputs), n_windows=2, level=None
+    )

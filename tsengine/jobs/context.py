@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tsengine.jobs.input.database import Database
 from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.run.executors import WorkerPool, thread_pool
-from tsengine.jobs.run.memory import MemoryBudget
+from tsengine.jobs.run.memory import Footprint, MemoryBudget
 from tsengine.jobs.run.placement import Placement
 from tsengine.jobs.run.progress import Progress, ProgressHandler, StageProgress
 
@@ -26,14 +26,14 @@ class JobContext:
         spill = self.folder.database
         return Database(spill.path if spill.is_local else None, self.budget.available // 2)
 
-    def shard_rows(self, row_bytes: int) -> int:
-        return self.given_shard_rows or self.budget.shard_rows(row_bytes)
+    def shard_rows(self, footprint: Footprint) -> int:
+        return self.given_shard_rows or self.budget.shard_rows(footprint)
 
     def workers(self, task_bytes: int = 0) -> AbstractContextManager[WorkerPool]:
         """The cluster's, or as many threads as can each hold a task of this size."""
         if self.cluster:
             return nullcontext(self.cluster)
-        return thread_pool(self.budget.workers(task_bytes))
+        return thread_pool(self.budget.workers(task_bytes), self.budget.release_if_short)
 
     def stage(self, name: str, unit: str, total: int, done: int = 0) -> StageProgress:
         return StageProgress(self.on_progress, Progress(name, unit, done, total, 0.0))

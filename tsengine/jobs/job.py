@@ -34,7 +34,7 @@ from tsengine.jobs.plan.model_source import ModelIds, locate_model, resolve_mode
 from tsengine.jobs.plan.plan import JobPlan, make_plan
 from tsengine.jobs.plan.schema import future_schema
 from tsengine.jobs.run.executors import dask_pool
-from tsengine.jobs.run.memory import MemoryBudget, shard_bytes
+from tsengine.jobs.run.memory import MemoryBudget
 from tsengine.jobs.run.placement import Placement
 from tsengine.jobs.run.progress import Progress, ProgressHandler
 from tsengine.jobs.run.shard import ShardRunner
@@ -217,7 +217,7 @@ def _earlier_run(folder: JobFolder, wanted: dict[str, Any]) -> dict[str, Any] | 
 
 def _run_shards(spec: JobSpec, plan: JobPlan, job: str, context: JobContext) -> int:
     dataset, folder = plan.dataset(spec, context), context.folder
-    largest = plan.largest_shard, dataset.row_bytes
+    largest = plan.largest_shard, dataset.footprint
     context.budget.require_shard(*largest)
     runner = ShardRunner(
         folder,
@@ -237,7 +237,7 @@ def _run_shards(spec: JobSpec, plan: JobPlan, job: str, context: JobContext) -> 
     total, left = sum(plan.series), sum(plan.series[number] for number in missing)
     advance = context.stage("Forecasting", "series", total, total - left)
     tasks = ((n, dataset.row_range(*plan.boundaries[n : n + 2])) for n in missing)
-    with context.workers(shard_bytes(*largest)) as pool:
+    with context.workers(dataset.footprint.of_shard(plan.largest_shard)) as pool:
         for count in pool.map(runner.run, tasks):
             advance(count)
     return len(missing)

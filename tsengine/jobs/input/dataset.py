@@ -18,10 +18,12 @@ from tsengine.errors import InputError, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.footer import Footer, as_read, matching_column
-from tsengine.jobs.run.executors import stop_if_cancelled
+from tsengine.jobs.run.executors import between_steps
+from tsengine.jobs.run.memory import Footprint
 
 BATCH_ROWS = 1 << 20  # Arrow's usual row group, which is then decoded in one call
 _BATCH_BYTES = 1 << 25  # with many columns, fewer rows
+_DICTIONARY_BYTES = 1 << 21  # each batch has a copy, which may hold all the ids of the table
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -36,7 +38,8 @@ class RowRange:
     batch_rows: int
 
     def read(self, names: Sequence[str] | None = None) -> pa.Table:
-        return pa.concat_tables(self.batches(names, encoded=True))
+        batches = self.batches(names, encoded=True)
+        return pa.concat_tables(_compact(batch, _DICTIONARY_BYTES) for batch in batches)
 
     def read_series(self, starts: Ints, lengths: Ints) -> pa.Table:
         """Some runs of rows, by their numbers in the whole dataset."""
@@ -56,7 +59,7 @@ class RowRange:
         for file, start, stop in self.slices:
             with file.opened() as stream:
                 for batch in _read_rows(stream, file, types, start, stop, self.batch_rows):
-                    stop_if_cancelled()
+                    between_steps()
                     yield _conform(batch, types)
 
 
@@ -98,9 +101,10 @@ class ParquetDataset:
         return common.field(name).type
 
     @cached_property
-    def row_bytes(self) -> int:
-        """An estimate for a decoded row, in the file where it is largest."""
-        return max(footer.row_bytes(self.schema) for footer in self.footers)
+    def footprint(self) -> Footprint:
+        """Of the files in which it is largest."""
+        sizes = zip(*(footer.footprint(self.schema) for footer in self.footers), strict=True)
+        return Footprint(*map(max, sizes))
 
     @property
     def row_groups(self) -> list[int]:
@@ -121,7 +125,7 @@ class ParquetDataset:
             (self.files[n], max(0, start - int(self.offsets[n])), stop - int(self.offsets[n]))
             for n in range(first, np.searchsorted(self.offsets, stop))
         ]
-        batch_rows = min(batch_rows, max(1, _BATCH_BYTES // self.row_bytes))
+        batch_rows = min(batch_rows, max(1, _BATCH_BYTES // self.footprint.row))
         return RowRange(start, slices, self.schema, self.repeating, batch_rows)
 
     def file_range(self, number: int, batch_rows: int) -> RowRange:
@@ -160,10 +164,14 @@ def _cast(column: Column, wanted: pa.DataType) -> Column:
     return column.cast(wanted)
 
 
-def _compact(rows: pa.Table) -> pa.Table:
-    """Without the ids of other series in its dictionaries."""
+def _compact(rows: pa.Table, least: int = 0) -> pa.Table:
+    """Without the ids of other series in its dictionaries of over `least` bytes."""
     for number, column in enumerate(rows.columns):
-        if pa.types.is_dictionary(column.type) and len(column):
+        if (
+            pa.types.is_dictionary(column.type)
+            and len(column)
+            and column.chunk(0).dictionary.nbytes > least
+        ):
             codes = pc.dictionary_encode((column := column.combine_chunks()).indices)
             own = pa.DictionaryArray.from_arrays(
                 codes.indices, column.dictionary.take(codes.dictionary)

@@ -15,7 +15,9 @@ from tsengine.data.infer.column_roles import find_column
 from tsengine.data.pandas_metadata import index_name, restored
 from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
+from tsengine.jobs.run.memory import Footprint
 
+_PAGE_BYTES = 1 << 20  # the usual size
 _MEASURED_ROWS = 1024
 _NUMBER_AS_TEXT = 24  # bytes, where another file has text in its column
 
@@ -25,6 +27,7 @@ class Footer:
     row_groups: list[int]  # the rows in each
     schema: pa.Schema  # with the Hive partitions, and one type for all kinds of text
     text_bytes: dict[str, float]  # for a cell of each column of text, an estimate
+    reader_bytes: dict[str, float]  # likewise, for decoding each column
 
     @classmethod
     def of(cls, file: File) -> Self:
@@ -35,21 +38,34 @@ class Footer:
             empty = as_read(empty, file)
             groups = [reader.metadata.row_group(n) for n in range(reader.num_row_groups)]
             sizes = {name: float(len((value or "").encode())) for name, value in file.keys.items()}
+            buffers = {}
             for number, column in enumerate(reader.schema):
+                chunks = (group.column(number) for group in groups)
+                buffers[column.path] = max(map(_reader_bytes, chunks), default=0)
                 if column.physical_type == "BYTE_ARRAY" and column.path in empty.column_names:
                     sizes[column.path] = _cell_bytes(reader, groups, number)
         schema = pa.schema((field.name, _value_type(field.type)) for field in empty.schema)
-        return cls([group.num_rows for group in groups], schema, sizes)
+        return cls([group.num_rows for group in groups], schema, sizes, buffers)
 
-    def row_bytes(self, schema: pa.Schema) -> int:
-        total = 0.0
+    def footprint(self, schema: pa.Schema) -> Footprint:
+        """For these columns, which may have other names and types in the file."""
+        row = reader = 0.0
         for field in schema:
-            if pa.types.is_primitive(field.type) and not pa.types.is_null(field.type):
-                total += 8  # as it is parsed
-            else:
-                own = matching_column(self.schema.names, field.name) or ""
-                total += 4 + self.text_bytes.get(own, _NUMBER_AS_TEXT)
-        return math.ceil(total)
+            own = matching_column(self.schema.names, field.name) or ""
+            is_number = pa.types.is_primitive(field.type) and not pa.types.is_null(field.type)
+            row += 8 if is_number else 4 + self.text_bytes.get(own, _NUMBER_AS_TEXT)
+            reader += self.reader_bytes.get(own, 0)
+        return Footprint(math.ceil(row), math.ceil(reader))
+
+
+def _reader_bytes(chunk: pq.ColumnChunkMetaData) -> float:
+    """A page, and the dictionary: stored, decoded, hashed, and with the batch that is read."""
+    size, dictionary = chunk.total_uncompressed_size, 0
+    if chunk.has_dictionary_page and chunk.dictionary_page_offset:
+        dictionary = max(0, chunk.data_page_offset - chunk.dictionary_page_offset)
+    return float(
+        min(size, _PAGE_BYTES) + 5 * size * dictionary / max(1, chunk.total_compressed_size)
+    )
 
 
 def _cell_bytes(reader: pq.ParquetFile, groups: list[pq.RowGroupMetaData], number: int) -> float:

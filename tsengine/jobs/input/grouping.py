@@ -18,7 +18,7 @@ from tsengine.jobs.input.partitioned import Bucket, BucketRange, PartitionedData
 from tsengine.jobs.input.shard_index import ShardIndex, index_buckets, index_in_place
 from tsengine.jobs.input.spill import write_spill
 from tsengine.jobs.output.folder import write_json
-from tsengine.jobs.run.memory import shard_bytes
+from tsengine.jobs.run.memory import Footprint
 
 GroupedDataset: TypeAlias = ParquetDataset | PartitionedDataset
 ShardRows: TypeAlias = RowRange | BucketRange
@@ -41,16 +41,19 @@ def group_by_series(
     layout = json.loads(context.folder.partitioning.read_bytes())  # a resumed job keeps its own
     files = _partition(dataset, id_cols, layout["cuts"], layout["buckets"], context)
     buckets = [Bucket(files, number, layout["buckets"]) for number in range(layout["buckets"])]
-    offsets, index = index_buckets(buckets, len(dataset), dataset.row_bytes, context)
-    return PartitionedDataset(files, offsets, dataset.row_bytes), index
+    footprint = Footprint(dataset.footprint.row)
+    offsets, index = index_buckets(buckets, len(dataset), footprint, context)
+    return PartitionedDataset(files, offsets, footprint), index
 
 
 def _layout(dataset: ParquetDataset, context: JobContext) -> dict[str, object]:
     """A bucket is about a shard. A spill file takes as much memory, and so holds more rows."""
-    rows, width = context.shard_rows(dataset.row_bytes), dataset.row_bytes
+    rows, width = context.shard_rows(dataset.footprint), dataset.footprint.row
     with context.workers() as pool:
         share = -(-len(dataset) // (2 * pool.workers))
-    spilled = min(max(rows, share), int(shard_bytes(rows, width) / (_SPILL_OVERHEAD * width)))
+    spilled = min(
+        max(rows, share), int(Footprint(width).of_shard(rows) / (_SPILL_OVERHEAD * width))
+    )
     buckets = min(MAX_BUCKETS, -(-len(dataset) // rows))
     return {"cuts": dataset.split_points(spilled), "buckets": buckets}
 
@@ -64,7 +67,8 @@ def _partition(
 ) -> list[File]:
     spills, sizes = [context.folder.spill(n) for n in range(len(cuts) - 1)], np.diff(cuts)
     missing = np.array([not spill.exists() for spill in spills])
-    task_bytes = int(_SPILL_OVERHEAD * dataset.row_bytes * sizes[missing].max(initial=0))
+    task_bytes = int(_SPILL_OVERHEAD * dataset.footprint.row * sizes[missing].max(initial=0))
+    task_bytes += dataset.footprint.reader
     context.budget.require("partitioning", task_bytes, "start a new job")
     ranges = zip(pairwise(cuts), spills, missing, strict=True)
     batch = max(_BATCH_ROWS, _SLICE_ROWS * buckets)

@@ -14,7 +14,7 @@ from tsengine.jobs.input.file_options import CSV_BATCH, FileOptions
 from tsengine.jobs.input.files import File
 from tsengine.jobs.location import Location
 from tsengine.jobs.output.parquet import parquet_writer
-from tsengine.jobs.run.executors import stop_if_cancelled
+from tsengine.jobs.run.executors import between_steps
 
 Change = Callable[[pa.Table], pa.Table]
 
@@ -85,5 +85,5 @@ def _rewrite(rows: RowRange, change: Change, copy: Location) -> None:
 def _write_batches(batches: Generator[pa.Table, None, None], copy: Location) -> None:
     with closing(batches), parquet_writer(copy, (first := next(batches)).schema) as writer:
         for batch in chain([first], batches):
-            stop_if_cancelled()
+            between_steps()
             writer.write_table(batch)

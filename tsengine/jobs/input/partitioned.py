@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from tsengine.data.arrays import Bools, Indices, Ints, concatenate_ranges
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.spill import Segment, encode_keys, stable_order
-from tsengine.jobs.run.executors import stop_if_cancelled
+from tsengine.jobs.run.executors import between_steps
+from tsengine.jobs.run.memory import Footprint
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Bucket:
         wanted = np.bincount(chosen, minlength=len(runs.keys)).astype(bool)[runs.series]
         pieces = []
         for segment, a, b in zip(self._segments, runs.edges, runs.edges[1:], strict=False):
-            stop_if_cancelled()
+            between_steps()
             if wanted[a:b].any():
                 pieces.append(_take_runs(segment.values(), runs.lengths[a:b], wanted[a:b]))
         lengths = runs.lengths[wanted]
@@ -110,7 +111,7 @@ class BucketRange:
 class PartitionedDataset:
     files: list[File]
     offsets: list[int]  # where each bucket starts, and then the total
-    row_bytes: int
+    footprint: Footprint
 
     @cached_property
     def schema(self) -> pa.Schema:

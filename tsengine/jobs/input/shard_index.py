@@ -19,7 +19,7 @@ from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.dataset import ParquetDataset, RowRange
 from tsengine.jobs.input.partitioned import Bucket
 from tsengine.jobs.output.parquet import parquet_writer, read_batches
-from tsengine.jobs.run.memory import shard_bytes
+from tsengine.jobs.run.memory import Footprint
 
 # A forecaster fits on the 10,000 usable series of lowest seed, which these include.
 SAMPLE_SERIES = 11_000
@@ -72,10 +72,10 @@ def index_in_place(
     """None if some series may have rows in two places."""
     if _series_of(id_cols, dataset.row_range(0, min(len(dataset), _PROBED_ROWS))) is None:
         return None
-    rows = context.shard_rows(dataset.row_bytes)
+    rows = context.shard_rows(dataset.footprint)
     ranges = starmap(dataset.row_range, pairwise(dataset.split_points(rows)))
     advance = context.stage("Indexing", "rows", len(dataset))
-    task_bytes = shard_bytes(rows, dataset.row_bytes)
+    task_bytes = dataset.footprint.of_shard(rows)
     limit = max(2, context.budget.available // task_bytes)  # at worst, a series for every two rows
     with (
         context.workers(task_bytes) as pool,
@@ -92,12 +92,12 @@ def index_in_place(
 
 
 def index_buckets(
-    buckets: list[Bucket], total: int, row_bytes: int, context: JobContext
+    buckets: list[Bucket], total: int, footprint: Footprint, context: JobContext
 ) -> tuple[list[int], ShardIndex]:
     """Also returns the row at which each bucket starts, and then the total."""
-    rows, offsets = context.shard_rows(row_bytes), [0]
+    rows, offsets = context.shard_rows(footprint), [0]
     advance = context.stage("Indexing", "rows", total)
-    task_bytes = shard_bytes(-(-total // len(buckets)), row_bytes)
+    task_bytes = footprint.of_shard(total // len(buckets))
     with context.workers(task_bytes) as pool, ShardIndex.writing(context) as index:
         for series in pool.map(_series_in, buckets):
             starts, size = series["row"].to_numpy(), pc.sum(series["length"]).as_py() or 0

@@ -19,7 +19,7 @@ from tsengine.jobs.input.dataset import RowRange
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.id_hash import buckets_of
 from tsengine.jobs.location import Location
-from tsengine.jobs.run.executors import stop_if_cancelled
+from tsengine.jobs.run.executors import between_steps
 
 _WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
@@ -32,7 +32,7 @@ def write_spill(id_cols: Sequence[str], buckets: int, task: tuple[RowRange, Loca
         parts, offsets = _by_bucket(rows.batches(), id_cols, buckets), [0]
     with spill.writing() as path, pa.OSFile(str(path), "wb") as file:
         for bucket in range(buckets):
-            stop_if_cancelled()
+            between_steps()
             own = [batch[edges[bucket] : edges[bucket + 1]] for batch, edges in parts]
             for table in _segment(pa.Table.from_batches(own), id_cols):
                 with pa.ipc.new_stream(file, table.schema, options=_WRITING) as writer:

@@ -30,7 +30,7 @@ def resolve_roles(dataset: ParquetDataset, table: Table, context: JobContext) ->
     ]
     if not inferred:
         return resolve_columns(InputFrame(dataset.schema.empty_table()), table)
-    size = max(1, _HEAD_BYTES // dataset.row_bytes)
+    size = max(1, _HEAD_BYTES // dataset.footprint.row)
     rows = _excerpt(dataset, size, context)
     found = resolve_columns(InputFrame(rows), table, from_file=True)
     if "id_col" in inferred and len(dataset) > size and found.duplicates != "error":

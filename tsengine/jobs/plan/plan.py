@@ -26,6 +26,7 @@ from tsengine.jobs.plan.sample import read_sample, sample_panel
 from tsengine.jobs.plan.schema import sample_schema, with_common_end
 from tsengine.jobs.plan.shared_models import check_history, fit_shared_models
 from tsengine.jobs.run import series_weights
+from tsengine.jobs.run.memory import Footprint
 from tsengine.jobs.spec import JobSpec
 
 _KEYS = ("reading", "models", "copies", "cuts", "series", "buckets", "row_bytes", "version")
@@ -69,7 +70,7 @@ class JobPlan:
     def dataset(self, spec: JobSpec, context: JobContext) -> GroupedDataset:
         files = [File.at(context.folder.scratch / name) for name in self.copies] or spec.files
         if self.buckets:
-            return PartitionedDataset(files, self.buckets, self.row_bytes)
+            return PartitionedDataset(files, self.buckets, Footprint(self.row_bytes))
         table = self.schema.table
         return ParquetDataset.open(files, context).select(table.used_cols, table.key_cols)
 
@@ -79,7 +80,7 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     history = HistoryInput.open(spec, context)
     table = history.table
     dataset, index = grouping.group_by_series(history.dataset, table.id_cols, context)
-    context.budget.require_shard(index.largest_shard, dataset.row_bytes)
+    context.budget.require_shard(index.largest_shard, dataset.footprint)
 
     rows = read_sample(dataset, index, table, context)
     schema = sample_schema(
@@ -93,6 +94,7 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
         check_history(source.fitted, rows, schema, h)
     else:
         panel, rows = sample_panel(rows, schema, h), None
+        context.budget.release_if_short()
         stage, device = context.stage("Fitting", "%", 100), context.placement.client
         models = list(fit_shared_models(source, panel, spec.request, device, stage.set_fraction))
     latest = models[-1][1]
@@ -112,7 +114,7 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     copies = [file.location.name for file in dataset.files if dataset.files != spec.files]
     plan = JobPlan(schema, shared, copies, index.boundaries, index.series)
     if isinstance(dataset, PartitionedDataset):
-        return replace(plan, buckets=dataset.offsets, row_bytes=dataset.row_bytes)
+        return replace(plan, buckets=dataset.offsets, row_bytes=dataset.footprint.row)
     return plan
 
 

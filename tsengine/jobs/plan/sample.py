@@ -15,7 +15,6 @@ from tsengine.errors import InputError, option
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.grouping import GroupedDataset, ShardRows
 from tsengine.jobs.input.shard_index import ShardIndex
-from tsengine.jobs.run.memory import shard_bytes
 
 # These must fit, in any order, in the smallest memory limit.
 SAMPLE_ROWS = 2_500_000
@@ -33,7 +32,7 @@ def read_sample(
         rows = dataset.row_range(int(starts[a]), int(stops[b - 1]))
         tasks.append((rows, starts[a:b], lengths[a:b]))
     advance, pieces = context.stage("Sampling", "rows", int(lengths.sum())), []
-    with context.workers(shard_bytes(index.largest_shard, dataset.row_bytes)) as pool:
+    with context.workers(dataset.footprint.of_shard(index.largest_shard)) as pool:
         for piece in pool.map(_read_series, tasks):
             pieces.append(piece)
             advance(len(piece))

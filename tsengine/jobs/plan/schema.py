@@ -12,7 +12,7 @@ import pyarrow as pa
 from tsengine.data import Grid, Table
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import Column, InputFrame, is_text
-from tsengine.data.infer.column_types import holds_quantities
+from tsengine.data.infer.column_types import SAMPLE_CELLS, holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.input_kinds import resolve_inputs
 from tsengine.data.infer.schema import TableSchema, infer_schema
@@ -20,6 +20,8 @@ from tsengine.data.infer.spacing import SparseTableError
 from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
+from tsengine.data.parse.missing import without_marks
+from tsengine.data.parse.numbers import decimal_mark
 from tsengine.data.parse.runs import id_runs
 from tsengine.data.parse.time_columns import Times, parse_times
 from tsengine.errors import InputError, option, prefixed
@@ -29,7 +31,6 @@ from tsengine.jobs.input.grouping import GroupedDataset, ShardRows
 from tsengine.jobs.input.shard_index import ShardIndex
 from tsengine.jobs.location import Location
 from tsengine.jobs.output.parquet import read_batches
-from tsengine.jobs.run.memory import shard_bytes
 
 
 def sample_schema(
@@ -37,8 +38,10 @@ def sample_schema(
 ) -> TableSchema:
     """With the formats and the grid that most rows follow, unless a saved model has a grid."""
     values, decimal = sample[table.target_col], marks.given
-    if is_text(values):
-        decimal = marks.resolve(values.unique(), str(table.target_col), lambda _: "a row")
+    if is_text(values):  # as in `read`, the first cells nearly always show the mark
+        cells = without_marks(values, table.marks)
+        decimal = decimal or decimal_mark(cells[:SAMPLE_CELLS])
+        decimal = decimal or marks.resolve(cells.unique(), str(table.target_col), lambda _: "a row")
     numeric_static = [name for name in table.static if _is_numeric(sample[name])]
     if grid is None:
         table = resolve_inputs(sample, table)
@@ -129,7 +132,7 @@ def with_common_end(
     limit = int(np.quantile(usual, 0.9, method="lower")) + (schema.longest_gap or 0)
     shards = starmap(dataset.row_range, pairwise(index.boundaries))
     advance, ends = context.stage("Finding the last time", "shards", len(index.series)), []
-    with context.workers(shard_bytes(index.largest_shard, dataset.row_bytes)) as pool:
+    with context.workers(dataset.footprint.of_shard(index.largest_shard)) as pool:
         for end in pool.map(partial(_last_end, schema, h, limit), shards):
             ends += end
             advance(1)

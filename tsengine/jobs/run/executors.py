@@ -17,13 +17,13 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _POLL_SECONDS = 5
-_cancelled: ContextVar[threading.Event | None] = ContextVar("tsengine cancelled", default=None)
+_between_steps: ContextVar[Callable[[], None] | None] = ContextVar("tsengine steps", default=None)
 
 
-def stop_if_cancelled() -> None:
-    """A long task calls it between its steps, because a thread cannot be interrupted."""
-    if (event := _cancelled.get()) and event.is_set():
-        raise CancelledError
+def between_steps() -> None:
+    """A long task calls it often. There a thread stops if its job has, and frees memory."""
+    if callback := _between_steps.get():
+        callback()
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,23 @@ class WorkerPool:
 
 
 @contextmanager
-def thread_pool(workers: int) -> Iterator[WorkerPool]:
-    """Each worker reads, computes and writes a shard of its own, so the three overlap."""
+def thread_pool(workers: int, tidy: Callable[[], None]) -> Iterator[WorkerPool]:
+    """Each worker reads, computes and writes a shard of its own, so the three overlap.
+
+    `tidy` is called between the steps of tasks, and at the end.
+    """
     threads, cancelled = torch.get_num_threads(), threading.Event()
     share = max(1, threads // workers)
     executor = ThreadPoolExecutor(workers, "tsengine-worker", torch.set_num_threads, (share,))
 
+    def step() -> None:
+        if cancelled.is_set():
+            raise CancelledError
+        tidy()
+
     def submit(task: Callable[[Item], Value], item: Item) -> Future[Value]:
         context = copy_context()  # which holds a forced backend, for one
-        context.run(_cancelled.set, cancelled)
+        context.run(_between_steps.set, step)
         return executor.submit(lambda: context.run(task, item))
 
     try:
@@ -67,6 +75,7 @@ def thread_pool(workers: int) -> Iterator[WorkerPool]:
         cancelled.set()
         executor.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+        tidy()
 
 
 @contextmanager

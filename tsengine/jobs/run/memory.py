@@ -1,9 +1,11 @@
 """A job's memory limit, and the shard size and number of workers that follow from it."""
 
+import ctypes
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
+import pyarrow as pa
 import torch
 
 from tsengine.backends.memory import available_memory, resident_memory
@@ -22,6 +24,17 @@ _MINIMUM = 448 * MB  # fitting on the largest sample takes this much
 _DEFAULT_SHARD_ROWS = 1 << 21
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {f"{unit}i": 1024 ** (n + 1) for n, unit in enumerate("kmgt")}
+
+
+class Footprint(NamedTuple):
+    """Estimates of the bytes that reading a table takes."""
+
+    row: int  # decoded
+    reader: int = 0  # for the pages and dictionaries of a file that is open
+
+    def of_shard(self, rows: int) -> int:
+        """While its rows are parsed: as they were decoded, and as numbers."""
+        return self.reader + rows * (_ROW_OVERHEAD + 2 * self.row)
 
 
 @dataclass(frozen=True)
@@ -46,10 +59,14 @@ class MemoryBudget:
         available = min(total - used, max(_MINIMUM, free - _RESERVE))
         return cls(used + available, available, is_all_free=available < total - used)
 
-    def shard_rows(self, row_bytes: int) -> int:
-        """The default size, or less so that two workers fit."""
-        rows = (self.available // 2 - _WORKER_BYTES) // shard_bytes(1, row_bytes)
-        return max(1, min(_DEFAULT_SHARD_ROWS, rows))
+    def shard_rows(self, footprint: Footprint) -> int:
+        """The default size, or less so that two workers fit; or one, beside a large reader."""
+        room = (self.available // 2 - _WORKER_BYTES - footprint.reader, self.available // 8)
+        return max(1, min(_DEFAULT_SHARD_ROWS, max(room) // Footprint(footprint.row).of_shard(1)))
+
+    def release_if_short(self) -> None:
+        if resident_memory() > self.total - _RESERVE - self.available // 3:
+            release_unused()
 
     def workers(self, task_bytes: int) -> int:
         """One more than there are threads, so that no core idles during I/O."""
@@ -57,10 +74,10 @@ class MemoryBudget:
             1, min(torch.get_num_threads() + 1, self.available // (_WORKER_BYTES + task_bytes))
         )
 
-    def series_limit(self, rows: int, row_bytes: int) -> int:
+    def series_limit(self, rows: int, footprint: Footprint) -> int:
         """The bytes that one series may take in a worker, beside the shard's decoded rows."""
-        per_worker = self.available // self.workers(shard_bytes(rows, row_bytes))
-        return per_worker - _WORKER_OVERHEAD - rows * (row_bytes + 8)
+        per_worker = self.available // self.workers(footprint.of_shard(rows))
+        return per_worker - _WORKER_OVERHEAD - rows * (footprint.row + 8)
 
     def require(self, subject: str, task_bytes: int, otherwise: str) -> None:
         if (shortfall := _WORKER_BYTES + task_bytes - self.available) > 0:
@@ -70,14 +87,16 @@ class MemoryBudget:
                 f"{subject} needs {option('memory', needed)}: {advice}, or {otherwise}"
             )
 
-    def require_shard(self, rows: int, row_bytes: int) -> None:
+    def require_shard(self, rows: int, footprint: Footprint) -> None:
         smaller = f"start a new job with a lower {option('shard_rows')} if no series is so long"
-        self.require(f"a shard of {rows:,} rows", shard_bytes(rows, row_bytes), smaller)
+        self.require(f"a shard of {rows:,} rows", footprint.of_shard(rows), smaller)
 
 
-def shard_bytes(rows: int, row_bytes: int) -> int:
-    """While rows are parsed: as they were decoded, at `row_bytes` each, and as numbers."""
-    return rows * (_ROW_OVERHEAD + 2 * row_bytes)
+def release_unused() -> None:
+    """Arrow's allocator and glibc's keep freed memory, which counts as resident."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _size(memory: int | str) -> int:

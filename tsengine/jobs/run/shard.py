@@ -35,7 +35,7 @@ from tsengine.jobs.output.parquet import parquet_writer, write_parquet
 from tsengine.jobs.output.tables import OutputSchemas, StatusTable
 from tsengine.jobs.plan.plan import SharedModel
 from tsengine.jobs.run import series_weights
-from tsengine.jobs.run.executors import stop_if_cancelled
+from tsengine.jobs.run.executors import between_steps
 from tsengine.jobs.run.memory import CHUNK_BYTES, MB
 from tsengine.jobs.run.placement import Placement
 
@@ -85,7 +85,7 @@ class ShardRunner:
             weight_writer if self.save_models else nullcontext() as saved,
         ):
             for chosen in _chunks(index.valid, self._bytes_by_series(builder, models[-1])):
-                stop_if_cancelled()
+                between_steps()
                 future = None
                 if future_schema := self.future_schema:
                     with as_flags(()):
