@@ -95,7 +95,11 @@ class PanelBuilder:
             series = np.arange(len(self.starts))
         else:
             chosen = np.bincount(series, minlength=len(self.starts)) > 0
-            placement = self._place(self._located[self.index.times.codes], chosen)
+            first, stop = 0, len(self.index.series)
+            if len(series) and not self.index.strict:  # then the runs are grouped by series
+                first, stop = np.searchsorted(self.index.series, [series[0], series[-1] + 1])
+            positions = self._located[self.index.times.codes[first:stop]]
+            placement = self._place(positions, chosen, first)
             keys = keys.take(series)
         static = {name: column.take(series) for name, column in self._static.items()}
         return Panel(
@@ -111,10 +115,10 @@ class PanelBuilder:
             table=table,
         )
 
-    def _place(self, positions: Ints, chosen: Bools) -> Placement:
+    def _place(self, positions: Ints, chosen: Bools, first: int = 0) -> Placement:
         ends = np.where(chosen, self.ends, self.starts)
         crop = self.schema.table.as_of is not None or not chosen.all()
-        return Placement.of(self.index, positions, self.starts, ends, crop)
+        return Placement.of(self.index, positions, self.starts, ends, crop, first)
 
     def _extents(self, first: Ints) -> tuple[Ints, Ints]:
         """Each series' first position, and the one after its last, from each run's `first`."""

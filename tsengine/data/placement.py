@@ -30,13 +30,21 @@ class Placement:
     lengths: Ints | None  # None if each row is a run
 
     @classmethod
-    def of(cls, index: RowIndex, positions: Ints, starts: Ints, ends: Ints, crop: bool) -> Self:
-        """`crop` says that some rows may lie outside their series' `starts` and `ends`."""
-        offsets, series = np.append(0, np.cumsum(ends - starts)), index.series
+    def of(
+        cls, index: RowIndex, positions: Ints, starts: Ints, ends: Ints, crop: bool, first: int = 0
+    ) -> Self:
+        """`crop` says that some rows may lie outside their series' `starts` and `ends`.
+
+        Then the `positions` may be those of some consecutive runs, from the `first` on.
+        """
+        offsets = np.append(0, np.cumsum(ends - starts))
+        series = index.series[first : first + len(positions)]
         runs: Ints | slice = slice(None)
         if crop:
             runs = np.flatnonzero((positions >= starts[series]) & (positions < ends[series]))
-            series, positions = series[runs], positions[runs]
+            if len(runs) < len(series):
+                series, positions = series[runs], positions[runs]
+            runs += first
         slots = (offsets[:-1] - starts)[series]  # `take` would copy `series` to int64
         slots += positions
         if index.bounds is None:

@@ -75,10 +75,12 @@ def _period_columns(source: InputFrame, ids: Sequence[str]) -> list[str]:
 def has_series_in_rows(source: InputFrame, table: Table) -> bool:
     if table.time_col is not None or table.target_col or table.input_cols:
         return False
+    if "y" in map(normalize_name, source.names):
+        return False
     source = _without_marks(source, table)
     periods = set(_period_columns(source, table.id_cols))
     rest = [name for name in source.names if name not in periods]
-    if not periods or "y" in map(normalize_name, rest) or infer_times(source, rest):
+    if not periods or infer_times(source, rest):
         return False
     if any(column_type(source[name]) in ("dates", "text") for name in sorted(periods)[:10]):
         return False
