@@ -140,6 +140,8 @@ class RateRow(FilesRow):
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         options = {"model": str(self.path("model")), "h": _H, "memory": _MEMORY}
+        if "model" not in _KINDS[self.name][1]:
+            options["trained_until"] = "never"
         options["shard_rows"] = POINTS * (5_000 if self.series == 100_000 else 2_500)
         given = json.dumps(options | _KINDS[self.name][1])
         return partial(subprocesses.python, _RATE, self.path("input"), self.path("out"), given)

@@ -49,7 +49,7 @@ def on_dask(cluster):
 
 
 def test_dask_gives_the_bits_of_a_forecaster(frame, by_date, out, on_dask, monkeypatch):
-    monkeypatch.delattr(spill, "_by_bucket")  # in this process: the workers partition
+    monkeypatch.delattr(spill, "_Splitter")  # in this process: the workers partition
     recipe = {"model": "rnn", "per_series": True, "steps": 5}
     result = run(by_date, out, level=80, shard_rows=170, resources={"slot": 1}, **recipe, **on_dask)
     assert_same_bits(forecasts(result), te.Forecaster(H, **recipe).fit(frame).predict(level=80))

@@ -11,7 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tsengine as te
-from tests.jobs.inputs import H, assert_same_bits, forecasts, history, network, run, write
+from tests.jobs.inputs import (
+    H,
+    assert_same_bits,
+    forecasts,
+    history,
+    network,
+    run,
+    write,
+    write_by_date,
+)
 from tests.jobs.test_folder import interrupt
 from tsengine.data import to_panel
 from tsengine.jobs.input import grouping, shard_index
@@ -117,3 +126,11 @@ def test_a_damaged_spill_file_is_named(by_date, out):
     os.truncate(spill := out.with_name("out.partial") / "_scratch/spill-000001.arrows", 500)
     with pytest.raises(te.InputError, match=f"{spill.name}: it is damaged"):
         run(by_date, out)
+
+
+def test_days_that_only_begin_with_the_same_ids_are_not_taken_for_each_other(tmp_path, out):
+    frame = history(6, 12, ragged=False)
+    swapped = (frame["ds"].dt.day % 3 == 0) & frame["unique_id"].isin(["s4", "s5"])
+    days = pd.concat([frame[~swapped], frame[swapped][::-1]])
+    result = run(write_by_date(days, tmp_path / "days"), out, shard_rows=20)
+    assert_same_bits(forecasts(result), in_memory(frame))

@@ -1,4 +1,4 @@
-"""DuckDB, for the joins and counts that may not fit in memory.
+"""DuckDB, for joins that may not fit in memory.
 
 Tables go in and out as Arrow streams, under generated column names. So a query never contains
 a path, id or column name from the user, and DuckDB needs no extension.
@@ -31,7 +31,7 @@ class Database:
         self, sql: str, size: int, **tables: Iterable[pa.Table]
     ) -> Generator[pa.Table, None, None]:
         """The result, `size` rows at a time. Each of `tables` is read once, and is not empty."""
-        import duckdb  # small Parquet input needs none, and it is slow to load
+        import duckdb  # most jobs on Parquet need none, and it is slow to load
 
         if self.spill is None:
             with TemporaryDirectory(prefix="tsengine-") as folder:

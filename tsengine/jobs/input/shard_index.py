@@ -26,6 +26,7 @@ SAMPLE_SERIES = 11_000
 
 _PROBED_ROWS = 1 << 12
 _HASHED_BYTES = 1 << 18  # of ids at once; hashing takes 40 bytes of memory for each
+_SEED_BYTES = 32  # in a list, joined, sorted, and some to spare
 _SHARD_SLACK = 1.25  # buckets differ by chance, and a slightly larger one stays whole
 _INDEX = pa.schema(
     {"row": pa.int64(), "length": pa.int64(), "seed": pa.int64(), "label": pa.large_string()}
@@ -88,7 +89,7 @@ def index_in_place(
             advance(index.add(shard))
             if (np.diff(index.candidates["seed"]) == 0).any():
                 return None  # the sample shows most ungrouped inputs long before the end
-    return None if len(index.candidates) < sum(index.series) and _has_duplicates(context) else index
+    return None if _has_duplicates(sum(index.series), context) else index
 
 
 def index_buckets(
@@ -155,10 +156,12 @@ def _whole_series(pieces: Iterable[pa.Table | None]) -> Iterator[pa.Table | None
         yield current
 
 
-def _has_duplicates(context: JobContext) -> bool:
-    """Compares hashes of the ids. A collision only costs needless partitioning."""
-    query = "SELECT count(*) > count(DISTINCT seed) FROM series"
-    [answer] = context.database.query(
-        query, 1, series=read_batches([context.folder.index], ["seed"])
-    )
-    return bool(answer[0][0].as_py())
+def _has_duplicates(count: int, context: JobContext) -> bool:
+    """Compares as many seeds at a time as fit. A collision only costs needless partitioning."""
+    rounds = -(-count * _SEED_BYTES // context.budget.available)
+    for number in range(rounds):
+        batches = (batch[0].to_numpy() for batch in read_batches([context.folder.index], ["seed"]))
+        seeds = np.sort(np.concatenate([own[own % rounds == number] for own in batches]))
+        if (seeds[1:] == seeds[:-1]).any():
+            return True
+    return False

@@ -4,7 +4,7 @@ A segment is two Arrow streams: the keys of its series with their row counts, an
 columns, grouped by series. The file ends with the offset of every stream.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,42 +21,77 @@ from tsengine.jobs.input.id_hash import buckets_of
 from tsengine.jobs.location import Location
 from tsengine.jobs.run.executors import between_steps
 
+Order = NDArray[np.unsignedinteger[Any]]
+
+_SEEN_BYTES = 1 << 25
 _WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def write_spill(id_cols: Sequence[str], buckets: int, task: tuple[RowRange, Location]) -> int:
     """Returns the number of rows."""
-    rows, spill = task
+    (rows, spill), splitter, offsets = task, _Splitter(id_cols, buckets), [0]
     with converting(*id_cols):
-        parts, offsets = _by_bucket(rows.batches(), id_cols, buckets), [0]
+        count = sum(map(splitter.add, rows.batches()))
     with spill.writing() as path, pa.OSFile(str(path), "wb") as file:
         for bucket in range(buckets):
             between_steps()
-            own = [batch[edges[bucket] : edges[bucket + 1]] for batch, edges in parts]
-            for table in _segment(pa.Table.from_batches(own), id_cols):
+            for table in splitter.segment(bucket):
                 with pa.ipc.new_stream(file, table.schema, options=_WRITING) as writer:
                     writer.write_table(table)
                 offsets.append(file.tell())
         file.write(np.array(offsets, "<i8").tobytes())
-    return sum(len(batch) for batch, _ in parts)
+    return count
 
 
-def _by_bucket(
-    batches: Iterable[pa.Table], id_cols: Sequence[str], count: int
-) -> list[tuple[pa.RecordBatch, list[int]]]:
-    """Each batch in the order of the buckets, with the row at which each bucket starts."""
-    parts = []
-    for batch in batches:
-        columns = {
-            n: _canonical(batch[n]) if n in id_cols else batch[n] for n in batch.column_names
-        }
-        buckets = buckets_of(pa.table(columns).select(id_cols), count)
-        order = stable_order(buckets, count)
-        edges = np.cumsum(np.bincount(buckets, minlength=count))
-        [ordered] = pc.take(pa.table(columns), order, boundscheck=False).to_batches()
-        parts.append((ordered, [0, *edges.tolist()]))
-    return parts
+class _Splitter:
+    """Holds batches in the order of their buckets.
+
+    Each day of a table often lists the same ids in the same order. So a batch with the keys of an
+    earlier one shares them, and they are hashed, kept and encoded once.
+    """
+
+    def __init__(self, id_cols: Sequence[str], buckets: int) -> None:
+        self._id_cols, self._buckets = id_cols, buckets
+        self._keys: list[pa.RecordBatch] = []
+        self._edges: list[list[int]] = []  # for each of the keys, where each bucket starts
+        self._values: list[tuple[int, pa.RecordBatch]] = []  # with the number of their keys
+        self._seen: dict[str, tuple[pa.Table, Order, int]] = {}  # by the first key
+
+    def add(self, rows: pa.Table) -> int:
+        keys = pa.table({name: _canonical(rows[name]) for name in self._id_cols})
+        order, number = self._arrange(keys)
+        self._values.append((number, _reordered(rows.drop_columns(self._id_cols), order)))
+        return len(rows)
+
+    def segment(self, bucket: int) -> tuple[pa.Table, pa.Table]:
+        rows = [slice(*edges[bucket : bucket + 2]) for edges in self._edges]
+        own = [keys[part] for keys, part in zip(self._keys, rows, strict=True)]
+        codes, keys = encode_keys(pa.Table.from_batches(own))
+        by_keys = np.split(codes, np.cumsum(list(map(len, own))))
+        codes = np.concatenate([by_keys[number] for number, _ in self._values])
+        values = pa.Table.from_batches(batch[rows[number]] for number, batch in self._values)
+        counts = pa.array(np.bincount(codes, minlength=len(keys)).astype(np.int32))
+        order = stable_order(codes, len(keys))
+        return keys.append_column("", counts), pc.take(values, order, boundscheck=False)
+
+    def _arrange(self, keys: pa.Table) -> tuple[Order, int]:
+        """The order of the rows by bucket, and the number of the keys in that order."""
+        first = str([column[0] for column in keys.columns])
+        if (seen := self._seen.get(first)) and seen[0].equals(keys):
+            return seen[1:]
+        buckets = buckets_of(keys, self._buckets)
+        order, number = stable_order(buckets, self._buckets), len(self._keys)
+        self._keys.append(_reordered(keys, order))
+        self._edges.append([0, *np.bincount(buckets, minlength=self._buckets).cumsum().tolist()])
+        if sum(one.nbytes for one, _, _ in self._seen.values()) < _SEEN_BYTES:
+            self._seen[first] = keys, order, number
+        return order, number
+
+
+def _reordered(rows: pa.Table, order: Order) -> pa.RecordBatch:
+    [batch] = pc.take(rows, order, boundscheck=False).to_batches()
+    return batch
 
 
 def _canonical(ids: Column) -> Column:
@@ -64,13 +99,6 @@ def _canonical(ids: Column) -> Column:
     if not pa.types.is_floating(ids.type):
         return ids
     return pa.array(ids.to_numpy() + 0, ids.type, from_pandas=True)
-
-
-def _segment(rows: pa.Table, id_cols: Sequence[str]) -> tuple[pa.Table, pa.Table]:
-    codes, keys = encode_keys(rows.select(id_cols))
-    counts = np.bincount(codes, minlength=len(keys)).astype(np.int32)
-    values = pc.take(rows.drop_columns(id_cols), stable_order(codes, len(keys)), boundscheck=False)
-    return keys.append_column("", pa.array(counts)), values
 
 
 def encode_keys(keys: pa.Table) -> tuple[Indices, pa.Table]:
@@ -91,7 +119,7 @@ def _encode(column: Column) -> tuple[Indices, Column]:
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
-def stable_order(codes: NDArray[np.integer[Any]], count: int) -> NDArray[np.unsignedinteger[Any]]:
+def stable_order(codes: NDArray[np.integer[Any]], count: int) -> Order:
     """An argsort of codes below `count`. NumPy sorts them faster with the row in their low bits."""
     shift = len(codes).bit_length()
     kind = np.uint32 if count << shift <= 2**32 else np.uint64

@@ -45,7 +45,9 @@ class HistoryInput:
         own = resolve_roles(dataset, table, context)
         spec.check_table(own)
         dataset.select(own.used_cols)  # which every file must have
-        marks = DecimalMarks.of(first, options.decimal, separator_of(first), table.marks)
+        has_text = pa.string() in dataset.select(own.value_cols).schema.types
+        cells = first if has_text else first.select([])  # typed files are spared the search
+        marks = DecimalMarks.of(cells, options.decimal, separator_of(first), table.marks)
         if len(dataset.files) > 1:
             unsure = replace(marks, inferred=None)
             uniform, mark, form = conventions.harmonized(dataset, own, unsure, "uniform", context)
