@@ -1,5 +1,6 @@
 """`tsengine rollout`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -60,8 +61,13 @@ def rollout(
     if job.resources:
         given["resources"] = dict(map(_parse_resource, job.resources))
 
-    from tsengine import jobs
-    from tsengine.cli.output.summary import describe_job
+    gc.disable()  # a fifth of the start would go into searching torch for garbage
+    try:
+        from tsengine import jobs
+        from tsengine.cli.output.summary import describe_job
+    finally:
+        gc.freeze()
+        gc.enable()
 
     result = jobs.rollout(source, out=out, h=h, level=level, **given)
     statuses = ", ".join(f"{count:,} {name}" for name, count in result.statuses.items())
