@@ -80,9 +80,9 @@ def test_the_next_job_fits_only_new_series(tmp_path, monkeypatch):
     first = night("first", ["s7", "s8"], **RECIPE)
     trained, train = [], fitting.train_members
 
-    def watched(members, model, history, series, *rest):
-        trained.extend(history.panel.labels[series])
-        return train(members, model, history, series, *rest)
+    def watched(members, data, *rest):
+        trained.extend(data.history.panel.labels[data.series])
+        return train(members, data, *rest)
 
     monkeypatch.setattr(fitting, "train_members", watched)
     second = night("second", ["s0", "s8"], model=first.path)

@@ -17,7 +17,7 @@ from tsengine.data.pandas_metadata import index_name, restored
 from tsengine.errors import InputError, prefixed
 from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.footer import Footer, as_read, matching_column
+from tsengine.jobs.input.footer import Footer, as_read, matching_column, open_parquet
 from tsengine.jobs.run.executors import between_steps
 from tsengine.jobs.run.memory import Footprint
 
@@ -188,12 +188,10 @@ def _read_rows(
     names = {index_name(name): name for name in schema.names}
     found = {name: matching_column(list(names | file.keys), name) for name in types}
     stored = {name: names[own] for name, own in found.items() if own in names}
-    reader = pq.ParquetFile(
+    reader = open_parquet(
         stream,
         metadata=footer,
         read_dictionary=[stored[name] for name in stored if types[name] == _DICTIONARY],
-        pre_buffer=False,
-        buffer_size=1 << 16,  # so that a row group's first rows cost only its first pages
         page_checksum_verification=True,
     )
     sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))

@@ -6,7 +6,6 @@ from itertools import chain, islice, pairwise
 from typing import get_args
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tsengine.data import Dialect
 from tsengine.data.frames import converting
@@ -17,7 +16,7 @@ from tsengine.data.io.sheet import drop_margins
 from tsengine.data.pandas_metadata import restored
 from tsengine.errors import InputError, check_choice, option, prefixed
 from tsengine.jobs.input.files import File
-from tsengine.jobs.input.footer import as_read
+from tsengine.jobs.input.footer import as_read, open_parquet
 
 CSV_BATCH = 1 << 22  # characters
 _SEPARATOR = b"tsengine.separator"  # under which a table of a CSV file's cells notes it
@@ -74,7 +73,7 @@ def separator_of(rows: pa.Table) -> str | None:
 
 def _first_of_parquet(file: File) -> pa.Table:
     with file.opened() as stream:
-        reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
+        reader = open_parquet(stream)
         size = max(1, _FIRST_CELLS // max(1, reader.metadata.num_columns))
         schema = reader.schema_arrow
         first = pa.Table.from_batches(islice(reader.iter_batches(size), 1), schema)

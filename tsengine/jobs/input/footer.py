@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,16 @@ from tsengine.errors import InputError
 from tsengine.jobs.input.files import File
 from tsengine.jobs.run.memory import Footprint
 
+# With a buffer, a row group's first rows cost only its first pages. Before version 24, Arrow's
+# writes out of bounds (apache/arrow#43949 and #48311), and so a column's pages are read at once.
+_BUFFER_BYTES = 1 << 16 if int(pa.__version__.split(".")[0]) >= 24 else 0
 _PAGE_BYTES = 1 << 20  # the usual size
 _MEASURED_ROWS = 1024
 _NUMBER_AS_TEXT = 24  # bytes, where another file has text in its column
+
+
+def open_parquet(stream: Any, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options)
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Footer:
     @classmethod
     def of(cls, file: File) -> Self:
         with file.opened() as stream:
-            reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
+            reader = open_parquet(stream)
             stored = reader.schema_arrow
             empty = restored(pa.Table.from_batches([], stored), stored, 0, reader.metadata.num_rows)
             empty = as_read(empty, file)
@@ -61,10 +68,11 @@ class Footer:
 def _reader_bytes(chunk: pq.ColumnChunkMetaData) -> float:
     """A page, and the dictionary: stored, decoded, hashed, and with the batch that is read."""
     size, dictionary = chunk.total_uncompressed_size, 0
+    held = 0 if _BUFFER_BYTES else chunk.total_compressed_size
     if chunk.has_dictionary_page and chunk.dictionary_page_offset:
         dictionary = max(0, chunk.data_page_offset - chunk.dictionary_page_offset)
     return float(
-        min(size, _PAGE_BYTES) + 5 * size * dictionary / max(1, chunk.total_compressed_size)
+        min(size, _PAGE_BYTES) + held + 5 * size * dictionary / max(1, chunk.total_compressed_size)
     )
 
 
