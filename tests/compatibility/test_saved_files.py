@@ -102,3 +102,14 @@ def test_an_unfinished_job_resumes_and_keeps_its_shards(name, folder, isa):
     assert 0 < result.computed == result.shards - len(finished) < result.shards
     assert {part: (result.path / part).read_bytes() for part in finished} == finished
     assert_same_forecasts(calls.job_forecasts(result), name)
+
+
+def test_a_job_that_was_stopped_before_its_plan_resumes(folder):
+    partial = folder / "jobs/shuffled_csv.partial"
+    manifest = json.loads((partial / "_manifest.json").read_text())
+    del manifest["plan"]
+    (partial / "_manifest.json").write_text(json.dumps(manifest))
+    shutil.rmtree(partial / "_staged")
+    result = calls.run_job(folder, "shuffled_csv", **calls.UNFINISHED_JOBS["shuffled_csv"])
+    assert_same_forecasts(calls.job_forecasts(result), "shuffled_csv")
+    assert not partial.exists()

@@ -26,6 +26,7 @@ from tsengine.data import to_panel
 from tsengine.jobs.input import grouping, shard_index
 from tsengine.jobs.input.id_hash import buckets_of
 from tsengine.jobs.input.spill import stable_order
+from tsengine.jobs.run import memory
 
 
 def in_memory(frame, **options):
@@ -134,3 +135,20 @@ def test_days_that_only_begin_with_the_same_ids_are_not_taken_for_each_other(tmp
     days = pd.concat([frame[~swapped], frame[swapped][::-1]])
     result = run(write_by_date(days, tmp_path / "days"), out, shard_rows=20)
     assert_same_bits(forecasts(result), in_memory(frame))
+
+
+def test_shards_too_large_for_the_memory_are_refused_before_any_pass(source, out, monkeypatch):
+    monkeypatch.setattr(memory, "_ROW_OVERHEAD", 10**12)
+    seen = []
+    with pytest.raises(MemoryError, match=r"a shard of 500 rows needs memory=.* lower shard_rows="):
+        run(source, out, shard_rows=500, progress=seen.append)
+    assert not seen
+    assert list(out.parent.iterdir()) == [source]
+
+
+def test_a_limit_above_what_the_cgroup_allows_is_lowered_to_that(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 900 * memory.MB)
+    budget = memory.MemoryBudget.of("500GB")
+    assert budget.available < 900 * memory.MB
+    with pytest.raises(MemoryError, match="free or allocate that"):
+        budget.require_shard(10**7, memory.Footprint(30))

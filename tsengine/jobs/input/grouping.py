@@ -35,6 +35,8 @@ def group_by_series(
     if max(dataset.row_groups) > _LARGEST_GROUP:
         dataset = ingest.rewritten(dataset, [pa.table] * len(dataset.files), "cut", context)
     if not context.folder.partitioning.exists():
+        rows = min(len(dataset), context.shard_rows(dataset.footprint))
+        context.budget.require_shard(rows, dataset.footprint)
         if index := index_in_place(dataset, id_cols, context):
             return dataset, index
         write_json(context.folder.partitioning, _layout(dataset, context))
