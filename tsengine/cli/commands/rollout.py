@@ -67,6 +67,7 @@ def rollout(
         from tsengine.cli.output.summary import describe_job
     finally:
         gc.freeze()
+        gc.unfreeze()  # which leaves it all in the oldest generation
         gc.enable()
 
     result = jobs.rollout(source, out=out, h=h, level=level, **given)
