@@ -98,7 +98,7 @@ def describe_file(path: Path) -> dict[str, str]:
         "Trained until": "" if end is None else leakage.last_seen(model.grid, end),
         "Columns": summary.format_columns(columns),
         "Frequency": f"{model.grid.description} ({model.grid.name})",
-        "Options": f"--gaps {table.gaps} --duplicates {table.duplicates}",
+        "Options": f"--gaps {table.gaps or 'missing'} --duplicates {table.duplicates}",
         **summary.describe_model(model),
         "Per series": format_names(labels, 5) if labels else "",
     }

@@ -44,7 +44,7 @@ class Table:
     inputs: Names = ()
     static: Names = ()
     freq: str | int | None = None
-    gaps: Gaps | None = None  # a fit takes it as "missing", unless many rows are absent
+    gaps: Gaps | None = None  # as "missing", but a fit refuses a table where it matters
     duplicates: Duplicates = "error"
     timezone: str | None = None
     date_format: str | None = None

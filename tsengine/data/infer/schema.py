@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tsengine.data.arrays import Bools, Indices, Ints
-from tsengine.data.infer.spacing import check_aligned, check_few_absent, check_not_coarser
+from tsengine.data.arrays import Indices
+from tsengine.data.infer.absent_rows import check_few_absent
+from tsengine.data.infer.spacing import check_aligned, check_not_coarser
 from tsengine.data.messages import format_time
 from tsengine.data.parse.date_strings import ISO
 from tsengine.data.parse.faults import raise_first
@@ -16,7 +17,6 @@ from tsengine.data.parse.numbers import INFER
 from tsengine.data.parse.time_cells import TimeFormat, parse_timestamps
 from tsengine.data.parse.time_columns import Times
 from tsengine.data.table_options import INTEGER, Table
-from tsengine.data.time.closed_times import without_closed_times
 from tsengine.data.time.grid import Grid
 from tsengine.data.time.inference import infer_grid, median
 from tsengine.errors import InputError, option
@@ -56,12 +56,13 @@ def infer_schema(
         raise InputError("the times are too far apart to count the steps between them")
     if not fitted and table.freq is None:
         check_aligned(positions, times.codes, series, grid)
-    elif fitted and exact.all() and (table.freq is None or table.gaps != "zero"):
+    elif fitted and exact.all() and (table.freq is None or table.gaps is None):
         check_not_coarser(positions, times.codes, series, grid)
     gaps = np.diff(positions[exact])
     usual = min(median(gaps), _USUAL_GAP) if len(gaps) else 0
     longest_gap = max(_ALLOWED_GAP, 10 * usual * (len(gaps) + 1))
-    limit = longest_gap if sampled or gaps.max(initial=0) > longest_gap else None  # saves a sort
+    has_outlier = gaps.max(initial=0) > longest_gap
+    limit = longest_gap if sampled or has_outlier else None  # which saves a sort
     if grid.unit == "integer" and table.time_cols:  # so that 200001 is never taken for a month
         table = dataclasses.replace(table, date_format=INTEGER)
     elif times.format.pattern not in (ISO, table.date_format):
@@ -73,11 +74,9 @@ def infer_schema(
             f"{option('as_of', table.as_of)} is {end - 1 - last:,} steps after the table's last "
             f"time, {format_time(times.stamps[-1])}: pass a time nearer to that"
         )
-    if table.gaps is None:
-        if not fitted and gaps.max(initial=0) <= longest_gap:  # or else that is the fault
-            used = exact if end is None else exact & (positions < end)
-            _check_gaps_are_few(times, series, grid, positions, used, table)
-        table = dataclasses.replace(table, gaps="missing")
+    if table.gaps is None and not fitted and not has_outlier:
+        used = exact if end is None else exact & (positions < end)
+        check_few_absent(times, series, grid, used, repeats=table.duplicates != "error")
     return TableSchema(table, grid, limit, end, zoned=times.format.zoned)
 
 
@@ -94,18 +93,3 @@ def position_of(name: str, time: object, grid: Grid) -> int:
     if stamps.tz is None and grid.timezone:
         stamps = stamps.tz_localize(grid.timezone, np.ones(1, bool), "shift_forward")
     return int(grid.locate(stamps)[0][0])
-
-
-def _check_gaps_are_few(
-    times: Times, series: Indices, grid: Grid, positions: Ints, used: Bools, table: Table
-) -> None:
-    """Closed times are no gaps, even where `freq` keeps them on the grid."""
-    if not used.any():
-        return
-    codes, positions = times.codes, positions[used]
-    if not used.all():
-        codes, series = (np.cumsum(used) - 1)[codes[used[codes]]], series[used[codes]]
-    if np.ptp(positions) >= len(positions):
-        stamps = times.stamps[used]
-        positions = without_closed_times(grid, stamps).locate(stamps)[0]
-    check_few_absent(positions, codes, series, repeats=table.duplicates != "error")

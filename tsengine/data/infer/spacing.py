@@ -1,20 +1,11 @@
 """Refuses series whose rows are spaced in a way that would give a wrong forecast."""
 
 import numpy as np
-import pandas as pd
 
 from tsengine.data.arrays import Indices, Ints
 from tsengine.data.time.grid import Grid
 from tsengine.data.time.inference import median
 from tsengine.errors import InputError, option
-
-# A series is sparse with this share and number of absent rows: its level then depends on them.
-_SPARSE_SHARE, _SPARSE_COUNT = 0.25, 12
-_SPARSE_SERIES = 0.1  # the share of a table's series that make it so
-
-
-class SparseTableError(InputError):
-    """Only `gaps=` can settle it, and no choice among the rows."""
 
 
 def check_aligned(positions: Ints, codes: Indices, series: Indices, grid: Grid) -> None:
@@ -40,39 +31,7 @@ def check_not_coarser(positions: Ints, codes: Indices, series: Indices, grid: Gr
         raise InputError(
             f"the rows are {usual:,} steps apart on the fitted time grid ({grid.description}): "
             f"fit a model to these rows, or fit with {option('freq', grid.name)} and "
-            f"{option('gaps', 'zero')} if the steps between them are zero"
-        )
-
-
-def check_few_absent(positions: Ints, codes: Indices, series: Indices, repeats: bool) -> None:
-    """Rejects a table such as a log of sales, until the user says what an absent row means.
-
-    `repeats` says that a series may have several rows for one time.
-    """
-    if repeats:
-        pairs = pd.unique(series.astype(np.int64) * len(positions) + codes)
-        series, codes = np.divmod(pairs, len(positions))
-    count, span = int(series.max()) + 1, np.ptp(positions) + 1.0
-    if count * span - len(series) < _SPARSE_SERIES * count * _SPARSE_SHARE * span:
-        return  # which saves three passes over a nearly full table
-    rows = np.bincount(series, minlength=count)
-    first, last = np.full(count, len(positions) - 1), np.zeros(count, np.int64)
-    codes = codes.astype(np.int64, copy=False)
-    np.minimum.at(first, series, codes)
-    np.maximum.at(last, series, codes)
-    steps = (positions[last] - positions[first] + 1)[rows > 0]
-    if len(jumps := np.diff(positions)):  # one break in all series is an outage, however long
-        spans_it = (first <= jumps.argmax()) & (jumps.argmax() < last)
-        steps -= spans_it[rows > 0] * max(jumps.max() - 1, 0)
-    absent = steps - rows[rows > 0]
-    sparse = absent >= np.maximum(_SPARSE_SHARE * steps, _SPARSE_COUNT)
-    if sparse.mean() >= _SPARSE_SERIES:
-        share = absent[sparse].sum(dtype=float) / steps[sparse].sum(dtype=float)
-        which = f" in {sparse.mean():.0%} of the series" * (not sparse.all())
-        raise SparseTableError(
-            f"{share:.0%} of the steps have no row{which}, and the forecast depends on why: pass "
-            f"{option('gaps', 'zero')} if they are zero, as in a log of sales, or "
-            f"{option('gaps', 'missing')} if they are unknown"
+            f"{option('gaps')} to count the steps between them"
         )
 
 

@@ -111,8 +111,6 @@ def _may_hold_times(name: str, column: Column) -> bool:
         return True
     if is_binary(cells):
         return False
-    if is_binary(cells):
-        return False
     if kind == "text":
         cells = cells.drop_null()
         cells = cells.take(np.arange(0, len(cells), max(1, len(cells) // SAMPLE_CELLS)))

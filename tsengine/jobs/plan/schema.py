@@ -12,11 +12,11 @@ import pyarrow as pa
 from tsengine.data import Grid, Table
 from tsengine.data.arrays import Bools, Ints
 from tsengine.data.frames import Column, InputFrame, is_text
+from tsengine.data.infer.absent_rows import SparseTableError
 from tsengine.data.infer.column_types import SAMPLE_CELLS, holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.input_kinds import resolve_inputs
 from tsengine.data.infer.schema import TableSchema, infer_schema
-from tsengine.data.infer.spacing import SparseTableError
 from tsengine.data.panel_builder import PanelBuilder
 from tsengine.data.parse.faults import raise_first
 from tsengine.data.parse.ids import factorize
