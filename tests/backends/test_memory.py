@@ -5,8 +5,7 @@ import torch
 
 import tsengine as te
 from benchmarks.cases.memory import ROLLOUTS, measure
-from tsengine import layers
-from tsengine.backends import memory
+from tsengine import layers, memory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

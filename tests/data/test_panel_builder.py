@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.data.tables import series_of
-from tsengine import InputError
+from tsengine import InputError, memory
 from tsengine.data import Grid, Table, to_panel
 from tsengine.data.infer.schema import TableSchema
 from tsengine.data.panel_builder import PanelBuilder
@@ -120,3 +120,10 @@ def test_chunks_of_a_table_change_no_panel(cuts: tuple[int, ...]) -> None:
         assert panel.keys.equals(expected.keys)
         np.testing.assert_array_equal(panel.starts, expected.starts)
         np.testing.assert_array_equal(panel.values, expected.values)
+
+
+def test_a_panel_that_memory_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 2**26)
+    frame = pa.table({"unique_id": range(4000), "ds": [0] * 4000, "y": [1] * 4000})
+    with pytest.raises(MemoryError, match=r"4,000 rows over 4,000,000 steps .*GiB.*as_of=.*job"):
+        to_panel(frame, Table(as_of=999))

@@ -9,7 +9,7 @@ import torch
 import tsengine as te
 from tests.graphs.forecasters import random_network
 from tests.strategies import DTYPES, draws, fleet_of
-from tsengine.backends import memory
+from tsengine import memory
 from tsengine.engine import files
 
 
@@ -93,7 +93,7 @@ def test_an_empty_tensor_of_an_impossible_shape_is_rejected(path, shape):
 
 
 def test_a_file_larger_than_memory_raises(path, monkeypatch):
-    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
     monkeypatch.setattr(memory, "available_memory", lambda: 100)
     with pytest.raises(MemoryError, match=r"loading .*model\.safetensors"):
         te.load(path)

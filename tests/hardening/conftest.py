@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tsengine.backends import memory
+from tsengine import memory
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from tests.hardening.calls import Calls
 from tests.hardening.fuzzing import attempt, cases
 from tests.hardening.mutations import mutate
 from tests.ops.test_library import EVERY_OP
-from tsengine.backends import memory
+from tsengine import memory
 from tsengine.progress import reporting_to
 
 
 @pytest.fixture(autouse=True)
 def only_small_calls_run(little_memory, monkeypatch):
-    monkeypatch.setattr(memory, "_ALWAYS_FITS", 1 << 20)
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 1 << 20)
 
 
 class StillTraining(Exception):

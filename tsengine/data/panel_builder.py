@@ -25,9 +25,11 @@ from tsengine.data.placement import Placement
 from tsengine.data.table_options import INTEGER, Table
 from tsengine.data.time.grid import Grid
 from tsengine.errors import InputError, option
+from tsengine.memory import require_memory
 
-# A panel is refused if it has more slots than either of these, and more than so many for each row.
-_SIZE_LIMITS = ((2**23, 1000), (2**28, 100))
+# A panel with more steps than this, and so many for each row, comes from a mistake in its times.
+_MANY_STEPS, _STEPS_PER_ROW = 2**23, 1000
+_STEP_BYTES, _INPUT_BYTES = 24, 16  # with the copy and the counts that a forecast makes of them
 
 
 def to_panel(frame: Any, table: Table | None = None, grid: Grid | None = None) -> Panel:
@@ -151,12 +153,12 @@ class PanelBuilder:
         if not slots:
             as_of, first = option("as_of", self.schema.table.as_of), self.index.times.stamps[0]
             raise InputError(f"{as_of} is before the first time, {format_time(first)}")
-        if any(slots > max(limit, per_row * rows) for limit, per_row in _SIZE_LIMITS):
-            steps = self.schema.grid.description
-            raise InputError(
-                f"{rows:,} rows would spread over {slots:,.0f} steps ({steps}): "
-                f"check the times, {option('freq')} and {option('as_of')}"
-            )
+        steps = f"{slots:,.0f} steps ({self.schema.grid.description})"
+        advice = f"check the times, {option('freq')} and {option('as_of')}"
+        if slots > max(_MANY_STEPS, _STEPS_PER_ROW * rows):
+            raise InputError(f"{rows:,} rows would spread over {steps}: {advice}")
+        size = slots * (_STEP_BYTES + _INPUT_BYTES * len(self.schema.table.input_cols))
+        require_memory(f"{rows:,} rows over {steps}", size, f"{advice}, or run a rollout job")
 
     def _check_gaps(self, runs: Ints, first: Ints, last: Ints, longest: float) -> None:
         """A time that is far from the rest of its series is a mistake, such as the year 9999."""

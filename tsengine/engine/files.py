@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from tsengine.atomic import replacing
-from tsengine.backends.memory import require_memory
 from tsengine.errors import InputError, prefixed
+from tsengine.memory import require_memory
 
 Kind = Literal["network", "forecaster"]
 FilePath = str | os.PathLike[str]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.data.panel import check_result_names
@@ -21,6 +20,7 @@ from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import Status
+from tsengine.memory import require_memory
 
 
 class Predictions:

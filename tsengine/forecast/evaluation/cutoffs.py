@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tsengine.backends.memory import require_memory
 from tsengine.data import Panel
 from tsengine.data.arrays import Ints
 from tsengine.errors import InputError, option
 from tsengine.forecast.leakage import last_seen
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
+from tsengine.memory import require_memory
 
 _MAX_COHORTS = 3
 

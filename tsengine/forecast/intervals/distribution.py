@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tsengine.backends.memory import require_memory
 from tsengine.backends.reference.noise import normal, split
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.intervals.conformal import Calibration
@@ -17,6 +16,7 @@ from tsengine.forecast.intervals.spread import KNOT_SCORES, Spread
 from tsengine.forecast.request import ForecastRequest, bound_names
 from tsengine.forecast.status import Status
 from tsengine.forecast.window_lengths import Periods
+from tsengine.memory import require_memory
 
 _PATH_VALUES_PER_BATCH = 1 << 17  # so that they are sorted in the cache
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 import torch
 
-from tsengine.backends.memory import available_memory, resident_memory
 from tsengine.errors import InputError, option
+from tsengine.memory import available_memory, resident_memory
 
 MB = 10**6
 CHUNK_BYTES = 64 * MB  # for the panel, weights and results of series that are forecast together
