@@ -59,6 +59,19 @@ def test_other_marks_are_named(cell, mark, saved):
         assert series_of(panel) == {"rate": [1, None, 3, 4]}
 
 
+@pytest.mark.parametrize(
+    ("mark", "cell"), [(-99.9, "-99.90"), (-99.9, '"-99,9"'), (1e20, "1.00E+20"), ("inf", "Inf")]
+)
+def test_a_number_as_a_mark_may_be_written_in_any_way(mark, cell, saved):
+    assert read(saved(MONTHS.format(cell)), na_values=mark).y.isna().tolist() == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("last", ["Total", "Average", "YTD"])
+def test_a_summary_after_the_periods_is_no_period(last, saved):
+    path = saved(f"shop,Jan,Feb,Mar,{last}\na,1,2,6,3\nb,4,5,9,6\n")
+    assert series_of(to_panel(read(path, layout="rows"))) == {"a": [1, 2, 6], "b": [4, 5, 9]}
+
+
 def test_an_unknown_mark_names_the_option_which_leaves_ids_alone(saved):
     with pytest.raises(te.InputError, match=r'row 2 .*na_values="<1"'):
         read(saved(MONTHS.format("<1")))

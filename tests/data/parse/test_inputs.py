@@ -62,6 +62,13 @@ def test_a_word_among_numbers_is_named(x):
         values_of(x)
 
 
+@pytest.mark.parametrize("x", [["0%", "12.5%"], ["2 kg", "3 kg"], ["EUR 4,99", "EUR 5,49"]])
+def test_amounts_with_a_unit_are_categories_only_if_named(x):
+    with pytest.raises(te.InputError, match=r'row 1 .*not a number.*categorical="x"'):
+        values_of(x)
+    assert len(set(values_of(x, categorical="x"))) == 2
+
+
 def test_a_fitted_column_of_numbers_does_not_become_categories():
     panel = to_panel(frame_of([1, 2]), Table(inputs="x"))
     with pytest.raises(te.InputError, match=r"row 1 .*not a number"):

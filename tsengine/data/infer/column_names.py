@@ -12,7 +12,9 @@ TIME_NAME = re.compile(
     r"|hour|datum|jahr|monat|fecha|mes|mois|日期|时间"
 )
 ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
-TOTAL = re.compile(r"(.* )?(totals?|sum|summe|gesamt|insgesamt|合计|总计)\W*|totals? .*")
+TOTAL = re.compile(
+    r"((.* )?(totals?|sum|summe|gesamt|insgesamt|合计|总计)|average|avg|mean|ytd)\W*|totals? .*"
+)
 
 
 def normalize_name(name: str) -> str:

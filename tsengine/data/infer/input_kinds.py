@@ -19,6 +19,8 @@ from tsengine.data.parse.numbers import looks_numeric, parse_numbers
 from tsengine.data.table_options import Table
 from tsengine.errors import InputError, option
 
+_AMOUNT = r"^[-+]?\d+([.,]\d+)*\D+$|^\D+\d+[.,]\d+$"  # such as 10%, 2.5 kg or EUR 4.99
+
 
 def resolve_inputs(columns: Mapping[str, Column], table: Table) -> Table:
     """For a fit. The order of the rows has no say."""
@@ -33,7 +35,7 @@ def resolve_inputs(columns: Mapping[str, Column], table: Table) -> Table:
 
 
 def holds_categories(column: Column, name: str) -> bool:
-    """Whether it is text without a number, and with other words than true, false, yes and no."""
+    """Whether it is text without a number, and not only booleans or only amounts with a unit."""
     if not is_text(column := decoded(column)):
         return False
     with converting(name):
@@ -41,7 +43,8 @@ def holds_categories(column: Column, name: str) -> bool:
             return False
         cells = nullify_missing(column.unique()).drop_null()
         words = pc.is_in(pc.utf8_lower(cells), pa.array(list(BOOLEANS), cells.type))
-        return not pc.any(looks_numeric(cells)).as_py() and not np.all(words)
+        amounts = pc.match_substring_regex(cells, _AMOUNT)
+        return not (pc.any(looks_numeric(cells)).as_py() or np.all(words) or np.all(amounts))
 
 
 def _is_zero_if_empty(column: Column, name: str, table: Table) -> bool:

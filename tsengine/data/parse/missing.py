@@ -1,6 +1,5 @@
 """Marks that stand for a missing value: the usual ones, and those that `na_values` adds."""
 
-import contextlib
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -21,24 +20,26 @@ def nullify_missing(text: Column) -> Column:
 
 
 def without_marks(column: Column, na_values: Sequence[str]) -> Column:
-    """With null for these marks. The mark -999 is also the number, and the text -999.0."""
+    """With null for these marks. The mark -99.9 is also the number, and the text -99.90."""
     if not na_values:
         return column
+    marks = pc.utf8_trim_whitespace(pa.array(na_values, pa.string()))
+    numbers = _plain_numbers(marks).drop_null()
     if is_text(column := decoded(column)):
-        marks = _without_zeros(pa.array(na_values, column.type))
-        return null_where(column, pc.is_in(_without_zeros(column), marks))
+        text = pc.utf8_trim_whitespace(column)
+        found = pc.is_in(text, marks.cast(text.type))
+        if len(numbers):
+            found = pc.or_(found, pc.is_in(_plain_numbers(text), numbers))
+        return null_where(column, found)
     if not pa.types.is_floating(kind := column.type):
         if not pa.types.is_integer(kind) and not pa.types.is_decimal(kind):
             return column
         kind = pa.float64()
-    numbers = []
-    for mark in na_values:
-        with contextlib.suppress(ValueError):  # a word
-            numbers.append(float(mark))
-    found = pc.is_in(column.cast(kind, safe=False), pa.array(numbers, pa.float64()).cast(kind))
-    return null_where(column, found)
+    return null_where(column, pc.is_in(column.cast(kind, safe=False), numbers.cast(kind)))
 
 
-def _without_zeros(text: Column) -> Column:
-    text = pc.utf8_trim_whitespace(text)
-    return pc.replace_substring_regex(text, r"^(-?\d+)(\.0+|,00?)$", r"\1")
+def _plain_numbers(text: Column) -> Column:
+    """Null for other text. A comma before three digits may separate thousands, so it stays."""
+    text = pc.replace_substring_regex(text, r"^(-?\d+),(\d\d?)$", r"\1.\2")
+    plain = pc.match_substring_regex(text, r"^-?(\d+\.?\d*(e[-+]?\d+)?|inf)$", ignore_case=True)
+    return null_where(text, pc.invert(plain)).cast(pa.float64())
