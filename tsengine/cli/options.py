@@ -72,6 +72,9 @@ class FileOptions(OptionGroup):
     sheet: str | None = _file("NAME", "The sheet of a workbook.")
     skip_rows: int | None = _file("N", "Lines above the header, blank ones too.")
     skip_footer: int | None = _file("N", "Rows at the end to leave out, such as totals.")
+    fill_down: list[str] | None = _file(
+        "COLUMN", "Its empty cells repeat the one above. Repeatable."
+    )
     na_values: list[str] | None = _file("MARK", "Means a missing value, such as -999. Repeatable.")
 
 

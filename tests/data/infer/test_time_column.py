@@ -44,6 +44,21 @@ def test_a_name_may_show_it_too():
         to_panel(pd.DataFrame({"FiscalWeek": ["b", "a"], "y": 1}))
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+def test_a_period_that_is_written_once_for_a_block_is_filled_down(suffix, tmp_path):
+    years = ["2021", None, "2022", None, "Total", None]
+    frame = pd.DataFrame({"year": years, "shop": [*"ababab"], "kg": [1, 2, 3, 4, 4, 6]})
+    write = {".csv": frame.to_csv, ".parquet": frame.to_parquet, ".xlsx": frame.to_excel}[suffix]
+    write(path := tmp_path / f"table{suffix}", index=False)
+    with pytest.raises(te.InputError, match=r'row 2 has no time .*fill_down="year"'):
+        read(path)
+    panel = to_panel(read(path, fill_down=1, skip_footer=2))
+    assert (series_of(panel), next_times(panel, 1)) == ({"a": [1, 3], "b": [2, 4]}, ["2023"])
+    te.jobs.rollout(path, model="naive", h=1, fill_down="year", skip_footer=2, out=tmp_path / "out")
+    result = pd.read_parquet(tmp_path / "out").sort_values("shop")
+    assert result.to_numpy().tolist() == [["a", 2023, 3], ["b", 2023, 4]]
+
+
 def test_a_total_is_not_the_newest_step(saved):
     path = saved("round,shop,kg\nfirst,a,1\n,b,2\nsecond,a,3\n,b,4\nTotal,a,4\n,b,6\n")
     with pytest.raises(te.InputError, match=r"'round' ends with 'Total'.*skip_footer="):

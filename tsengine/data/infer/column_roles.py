@@ -90,13 +90,15 @@ def find_columns(names: Sequence[str], wanted: Names | None, key: str) -> list[s
 
 
 def resolve_positions(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The given column options. A number that is no column's name is a position, from 1."""
-    by_position = {str(n): name for n, name in enumerate(names, 1)} | {name: name for name in names}
-    return {
-        key: [by_position.get(name, name) for name in column_names(key, options[key])]
-        for key in COLUMN_OPTIONS
-        if options.get(key) is not None
-    }
+    """The column options that are given, `by_position`."""
+    given = (key for key in COLUMN_OPTIONS if options.get(key) is not None)
+    return {key: by_position(names, key, options[key]) for key in given}
+
+
+def by_position(names: Sequence[str], key: str, columns: object) -> list[str]:
+    """A number that is no column's name is a position, from 1."""
+    known = {str(n): name for n, name in enumerate(names, 1)} | {name: name for name in names}
+    return [known.get(name, name) for name in column_names(key, columns)]
 
 
 def _matches(names: Sequence[str], name: str) -> list[str]:

@@ -5,10 +5,19 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.column_roles import find_covariates, resolve_columns, resolve_positions
+from tsengine.data.infer.column_roles import (
+    by_position,
+    find_columns,
+    find_covariates,
+    resolve_columns,
+    resolve_positions,
+)
 from tsengine.data.infer.column_types import column_type
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS, DecimalMarks
 from tsengine.data.io.files import LOAD_OPTIONS, FileTable, load
@@ -42,6 +51,7 @@ def read(
     sheet: str | None = None,
     skip_rows: int | None = None,
     skip_footer: int | None = None,
+    fill_down: Columns = (),
     na_values: Marks = (),
 ) -> pd.DataFrame:
     """A CSV, Parquet or xlsx file as `unique_id`, `ds`, `y`, and its other columns.
@@ -83,7 +93,7 @@ def _from_file(file: FileTable, options: dict[str, Any]) -> LongTable:
         )
     if date_format == "excel" and file.counts_from_1904:
         date_format = "excel1904"
-    source = InputFrame(cells)
+    source = InputFrame(_filled_down(cells, options.get("fill_down")))
     columns = resolve_positions(source.names, options)
     targets = columns.pop("target_col", [])
     columns |= {"target_col": targets[0] if len(targets) == 1 else None}
@@ -103,6 +113,18 @@ def _from_file(file: FileTable, options: dict[str, Any]) -> LongTable:
     else:
         long = _from_long(source, table, marks)
     return long if file.typed else dataclasses.replace(long, marks=marks)
+
+
+def _filled_down(cells: pa.Table, columns: Columns | None) -> pa.Table:
+    """In these columns, an empty cell repeats the one above it."""
+    names = cells.column_names
+    for name in find_columns(names, by_position(names, "fill_down", columns), "fill_down"):
+        column = cells[number := names.index(name)]
+        own = np.where(pc.is_null(column, nan_is_null=True), 0, np.arange(len(cells)))
+        cells = cells.set_column(
+            number, cells.field(number), column.take(np.maximum.accumulate(own))
+        )
+    return cells
 
 
 def _from_long(source: InputFrame, table: Table, marks: DecimalMarks) -> LongTable:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tsengine.data.arrays import Indices, Ints
 from tsengine.data.frames import Column, converting, decoded, is_binary, take_rising
 from tsengine.data.parse.faults import Fault, fault_free, faults_where
-from tsengine.errors import InputError
+from tsengine.errors import InputError, option
 
 _HASHED_BYTES = 2**20  # at a time: each takes several integers of scratch memory
 
@@ -44,7 +44,10 @@ def missing_cells(columns: Mapping[str, Column], role: str) -> list[Fault]:
         if not column.null_count and not pa.types.is_floating(column.type):
             return []
         missing = pc.is_null(column, nan_is_null=True)
-        problem = f"has no {role} in column {name!r}: write one in every row"
+        problem = (
+            f"has no {role} in column {name!r}: write one in every row, or read the file with "
+            f"{option('fill_down', name)} if the one above holds"
+        )
         return faults_where(missing, lambda _: problem)
 
     return [fault for name, column in columns.items() for fault in of(name, column)]

@@ -11,7 +11,7 @@ from tsengine.data import Dialect
 from tsengine.data.frames import converting
 from tsengine.data.infer.decimal_marks import DECIMAL_MARKS
 from tsengine.data.io.files import LOAD_OPTIONS
-from tsengine.data.io.reader import Layout
+from tsengine.data.io.reader import Columns, Layout
 from tsengine.data.io.sheet import drop_margins
 from tsengine.data.pandas_metadata import restored
 from tsengine.errors import InputError, check_choice, option, prefixed
@@ -35,6 +35,7 @@ class FileOptions:
     sheet: str | None = None
     skip_rows: int | None = None
     skip_footer: int | None = None
+    fill_down: Columns | None = None
     target_cols: tuple[str, ...] | None = None  # `target_col`, if it names a series in each
 
     def __post_init__(self) -> None:

@@ -89,7 +89,7 @@ class HistoryInput:
         """The future inputs, with this decimal mark. They have ids if the history's files do."""
         table, options = (
             self.table,
-            replace(spec.file_options, layout=None, sheet=None, target_cols=None),
+            replace(spec.file_options, layout=None, sheet=None, fill_down=None, target_cols=None),
         )
         names = [*self.own.id_cols, *table.time_cols, *table.inputs]
         if self.read_whole or spec.future[0].is_workbook():
@@ -110,7 +110,7 @@ def _must_be_read_whole(spec: JobSpec) -> bool:
     options, file = spec.file_options, spec.files[0]
     wide = options.layout in ("columns", "rows") or options.target_cols
     skips = (options.skip_rows or options.skip_footer) and file.is_parquet()
-    return bool(wide or skips or options.sheet or file.is_workbook())
+    return bool(wide or skips or options.fill_down or options.sheet or file.is_workbook())
 
 
 def _with_id(label: str, rows: pa.Table) -> pa.Table:
