@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tsengine as te
 from tests.jobs.inputs import assert_same_bits, forecasts, history, run, statuses, write
 from tsengine.data import to_panel
 from tsengine.jobs.plan import sample
@@ -35,3 +36,24 @@ def test_a_huge_series_of_the_lowest_hash_has_no_effect_on_the_others(tmp_path, 
 def test_series_that_are_all_longer_than_the_sample_are_forecast(tmp_path, out):
     source = write(history(2, 2500, ragged=False), tmp_path / "input", group=5000)
     assert run(source, out, **RECIPE).statuses == {"ok": 2}
+
+
+@pytest.mark.parametrize(("days", "dtype"), [(5, "M8[us]"), (6, str)])
+def test_a_series_outside_the_sample_may_open_on_sundays(tmp_path, out, days, dtype):
+    frame = history(40, ragged=False)
+    panel = to_panel(frame)
+    opens = frame["unique_id"] == panel.labels[panel.seeds.argmax()]
+    frame = frame[opens | (frame["ds"].dt.day_of_week < days)].astype({"ds": dtype})
+    source = write(frame, tmp_path / "input", shuffle=True)
+    with pytest.raises(te.InputError, match='gaps="missing"'):
+        to_panel(frame)
+    with pytest.raises(te.InputError, match='gaps="missing"'):
+        run(source, tmp_path / "refused", model="naive")
+    result = run(source, out, model="naive", gaps="missing", shard_rows=300)
+    expected = te.Forecaster(4, model="naive", gaps="missing").fit(frame).predict()
+    assert sorted(forecasts(result)["ds"]) == sorted(expected["ds"])
+
+
+def test_times_that_are_closed_in_every_series_stay_closed(tmp_path, out):
+    source = write(history(40, freq="B", ragged=False), tmp_path / "input")
+    assert forecasts(run(source, out, model="naive"))["ds"].dt.day_of_week.max() == 3

@@ -23,7 +23,7 @@ from tsengine.jobs.output.folder import VERSION
 from tsengine.jobs.output.tables import OutputSchemas
 from tsengine.jobs.plan.history import HistoryInput
 from tsengine.jobs.plan.sample import read_sample, sample_panel
-from tsengine.jobs.plan.schema import sample_schema, with_common_end
+from tsengine.jobs.plan.schema import sample_schema, with_all_open_times, with_common_end
 from tsengine.jobs.plan.shared_models import check_history, fit_shared_models
 from tsengine.jobs.run import series_weights
 from tsengine.jobs.run.memory import Footprint
@@ -86,6 +86,8 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     schema = sample_schema(
         rows, table, history.marks, source.fitted.grid if source.fitted else None
     )
+    if not source.fitted:
+        schema = with_all_open_times(schema, dataset, index, rows, context)
     OutputSchemas.of(dataset.schema, schema, spec.request, job="")  # which rejects a clash of names
     schema = with_common_end(schema, dataset, index, rows, h, context)
 

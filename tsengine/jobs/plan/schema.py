@@ -116,6 +116,44 @@ def future_schema(path: Location, schema: TableSchema) -> TableSchema:
     return replace(schema, table=found.table, zoned=found.zoned)
 
 
+def with_all_open_times(
+    schema: TableSchema,
+    dataset: GroupedDataset,
+    index: ShardIndex,
+    sample: pa.Table,
+    context: JobContext,
+) -> TableSchema:
+    """Other series may have rows at times that are closed in the sample. They count as one more."""
+    table, grid = schema.table, schema.grid
+    if grid == grid.always_open or table.freq or len(sample) == index.boundaries[-1]:
+        return schema
+    shards = starmap(dataset.row_range, pairwise(index.boundaries))
+    advance, found = context.stage("Checking closed times", "shards", len(index.series)), []
+    with context.workers(dataset.footprint.of_shard(index.largest_shard)) as pool:
+        for cells in pool.map(partial(_at_closed_times, schema), shards):
+            found.append(cells)
+            advance(1)
+    if not len(closed := _distinct(pa.concat_tables(found))):
+        return schema
+    lengths = np.append(np.diff(id_runs(sample, table.id_cols)[0]), len(closed))
+    rows = pa.concat_tables([sample.select(table.time_cols).cast(closed.schema), closed])
+    rows = rows.append_column(joins.ROW, pa.array(np.repeat(np.arange(len(lengths)), lengths)))
+    return replace(schema, grid=_infer_times(rows, [joins.ROW], table, None).grid)
+
+
+def _at_closed_times(schema: TableSchema, shard: ShardRows) -> pa.Table:
+    cells, grid = _distinct(shard.read().select(schema.table.time_cols)), schema.grid
+    times = parse_times(InputFrame(cells), schema.table, np.arange(len(cells)), schema.time_format)
+    if not len(stamps := times.stamps):
+        return cells[:0]
+    closed = grid.always_open.locate(stamps)[1] & ~grid.locate(stamps)[1]
+    return cells.filter(np.append(closed, False)[times.codes])
+
+
+def _distinct(cells: pa.Table) -> pa.Table:
+    return factorize({name: cells[name] for name in cells.column_names}, "time")[1]
+
+
 def with_common_end(
     schema: TableSchema,
     dataset: GroupedDataset,
