@@ -61,7 +61,7 @@ def test_a_shop_that_closes_when_another_opens_needs_to_say_so():
 
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 def test_one_late_day_does_not_open_that_hour_in_every_week(zone):
-    hours = pd.date_range("2024-03-04", periods=6 * 168, freq="h", tz=zone)
+    hours = pd.date_range("2024-03-04", periods=5 * 168, freq="h", tz=zone)
     late = hours.strftime("%m-%d %H") == "03-08 17"
     with pytest.raises(te.InputError, match="Fridays at 17:00 have few rows or none, and"):
         panel_of(hours[late | ((hours.day_of_week < 5) & hours.hour.isin(range(9, 17)))])

@@ -108,6 +108,13 @@ def test_mostly_empty_amounts_need_a_decision():
     np.testing.assert_array_equal(values_of(x, zero_if_empty=""), np.array(x, float))
 
 
+def test_so_do_amounts_of_which_a_third_are_empty_and_there_labels_are_events():
+    with pytest.raises(te.InputError, match=r'empty in 33% .*zero_if_empty="x"'):
+        values_of([None, 10, 20] * 12)
+    assert values_of([None, "radio", "tv"] * 12)[::3] == [0] * 12
+    assert np.isnan(values_of([None, 10, 20, 30, 40] * 12)[::5]).all()
+
+
 def test_rows_that_are_added_as_zero_have_no_event_and_an_unknown_price():
     frame = frame_of([0, 1, 1], price=[2, 1, 1]).assign(ds=[0, 1, 3])
     panel = to_panel(frame, Table(inputs=["x", "price"], gaps="zero"))

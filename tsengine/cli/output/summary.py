@@ -165,7 +165,8 @@ def _format_gaps(table: TableOptions, absent: int, empty: int, unknown: int = 0)
     parts = [f"{_count(absent, 'absent row')}, taken as {taken}"] if absent else []
     parts += [f"{_count(empty, 'empty cell')}, taken as missing"] if empty else []
     if unknown:
-        parts.append(f"{_count(unknown, 'row')} with an empty input, taken as missing")
+        rows = _count(unknown, "row")
+        parts.append(f"{rows} with an empty input, taken as missing (--zero-if-empty if it is 0)")
     if zeros := table.zero_if_empty:
         parts.append(f"empty cells in {messages.format_names(zeros)}, taken as zero")
     return "; ".join(parts) or "none"

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from tsengine.data.arrays import Bools, Indices, Ints
+from tsengine.data.arrays import Bools, Floats, Indices, Ints
 from tsengine.data.parse.time_columns import Times
 from tsengine.data.time.closed_times import without_closed_times
 from tsengine.data.time.frequency import WEEKDAYS
@@ -78,21 +78,21 @@ def _count(rows: _Rows) -> tuple[Ints, Ints]:
 
 def _check_not_sparse(rows: _Rows, present: Ints, steps: Ints) -> None:
     """As a log of sales is. One break in a series is an outage, however long."""
-    count, suspect = np.count_nonzero(present), _is_sparse(present, steps)
+    count, suspect = np.count_nonzero(present), is_sparse(present, steps)
     if suspect.sum() < _MANY_SERIES * count:
         return
     rows, present, steps = rows.of_series(suspect), present[suspect], steps[suspect]
     rows, firsts = rows.with_pairs(np.sort(rows.pairs)), np.cumsum(present) - present
     breaks = np.diff(rows.positions[rows.codes], prepend=0) - 1
     breaks[firsts] = 0
-    sparse = _is_sparse(present, steps - np.maximum.reduceat(breaks, firsts))
+    sparse = is_sparse(present, steps - np.maximum.reduceat(breaks, firsts))
     if sparse.sum() >= _MANY_SERIES * count:
         share = 1 - present[sparse].sum() / steps[sparse].sum(dtype=float)
         problem = f"{share:.0%} of the steps have no row"
         raise _error(problem, sparse.sum() / count, "they are zero, as in a log of sales")
 
 
-def _is_sparse(present: Ints, steps: Ints) -> Bools:
+def is_sparse(present: Ints | int, steps: Ints | int) -> Bools:
     return np.asarray(steps - present >= np.maximum(_SPARSE_SHARE * steps, _SPARSE_COUNT))
 
 
@@ -107,16 +107,20 @@ def _check_open_all_week(rows: _Rows, present: Ints, steps: Ints, grid: Grid) ->
     slots = rows.series * week + (rows.positions % week)[rows.codes]
     by_slot = np.bincount(slots, minlength=len(weeks) * week).reshape(-1, week)
     fewest = by_slot.min(axis=1)
-    # At least the logarithm of the chance that one of the slots has so few rows.
-    chance = np.log(week) + fewest * (1 + np.log(weeks / np.maximum(fewest, 1)))
-    chance += (weeks - fewest) * np.log(share)
-    closed = (fewest <= _SELDOM * weeks) & (chance <= np.log(_CHANCE))
+    closed = (fewest <= _SELDOM * weeks) & (week * _chance(weeks - fewest, weeks, share) <= _CHANCE)
     if closed.sum() >= _MANY_SERIES * count:
         last, slot = rows.positions[-1], by_slot[closed.argmax()].argmin()
         stamp = grid.stamps(last - (last - slot) % week)[0]
         time = f"{WEEKDAYS[stamp.weekday()]}s" + f" at {stamp:%H:%M}" * (not grid.is_daily)
         problem = f"{time} have few rows or none"
         raise _error(problem, closed.sum() / count, "they are zero, as when a shop is closed")
+
+
+def _chance(absent: Ints, visits: Ints, share: Floats) -> Floats:
+    """An upper bound on the chance that so many visits have no row, if that `share` of all do."""
+    log_factorial = np.append(0, np.log(np.arange(visits.max()) + 1).cumsum())
+    ways = log_factorial[visits] - log_factorial[absent] - log_factorial[visits - absent]
+    return np.asarray(np.exp(np.minimum(ways + absent * np.log(share), 0)))
 
 
 def _error(problem: str, share_of_series: float, zero: str) -> SparseTableError:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data.frames import Column, converting, decoded, is_text
+from tsengine.data.infer.absent_rows import is_sparse
 from tsengine.data.parse.inputs import (
     BOOLEANS,
     booleans_as_digits,
@@ -60,12 +61,12 @@ def _is_zero_if_empty(column: Column, name: str, table: Table) -> bool:
         return bool(zeros and (2 * zeros >= len(values) or np.isin(values, (0, 1)).all()))
     if not len(given := values[~empty]):
         return False
-    mostly_empty = 2 * len(given) <= len(values)
+    often_empty = 2 * len(given) <= len(values) or is_sparse(len(given), len(values))
     if name in table.categorical:
-        return bool(mostly_empty or not np.ptp(given))
+        return bool(often_empty or not np.ptp(given))
     if (given == 1).all():
         return True
-    if mostly_empty and given.all():
+    if often_empty and given.all():
         raise InputError(
             f"column {name!r} is empty in {1 - len(given) / len(values):.0%} of the rows, and is "
             f"never 0: pass {option('zero_if_empty', name)} if an empty cell means 0, or "

@@ -31,7 +31,7 @@ def check_not_coarser(positions: Ints, codes: Indices, series: Indices, grid: Gr
         raise InputError(
             f"the rows are {usual:,} steps apart on the fitted time grid ({grid.description}): "
             f"fit a model to these rows, or fit with {option('freq', grid.name)} and "
-            f"{option('gaps')} to count the steps between them"
+            f"{option('gaps', 'zero')} or {option('gaps', 'missing')} for the steps between them"
         )
 
 

@@ -76,6 +76,7 @@ def read_long(path: str | os.PathLike[str], **options: Any) -> LongTable:
     check_choice(option("decimal"), options.get("decimal"), DECIMAL_MARKS)
     with prefixed(os.fspath(path)):
         file = load(path, **{key: options.get(key) for key in LOAD_OPTIONS})
+        file = file._replace(columns=_filled_down(file.columns, options.get("fill_down")))
         try:
             return _from_file(file, options)
         except InputError as error:
@@ -93,7 +94,7 @@ def _from_file(file: FileTable, options: dict[str, Any]) -> LongTable:
         )
     if date_format == "excel" and file.counts_from_1904:
         date_format = "excel1904"
-    source = InputFrame(_filled_down(cells, options.get("fill_down")))
+    source = InputFrame(cells)
     columns = resolve_positions(source.names, options)
     targets = columns.pop("target_col", [])
     columns |= {"target_col": targets[0] if len(targets) == 1 else None}
