@@ -1,10 +1,15 @@
 """Generated tables, and forecasters that fit them quickly."""
 
+import json
+from functools import reduce
+from operator import getitem
+
 import numpy as np
 import pandas as pd
 
 import tsengine as te
 from tsengine import layers
+from tsengine.engine import files
 from tsengine.model_names import CLASSICAL_METHODS
 
 
@@ -87,6 +92,16 @@ def default_forecast(table, h=7, level=80, quantiles=None, **options):
     if level == 80:
         forecast["width"] = forecast["forecast-hi-80"] - forecast["forecast-lo-80"]
     return forecast, forecaster
+
+
+def edited_file(file, folder, path, value):
+    """A copy of a forecaster's file, with `value` at the dotted `path` of its description."""
+    text, tensors = files.load(file, "forecaster", lambda *parts: parts)
+    *parents, key = (int(part) if part.isdigit() else part for part in path.split("."))
+    parent = reduce(getitem, parents, saved := json.loads(text))
+    parent[str(key) if isinstance(parent, dict) else key] = value
+    files.write(folder / "edited", "forecaster", json.dumps(saved), tensors)
+    return folder / "edited"
 
 
 def noise(*shape, seed=0):

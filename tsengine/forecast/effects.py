@@ -45,16 +45,17 @@ def _usual_inputs(model: FittedModel, panel: Panel) -> Floats:
     features, lengths = model.features, panel.lengths.clip(max=model.periods.context_length)
     rows = concatenate_ranges(panel.offsets[1:] - lengths, lengths)
     owners, usual = np.repeat(np.arange(len(panel)), lengths), []
-    channel, closing = 0, dict(model.decomposition.closing_flags)
+    closing = dict(model.decomposition.closing_flags)
     for column in range(len(panel.table.inputs)):
-        values = pd.Series(panel.inputs[rows, column])
+        values, channel = pd.Series(panel.inputs[rows, column]), features.channels(column)
         if column in features.input_codes:
             counts = values.groupby(owners).value_counts().sort_values(kind="stable")
             by_series = pd.Series(dict(counts.index.tolist()), dtype=float)
-        elif values.dropna().isin([0, 1]).all():
-            by_series = pd.Series(float(closing.get(channel) == 0), range(len(panel)))
         else:
-            by_series = values.groupby(owners).median()
+            flags = values.fillna(0).isin([0, 1]).groupby(owners).all()
+            flags &= not features.ranges or {*features.ranges[channel]} <= {0, 1}
+            by_series = (
+                values.groupby(owners).median().mask(flags, float(closing.get(channel) == 0))
+            )
         usual.append(by_series.reindex(range(len(panel))).to_numpy())
-        channel += len(features.input_codes.get(column, [0]))
     return np.reshape(usual, (-1, len(panel))).T

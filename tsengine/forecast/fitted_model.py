@@ -125,8 +125,11 @@ class FittedModel(Pipeline):
 
         noted = self.floored(points, result.floor[rows], context) * Status.FLOORED
         if effects := context.effects:
-            status[(status == Status.CONSTANT) & (np.ptp(points, axis=1) > 0)] = Status.OK
-            noted[effects.unknown] = Status.EXTRAPOLATED
+            moved = ((points != context.values[:, -1:]) & (effects.factor > 0)).any(axis=1)
+            status[(status == Status.CONSTANT) & moved] = Status.OK
+            asked = np.arange(periods.h) - result.gaps[rows, None]
+            unknown = effects.unknown & (asked >= 0) & (asked < result.point.shape[1])
+            noted[unknown.any(axis=1)] = Status.EXTRAPOLATED
         result.status[rows], result.zero_shares[rows] = status.clip(min=noted), context.zero_shares
         result.put_points(rows, points, effects.factor > 0 if effects else None)
 

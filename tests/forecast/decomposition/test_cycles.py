@@ -110,3 +110,34 @@ def test_a_local_level_follows_a_trend_to_both_ends():
     line = np.linspace(100, 120, 80)[None]
     level = local_level(line, np.ones_like(line), np.array([80]), 21, extrapolate=True)
     assert level == pytest.approx(line, rel=0.002)
+
+
+def test_one_december_of_monthly_sales_comes_again():
+    table = dated("2022-06-01", "2024-03-01", "MS", lambda t: 100 + 150 * (t.month == 12))
+    forecast, _ = default_forecast(table, 6)
+    assert forecast["forecast"].to_numpy() == pytest.approx([100, 100, 250, 100, 100, 100], rel=0.1)
+
+
+def test_rare_sales_get_no_calendar():
+    sold = np.random.default_rng(1).random((100, 314)) < 1 / 150
+    forecast, forecaster = default_forecast(long(dict(enumerate(sold))), 14, model="linear")
+    assert not forecaster.fitted.decomposition.cycles
+    assert forecast["forecast"].max() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("end", "clock", "night"),
+    [
+        ("2024-03-31", "Europe/Berlin", 0),
+        ("2024-10-29", "Europe/Berlin", 20),
+        ("2024-04-03", "UTC", 20),
+    ],
+    ids=["a shop, before a change", "people, after one", "the sun"],
+)
+def test_a_day_keeps_to_its_own_clock_when_the_zones_changes(end, clock, night):
+    hours = pd.date_range(end=f"{end} 23:00", periods=700, freq="h", tz="Europe/Berlin")
+    expected = np.where(hours.tz_convert(clock).hour // 8 == 1, 100, night)
+    y = expected + 2 * noise(700) * (expected > 0)
+    table = pd.DataFrame({"unique_id": 0, "ds": hours, "y": y})
+    forecast, _ = default_forecast(table, 24, steps=60, window=24)
+    assert forecast["forecast"].to_numpy() == pytest.approx(expected[-24:], abs=8)

@@ -148,3 +148,17 @@ def test_too_many_inputs_are_refused():
     inputs = pd.DataFrame(noise(600, 500)).add_prefix("x")
     with pytest.raises(ValueError, match="limited to 128 columns, got 500"):
         quick(inputs=list(inputs)).fit(long({"a": noise(600)}).join(inputs))
+
+
+@pytest.mark.parametrize(
+    ("history", "new"),
+    [([0], 1), (["sun", "rain", "rain"], "snow"), ([0, 0, 0, 0, 0, 1, 0], 1)],
+    ids=["a flag that was never on", "a new category", "an offer that never left its weekday"],
+)
+def test_an_effect_that_the_history_cannot_show_has_a_status_and_a_wide_interval(history, new):
+    x = [*history * 140][:140]
+    x[-5] = new
+    table = long({"a": 100 + 3 * noise(140)}).assign(x=x)
+    forecast, forecaster = default_forecast(table, inputs="x", steps=20)
+    assert forecaster.report()["status"].tolist() == ["extrapolated"]
+    assert (forecast["width"] > 40).tolist() == [False, False, True, False, False, False, False]

@@ -51,4 +51,19 @@ def test_a_flag_closes_a_shop_and_opens_it_on_a_sunday():
 def test_zeros_by_chance_are_not_structural(period):
     generator = np.random.default_rng(0)
     values = generator.poisson(np.geomspace(0.01, 2, 500)[:, None], (500, 4 * period)) * 1.0
-    assert closed_steps(values, values >= 0, period, period).any(axis=1).mean() < 0.005
+    phases = np.tile(np.arange(period), (500, 5))
+    assert closed_steps(values, values >= 0, phases, period).any(axis=1).mean() < 0.005
+
+
+def test_a_day_that_closed_a_month_ago_is_closed():
+    days = np.arange(210)
+    y = (50 + 3 * noise(210)) * ((days % 7 < 6) | (days < 175))
+    forecast, _ = default_forecast(long({"a": y}), steps=60)
+    assert forecast["forecast"].to_numpy() == pytest.approx([50] * 6 + [0], rel=0.1)
+
+
+def test_a_series_that_is_constant_while_open_is_forecast_exactly():
+    forecast, forecaster = default_forecast(long({"a": np.resize([0.1] * 5 + [0, 0], 140)}))
+    assert forecast["forecast"].tolist() == forecast["y"].tolist()
+    assert not forecast["width"].any()
+    assert forecaster.report()["status"].tolist() == ["constant"]

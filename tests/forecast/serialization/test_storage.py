@@ -1,6 +1,3 @@
-import json
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import tsengine as te
-from tests.forecast.tables import as_if_trained, long, quick, shops, weekly_pattern
+from tests.forecast.tables import as_if_trained, edited_file, long, quick, shops, weekly_pattern
 from tsengine import layers
 from tsengine.engine import files
 
@@ -121,9 +118,5 @@ def test_a_wrong_file_is_refused_with_what_it_holds(tmp_path):
     ],
 )
 def test_inconsistent_parts_are_refused_on_loading(tmp_path, path, value, message):
-    text, tensors = files.load(VERSION_1, "forecaster", lambda *parts: parts)
-    *parents, key = (int(part) if part.isdigit() else part for part in path.split("."))
-    reduce(getitem, parents, saved := json.loads(text))[key] = value
-    files.write(tmp_path / "model", "forecaster", json.dumps(saved), tensors)
     with pytest.raises(ValueError, match=message):
-        te.Forecaster.load(tmp_path / "model")
+        te.Forecaster.load(edited_file(VERSION_1, tmp_path, path, value))

@@ -21,11 +21,8 @@ def candidate_cycles(
     model: Pipeline, history: History, series: Ints, longest: int
 ) -> list[list[Candidate]]:
     """Groups of candidates that may explain the same thing. Those seen most often come first."""
-    settings, periods, automatic = (
-        model.settings,
-        model.periods,
-        model.settings.calendar is not False,
-    )
+    settings, periods = model.settings, model.periods
+    automatic = settings.calendar is not False
     week = steps_per_week(model.grid, periods.season) or 0
     year, near = week * _WEEKS_IN_YEAR, 5 * week if week > 1 else 9
     short = [Cycle("", "steps", length, length) for length in settings.seasons[1:]]
@@ -48,6 +45,8 @@ def candidate_cycles(
         by_date = Cycle("year", "date" if week > 1 else "steps", year, round(year), repeats=1)
         groups.append([(replace(by_date, narrow=max(week, 3)), by_date), (by_date,)])
         groups.append([(Cycle("year", "steps", 52 * week, near, repeats=1),)])  # on a fixed weekday
+    if automatic and model.grid.unit == "month" and periods.season == 12 and longest < 24:
+        groups.append([(Cycle("year", "steps", 12, near, repeats=1),)])  # too soon for a season
     return [
         [one for one in group if longest + periods.h > one[0].repeats * one[0].period]
         for group in groups

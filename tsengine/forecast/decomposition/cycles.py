@@ -62,13 +62,15 @@ class Cycle(Struct, frozen=True, forbid_unknown_fields=True):
         its two neighbours."""
         width = values.shape[1]
         counted = (exposure > MIN_EXPOSURE) & (level > 0) & (phases[:, :width] >= 0)
+        slots = Slots(phases + 1, width)
+        # Sales that come and go are noisy. As with counts, the variance grows with the mean.
+        odds = _odds_against_a_sale(counted & (values != 0), counted, slots) / self.narrow
         if self.narrow > 1:
             values = local_level(values, exposure, lengths, self.narrow)
         else:
             level *= exposure
         ratios = np.divide(values, level, out=np.ones_like(level), where=counted) - 1
 
-        slots = Slots(phases + 1, width)
         counts, sums, squares = map(slots.sum, (counted, ratios, ratios**2))
         n = counts.clip(min=1)
         means = sums / n
@@ -79,16 +81,12 @@ class Cycle(Struct, frozen=True, forbid_unknown_fields=True):
         prior = ((self.period - dof) / 8).clip(min=1)
         usual = 1.25 * _row_sums(np.sqrt(scatter * (n - 1))) / dof.clip(min=1)
         pooled = _row_sums(scatter.clip(max=(_ONE_OFF * usual) ** 2 * (n - 1)))
-        noise = (pooled + prior * (1.25 * sizes) ** 2) / (dof + prior) + 1e-30
-        if (zeros := counted & (values == 0)).any():  # a row whose sales come and go is noisy
-            sold = counts - slots.sum(zeros)
-            odds = _row_sums(sold * (counts - sold)) / (_row_sums(sold * (sold - 1)) + 1)
-            noise = np.maximum(noise, odds)
-        variances = np.maximum((scatter + noise) / n, noise) / n  # of the means
+        noise = np.maximum((pooled + prior * (1.25 * sizes) ** 2) / (dof + prior) + 1e-30, odds)
+        variances = np.maximum((scatter + noise) / n, noise).clip(min=odds * (1 + means)) / n
         t_squared = means**2 / variances
 
         seen = counts >= self.repeats
-        excess = (np.minimum(means**2, _PEAK_T_SQUARED * noise / n) - noise / n) * seen
+        excess = (np.minimum(means**2, _PEAK_T_SQUARED * noise / n) - noise / n - odds / n) * seen
         signal = (_row_sums(excess) / _row_sums(seen).clip(min=1)).clip(min=0)
         energy = np.pad((means**2 - 2 * variances).clip(min=0) * seen, ((0, 0), (1, 1)))
         signal = np.maximum(signal, (energy[:, :-2] + energy[:, 2:]) / 2)
@@ -101,8 +99,8 @@ class Cycle(Struct, frozen=True, forbid_unknown_fields=True):
 class Slots:
     """Sums the steps of each row by phase, and gives each step the value of its phase."""
 
-    def __init__(self, phases: Ints, width: int) -> None:
-        self._shape = len(phases), int(phases.max(initial=0)) + 1
+    def __init__(self, phases: Ints, width: int, count: int | None = None) -> None:
+        self._shape = len(phases), count or int(phases.max(initial=0)) + 1
         self._index = phases + self._shape[1] * np.arange(len(phases))[:, None]
         self._past = self._index[:, :width].ravel()
 
@@ -137,6 +135,19 @@ def local_level(
             beyond = ((starts - end) * np.sign(end - inner)).clip(0, span)
             level += ends * change.clip(-1, 1) / reach.clip(min=1) * beyond
     return np.asarray(level)
+
+
+def _odds_against_a_sale(sold: Bools, counted: Bools, slots: Slots) -> Floats:
+    """[R, 1]: at a phase that has had one. Until phases have repeated, the step after a sale tells,
+    or the row as a whole."""
+    zero = counted & ~sold
+    if not zero.any():
+        return np.zeros((len(sold), 1))
+    sales, zeros = slots.sum(sold), slots.sum(zero)
+    overall = _row_sums(zeros) / _row_sums(sales).clip(min=1)
+    stops, goes_on = (_row_sums(sold[:, :-1] & after[:, 1:]) for after in (zero, sold))
+    prior = np.minimum(overall, (stops + 1) / (goes_on + 1 / (1 + overall)))
+    return (_row_sums(sales * zeros) + prior) / (_row_sums(sales * (sales - 1)) + 1)
 
 
 def _window_sums(values: Floats, span: int) -> Floats:

@@ -5,6 +5,7 @@ shows. Changes are regressed on changes, so that no trend or season is taken for
 """
 
 import math
+import sys
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from tsengine.data.arrays import Bools, Floats
 from tsengine.forecast.decomposition.cycles import Steps
 from tsengine.forecast.preprocess.context import Context
 
-NonNegative = Annotated[float, Meta(ge=0)]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+NonNegative = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 
 _RELATIVE_RIDGE = 1e-4  # so that inputs which move together share their effect
 _MIN_T_TO_EXTRAPOLATE = 5.0  # the larger a slope's t statistic, the further it is followed
@@ -31,8 +33,9 @@ class Term(Struct, frozen=True, forbid_unknown_fields=True):
     low: float  # beyond these, the effect is unknown and is not extrapolated
     high: float
     log: bool = False
-    slope: float = 0.0
+    slope: Finite = 0.0
     precision: NonNegative = 0.0  # of the rows' departures from `slope`
+    confounded: bool = False  # it never changed over the lag, so a level or season hid its effect
 
     def widened(self, reach: float) -> Self:
         """With up to `reach` times its range added on each side. A range that is narrow beside
@@ -64,14 +67,16 @@ class Regression(Struct, frozen=True, forbid_unknown_fields=True):
     terms: list[Term]
     lag: Steps  # over which changes are taken
     multiplicative: bool = False
-    ridge: Annotated[float, Meta(gt=0)] = 1e-20
+    ridge: Annotated[float, Meta(gt=0, le=1)] = 1e-20
 
     @classmethod
     def fit(
         cls, context: Context, inputs: Floats, lag: int, multiplicative: bool, log: bool
     ) -> Self:
         """From `inputs` [R, L, K]. With `log`, the slopes of positive inputs are elasticities."""
-        terms = [_term(column, log) for column in inputs[context.unpadded].T]
+        changed = (inputs[:, lag:] != inputs[:, :-lag])[context.unpadded[:, :-lag]].any(axis=0)
+        columns = zip(inputs[context.unpadded].T, changed, strict=True)
+        terms = [_term(column, log, confounded=not varied) for column, varied in columns]
         regression = cls(terms, lag, multiplicative)
         x = regression._encoded(inputs)
         for _ in range(5 if multiplicative and context.minimum.min() <= 0 else 1):  # Newton's steps
@@ -101,12 +106,12 @@ class Regression(Struct, frozen=True, forbid_unknown_fields=True):
         unknown = noise * ((unseen @ inverse) * unseen).sum(axis=2)
         return InputEffects(effects, unknown.clip(0, 1 if self.multiplicative else None))
 
-    def unknown(self, inputs: Floats) -> Bools:
-        """[R]: whether any of `inputs` [R, h, K] lies far beyond the range with a known effect."""
-        low, high = self._ranges
-        return np.asarray(
-            (abs(inputs - inputs.clip(low, high)) > (high - low) / 2).any(axis=(1, 2))
-        )
+    def unknown(self, inputs: Floats, width: int) -> Bools:
+        """[R, h]: where one of `inputs` [R, width + h, K] is far from all with a known effect."""
+        (low, high), ahead = self._ranges, inputs[:, width:]
+        as_before = inputs[:, width - self.lag + np.arange(ahead.shape[1]) % self.lag]
+        known = np.where([term.confounded for term in self.terms], as_before, ahead.clip(low, high))
+        return np.asarray((abs(ahead - known) > (high - low) / 2).any(axis=2))
 
     @property
     def _slopes(self) -> Floats:
@@ -161,10 +166,11 @@ class Regression(Struct, frozen=True, forbid_unknown_fields=True):
         return residuals, weights
 
 
-def _term(values: Floats, log: bool) -> Term:
+def _term(values: Floats, log: bool, confounded: bool) -> Term:
     low, high = float(values.min()), float(values.max())
     log = log and low > 0
-    return Term(float((np.log(values) if log else values).std()) * (high > low), low, high, log)
+    scale = float((np.log(values) if log else values).std()) * (high > low)
+    return Term(scale, low, high, log, confounded=confounded)
 
 
 def _pool(equations: _Equations, slopes: Floats) -> tuple[Floats, Floats, Floats]:

@@ -14,16 +14,17 @@ import msgspec
 import numpy as np
 
 from tsengine.data.arrays import Bools, Floats, Ints
+from tsengine.data.time.frequency import DAY
 from tsengine.forecast.decomposition import structural_zeros
 from tsengine.forecast.decomposition.candidates import Candidate, candidate_cycles
-from tsengine.forecast.decomposition.cycles import Cycle
+from tsengine.forecast.decomposition.cycles import Cycle, Slots
 from tsengine.forecast.decomposition.decomposition import Components, Decomposition
 from tsengine.forecast.decomposition.regression import Regression
 from tsengine.forecast.models import classical
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.preprocess.pipeline import Pipeline
-from tsengine.forecast.preprocess.timeline import Timeline
+from tsengine.forecast.preprocess.timeline import Timeline, utc_offsets
 from tsengine.forecast.window_lengths import Periods
 
 _VALUES = 1_000_000  # in the contexts of one validation or regression
@@ -48,6 +49,9 @@ def choose_decomposition(model: Pipeline, history: History, series: Ints) -> Dec
     span = max(width, min(longest, _VALUES // channels // len(series)))
     rows = history.sample(series, max(1, _VALUES // (span * channels)))
     latest = _Sample.of(model, history, rows, history.panel.ends[rows], span)
+    if _follows_local_time(latest):
+        model = replace(model, decomposition=Decomposition(local_time=True))
+        latest = replace(latest, timeline=replace(latest.timeline, local_time=True))
     seasons = [one for one in chain(*groups[0]) if one.alignment == "steps"]
     result = _with_structural_zeros(latest, [int(one.period) for one in seasons])
     seasons = [one for one in seasons if one.period in result.closing_periods]
@@ -83,12 +87,13 @@ class _Sample:
         return cls(context, known[..., : model.features.known], timeline, actuals, model.periods)
 
     def without_zeros(self, decomposition: Decomposition) -> "_Sample":
-        context = decomposition.without_structural_zeros(self.context, self.known, self.periods.h)
+        context = decomposition.without_structural_zeros(self.context, self.known, self.timeline)
         return replace(self, context=context)
 
     def components(self, decomposition: Decomposition) -> Components:
         parts = Components.of(self.context, self.periods.h)
-        return parts.with_inputs(decomposition, self.known, self.periods)
+        parts = parts.with_inputs(decomposition, self.known, self.periods)
+        return parts.with_clock_changes(self.timeline, self.periods)
 
     def forecasts(self, parts: Components) -> Floats:
         periods = self.periods
@@ -117,12 +122,35 @@ class _Trial(NamedTuple):
     forecasts: Floats
 
 
+def _follows_local_time(latest: _Sample) -> bool:
+    """Whether the zone's clock changes, and explains the day no worse than elapsed time does.
+
+    People follow the clock, and the sun does not.
+    """
+    context, grid, season = latest.context, latest.timeline.grid, latest.periods.season
+    if grid.unit != "elapsed" or season * grid.step % DAY:
+        return False
+    coming_year = latest.timeline.origins.max() + np.arange(12) * (30 * DAY // grid.step)
+    if not np.ptp(utc_offsets(grid, coming_year)):
+        return False
+    values = np.where(context.observed, context.values - context.values.mean(axis=1)[:, None], 0)
+    values /= np.linalg.norm(values, axis=1, keepdims=True).clip(min=1e-300)
+
+    def explained(local_time: bool) -> float:
+        phases = replace(latest.timeline, local_time=local_time).phases("steps", season)
+        slots = Slots(phases, context.width)
+        return float((slots.sum(values) ** 2 / slots.sum(context.observed).clip(min=1)).sum())
+
+    return explained(True) >= explained(False)
+
+
 def _with_structural_zeros(latest: _Sample, periods: list[int]) -> Decomposition:
     """The main season is always looked at, as series that come later may close in it."""
     context = latest.context
     inputs = latest.known[:, : context.width]
     flags = structural_zeros.closing_flags(context.values, context.observed, inputs)
-    result = Decomposition(flags, [latest.periods.season] * (latest.periods.season > 1))
+    main = [latest.periods.season] * (latest.periods.season > 1)
+    result = Decomposition(flags, main, local_time=latest.timeline.local_time)
     for period in periods:
         more = msgspec.structs.replace(result, closing_periods=[*result.closing_periods, period])
         before, after = (latest.without_zeros(one).context.counts.sum() for one in (result, more))
@@ -142,20 +170,17 @@ def _with_regressions(result: Decomposition, latest: _Sample, sample: _Sample) -
         logs = (inputs > 0).all(axis=(0, 1)).any()
         return [Regression.fit(own, inputs, lag, *form) for form in forms if logs or not form[1]]
 
-    forms = [(True, True), (True, False), (False, False)]
+    def loss(option: Decomposition) -> float:
+        return float(sample.losses(sample.forecasts(sample.components(option))).sum())
+
+    forms = [(True, True), (True, False), (False, False)]  # multiplicative, and in logarithms
     choices = {
         "regression": fits(~intermittent, forms),
         "intermittent_regression": fits(intermittent, forms[:2]),
     }
     for name, regressions in choices.items():
         options = [msgspec.structs.replace(result, **{name: one}) for one in regressions]
-        validated = len(options) > 1 and len(sample.context)
-        losses = [
-            sample.losses(sample.forecasts(sample.components(x))).sum()
-            for x in options
-            if validated
-        ]
-        result = options[int(np.argmin(losses or [0]))]
+        result = min(options, key=loss) if len(options) > 1 and len(sample.context) else options[0]
     return result
 
 
@@ -201,7 +226,6 @@ def _helps(cycles: Candidate, new: _Trial, old: _Trial, sample: _Sample) -> bool
     has_peak = (np.minimum(rises[:, 2:], rises[:, :-2]) > large).any()
     tried = (abs(new.forecasts - old.forecasts) > large / 2) & ~np.isnan(sample.actuals)
     hits = tried & (abs(new.forecasts - sample.actuals) < abs(old.forecasts - sample.actuals))
-    borne_out = hits.sum() >= max(2, 0.8 * tried.sum()) or (
-        cycles[0].repeats == 1 and not tried.any()
-    )
+    untested = cycles[0].repeats == 1 and not tried.any()
+    borne_out = untested or hits.sum() >= max(2, 0.8 * tried.sum())
     return bool(has_peak and borne_out and gains.sum() > -_MIN_GAIN)

@@ -2,34 +2,46 @@
 
 import numpy as np
 
-from tsengine.data.arrays import Bools, Floats
+from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.decomposition.cycles import Slots
 
-CYCLES_READ = 8
+_CYCLES_READ = 8
+_CYCLES_NEWLY_CLOSED = 4
 _MIN_EVIDENCE = 5.0  # the logarithm of a likelihood ratio
 _MIN_ODDS = 20.0
 
 
-def closed_steps(values: Floats, observed: Bools, period: int, h: int) -> Bools:
-    """[R, L + h]: the zeros, and the steps ahead, in the phases of `period` that are closed.
+def closed_steps(values: Floats, observed: Bools, phases: Ints, period: int) -> Bools:
+    """[R, L + h]: the zeros, and the steps ahead, in the `phases` of `period` that are closed.
 
-    Those were zero throughout the latest cycles, which chance must not explain: neither for the
-    row as a whole, nor for the phase, given how often the other phases are zero.
+    A row with no other zeros needs fewer cycles to show that a phase has closed.
     """
-    width, read = values.shape[1], min(values.shape[1], CYCLES_READ * period)
-    phases = np.broadcast_to(np.arange(-width, h) % period, (len(values), width + h))
-    slots, zero = Slots(phases[:, width - read :], read), values == 0
-    counts, zeros = slots.sum(observed[:, -read:]), slots.sum((zero & observed)[:, -read:])
+    width, zero = values.shape[1], values == 0
+
+    def latest(cycles: int) -> tuple[Floats, Floats]:
+        read = min(width, cycles * period)
+        slots = Slots(phases[:, width - read :], read, period)
+        return slots.sum(observed[:, -read:]), slots.sum((zero & observed)[:, -read:])
+
+    counts, zeros = latest(_CYCLES_NEWLY_CLOSED)
+    newly = _closed_phases(counts, zeros)
+    newly &= ((zeros == 0) | newly).all(axis=1, keepdims=True)
+    steps = Slots(phases, width, period).spread(_closed_phases(*latest(_CYCLES_READ)) | newly)
+    steps[:, :width] &= zero
+    return steps
+
+
+def _closed_phases(counts: Floats, zeros: Floats) -> Bools:
+    """Those that were always zero, which chance must not explain: neither for the row as a whole,
+    nor for the phase, given how often the other phases are zero."""
     always = (counts == zeros) & (counts >= 2)
     total, every, inside = (x.sum(axis=1) for x in (counts, zeros, zeros * always))
     found, seen = always.sum(axis=1), (counts > 0).sum(axis=1)
     evidence = _cost(every, total) - _cost(every - inside, total - inside) - _cost(found, seen)
     by_chance = ((every - inside + 1) / (total - inside + 2))[:, None] ** counts
     prior_odds = (found / (seen - found).clip(min=1))[:, None]
-    closed = always & (evidence > _MIN_EVIDENCE)[:, None] & (prior_odds > _MIN_ODDS * by_chance)
-    steps = Slots(phases, width).spread(closed)
-    steps[:, :width] &= zero
-    return steps
+    unlikely = (evidence > _MIN_EVIDENCE)[:, None] & (prior_odds > _MIN_ODDS * by_chance)
+    return np.asarray(always & unlikely)
 
 
 def closing_flags(values: Floats, observed: Bools, inputs: Floats) -> list[tuple[int, float]]:

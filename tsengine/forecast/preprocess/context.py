@@ -34,7 +34,7 @@ class Effects(NamedTuple):
     #: [R, 1]: how much the cycles have smoothed the past. A profile from one or two years fits some
     #: of their noise, so errors ahead are larger than the baseline's changes suggest.
     smoothing: Floats
-    unknown: Bools  # [R]: an input is far from any value whose effect is known
+    unknown: Bools  # [R, h]: an input is far from any value whose effect is known
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +78,8 @@ class Context:
         """The inverse of `restore`. It is NaN where the effects hide the baseline."""
         if not (effects := self.effects):
             return actuals
-        return (actuals - effects.shift) / np.where(
-            effects.factor >= MIN_EXPOSURE, effects.factor, np.nan
-        )
+        factor = np.where(effects.factor >= MIN_EXPOSURE, effects.factor, np.nan)
+        return (actuals - effects.shift) / factor
 
     def cached(self, function: Callable[..., T], *arguments: object) -> T:
         """`function(self, *arguments)`, which several members need. Do not write to it."""
@@ -137,11 +136,20 @@ class Context:
         """Each row's mean absolute change in `values` over `lag` steps, between observed ones.
 
         Where that is zero or has too few pairs, it is over one step, and then over filled gaps too.
+        Steps that are `closed` are skipped instead.
         """
         change = _mean_change(values, self.observed, lag)
-        for counted in (self.observed, self.unpadded) if not change.all() else ():
-            zero = change == 0
-            change[zero] = _mean_change(values[zero], counted[zero], 1, min_pairs=1)
+        if change.all():
+            return change
+        zero = change == 0
+        change[zero] = _mean_change(values[zero], self.observed[zero], 1, min_pairs=1)
+        zero = change == 0
+        values, counted = values[zero], self.unpadded[zero]
+        if self.closed is not None:  # the other steps move to the end
+            is_open = ~self.closed[zero, : self.width]
+            order = np.argsort(is_open, axis=1, kind="stable")
+            values, counted = (np.take_along_axis(x, order, 1) for x in (values, counted & is_open))
+        change[zero] = _mean_change(values, counted, 1, min_pairs=1)
         return change
 
 

@@ -90,12 +90,12 @@ class History:
         return series[follows], origins[follows]
 
     def rms_changes(self, series: Ints, origins: Ints) -> Floats:
-        """[R]: the root mean square of all the changes in each series before its origin."""
-        lengths = self.lengths(series, origins)
-        steps = concatenate_ranges(self.first_valid[series] + 1, lengths - 1)
-        squares = (self._filled[steps] - self._filled[steps - 1]) ** 2
-        sums = np.bincount(np.repeat(np.arange(len(series)), lengths - 1), squares, len(series))
-        return np.asarray(np.sqrt(sums / lengths))
+        """[R]: the root mean square of all a series' changes over the lag before its origin."""
+        counts = (self.lengths(series, origins) - self.lag).clip(min=0)
+        steps = concatenate_ranges(self.first_valid[series] + self.lag, counts)
+        squares = (self._filled[steps] - self._filled[steps - self.lag]) ** 2
+        sums = np.bincount(np.repeat(np.arange(len(series)), counts), squares, len(series))
+        return np.asarray(np.sqrt(sums / (counts + 1)))
 
     def never_negative(self, series: Ints, origins: Ints) -> Bools:
         return self._first_negatives[series] >= self.flat_index(series, origins)

@@ -23,8 +23,8 @@ MAX_Z_SCORE = 10  # a value far outside those that were seen would be extrapolat
 class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The channels: known inputs, events, past inputs, static columns, and the calendar.
 
-    A number has its (mean, deviation), and a category a channel for each frequent value. With
-    `raw`, inputs are not standardised.
+    A number has its (mean, deviation), and a category a channel for each frequent value. As an
+    input, it has another for all the rest. With `raw`, inputs are not standardised.
     """
 
     inputs: list[tuple[float, float]]  # for each channel of inputs, events and past inputs
@@ -76,6 +76,10 @@ class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     @property
     def count(self) -> int:
         return len(self.inputs) + len(self.static) + sum(map(len, self.categories)) + self.calendar
+
+    def channels(self, columns: int) -> int:
+        """How many the first of the panel's input columns have."""
+        return columns + sum(len(codes) for n, codes in self.input_codes.items() if n < columns)
 
     def read(self, history: History, series: Ints, timeline: Timeline) -> Floats:
         """[R, before + h, K]: inputs, events and past inputs, in their own units.
@@ -139,9 +143,11 @@ def _one_hot(values: Floats, codes: dict[int, list[float]], columns: range) -> l
     channels = []
     for number in columns:
         column = values[..., number]
-        channels += (
-            [1.0 * (column == code) for code in codes[number]] if number in codes else [column]
-        )
+        if number in codes:
+            channels += [1.0 * (column == code) for code in codes[number]]
+            channels.append(1.0 * ~(np.isnan(column) | np.isin(column, codes[number])))
+        else:
+            channels.append(column)
     return channels
 
 

@@ -44,6 +44,10 @@ class Pipeline:
         return self.settings.model == "auto" and not self.settings.per_series
 
     @property
+    def reads_dates(self) -> bool:
+        return self.is_tabular and self.settings.calendar is not False
+
+    @property
     def uses_raw_values(self) -> bool:
         return bool(self.pretrained_window) or self.settings.is_baseline
 
@@ -71,11 +75,10 @@ class Pipeline:
             if not self.table.input_cols and self.settings.point != "mean":  # they may explain one
                 context = outliers.without_spikes(context, self.periods.season)
         timeline = replace(timeline, before=width)
-        dated = self.is_tabular and self.settings.calendar is not False
         return replace(
             context,
             inputs=features.encode(inputs[:, read - width :], history.panel, series, timeline),
-            dates=timeline.date_features() if dated else None,
+            dates=timeline.date_features() if self.reads_dates else None,
             past_channels=range(features.known, len(features.inputs)),
         )
 
@@ -83,7 +86,8 @@ class Pipeline:
         self, history: History, series: Ints, origins: Ints, width: int
     ) -> tuple[Context, Floats, Timeline]:
         """The values since a launch, their inputs in their own units, and their dates."""
-        timeline = Timeline(self.grid, self._events, origins, width, self.periods.h, history.muted)
+        h, local_time = self.periods.h, self.decomposition.local_time
+        timeline = Timeline(self.grid, self._events, origins, width, h, history.muted, local_time)
         context = history.context(series, origins, width)
         if not self.uses_raw_values:
             context = outliers.without_leading_zeros(context)
@@ -105,10 +109,8 @@ class Pipeline:
             status[context.lengths < self.pretrained_window] = Status.SHORT
         else:
             status[context.minimum == context.maximum] = Status.CONSTANT
-            closed = (
-                0 if context.closed is None else (context.closed & context.unpadded).sum(axis=1)
-            )
-            status[context.counts + closed < _MIN_VALUES] = Status.SHORT
+            closed = False if context.closed is None else context.closed & context.unpadded
+            status[(context.observed | closed).sum(axis=1) < _MIN_VALUES] = Status.SHORT
         if self.settings.point == "median" or self.uses_raw_values:
             return status, np.zeros(len(context), bool)
         return status, context.intermittent

@@ -29,12 +29,16 @@ class Timeline:
     before: int
     h: int
     muted: frozenset[str] = frozenset()  # names of events that are left out from the origin on
+    local_time: bool = False  # whether cycles of whole days follow a zone's clock when it changes
 
     def phases(self, alignment: Alignment, period: float) -> Ints:
         """[R, before + h]: small numbers that are equal where steps match, or -1 for no match."""
         if alignment == "steps":  # a fractional period matches each step with the nearest
-            phases = np.round(np.arange(-self.before, self.h) % period) % np.ceil(period)
-            return np.broadcast_to(phases.astype(np.int64), (len(self.origins), len(phases)))
+            steps = np.arange(-self.before, self.h)
+            if self.local_time and period * self.grid.step % DAY == 0:
+                steps = steps + self._clock_changes
+            phases = (np.round(steps % period) % np.ceil(period)).astype(np.int64)
+            return np.broadcast_to(phases, (len(self.origins), self.before + self.h))
         positions, index = self._distinct
         if alignment == "holiday":
             phases = self._holiday_phases(positions)[index]
@@ -44,9 +48,8 @@ class Timeline:
         days = self._days(positions)
         months = days.astype("M8[M]")
         if alignment == "date":
-            return np.asarray(31 * (months.view(np.int64) % 12) + (days - months).view(np.int64))[
-                index
-            ]
+            dates = 31 * (months.view(np.int64) % 12) + (days - months).view(np.int64)
+            return np.asarray(dates[index])
         # In steps and not days, so that the first business day of each month matches.
         since, until = (
             sum(
@@ -91,6 +94,13 @@ class Timeline:
         positions, index = compact_range(self.positions.ravel())
         return positions, index.reshape(self.positions.shape)
 
+    @cached_property
+    def _clock_changes(self) -> Ints:
+        """[R, before + h]: how many steps the clock is ahead of the last one before the origin."""
+        positions, index = self._distinct
+        offsets = utc_offsets(self.grid, positions)[index]
+        return np.asarray((offsets - offsets[:, self.before - 1, None]) // self.grid.step)
+
     def _days(self, positions: Ints) -> NDArray[np.datetime64]:
         return np.asarray(wall_clock(self.grid.stamps(positions)) // DAY).view("M8[D]")
 
@@ -101,3 +111,8 @@ class Timeline:
         )
         phases = [4 * on, 4 * before - 1, 4 * after + 1]
         return np.asarray(np.select([on > 0, before > 0, after > 0], phases, -1))
+
+
+def utc_offsets(grid: Grid, positions: Ints) -> Ints:
+    """In microseconds, on a grid of elapsed time."""
+    return wall_clock(grid.stamps(positions)) - (positions * grid.step + grid.phase)

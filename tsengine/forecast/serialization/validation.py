@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+from msgspec.structs import replace
+
 from tsengine.data import Grid
 from tsengine.data.time.frequency import DAY
 from tsengine.errors import InputError, check_choice, check_int
@@ -11,7 +14,10 @@ from tsengine.forecast.intervals.spread import KNOT_LEVELS
 from tsengine.forecast.models.classical import METHODS, ClassicalMember
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.models.tabular import TabularMember
+from tsengine.forecast.models.tabular_features import Layout, step_features
+from tsengine.forecast.preprocess.context import Context, Effects
 from tsengine.forecast.preprocess.events import Events
+from tsengine.forecast.preprocess.timeline import Timeline
 from tsengine.forecast.settings import MAX_SEASON
 from tsengine.layers.limits import MAX_WINDOW
 
@@ -54,10 +60,11 @@ def _check_inputs(model: FittedModel) -> None:
     features, table = model.features, model.table
     categorical = [n for n, name in enumerate(table.input_cols) if name in table.categorical]
     _equal("the categorical inputs", sorted(features.input_codes), categorical)
-    channels = [len(features.input_codes.get(n, [0])) for n in range(len(table.input_cols))]
-    events = len(Events.of(model.settings).names)
-    _equal("the number of inputs", len(features.inputs), sum(channels) + events)
-    _equal("the number of past inputs", features.past, sum(channels[len(table.inputs) :]))
+    known, every = (features.channels(len(names)) for names in (table.inputs, table.input_cols))
+    _equal(
+        "the number of inputs", len(features.inputs), every + len(Events.of(model.settings).names)
+    )
+    _equal("the number of past inputs", features.past, every - known)
     check_choice("the number of inputs' ranges", len(features.ranges), (0, len(features.inputs)))
 
 
@@ -68,9 +75,10 @@ def _check_decomposition(model: FittedModel) -> None:
         check_int("a closing flag's input", number, 0, known - 1)
     for period in decomposition.closing_periods:
         check_int("a closing period", period, 1, model.history_length)
-    for regression in filter(
-        None, [decomposition.regression, decomposition.intermittent_regression]
-    ):
+    if decomposition.local_time:
+        _equal("the unit of a grid in local time", model.grid.unit, "elapsed")
+    regressions = decomposition.regression, decomposition.intermittent_regression
+    for regression in filter(None, regressions):
         _equal("the number of a regression's terms", len(regression.terms), known)
         check_int("a regression's lag", regression.lag, 1, model.periods.context_length - 1)
     for cycle in decomposition.cycles:
@@ -119,6 +127,26 @@ def _check_tabular(member: TabularMember, outputs: int, model: FittedModel) -> N
     _equal("a tabular network's outputs", member.network.architecture.outputs, outputs)
     _equal("a layout's horizon and inputs", layout[:3], (periods.h, features.known, features.past))
     check_int("a layout's week", layout.week, 0, periods.context_length - periods.season)
+    _equal("a tabular network's features", member.network.window, _feature_count(model, layout))
+
+
+def _feature_count(model: FittedModel, layout: Layout) -> int:
+    """Counted on one step after a row of ones."""
+    periods, decomposition = replace(model.periods, h=1), model.decomposition
+    width, one = periods.context_length, np.ones((1, 1))
+    values, inputs = np.ones((1, width)), np.zeros((1, width + 1, model.features.count), np.float32)
+    cycles = np.zeros((1, 1, len(decomposition.cycles) + decomposition.local_time))
+    timeline = Timeline(model.grid, Events(), np.zeros(1, np.int64), width, 1)
+    context = Context(
+        values,
+        values > 0,
+        np.array([width]),
+        inputs,
+        periods.lag,
+        effects=Effects(one, one, one, cycles, one, one < 0),
+        dates=timeline.date_features() if model.reads_dates else None,
+    )
+    return int(step_features(context, periods, layout).x.shape[2])
 
 
 def _equal(name: str, value: object, expected: object) -> None:
