@@ -43,6 +43,12 @@ class FittedModel(Pipeline):
                 return member
         return None
 
+    @property
+    def description(self) -> list[str]:
+        """A line each for the grid, any decomposition, and the ensembles."""
+        grid = f"{self.grid.description}, season {self.periods.season}"
+        return [line for part in (grid, self.decomposition, *self.ensembles) if (line := str(part))]
+
     def on(self, device: torch.device) -> Self:
         """The same model, whose networks run on `device`."""
         return replace(self, ensembles=[ensemble.on(device) for ensemble in self.ensembles])

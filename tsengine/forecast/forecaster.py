@@ -32,7 +32,6 @@ from tsengine.forecast.request import (
 )
 from tsengine.forecast.serialization import storage
 from tsengine.forecast.settings import SEED_RANGE, USER_NETWORK, ForecasterSettings, Point
-from tsengine.forecast.status import STATUS_NAMES
 from tsengine.forecast.training_span import stated_end
 from tsengine.model_names import ModelName
 from tsengine.progress import ProgressCallback, track
@@ -198,9 +197,8 @@ class Forecaster:
         The baseline is the forecast with each input at its usual value and no event. The shares
         add up to the rest. See `predict` for the arguments.
         """
-        predictor = self._predictor(
-            ForecastRequest(), h := self.settings.horizon(h), df, future, as_of
-        )
+        h = self.settings.horizon(h)
+        predictor = self._predictor(ForecastRequest(), h, df, future, as_of)
         panel = predictor.panel
         series, step = np.indices((len(panel), h))
         return panel.frame(series, panel.ends[series] + step, predictor.effects(h))
@@ -253,17 +251,7 @@ class Forecaster:
     def report(self) -> Frame:
         """N rows on the latest fit or forecast: each series' status, calibration and gaps."""
         panel, result = self.latest()
-        points = np.array([*(one.point for one in self.fitted.ensembles), "baseline"], object)
-        columns = {
-            "status": STATUS_NAMES[result.status],
-            "point": points[result.ensemble_index],
-            "calibrated_to": result.calibrated_to,
-            **{name: getattr(panel, name) for name in ("missing", "filled", "merged")},
-            "steps": panel.lengths,
-        }
-        if panel.table.input_cols:
-            columns["empty_inputs"] = panel.empty_inputs
-        return panel.series_frame(columns, {"last": panel.ends - 1})
+        return result.report(self.fitted, panel)
 
     def latest(self) -> tuple[Panel, Predictions]:
         """The series of the latest fit or forecast, and their forecasts as arrays."""
@@ -302,11 +290,7 @@ class Forecaster:
 
     def __repr__(self) -> str:
         lines = [f"Forecaster(h={self.settings.h}, model={self.settings.model!r})"]
-        if model := self._fitted:
-            lines.append(f"  {model.grid.description}, season {model.periods.season}")
-            parts = [*filter(None, [str(model.decomposition)]), *model.ensembles]
-            lines += [f"  {part}" for part in parts]
-        return "\n".join(lines)
+        return "\n  ".join(lines + (self._fitted.description if self._fitted else []))
 
     def _fit(self, panel: Panel, progress: ProgressCallback) -> FittedModel:
         if self.settings.model == USER_NETWORK and self._network is None:

@@ -19,7 +19,7 @@ from tsengine.forecast.intervals.distribution import ForecastDistribution, path_
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
-from tsengine.forecast.status import Status
+from tsengine.forecast.status import STATUS_NAMES, Status
 from tsengine.memory import require_memory
 
 
@@ -64,6 +64,20 @@ class Predictions:
         has_width = (self.status != Status.CONSTANT) & (self.status != Status.EMPTY)
         if count := (has_width & (self.calibrated_to < (level := self.request.widest_level))).sum():
             warn_uncalibrated(f"{count:,} {subject}", f"{level:g}%", "the report", 3)
+
+    def report(self, model: FittedModel, panel: Panel) -> Any:
+        """For one forecast of each series: its status, its calibration and the gaps before it."""
+        points = np.array([*(one.point for one in model.ensembles), "baseline"], object)
+        columns = {
+            "status": STATUS_NAMES[self.status],
+            "point": points[self.ensemble_index],
+            "calibrated_to": self.calibrated_to,
+            **{name: getattr(panel, name) for name in ("missing", "filled", "merged")},
+            "steps": panel.lengths,
+        }
+        if panel.table.input_cols:
+            columns["empty_inputs"] = panel.empty_inputs
+        return panel.series_frame(columns, {"last": panel.ends - 1})
 
     def frame(self, panel: Panel, columns: dict[str, Floats] | None = None) -> Any:
         """R * h rows, of its own `columns` or others. A backtest's have the cutoff and actuals."""

@@ -22,9 +22,8 @@ class Periods(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def steps_per_week(grid: Grid, season: int) -> int | None:
     """Without dates, a season of 24, 48 or 96 steps is taken for a day."""
-    return grid.steps_per_week or (
-        7 * season if season in _DAILY_SEASONS and not grid.season else None
-    )
+    undated_day = season in _DAILY_SEASONS and not grid.season
+    return grid.steps_per_week or (7 * season if undated_day else None)
 
 
 def choose_window(settings: ForecasterSettings, season: int, length: int) -> int:

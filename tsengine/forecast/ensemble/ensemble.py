@@ -112,9 +112,8 @@ def forecast_or_baseline(
     """
     forecasts = member.forecast(context, periods, label_index)
     if context.effects:  # no member has learnt the baseline where the effects hide it
-        forecasts = np.where(
-            context.effects.factor < MIN_EXPOSURE, context.values[:, -1:], forecasts
-        )
+        hidden = context.effects.factor < MIN_EXPOSURE
+        forecasts = np.where(hidden, context.values[:, -1:], forecasts)
     if isinstance(member, NeuralMember) and member.pretrained:
         valid = np.asarray(np.isfinite(forecasts).all(axis=1))
     else:

@@ -28,9 +28,8 @@ def fit_ensemble(
     progress: ProgressCallback,
 ) -> Ensemble:
     panel, per_series, intermittent = history.panel, model.settings.per_series, profile.intermittent
-    size = max(
-        1, _MAX_VALUES // ((2 * profile.window + 10 * model.periods.h) * (1 + profile.inputs))
-    )
+    values_per_series = (2 * profile.window + 10 * model.periods.h) * (1 + profile.inputs)
+    size = max(1, _MAX_VALUES // values_per_series)
     sample = history.sample(series, min(size, _MAX_VALIDATED_PER_SERIES) if per_series else size)
     data = TrainingSet(model, history, sample, panel.ends[sample])
     lengths = np.minimum(history.lengths(sample, data.ends), training_length(model, len(sample)))

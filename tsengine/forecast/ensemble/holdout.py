@@ -100,10 +100,8 @@ def validate(
     usable &= trainable[index] if per_series else trainable.any()
     index, origins = index[usable], origins[usable]
 
-    points, (scales, spreads) = (
-        np.zeros((len(members), len(index), h)),
-        np.zeros((2, len(index), h)),
-    )
+    points = np.zeros((len(members), len(index), h))
+    scales, spreads = np.zeros((2, len(index), h))
     knots = np.zeros((len(index), h, len(KNOT_SCORES)), np.float32) if quantiles else None
     groups, floors = np.zeros_like(index), model.floors(history, series[index], origins)[:, None]
     actuals, label_index = history.actuals(series[index], origins, h), np.cumsum(trainable) - 1

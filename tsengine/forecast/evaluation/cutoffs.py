@@ -11,6 +11,7 @@ from tsengine.errors import InputError, option
 from tsengine.forecast.leakage import last_seen
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.request import ForecastRequest
+from tsengine.forecast.training_span import BEFORE_ALL
 from tsengine.memory import require_memory
 
 _MAX_COHORTS = 3
@@ -75,7 +76,7 @@ class Cutoffs:
 class Cohort:
     """The series that share a model, which has seen nothing from the position `time` on."""
 
-    time: int = -(2**62)
+    time: int = BEFORE_ALL
     ends: list[int] = field(default_factory=list)  # where these series end
 
     def training_data(self, panel: Panel, held_out: int) -> Panel:

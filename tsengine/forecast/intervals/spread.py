@@ -12,7 +12,7 @@ from tsengine.data.arrays import Bools, Floats, Ints
 #: The quantiles that a network gives. Between them, a distribution is linear in the normal score.
 KNOT_LEVELS = (0.02, 0.1, 0.5, 0.9, 0.98, 0.998)
 KNOT_SCORES = np.array([NormalDist().inv_cdf(level) for level in KNOT_LEVELS])
-_MAX_SKEW = 0.7  # no side's slope is a smaller share of their mean, except for counts
+_MIN_SLOPE_SHARE = 0.7  # no side's slope is a smaller share of their mean, except for counts
 _MIN_SLOPE = 0.005  # of the knots, so that no interval is of no width
 
 
@@ -34,11 +34,10 @@ class Spread:
         middle = KNOT_LEVELS.index(0.5)
         quantiles = np.sort(np.nan_to_num(quantiles), axis=2)
         width = quantiles[..., middle + 1] - quantiles[..., middle - 1]
-        slope = width / (2 * KNOT_SCORES[middle + 1]) * (0 if counts else _MAX_SKEW)
+        slope = width / (2 * KNOT_SCORES[middle + 1]) * (0 if counts else _MIN_SLOPE_SHARE)
         slope = slope.clip(min=least / np.where(scale > 0, scale, np.inf)).clip(min=_MIN_SLOPE)
-        rises = np.maximum(
-            np.diff(quantiles), slope[..., None] * np.diff(KNOT_SCORES), dtype=np.float32
-        )
+        least_rises = slope[..., None] * np.diff(KNOT_SCORES)
+        rises = np.maximum(np.diff(quantiles), least_rises, dtype=np.float32)
         knots = np.cumsum(np.pad(rises, ((0, 0), (0, 0), (1, 0))), axis=2)
         return cls(scale, knots + (quantiles - knots)[..., middle, None])
 

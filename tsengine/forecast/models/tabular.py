@@ -23,12 +23,8 @@ Output = Literal["median", "mean", "quantiles"]
 
 _DECAY_PREFERENCE = 0.004
 _UNITS = 64
-_WEIGHT_DECAYS = (
-    0.25,
-    1.0,
-    4.0,
-    16.0,
-)  # AdamW's; a few years of one series bear far less freedom than many
+#: AdamW's. A few years of one series bear far less freedom than many.
+_WEIGHT_DECAYS = (0.25, 1.0, 4.0, 16.0)
 
 
 class Examples(NamedTuple):
@@ -56,16 +52,11 @@ class TabularMember:
             return self._with(weight_decay=_WEIGHT_DECAYS[-1])
 
         def loss(decay: float) -> float:
-            member = self._with(copies=1, weight_decay=decay).trained(
-                earlier, np.zeros(1, int), silent
-            )
-            errors = later.y[:, None] - member._run(later.x)
+            trial, seed = self._with(copies=1, weight_decay=decay), np.zeros(1, int)
+            errors = later.y[:, None] - trial.trained(earlier, seed, silent)._run(later.x)
             slopes = {"quantiles": KNOT_LEVELS - (errors < 0) * 1.0, "mean": errors}
-            return float(
-                np.nan_to_num(
-                    (errors * slopes.get(self.output, np.sign(errors))).mean(), nan=np.inf
-                )
-            )
+            losses = errors * slopes.get(self.output, np.sign(errors))
+            return float(np.nan_to_num(losses.mean(), nan=np.inf))
 
         # The later examples share their dates and so their luck: less decay must clearly win.
         best = min(_WEIGHT_DECAYS, key=lambda decay: loss(decay) * decay**-_DECAY_PREFERENCE)
@@ -100,18 +91,14 @@ class TabularMember:
     def initialize(self, x: NDArray[np.float32], seeds: torch.Tensor) -> Network:
         """It starts as the anchor, or as a normal distribution around it. It extrapolates no
         feature beyond its range in `x`."""
-        count, dense = (
-            len(KNOT_LEVELS) if self.output == "quantiles" else 1,
-            layers.Dense(_UNITS, "relu"),
-        )
+        count = len(KNOT_LEVELS) if self.output == "quantiles" else 1
         body = [
             layers.Flatten(),
             layers.Constant(x.min(axis=0, initial=0).tolist()),
             layers.Elementwise("clamp_min", inputs=[-2, -1]),
             layers.Constant(x.max(axis=0, initial=0).tolist()),
             layers.Elementwise("clamp_max", inputs=[-2, -1], name="x"),
-            dense,
-            dense,
+            *[layers.Dense(_UNITS, "relu")] * 2,
             layers.Concatenate(inputs=["x", -1], name="all"),
         ]
         exponential = layers.Clamp(-9.0, 6.0), layers.Activate("exp")
@@ -120,13 +107,15 @@ class TabularMember:
         else:
             body.append(layers.Dense(1, name="centre"))
         if count > 1 and not self.layout.sale_size:  # a width may span magnitudes too
-            body += [layers.Dense(1, inputs="all", name="width"), *exponential]
             body += [
+                layers.Dense(1, inputs="all", name="width"),
+                *exponential,
                 layers.Dense(count, inputs="all", name="shape"),
                 layers.Constant(KNOT_SCORES.tolist()),
+                layers.Add(inputs=[-2, -1]),
+                layers.Multiply(inputs=[-4, -1]),
+                layers.Add(inputs=["centre", -1]),
             ]
-            body += [layers.Add(inputs=[-2, -1]), layers.Multiply(inputs=[-4, -1])]
-            body.append(layers.Add(inputs=["centre", -1]))
         network = Network(x.shape[1], body).repeat(len(seeds), seed=seeds)
         for name in {"centre", "width", "shape"} & {layer.name for layer in body}:
             for block in network.layer_weights(name).values():
@@ -150,6 +139,5 @@ class TabularMember:
     def _run(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
         assert self.network is not None
         count = self.network.architecture.outputs
-        return np.asarray(
-            rollout(self.network, x, count, ensemble=True, device=self.device).mean(axis=1)
-        )
+        by_copy = rollout(self.network, x, count, ensemble=True, device=self.device)
+        return np.asarray(by_copy.mean(axis=1))

@@ -111,15 +111,11 @@ def _volatility(
         pairs = context.observed[:, step:] & context.observed[:, :-step]
         changes = abs(values[:, step:] - values[:, :-step]) * pairs * smoothing
         for span in sorted({3, max(lag, 8), 3 * max(lag, 8)}):
-            counts = pairs[:, -span:].sum(axis=1, keepdims=True)
-            yield _log(
-                (changes[:, -span:].sum(axis=1, keepdims=True) / unit + 0.1) / (counts + 0.1)
-            )
+            sums, counts = (x[:, -span:].sum(axis=1, keepdims=True) for x in (changes, pairs))
+            yield _log((sums / unit + 0.1) / (counts + 0.1))
     if lag > 1:
-        cycles = changes.shape[1] // lag
-        by_phase = [
-            x[:, x.shape[1] - cycles * lag :].reshape(len(x), cycles, lag) for x in (changes, pairs)
-        ]
+        cycles, first = divmod(changes.shape[1], lag)
+        by_phase = [x[:, first:].reshape(len(x), cycles, lag) for x in (changes, pairs)]
         sums, counts = (x.sum(axis=1)[:, np.arange(periods.h) % lag] for x in by_phase)
         yield _log((sums / unit + 0.02) / (counts + 0.02))
 

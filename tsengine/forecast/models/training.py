@@ -67,29 +67,23 @@ class TrainingSet:
     @property
     def seeds(self) -> Ints:
         """One, or with a network for each series one for each."""
-        settings = self.model.settings
-        seeds = (
-            self.history.panel.seeds[self.series] if settings.per_series else np.zeros(1, np.int64)
-        )
+        settings, panel = self.model.settings, self.history.panel
+        seeds = panel.seeds[self.series] if settings.per_series else np.zeros(1, np.int64)
         return (seeds * 31 + settings.seed) * 31
 
     def with_examples(self, intermittent: bool) -> Self:
         """From a sample of origins. Each is preprocessed by itself, just as in a forecast."""
         model, history, periods = self.model, self.history, self.model.periods
         layout, h = self._layout(intermittent), periods.h
-        count = max(
-            _MIN_ORIGINS, min(_EXAMPLE_VALUES // model.row_size(), _EXAMPLES // min(h, _LEADS))
-        )
+        affordable = min(_EXAMPLE_VALUES // model.row_size(), _EXAMPLES // min(h, _LEADS))
         least, seed = max(periods.lag + 2, 6), model.settings.seed
         series, origins = history.sample_origins(
-            self.series, self.ends, self._reach, count, least, seed
+            self.series, self.ends, self._reach, max(_MIN_ORIGINS, affordable), least, seed
         )
         generator, parts = np.random.default_rng(0), []
         for rows, context in model.contexts(history, series, origins, periods.context_length):
-            at, (x, anchor, unit) = (
-                (series[rows], origins[rows]),
-                step_features(context, periods, layout),
-            )
+            at = series[rows], origins[rows]
+            x, anchor, unit = step_features(context, periods, layout)
             y = (context.remove_effects(history.actuals(*at, h)) - anchor) / unit
             targets = y.clip(-_MAX_TARGET, _MAX_TARGET).astype(np.float32)
             status, sparse = model.initial_status(context)
@@ -99,9 +93,8 @@ class TrainingSet:
             parts.append(Examples(x, targets, slots).take(used))
         if not parts:
             return self
-        return replace(
-            self, examples=Examples(*map(np.concatenate, zip(*parts, strict=True))), layout=layout
-        )
+        examples = Examples(*map(np.concatenate, zip(*parts, strict=True)))
+        return replace(self, examples=examples, layout=layout)
 
     @property
     def _reach(self) -> int:

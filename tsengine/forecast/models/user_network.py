@@ -60,8 +60,7 @@ def check_skill(model: FittedModel, panel: Panel) -> None:
         return
     history = History(panel)
     room = history.lengths(np.arange(len(panel)), panel.ends) - window
-    usable = np.flatnonzero(room > 0)
-    chosen = usable[np.argsort(panel.seeds[usable], kind="stable")[:_SERIES]]
+    chosen = history.sample(np.flatnonzero(room > 0), _SERIES)
     if not len(chosen):
         return
     origins = panel.ends[chosen, None] - 1 - np.arange(_ORIGINS) % room[chosen, None]

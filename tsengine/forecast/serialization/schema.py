@@ -78,7 +78,6 @@ def decode(text: str) -> SavedForecaster:
     )
     saved = msgspec.convert(document, SavedForecaster, str_keys=True)
     Grid(**document["grid"])  # fails on an unknown key, which msgspec ignores in a dataclass
-    msgspec.json.encode(
-        [saved.features, saved.ensembles, saved.decomposition]
-    )  # fails on text that is not Unicode
+    with_text = saved.features, saved.ensembles, saved.decomposition
+    msgspec.json.encode(with_text)  # fails on text that is not Unicode
     return saved
