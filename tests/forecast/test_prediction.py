@@ -104,9 +104,9 @@ def test_the_fast_path_gives_the_bits_and_report_of_the_general_path(dtype, monk
 
     seen, forecast = [], FittedModel.forecast
 
-    def watched(model, panel, series, *rest):
+    def watched(model, panel, series, *rest, **options):
         seen.extend(panel.labels[series])
-        return forecast(model, panel, series, *rest)
+        return forecast(model, panel, series, *rest, **options)
 
     monkeypatch.setattr(FittedModel, "forecast", watched)
     assert_frame_equal(forecaster.predict(), general.iloc[:, :3], check_exact=True)
@@ -126,6 +126,14 @@ def test_quantiles_are_the_bounds_of_the_intervals():
         forecaster.predict(quantiles=0.99999)
     with pytest.raises(te.InputError, match="fractions between them"):
         forecaster.predict(quantiles=1)
+
+
+def test_a_status_is_about_the_steps_that_were_asked_for():
+    table = long({"a": 1030 - 10 * np.arange(100)})
+    forecaster = quick(model="drift").fit(table)
+    assert statuses(forecaster) == {"a": "floored"}
+    forecaster.predict(h=3)
+    assert statuses(forecaster) == {"a": "ok"}
 
 
 def test_a_shorter_horizon_needs_only_its_own_inputs():

@@ -95,7 +95,7 @@ def describe_file(path: Path) -> dict[str, str]:
     return {
         "File": "a forecaster, whose checksum matches",
         "Horizon": f"{model.settings.h:,} steps",
-        "Trained until": "" if end is None else leakage.last_seen(model.grid, end),
+        "Trained to": "" if end is None else leakage.last_seen(model.grid, end),
         "Columns": summary.format_columns(columns),
         "Frequency": f"{model.grid.description} ({model.grid.name})",
         "Options": f"--gaps {table.gaps or 'missing'} --duplicates {table.duplicates}",

@@ -1,7 +1,7 @@
 """Everything that a fit learns, and its forecast: by an ensemble, or by a fallback."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -65,8 +65,10 @@ class FittedModel(Pipeline):
         future: Floats | None = None,
         intervals: bool = True,
         muted: frozenset[str] = frozenset(),
+        steps: int | None = None,
     ) -> ForecastDistribution:
-        """A row for each series and origin. `future` and `muted` are as in `History`.
+        """A row for each series and origin. `future` and `muted` are as in `History`. Statuses
+        are about the first `steps` of the horizon, or all.
 
         After a trailing gap, a forecast starts at the last value, with a longer horizon.
         """
@@ -86,7 +88,7 @@ class FittedModel(Pipeline):
             for batch, context in longer.contexts(history, *at, self.periods.context_length):
                 rows = group[batch]
                 own = [None if index is None else index[series[rows]] for index in indices]
-                longer._forecast_batch(result, rows, context, own)
+                longer._forecast_batch(result, rows, context, own, steps or h)
         np.maximum(result.point, result.floor[:, None], out=result.point)
         if not intervals:
             return result
@@ -102,7 +104,12 @@ class FittedModel(Pipeline):
         return result
 
     def _forecast_batch(
-        self, result: ForecastDistribution, rows: Ints, context: Context, indices: list[Ints | None]
+        self,
+        result: ForecastDistribution,
+        rows: Ints,
+        context: Context,
+        indices: list[Ints | None],
+        steps: int,
     ) -> None:
         """Writes these `rows` of `result`, whose steps lie their `gaps` after the context."""
         periods, (status, intermittent) = self.periods, self.initial_status(context)
@@ -129,13 +136,14 @@ class FittedModel(Pipeline):
             points[rest] = part.restore(self._fallback(part, intermittent[rest]))
             result.put_spread(rows[rest], _fallback_spread(part, status[rest], periods.h))
 
-        noted = self.floored(points, result.floor[rows], context) * Status.FLOORED
+        asked: Any = np.s_[:, :steps]
+        if periods.h > result.point.shape[1]:
+            asked = np.arange(len(rows))[:, None], result.gaps[rows, None] + np.arange(steps)
+        noted = self.floored(points[asked], result.floor[rows], context) * Status.FLOORED
         if effects := context.effects:
             moved = ((points != context.values[:, -1:]) & (effects.factor > 0)).any(axis=1)
             status[(status == Status.CONSTANT) & moved] = Status.OK
-            asked = np.arange(periods.h) - result.gaps[rows, None]
-            unknown = effects.unknown & (asked >= 0) & (asked < result.point.shape[1])
-            noted[unknown.any(axis=1)] = Status.EXTRAPOLATED
+            noted[effects.unknown[asked].any(axis=1)] = Status.EXTRAPOLATED
         result.status[rows], result.zero_shares[rows] = status.clip(min=noted), context.zero_shares
         result.put_points(rows, points, effects.factor > 0 if effects else None)
 

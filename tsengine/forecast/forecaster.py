@@ -176,7 +176,7 @@ class Forecaster:
         sampling = ForecastRequest(quantiles=[0.5], paths=1)  # which needs the same past errors
         predictor = self._predictor(sampling, h := self.settings.horizon(h), df, future, as_of)
         panel, every = predictor.panel, np.arange(len(predictor.panel))
-        forecast = predictor.distribution(every, panel.ends)
+        forecast = predictor.distribution(every, panel.ends, h)
         result = Predictions(every, panel.ends, h, ForecastRequest())
         result.record(every, forecast)
         self._latest = panel, result

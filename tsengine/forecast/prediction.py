@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,27 +116,19 @@ class Predictor:
         elif len(rest := rows[~self._fast_path(member, result, rows)]):
             self._general_path(result, rest)
 
-    def distribution(self, series: Ints, origins: Ints) -> ForecastDistribution:
-        """Over the model's whole horizon."""
-        return self.model.forecast(
-            self.panel, series, origins, self._padded_future, self.request.needs_calibration
-        )
+    def distribution(self, series: Ints, origins: Ints, h: int) -> ForecastDistribution:
+        """Over the model's whole horizon, with the statuses of its first `h` steps."""
+        intervals = self.request.needs_calibration
+        return self.model.forecast(self.panel, series, origins, self.future, intervals, steps=h)
 
     def effects(self, h: int) -> dict[str, Floats]:
         """[N, h] each, from the end of each series: see `effect_columns`."""
-        columns = effect_columns(self.model, self.panel, self._padded_future)
+        columns = effect_columns(self.model, self.panel, self.future)
         return {name: column[:, :h] for name, column in columns.items()}
-
-    @cached_property
-    def _padded_future(self) -> Floats | None:
-        """Inputs that end before the model's horizon keep their last values."""
-        if self.future is None or not (more := self.model.periods.h - self.future.shape[1]):
-            return self.future
-        return np.pad(self.future, ((0, 0), (0, more), (0, 0)), "edge")
 
     def _general_path(self, result: Predictions, rows: Ints) -> None:
         series, request = result.series[rows], self.request
-        result.record(rows, forecast := self.distribution(series, result.origins[rows]))
+        result.record(rows, forecast := self.distribution(series, result.origins[rows], result.h))
         if request.samples:
             seeds = path_seeds(self.panel.seeds[series], request.seed)
             result.put(rows, forecast.quantiles(request, seeds))
@@ -155,7 +147,7 @@ class Predictor:
         [ensemble] = model.ensembles
         network = Network.from_weights(member.network.spec, member.network.weights)
         window = network.window
-        history = History(self.panel, model.periods.lag, self._padded_future)
+        history = History(self.panel, model.periods.lag, self.future)
         shared = ensemble.labels is None
         index = np.zeros_like(series) if shared else ensemble.label_index(self.panel)[series]
         done = (history.lengths(series, origins) >= window) & (index >= 0)
@@ -182,7 +174,8 @@ class Predictor:
                 by_quantile = quantiles[..., 0].double().numpy().swapaxes(0, 1)
                 columns.update(zip(request.quantile_names, by_quantile, strict=True))
             done[at] = valid = np.isfinite(point).all(axis=1) & context.observed[:, -1]
-            result.status[rows[at[model.floored(point, floors[at], context)]]] = Status.FLOORED
+            floored = model.floored(point[:, : result.h], floors[at], context)
+            result.status[rows[at[floored]]] = Status.FLOORED
             if not valid.all():
                 at, columns = at[valid], {name: column[valid] for name, column in columns.items()}
             result.put(rows[at], columns)

@@ -115,6 +115,17 @@ def test_a_large_series_does_not_hide_a_small_ones_input():
     assert forecast["forecast"][:7].to_numpy() == pytest.approx(2 * x[0, -7:], abs=1)
 
 
+def test_a_series_of_both_signs_has_an_additive_effect_beside_multiplicative_ones():
+    promo = np.random.default_rng(0).random((4, 157)) < 0.3
+    expected = np.geomspace(10, 1e4, 4)[:, None] * (1 + promo)
+    expected[1] = 80 * promo[1] - 50
+    y = expected * (1 + 0.02 * noise(4, 157))
+    table = long(dict(enumerate(y))).assign(promo=promo.ravel())
+    forecast, forecaster = default_forecast(table, inputs="promo", steps=20)
+    assert forecast["forecast"].to_numpy() == pytest.approx(expected[:, -7:].ravel(), rel=0.05)
+    assert "multiplicative" in repr(forecaster)
+
+
 def test_slow_movers_sell_more_in_a_promotion():
     generator = np.random.default_rng(0)
     promo = generator.random((30, 207)) < 0.1

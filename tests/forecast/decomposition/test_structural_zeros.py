@@ -47,6 +47,14 @@ def test_a_flag_closes_a_shop_and_opens_it_on_a_sunday():
     assert forecast["forecast"].to_numpy() == pytest.approx(500 * is_open[-7:], rel=0.06, abs=0)
 
 
+def test_a_flag_closes_the_shops_and_not_the_web_shop():
+    is_open = np.arange(150) % 11 != 3
+    expected = np.array([500 * is_open, 50 * is_open, np.full(150, 200)])
+    table = long(dict(enumerate(expected * (1 + 0.02 * noise(3, 150)))))
+    forecast, _ = default_forecast(table.assign(open=np.tile(is_open, 3)), inputs="open", steps=20)
+    assert forecast["forecast"].to_numpy() == pytest.approx(expected[:, -7:].ravel(), rel=0.05)
+
+
 @pytest.mark.parametrize("period", [7, 24, 168])
 def test_zeros_by_chance_are_not_structural(period):
     generator = np.random.default_rng(0)

@@ -26,7 +26,7 @@ _SCORES = ("MAE", "RMSE", "MAPE", "sMAPE", "RMSPE", "WAPE", "MASE", "RMSSE", "Bi
 _FALLBACKS = {
     "constant": "with constant recent values, and a constant forecast",
     "floored": "held at zero where the forecast would be negative: see --allow-negative",
-    "extrapolated": "with an input far from the values whose effect is known",
+    "extrapolated": "with an input or event whose effect is not known",
     "guarded": "with a baseline in place of a network that diverged",
     "short": "with too few recent values, and given a baseline",
     "unseen": "not fitted, and given a baseline",
@@ -79,7 +79,8 @@ def list_columns(path: Path, file: FileOptions) -> dict[str, str]:
 
 def describe_model(model: "FittedModel") -> dict[str, str]:
     ensembles = "; ".join(map(str, model.ensembles)) or "baselines only: no series to train on"
-    return {"Season": format_season(model.periods.season), "Model": ensembles}
+    season = format_season(model.periods.season)
+    return {"Season": season, "Effects": str(model.decomposition), "Model": ensembles}
 
 
 def describe_report(report: pd.DataFrame) -> dict[str, str]:

@@ -147,7 +147,7 @@ def _odds_against_a_sale(sold: Bools, counted: Bools, slots: Slots) -> Floats:
     overall = _row_sums(zeros) / _row_sums(sales).clip(min=1)
     stops, goes_on = (_row_sums(sold[:, :-1] & after[:, 1:]) for after in (zero, sold))
     prior = np.minimum(overall, (stops + 1) / (goes_on + 1 / (1 + overall)))
-    return (_row_sums(sales * zeros) + prior) / (_row_sums(sales * (sales - 1)) + 1)
+    return np.asarray((_row_sums(sales * zeros) + prior) / (_row_sums(sales * (sales - 1)) + 1))
 
 
 def _window_sums(values: Floats, span: int) -> Floats:

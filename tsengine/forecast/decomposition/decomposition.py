@@ -9,12 +9,13 @@ import numpy as np
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.decomposition.cycles import Cycle, Steps, local_level
 from tsengine.forecast.decomposition.regression import Regression
-from tsengine.forecast.decomposition.structural_zeros import closed_steps
+from tsengine.forecast.decomposition.structural_zeros import closed_steps, stays_open
 from tsengine.forecast.preprocess.context import MIN_EXPOSURE, Context, Effects
 from tsengine.forecast.preprocess.timeline import Timeline
 from tsengine.forecast.window_lengths import Periods
 
 _MAX_SMOOTHING = 3.0
+_SIGNED_SHARE = 0.05  # of a row's values: fewer negative ones may be returns
 _SIGNED_OFFSET = 20  # ranges: so far from zero, a factor acts as a shift
 _UNKNOWN_EFFECT = 0.5  # the deviation of one, as a share of the row's size
 
@@ -26,6 +27,7 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     closing_periods: list[Steps] = []  # in which phases may be always zero
     regression: Regression | None = None
     intermittent_regression: Regression | None = None
+    signed_regression: Regression | None = None
     cycles: list[Cycle] = []
     history_length: int = 0  # how many values it reads, if that is more than the members do
     local_time: bool = False  # whether days follow a zone's clock when it changes
@@ -37,6 +39,11 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             form = "multiplicative" if self.regression.multiplicative else "additive"
             parts.append(f"inputs: {form}")
         return "; ".join(parts)
+
+    @property
+    def regressions(self) -> tuple[Regression | None, ...]:
+        """For each of `regression_kinds`."""
+        return self.regression, self.intermittent_regression, self.signed_regression
 
     def remove(
         self, context: Context, known: Floats, timeline: Timeline, periods: Periods
@@ -58,7 +65,9 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         width = context.width
         closed = np.zeros((len(context), width + timeline.h), bool)
         for number, value in self.closing_flags:
-            closed |= known[..., number] == value
+            flagged = known[..., number] == value
+            exempt = stays_open(context.values, flagged[:, :width] & context.observed)
+            closed |= flagged & ~exempt[:, None]
         rows = np.flatnonzero(context.minimum <= 0)
         for period in self.closing_periods if len(rows) else ():
             observed = context.observed[rows] & ~closed[rows, :width]
@@ -67,6 +76,13 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if not closed.any():
             return context
         return replace(context, observed=context.observed & ~closed[:, :width], closed=closed)
+
+
+def regression_kinds(recent: Context) -> tuple[Bools, Bools, Bools]:
+    """The regular rows, the intermittent ones, and those so often negative that no factor fits."""
+    negatives = ((recent.values < 0) & recent.observed).sum(axis=1)
+    signed = (negatives > _SIGNED_SHARE * recent.counts) & ~recent.intermittent
+    return ~(recent.intermittent | signed), recent.intermittent, signed
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +112,10 @@ class Components:
         recent = context.last(periods.context_length)
         factor, shift = np.ones_like(self.calendar), np.zeros_like(self.calendar)
         variance, unknown = self.input_variance.copy(), self.unknown.copy()
-        kinds = decomposition.regression, decomposition.intermittent_regression
-        for intermittent, regression in enumerate(kinds):
-            if regression and (rows := recent.intermittent == intermittent).any():
+        for regression, rows in zip(
+            decomposition.regressions, regression_kinds(recent), strict=True
+        ):
+            if regression and rows.any():
                 own = recent.take(rows)
                 effects, variance[rows] = regression.effects(own, known[rows], width)
                 unknown[rows] = regression.unknown(known[rows], width)

@@ -18,7 +18,11 @@ from tsengine.data.time.frequency import DAY
 from tsengine.forecast.decomposition import structural_zeros
 from tsengine.forecast.decomposition.candidates import Candidate, candidate_cycles
 from tsengine.forecast.decomposition.cycles import Cycle, Slots
-from tsengine.forecast.decomposition.decomposition import Components, Decomposition
+from tsengine.forecast.decomposition.decomposition import (
+    Components,
+    Decomposition,
+    regression_kinds,
+)
 from tsengine.forecast.decomposition.regression import Regression
 from tsengine.forecast.models import classical
 from tsengine.forecast.preprocess.context import Context
@@ -162,7 +166,7 @@ def _with_regressions(result: Decomposition, latest: _Sample, sample: _Sample) -
     """The best of an additive regression, a multiplicative one, and one with elasticities."""
     periods, context = latest.periods, latest.context
     lag = periods.lag if 3 * periods.lag <= np.median(context.lengths) else 1
-    intermittent = context.last(periods.context_length).intermittent
+    regular, intermittent, signed = regression_kinds(context.last(periods.context_length))
 
     def fits(rows: Bools, forms: list[tuple[bool, bool]]) -> list[Regression]:
         rows = rows if rows.any() else ~rows
@@ -175,7 +179,8 @@ def _with_regressions(result: Decomposition, latest: _Sample, sample: _Sample) -
 
     forms = [(True, True), (True, False), (False, False)]  # multiplicative, and in logarithms
     choices = {
-        "regression": fits(~intermittent, forms),
+        "signed_regression": fits(signed, forms[2:]),
+        "regression": fits(regular, forms if regular.any() or not signed.any() else forms[2:]),
         "intermittent_regression": fits(intermittent, forms[:2]),
     }
     for name, regressions in choices.items():

@@ -45,17 +45,26 @@ def _closed_phases(counts: Floats, zeros: Floats) -> Bools:
 
 
 def closing_flags(values: Floats, observed: Bools, inputs: Floats) -> list[tuple[int, float]]:
-    """The inputs [R, L, K] of two values at one of which nothing is sold, each with that value."""
+    """The inputs [R, L, K] of two values at one of which most rows close, each with that value."""
     zero, found = values == 0, []
     for number, column in enumerate(np.moveaxis(inputs, 2, 0) if zero.any() else ()):
         ends = column[observed].min(), column[observed].max()
         for value in ends if np.isin(column[observed], ends).all() else ():
             at, others = observed & (column == value), observed & (column != value)
+            exempt = stays_open(values, at)
+            if 2 * exempt.sum() >= at.any(axis=1).sum():
+                continue
+            at[exempt] = False
             chance = ((zero & others).sum(axis=1) + 1) / (others.sum(axis=1) + 2)
             evidence = -(np.log(chance) * at.sum(axis=1))[(others & ~zero).any(axis=1)].sum()
             if evidence > _MIN_EVIDENCE and (at & ~zero).sum() <= 0.002 * evidence:
                 found.append((number, float(value)))
     return found
+
+
+def stays_open(values: Floats, flagged: Bools) -> Bools:
+    """[R]: the rows that sell at most of their `flagged` steps, as a web shop among shops does."""
+    return np.asarray(2 * (flagged & (values != 0)).sum(axis=1) > flagged.sum(axis=1))
 
 
 def _cost(events: Floats, trials: Floats) -> Floats:

@@ -104,7 +104,7 @@ def _volatility(
     """How large changes have been lately and at each phase, and against the level."""
     values, lag = context.values, periods.lag
     smoothing = context.effects.smoothing if context.effects else 1
-    level = abs(values[:, -max(lag, 4) :]).mean(axis=1, keepdims=True).clip(min=1e-300)
+    level = abs(values[:, -max(lag, 4) :]).mean(axis=1, keepdims=True).clip(min=1e-30 * unit)
     yield _log(unit / level) / 2 + 1
     yield (anchor / level - 1).clip(-2, 2) * 2
     for step in sorted({1, lag}):

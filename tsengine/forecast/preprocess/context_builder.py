@@ -21,7 +21,7 @@ class History:
         muted: frozenset[str] = frozenset(),
     ) -> None:
         self.panel, self.lag = panel, lag
-        self.future = future  # [N, h, F], the inputs of the steps after each series' end
+        self.future = future  # [N, h, F], the inputs after each series' end; the last ones stay
         self.muted = muted  # events to be left out of the steps ahead
         #: The flat index of each series' first value that is not missing.
         self.first_valid = _first_true(~np.isnan(panel.values), panel.offsets)

@@ -12,5 +12,5 @@ def implied_decomposition(features: Features, periods: Periods) -> Decomposition
         Term(deviation, mean - MAX_Z_SCORE * deviation, mean + MAX_Z_SCORE * deviation)
         for mean, deviation in features.inputs
     ]
-    used = terms and not features.raw
-    return Decomposition(regression=Regression(terms, periods.lag, ridge=0.01) if used else None)
+    regression = Regression(terms, periods.lag, ridge=0.01) if terms and not features.raw else None
+    return Decomposition(regression=regression, signed_regression=regression)

@@ -77,8 +77,7 @@ def _check_decomposition(model: FittedModel) -> None:
         check_int("a closing period", period, 1, model.history_length)
     if decomposition.local_time:
         _equal("the unit of a grid in local time", model.grid.unit, "elapsed")
-    regressions = decomposition.regression, decomposition.intermittent_regression
-    for regression in filter(None, regressions):
+    for regression in filter(None, decomposition.regressions):
         _equal("the number of a regression's terms", len(regression.terms), known)
         check_int("a regression's lag", regression.lag, 1, model.periods.context_length - 1)
     for cycle in decomposition.cycles:
