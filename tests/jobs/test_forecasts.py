@@ -161,7 +161,7 @@ def test_a_network_that_overflows_gets_the_baseline(tmp_path, out):
     frame = history(3, 20, ragged=False)
     frame.loc[frame["unique_id"] == "s1", "y"] *= 1e39
     result = run(write(frame, tmp_path / "input"), out)
-    assert statuses(result) == {"s0": "ok", "s1": "guarded", "s2": "ok"}
+    assert statuses(result) == {"s0": "ok", "s1": "guarded", "s2": "floored"}
     assert_same_bits(forecasts(result), te.Forecaster(H, model=network()).fit(frame).predict())
 
 
