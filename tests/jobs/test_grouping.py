@@ -23,7 +23,7 @@ from tests.jobs.inputs import (
 )
 from tests.jobs.test_folder import interrupt
 from tsengine.data import to_panel
-from tsengine.jobs.input import grouping, shard_index
+from tsengine.jobs.input import grouping, partitioning, shard_index
 from tsengine.jobs.input.id_hash import buckets_of
 from tsengine.jobs.input.spill import stable_order
 from tsengine.jobs.run import memory
@@ -70,6 +70,25 @@ def test_ids_that_all_share_a_bucket_still_make_small_shards(by_date, out, expec
     result = run(by_date, out, shard_rows=200)
     assert result.shards > 3
     assert_same_bits(forecasts(result), expected)
+
+
+@pytest.mark.parametrize("shard_rows", [12, 110])
+def test_two_passes_keep_the_order_of_rows_and_resume(
+    frame, tmp_path, out, shard_rows, monkeypatch
+):
+    def stop(progress):
+        if progress.stage == "Repartitioning" and progress.done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(partitioning, "_ONE_PASS_BUCKETS", 3)
+    rows = pd.concat([frame, frame[::7].assign(y=9.0)]).sample(frac=1, random_state=0)
+    source = write(rows, tmp_path / "input")
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, duplicates="last", shard_rows=shard_rows, progress=stop)
+    assert_same_bits(
+        forecasts(run(source, out, duplicates="last")), in_memory(rows, duplicates="last")
+    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["input", "out"]
 
 
 KEYS = {

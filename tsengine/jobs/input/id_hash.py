@@ -10,7 +10,7 @@ from tsengine.data.parse.ids import labels_of
 
 Hashes = NDArray[np.uint64]
 
-MAX_BUCKETS = 1 << 16  # NumPy sorts 16-bit numbers by radix
+MAX_BUCKETS = 1 << 16  # their numbers have 16 bits
 _BLOCK_ROWS = 1 << 15  # so that the temporaries stay in the L2 cache
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)

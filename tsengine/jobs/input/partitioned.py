@@ -3,8 +3,12 @@
 A bucket is grouped when it is read. Each series' rows keep the order that they had in the input.
 """
 
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +30,14 @@ class _Runs:
     lengths: Ints  # [runs]
     edges: Ints  # [segments + 1], each one's first run
 
+    @classmethod
+    def of(cls, keys: Sequence[pa.Table], lengths: Sequence[Ints]) -> Self:
+        """From those of each segment. In a table that comes by date, all often have the same."""
+        same = all(own.equals(keys[0]) for own in keys)
+        series, distinct = encode_keys(keys[0] if same else pa.concat_tables(keys))
+        series = np.tile(series, len(keys)) if same else series
+        return cls(distinct, series, np.concatenate(lengths), np.cumsum([0, *map(len, keys)]))
+
     @cached_property
     def bounds(self) -> Ints:
         """[N + 1]: where each series starts, once the bucket is grouped."""
@@ -35,16 +47,23 @@ class _Runs:
 
 @dataclass(frozen=True)
 class Bucket:
-    """The rows of some series, from every spill file. It is small enough to send with a task."""
+    """The rows of some series, in some spill files. It is small enough to send with a task."""
 
     files: list[File]
     number: int
-    count: int  # of all buckets
+    count: int  # of the buckets in each file
 
     def series(self) -> tuple[Ints, pa.Table]:
         """Where each series starts, and then the total; and their keys."""
         runs = self._runs()
         return runs.bounds, runs.keys
+
+    def batches(self) -> Iterator[pa.Table]:
+        """The rows of each segment."""
+        for segment in self._segments():
+            (keys, lengths), rows = segment.series(), segment.values()
+            ids = keys.take(np.repeat(np.arange(len(keys)), lengths))
+            yield pa.table([*ids.columns, *rows.columns], ids.column_names + rows.column_names)
 
     def read(self, starts: Ints, stops: Ints) -> pa.Table:
         """The series that start in these ranges of rows, with their ids dictionary-encoded."""
@@ -52,11 +71,11 @@ class Bucket:
         first, last = (np.searchsorted(runs.bounds, rows) for rows in (starts, stops))
         chosen = concatenate_ranges(first, last - first)
         wanted = np.bincount(chosen, minlength=len(runs.keys)).astype(bool)[runs.series]
-        pieces = []
-        for segment, a, b in zip(self._segments, runs.edges, runs.edges[1:], strict=False):
-            between_steps()
-            if wanted[a:b].any():
-                pieces.append(_take_runs(segment.values(), runs.lengths[a:b], wanted[a:b]))
+        pieces = [
+            _take_runs(segment.values(), runs.lengths[a:b], wanted[a:b])
+            for segment, (a, b) in zip(self._segments(), pairwise(runs.edges), strict=True)
+            if wanted[a:b].any()
+        ]
         lengths = runs.lengths[wanted]
         order = stable_order(runs.series[wanted], len(runs.keys))
         rows = concatenate_ranges((np.cumsum(lengths) - lengths)[order], lengths[order])
@@ -66,14 +85,13 @@ class Bucket:
             table = table.append_column(name, _repeated(keys[name], np.diff(runs.bounds)[chosen]))
         return table
 
-    @property
-    def _segments(self) -> list[Segment]:
-        return [Segment(file, self.number, self.count) for file in self.files]
-
     def _runs(self) -> _Runs:
-        keys, lengths = zip(*(segment.series() for segment in self._segments), strict=True)
-        series, distinct = encode_keys(pa.concat_tables(keys))
-        return _Runs(distinct, series, np.concatenate(lengths), np.cumsum([0, *map(len, keys)]))
+        return _Runs.of(*zip(*map(Segment.series, self._segments()), strict=True))
+
+    def _segments(self) -> Iterator[Segment]:
+        for file in self.files:
+            between_steps()
+            yield Segment(file, self.number, self.count)
 
 
 def _take_runs(rows: pa.Table, lengths: Ints, wanted: Bools) -> pa.Table:
@@ -108,18 +126,31 @@ class BucketRange:
 
 
 @dataclass(frozen=True)
+class SpillFiles:
+    files: list[File]  # partition after partition, and equally many of each
+    partitions: int
+    fan_out: int  # the buckets in each partition
+
+    def bucket(self, number: int) -> Bucket:
+        (partition, own), size = divmod(number, self.fan_out), len(self.files) // self.partitions
+        return Bucket(self.files[partition * size : (partition + 1) * size], own, self.fan_out)
+
+
+@dataclass(frozen=True)
 class PartitionedDataset:
-    files: list[File]
+    spills: SpillFiles
     offsets: list[int]  # where each bucket starts, and then the total
     footprint: Footprint
 
+    @property
+    def files(self) -> list[File]:
+        return self.spills.files
+
     @cached_property
     def schema(self) -> pa.Schema:
-        segment = Segment(self.files[0], 0, len(self.offsets) - 1)
-        return pa.schema([*segment.series()[0].schema, *segment.values().schema])
+        return next(self.spills.bucket(0).batches()).schema
 
     def row_range(self, start: int, stop: int) -> BucketRange:
         """The rows must be whole series of one bucket."""
-        number = int(np.searchsorted(self.offsets, start, side="right")) - 1
-        bucket = Bucket(self.files, number, len(self.offsets) - 1)
-        return BucketRange(bucket, self.offsets[number], start, stop)
+        number = bisect_right(self.offsets, start) - 1
+        return BucketRange(self.spills.bucket(number), self.offsets[number], start, stop)

@@ -1,10 +1,10 @@
-"""Spill files. Each holds a range of input rows, split into a segment for each bucket of ids.
+"""Spill files. Each holds some input rows, split into a segment for each bucket of ids.
 
 A segment is two Arrow streams: the keys of its series with their row counts, and then the other
 columns, grouped by series. The file ends with the offset of every stream.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,33 +15,35 @@ from numpy.typing import NDArray
 
 from tsengine.data.arrays import Indices, Ints
 from tsengine.data.frames import Column, converting
-from tsengine.jobs.input.dataset import RowRange
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.id_hash import buckets_of
 from tsengine.jobs.location import Location
 from tsengine.jobs.run.executors import between_steps
 
 Order = NDArray[np.unsignedinteger[Any]]
+Source = Callable[[], Iterable[pa.Table]]
 
 _SEEN_BYTES = 1 << 25
 _WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-def write_spill(id_cols: Sequence[str], buckets: int, task: tuple[RowRange, Location]) -> int:
-    """Returns the number of rows."""
-    (rows, spill), splitter, offsets = task, _Splitter(id_cols, buckets), [0]
+def write_spill(
+    id_cols: Sequence[str], buckets: int, fan_out: int, task: tuple[Source, Location]
+) -> None:
+    """The ids hash to `buckets` in all, of which the source has `fan_out` consecutive ones."""
+    (batches, spill), splitter, offsets = task, _Splitter(id_cols, buckets, fan_out), [0]
     with converting(*id_cols):
-        count = sum(map(splitter.add, rows.batches()))
+        for batch in batches():
+            splitter.add(batch)
     with spill.writing() as path, pa.OSFile(str(path), "wb") as file:
-        for bucket in range(buckets):
+        for bucket in range(fan_out):
             between_steps()
             for table in splitter.segment(bucket):
                 with pa.ipc.new_stream(file, table.schema, options=_WRITING) as writer:
                     writer.write_table(table)
                 offsets.append(file.tell())
         file.write(np.array(offsets, "<i8").tobytes())
-    return count
 
 
 class _Splitter:
@@ -51,18 +53,17 @@ class _Splitter:
     earlier one shares them, and they are hashed, kept and encoded once.
     """
 
-    def __init__(self, id_cols: Sequence[str], buckets: int) -> None:
-        self._id_cols, self._buckets = id_cols, buckets
+    def __init__(self, id_cols: Sequence[str], buckets: int, fan_out: int) -> None:
+        self._id_cols, self._buckets, self._fan_out = id_cols, buckets, fan_out
         self._keys: list[pa.RecordBatch] = []
         self._edges: list[list[int]] = []  # for each of the keys, where each bucket starts
         self._values: list[tuple[int, pa.RecordBatch]] = []  # with the number of their keys
         self._seen: dict[str, tuple[pa.Table, Order, int]] = {}  # by the first key
 
-    def add(self, rows: pa.Table) -> int:
+    def add(self, rows: pa.Table) -> None:
         keys = pa.table({name: _canonical(rows[name]) for name in self._id_cols})
         order, number = self._arrange(keys)
         self._values.append((number, _reordered(rows.drop_columns(self._id_cols), order)))
-        return len(rows)
 
     def segment(self, bucket: int) -> tuple[pa.Table, pa.Table]:
         rows = [slice(*edges[bucket : bucket + 2]) for edges in self._edges]
@@ -77,21 +78,23 @@ class _Splitter:
 
     def _arrange(self, keys: pa.Table) -> tuple[Order, int]:
         """The order of the rows by bucket, and the number of the keys in that order."""
-        first = str([column[0] for column in keys.columns])
+        first = str([column[0] for column in keys.columns if len(column)])
         if (seen := self._seen.get(first)) and seen[0].equals(keys):
             return seen[1:]
         buckets = buckets_of(keys, self._buckets)
-        order, number = stable_order(buckets, self._buckets), len(self._keys)
+        if self._fan_out < self._buckets:
+            buckets %= self._fan_out
+        order, number = stable_order(buckets, self._fan_out), len(self._keys)
         self._keys.append(_reordered(keys, order))
-        self._edges.append([0, *np.bincount(buckets, minlength=self._buckets).cumsum().tolist()])
+        self._edges.append([0, *np.bincount(buckets, minlength=self._fan_out).cumsum().tolist()])
         if sum(one.nbytes for one, _, _ in self._seen.values()) < _SEEN_BYTES:
             self._seen[first] = keys, order, number
         return order, number
 
 
 def _reordered(rows: pa.Table, order: Order) -> pa.RecordBatch:
-    [batch] = pc.take(rows, order, boundscheck=False).to_batches()
-    return batch
+    [batch] = pc.take(rows, order, boundscheck=False).to_batches() or [None]
+    return pa.RecordBatch.from_pylist([], rows.schema) if batch is None else batch
 
 
 def _canonical(ids: Column) -> Column:

@@ -29,7 +29,7 @@ _TEMPORARY = r"\.tsengine-[0-9a-f]{16}\.partial"
 _SCRATCH = (
     r"(future-)?(rows|uniform|named|cut)-\d{6,}\.parquet|(index|weights|future)\.parquet"
     r"|(copy-\d{6,}|regrouped)\.parquet"  # of version 1
-    r"|spill-\d{6,}\.arrows|partitioning\.json"
+    r"|(coarse|spill)-\d{6,}\.arrows|partitioning\.json"
 )
 _RESULTS = r"(part-\d{6,}|absent)\.parquet|pooled-\d+\.safetensors"
 _SPILLED = r"duckdb_temp_[-\w]+(\.tmp|\.block)?"
@@ -54,8 +54,8 @@ class JobFolder:
     def copy(self, kind: str, number: int) -> Location:
         return self.scratch / f"{kind}-{number:06}.parquet"
 
-    def spill(self, number: int) -> Location:
-        return self.scratch / f"spill-{number:06}.arrows"
+    def spill(self, kind: str, number: int) -> Location:
+        return self.scratch / f"{kind}-{number:06}.arrows"
 
     def model(self, number: int) -> Location:
         return self.staged / MODELS / f"pooled-{number}.safetensors"

@@ -51,7 +51,7 @@ def _from_version_1(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, An
         settings["calendar"] = None if wanted["settings"]["calendar"] is None else False
     if "plan" in old:
         new["id"] = job_id({key: old[key] for key in old if key != "result"})
-        new["plan"] = old["plan"] | {"buckets": None, "row_bytes": 0, "version": 1}
+        new["plan"] = old["plan"] | {"version": 1}
     if "result" in old:
         new["result"] = old["result"] | {"gaps": None}
     return new

@@ -17,7 +17,7 @@ from tsengine.jobs.input import grouping, joins
 from tsengine.jobs.input.dataset import ParquetDataset
 from tsengine.jobs.input.files import File
 from tsengine.jobs.input.grouping import GroupedDataset
-from tsengine.jobs.input.partitioned import PartitionedDataset
+from tsengine.jobs.input.partitioned import PartitionedDataset, SpillFiles
 from tsengine.jobs.location import Location
 from tsengine.jobs.output.folder import VERSION
 from tsengine.jobs.output.tables import OutputSchemas
@@ -29,7 +29,7 @@ from tsengine.jobs.run import series_weights
 from tsengine.jobs.run.memory import Footprint
 from tsengine.jobs.spec import JobSpec
 
-_KEYS = ("reading", "models", "copies", "cuts", "series", "buckets", "row_bytes", "version")
+_SAVED_AS = {"schema": "reading", "boundaries": "cuts"}  # the fields with other keys
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,20 @@ class JobPlan:
     series: list[int]  # in each shard
     buckets: list[int] | None = None  # if they are spill files: each bucket's first row; the total
     row_bytes: int = 0  # then also the size of a decoded row
+    partitions: int = 1  # and the number of partitions that they form
     version: int = VERSION  # of the format in which its first shards were written
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(zip(_KEYS, asdict(self).values(), strict=True))
+        return {_SAVED_AS.get(name, name): value for name, value in asdict(self).items()}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        fields = saved["reading"]
-        fields = fields | {"table": Table(**fields["table"]), "grid": Grid(**fields["grid"])}
+        names = {key: name for name, key in _SAVED_AS.items()}
+        fields = {names.get(key, key): value for key, value in saved.items()}
+        schema = fields["schema"]
+        schema = schema | {"table": Table(**schema["table"]), "grid": Grid(**schema["grid"])}
         models = [SharedModel(**m | {"cohort": Cohort(**m["cohort"])}) for m in saved["models"]]
-        return cls(TableSchema(**fields), models, *(saved[key] for key in _KEYS[2:]))
+        return cls(**fields | {"schema": TableSchema(**schema), "models": models})
 
     @property
     def largest_shard(self) -> int:
@@ -70,7 +73,8 @@ class JobPlan:
     def dataset(self, spec: JobSpec, context: JobContext) -> GroupedDataset:
         files = [File.at(context.folder.scratch / name) for name in self.copies] or spec.files
         if self.buckets:
-            return PartitionedDataset(files, self.buckets, Footprint(self.row_bytes))
+            spills = SpillFiles(files, self.partitions, (len(self.buckets) - 1) // self.partitions)
+            return PartitionedDataset(spills, self.buckets, Footprint(self.row_bytes))
         table = self.schema.table
         return ParquetDataset.open(files, context).select(table.used_cols, table.key_cols)
 
@@ -116,7 +120,8 @@ def make_plan(spec: JobSpec, context: JobContext) -> JobPlan:
     copies = [file.location.name for file in dataset.files if dataset.files != spec.files]
     plan = JobPlan(schema, shared, copies, index.boundaries, index.series)
     if isinstance(dataset, PartitionedDataset):
-        return replace(plan, buckets=dataset.offsets, row_bytes=dataset.footprint.row)
+        row_bytes, partitions = dataset.footprint.row, dataset.spills.partitions
+        return replace(plan, buckets=dataset.offsets, row_bytes=row_bytes, partitions=partitions)
     return plan
 
 
