@@ -91,6 +91,15 @@ def test_two_passes_keep_the_order_of_rows_and_resume(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["input", "out"]
 
 
+@pytest.mark.parametrize("rule", ["sum", "mean"])
+def test_merged_rows_keep_their_bits_beside_series_with_empty_cells(frame, tmp_path, out, rule):
+    rows = pd.concat([frame.assign(y=frame["y"] * share) for share in (1, 0.3, 0.07)])
+    source = write(rows, tmp_path / "input", shuffle=True)
+    expected = te.Forecaster(H, model="naive", duplicates=rule).fit(rows).predict()
+    result = run(source, out, "naive", duplicates=rule, shard_rows=100)
+    assert_same_bits(forecasts(result), expected)
+
+
 KEYS = {
     "uneven text": {"id": ["", "a", "ä" * 200, "ä" * 199 + "b", "12345678", "123456789"]},
     "integers": {"id": pa.array([0, 1, 2, 2**40, 2**63 + 1, 2**64 - 1], pa.uint64())},

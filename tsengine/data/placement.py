@@ -154,13 +154,15 @@ class Placement:
         into[self.slots] = values
         if not len(self.duplicates):
             return
-        slots, values = self.slots[self.duplicates], values[self.duplicates]
-        if rule != "last":  # a sum's bits must not depend on the order of the rows
-            order = np.lexsort((values, slots))
-            slots, values = slots[order], values[order]
-        groups = pd.Series(values).groupby(slots)
-        merged = groups.sum(min_count=1) if rule == "sum" else groups.agg(rule)
-        into[merged.index.to_numpy()] = merged.to_numpy()
+        rows = self.duplicates[~np.isnan(values[self.duplicates])]
+        slots, values = self.slots[rows], values[rows]
+        # A sum's bits must not depend on the order of the rows, nor on other series, as pandas' do.
+        order = np.lexsort((slots,) if rule == "last" else (values, slots))
+        slots, groups, counts = np.unique(slots[order], return_inverse=True, return_counts=True)
+        if rule in ("last", "max"):
+            into[slots] = values[order][np.cumsum(counts) - 1]
+        else:
+            into[slots] = np.bincount(groups, values[order]) / (counts if rule == "mean" else 1)
 
 
 def _may_be_a_clock_change(stamp: object) -> bool:
