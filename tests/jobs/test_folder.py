@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write
+from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write, write_by_date
 from tsengine import InputError
 from tsengine.jobs import Progress
 from tsengine.jobs.run import executors
@@ -89,6 +89,12 @@ def test_a_change_is_refused(frame, source, out, start):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     refused("1.parquet has changed")
     assert sorted(out.parent.rglob("*")) == before
+
+
+def test_checkpoints_without_their_manifest_are_not_reused(frame, by_date, tmp_path, out, expected):
+    interrupt(write_by_date(frame.assign(y=2 * frame["y"]), tmp_path / "other"), out)
+    (out.with_name("out.partial") / "_manifest.json").unlink()
+    assert_same_bits(forecasts(run(by_date, out)), expected)
 
 
 def test_a_file_that_changes_during_the_job_stops_it(source, out):
@@ -220,7 +226,7 @@ def test_a_job_with_too_many_invalid_series_fails(frame, tmp_path, out):
 def test_ctrl_c_stops_a_shard_after_a_few_series_of_many_paths(source, out, monkeypatch):
     def forecast(runner, models, panel, *rest):
         chunks.append(len(panel))
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)  # it does not wake the main one
         with contextlib.suppress(CancelledError):
             while True:  # until the main thread has reacted
                 executors.between_steps()

@@ -176,6 +176,8 @@ def _run(spec: JobSpec, folder: JobFolder, start: Start, max_invalid: float) -> 
     if "plan" not in record:
         spec.check_leakage()
 
+    if not recorded:
+        folder.discard()  # checkpoints whose manifest is gone may be of any input
     folder.record(record)
     folder.prepare()
     try:
@@ -207,7 +209,6 @@ def _earlier_run(folder: JobFolder, wanted: dict[str, Any]) -> dict[str, Any] | 
     if not (difference := manifest.difference(recorded, wanted)):
         return recorded
     if "result" in recorded and not folder.is_published:
-        folder.discard()
         return None
     raise InputError(
         f"{folder.own_folders[-1]} holds another job: {difference}. Choose another {option('out')},"

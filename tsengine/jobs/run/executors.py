@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _POLL_SECONDS = 5
+_SIGNAL_SECONDS = 0.2
 _between_steps: ContextVar[Callable[[], None] | None] = ContextVar("tsengine steps", default=None)
 
 
@@ -41,12 +42,19 @@ class WorkerPool:
             for item in items:
                 pending.append(self.submit(task, item))
                 if len(pending) >= min(self.max_pending, limit or self.max_pending):
-                    yield pending.popleft().result()
+                    yield _result(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()
+
+
+def _result(future: "Future[Value] | _DaskTask") -> Any:
+    """An endless wait misses a Ctrl-C that comes just before it, or that another thread gets."""
+    while isinstance(future, Future) and not future.done():
+        wait([future], _SIGNAL_SECONDS)
+    return future.result()
 
 
 @contextmanager
