@@ -64,7 +64,8 @@ class JobPlan:
         schema = fields["schema"]
         schema = schema | {"table": Table(**schema["table"]), "grid": Grid(**schema["grid"])}
         models = [SharedModel(**m | {"cohort": Cohort(**m["cohort"])}) for m in saved["models"]]
-        return cls(**fields | {"schema": TableSchema(**schema), "models": models})
+        fields.update(schema=TableSchema(**schema), models=models)
+        return cls(**fields)
 
     @property
     def largest_shard(self) -> int:
