@@ -27,11 +27,12 @@ def test_any_quantiles_give_a_rising_map_with_an_inverse(counts, seed):
     assert spread.scores(errors[0]) == pytest.approx(scores[0], abs=1e-3)
 
 
-def test_intervals_are_narrow_at_night_and_cover_by_day_too():
+@pytest.mark.parametrize("options", [{"steps": 400}, {"per_series": True}], ids=str)
+def test_intervals_are_narrow_at_night_and_cover_by_day_too(options):
     hours = pd.date_range("2024-01-01", periods=24 * 30, freq="h")
     level = np.where(hours.hour < 8, 10, 200)
     table = long({n: level * (1 + 0.1 * noise(len(hours), seed=n)) for n in range(12)}, "h")
-    forecast, _ = default_forecast(table, 24, window=24, steps=400)
+    forecast, _ = default_forecast(table, 24, window=24, **options)
     night, day = (part for _, part in forecast.groupby(forecast["ds"].dt.hour >= 8))
     assert night["width"].mean() < day["width"].mean() / 8
     assert [coverage(night, 80), coverage(day, 80)] == pytest.approx([80, 80], abs=10)

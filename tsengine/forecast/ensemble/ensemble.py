@@ -12,7 +12,7 @@ from tsengine.data import Panel
 from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.engine import Network
 from tsengine.forecast.intervals.conformal import Calibration
-from tsengine.forecast.intervals.error_scales import error_scales
+from tsengine.forecast.intervals.error_scales import error_scales, seasonal_scales
 from tsengine.forecast.intervals.spread import Spread
 from tsengine.forecast.models.classical import ClassicalMember, seasonal_naive
 from tsengine.forecast.models.neural import NeuralMember
@@ -37,6 +37,7 @@ class Ensemble:
     calibration: Calibration
     labels: list[str] | None = None  # the series' ids, if each has its own networks
     quantiles: TabularMember | None = None  # it shapes the intervals
+    seasonal_spread: bool = False  # whether, without `quantiles`, they follow the season
 
     @property
     def neural_members(self) -> list[NeuralMember]:
@@ -73,7 +74,9 @@ class Ensemble:
 
     def spread(self, context: Context, periods: Periods, points: Floats) -> Spread:
         """Of the errors of these `points` [R, h]."""
-        spread = spread_of(self.quantiles, context, periods, self.intermittent)
+        spread = spread_of(
+            self.quantiles, context, periods, self.intermittent, self.seasonal_spread
+        )
         return spread.around(points if self.intermittent else None)
 
     def __str__(self) -> str:
@@ -86,11 +89,16 @@ class Ensemble:
 
 
 def spread_of(
-    quantiles: TabularMember | None, context: Context, periods: Periods, intermittent: bool
+    quantiles: TabularMember | None,
+    context: Context,
+    periods: Periods,
+    intermittent: bool,
+    seasonal: bool,
 ) -> Spread:
     """Before it is put `around` a forecast."""
     if quantiles is None:
-        return Spread(context.cached(error_scales, periods.h, intermittent))
+        scales_of = seasonal_scales if seasonal else error_scales
+        return Spread(context.cached(scales_of, periods.h, intermittent))
     outputs, _, unit = quantiles.outputs(context, periods)
     if not (effects := context.effects):
         return Spread.of_quantiles(unit, outputs, intermittent)

@@ -62,4 +62,5 @@ def fit_ensemble(
     kept = train_members(kept, data, subtask(progress, *work, sum(work)))
     labels = panel.labels[series].tolist() if per_series else None
     nonzero, quantiles = weights[weights > 0].tolist(), quantiles and data.trained(quantiles)
-    return Ensemble(kept, nonzero, intermittent, profile.point, calibration, labels, quantiles)
+    spread = quantiles, not model.uses_raw_values
+    return Ensemble(kept, nonzero, intermittent, profile.point, calibration, labels, *spread)

@@ -116,7 +116,7 @@ def validate(
         for number, member in enumerate(members):
             forecasts = context.restore(forecast_or_baseline(member, context, periods, own)[0])
             points[number, rows] = np.maximum(forecasts, floors[rows]) * valid[:, None]
-        spread = spread_of(quantiles, context, periods, intermittent)
+        spread = spread_of(quantiles, context, periods, intermittent, not model.uses_raw_values)
         groups[rows] = strata(context, intermittent)
         scales[rows] = context.cached(error_scales, h, intermittent) * valid[:, None]
         if knots is not None:

@@ -9,6 +9,7 @@ from tsengine.forecast.preprocess.context import Context
 _ZERO_SHARES = (0.35, 0.75)
 STRATA = len(_ZERO_SHARES) + 1
 _HALF_LIFE = 12  # of a value's weight, in steps
+_MAX_SLOPE = 0.98  # of changes on levels, so that a phase at zero keeps some width
 
 
 def error_scales(context: Context, h: int, intermittent: bool) -> Floats:
@@ -19,6 +20,14 @@ def error_scales(context: Context, h: int, intermittent: bool) -> Floats:
 def baseline_scales(context: Context, h: int, intermittent: bool) -> Floats:
     scales = (_intermittent_scales if intermittent else _regular_scales)(context, h)
     return scales * context.effects.smoothing if context.effects else scales
+
+
+def seasonal_scales(context: Context, h: int, intermittent: bool) -> Floats:
+    """`error_scales` that are smaller in the low phases of a season, if its changes are."""
+    scales = context.cached(baseline_scales, h, intermittent)
+    if context.lag > 1 and not intermittent:
+        scales = scales * _phase_factors(context)[:, np.arange(h) % context.lag]
+    return with_effects(context, scales)
 
 
 def strata(context: Context, intermittent: bool) -> Ints:
@@ -42,6 +51,33 @@ def _regular_scales(context: Context, h: int) -> Floats:
     grown = np.log(np.minimum(np.arange(1, h + 1), lag)) / np.log(max(lag, 2))
     share = (first / np.where(whole > 0, whole, 1))[:, None]
     return np.asarray(whole[:, None] * share ** (1 - grown))
+
+
+def _phase_factors(context: Context) -> Floats:
+    """[R, lag]: from a regression of each seasonal change's size on the level of its phase."""
+    lag = context.lag
+    cycles, first = divmod(context.width, lag)
+    values, observed = (
+        x[:, first:].reshape(len(x), cycles, lag) for x in (context.values, context.observed)
+    )
+    pairs = observed[:, 1:] & observed[:, :-1]
+    count = pairs.sum(axis=(1, 2), keepdims=True).clip(min=1)
+
+    def mean(terms: Floats) -> Floats:
+        return np.asarray(
+            (terms * pairs).sum(axis=1, keepdims=True).sum(axis=2, keepdims=True) / count
+        )
+
+    def departures(sizes: Floats) -> Floats:
+        usual = mean(sizes)
+        return np.asarray(sizes / np.where(usual > 0, usual, np.inf) - (usual > 0))
+
+    levels = departures(abs(values).mean(axis=1, keepdims=True))
+    changes = departures(abs(np.diff(values, axis=1)))
+    spread, covariance = mean(levels**2) + 1e-12, mean(levels * changes).clip(min=1e-150)
+    noise_share = 2 * spread * mean(changes**2) / count / covariance**2
+    slope = (covariance / spread * (1 - noise_share.clip(max=1))).clip(max=_MAX_SLOPE)
+    return np.asarray(1 + slope * levels)[:, 0]
 
 
 def _change(context: Context, lag: int) -> Floats:

@@ -44,6 +44,7 @@ class SavedEnsemble(Struct, omit_defaults=True):
     symmetric: bool
     factors: dict[str, Annotated[float, Meta(gt=0)]]
     quantiles: SavedTabular | None = None
+    seasonal_spread: bool = False
 
 
 class SavedForecaster(Struct, omit_defaults=True):

@@ -46,9 +46,9 @@ def save(model: FittedModel, path: files.FilePath) -> None:
         errors = add(torch.from_numpy(calibration.errors))
         strata = None if calibration.strata is None else calibration.strata.tolist()
         intervals = errors, strata, calibration.symmetric, calibration.factors
-        quantiles = member(one.quantiles) if one.quantiles else None
+        spread = member(one.quantiles) if one.quantiles else None, one.seasonal_spread
         return schema.SavedEnsemble(
-            members, one.weights, one.intermittent, one.point, one.labels, *intervals, quantiles
+            members, one.weights, one.intermittent, one.point, one.labels, *intervals, *spread
         )
 
     options = model.table.to_dict(), model.grid, model.settings.to_dict()
@@ -83,9 +83,9 @@ def _build(text: str, tensors: dict[str, Tensor]) -> FittedModel:
         strata = None if one.strata is None else np.array(one.strata, np.int64)
         calibration = Calibration(tensors[one.errors].numpy(), one.symmetric, one.factors, strata)
         members = [member(each) for each in one.members]
-        quantiles = tabular(one.quantiles) if one.quantiles else None
+        spread = tabular(one.quantiles) if one.quantiles else None, one.seasonal_spread
         return Ensemble(
-            members, one.weights, one.intermittent, one.point, calibration, one.labels, quantiles
+            members, one.weights, one.intermittent, one.point, calibration, one.labels, *spread
         )
 
     try:
