@@ -38,6 +38,15 @@ def test_intervals_are_narrow_at_night_and_cover_by_day_too(options):
     assert [coverage(night, 80), coverage(day, 80)] == pytest.approx([80, 80], abs=10)
 
 
+def test_intervals_cover_with_many_inputs_that_do_nothing():
+    inputs = pd.DataFrame(noise(340, 30, seed=1)).add_prefix("x")
+    table = long({"a": 100 + noise(340)}).join(inputs)
+    forecaster = te.Forecaster(7, inputs=list(inputs), progress=False)
+    assert coverage(forecaster.cross_validation(table, 20, level=80), 80) == pytest.approx(
+        80, abs=8
+    )
+
+
 def test_quantiles_of_counts_are_skewed_and_their_median_is_not_their_mean():
     table = long(dict(enumerate(np.random.default_rng(0).poisson(0.4, (60, 127)))))
     forecast, _ = default_forecast(table, level=None, quantiles=[0.1, 0.5, 0.85])

@@ -18,6 +18,7 @@ from tsengine.progress import ProgressCallback, subtask
 
 _MAX_VALUES = 4_000_000  # a small global network gains nothing from more
 _MAX_VALIDATED_PER_SERIES = 2000  # series whose own networks are validated on the holdout
+_TARGETS_PER_INPUT = 100  # with fewer, a quantile network learns its examples by heart
 
 
 def fit_ensemble(
@@ -52,7 +53,9 @@ def fit_ensemble(
     )
     prior = np.array([weight for _, weight in candidates])
     weights = choose_weights(result.errors, prior, profile.point, result.horizons.sum())
-    calibration = result.calibration(weights, panel.labels[sample], symmetric=not intermittent)
+    crowding = _TARGETS_PER_INPUT * len(model.features.inputs) / max(1, profile.targets)
+    trust = float(np.clip(2 - crowding, 0, 1))
+    calibration = result.calibration(weights, panel.labels[sample], not intermittent, trust)
 
     if intermittent and model.is_tabular:  # quiet series teach the window networks nothing
         selling = model.classify(history, series, panel.ends[series])[0] == Status.OK

@@ -46,15 +46,20 @@ class Holdout:
         return Spread(self.scales).scores(self.actuals - self.points)
 
     def calibration(
-        self, weights: Floats, labels: NDArray[np.object_], symmetric: bool
+        self, weights: Floats, labels: NDArray[np.object_], symmetric: bool, trust: float
     ) -> Calibration:
-        """A series' factor is its mean error over that of all series, shrunk towards one."""
+        """A series' factor is its mean error over that of all series, shrunk towards one.
+
+        `trust`, from 0 to 1, is that in a quantile network's own widths.
+        """
         errors = self._scores((weights[:, None, None] * self.points).sum(axis=0), symmetric)
         seen = ~np.isnan(errors)
         if self.spread.knots is not None and symmetric and seen.any():
             # A quantile network knows the whole history, and learns the holdout too. So the
-            # holdout, which may have been calm or wild by chance, corrects it only halfway.
-            errors *= np.sqrt(_USUAL_SCORE / max(np.quantile(abs(errors[seen]), 0.8), 0.01))
+            # holdout, which may have been calm or wild by chance, corrects a trusted one halfway.
+            errors *= np.sqrt(
+                (_USUAL_SCORE / max(np.quantile(abs(errors[seen]), 0.8), 0.01)) ** trust
+            )
         sums = np.bincount(self.series, np.nansum(abs(errors), axis=1), len(labels))
         counts = np.bincount(self.series, seen.sum(axis=1), len(labels))
         own = (self.horizons >= _HORIZONS_FOR_FACTOR) & (counts > 0) & (sums.sum() > 0)

@@ -57,16 +57,14 @@ def _phase_factors(context: Context) -> Floats:
     """[R, lag]: from a regression of each seasonal change's size on the level of its phase."""
     lag = context.lag
     cycles, first = divmod(context.width, lag)
-    values, observed = (
-        x[:, first:].reshape(len(x), cycles, lag) for x in (context.values, context.observed)
-    )
+    shape = len(context), cycles, lag
+    values = context.values[:, first:].reshape(shape)
+    observed = context.observed[:, first:].reshape(shape)
     pairs = observed[:, 1:] & observed[:, :-1]
     count = pairs.sum(axis=(1, 2), keepdims=True).clip(min=1)
 
     def mean(terms: Floats) -> Floats:
-        return np.asarray(
-            (terms * pairs).sum(axis=1, keepdims=True).sum(axis=2, keepdims=True) / count
-        )
+        return np.asarray((terms * pairs).reshape(len(pairs), 1, -1).sum(2, keepdims=True) / count)
 
     def departures(sizes: Floats) -> Floats:
         usual = mean(sizes)
