@@ -145,5 +145,7 @@ def test_a_shorter_horizon_needs_only_its_own_inputs():
     short = forecaster.predict(h=3, level=50, quantiles=0.7, future=first)
     assert_frame_equal(short, whole.groupby("unique_id").head(3).reset_index(drop=True))
     assert len(forecaster.simulate(h=3, paths=2, future=first)) == 2 * len(short)
+    with pytest.raises(te.InputError, match="must hold finite numbers"):
+        forecaster.predict(h=3, future=np.full((8, 3, 1), np.nan))
     with pytest.raises(te.InputError, match="fitted for h=7, and cannot forecast 8"):
         forecaster.predict(h=8, future=first)

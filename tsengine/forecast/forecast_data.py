@@ -46,4 +46,8 @@ def future_for(panel: Panel, future: Any, h: int) -> Floats | None:
         return None if future is None else panel.future_inputs(future, h)
     if future.shape != (shape := (len(panel), h, len(panel.table.inputs))):
         raise InputError(f"{name} must have the shape {shape}, got {future.shape}")
+    if future.dtype.kind not in "biuf" or not np.isfinite(future).all():
+        raise InputError(
+            f"as an array, {name} must hold finite numbers: fill them, or pass a frame"
+        )
     return future
