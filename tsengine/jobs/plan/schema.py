@@ -1,10 +1,10 @@
 """Infers the schema once, from the sample, so that every shard parses its rows the same way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, starmap
+from itertools import chain, pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,7 @@ from tsengine.jobs.input.grouping import GroupedDataset, ShardRows
 from tsengine.jobs.input.shard_index import ShardIndex
 from tsengine.jobs.location import Location
 from tsengine.jobs.output.parquet import read_batches
+from tsengine.jobs.run.executors import Value
 
 
 def sample_schema(
@@ -127,12 +128,8 @@ def with_all_open_times(
     table, grid = schema.table, schema.grid
     if grid == grid.always_open or table.freq or len(sample) == index.boundaries[-1]:
         return schema
-    shards = starmap(dataset.row_range, pairwise(index.boundaries))
-    advance, found = context.stage("Checking closed times", "shards", len(index.series)), []
-    with context.workers(dataset.footprint.of_shard(index.largest_shard)) as pool:
-        for cells in pool.map(partial(_at_closed_times, schema), shards):
-            found.append(cells)
-            advance(1)
+    check = partial(_at_closed_times, schema)
+    found = _of_each_shard(check, "Checking closed times", dataset, index, context)
     if not len(closed := _distinct(pa.concat_tables(found))):
         return schema
     lengths = np.append(np.diff(id_runs(sample, table.id_cols)[0]), len(closed))
@@ -168,13 +165,25 @@ def with_common_end(
     if not len(usual := _valid_ends(sample, schema, h)):
         return schema
     limit = int(np.quantile(usual, 0.9, method="lower")) + (schema.longest_gap or 0)
+    find = partial(_last_end, schema, h, limit)
+    ends = _of_each_shard(find, "Finding the last time", dataset, index, context)
+    return replace(schema, end=max(chain.from_iterable(ends)))
+
+
+def _of_each_shard(
+    task: Callable[[ShardRows], Value],
+    stage: str,
+    dataset: GroupedDataset,
+    index: ShardIndex,
+    context: JobContext,
+) -> list[Value]:
     shards = starmap(dataset.row_range, pairwise(index.boundaries))
-    advance, ends = context.stage("Finding the last time", "shards", len(index.series)), []
+    advance, results = context.stage(stage, "shards", len(index.series)), []
     with context.workers(dataset.footprint.of_shard(index.largest_shard)) as pool:
-        for end in pool.map(partial(_last_end, schema, h, limit), shards):
-            ends += end
+        for result in pool.map(task, shards):
+            results.append(result)
             advance(1)
-    return replace(schema, end=max(ends))
+    return results
 
 
 def _valid_ends(rows: pa.Table, schema: TableSchema, h: int) -> Ints:

@@ -169,8 +169,10 @@ class ShardRunner:
                 f"shard has {self.series_limit // MB:,}: raise {option('memory')}, or ask for "
                 f"fewer steps, cutoffs or paths"
             )
-        # Paths are drawn a few at a time. They count, as a job stops only between chunks.
-        return np.asarray(costs + 8 * paths * (self.request.n_windows or 1))
+        # A job stops only between chunks. So what takes time counts too, though it is not held at
+        # once: the paths, and the inputs that each further cutoff reads.
+        windows, inputs = self.request.n_windows or 1, steps * float(_STEP_BYTES * (channels - 1))
+        return np.asarray(costs + 8 * paths * windows + inputs * (windows - 1))
 
     def _weights(self, starts: Ints) -> pa.Table:
         return joins.rows_of_series(self.folder.weights, starts).drop_columns(joins.ROW)
