@@ -1,6 +1,6 @@
 """Infers the schema once, from the sample, so that every shard parses its rows the same way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -177,7 +177,7 @@ def _of_each_shard(
     index: ShardIndex,
     context: JobContext,
 ) -> list[Value]:
-    shards = starmap(dataset.row_range, pairwise(index.boundaries))
+    shards: Iterator[ShardRows] = starmap(dataset.row_range, pairwise(index.boundaries))
     advance, results = context.stage(stage, "shards", len(index.series)), []
     with context.workers(dataset.footprint.of_shard(index.largest_shard)) as pool:
         for result in pool.map(task, shards):
