@@ -59,6 +59,16 @@ def test_a_product_that_sells_only_in_december(end):
     assert forecaster.report()["status"].tolist() == ["ok"]
 
 
+@pytest.mark.parametrize(("freq", "h", "young"), [("D", 28, 100), ("W", 8, 20)])
+def test_a_young_series_has_its_peers_december(freq, h, young):
+    times = pd.date_range("2021-01-03", "2023-12-31", freq=freq)
+    rush = 1 + (times.month == 12) * np.minimum(times.day / 10, 1) * (times.day < 28)
+    table = long({n: 100 * rush + 3 * noise(len(times), seed=n) for n in range(4)}, freq, times[0])
+    table = table[(table["unique_id"] > 0) | (table["ds"] >= times[-young - h])]
+    forecast = default_forecast(table, h, model="linear")[0].query("unique_id == 0")
+    assert abs(forecast["forecast"] - 100 * rush[-h:]).mean() < 8  # without them, over 30
+
+
 def test_a_random_walk_gets_no_calendar():
     table = long({n: 500 + noise(800, seed=n).cumsum() for n in range(3)})
     assert not default_forecast(table, 14, steps=20)[1].fitted.decomposition.cycles

@@ -10,6 +10,7 @@ from tsengine.data.arrays import Bools, Floats, Ints
 from tsengine.forecast.decomposition.cycles import Cycle, Steps, local_level
 from tsengine.forecast.decomposition.regression import Regression
 from tsengine.forecast.decomposition.structural_zeros import closed_steps, stays_open
+from tsengine.forecast.decomposition.typical_year import TypicalYear
 from tsengine.forecast.preprocess.context import MIN_EXPOSURE, Context, Effects
 from tsengine.forecast.preprocess.timeline import Timeline
 from tsengine.forecast.window_lengths import Periods
@@ -31,6 +32,7 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cycles: list[Cycle] = []
     history_length: int = 0  # how many values it reads, if that is more than the members do
     local_time: bool = False  # whether days follow a zone's clock when it changes
+    typical_year: TypicalYear | None = None
 
     def __str__(self) -> str:
         names = dict.fromkeys(str(cycle) for cycle in self.cycles)
@@ -54,6 +56,9 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return context
         parts = Components.of(context, periods.h).with_inputs(self, known, periods)
         parts = parts.with_clock_changes(timeline, periods)
+        if (year := self.typical_year) and (context.lengths < year.length).any():
+            factors, variances = year.profile(context.lengths, timeline)
+            parts = replace(parts, calendar=parts.calendar * factors, calendar_variance=variances)
         for cycle in self.cycles:
             parts = parts.with_cycle(cycle, timeline, periods)
         return parts.baseline(timeline, periods)

@@ -24,6 +24,7 @@ from tsengine.forecast.decomposition.decomposition import (
     regression_kinds,
 )
 from tsengine.forecast.decomposition.regression import Regression
+from tsengine.forecast.decomposition.typical_year import TypicalYear
 from tsengine.forecast.models import classical
 from tsengine.forecast.preprocess.context import Context
 from tsengine.forecast.preprocess.context_builder import History
@@ -69,7 +70,8 @@ def choose_decomposition(model: Pipeline, history: History, series: Ints) -> Dec
     if model.features.known:
         result = _with_regressions(result, latest.without_zeros(result), sample)
     cycles = _helpful_cycles(groups, result, sample) if len(sample.context) else []
-    return msgspec.structs.replace(result, cycles=cycles, history_length=length(cycles + seasons))
+    result = msgspec.structs.replace(result, cycles=cycles, history_length=length(cycles + seasons))
+    return msgspec.structs.replace(result, typical_year=_typical_year(result, latest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,6 +214,20 @@ def _helpful_cycles(
                     best = tried
                     chosen += candidate
     return chosen
+
+
+def _typical_year(result: Decomposition, latest: _Sample) -> TypicalYear | None:
+    yearly = [cycle for cycle in result.cycles if cycle.name == "year"]
+    if not yearly:
+        return None
+    parts, factors = latest.without_zeros(result).components(result), np.ones(1)
+    for cycle in result.cycles:
+        before, parts = parts.calendar, parts.with_cycle(cycle, latest.timeline, latest.periods)
+        if cycle in yearly:
+            factors = factors * np.divide(
+                parts.calendar, before, np.ones_like(before), where=before > 0
+            )
+    return TypicalYear.of(factors, latest.context.lengths, latest.timeline, int(yearly[0].period))
 
 
 def _helps(cycles: Candidate, new: _Trial, old: _Trial, sample: _Sample) -> bool:

@@ -75,6 +75,8 @@ def _check_decomposition(model: FittedModel) -> None:
         check_int("a closing flag's input", number, 0, known - 1)
     for period in decomposition.closing_periods:
         check_int("a closing period", period, 1, model.history_length)
+    if decomposition.typical_year and not model.grid.steps_per_week:
+        raise InputError(f"a typical year does not fit the grid ({model.grid.description})")
     if decomposition.local_time:
         _equal("the unit of a grid in local time", model.grid.unit, "elapsed")
     for regression in filter(None, decomposition.regressions):
