@@ -18,7 +18,7 @@ from tsengine.forecast.status import Status
 from tsengine.forecast.window_lengths import Periods
 from tsengine.memory import require_memory
 
-_PATH_VALUES_PER_BATCH = 1 << 17  # so that they are sorted in the cache
+_PATH_VALUES_PER_BATCH = 1 << 18  # near the cache, yet too many for threads to queue for the GIL
 
 
 def path_seeds(series_seeds: Ints, seed: int) -> Ints:
