@@ -59,7 +59,7 @@ bench-publish: COMMAND := publish
 
 # For a GPU host, which may have no package index: it uses that host's own Python and packages.
 gpu-report:
-	$(PYTHON) -m benchmarks.gpu_report $(ARGS)
+	$(PYTHON) -m benchmarks run --device cuda --out build/gpu-report.json $(ARGS)
 
 # Needs no GPU. It compiles with the oldest Triton that the package accepts.
 gpu-static: .venv/test.installed .venv/oldest-triton .venv/built

@@ -7,8 +7,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.report.pages import ROOT
-from benchmarks.report.results import Results
+from benchmarks.report.results import ROOT, Results
 
 _ROUNDS = 2  # the commits are interleaved, as runners are
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from benchmarks.report.results import ENGINE
 from benchmarks.workloads.flops import Work
@@ -20,6 +20,7 @@ class Row(ABC):
     omitted: tuple[str, ...] = ()  # peers that this run leaves out
     models: int = 1  # times are reported per model
     rounds: int = 3
+    scale: int = 1  # it has this many times the sequences or models that its name says
     files: tuple[Path, ...] = ()  # public data that it reads, found by name under --data
 
     #: A call may take seconds. So a round is one call, with no warm-up.
@@ -33,6 +34,18 @@ class Row(ABC):
     @abstractmethod
     def prepare(self, runner: str) -> Callable[[], Any]:
         """A function that does the work, and returns its result."""
+
+    def captured(self, runner: str, graph: Callable[[Callable], Callable]) -> Callable[[], Any]:
+        """The same in a CUDA graph, which `graph` records from a function."""
+        return graph(self.prepare(runner))
+
+    def on_gpu(self, scale: int) -> Self | None:
+        """With its data on the GPU, and the peers that it has there. None if it is not run so."""
+        return None
+
+    def as_toy(self) -> Self:
+        """A row from `on_gpu`, on the CPU and small enough for Triton's interpreter."""
+        raise NotImplementedError
 
     def unsupported(self, runner: str) -> str | None:
         """Why the runner cannot run this row, or None if it can."""

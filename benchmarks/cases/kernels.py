@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from benchmarks.cases.base import CheckedRow, Row
-from benchmarks.report.results import ENGINE
+from benchmarks.peers.torch_rollout import compile_afresh
+from benchmarks.report.results import ENGINE, IN_A_GRAPH, WITH_TF32
 from benchmarks.workloads.flops import Work, multiply_adds, with_backward
 from benchmarks.workloads.kernels import SHAPES, Convolution, Recurrence, error_by_norm, passes
 
@@ -23,13 +24,21 @@ class KernelRow(CheckedRow):
     autograd = True  # a forward pass turns it off by itself
 
     def set_up(self) -> None:
-        _ = self._exact
+        _ = self.shape.parts, self._grad_output
+
+    def on_gpu(self, scale: int) -> Self:
+        shape = replace(self.shape, batch=scale * self.shape.batch, device="cuda")
+        captured = (runner + IN_A_GRAPH for runner in (*self.peers, ENGINE))
+        return replace(self, shape=shape, peers=(*self.peers, *captured, "torch" + WITH_TF32))
+
+    def as_toy(self) -> Self:
+        length = "length" if isinstance(self.shape, Convolution) else "steps"
+        return replace(self, shape=replace(self.shape, batch=2, device="cpu", **{length: 4}))
 
     def prepare(self, runner: str) -> Callable[[], Any]:
         x, theirs, ours = self.shape.parts
         if runner == "torch.compile":
-            torch.compiler.reset()
-            theirs = torch.compile(theirs, dynamic=False)
+            theirs = compile_afresh(theirs)
         return passes(ours if runner == ENGINE else theirs, x, self._grad_output)
 
     def error(self, runner: str, first_result: Any) -> float:
@@ -49,7 +58,9 @@ class KernelRow(CheckedRow):
     @cached_property
     def _grad_output(self) -> Tensor | None:
         x, theirs, _ = self.shape.parts
-        return torch.rand(passes(theirs, x, None)()[0].shape) if self.backward else None
+        if not self.backward:
+            return None
+        return torch.rand(len(x), *passes(theirs, x[:1], None)()[0].shape[1:], device=x.device)
 
     @cached_property
     def _exact(self) -> Sequence[Tensor]:

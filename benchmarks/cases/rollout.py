@@ -1,14 +1,14 @@
 """Rollouts through the public call, beside their peers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 
 from benchmarks.cases.base import CheckedRow, Row
 from benchmarks.peers import torch_rollout
-from benchmarks.report.results import ENGINE
+from benchmarks.report.results import ENGINE, IN_A_GRAPH, WITH_TF32
 from benchmarks.workloads.flops import Work
 from benchmarks.workloads.rollouts import WORKLOADS, Workload
 from tsengine.layers.recurrent import Recurrent
@@ -22,6 +22,10 @@ _LOOPS: dict[str, Callable[[Workload], Callable]] = {
 }
 _JAX = ("JAX unrolled", "JAX", "JAX batch-last", "JAX expanded matmul")
 PEERS = ("torch", *_JAX, "ONNX Runtime", "torch.compile")
+_GPU_PEERS = (
+    *("torch", "torch" + IN_A_GRAPH, "torch.compile" + IN_A_GRAPH, "JAX", "JAX unrolled"),
+    "torch" + WITH_TF32 + IN_A_GRAPH,
+)
 _MAX_WRITTEN_OUT = 16  # columns; with more, a matrix product is many times faster
 
 
@@ -33,13 +37,23 @@ class RolloutRow(CheckedRow):
     def set_up(self) -> None:
         _ = self.workload.module, self.workload.history
 
+    def on_gpu(self, scale: int) -> Self:
+        load = replace(self.workload, sequences=scale * self.workload.sequences, device="cuda")
+        return replace(self, workload=load, peers=_GPU_PEERS)
+
+    def as_toy(self) -> Self:
+        sizes = {"sequences": 3, "steps": 2, "carried_history": self.workload.carried_history and 3}
+        return replace(self, workload=replace(self.workload, device="cpu", **sizes))
+
     def unsupported(self, runner: str) -> str | None:
-        load, stages = self.workload, self.workload.network.architecture.graph.stages
+        load, stages = self.workload, self.workload.architecture.graph.stages
         if runner == "ONNX Runtime" and load.dtype == torch.float64:
             return "it lacks float64 kernels for most layers"
         has_loop = any(isinstance(stage.layer, Sliding | Recurrent) for stage in stages)
         if runner == "JAX unrolled" and not has_loop:
             return "a step has no loop to unroll"
+        if WITH_TF32 in runner and (load.dtype == torch.float64 or load.per_series or not has_loop):
+            return "TF32 is for cuDNN's float32 convolutions and recurrences"
         if runner == "JAX batch-last" and load.per_series:
             return "its products take one model"
         blocks = (block for stage in stages for block in stage.parameters.values())

@@ -8,7 +8,7 @@ from torch import nn
 
 from benchmarks.cases.base import Row
 from benchmarks.cases.rollout import RolloutRow
-from benchmarks.workloads.rollouts import MLP, RNN_8, Recurrent, Workload, relu_rnn
+from benchmarks.workloads.rollouts import GRU_32, LSTM_64, MLP, RNN_8, Recurrent, Workload, relu_rnn
 
 
 def _mlp(units: int) -> nn.Module:
@@ -33,6 +33,10 @@ SWEEPS = {
     "batch sweep": [
         *(replace(RNN_8, sequences=count) for count in (1, 3, 30, 1_000)),
         *(_gru(32, count) for count in (1, 3, 9, 100)),
+        *(
+            replace(x, name=f"{x.name}, window 24", sequences=1, steps=96)
+            for x in (GRU_32, LSTM_64)
+        ),
     ],
     "width sweep": [
         *(Workload(f"MLP 2 x {n}", partial(_mlp, n), (24,), 512, 12) for n in (13, 64, 256, 1024)),

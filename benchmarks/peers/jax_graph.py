@@ -17,6 +17,8 @@ from tsengine.layers.sliding import Sliding
 
 jax.config.update("jax_enable_x64", True)  # float32 arrays stay float32
 jax.config.update("jax_default_matmul_precision", "highest")  # not TF32, on a GPU
+# Every call is waited for, so handing it to another thread would only add to a small one's time.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 Array = jax.Array
 Weights = dict[str, Array]

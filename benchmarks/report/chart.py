@@ -25,7 +25,7 @@ def draw(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(8.5, 3.4), layout="constrained")
+        figure = Figure(figsize=(8.5, 4.2), layout="constrained")
         axes = figure.subplots()
         sides = zip(bars(results).items(), (-0.2, 0.2), ("#1f6fb4", "#b3b3b3"), strict=True)
         for (runner, ratios), shift, colour in sides:

@@ -3,7 +3,7 @@
 from statistics import median
 
 from benchmarks.report.markdown import spread, table
-from benchmarks.report.results import Results, Timing, require_same_machine
+from benchmarks.report.results import Results, Timing
 
 _MIN_SAMPLES = 3
 
@@ -13,8 +13,7 @@ def comparison(old: list[Results], new: list[Results]) -> str:
     before, after = _timings(old), _timings(new)
     if not (shared := [key for key in before if key in after]):
         raise ValueError("the two results have no row in common")
-    for section, _ in shared:
-        require_same_machine(old[0].machine_of(section), new[0].machine_of(section))
+    old[0].machine.require_same(new[0].machine)
     return table(
         {
             "Row": ": ".join(key),
@@ -29,12 +28,17 @@ def comparison(old: list[Results], new: list[Results]) -> str:
 
 def _timings(runs: list[Results]) -> dict[tuple[str, str], Timing]:
     def pooled(each: list[Timing]) -> Timing:
+        if len(each) == 1:
+            return each[0]
         ends = min(one.p10_ms for one in each), max(one.p90_ms for one in each)
         samples = sum(one.samples for one in each)
-        return Timing(median(one.median_ms for one in each), *ends, samples, 0, {})
+        return Timing(median(one.median_ms for one in each), *ends, samples)
 
     rows = [row for run in runs for row in run.rows]
-    return {row.key: pooled([one.ours for one in rows if one.key == row.key]) for row in rows}
+    return {
+        (row.section, row.title): pooled([one.ours for one in rows if one.key == row.key])
+        for row in rows
+    }
 
 
 def _verdict(old: Timing, new: Timing) -> str:

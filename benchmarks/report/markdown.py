@@ -15,18 +15,24 @@ def number(value: float | None) -> str:
 
 
 def spread(timing: Timing, unit_ms: float = 1) -> str:
-    """The median, and the 10th to the 90th percentile if there were several calls."""
-    middle, low, high = (
-        number(ms / unit_ms) for ms in (timing.median_ms, timing.p10_ms, timing.p90_ms)
-    )
-    return f"{middle} ({low} to {high})" if timing.samples > 1 else middle
+    """The median, and the 10th to the 90th percentile if there were several samples."""
+    middle = number(timing.median_ms / unit_ms)
+    if timing.samples < 2:
+        return middle
+    return f"{middle} ({number(timing.p10_ms / unit_ms)} to {number(timing.p90_ms / unit_ms)})"
+
+
+def speed_up(ratio: float) -> str:
+    """A loss is in bold."""
+    return number(ratio) if ratio >= 1 else f"**{ratio:.2f}**"
 
 
 def table(rows: Iterable[Mapping[str, str]]) -> str:
-    """The first row's keys are the headings. A column that is empty throughout is left out."""
+    """The rows' keys are the headings. A column that is empty throughout is left out."""
     if not (rows := list(rows)):
         raise ValueError("the results have no row for one of the tables")
-    headings = [name for name in rows[0] if any(row.get(name) for row in rows)]
+    names = dict.fromkeys(name for row in rows for name in row)
+    headings = [name for name in names if any(row.get(name) for row in rows)]
     lines = [
         headings,
         *([row.get(name, "").replace("|", r"\|") for name in headings] for row in rows),

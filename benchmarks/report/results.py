@@ -1,27 +1,37 @@
-"""The results file: a record for each row, and the machine that measured each section."""
+"""A results file: one machine, and a record for each row that it has measured."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+import re
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from tsengine.atomic import replacing
 
 ENGINE, NAIVE = "tsengine", "seasonal naive"
-PUBLISHED = Path(__file__).parents[1] / "results.json"
-_FORMAT = 1
+IN_A_GRAPH, WITH_TF32 = " in a graph", " with TF32"  # what a runner's name may end in, on a GPU
+ROOT = Path(__file__).resolve().parents[2]
+PUBLISHED = ROOT / "benchmarks" / "results"
+#: The machine whose times the README and the docs show. The others add their speed-ups.
+MAIN_MACHINE = "AVX-512"
+_FORMAT = 2
 
-Machine = dict[str, Any]
+Key = tuple[str, str, int]
+
+
+def is_peer(runner: str) -> bool:
+    """TF32 does other work, with a thousand times the error."""
+    return not runner.startswith(ENGINE) and WITH_TF32 not in runner
 
 
 @dataclass
 class Timing:
     median_ms: float
-    p10_ms: float
-    p90_ms: float
-    samples: int
-    compile_s: float  # set-up and the first call, minus a later call
-    figures: dict[str, float]
+    p10_ms: float | None = None
+    p90_ms: float | None = None
+    samples: int = 0  # 0 if only the median is known
+    compile_s: float | None = None  # set-up and the first call, minus a later call
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -29,19 +39,26 @@ class Record:
     section: str
     name: str
     timings: dict[str, Timing]
+    scale: int = 1  # it has this many times the sequences or models that its name says
     floor_ms: float | None = None  # the roofline: the least time that the machine allows
     limit: str | None = None  # what bounds it: "FMA" or "memory"
-    absent: list[str] = field(default_factory=list)  # peers that were omitted, or failed
+    absent: list[str] = field(default_factory=list)  # runners that have no time
+    version: str = ""  # tsengine's
     measured: str = ""  # the date and the commit
+    note: str = ""  # what a reader of its figures must know
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         timings = {name: Timing(**each) for name, each in saved["timings"].items()}
-        return cls(**{key.name: saved[key.name] for key in fields(cls)} | {"timings": timings})
+        return cls(**saved | {"timings": timings})
 
     @property
-    def key(self) -> tuple[str, str]:
-        return self.section, self.name
+    def key(self) -> Key:
+        return self.section, self.name, self.scale
+
+    @property
+    def title(self) -> str:
+        return self.name if self.scale == 1 else f"{self.name}, at {self.scale} times the size"
 
     @property
     def ours(self) -> Timing:
@@ -49,7 +66,7 @@ class Record:
 
     @property
     def fastest_peer(self) -> str | None:
-        peers = {name: timing.median_ms for name, timing in self.timings.items() if name != ENGINE}
+        peers = {name: timing.median_ms for name, timing in self.timings.items() if is_peer(name)}
         return min(peers, key=peers.__getitem__, default=None)
 
     def ratio(self, peer: str | None = None) -> float | None:
@@ -63,11 +80,28 @@ class Record:
 
 
 @dataclass
+class Machine:
+    name: str  # of its file, and of its column in the docs
+    device: str  # "cpu", "cuda", or "interpreter" for Triton's
+    hardware: str
+    versions: dict[str, str]
+    gflops: float | None = None  # its peak in float32
+    gigabytes_per_s: float | None = None  # from memory
+    tests: str | None = None  # how those that need a GPU ended
+
+    def require_same(self, other: Self, *also: str) -> None:
+        """The peaks are measurements, and vary from run to run."""
+        for key in ("hardware", *also):
+            if (ours := getattr(self, key)) != (theirs := getattr(other, key)):
+                raise ValueError(
+                    f"results with the {key} {ours!r} and {theirs!r} cannot be combined or compared"
+                )
+
+
+@dataclass
 class Results:
     machine: Machine
     rows: list[Record]
-    #: The sections that another machine measured, each with that machine.
-    elsewhere: dict[str, Machine] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -75,50 +109,45 @@ class Results:
             saved = json.loads(path.read_bytes())
             if saved["format"] != _FORMAT:
                 raise ValueError(f"its format is {saved['format']!r}, and this reads {_FORMAT}")
-            rows = [Record.from_dict(row) for row in saved["rows"]]
-            return cls(saved["machine"], rows, saved.get("elsewhere", {}))
+            return cls(Machine(**saved["machine"]), [*map(Record.from_dict, saved["rows"])])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is not a results file: {error!r}") from error
 
     def save(self, path: Path) -> None:
         """A line for each row, so that a diff shows which were measured again."""
-        rows = ",\n".join(_line(asdict(row)) for row in self.rows)
-        machines = f'"machine": {_line(self.machine)}, "elsewhere": {_line(self.elsewhere)}'
-        text = f'{{"format": {_FORMAT}, {machines}, "rows": [\n{rows}\n]}}\n'
+        rows = ",\n".join(map(_line, self.rows))
+        text = f'{{"format": {_FORMAT}, "machine": {_line(self.machine)}, "rows": [\n{rows}\n]}}\n'
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
             partial.write_text(text, "utf-8")
 
+    @property
+    def file_name(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", self.machine.name.lower()) + ".json"
+
     def section(self, name: str) -> list[Record]:
         return [row for row in self.rows if row.section == name]
 
-    def machine_of(self, section: str) -> Machine:
-        return self.elsewhere.get(section, self.machine)
-
     def updated(self, newer: Self) -> Self:
-        """With the rows of `newer` in place of its own. One section never mixes two machines."""
+        """With the rows of `newer` in place of its own. Any that stay had the same libraries."""
         rows = {row.key: row for row in [*self.rows, *newer.rows]}
-        if len(rows) == len(newer.rows):
-            return newer
-        machines = {row.section: self.machine_of(row.section) for row in self.rows}
-        for section in dict.fromkeys(row.section for row in newer.rows):
-            machine = newer.machine_of(section)
-            if {row.key for row in self.section(section)} <= {row.key for row in newer.rows}:
-                machines[section] = machine
-            else:
-                require_same_machine(machines[section], machine, "versions")
-        elsewhere = {name: machine for name, machine in machines.items() if machine != self.machine}
-        return type(self)(self.machine, list(rows.values()), elsewhere)
+        self.machine.require_same(newer.machine, *["versions"] * (len(rows) > len(newer.rows)))
+        return type(self)(newer.machine, list(rows.values()))
 
 
-def require_same_machine(first: Machine, second: Machine, *also: str) -> None:
-    for key in ("processor", "instruction set", "threads", *also):
-        if first[key] != second[key]:
-            raise ValueError(
-                f"results with {key} {first[key]} and {second[key]} cannot be combined or compared"
-            )
+def published() -> list[Results]:
+    """The main machine's, then the other CPUs', then the GPUs'."""
+    return in_order([Results.load(path) for path in PUBLISHED.glob("*.json")])
 
 
-def _line(value: Any) -> str:
-    rounded = json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.5g}"))
+def in_order(machines: list[Results]) -> list[Results]:
+    def place(results: Results) -> tuple:
+        return results.machine.name != MAIN_MACHINE, results.machine.device, results.machine.name
+
+    return sorted(machines, key=place)
+
+
+def _line(value: Machine | Record) -> str:
+    text = json.dumps(asdict(value))
+    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.5g}"))
     return json.dumps(rounded, ensure_ascii=False)

@@ -1,62 +1,100 @@
-"""A table for each section of the results."""
+"""A table for each section of the results. One machine gives the times, and all their speed-ups."""
 
-from collections.abc import Callable
-from statistics import geometric_mean
+from collections.abc import Callable, Iterable
 
-from benchmarks.report.markdown import number, spread, table
-from benchmarks.report.results import NAIVE, Machine, Record, Results
+from benchmarks.report.markdown import number, speed_up, spread, table
+from benchmarks.report.results import (
+    ENGINE,
+    IN_A_GRAPH,
+    NAIVE,
+    WITH_TF32,
+    Record,
+    Results,
+    is_peer,
+)
 
 Cells = dict[str, str]
 
 _ESTIMATED_SERIES = 100_000_000
 
 
-def section_table(results: Results, section: str) -> str:
-    rows = results.section(section)
-    lines = [_COLUMNS.get(section, _speed)(row) for row in rows]
-    if section.endswith(("forward", "backward")) and len(rows) > 1 and rows[0].ratio():
-        mean = geometric_mean(row.ratio() for row in rows)
-        lines.append(
-            {"Workload": f"Geometric mean of these {len(rows)}", "Speed-up": f"{mean:.2f}"}
-        )
-    return table(lines)
+def section_table(machines: list[Results], section: str) -> str:
+    """The times are those of the first machine that has the section."""
+    if not (machines := [results for results in machines if results.section(section)]):
+        raise ValueError(f"the results have no row of the section {section!r}")
+    first, *others = machines
+    rows = first.section(section)
+    if section in _COLUMNS:
+        return f"{table(map(_COLUMNS[section], rows))}\n\n{caption(first, rows)}"
+    lines = {row.title: _speed(row) for row in rows}
+    for results in others:
+        for row in results.section(section):
+            column = f"On {results.machine.name}" + f", {row.scale} x" * (row.scale > 1)
+            lines.setdefault(row.name, {"Workload": row.name})[column] = _speed_up(row)
+    ran = (f" {one.machine.name} ran {_versions(one.section(section))}." for one in others)
+    return f"{table(lines.values())}\n\n{caption(first, rows)}{''.join(ran)}"
 
 
-def processor(machine: Machine) -> str:
-    return f"{machine['processor']}, {machine['instruction set']}, {machine['threads']} threads"
+def caption(results: Results, rows: Iterable[Record]) -> str:
+    return f"Measured on {results.machine.hardware}, with tsengine {_versions(rows)}."
 
 
-def machines(results: Results) -> str:
-    """A paragraph for each one."""
-    described = (_machine(results.machine_of(row.section)) for row in results.rows)
-    return "\n\n".join(dict.fromkeys(described))
+def machines_table(machines: list[Results]) -> str:
+    def cells(results: Results) -> Cells:
+        machine = results.machine
+        return {
+            "Machine": machine.name,
+            "Hardware": machine.hardware,
+            "Peak GFLOP/s": number(machine.gflops),
+            "Peak GB/s": number(machine.gigabytes_per_s),
+            "Libraries": ", ".join(map(" ".join, machine.versions.items())),
+            "GPU tests": machine.tests or "",
+        }
+
+    notes = (f"{one.machine.name}: {row.note}" for one in machines for row in one.rows if row.note)
+    return "\n\n".join([table(map(cells, machines)), *dict.fromkeys(notes)])
 
 
-def _machine(facts: Machine) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
-    return (
-        f"{processor(facts)}; measured peaks {facts['GFLOP/s']:.0f} GFLOP/s in float32 and "
-        f"{facts['GB/s']:.0f} GB/s from memory.\n{versions}."
-    )
+def gpu_times(machines: list[Results]) -> str:
+    """Of the large rollouts and training runs, whose speed-ups are in their sections' tables."""
+
+    def times(results: Results) -> str:
+        kinds = ("rollout", "training")
+        rows = [row for row in results.rows if row.scale > 1 and row.section.startswith(kinds)]
+        moved = {"Workload": "", "Speed-up": ""}
+        lines = ({f"{row.scale} times this": row.name} | _speed(row) | moved for row in rows)
+        return f"{table(lines)}\n\n{caption(results, rows)}"
+
+    return "\n\n".join(times(one) for one in machines if one.machine.device == "cuda")
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+def _versions(rows: Iterable[Record]) -> str:
+    return " and ".join(sorted({row.version for row in rows}))
 
 
 def _speed(row: Record) -> Cells:
-    peer, ratio = row.fastest_peer, row.ratio()
-    theirs, eager = row.timings.get(peer), row.timings.get("torch")
+    def ms(*runners: str) -> str:
+        times = (row.timings[runner].median_ms for runner in runners if runner in row.timings)
+        return number(min(times, default=None))
+
+    peer, share = row.fastest_peer, row.share_of_roofline or 0
+    percent = f"{share:.0%}" if share >= 0.01 else "under 1%"
     return {
-        "Workload": row.name,
+        "Workload": row.title,
         "tsengine ms": spread(row.ours),
-        "torch ms": number(eager.median_ms) if eager and len(row.timings) > 2 else "",
-        "Fastest peer ms": f"{peer} {spread(theirs)}" if theirs else "",
-        "Peer compile s": f"{theirs.compile_s:.1f}" if theirs and peer not in _EAGER else "",
-        "Speed-up": "" if not ratio else f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**",
-        "Of roofline": f"{_percent(row.share_of_roofline)} {row.limit}" if row.limit else "",
-        "Missing peers": ", ".join(row.absent),
+        "In a graph ms": ms(ENGINE + IN_A_GRAPH),
+        "Of roofline": f"{percent} {row.limit}" if row.limit else "",
+        "torch ms": ms("torch") if peer != "torch" else "",
+        "With TF32 ms": ms(*(runner for runner in row.timings if WITH_TF32 in runner)),
+        "Fastest peer ms": f"{peer} {ms(peer)}" if peer else "",
+        "Speed-up": _speed_up(row),
     }
+
+
+def _speed_up(row: Record) -> str:
+    """A dagger marks a row that lacks a peer, which might have been the fastest."""
+    ratio = row.ratio()
+    return speed_up(ratio) + "†" * any(map(is_peer, row.absent)) if ratio else ""
 
 
 def _figure(row: Record, name: str, style: str, runner: str | None = None) -> str:
@@ -144,7 +182,6 @@ def _job_rate(row: Record) -> Cells:
     return {"Job": row.name, "Measured series/s": number(rate), "Estimated time": estimate}
 
 
-_EAGER = ("torch", "torch stacked", "torch vmap", "NumPy")
 _COLUMNS: dict[str, Callable[[Record], Cells]] = {
     "accuracy": _accuracy,
     "intermittent": _intermittent,

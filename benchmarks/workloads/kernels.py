@@ -18,6 +18,7 @@ class Convolution:
     filters: int
     length: int
     kernel: int
+    device: str = "cpu"
 
     family = "conv-ReLU-pool"
 
@@ -32,8 +33,9 @@ class Convolution:
         ours = te.nn.ConvReLUPool(*sizes, padding=1, pool=3)
         conv = nn.Conv1d(*sizes, padding=1)
         conv.load_state_dict(ours.state_dict())
-        x = torch.randn(self.batch, self.channels, self.length)
-        return x, nn.Sequential(conv, nn.ReLU(), nn.AvgPool1d(3)), ours
+        x = torch.randn(self.batch, self.channels, self.length, device=self.device)
+        theirs = nn.Sequential(conv, nn.ReLU(), nn.AvgPool1d(3))
+        return x, theirs.to(self.device), ours.to(self.device)
 
     @property
     def graph(self) -> Graph:
@@ -47,6 +49,7 @@ class Recurrence:
     batch: int
     steps: int
     units: int
+    device: str = "cpu"
 
     family = "recurrence"
 
@@ -58,7 +61,8 @@ class Recurrence:
         theirs = getattr(nn, self.cell)(1, self.units, batch_first=True)
         ours = getattr(te.nn, self.cell)(1, self.units, batch_first=True)
         ours.load_state_dict(theirs.state_dict())
-        return torch.randn(self.batch, self.steps, 1), theirs, ours
+        x = torch.randn(self.batch, self.steps, 1, device=self.device)
+        return x, theirs.to(self.device), ours.to(self.device)
 
     @property
     def graph(self) -> Graph:

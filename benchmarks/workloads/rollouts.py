@@ -11,6 +11,7 @@ from torch import Tensor, nn
 import tsengine as te
 from benchmarks.workloads.flops import Work, carried_rollout, sliding_rollout
 from benchmarks.workloads.parity_sample import rows_of, spread_rows
+from tsengine.layers import Architecture
 
 _CHECKED_ROWS = 256
 _CHECKED_VALUES = 6144  # in the windows of those rows
@@ -72,16 +73,25 @@ class Workload:
             return self.build().to(self.dtype).eval().requires_grad_(False)
 
     @cached_property
-    def network(self) -> te.Network:
+    def _imported(self) -> te.Network:
         network = te.from_torch(self._built(), torch.zeros(2, *self.input_shape, dtype=self.dtype))
         if network.architecture.outputs != network.channels:
             raise ValueError(
                 f"{self.name} must give one value for each channel, but it reads "
                 f"{network.channels} and gives {network.architecture.outputs}"
             )
+        return network
+
+    @property
+    def architecture(self) -> Architecture:
+        """It needs no data on the device."""
+        return self._imported.architecture
+
+    @cached_property
+    def network(self) -> te.Network:
         if not self.per_series:
-            return network.to(self.device)
-        models = network.repeat(min(self.sequences, _MAX_DISTINCT_MODELS)).to(self.device)
+            return self._imported.to(self.device)
+        models = self._imported.repeat(min(self.sequences, _MAX_DISTINCT_MODELS)).to(self.device)
         return models[torch.arange(self.sequences, device=self.device) % len(models)]
 
     @cached_property
@@ -97,7 +107,7 @@ class Workload:
 
     @property
     def work(self) -> Work:
-        architecture = self.network.architecture
+        architecture = self.architecture
         if self.carried_history:
             each = carried_rollout(architecture.carry_graph, self.carried_history, self.steps)
         else:
@@ -134,6 +144,9 @@ MLP = _contractive("Markov MLP", te.models.MarkovMLP, (4,), 100_000, 64)
 CNN = _contractive("Sunspot CNN", cnn, (1, 6), 16_384, 24)
 RNN_8 = _contractive("RNN 8", relu_rnn, (7, 1), 100_000, 7)
 
+GRU_32 = _contractive("GRU 32", partial(Recurrent, nn.GRU, 32), (24, 1), 2_048, 24)
+LSTM_64 = _contractive("LSTM 64", partial(Recurrent, nn.LSTM, 64), (24, 1), 1_024, 24)
+
 WORKLOADS = [
     MLP,
     replace(MLP, sequences=933),
@@ -141,8 +154,8 @@ WORKLOADS = [
     CNN,
     RNN_8,
     _contractive("RNN 64", partial(Recurrent, nn.RNN, 64), (24, 1), 2_048, 24),
-    _contractive("GRU 32", partial(Recurrent, nn.GRU, 32), (24, 1), 2_048, 24),
-    _contractive("LSTM 64", partial(Recurrent, nn.LSTM, 64), (24, 1), 1_024, 24),
+    GRU_32,
+    LSTM_64,
     replace(RNN_8, name="RNN 8 per series", per_series=True),
     replace(RNN_8, name="RNN 8 carried", carried_history=56),
     replace(CNN, name="Sunspot CNN float64", dtype=torch.float64),

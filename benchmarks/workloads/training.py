@@ -100,7 +100,8 @@ class Training:
     def _exact(self) -> tuple[Tensor, Tensor]:
         rows, data = spread_rows(self.models, _CHECKED_MODELS), self._data
         network = self.network[rows.to(self.device)].cpu().double()
-        data = rows_of(data, rows) if isinstance(data, Tensor) else tuple(map(Tensor.double, data))
+        is_table = isinstance(data, tuple)
+        data = tuple(part.cpu().double() for part in data) if is_table else rows_of(data, rows)
         with te.backend("reference"):
             return rows, self._losses(network, data, min(self.epochs, CHECKED_EPOCHS))
 

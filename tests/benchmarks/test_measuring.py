@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 import sys
@@ -7,39 +6,94 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.cases import rollout
 from benchmarks.peers import torch_rollout, torch_training
-from benchmarks.report.pages import ROOT
-from benchmarks.report.results import ENGINE, Results
-from benchmarks.selection import Selection
+from benchmarks.report.results import ENGINE, ROOT, Results
+from benchmarks.running.devices import Cpu, Interpreter
+from benchmarks.running.timing import Mismatch, RowTimer, sample
+from benchmarks.selection import Selection, every_row
 from benchmarks.workloads import graphs, training
 from benchmarks.workloads.rollouts import CNN, MLP, RNN_8
+from tests.gpu.stand_ins import INTERPRETED
+from tsengine.backends import triton
+from tsengine.backends.passes import PASSES
 
-# Runs the file of models that the docs show, beside torch and a peer that gets it wrong.
-WITH_A_WRONG_PEER = """
-import sys
-from benchmarks.__main__ import main
-from benchmarks.cases import rollout
-
-rollout._LOOPS["torch.compile"] = lambda load: lambda: 1.001 * load.engine()()
-rollout.RolloutRow.runners = ("tsengine", "torch", "torch.compile")
-main(["run", "--threads=1", "--models", sys.argv[1], "--out", sys.argv[2]])
-"""
+interpreted = pytest.mark.skipif(not INTERPRETED, reason="with a GPU, the rows run on it")
 
 
-def test_a_users_model_is_timed_and_a_wrong_runner_is_not(tmp_path):
+def test_the_file_of_models_that_the_docs_show_is_timed(tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/benchmarks.md").read_text(), re.DOTALL)
     (tmp_path / "mine.py").write_text(code[1])
-    command = [sys.executable, "-c", WITH_A_WRONG_PEER, tmp_path / "mine.py", tmp_path / "out.json"]
-    apart = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
-    done = subprocess.run(command, cwd=ROOT, env=apart, capture_output=True, text=True)
-    assert "some runners failed" in done.stderr
-    assert "torch.compile is" in done.stdout
-    assert "| My MLP, 10,000 x 14 |" in done.stdout
+    command = [sys.executable, "-m", "benchmarks", "run", "--threads=1", "--quick", "--no-peers"]
+    command += ["--models", tmp_path / "mine.py", "--out", tmp_path / "out.json"]
+    assert "| My MLP, 10,000 x 14 |" in subprocess.check_output(command, cwd=ROOT, text=True)
     (row,) = Results.load(tmp_path / "out.json").rows
-    assert set(row.timings) == {ENGINE, "torch"}
-    assert row.ours.p10_ms <= row.ours.median_ms <= row.ours.p90_ms
-    assert row.absent == ["torch.compile"]
-    assert row.floor_ms > 0
+    assert 0 < row.ours.p10_ms <= row.ours.median_ms <= row.ours.p90_ms
+    assert (row.absent, row.limit) == (list(rollout.PEERS), "FMA")
+
+
+class Clock:
+    """A device on which every call takes the same time."""
+
+    def __init__(self, each):
+        self.each, self.calls = each, []
+
+    def seconds(self, run, calls):
+        self.calls.append(calls)
+        return self.each, run()
+
+
+@pytest.mark.parametrize(
+    ("each", "warm_up", "timed"),
+    [(2**-17, [1, 3276], [132] * 249), (0.2, [1], [1] * 3), (1, [], [1])],
+)
+def test_short_calls_share_a_sample_and_a_slow_one_is_made_once(each, warm_up, timed):
+    samples, result = sample(clock := Clock(each), lambda: "result", 0.25)
+    assert (clock.calls, samples, result) == (warm_up + timed, [each] * len(timed), "result")
+
+
+def toy(label):
+    [row], _ = Selection(only=label, device="interpreter").rows()
+    return row
+
+
+def test_a_wrong_peer_is_not_timed_on_a_cpu_and_is_marked_on_a_gpu(monkeypatch):
+    def wrong(load):
+        return lambda: torch_rollout.eager(load)() + 1e-5
+
+    monkeypatch.setitem(rollout._LOOPS, "torch", wrong)
+    row = toy("rollout: RNN 8,")
+    with pytest.raises(Mismatch, match="off the reference"):
+        RowTimer(row, Cpu()).time("torch", 0)
+    assert RowTimer(row, Interpreter()).time("torch", 0)["inexact"]
+
+
+@interpreted
+def test_a_gpu_kernel_that_is_slightly_wrong_is_not_timed(monkeypatch):
+    kernels = triton.load(frozenset(PASSES))
+    right = kernels.rollout
+    monkeypatch.setattr(kernels, "rollout", lambda job: right(job) + 1e-5)
+    with pytest.raises(Mismatch):
+        RowTimer(toy("MLP, 933"), Interpreter()).time(ENGINE, 0)
+
+
+@interpreted
+@pytest.mark.parametrize(
+    "label", ["MLP, 933", "256, shuffled", "training: Markov", "backward: batch 16,384, 1 to"]
+)
+def test_each_kind_of_gpu_row_agrees_with_the_reference(label):
+    timer = RowTimer(row := toy(label), Interpreter())
+    for runner in row.runners:
+        if not runner.startswith(("JAX", "torch.compile", f"{ENGINE} ")):
+            assert not timer.time(runner, 0)["inexact"], runner
+
+
+def test_a_gpu_has_the_cpus_rows_at_their_size_and_at_a_hundred_times_it():
+    rows, _ = Selection(device="cuda").rows()
+    assert len({(row.label, row.scale) for row in rows}) == len(rows)
+    assert {row.label for row in rows} <= {row.label for row in every_row()}
+    first = [row.workload for row in rows if row.label == rows[0].label]
+    assert [(load.sequences, load.device) for load in first] == [(10**7, "cuda"), (10**5, "cuda")]
 
 
 @pytest.mark.parametrize("contractive", [True, False])

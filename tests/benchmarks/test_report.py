@@ -9,57 +9,66 @@ from benchmarks import selection
 from benchmarks.__main__ import main
 from benchmarks.report import chart, pages
 from benchmarks.report.comparison import comparison
-from benchmarks.report.headline import HEADLINE, headline_rows
+from benchmarks.report.headline import HEADLINE, headline_machine
 from benchmarks.report.markdown import number, table
-from benchmarks.report.results import ENGINE, PUBLISHED, Record, Results, Timing
+from benchmarks.report.results import ENGINE, Machine, Record, Results, Timing, published
 from benchmarks.report.tables import section_table
 
-MACHINE = {"processor": "A", "instruction set": "avx2", "threads": 2, "versions": {}}
+MACHINE = Machine("A", "cpu", "Processor A", {"torch": "1"}, 100, 10)
+GPU = Machine("G", "cuda", "Card G", {}, tests="passed")
 
 
 def timing(ms, width=0.1):
     return Timing(ms, ms * (1 - width), ms * (1 + width), 9, 1.5, {})
 
 
-def results(**times):
+def results(machine=MACHINE, **times):
     rows = [Record("rollout", name, {ENGINE: timing(ms)}) for name, ms in times.items()]
-    return Results(MACHINE, rows)
+    return Results(machine, rows)
 
 
 def test_the_docs_show_the_published_results():
-    filled = dict(pages.filled_pages(Results.load(PUBLISHED)))
+    filled = pages.filled_pages(published())
     assert pages.ROOT / "README.md" in filled
     for page, text in filled.items():
         assert page.read_text() == text, f"{page.name} is stale: run make bench-publish"
 
 
 def test_the_chart_shows_the_published_results():
-    published = Results.load(PUBLISHED)
-    assert len(headline_rows(published)) == len(HEADLINE)
-    ratios = [ratio for side in chart.bars(published).values() for ratio in side.values()]
+    bars = chart.bars(headline_machine(published()))
+    ratios = [ratio for side in bars.values() for ratio in side.values()]
     assert re.findall(r">([\d.]+x)</text>", pages.CHART.read_text()) == [*map(chart.label, ratios)]
 
 
-def test_every_row_is_published_and_shown():
-    published = Results.load(PUBLISHED).rows
-    wanted = {(row.section, row.name) for row in selection.every_row()}
-    assert {row.key for row in published} == wanted
-    assert {row.section for row in published} <= pages.sections_shown()
-    assert not any(row.absent for row in published)
+def test_the_published_rows_are_the_suites_and_every_section_is_shown():
+    suite = {(row.section, row.name) for row in selection.every_row()}
+    assert {row.key[:2] for results in published() for row in results.rows} | {*HEADLINE} <= suite
+    texts = pages.filled_pages(published()).values()
+    shown = {place[2] for text in texts for place in pages.PLACEHOLDER.finditer(text)}
+    assert {section for section, _ in suite} <= shown
 
 
-def test_a_row_gives_its_ratio_to_the_fastest_peer_and_its_share_of_the_roofline():
-    timings = {ENGINE: timing(2), "torch": timing(50), "JAX": timing(5)}
-    row = Record("rollout", "a|b", timings, floor_ms=0.5, limit="FMA")
-    assert section_table(Results(MACHINE, [row]), "rollout").splitlines()[-1] == (
-        r"| a\|b | 2.00 (1.80 to 2.20) | 50.0 | JAX 5.00 (4.50 to 5.50) | 1.5 | 2.50 "
-        "| 25% FMA |"
+def test_one_machine_gives_the_times_and_each_its_speed_up_over_the_fastest_peer():
+    def row(version, peers, **more):
+        timings = {ENGINE: timing(2)} | {peer: timing(ms) for peer, ms in peers.items()}
+        return Record("rollout", "a|b", timings, version=version, **more)
+
+    ours = [row("2", {"torch": 50, "JAX": 5}, floor_ms=0.5, limit="FMA")]
+    theirs = [
+        row("1", {"torch": 1}),
+        row(
+            "1",
+            {"torch": 8, "torch with TF32": 4, "tsengine in a graph": 1},
+            scale=100,
+            absent=["JAX"],
+        ),
+    ]
+    lines = section_table([Results(MACHINE, ours), Results(GPU, theirs)], "rollout").splitlines()
+    assert lines[0].endswith("| Speed-up | On G | On G, 100 x |")
+    assert lines[2] == (
+        r"| a\|b | 2.00 (1.80 to 2.20) | 25% FMA | 50.0 | JAX 5.00 | 2.50 | **0.50** | 4.00† |"
     )
-
-
-def test_a_loss_is_shown_in_bold():
-    row = Record("rollout", "a", {ENGINE: timing(2), "torch": timing(1)})
-    assert section_table(Results(MACHINE, [row]), "rollout").endswith("| **0.50** |")
+    assert lines[-1] == "Measured on Processor A, with tsengine 2. G ran 1."
 
 
 def test_a_table_leaves_out_an_empty_column():
@@ -86,27 +95,29 @@ def test_another_file_is_refused_by_name(tmp_path, contents):
         main(["show", str(tmp_path / "other.json")])
 
 
-def test_new_rows_replace_old_ones_from_the_same_machine_alone():
-    old, new = results(a=1, b=2), results(b=3)
-    assert old.updated(new) == results(a=1, b=3)
-    elsewhere = MACHINE | {"processor": "B"}
-    with pytest.raises(ValueError, match="processor A and B"):
-        old.updated(replace(new, machine=elsewhere))
-    assert new.updated(replace(old, machine=elsewhere)).machine == elsewhere
+def test_new_rows_replace_old_ones_from_the_same_machine_whatever_its_peaks():
+    old, noisy = results(a=1, b=2), replace(MACHINE, gflops=90)
+    assert old.updated(results(noisy, b=3)) == results(noisy, a=1, b=3)
+    with pytest.raises(ValueError, match="hardware 'Processor A' and 'B'"):
+        old.updated(results(replace(MACHINE, hardware="B"), a=3, b=3))
+    upgraded = replace(MACHINE, versions={"torch": "2"})
+    assert old.updated(results(upgraded, a=3, b=3)).machine == upgraded
+    with pytest.raises(ValueError, match="versions"):
+        old.updated(results(upgraded, b=3))
 
 
-def test_a_whole_section_may_come_from_another_machine(tmp_path, monkeypatch):
-    elsewhere = MACHINE | {"processor": "B"}
-    graphs = Results(elsewhere, [Record("graphs", name, {ENGINE: timing(1, 0)}) for name in "xy"])
-    results(a=1).updated(graphs).save(tmp_path / "results.json")
-    both = Results.load(tmp_path / "results.json")
-    page = "".join(f"<!-- results: {name} -->\n<!-- end -->\n" for name in ("rollout", "graphs"))
-    monkeypatch.setattr(pages, "_pages", lambda: {"page": page})
-    filled = dict(pages.filled_pages(both))["page"]
-    assert re.findall(r"Measured on (\w), avx2, 2 threads", filled) == ["A", "B"]
-    with pytest.raises(ValueError, match="processor B and A"):
-        both.updated(Results(MACHINE, graphs.rows[:1]))
-    assert both.updated(replace(graphs, machine=MACHINE)).elsewhere == {}
+def test_publishing_keeps_a_file_for_each_machine_in_the_suites_order(tmp_path, monkeypatch):
+    page = tmp_path / "README.md"
+    page.write_text("<!-- results: rollout -->\n<!-- end -->\n")
+    for name in ("pages.ROOT", "pages.PUBLISHED", "results.PUBLISHED"):
+        monkeypatch.setattr(f"benchmarks.report.{name}", tmp_path)
+    monkeypatch.setattr(chart, "draw", lambda results, path: None)
+    pages.publish(results(b=2, gone=1), [("rollout", "b"), ("rollout", "gone")])
+    for newer in (results(GPU, b=5), results(a=1)):
+        pages.publish(newer, [("rollout", "a"), ("rollout", "b")])
+    assert [row.name for row in Results.load(tmp_path / "a.json").rows] == ["a", "b"]
+    assert Results.load(tmp_path / "g.json").machine == GPU
+    assert re.findall(r"\| (\w) \| (\d)", page.read_text()) == [("a", "1"), ("b", "2")]
 
 
 def test_a_change_counts_only_beyond_the_spread_of_all_runs():
@@ -121,18 +132,22 @@ def test_a_change_counts_only_beyond_the_spread_of_all_runs():
 
 
 def test_a_comparison_refuses_two_machines():
-    with pytest.raises(ValueError, match="threads 2 and 8"):
-        comparison([results(a=1)], [replace(results(a=1), machine=MACHINE | {"threads": 8})])
+    with pytest.raises(ValueError, match="'Processor A' and 'Card G'"):
+        comparison([results(a=1)], [results(GPU, a=1)])
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [({"absent": ["JAX"]}, "lacks JAX"), ({"section": "mine"}, "has no place in the docs")],
+    ("machine", "change", "message"),
+    [
+        (MACHINE, {"absent": ["JAX"]}, "lacks JAX"),
+        (MACHINE, {"section": "mine"}, "has no place in the docs"),
+        (replace(GPU, tests=None), {}, "GPU tests have not passed: they did not run"),
+    ],
 )
-def test_a_partial_or_private_row_is_not_published(tmp_path, change, message):
-    Results(MACHINE, [replace(results(a=1).rows[0], **change)]).save(tmp_path / "new.json")
-    with pytest.raises(SystemExit, match=message):
-        main(["publish", str(tmp_path / "new.json")])
+def test_a_partial_private_or_untested_row_is_not_published(machine, change, message):
+    flawed = Results(machine, [replace(results(a=1).rows[0], **change)])
+    with pytest.raises(ValueError, match=message):
+        pages.publish(flawed, [("rollout", "a")])
 
 
 def test_a_comparison_names_what_it_cannot_find():

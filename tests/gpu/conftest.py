@@ -1,12 +1,27 @@
 import pytest
+import torch
 
 import tsengine as te
 
 
 @pytest.fixture
-def on_triton(poisoned):
+def triton_forced():
     with te.backend("triton"):
         yield
+
+
+@pytest.fixture
+def on_triton(poisoned, triton_forced):
+    """Where a result that a kernel leaves unwritten is NaN."""
+
+
+@pytest.fixture
+def on_gpu():
+    """Fails a test that allocates nothing on the GPU."""
+    torch.cuda.init()
+    before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+    yield
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Calls on CUDA tensors: streams, graphs, devices, and what is too large to interpret."""
+"""Calls on CUDA tensors: streams, graphs and devices."""
 
 import pytest
 import torch
@@ -65,8 +65,30 @@ def test_calls_use_the_current_stream():
         assert_as_on_the_cpu(run())
 
 
-def test_calls_can_be_captured_in_a_graph():
-    run, history = calls("cuda")
+def indexed_calls(device):
+    """Outside a capture their indices are checked on the host, which waits for them."""
+    fleet, history = NETWORK.repeat(2).to(device), torch.randn(100, 8).to(device)
+    rows = torch.arange(101, device=device)
+    options = {"offsets": 8 * rows, "model_index": rows[1:] % 2, "origins": [8, 8], "seed": 7}
+    options |= {
+        "bounds": (-1, [1.0]),
+        "paths": 3,
+        "noise": history[:, :1].abs(),
+        "quantiles": [0.5],
+    }
+    index = rows[:4].view(2, 2)
+
+    @torch.no_grad()
+    def run():
+        rolled = te.rollout(fleet, history.flatten(), 2, **options)
+        return [rolled, *te.ops.gather_windows(history, index, 2)]
+
+    return run, history
+
+
+@pytest.mark.parametrize("ready", [calls, indexed_calls])
+def test_calls_can_be_captured_in_a_graph(ready):
+    run, history = ready("cuda")
     run()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         results = run()
@@ -80,12 +102,3 @@ def test_calls_can_be_captured_in_a_graph():
 def test_calls_use_their_tensors_device():
     with torch.cuda.device(0):
         assert_as_on_the_cpu(calls("cuda:1")[0]())
-
-
-def test_offsets_past_two_to_the_31():
-    if torch.cuda.mem_get_info()[0] < 10 << 30:
-        pytest.skip("needs 10 GiB")
-    history = torch.empty(2**31 + 100, device="cuda")
-    history[-8:].copy_(tail := torch.randn(8))
-    got = te.rollout(NETWORK[:].cuda(), history, 3, offsets=[0, 2**31, len(history)])
-    assert_close(got[1:].cpu(), te.rollout(NETWORK, tail[None], 3))

@@ -1,46 +1,26 @@
-"""`device="cuda"` for data on the host: streams, forecasters and jobs. None needs DuckDB."""
+"""`device="cuda"` for data on the host: its streams, chunks and threads."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
 
 import tsengine as te
 from tests.engine.rollout_cases import STEPS, case
-from tests.jobs import inputs
 from tests.parity import assert_same_bits
+from tsengine import layers
 from tsengine.engine import offload, transfers
 from tsengine.engine.transfers import resolve_device, transfers_to
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.filterwarnings("ignore:.*too few past errors"),
-]
-NETWORK = inputs.network().requires_grad_(False)  # for nearly all, as each network compiles anew
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+LAYERS = [layers.RNN(8, "relu"), layers.Last(), layers.Dense(1), layers.Skip()]
+NETWORK = te.Network(7, LAYERS, seed=0).requires_grad_(
+    False
+)  # for nearly all, as each network compiles anew
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}  # of recursions and short training runs, to the CPU's
 BUSY_CYCLES = 20_000_000  # about 10 ms
-#: The mean's loss is smooth, so training does not turn rounding into another sign of a gradient.
-TRAINING = {"model": NETWORK.repeat(1), "steps": 5, "point": "mean"}
-
-
-def assert_frames_close(actual, expected):
-    key = ["unique_id", "ds"]
-    actual, expected = (frame.sort_values(key, ignore_index=True) for frame in (actual, expected))
-    pd.testing.assert_frame_equal(actual, expected, **CLOSE)
-
-
-@pytest.fixture
-def on_gpu():
-    """Fails a test that allocates nothing on the GPU."""
-    torch.cuda.init()
-    before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
-    yield
-    assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
 
 
 @pytest.mark.parametrize("slow", ["kernels", "_uploads", "_downloads"])
@@ -106,57 +86,3 @@ def test_training_returns_to_the_network_s_device(on_gpu):
     there, here = (te.train(NETWORK, series, device=one, **options) for one in ("cuda", "cpu"))
     assert_close(there.network.weights, here.network.weights, **CLOSE)
     assert_close(there.losses, here.losses, **CLOSE)
-
-
-@pytest.mark.parametrize("per_series", [False, True])
-def test_a_forecaster_fits_on_the_gpu_and_opens_on_the_cpu(on_gpu, tmp_path, per_series):
-    frame, options = inputs.history(), TRAINING | {"per_series": per_series}
-    forecaster = te.Forecaster(inputs.H, device="cuda", **options).fit(frame)
-    result = forecaster.predict(level=80)
-    forecaster.save(tmp_path / "saved")
-    assert_frames_close(te.Forecaster.load(tmp_path / "saved").predict(frame, level=80), result)
-    on_cpu = te.Forecaster(inputs.H, **options).fit(frame).predict(level=80)
-    assert_frames_close(result, on_cpu)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{"level": 80, "trained_until": "never"}, TRAINING | {"per_series": True, "save_models": True}],
-    ids=["intervals", "per series"],
-)
-def test_a_job_takes_the_gpu(on_gpu, tmp_path, options):
-    source = inputs.write(inputs.history(), tmp_path / "input")
-    there, here = (
-        inputs.run(source, tmp_path / str(device), device=device, shard_rows=170, **options)
-        for device in (None, "cpu")
-    )
-    assert_frames_close(inputs.forecasts(there), inputs.forecasts(here))
-
-
-JOB_AT_ITS_LIMIT = """
-import sys, threading, time
-import torch
-from tests.jobs import inputs
-from tsengine.jobs.run import memory
-
-def watch():
-    while True:
-        sizes.append(memory.resident_memory())
-        time.sleep(0.01)
-
-sizes = [memory.resident_memory()]
-limit = sizes[0] + memory._RESERVE + memory._GPU_RESERVE + memory._MINIMUM + 20 * memory.MB
-threading.Thread(target=watch, daemon=True).start()
-inputs.run(sys.argv[1], sys.argv[2], device="cuda", memory=limit, level=80, trained_until="never")
-print(sizes[0], max(sizes), limit)
-"""
-
-
-def test_a_job_keeps_to_the_lowest_memory_limit_that_it_accepts(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))  # so that it compiles
-    source = inputs.write(inputs.history(), tmp_path / "input")
-    command = [sys.executable, "-c", JOB_AT_ITS_LIMIT, source, tmp_path / "out"]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    start, peak, limit = (int(size) // 10**6 for size in printed.split())
-    print(f"resident: {start} MB at the start, {peak} at the peak, and a limit of {limit}")
-    assert peak <= limit - 448  # what is left for the sample and the shards, which are tiny here

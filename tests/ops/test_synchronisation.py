@@ -35,7 +35,7 @@ class NoReading(TorchDispatchMode):
 def remote(monkeypatch):
     """Every tensor counts as a GPU's."""
     if not INTERPRETED:
-        pytest.skip("with a GPU, make gpu-report checks this on the real thing")
+        pytest.skip("with a GPU, tests/gpu/test_cuda.py checks this on the real thing")
     monkeypatch.setattr(devices, "on_host", lambda tensor: False)
     with te.backend("triton"):
         yield

@@ -1,7 +1,7 @@
 """The sizes at which the Triton kernels are expected to overtake cuDNN and cuBLAS.
 
-Each function gives a least batch, as in `crossover`. The limits follow the rows of the GPU report
-on an H100, which also records what this rule chose.
+Each function gives a least batch, as in `crossover`. The limits follow the benchmarks' rows
+on an H100.
 """
 
 from tsengine.backends import triton

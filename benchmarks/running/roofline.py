@@ -1,4 +1,4 @@
-"""The machine's peak FMA rate and memory bandwidth, and the least time that they allow."""
+"""A CPU's peak FMA rate and memory bandwidth."""
 
 import ctypes
 import subprocess
@@ -10,15 +10,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.workloads.flops import Work
-
 _ITERATIONS, _REPEATS = 2_000_000, 40
-
-
-def minimum_time(work: Work) -> tuple[float, str]:
-    """Seconds, and which of the two bounds them."""
-    arithmetic = work.multiply_adds / multiply_adds_per_second(work.dtype.itemsize)
-    return max((arithmetic, "FMA"), (work.bytes / bytes_per_second(work.bytes), "memory"))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Worker processes that take tasks in order, and are stopped when their time is up."""
 
 import json
+import math
 import os
 import select
 import signal
@@ -8,17 +9,17 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-Answer = dict[str, Any]  # has a "status"; with "spoilt", its worker is of no more use
-LATE = "skipped for time"
+Answer = dict[str, Any]  # it may have a "failure"; with "spoilt", its worker is of no more use
+LATE = "it was not done by the deadline"
+_LONGEST_WAIT = 3600  # `select` takes no infinity
 
 
 class Task(NamedTuple):
     action: str
-    name: str = ""
+    row: int = 0  # its place in the plan
     runner: str = ""
     heavy: bool = False  # it may take several gigabytes of the GPU
 
@@ -47,8 +48,8 @@ class Worker:
     def answer(self) -> Answer:
         if (line := self.process.stdout.readline()).endswith(b"\n"):
             return json.loads(line)
-        last_words = self.log.read_text(errors="replace")[-1500:]
-        return {"status": "crashed", "message": last_words, "spoilt": True}
+        last_words = self.log.read_text(errors="replace")[-250:].strip()
+        return {"failure": f"its process crashed\n{last_words}", "spoilt": True}
 
     def close(self) -> None:
         stop(self.process)
@@ -57,15 +58,15 @@ class Worker:
 
 
 class Pool:
-    """A worker reads a task, and writes its answer, as a line of JSON."""
+    """A worker reads a task, and writes its answer, as a line of JSON. They share one log."""
 
     def __init__(
-        self, command: list[str], folder: Path, environment: dict[str, str], logs: Path
+        self, command: list[str], folder: Path, environment: dict[str, str], log: Path
     ) -> None:
         self.environment = environment  # of the workers that start from now on
-        self._command, self._folder, self._logs = command, folder, logs
+        self._command, self._folder, self._log = command, folder, log
         self._workers: list[Worker] = []
-        self._numbers = count()
+        log.write_text("")
 
     def __enter__(self) -> "Pool":
         return self
@@ -80,7 +81,12 @@ class Pool:
             self._start()
 
     def run(
-        self, tasks: list[Task], workers: int, deadline: float, limit: float, most_heavy: int = 1
+        self,
+        tasks: list[Task],
+        deadline: float,
+        workers: int = 1,
+        limit: float = math.inf,
+        most_heavy: int = 1,
     ) -> Iterator[tuple[Task, Answer]]:
         """Answers every task by `deadline`, and gives none more than `limit` seconds."""
         waiting = list(tasks)
@@ -93,23 +99,26 @@ class Pool:
                 idle = (worker for worker in self._workers if worker.task is None)
                 (next(idle, None) or self._start()).give(task)
             until = min(deadline, *(worker.began + limit for worker in busy))
-            ready, _, _ = select.select(busy, [], [], max(0, until - time.monotonic()))
+            ready, _, _ = select.select(
+                busy, [], [], min(max(0, until - time.monotonic()), _LONGEST_WAIT)
+            )
             for worker in busy:
                 if worker in ready:
                     yield self._finish(worker, worker.answer())
                 elif time.monotonic() >= worker.began + limit:
-                    yield self._finish(worker, {"status": "timed out", "spoilt": True})
+                    yield self._finish(
+                        worker, {"failure": f"it took over {limit} s", "spoilt": True}
+                    )
         for worker in self._busy():
-            yield self._finish(worker, {"status": LATE, "spoilt": True})
+            yield self._finish(worker, {"failure": LATE, "spoilt": True})
         for task in waiting:
-            yield task, {"status": LATE}
+            yield task, {"failure": LATE}
 
     def _busy(self) -> list[Worker]:
         return [worker for worker in self._workers if worker.task is not None]
 
     def _start(self) -> Worker:
-        log = self._logs / f"worker-{next(self._numbers)}.log"
-        with log.open("w") as errors:
+        with self._log.open("a") as errors:
             process = subprocess.Popen(
                 self._command,
                 cwd=self._folder,
@@ -119,12 +128,11 @@ class Pool:
                 stderr=errors,
                 start_new_session=True,
             )
-        self._workers.append(Worker(process, log))
+        self._workers.append(Worker(process, self._log))
         return self._workers[-1]
 
     def _finish(self, worker: Worker, answer: Answer) -> tuple[Task, Answer]:
         task, worker.task = worker.task, None
-        answer["took_s"] = round(time.monotonic() - worker.began, 2)
         if answer.pop("spoilt", False):
             self._workers.remove(worker)
             worker.close()
