@@ -9,7 +9,7 @@ HEADLINE = {
     ("rollout", "Sunspot CNN, 16,384 x 24"): "CNN of 6,401 parameters, 16,384 x 24",
     ("rollout", "RNN 8, 100,000 x 7"): "RNN of 8 units, 100,000 x 7",
     ("rollout", "RNN 8 per series, 100,000 x 7"): "The same, a model per series",
-    ("batch sweep", "RNN 8, 1 x 7"): "The same, on one series",
+    ("batch sweep", "RNN 8, 1 x 7"): "RNN of 8 units on one series, 1 x 7",
     ("rollout", "LSTM 64, 1,024 x 24"): "LSTM of 64 units, 1,024 x 24",
     ("rollout of graphs", "TCN, 2,048 x 24"): "Residual TCN, 2,048 x 24",
     ("training", "Sales RNN x 256, in order"): "Training an RNN for each of 256 series, per model",
