@@ -1,20 +1,13 @@
 """Builds the C++ kernels. Everything else about the package is in pyproject.toml."""
 
 import os
-import shlex
-import subprocess
-import sysconfig
 import warnings
 from glob import glob
 from pathlib import Path
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
-
-
-def is_clang() -> bool:
-    compiler = shlex.split(os.environ.get("CXX") or sysconfig.get_config_var("CXX"))
-    return b"clang" in subprocess.run([*compiler, "--version"], capture_output=True).stdout
+from setuptools.command.build_ext import build_ext
 
 
 def write_layer_includes(folder: Path) -> str:
@@ -25,11 +18,33 @@ def write_layer_includes(folder: Path) -> str:
     return str(folder)
 
 
-# GCC's OpenMP is the one in torch's wheels, so the two share a pool of threads. Clang's is often
-# absent, and would be a second pool: there the kernels start plain threads.
-THREADS = ["-fopenmp-simd", "-pthread"] if is_clang() else ["-fopenmp"]
+def needs_recompile(_object: str, source: str) -> bool:
+    """csrc/isa takes nearly all of the time, and is the same for every Python and pybind11."""
+    return not (SHARED_OBJECTS and source.startswith("csrc/isa/"))
+
+
+class BuildKernels(build_ext):
+    """Names each file even in a quiet build, which is otherwise silent for minutes."""
+
+    def build_extensions(self) -> None:
+        compile_file = self.compiler._compile
+
+        def announced(target: str, source: str, *arguments: object) -> None:
+            print(f"Compiling {source}\n", end="", flush=True)  # one write, as threads share it
+            compile_file(target, source, *arguments)
+
+        self.compiler._compile = announced
+        self.build_temp = SHARED_OBJECTS or self.build_temp
+        super().build_extensions()
+
+
+# A folder for several builds of the same sources with the same compiler. It must start empty.
+SHARED_OBJECTS = os.environ.get("TSENGINE_SHARED_OBJECTS")
+
+# There is no -fopenmp: csrc/threads.cpp finds torch's runtime when the module is imported.
 FLAGS = [
-    *THREADS,
+    "-pthread",
+    "-fopenmp-simd",
     "-O3",
     "-g0",
     "-ffp-contract=off",  # only written-out fused multiply-adds, so every code path rounds alike
@@ -55,12 +70,16 @@ KERNELS = Pybind11Extension(
     include_dirs=["csrc", write_layer_includes(Path("build/generated"))],
     cxx_std=17,
     extra_compile_args=FLAGS,
-    extra_link_args=THREADS + SANITIZERS,
+    extra_link_args=["-pthread", *SANITIZERS],
+    libraries=["dl"],
 )
 
 # Their replacement needs setuptools 77, which a GPU host without a package index may lack.
 warnings.filterwarnings("ignore", "License classifiers are deprecated")
 
-with ParallelCompile("TSENGINE_BUILD_JOBS"):
-    # The editable install of `make` takes its kernels from a wheel.
-    setup(ext_modules=[] if os.environ.get("TSENGINE_PREBUILT") else [KERNELS])
+with ParallelCompile("TSENGINE_BUILD_JOBS", needs_recompile=needs_recompile):
+    setup(
+        # The editable install of `make` takes its kernels from a wheel.
+        ext_modules=[] if os.environ.get("TSENGINE_PREBUILT") else [KERNELS],
+        cmdclass={"build_ext": BuildKernels},
+    )

@@ -10,7 +10,7 @@ FlushDenormals::FlushDenormals(bool flush) : before_(__builtin_ia32_stmxcsr()) {
 FlushDenormals::~FlushDenormals() { __builtin_ia32_ldmxcsr(before_); }
 #else  // Arm cores take denormals at full speed
 FlushDenormals::FlushDenormals(bool) : before_(0) {}
-FlushDenormals::~FlushDenormals() {}
+FlushDenormals::~FlushDenormals() { static_cast<void>(before_); }
 #endif
 
 }

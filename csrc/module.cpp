@@ -96,6 +96,14 @@ std::vector<const InstructionSet*> instruction_sets() {
   return sets;
 }
 
+void share_threads_with_torch() {
+  const py::object path = py::module_::import("torch._C").attr("__file__");
+  const auto library = py::module_::import("os").attr("fsencode")(path).cast<std::string>();
+  if (share_openmp_with(library.c_str())) return;
+  py::module_::import("warnings")
+      .attr("warn")("this torch has no OpenMP, so tsengine starts threads anew for each call");
+}
+
 // Touching a large result one 4 KiB page at a time can take longer than computing it.
 void prefer_huge_pages([[maybe_unused]] const Array& result) {
 #if defined(MADV_HUGEPAGE)
@@ -314,6 +322,7 @@ void bind_kernels(py::module_& module) {
 }
 
 PYBIND11_MODULE(_kernels, module) {
+  share_threads_with_torch();
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const InstructionSet* set : instruction_sets()) names.push_back(set->name);

@@ -15,6 +15,10 @@
 
 namespace tsengine {
 
+// From now on, kernels run on the OpenMP threads of this loaded library. Linking to a runtime could
+// bring a second pool, which would spin against the first. False if the library has none.
+bool share_openmp_with(const char* library);
+
 // Throws if the user has asked to stop. Only the calling thread may call it.
 void check_interrupt();
 

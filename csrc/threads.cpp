@@ -1,6 +1,4 @@
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
+#include <dlfcn.h>
 
 #include <future>
 
@@ -15,19 +13,31 @@ constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
 struct Stopped : std::exception {};
 
+// What GCC turns `#pragma omp parallel` into. LLVM's and Intel's runtimes have these too.
+struct OpenMp {
+  void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+  int (*thread_number)();
+} openmp;
+
+bool find_openmp(void* scope) {
+  openmp = {reinterpret_cast<decltype(OpenMp::parallel)>(dlsym(scope, "GOMP_parallel")),
+            reinterpret_cast<decltype(OpenMp::thread_number)>(dlsym(scope, "omp_get_thread_num"))};
+  if (!openmp.parallel || !openmp.thread_number) openmp = {};
+  return openmp.parallel != nullptr;
+}
+
 // Calls work(thread), which must not throw, on up to `threads` threads. The caller's is number 0.
 template <class Work>
 void on_threads(int threads, Work work) {
-#if defined(_OPENMP)
-#pragma omp parallel num_threads(threads)
-  work(omp_get_thread_num());
-#else
+  if (openmp.parallel) {
+    const auto body = [](void* data) { (*static_cast<Work*>(data))(openmp.thread_number()); };
+    return openmp.parallel(body, &work, threads, 0);
+  }
   std::vector<std::future<void> > others;  // each joins its thread when it is destroyed
   for (int thread = 1; thread < threads; ++thread) {
     others.push_back(std::async(std::launch::async | std::launch::deferred, work, thread));
   }
   work(0);
-#endif
 }
 
 // Spins while `busy` may soon turn false, and then sleeps between checks.
@@ -39,6 +49,15 @@ void wait_while(Busy busy) {
   }
 }
 
+}
+
+bool share_openmp_with(const char* library) {
+#if !defined(__APPLE__)
+  // ELF binds to the global scope first, so a runtime in LD_PRELOAD replaces the library's own.
+  if (find_openmp(RTLD_DEFAULT)) return true;
+#endif
+  void* const with_dependencies = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  return with_dependencies && find_openmp(with_dependencies);
 }
 
 Progress::Progress(double total)

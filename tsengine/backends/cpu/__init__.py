@@ -3,7 +3,7 @@
 import os
 from functools import cache, partial
 
-import torch  # before the extension, so that the two share one OpenMP runtime
+import torch
 from torch import Tensor
 
 from tsengine.backends.base import (
