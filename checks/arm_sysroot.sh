@@ -17,5 +17,5 @@ for package in cache/archives/*.deb; do dpkg-deb --extract "$package" "$sysroot"
 python=$(readlink "$sysroot/usr/bin/python3")
 install_into "$root/.venv" --target "$sysroot/usr/lib/python3/dist-packages" --no-warn-conflicts \
   --platform=manylinux{2014,_2_{17..28}}_aarch64 --python-version "${python#python}" \
-  --only-binary :all: torch==2.11.0 numpy safetensors rich hypothesis pytest pybind11 setuptools
+  --only-binary :all: torch==2.11.0 numpy psutil safetensors rich hypothesis pytest pybind11 setuptools
 touch "$sysroot/created"

@@ -3,12 +3,15 @@
 import os
 import re
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
+from tsengine.quiet import ignoring_warnings
+
 ALWAYS_FITS = 64 << 20  # below this, asking the system would cost more than the work
-_MEMINFO = Path("/proc/meminfo")
-_STATM = Path("/proc/self/statm")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # For cgroup v2 and v1: the controller, its limit, and its count of memory that is not a cache.
@@ -16,21 +19,24 @@ _CGROUP_FILES = (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes",
 
 
 def resident_memory() -> int:
-    """The bytes that this process holds in RAM. Without /proc, as on macOS, the peak so far."""
-    if not _STATM.exists():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return int(_STATM.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    """The bytes that this process holds in RAM."""
+    return int(psutil.Process().memory_info().rss)
 
 
 def available_memory() -> int:
     """The bytes that this process can still allocate, within its cgroups' limits and `ulimit`."""
-    if not _MEMINFO.exists():
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _MEMINFO.read_text())
-    left = [1024 * sum(map(int, free)), *_left_in_cgroups()]
+    left = [_left_in_system(), *_left_in_cgroups()]
     if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        left.append(limit - int(_STATM.read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE"))
+        left.append(limit - psutil.Process().memory_info().vms)
     return max(0, min(left))
+
+
+def _left_in_system() -> int:
+    with ignoring_warnings(".*memory stats couldn't be determined"):  # others, as in a sandbox
+        ram, swap = psutil.virtual_memory(), psutil.swap_memory()
+    if sys.platform == "darwin":  # it compresses other programs' memory, and adds swap as needed
+        return int(ram.total) - resident_memory()
+    return int(ram.available + swap.free)
 
 
 def _left_in_cgroups() -> Iterator[int]:

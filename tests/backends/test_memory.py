@@ -37,7 +37,6 @@ def test_working_space_too_large_for_memory_is_refused(monkeypatch):
         te.rollout(network, torch.zeros(1, 2), 100, paths=10**6, noise=1.0, quantiles=[0.5])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("own", "files", "left"),
     [
@@ -60,13 +59,17 @@ def test_the_tightest_cgroup_limit_counts(monkeypatch, tmp_path, own, files, lef
     assert memory.available_memory() == left
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_limit_on_the_address_space_counts(monkeypatch):
     monkeypatch.setattr(memory.resource, "getrlimit", lambda _: (100 << 20, -1))
     assert memory.available_memory() == 0
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is the peak")
+def test_macos_offers_all_ram_but_that_of_this_process(monkeypatch):
+    monkeypatch.setattr(memory.sys, "platform", "darwin")
+    monkeypatch.setattr(memory, "resident_memory", lambda: 100)
+    assert memory._left_in_system() == memory.psutil.virtual_memory().total - 100
+
+
 def test_resident_memory_counts_the_pages_that_are_written():
     before = memory.resident_memory()
     block = torch.ones(200 << 20, dtype=torch.uint8)
