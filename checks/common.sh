@@ -3,6 +3,7 @@ set -euo pipefail
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE TSENGINE_BACKEND TSENGINE_ISA
 
 root=$PWD
+read -ra torch_versions <<< "${TORCH_VERSIONS:-2.11.0 2.16.0}"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -30,16 +31,46 @@ site_packages() {
   "$1/bin/python" -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 }
 
-# borrowing_environment ENVIRONMENT: a new one that sees the packages of .venv behind its own.
-# Python reads no .pth file in a folder that a .pth file names, so the editable install stays out.
-borrowing_environment() {
-  "$root/.venv/bin/python" -m venv --clear --without-pip "$1"
-  site_packages "$root/.venv" > "$(site_packages "$1")/borrowed.pth"
+# borrow ENVIRONMENT LENDER: the first sees the packages of the second behind its own.
+# Python reads no .pth file in a folder that a .pth file names, so an editable install stays out.
+borrow() {
+  site_packages "$2" > "$(site_packages "$1")/borrowed.pth"
 }
 
-# smoke_test ENVIRONMENT: its `tsengine` must train networks that continue a weekly pattern.
+# borrowing_environment ENVIRONMENT [LENDER]: a new one, which by default borrows from .venv.
+borrowing_environment() {
+  local lender=${2:-$root/.venv}
+  "$lender/bin/python" -m venv --clear --without-pip "$1"
+  borrow "$1" "$lender"
+}
+
+# torch_environment VERSION: prints its path. It takes gigabytes, so it stays for the next run.
+torch_environment() {
+  local env=$root/build/torch-$1
+  if ! "$env/bin/python" -m pip show --quiet torch 2> /dev/null; then
+    "$PYTHON" -m venv "$env" && install_into "$env" "torch==$1" >&2 || return
+  fi
+  echo "$env"
+}
+
+# conda_environment FOLDER PACKAGE...: from conda-forge, unless the folder is there already.
+conda_environment() {
+  [[ ! -d $1 ]] || return 0
+  command -v micromamba > /dev/null || fail "micromamba is missing, and it installs ${*:2}"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+# smoke_test ENVIRONMENT: its `tsengine` must share torch's threads, and continue a weekly pattern.
 smoke_test() {
   "$1/bin/python" "$root/checks/smoke_test.py"
+}
+
+# audit WHEEL: auditwheel must find it fit for the manylinux in its name.
+audit() {
+  local tag
+  tag=$(grep -oE "manylinux_2_[0-9]+_$(uname -m)" <<< "${1##*/}" | head -n 1)
+  "$root/build/builder/bin/auditwheel" show "$1" | tr '\n' ' ' | grep -oF "platform tag: \"$tag\"" ||
+    fail "auditwheel does not accept $1"
 }
 
 # build_package PYTHON...: compiles the checkout's package into the current folder.

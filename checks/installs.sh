@@ -1,10 +1,19 @@
 #!/usr/bin/env bash
-# Installs the wheel, the sdist and the last commit, each in a clean environment, and forecasts.
+# Installs the wheel in dist/ and the last commit, each with its dependencies in a new environment.
+# Each must then forecast under the oldest and the newest torch, which the environment borrows.
 source checks/common.sh
+tag=$("$PYTHON" -c "import sys; print('cp%d%d' % sys.version_info[:2])")
+first=$(torch_environment "${torch_versions[0]}")
 
-for package in "$root"/build/wheel/*.{whl,tar.gz} "git+file://$root"; do
+for package in "$root"/dist/*-"$tag"-*.whl "git+file://$root"; do
   announce "pip install $package"
-  "$PYTHON" -m venv --clear env
-  install_into env --constraint "$root/requirements-dev.txt" "$package"
-  smoke_test env
+  borrowing_environment env "$first"
+  install_into env "$package"
+  for version in "${torch_versions[@]}"; do
+    announce "${package##*/} under torch $version"
+    lender=$(torch_environment "$version")
+    borrow env "$lender"
+    env/bin/python -m pip check
+    smoke_test env
+  done
 done

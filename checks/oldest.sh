@@ -13,7 +13,8 @@ requirements --oldest build core dask excel keras plot | grep -v '^torch=' | tee
 requirements test > test.txt
 borrowing_environment "$env"
 install_into "$env" --no-warn-conflicts -r oldest.txt -r test.txt
-install_into "$env" --no-build-isolation --no-deps --ignore-installed "$root"/build/wheel/*.tar.gz
+TSENGINE_SHARED_OBJECTS=$root/build/objects install_into "$env" \
+  --no-build-isolation --no-deps --ignore-installed "$root"/build/wheel/*.tar.gz
 
 smoke_test "$env"
 OMP_NUM_THREADS=1 run_tests "$env/bin/python" -m pytest -n 2 --dist worksteal \

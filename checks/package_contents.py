@@ -26,7 +26,7 @@ def in_sdist(path: Path) -> set[str]:
 def in_wheel(path: Path) -> set[str]:
     """Of its metadata, only the licence counts."""
     with zipfile.ZipFile(path) as wheel:
-        names = wheel.namelist()
+        names = [member.filename for member in wheel.infolist() if not member.is_dir()]
     licence = {"LICENSE" for name in names if name.endswith("/LICENSE")}
     return {name for name in names if ".dist-info/" not in name} | licence
 

@@ -5,11 +5,7 @@ source checks/common.sh
 server=$root/build/minio/bin/minio
 python=$root/.venv/bin/python
 
-if [ ! -x "$server" ]; then
-  command -v micromamba > /dev/null || fail "micromamba is missing, and it installs the server"
-  micromamba create --quiet --yes --prefix "$root/build/minio" --override-channels \
-    --channel conda-forge minio-server
-fi
+conda_environment "$root/build/minio" minio-server
 
 # Nothing may find the caller's own keys or endpoint, or ask a metadata service for any.
 unset "${!AWS_@}" "${!MINIO_@}" http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY

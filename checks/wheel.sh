@@ -3,6 +3,7 @@
 source checks/common.sh
 
 "$root/.venv/bin/python" "$root/checks/package_contents.py" "$root/build/wheel"
+[[ $(uname) != Linux ]] || audit "$root"/build/wheel/*.whl
 
 borrowing_environment env
 install_into env --no-deps --ignore-installed "$root"/build/wheel/*.whl
