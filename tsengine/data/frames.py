@@ -3,7 +3,7 @@
 import copy
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
@@ -171,6 +171,14 @@ def take_rising(column: Column, rows: Ints) -> Column:
     return pa.chunked_array([chunk.take(rows[a:b] - first) for chunk, first, a, b in parts])
 
 
+def stacked(columns: Iterable[Column]) -> Column:
+    """Chunked columns of text, end to end in one array. One call on it costs less than many."""
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    return pa.concat_arrays(chunks) if chunks else pa.array([], pa.string())
+
+
 def null_where(column: Column, mask: Column) -> Column:
     """`pc.if_else(mask, None, column)`, which corrupts sliced strings before pyarrow 24."""
+    if not mask.null_count and not pc.any(mask).as_py():
+        return column
     return column.filter(pc.if_else(mask, None, True), null_selection_behavior="emit_null")

@@ -3,6 +3,7 @@ import pytest
 
 from tests.data.tables import next_times, panel_of, series_of
 from tsengine.data import Table, to_panel
+from tsengine.data.parse.date_strings import parse_dates
 
 DAYS = ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%m-%d-%y", "%d %b %Y", "%B %d, %Y"]
 DAYS += ["%d-%b-%y", "%a, %d %B %Y", "%Y%m%d", "%Y年%m月%d日"]
@@ -117,3 +118,12 @@ def test_hours_that_run_through_two_days_are_not_a_month_apart():
 )
 def test_dates_that_nanoseconds_cannot_hold(times, following):
     assert next_times(panel_of(times), 1) == [following]
+
+
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M", "%b %d %Y %I:%M:%S %p"])
+def test_many_times_of_day_are_read_as_few_are(form):
+    stamps = pd.date_range("2024-01-01", periods=3100, freq="25min")
+    wrong = [stamps[0].strftime(form).replace(":00", ":61", 1), "10:30", "31.02.2024 10:30"]
+    dates, _, _ = parse_dates(pd.Index([*stamps.strftime(form), *wrong]), form)
+    assert list(dates[:-3]) == list(stamps)
+    assert dates[-3:].isna().all()

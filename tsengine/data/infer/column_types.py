@@ -1,6 +1,5 @@
 """What a column or a cell holds, whatever type it is stored as."""
 
-import contextlib
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from tsengine.data.frames import Column, decoded, is_binary, is_numeric, is_text
 from tsengine.data.parse.date_strings import are_dates
 from tsengine.data.parse.missing import nullify_missing
-from tsengine.data.parse.numbers import looks_numeric
+from tsengine.data.parse.numbers import are_plain, looks_numeric
 
 ColumnType: TypeAlias = Literal["dates", "times of day", "integers", "numbers", "text", "empty"]
 
@@ -33,10 +32,13 @@ def column_type(column: Column) -> ColumnType:
         return "text"
     if is_numeric(cells):
         return "integers" if pa.types.is_integer(cells.type) else "numbers"
-    if not is_text(cells) or not len(cells := nullify_missing(cells).drop_null()):
+    if not is_text(cells):
         return "empty"
-    with contextlib.suppress(pa.ArrowInvalid):
-        cells.cast(pa.float64())
+    if not (plain := are_plain(cells)):
+        if not len(cells := nullify_missing(cells).drop_null()):
+            return "empty"
+        plain = are_plain(cells)
+    if plain:
         digits = pc.utf8_is_decimal(pc.utf8_ltrim(cells, "-"))
         return "integers" if pc.all(digits).as_py() else "numbers"
     if pc.all(pc.match_substring_regex(cells, r"^\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?$")).as_py():

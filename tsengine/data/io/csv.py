@@ -1,4 +1,4 @@
-"""CSV files, as batches of text cells. DuckDB splits them; it never chooses a type."""
+"""CSV files, as batches of text cells."""
 
 import codecs
 import contextlib
@@ -7,24 +7,21 @@ import io
 import itertools
 import json
 import re
-import tempfile
 from collections.abc import Generator, Iterator
-from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
 from tsengine.data.infer.column_types import SAMPLE_COLUMNS, column_type
-from tsengine.data.io import formula_escaping
 from tsengine.data.io.header import Header
-from tsengine.data.io.sheet import SEARCH_ROWS, check_skips, check_width, split_footer, trim
+from tsengine.data.io.sheet import SEARCH_ROWS, check_skips, split_footer
+from tsengine.data.io.splitter import CellSplitter
 from tsengine.errors import InputError, option
 
 SEPARATORS = ("\t", ";", "|", ",")  # a comma wins no tie: it may be a decimal mark
 _SNIFF_CHARACTERS = 2**18
-_BATCH_CHARACTERS = 2**26
-MAX_LINE_BYTES = 2**23
-_END = "\x02"  # a last row of ours: DuckDB drops what follows an open quote, without an error
+_BATCH_CHARACTERS = 2**22  # the copies of a larger one would each take fresh memory
+_COLUMN_CHARACTERS = 2**13  # a batch has at least, as each column costs a few calls to Arrow
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,13 +61,12 @@ class Dialect:
             sample = next(blocks, "")
         if not sample.strip():
             raise InputError("it is empty" + f" after {option('skip_rows', lines)}" * bool(lines))
-        with _CellSplitter() as splitter:
-            splitter.load(sample)
+        with CellSplitter() as splitter:
             choices = [separator] if separator else [s for s in SEPARATORS if s in sample] or [","]
             splits, errors = [], []
             for choice in choices:
                 try:
-                    splits.append((choice, *splitter.sniff(choice, lines)))
+                    splits.append((choice, *splitter.sniff(sample, choice, lines)))
                 except InputError as error:
                     errors.append((sample.count(choice), error))
         if errors:  # the wrong separator often fails; the commonest one must not
@@ -78,18 +74,21 @@ class Dialect:
             better = (_typed_columns(c) > 1 or sample.count(s) > count for s, _, c in splits)
             if not any(better):
                 raise likeliest
-        separator, escape, cells = max(splits, key=lambda split: _typed_columns(split[2]))
+        if len(splits) > 1:
+            splits.sort(key=lambda split: -_typed_columns(split[2]))
+        separator, escape, cells = splits[0]
         heading = Header.of(cells, header, on_top=skip_rows is not None)
         return cls(encoding, separator, escape, cells.num_columns, heading, lines, footer)
 
-    def batches(self, file: IO[bytes], size: int = _BATCH_CHARACTERS) -> Iterator[pa.Table]:
+    def batches(self, file: IO[bytes], size: int | None = None) -> Iterator[pa.Table]:
         """The file's rows as named columns of text, about `size` characters at a time."""
+        size = size or max(_BATCH_CHARACTERS, _COLUMN_CHARACTERS * self.width)
         skip, rows, lines, held = self.heading.skip, 0, self.skip_rows, list[pa.Table]()
-        with _CellSplitter() as splitter:
+        with CellSplitter() as splitter:
             for block in _blocks(file, self.encoding, size, self.skip_rows):
-                # DuckDB passes over blank lines, which in a lone column are missing values.
-                splitter.load(re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block)
-                cells = splitter.split(self.separator, self.escape, self.width, lines)
+                # Splitting passes over blank lines, which in a lone column are missing values.
+                text = re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block
+                cells = splitter.split(text, self.separator, self.escape, self.width, lines)
                 body, skip = cells.slice(min(skip, len(cells))), max(0, skip - len(cells))
                 body, last = split_footer(pa.concat_tables([*held, body]), self.skip_footer)
                 held = [last] if len(last) else []  # until more rows follow them
@@ -130,7 +129,7 @@ def _blocks(file: IO[bytes], encoding: str, size: int, skip: int) -> Generator[s
             pass
         while block := text.read(size):
             lines = [block, text.readline()]
-            quotes = block.count('"') + lines[1].count('"')
+            quotes = sum(part.count('"') for part in lines if '"' in part)  # `in` is far faster
             while quotes % 2 and len(lines) < 1000 and lines[-1]:  # a cell of several lines
                 lines.append(text.readline())
                 quotes += lines[-1].count('"')
@@ -143,73 +142,3 @@ def _blocks(file: IO[bytes], encoding: str, size: int, skip: int) -> Generator[s
         raise InputError(f"it is not {encoding} text: try {examples}") from None
     finally:
         text.detach()
-
-
-class _CellSplitter(contextlib.ExitStack):
-    """DuckDB, on a copy of the text in its own folder: it would read `*` in a name as a glob."""
-
-    def __enter__(self) -> "_CellSplitter":
-        import duckdb
-
-        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="tsengine-"))
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": folder,
-        }
-        self._connection = self.enter_context(duckdb.connect(config=config))
-        self._connection.execute("SET enable_progress_bar = false")
-        self._path = Path(folder, "cells.csv")
-        self._error = duckdb.Error
-        return self
-
-    def load(self, text: str) -> None:
-        self._text = text
-        self._path.write_text(f"{text}\n{_END}\n", "utf-8", newline="\n")
-
-    def sniff(self, separator: str, lines_before: int) -> tuple[str, pa.Table]:
-        """The character that escapes a quote, and the cells."""
-        query = """SELECT Escape, len(Columns) FROM sniff_csv(?, delim = ?, quote = '"',
-            comment = '', header = false, all_varchar = true, null_padding = true, skip = 0)"""
-        try:
-            result = self._connection.execute(query, [str(self._path), separator])
-            [(escape, width)] = result.fetchall()
-        except self._error:
-            escape, width = '"', 1  # splitting says on which line the trouble is
-        unquoted = re.sub(r'"[^"\n]*"', "", self._text)
-        width = max(width, *(line.count(separator) + 1 for line in unquoted.split("\n")))
-        check_width(width)
-        escape = escape if escape == "\\" else '"'
-        return escape, self.split(separator, escape, width, lines_before)
-
-    def split(self, separator: str, escape: str, width: int, lines_before: int) -> pa.Table:
-        """The cells: "" where one is empty, and null past the end of a short row."""
-        query = """FROM read_csv(?, delim = ?, escape = ?, columns = ?, max_line_size = ?,
-            quote = '"', comment = '', header = false, auto_detect = false, null_padding = true,
-            nullstr = chr(1), parallel = false, hive_partitioning = false)"""
-        columns = {f"c{number}": "VARCHAR" for number in range(width)}
-        arguments = [str(self._path), separator, escape, columns, MAX_LINE_BYTES]
-        advice = f"correct it, or pass {option('separator')}"
-        advice += f", or {option('skip_rows')} if it is above the header" * (
-            lines_before < SEARCH_ROWS
-        )
-        try:
-            cells = pa.table(self._connection.sql(query, params=arguments))
-        except (self._error, OSError, pa.ArrowException) as error:
-            line = re.search(r"Line: (\d+)", str(error))
-            place = f"line {int(line[1]) + lines_before}" if line else "a line"
-            problem = "has a quote that is not closed at the end of its cell"
-            if "Expected Number of Columns" in str(error):
-                problem = "has more cells than the lines before it"
-            elif "Maximum line size" in str(error):
-                problem = f"is longer than {MAX_LINE_BYTES:,} bytes"
-            raise InputError(f"{place} {problem}: {advice}") from None
-        if not len(cells) or cells[0][-1].as_py() != _END:
-            start = lines_before + len(cells) + 1
-            raise InputError(f"a quote on line {start} or later is never closed: {advice}")
-        cells = trim(cells.slice(0, len(cells) - 1))
-        if not formula_escaping.may_be_escaped(self._text):
-            return cells
-        return pa.table(
-            list(map(formula_escaping.unescape, cells.columns)), names=cells.column_names
-        )

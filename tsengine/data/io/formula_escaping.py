@@ -22,4 +22,4 @@ def unescape(text: Column) -> Column:
 
 def may_be_escaped(text: str) -> bool:
     """A quick look at many cells at once, which spares most files `unescape`."""
-    return re.search(r"'\s*[=@+-]", text) is not None
+    return "'" in text and re.search(r"'\s*[=@+-]", text) is not None

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data.arrays import Bools, Ints
-from tsengine.data.frames import null_where
+from tsengine.data.frames import null_where, stacked
 from tsengine.data.infer.column_names import is_time_or_id_name
 from tsengine.data.infer.column_types import SAMPLE_COLUMNS, cell_types, column_type
 from tsengine.data.io.sheet import SEARCH_ROWS, unnamed
@@ -95,19 +95,15 @@ def _starts_oddly(rows: pa.Table) -> bool:
 def _score_rows(cells: pa.Table) -> tuple[Ints, Ints, Bools, Bools]:
     """For each top row: how many cells are like, and unlike, the numbers or dates under them;
     and whether it has a date, and anything else, in a column of dates."""
-    matches, mismatches = np.zeros((2, min(len(cells), SEARCH_ROWS)), np.int64)
-    dated, undated = np.zeros((2, len(matches)), bool)
     lower = cells.slice(min(len(cells) // 2, SEARCH_ROWS), 10 * SEARCH_ROWS)
-    for number, column in enumerate(lower.columns[:SAMPLE_COLUMNS]):
-        kind = {"integers": "numbers"}.get(found := column_type(column), found)
-        if kind in ("numbers", "dates"):
-            own = cell_types(cells[number][:SEARCH_ROWS])
-            matches += own == kind
-            mismatches += (own != kind) & (own != "empty")
-            if kind == "dates":
-                dated |= own == kind
-                undated |= own != kind
-    return matches, mismatches, dated, undated
+    types = [column_type(column) for column in lower.columns[:SAMPLE_COLUMNS]]
+    kinds = np.array(["numbers" if kind == "integers" else kind for kind in types])
+    typed = np.flatnonzero(np.isin(kinds, ("numbers", "dates")))
+    top = cells.select(typed.tolist()).slice(0, SEARCH_ROWS)
+    own = cell_types(stacked(top.columns)).reshape(len(typed), min(len(cells), SEARCH_ROWS))
+    alike, of_dates = own == kinds[typed, None], kinds[typed] == "dates"
+    mismatches = (~alike & (own != "empty")).sum(axis=0)
+    return alike.sum(axis=0), mismatches, alike[of_dates].any(axis=0), ~alike[of_dates].all(axis=0)
 
 
 def _header_row(top: Cells, filled: Bools, mismatches: Ints) -> int | None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tsengine.data.arrays import Floats
 from tsengine.data.frames import ATTRS, Column, InputFrame, is_binary, is_text
 from tsengine.data.infer.column_roles import is_row_number
-from tsengine.data.infer.column_types import holds_quantities
+from tsengine.data.infer.column_types import SAMPLE_CELLS, holds_quantities
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.infer.input_kinds import holds_categories
 from tsengine.data.parse.ids import labels_of
@@ -80,6 +80,7 @@ class LongTable:
             return column
         if self.marks and is_text(column) and holds_quantities(column):
             with contextlib.suppress(pa.ArrowInvalid):
+                column[:SAMPLE_CELLS].cast(pa.int64())  # a cast that fails is slow on every cell
                 return column.cast(pa.int64())
             with contextlib.suppress(InputError):
                 return pa.array(self.marks.parse(column, name))

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tsengine.data.arrays import Bools
-from tsengine.data.frames import Column
+from tsengine.data.frames import Column, stacked
 from tsengine.data.infer.column_types import cell_types
 from tsengine.data.parse.numbers import looks_numeric
 from tsengine.errors import InputError, check_int, option
@@ -39,6 +39,8 @@ def trim(cells: pa.Table) -> pa.Table:
     used = np.zeros(len(cells), bool)
     for column in columns:
         used |= _filled(column)
+        if used.all():
+            break
     if len(columns) == 1 and not used.all() and used.mean() > 0.6:  # not double-spaced
         numbers = np.flatnonzero(looks_numeric(columns[0]).fill_null(False))
         if len(numbers):
@@ -62,7 +64,7 @@ def _count_notes(tail: pa.Table) -> int:
     last = (column[-1].as_py() or "" for column in tail.columns)
     if not len(tail) or any(cell.replace(".", "", 1).isdecimal() for cell in last):
         return 0  # as nearly always
-    cells = pa.concat_arrays([chunk for column in tail.columns for chunk in column.chunks])
+    cells = stacked(tail.columns)
     distinct = cells.fill_null("").dictionary_encode()
     codes = distinct.indices.to_numpy().reshape(-1, len(tail))  # [columns, rows]
     kinds = cell_types(distinct.dictionary)[codes]

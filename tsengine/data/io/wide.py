@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tsengine.data import messages
 from tsengine.data.arrays import Floats, Indices, Ints
-from tsengine.data.frames import InputFrame
+from tsengine.data.frames import InputFrame, stacked
 from tsengine.data.infer import column_roles
 from tsengine.data.infer.column_names import TOTAL, at_most_one, normalize_name
 from tsengine.data.infer.column_types import cell_types, column_type
@@ -170,7 +170,7 @@ def _header_stamps(periods: list[str], names: list[str], date_format: str | None
 def _numbers(source: InputFrame, names: list[str], marks: DecimalMarks) -> Floats:
     """[columns, rows]. Thousands of short columns of text are read much faster as one."""
     if all(source[name].type == pa.string() for name in names):
-        cells = pa.concat_arrays([chunk for name in names for chunk in source[name].chunks])
+        cells = stacked(source[name] for name in names)
         with contextlib.suppress(InputError):  # one at a time, the error names the column
             return marks.parse(cells, "").reshape(len(names), source.rows)
     return np.stack([marks.parse(source[name], name) for name in names])

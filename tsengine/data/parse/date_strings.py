@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tsengine.data import messages
@@ -41,8 +43,12 @@ _FORMATS = [
     "%d%b%Y",
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_MANY_TEXTS = 3000
 _OFFSET = r"(?<=\d:\d\d)(?:\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_DIGITS_AS_ONES = str.maketrans("0123456789", "1" * 10)
 _REWRITES: list[tuple[str, Any]] = [
+    (r"\s{2,}|[^\S ]", " "),
+    (r"^ | $", ""),
     (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", ""),
     (r"(?<=\d)(?:st|nd|rd|th)\b|(?<=[a-z]{3})\.|,(?= )", ""),
     (r"\bsept\b", "Sep"),
@@ -58,7 +64,7 @@ _REWRITES: list[tuple[str, Any]] = [
 
 def are_dates(texts: Sequence[str]) -> Bools:
     """Whether each text has the shape of a date, in some reading."""
-    return np.array([bool(_formats_of(text)) for text in _normalize(pd.Index(texts))], bool)
+    return np.array([bool(_formats_of(text)) for text in _normalize(texts)], bool)
 
 
 def parse_dates(
@@ -68,7 +74,7 @@ def parse_dates(
     form = date_format or ISO
     dates = _parse(texts, form, zoned) if date_format or texts.str.match(r"\d{4}").all() else None
     if dates is None or dates.hasnans:
-        tidy = _normalize(texts)
+        tidy = pd.Index(_normalize(texts.tolist()))
         if date_format and dates is not None:  # which may spell out what `tidy` has lost
             dates = _parse(tidy.where(dates.isna(), texts), form, zoned)
             iso = tidy.str.match(r"\d{4}-\d\d-\d\d")  # as a workbook's real dates are read
@@ -157,12 +163,13 @@ def _regular(dates: pd.DatetimeIndex) -> bool:
     return bool(2 * len(days) > positions[-1] - positions[0] + 1)
 
 
-def _normalize(texts: Texts) -> Texts:
-    if len(texts) and texts.str.fullmatch(r"[\d/.-]+( [\d:]+)?").all():
-        return texts
-    texts = pd.Index(texts, dtype=object).str.replace(r"\s+", " ", regex=True).str.strip()
-    for pattern, replacement in _REWRITES:
-        texts = texts.str.replace(re.compile(pattern, re.IGNORECASE), replacement, regex=True)
+def _normalize(texts: Sequence[str]) -> Sequence[str]:
+    """A rewrite is first tried on the texts without their digits' values, of which few differ."""
+    outlines = set("\0".join(texts).translate(_DIGITS_AS_ONES).split("\0"))
+    for source, replacement in _REWRITES:
+        if any(map((pattern := re.compile(source, re.IGNORECASE)).search, outlines)):
+            outlines = {pattern.sub(replacement, outline) for outline in outlines}
+            texts = [pattern.sub(replacement, text) for text in texts]
     return texts
 
 
@@ -172,7 +179,16 @@ def _formats_of(text: str) -> list[str]:
     if week := re.fullmatch(r"\d{4}(-?)W\d\d", text):
         return [f"%G{week[1]}W%V"]
     date = re.sub(r" \d\d?:\d\d.*", "", text)
-    return [form for form in _FORMATS if _shape(form).fullmatch(date)]
+    return [form for form in _formats_with(_marks(date)) if _shape(form).fullmatch(date)]
+
+
+def _marks(text: str) -> str:
+    return re.sub(r"[^-/. ]", "", text)
+
+
+@functools.lru_cache(maxsize=64)
+def _formats_with(marks: str) -> list[str]:
+    return [form for form in _FORMATS if _marks(form) == marks]
 
 
 @functools.cache
@@ -204,10 +220,28 @@ def _parse(texts: Texts, form: str, zoned: bool | None = None) -> pd.DatetimeInd
     if "%y" in form:  # the pivot for two-digit years
         ahead = index.year > datetime.date.today().year + 10
         index = index.where(~ahead, index - pd.DateOffset(years=100))
-    return index.tz_localize("UTC").tz_convert(_common_offset(texts)) if zoned else index
+    if not zoned:
+        return index
+    return index.tz_localize("UTC").tz_convert(_common_offset(texts[index.notna()]))
 
 
 def _to_datetime(texts: Texts, form: str) -> NDArray[np.datetime64]:
+    """pandas takes microseconds for a text, so many are read as their few days and clock times."""
+    parts = re.fullmatch(r"([^:]+) (%[HI]:(?:%[MSfp]|[:. ])+)", form)
+    if not parts or len(texts) < _MANY_TEXTS:
+        return _strptime(texts, form)
+
+    def read_without(pattern: str, own_form: str) -> NDArray[np.datetime64]:
+        rest = pc.replace_substring_regex(pa.array(texts), pattern, "")
+        distinct = rest.unique()
+        found = _strptime(pd.Index(distinct.to_pylist()), own_form)
+        return found[np.asarray(pc.index_in(rest, distinct))]
+
+    days, clocks = read_without(r"\s+\d\d?:.*", parts[1]), read_without(r"^[^:]*\s", parts[2])
+    return np.asarray(days + (clocks - np.datetime64("1900-01-01")))  # strptime's default day
+
+
+def _strptime(texts: Texts, form: str) -> NDArray[np.datetime64]:
     try:
         found = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
@@ -224,7 +258,8 @@ def _to_datetime(texts: Texts, form: str) -> NDArray[np.datetime64]:
 
 
 def _common_offset(texts: Texts) -> datetime.tzinfo | str:
-    offsets = pd.Series(texts, dtype=object).str.extract(_OFFSET)[0].dropna().unique()
-    if len(offsets) != 1 or offsets[0][0] not in "+-":
+    by_ending = {text[-len("+01:00") :]: text for text in texts.tolist()}
+    offsets = {found[1] for text in by_ending.values() if (found := re.search(_OFFSET, text))}
+    if len(offsets) != 1 or (offset := offsets.pop())[0] not in "+-":
         return "UTC"
-    return pd.Timestamp(f"2000-01-01T00:00{offsets[0]}").tz or "UTC"
+    return pd.Timestamp(f"2000-01-01T00:00{offset}").tz or "UTC"

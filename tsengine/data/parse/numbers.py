@@ -39,14 +39,26 @@ def parse_numbers(
     return values, faults + faults_where(np.isinf(values), lambda _: infinite)
 
 
+def are_plain(text: Column) -> bool:
+    """Whether every cell is null or a finite number as Arrow reads it. Most columns of numbers
+    are, and need none of the patterns here, which take a millisecond to compile."""
+    try:
+        return bool(pc.all(pc.is_finite(text.cast(pa.float64()))).as_py())
+    except pa.ArrowInvalid:
+        return False
+
+
 def looks_numeric(text: Column) -> Column:
     """Whether each cell is a number with either decimal mark; null where it is missing."""
-    text = _normalize(text)
-    return pc.or_(_is_number(text, "."), _is_number(text, ","))
+    if are_plain(text):
+        return pc.true_unless_null(text)
+    return _is_number(_normalize(text), ".,")
 
 
 def decimal_mark(text: Column) -> str | None:
     """The mark that more of the cells need; None if nothing tells, as with 1,234 alone."""
+    if are_plain(text):
+        return None if pc.all(_is_number(text, ",")).as_py() else "."
     return _likelier_mark(_normalize(text), 1)
 
 
@@ -101,6 +113,8 @@ def _likelier_mark(text: Column, counts: ArrayLike) -> str | None:
 def _normalize(text: Column) -> Column:
     """Without missing values and currency signs, and with a plain minus in front."""
     text = nullify_missing(text)
+    if not pc.any(pc.match_substring_regex(text, r"[^ -~]|[$(]|-$")).as_py():
+        return text  # as nearly always
     for pattern, replacement in (
         (rf"^([-+(]?){_CURRENCY}[{_SPACES}]*|[{_SPACES}]*{_CURRENCY}$", r"\1"),
         (r"^(?:\x{2212}(.*)|\((.*)\)|(.*\d)-)$", r"-\1\2\3"),
@@ -109,11 +123,16 @@ def _normalize(text: Column) -> Column:
     return text
 
 
-def _is_number(text: Column, mark: str) -> Column:
+def _is_number(text: Column, marks: str) -> Column:
+    """With one of these decimal marks."""
+    numbers = "|".join(map(_unsigned_number, marks))
+    return pc.match_substring_regex(text, rf"^[-+]?({numbers}|(?i:inf|infinity))$")
+
+
+def _unsigned_number(mark: str) -> str:
     lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if mark == "." else ""
     integer = rf"(\d+|[1-9]\d{{0,2}}({_thousands_separator(mark)}\d{{3}})+{lakhs})"
-    number = rf"({integer}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
-    return pc.match_substring_regex(text, rf"^[-+]?({number}|inf|infinity)$", ignore_case=True)
+    return rf"({integer}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
 
 
 def _thousands_separator(mark: str) -> str:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import compress
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -20,31 +20,37 @@ _CLOCK = re.compile(r"[ T]\d\d?:\d\d.*")
 
 @dataclass(frozen=True)
 class FileDates:
-    name: str = ""
     texts: tuple[str, ...] = ()  # distinct dates
     format: str | None = None  # the one that `read` finds, if it finds one
     is_doubtful: bool = False  # whether they can be read in another order too
+    name: str = ""
 
     @classmethod
-    def of(cls, columns: Sequence[str], rows: RowRange) -> Self:
+    def of(cls, columns: Sequence[str], rows: RowRange) -> "FileDates":
         cells: set[str] = set()
         for batch in rows.batches(columns) if columns else ():
             cells.update(pc.utf8_trim_whitespace(batch[0].unique()).drop_null().to_pylist())
             if len(cells) >= _ENOUGH_DATES:
                 break
         # The times of one day tell no more than one of them does.
-        some = list({_CLOCK.sub("", cell): cell for cell in sorted(cells)}.values())
-        if not some or not (texts := tuple(compress(some, are_dates(some)))):
+        some = tuple({_CLOCK.sub("", cell): cell for cell in sorted(cells)}.values())
+        return replace(cls._of_cells(some), name=rows.slices[0][0].name)
+
+    @classmethod
+    @lru_cache(maxsize=4)  # with a file for each series, most have the same
+    def _of_cells(cls, cells: tuple[str, ...]) -> "FileDates":
+        if not (texts := tuple(compress(cells, are_dates(cells)))):
             return cls()
-        name = rows.slices[0][0].name
         try:
             form = parse_dates(pd.Index(texts), None)[1]
         except InputError:
-            return cls(name, texts, is_doubtful=True)
+            return cls(texts, is_doubtful=True)
+        if _exchanged(form) == form:
+            return cls(texts, form)
         days, other = (_days(texts, one) for one in (form, _exchanged(form)))
-        if _exchanged(form) == form or len(other) < len(days):
-            return cls(name, texts, form)
-        return cls(name, texts, None if days.equals(other) else form, is_doubtful=True)
+        if len(other) < len(days):
+            return cls(texts, form)
+        return cls(texts, None if days.equals(other) else form, is_doubtful=True)
 
     def fits(self, form: str) -> bool:
         return not parse_dates(pd.Index(self.texts), form)[2]

@@ -1,0 +1,35 @@
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tsengine.data.io import splitter
+from tsengine.data.io.sheet import trim
+
+bare = st.text("a1é \\,", max_size=3)
+quoted = st.text('a ;\n"\\', max_size=4).map(lambda cell: '"' + cell.replace('"', '""') + '"')
+stray = st.text('a "', max_size=4)
+rows = st.lists(st.one_of(bare, bare, quoted, stray), min_size=2, max_size=2).map(";".join)
+
+
+@pytest.fixture(scope="module")
+def cells():
+    with splitter.CellSplitter() as opened:
+        yield opened
+
+
+@settings(max_examples=60)
+@given(st.lists(rows | st.just(""), min_size=1, max_size=3).map("\n".join))
+def test_arrow_splits_a_regular_text_as_duckdb_does(cells, text):
+    if (regular := splitter._split_regular(text, ";", 2)) is not None:
+        irregular = cells._split_irregular(text, ";", '"', 2, 0)
+        assert trim(regular).to_pylist() == trim(irregular).to_pylist()
+
+
+@pytest.mark.parametrize("text", ["a;1\nb;\n", '"a;""b""";1\n"c\nd";2'])
+def test_a_regular_text_needs_no_database(text):
+    with splitter.CellSplitter() as fresh:
+        _, table = fresh.sniff(text, ";", 0)
+        assert table.schema.types == [pa.string()] * 2
+        assert len(table) == 2
+        assert "_connection" not in vars(fresh)
