@@ -8,6 +8,7 @@ from typer import Option
 from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show, stderr
+from tsengine.cli.startup import importing
 from tsengine.errors import InputError
 
 
@@ -38,12 +39,13 @@ def backtest(
     if (by := outputs.by) and not outputs.scores:
         raise InputError("--by splits the table that --scores writes: give that too")
 
-    from tsengine.cli import model_loading
-    from tsengine.cli.output import summary
-    from tsengine.cli.output.writer import ResultWriter
-    from tsengine.forecast.comparison import contenders_of
-    from tsengine.forecast.evaluation.backtest import run_backtest
-    from tsengine.forecast.request import backtest_request
+    with importing():
+        from tsengine.cli import model_loading
+        from tsengine.cli.output import summary
+        from tsengine.cli.output.writer import ResultWriter
+        from tsengine.forecast.comparison import contenders_of
+        from tsengine.forecast.evaluation.backtest import run_backtest
+        from tsengine.forecast.request import backtest_request
 
     request = backtest_request(n_windows, step_size, level, quantiles)
     entries, _ = model_loading.open_models(file, h, table, model_options)

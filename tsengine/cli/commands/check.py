@@ -9,6 +9,7 @@ from typer import Argument
 
 from tsengine.cli.options import InputOptions
 from tsengine.cli.output.terminal import show, stdout
+from tsengine.cli.startup import importing
 from tsengine.errors import InputError, option
 
 
@@ -17,8 +18,9 @@ def check(
     table: InputOptions,
 ) -> None:
     """Says how a table is read or which option it needs, or verifies a saved model."""
-    from tsengine.cli.input_table import InputTable
-    from tsengine.cli.output import summary
+    with importing():
+        from tsengine.cli.input_table import InputTable
+        from tsengine.cli.output import summary
 
     if _is_model(file := Path(os.path.expanduser(file))):
         if flags := ", ".join(map(option, table.given)):

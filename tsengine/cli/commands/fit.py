@@ -8,6 +8,7 @@ from typer import Option
 from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show
+from tsengine.cli.startup import importing
 from tsengine.errors import InputError
 
 
@@ -25,8 +26,9 @@ def fit(
     paths = {"out": out} | ({"report": report} if report else {})
     check_destinations(paths, {"input": file} | model_options.files, saves_model=True)
 
-    from tsengine.cli import model_loading
-    from tsengine.cli.output import summary, tables
+    with importing():
+        from tsengine.cli import model_loading
+        from tsengine.cli.output import summary, tables
 
     [(forecaster, data)] = model_loading.open_models(file, h, table, model_options)[0].values()
     if forecaster.is_fitted:

@@ -8,6 +8,7 @@ from typer import Option
 from tsengine.cli import options
 from tsengine.cli.output.destinations import check_destinations
 from tsengine.cli.output.terminal import show
+from tsengine.cli.startup import importing
 from tsengine.errors import InputError
 from tsengine.model_names import model_path
 
@@ -31,13 +32,14 @@ def forecast(
     if h is None and not any(map(model_path, model_options.labelled().values())):
         raise InputError(options.NO_HORIZON)
 
-    from tsengine.cli import model_loading
-    from tsengine.cli.output import summary
-    from tsengine.cli.output.writer import ResultWriter, stacked_reports
-    from tsengine.forecast.comparison import naming
-    from tsengine.forecast.leakage import check_as_of
-    from tsengine.forecast.prediction import side_by_side
-    from tsengine.forecast.request import ForecastRequest, as_levels, as_quantiles
+    with importing():
+        from tsengine.cli import model_loading
+        from tsengine.cli.output import summary
+        from tsengine.cli.output.writer import ResultWriter, stacked_reports
+        from tsengine.forecast.comparison import naming
+        from tsengine.forecast.leakage import check_as_of
+        from tsengine.forecast.prediction import side_by_side
+        from tsengine.forecast.request import ForecastRequest, as_levels, as_quantiles
 
     request = ForecastRequest(as_levels(level), as_quantiles(quantiles))
     entries, h = model_loading.open_models(file, h, table, model_options)

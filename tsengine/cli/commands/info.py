@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from tsengine.cli.output.terminal import show, stdout
+from tsengine.cli.startup import importing
 
 _PACKAGES = ("torch", "numpy", "pandas", "pyarrow", "duckdb")
 _EXTRAS = ("triton", "matplotlib", "openpyxl")
@@ -20,9 +21,10 @@ def info(
     ] = False,
 ) -> None:
     """Shows the versions and the hardware in use."""
-    import torch
+    with importing():
+        import torch
 
-    from tsengine.backends import instruction_set, instruction_sets, triton
+        from tsengine.backends import instruction_set, instruction_sets, triton
 
     gpus = [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
     kernels = "Triton's kernels" if triton.installed() else "plain torch (no Triton)"

@@ -1,6 +1,5 @@
 """`tsengine rollout`."""
 
-import gc
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +7,7 @@ from typer import Argument, Option
 
 from tsengine.cli import options
 from tsengine.cli.output.terminal import show
+from tsengine.cli.startup import importing
 from tsengine.cli.typer_adapter import OptionGroup, help_panel
 from tsengine.errors import InputError
 
@@ -61,14 +61,9 @@ def rollout(
     if job.resources:
         given["resources"] = dict(map(_parse_resource, job.resources))
 
-    gc.disable()  # a fifth of the start would go into searching torch for garbage
-    try:
+    with importing():
         from tsengine import jobs
         from tsengine.cli.output.summary import describe_job
-    finally:
-        gc.freeze()
-        gc.unfreeze()  # which leaves it all in the oldest generation
-        gc.enable()
 
     result = jobs.rollout(source, out=out, h=h, level=level, **given)
     statuses = ", ".join(f"{count:,} {name}" for name, count in result.statuses.items())
