@@ -235,7 +235,7 @@ def _to_datetime(texts: Texts, form: str) -> NDArray[np.datetime64]:
         rest = pc.replace_substring_regex(pa.array(texts), pattern, "")
         distinct = rest.unique()
         found = _strptime(pd.Index(distinct.to_pylist()), own_form)
-        return found[np.asarray(pc.index_in(rest, distinct))]
+        return np.asarray(found.take(pc.index_in(rest, distinct)))
 
     days, clocks = read_without(r"\s+\d\d?:.*", parts[1]), read_without(r"^[^:]*\s", parts[2])
     return np.asarray(days + (clocks - np.datetime64("1900-01-01")))  # strptime's default day
