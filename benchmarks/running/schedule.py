@@ -52,7 +52,7 @@ class Run:
         else:
             self._on_a_gpu(max(1, int(plan["gpu_gigabytes"] // _GIGABYTES_FOR_A_HEAVY_TASK)))
         if late := sum(not row.record() and not row.failures for row in self._rows.values()):
-            self.notes.append(f"{late} rows, for lack of time: --resume goes on with them")
+            self.notes.append(f"{late} of the rows, for lack of time. --resume goes on with them.")
 
     def _interleaved(self) -> Iterable[Task]:
         """So that the machine's noise affects a row's runners alike."""

@@ -7,7 +7,7 @@ from statistics import median, quantiles
 from benchmarks.report.results import ENGINE, Key, Record, Timing, is_peer
 from benchmarks.running.pool import Answer
 
-_SLOW_SECONDS = 0.25  # a peer with such calls, and twice as slow as another, is timed once
+_FAR_BEHIND = 3  # times another peer's median, even in its better samples
 _ENOUGH_SECONDS = 5  # of a peer's samples, over which noise has averaged out
 
 
@@ -36,13 +36,9 @@ class Tally:
             return False
         if runner == ENGINE or runner not in self._answers:
             return True
-        seconds, peers = self._seconds(runner), filter(is_peer, self._answers)
-        far_behind = self._timing(runner).median_ms > 2 * min(
-            self._timing(p).median_ms for p in peers
-        )
-        return sum(seconds) < _ENOUGH_SECONDS and not (
-            far_behind and median(seconds) > _SLOW_SECONDS
-        )
+        best = min(self._timing(peer).median_ms for peer in self._answers if is_peer(peer))
+        is_close = self._timing(runner).p10_ms < _FAR_BEHIND * best
+        return is_close and sum(self._seconds(runner)) < _ENOUGH_SECONDS
 
     def add(self, runner: str, answer: Answer) -> None:
         if "failure" in answer:

@@ -68,7 +68,7 @@ class RowTimer:
                 samples, result = sample(device, run, seconds)
         if row.rounds > 1:
             self._runners[runner] = run
-        if runner == ENGINE and (work := row.work):
+        if runner == ENGINE and "first_call_s" in answer and (work := row.work):
             floor, answer["limit"] = device.roofline(work)
             answer["floor_s"] = floor / row.models
         figures = {name: float(value) for name, value in row.figures(runner, result).items()}

@@ -82,7 +82,9 @@ class Worker:
         }
 
     def _test(self) -> Answer:
-        parallel = ["-n", str(self._testers)] if self._testers > 1 and find_spec("xdist") else []
+        parallel = [f"-n{self._testers}", "--dist=worksteal"] * (
+            self._testers > 1 and bool(find_spec("xdist"))
+        )
         command = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider"]
         done = subprocess.run([*command, "-ra", *parallel, *GPU_TESTS], stdin=subprocess.DEVNULL)
         return {"failure": "some failed"} if done.returncode else {}

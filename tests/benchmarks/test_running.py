@@ -49,7 +49,7 @@ def directed(folder, script, device="cpu", seconds=30, **options):
 
 
 def test_runners_take_turns_and_a_slow_peer_gets_only_the_rounds_that_matter(tmp_path):
-    times = {ENGINE: [6], "torch": [2.4], "torch.compile": [1.1], "JAX": [2, 1, 3]}
+    times = {ENGINE: [6], "torch": [3.4], "torch.compile": [1.1], "JAX": [2, 1, 3]}
     script = {f"time/0/{runner}": {"seconds": each} for runner, each in times.items()}
     _, tasks, (first, _) = directed(tmp_path, script)
     turns = [task.removeprefix("time/0/") for task in tasks if task.startswith("time/0/")]
@@ -102,7 +102,7 @@ def test_a_runner_that_hangs_is_stopped_and_the_rest_goes_on(tmp_path, monkeypat
 def test_the_deadline_ends_a_run_and_what_was_measured_is_kept(tmp_path):
     run, _, [row] = directed(tmp_path, {"time/0/JAX": "hang"}, seconds=1.5)
     assert (row.name, row.absent) == ("a", ["JAX"])
-    assert run.notes[0].startswith("1 rows, for lack of time")
+    assert run.notes[0].startswith("1 of the rows, for lack of time")
 
 
 def test_an_interrupted_run_fails(tmp_path, monkeypatch):

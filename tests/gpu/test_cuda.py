@@ -13,6 +13,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 NETWORK = te.Network(8, [layers.LSTM(20), layers.Last(), layers.Dense(1)]).requires_grad_(False)
 FOLDED = te.Network(9, forecasters.dlinear(5, 1)).requires_grad_(False)  # with an index table too
 
+SAMPLING = {"origins": [8, 8], "bounds": (-1, [1.0]), "paths": 3, "seed": 7, "quantiles": [0.5]}
+
 
 def calls(device):
     """A function that runs every op, with its tensors ready on `device`."""
@@ -31,6 +33,7 @@ def calls(device):
             *torch.ops.tsengine.backward(dy, x, network.weights, network.spec, None),
             te.rollout(network, history, 40),
             te.rollout(network, history, 5, state="carry"),
+            te.rollout(network, history, 2, noise=dy.abs(), **SAMPLING),
             folded(history[:, :9, None]),
             te.rollout(folded, history, 5),
         ]
@@ -69,18 +72,12 @@ def indexed_calls(device):
     """Outside a capture their indices are checked on the host, which waits for them."""
     fleet, history = NETWORK.repeat(2).to(device), torch.randn(100, 8).to(device)
     rows = torch.arange(101, device=device)
-    options = {"offsets": 8 * rows, "model_index": rows[1:] % 2, "origins": [8, 8], "seed": 7}
-    options |= {
-        "bounds": (-1, [1.0]),
-        "paths": 3,
-        "noise": history[:, :1].abs(),
-        "quantiles": [0.5],
-    }
+    options = {"offsets": 8 * rows, "model_index": rows[1:] % 2, "noise": history[:, :1].abs()}
     index = rows[:4].view(2, 2)
 
     @torch.no_grad()
     def run():
-        rolled = te.rollout(fleet, history.flatten(), 2, **options)
+        rolled = te.rollout(fleet, history.flatten(), 2, **options, **SAMPLING)
         return [rolled, *te.ops.gather_windows(history, index, 2)]
 
     return run, history

@@ -74,11 +74,18 @@ def test_training(name, models, recipe):
         assert largest(got.cpu() - exact) <= 1e-9 * largest(exact)
 
 
-def test_a_module_is_read_and_accelerated_while_tf32_is_allowed(monkeypatch, launches):
+@pytest.fixture
+def tf32_allowed():
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = True
+    yield
+    matmul.allow_tf32, cudnn.allow_tf32 = before
+
+
+def test_a_module_is_read_and_accelerated_while_tf32_is_allowed(tf32_allowed, launches):
     module, x = Recurrent(torch.nn.GRU, 32), normal(ROWS, 24, 1)
     exact, by_torch = copy.deepcopy(module).double()(x.cpu().double()), module(x.cpu())
-    for library in (torch.backends.cuda.matmul, torch.backends.cudnn):
-        monkeypatch.setattr(library, "allow_tf32", True)
     fast = te.accelerate(module.to(DEVICE), x)
     for model in (fast, fast.to_network()):
         launches.clear()
