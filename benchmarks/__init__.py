@@ -1,1 +1,1 @@
-"""Speed beside the peers, on pytest-benchmark. `make bench` runs it."""
+"""Speed beside the peers, on a CPU or a GPU. docs/benchmarks.md has the commands."""

@@ -65,7 +65,7 @@ def _worker(options: Namespace, testers: int) -> list[str]:
     selection = {name: getattr(options, name) for name in ("quick", "headline", "only", "device")}
     for name in ("models", "data"):
         selection[name] = (path := getattr(options, name)) and str(path.resolve())
-    seconds = 0.06 if options.device != "cpu" else 0.15 if options.quick else 0.3
+    seconds = 0.06 if options.device != "cpu" else 0.1 if options.quick else 0.2
     given = {"selection": selection | {"peers": not options.no_peers}}
     given |= {"seconds_per_round": seconds, "testers": testers}
     return [sys.executable, "-m", "benchmarks.running.worker", json.dumps(given)]
