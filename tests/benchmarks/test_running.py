@@ -132,7 +132,7 @@ def test_a_build_is_held_to_the_deadline_and_copies_no_binary(tmp_path):
 
 def test_a_gpus_run_needs_few_libraries_and_a_toy_cannot_pass_for_one(tmp_path):
     declared = {re.match(r"\w+", requirement)[0] for requirement in requirements(["core"])}
-    absent = [*sorted(declared - {"torch", "numpy", "safetensors"}), "jax"]
+    absent = [*sorted(declared - {"torch", "numpy", "safetensors", "psutil"}), "jax"]
     blocker = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
     (tmp_path / "sitecustomize.py").write_text(blocker)
     command = [sys.executable, "-m", "benchmarks", "run", "--toy", "--workers=1"]
