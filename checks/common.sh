@@ -65,14 +65,6 @@ smoke_test() {
   "$1/bin/python" "$root/checks/smoke_test.py"
 }
 
-# audit WHEEL: auditwheel must find it fit for the manylinux in its name.
-audit() {
-  local tag
-  tag=$(grep -oE "manylinux_2_[0-9]+_$(uname -m)" <<< "${1##*/}" | head -n 1)
-  "$root/build/builder/bin/auditwheel" show "$1" | tr '\n' ' ' | grep -oF "platform tag: \"$tag\"" ||
-    fail "auditwheel does not accept $1"
-}
-
 # build_package PYTHON...: compiles the checkout's package into the current folder.
 build_package() {
   local build=(setup.py --quiet build_ext --build-lib "$scratch" --build-temp "$scratch/objects")

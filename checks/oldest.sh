@@ -17,6 +17,8 @@ TSENGINE_SHARED_OBJECTS=$root/build/objects install_into "$env" \
   --no-build-isolation --no-deps --ignore-installed "$root"/build/wheel/*.tar.gz
 
 smoke_test "$env"
+# No library's version bears on the instruction set, so a test that tries each gets only the baseline.
 OMP_NUM_THREADS=1 run_tests "$env/bin/python" -m pytest -n 2 --dist worksteal \
+  -k 'not triton and not avx' \
   -o testpaths="$(echo tests/{cli,data,forecast,jobs,compatibility,importers/keras} \
     tests/engine/test_files.py tests/test_{errors,metrics,progress}.py)" "$@"

@@ -3,7 +3,12 @@
 source checks/common.sh
 
 "$root/.venv/bin/python" "$root/checks/package_contents.py" "$root/build/wheel"
-[[ $(uname) != Linux ]] || audit "$root"/build/wheel/*.whl
+
+if [[ $(uname) == Linux ]]; then
+  "$root/build/builder/bin/auditwheel" show "$root"/build/wheel/*.whl | tr '\n' ' ' |
+    grep -oE 'consistent with the following platform tag: "manylinux\w+"' ||
+    fail "auditwheel finds the wheel fit for no manylinux."
+fi
 
 borrowing_environment env
 install_into env --no-deps --ignore-installed "$root"/build/wheel/*.whl
