@@ -17,6 +17,6 @@ kernels=$(echo tsengine/backends/cpu/*.so)
 llvm-objdump --macho --private-header --dylibs-used "$kernels"
 llvm-objdump --macho --exports-trie "$kernels" | grep -F _PyInit__kernels
 # Python's symbols are left to the loader, which would report any other only on a Mac.
-if llvm-nm -m "$kernels" | grep -F 'dynamically looked up' | grep -vE ' __?Py'; then
+if llvm-nm -m "$kernels" | grep -F '(undefined)' | grep -vE ' __?Py|\(from '; then
   fail "Neither macOS nor Python has these symbols."
 fi

@@ -5,7 +5,7 @@ source checks/common.sh
 "$root/.venv/bin/python" "$root/checks/package_contents.py" "$root/build/wheel"
 
 if [[ $(uname) == Linux ]]; then
-  "$root/build/builder/bin/auditwheel" show "$root"/build/wheel/*.whl | tr '\n' ' ' |
+  "$root/build/builder/bin/auditwheel" show "$root"/build/wheel/*-manylinux*.whl | tr '\n' ' ' |
     grep -oE 'consistent with the following platform tag: "manylinux\w+"' ||
     fail "auditwheel finds the wheel fit for no manylinux."
 fi
