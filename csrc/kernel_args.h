@@ -101,11 +101,7 @@ struct BackwardCall {
 };
 
 // The fields have the names of Python's RolloutCall, and are read from it by name.
-struct RolloutCall {
-  explicit RolloutCall(const Models& models) : models(models) {}
-
-  Models models;  // the plan's output has one step
-  Panel history;
+struct RolloutOptions {
   Array origins;           // [N, origins] or none; a negative one counts from the series' end
   Array future;            // [N, rows, known], from each series' end, or none
   Array low, high, noise;  // [N, K] or none
@@ -113,6 +109,13 @@ struct RolloutCall {
   std::vector<double> quantiles;
   Index steps = 0, paths = 1;
   bool carry = false, ensemble = false, argmax = false;
+};
+
+struct RolloutCall : RolloutOptions {
+  Models models;  // the plan's output has one step
+  // For a wavefront: the same layers on one step, with their state carried. Null if they cannot.
+  const GraphPlan* one_step;
+  Panel history;
   Array out;  // result, contiguous: [N, members, origins, paths or quantiles, steps, K]
 };
 

@@ -208,26 +208,38 @@ void conv1d_backward(const IsaKernels& self, int threads, const Models& models, 
            {models, {stride, before, x, dy}, {stride, before, dx, dy}, dweights});
 }
 
-void rollout(const IsaKernels& self, int threads, const Models& models, py::handle from,
-             Array out) {
-  RolloutCall call(models);
-  read_attribute(from, TSENGINE_NAME("history"), call.history.values);
-  TSENGINE_READ(from, call.history, offsets);
-  TSENGINE_READ(from, call, origins);
-  TSENGINE_READ(from, call, future);
-  TSENGINE_READ(from, call, low);
-  TSENGINE_READ(from, call, high);
-  TSENGINE_READ(from, call, noise);
-  TSENGINE_READ(from, call, seeds);
-  TSENGINE_READ(from, call, quantiles);
-  TSENGINE_READ(from, call, steps);
-  TSENGINE_READ(from, call, paths);
-  TSENGINE_READ(from, call, carry);
-  TSENGINE_READ(from, call, ensemble);
-  TSENGINE_READ(from, call, argmax);
-  call.out = out;
-  self.run(&Kernels::rollout, threads, out, call);
-}
+// A rollout whose options have been read, for any history and weights of the shapes checked.
+class Rollout {
+ public:
+  Rollout(const IsaKernels& kernels, const GraphPlan& plan, const GraphPlan* one_step,
+          py::handle from, Array series_order)
+      : kernels_(kernels), call_{{}, {plan, {}, {}, series_order}, one_step, {}, {}} {
+    TSENGINE_READ(from, call_.models, model_index);
+    TSENGINE_READ(from, call_.history, offsets);
+    TSENGINE_READ(from, call_, origins);
+    TSENGINE_READ(from, call_, future);
+    TSENGINE_READ(from, call_, low);
+    TSENGINE_READ(from, call_, high);
+    TSENGINE_READ(from, call_, noise);
+    TSENGINE_READ(from, call_, seeds);
+    TSENGINE_READ(from, call_, quantiles);
+    TSENGINE_READ(from, call_, steps);
+    TSENGINE_READ(from, call_, paths);
+    TSENGINE_READ(from, call_, carry);
+    TSENGINE_READ(from, call_, ensemble);
+    TSENGINE_READ(from, call_, argmax);
+  }
+
+  void run(int threads, const Array& history, const Array& weights, const Array& out) const {
+    RolloutCall call = call_;
+    call.history.values = history, call.models.weights = weights, call.out = out;
+    kernels_.run(&Kernels::rollout, threads, out, call);
+  }
+
+ private:
+  IsaKernels kernels_;
+  RolloutCall call_;
+};
 
 TrainOptions train_options(py::handle from) {
   TrainOptions options;
@@ -315,8 +327,14 @@ void bind_kernels(py::module_& module) {
   def_with_models(kernels, "conv1d", conv1d, "stride"_a, "before"_a, "x"_a, "y"_a);
   def_with_models(kernels, "conv1d_backward", conv1d_backward, "stride"_a, "before"_a, "x"_a,
                   "dy"_a, "dx"_a, "dweights"_a);
-  def_with_models(kernels, "rollout", rollout, "call"_a, "out"_a);
   def_with_models(kernels, "train", train, "call"_a, "result"_a);
+
+  // It points into both plans, the call's tensors and the order, and so keeps them alive.
+  py::class_<Rollout>(module, "Rollout")
+      .def(py::init<const IsaKernels&, const GraphPlan&, const GraphPlan*, py::handle, Array>(),
+           "kernels"_a, "plan"_a, "one_step"_a, "call"_a, "series_order"_a, py::keep_alive<1, 3>(),
+           py::keep_alive<1, 4>(), py::keep_alive<1, 5>(), py::keep_alive<1, 6>())
+      .def("run", &Rollout::run, "threads"_a, "history"_a, "weights"_a, "out"_a);
 }
 
 }

@@ -1,4 +1,4 @@
-// What kernels need from the process: threads and memory.
+// What kernels need from the process: threads, memory and the sizes of the caches.
 #pragma once
 
 #include <atomic>
@@ -109,6 +109,16 @@ class FlushDenormals {
  private:
   unsigned before_;
 };
+
+// In bytes, for one core.
+struct Caches {
+  double l1, l2;
+};
+
+// Among the processors that have AVX2.
+constexpr Caches kSmallestCaches{32 << 10, 256 << 10};
+// This machine's. Nothing that changes how a result is rounded may depend on them.
+extern const Caches kCaches;
 
 // Throws if this much scratch memory is not available. Call it before starting threads.
 void require_scratch(double bytes);

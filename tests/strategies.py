@@ -60,7 +60,7 @@ def values(seed, *size, scale=1.0):
     return (scale * torch.randn(size, generator=torch.Generator().manual_seed(seed))).double()
 
 
-def random_rollout(rng, most=40, longest=35):
+def random_rollout(rng, most=40, longest=35, network=None):
     """A network, a history, up to `longest` steps, and any mix of options with counts up to `most`.
 
     It has no `Normalize`, which would magnify the rounding of a forecast that has levelled off.
@@ -71,8 +71,8 @@ def random_rollout(rng, most=40, longest=35):
     def one_of(*counts):
         return min(rng.choice(counts), most)
 
-    carry = rng.random() < 0.25
-    network = random_network(rng, carry=carry, normalize=False)
+    carry = rng.random() < 0.25 and network is None
+    network = random_network(rng, carry=carry, normalize=False) if network is None else network
     count, steps = one_of(1, 2, 5, 11, 40), min(rng.choice([1, 3, 7, 19, 19, 35]), longest)
     options = {"state": "carry" if carry else "window"}
 

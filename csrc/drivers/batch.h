@@ -11,14 +11,14 @@ template <class T>
 struct TileView {
   const Graph<T>& graph;
   const Tile<T>& tile;
-  const Sequence* sequences;
+  const Sequences<T>& sequences;
 
   // `array` is [series, steps, width].
   void read(const Array& array, T* rows) const {
-    tile.read(rows, strides(array), [&](Index i) { return array.at<T>(sequences[i].series); });
+    tile.read(rows, strides(array), [&](Index i) { return array.at<T>(sequences.series[i]); });
   }
   void write(const T* rows, const Array& array) const {
-    tile.write(rows, strides(array), [&](Index i) { return array.at<T>(sequences[i].series); });
+    tile.write(rows, strides(array), [&](Index i) { return array.at<T>(sequences.series[i]); });
   }
 
   void read(const State& state, T* rows) const {

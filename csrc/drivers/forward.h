@@ -43,7 +43,7 @@ void forward(int threads, const ForwardCall<Data>& call) {
   const Index size = schedule.task_size(schedule.capacity().shared);
   const auto task = [&](Tile<T>& tile, Index number) {
     const Index first = number * size, last = std::min(first + size, schedule.total());
-    schedule.for_each_tile(tile, first, last, [&](const Sequence* sequences, Index) {
+    schedule.for_each_tile(tile, first, last, [&](const Sequences<T>& sequences, Index) {
       forward_tile(data, TileView<T>{graph, tile, sequences});
     });
   };

@@ -61,7 +61,7 @@ void for_each_output_run(const ConvBatch& batch, TileView<T> view, Visit visit) 
 // A tile takes a short piece of each channel, a pattern that the hardware prefetcher misses.
 template <class T>
 void prefetch_next_tile(const ConvBatch& batch, TileView<T> view) {
-  const Sequence& last = view.sequences[view.tile.count() - 1];
+  const Sequence last = view.sequences[view.tile.count() - 1];
   const bool ends = last.branch + 1 == branches(batch);
   const Index series = last.series + ends, start = ends ? 0 : (last.branch + 1) * batch.stride;
   const Index end = std::min(batch.x.size[2], start + view.tile.count() * batch.stride);

@@ -62,7 +62,7 @@ class Pieces {
   // Starts `tile` on each part of a piece in turn, and calls visit(a view of it).
   template <class Visit>
   void for_each_tile(Tile<T>& tile, const Piece& piece, const Array& saved, Visit visit) const {
-    const auto visit_tile = [&](const Sequence* sequences, Index first) {
+    const auto visit_tile = [&](const Sequences<T>& sequences, Index first) {
       if (saved)
         tile.use_saved(saved.at<T>(piece.saved + (first - piece.first) * graph.layout.saved_rows));
       visit(TileView<T>{graph, tile, sequences});

@@ -5,6 +5,7 @@
 #include "rollout/feedback.h"
 #include "rollout/history_reader.h"
 #include "rollout/prefetcher.h"
+#include "rollout/wavefront.h"
 #include "simd/quantiles.h"
 
 namespace tsengine { namespace {
@@ -16,26 +17,35 @@ struct RolloutSetup {
   static constexpr Index kBlock = 16;
 
   const RolloutCall& call;
-  const Index values;   // in one path's forecast
-  const Index advance;  // the steps that one pass of the graph gives
+  const std::optional<Wavefront> wavefront;  // for which the call's plan takes one step
+  const Index values;                        // in one path's forecast
+  const Index advance;                       // the steps that one pass of the graph gives
   const Graph<T>& graph;
   const typename Feedback<T>::Slots slots;
   const Schedule<T> schedule;
 
-  RolloutSetup(const RolloutCall& call, int threads)
+  RolloutSetup(const RolloutCall& call, int threads, std::optional<Wavefront> wavefront = {})
       : call(call),
+        wavefront(wavefront),
         values(call.steps * call.models.plan.targets.size()),
         advance(call.argmax ? 1 : call.models.plan.outputs / call.models.plan.targets.size()),
         graph(Graph<T>::of(call.models.plan, mode())),
         slots(call, graph.layout, graph.output),
         schedule(call.models, graph.layout,
-                 {call.history.count(), call.origins.size[1] * call.paths, call.ensemble, passes()},
+                 {call.history.count(), call.origins.size[1] * call.paths, call.ensemble, passes(),
+                  copies()},
                  threads) {}
+
+  Index copies() const { return wavefront ? wavefront->slots : 1; }
 
   // The fewest sequences worth a task. Quantiles need all the paths of a forecast in one.
   Index batch() const {
-    const Index lanes = schedule.capacity().shared;
-    return call.quantiles.empty() ? lanes : call.paths * std::max<Index>(1, lanes / call.paths);
+    const Index size = schedule.tile_size();
+    return call.quantiles.empty() ? size : call.paths * std::max<Index>(1, size / call.paths);
+  }
+
+  double duration(double overhead_per_pass) const {
+    return schedule.duration(overhead_per_pass, batch());
   }
 
   double scratch_bytes() const {
@@ -47,10 +57,11 @@ struct RolloutSetup {
  private:
   Mode mode() const {
     const Index lookahead = round_up(kBlock, advance);
-    return {false, call.carry, lookahead, Feedback<T>::Slots::rows(call, lookahead)};
+    return {false, call.carry || wavefront, lookahead, Feedback<T>::Slots::rows(call, lookahead)};
   }
 
   double passes() const {
+    if (wavefront) return wavefront->window + call.steps - 1;
     if (!call.carry)
       return graph.lead ? call.steps + graph.lead / 2 : divide_up(call.steps, advance);
     return call.steps + double(call.history.length(0)) / (call.origins.size[1] * call.paths);
@@ -65,7 +76,7 @@ class RolloutWorker {
       : setup_(setup),
         call_(setup.call),
         tile_(setup.graph.layout, call_.models.weights, setup.schedule.capacity()),
-        warm_up_(call_.carry ? 0 : setup.graph.lead),
+        warm_up_(call_.carry || setup.wavefront ? 0 : setup.graph.lead),
         finder_(call_),
         samples_(call_.quantiles.empty() ? 0 : setup.batch() * setup.values + kWidth<T>),
         sorted_(call_.quantiles.empty() ? 0 : call_.paths * kWidth<T>) {
@@ -76,8 +87,10 @@ class RolloutWorker {
 
   void run(Index first, Index last) {
     if (call_.quantiles.empty()) {
-      return roll_range(first, last, [&](const Forecast& forecast, Index) {
-        return call_.out.at<T>() + (forecast.row * call_.paths + forecast.path) * setup_.values;
+      T* const out = call_.out.at<T>();
+      const Index paths = call_.paths, values = setup_.values;
+      return roll_range(first, last, [=](const Forecast& forecast, Index) {
+        return out + (forecast.row * paths + forecast.path) * values;
       });
     }
     for (; first < last; first += setup_.batch()) {
@@ -89,12 +102,12 @@ class RolloutWorker {
   void reduce_paths(Index first, Index last) {
     const Index values = setup_.values, paths = call_.paths, levels = call_.quantiles.size();
     std::fill_n(samples_.data() + (last - first) * values, kWidth<T>, T(0));
-    Index rows[kMaxLanes<T>], count = 0;
+    Index rows[kMaxLanes<T>];
     roll_range(first, last, [&](const Forecast& forecast, Index number) {
-      if (forecast.path == 0) rows[count++] = forecast.row;
+      if (forecast.path == 0) rows[(number - first) / paths] = forecast.row;
       return samples_.data() + (number - first) * values;
     });
-    for (Index i = 0; i < count; ++i) {
+    for (Index i = 0; i < (last - first) / paths; ++i) {
       quantiles(samples_.data() + i * paths * values, paths, values, call_.quantiles,
                 sorted_.data(), call_.out.at<T>() + rows[i] * levels * values);
     }
@@ -103,23 +116,22 @@ class RolloutWorker {
   // `destination(forecast, its sequence's number)` says where each forecast goes.
   template <class Destination>
   void roll_range(Index first, Index last, Destination destination) {
-    setup_.schedule.for_each_tile(tile_, first, last, [&](const Sequence* sequences, Index number) {
-      finder_.find(sequences, tile_.count(), forecasts_);
-      for (Index i = 0; i < tile_.count(); ++i) {
-        destinations_[i] = destination(forecasts_[i], number + i);
-      }
-      roll_tile();
-    });
+    setup_.schedule.for_each_tile(
+        tile_, first, last, [&](const Sequences<T>& sequences, Index number) {
+          const Index count = tile_.count(), copies = setup_.copies();
+          finder_.find(sequences, count, forecasts_);
+          for (Index i = 0; i < count; ++i)
+            destinations_[i] = destination(forecasts_[i], number + (copies > 1 ? i / copies : i));
+          roll_tile();
+        });
   }
 
   void roll_tile() {
     const Slot &input = setup_.slots.input, &block = setup_.slots.forecasts;
     T* const window = tile_.value(input);
-    const Index steps = call_.models.plan.window;
-    tile_.read(window, history_strides(call_.history, steps, input), [&](Index i) {
-      return call_.history.at<T>(forecasts_[i].series, forecasts_[i].origin - steps);
-    });
     setup_.graph.compute_constants(tile_);
+    if (setup_.wavefront) start_wavefront();
+    read_history(call_.models.plan.window, call_.models.plan.window);
     if (reader_) reader_->warm_up(forecasts_, tile_);
     const Feedback<T> feedback(call_, setup_.slots, tile_, forecasts_);
     plan_prefetches();
@@ -140,8 +152,29 @@ class RolloutWorker {
     }
   }
 
+  // Puts `steps` into the window, starting so many `before` the origin.
+  void read_history(Index before, Index steps) {
+    const Slot& input = setup_.slots.input;
+    const Panel& history = call_.history;
+    tile_.slide_to(0);
+    tile_.read(tile_.value(input), history_strides(history, steps, input), [&](Index i) {
+      return history.at<T>(forecasts_.series[i], forecasts_.origin[i] - before);
+    });
+  }
+
+  // Takes the turns before the first forecast's own.
+  void start_wavefront() {
+    const Index window = setup_.wavefront->window;
+    for (Index turn = 0; turn < window - 1; ++turn) {
+      const Index slot = turn % setup_.kBlock;
+      if (slot == 0) read_history(window - turn, std::min(setup_.kBlock, window - turn));
+      move_to(turn - slot - (window - 1), slot);
+      setup_.graph.run_ahead(tile_);
+    }
+  }
+
   void plan_prefetches() {
-    const Forecast &first = forecasts_[0], &last = forecasts_[tile_.count() - 1];
+    const Forecast first = forecasts_[0], last = forecasts_[tile_.count() - 1];
     const Index passes = divide_up(std::min(call_.steps, setup_.kBlock), setup_.advance);
     const Panel& history = call_.history;
     const Array& weights = call_.models.weights;
@@ -160,14 +193,17 @@ class RolloutWorker {
     // the misses overlap with arithmetic.
     const Index last_value = (done + count) * setup_.slots.forecasts.width - 1;
     const Index lanes_per_pass = divide_up(tile_.count() * setup_.advance, count);
+    const Index lanes_per_line = std::max<Index>(1, setup_.kBlock / setup_.values);
     for (Index slot = 0, lane = 0; slot < count; slot += setup_.advance) {
-      for (const Index end = std::min(lane + lanes_per_pass, tile_.count()); lane < end; ++lane) {
+      for (const Index end = std::min(lane + lanes_per_pass, tile_.count()); lane < end;
+           lane += lanes_per_line) {
         __builtin_prefetch(destinations_[lane] + last_value, 1);
       }
       next_histories_.prefetch_some(), next_weights_.prefetch_some();
       const Index taken = std::min(setup_.advance, count - slot);
       move_to(done, slot);
       setup_.graph.forward(tile_);
+      if (setup_.wavefront) setup_.wavefront->share(tile_, setup_.slots.output, done + slot);
       for (Index ahead = 0; ahead < taken; ++ahead) {
         feedback.append(ahead, slot + ahead, done + slot + ahead);
       }
@@ -183,6 +219,8 @@ class RolloutWorker {
   TSENGINE_INLINE void move_to(Index done, Index slot) {
     tile_.slide_to(slot);
     tile_.set_time(warm_up_ + done + slot);
+    if (const auto& wavefront = setup_.wavefront)
+      wavefront->restart(tile_, setup_.graph.layout.initial, wavefront->window - 1 + done + slot);
   }
 
   const RolloutSetup<T>& setup_;
@@ -193,13 +231,12 @@ class RolloutWorker {
   std::optional<HistoryReader<T>> reader_;
   Buffer<T> samples_, sorted_;
   Prefetcher next_histories_, next_weights_;
-  Forecast forecasts_[kMaxLanes<T>];
+  Forecasts<T> forecasts_;
   T* destinations_[kMaxLanes<T>];
 };
 
 template <class T>
-void rollout(int threads, const RolloutCall& call) {
-  const RolloutSetup<T> setup(call, threads);
+void roll_out(const RolloutSetup<T>& setup) {
   const Schedule<T>& schedule = setup.schedule;
   schedule.require_per_thread(setup.scratch_bytes());
   const Index size = schedule.task_size(setup.batch());
@@ -208,6 +245,25 @@ void rollout(int threads, const RolloutCall& call) {
   };
   Workers<RolloutWorker<T>>(schedule.threads())
       .run(divide_up(schedule.total(), size), nullptr, task, setup);
+}
+
+// What a recurrent step waits for and sets up, and a wavefront's turn with its head and feedback,
+// in multiply-adds of a vector.
+constexpr double kStepOverhead = 120, kTurnOverhead = 400;
+
+template <class T>
+void rollout(int threads, const RolloutCall& call) {
+  const RolloutSetup<T> plain(call, threads);
+  const Wavefront wavefront(call.models.plan.window, plain.advance, call.steps);
+  if (!call.one_step || wavefront.slots == 1 || wavefront.slots > kMaxLanes<T>)
+    return roll_out(plain);
+  const auto& [plan, weights, model_index, order] = call.models;
+  const RolloutCall by_turns{
+      call, {*call.one_step, weights, model_index, order}, nullptr, call.history, call.out};
+  const RolloutSetup<T> overlapped(by_turns, threads, wavefront);
+  const bool gains =
+      overlapped.duration(kTurnOverhead) < plain.duration(plan.window * kStepOverhead);
+  roll_out(gains ? overlapped : plain);
 }
 
 }}

@@ -36,13 +36,13 @@ class Feedback {
   };
 
   Feedback(const RolloutCall& call, const Slots& slots, const Tile<T>& tile,
-           const Forecast* forecasts)
+           const Forecasts<T>& forecasts)
       : call_(call), slots_(slots), tile_(tile), forecasts_(forecasts) {
     read_per_series(call.low, slots.low);
     read_per_series(call.high, slots.high);
     read_per_series(call.noise, slots.noise);
     for (Index lane = 0; call.noise && lane < tile.lanes(); ++lane) {
-      const Forecast& forecast = forecast_in(lane);
+      const Forecast forecast = forecast_in(lane);
       keys_[lane] =
           path_key(*call.seeds.at<Index>(forecast.series), forecast.origin, forecast.path);
     }
@@ -66,9 +66,7 @@ class Feedback {
   }
 
  private:
-  const Forecast& forecast_in(Index lane) const {
-    return forecasts_[std::min(lane, tile_.count() - 1)];
-  }
+  Forecast forecast_in(Index lane) const { return forecasts_[std::min(lane, tile_.count() - 1)]; }
 
   void read_per_series(const Array& values, const Slot& slot) const {
     if (!values) return;
@@ -173,7 +171,7 @@ class Feedback {
   const RolloutCall& call_;
   const Slots& slots_;
   const Tile<T>& tile_;
-  const Forecast* forecasts_;
+  const Forecasts<T>& forecasts_;
   std::uint64_t keys_[kMaxLanes<T>];
   KnownInputs known_[kMaxLanes<T>];
 };

@@ -19,20 +19,21 @@ class HistoryReader {
         latest_state_(state_.width) {}
 
   // Gives each lane of `target` the state before its newest value, which is its first window.
-  void warm_up(const Forecast* forecasts, const Tile<T>& target) {
+  void warm_up(const Forecasts<T>& forecasts, const Tile<T>& target) {
     // Lanes wait for the longest history in their tile, so a much longer one starts another round.
     for (Index first = 0, end = 0; first < target.count(); first = end) {
       const Index limit = 2 * history_.length(forecasts[first].series) + kShortHistory;
       while (end < target.count() && history_.length(forecasts[end].series) <= limit) ++end;
-      warm_up_lanes(forecasts + first, end - first, target.value(state_) + first, target.lanes());
+      warm_up_lanes(forecasts, first, end, target.value(state_), target.lanes());
     }
   }
 
  private:
   static constexpr Index kShortHistory = 64;
 
-  void warm_up_lanes(const Forecast* forecasts, Index count, T* states, Index lanes) {
-    const bool resumes = plan_stops(forecasts, count);
+  void warm_up_lanes(const Forecasts<T>& forecasts, Index first, Index end, T* states,
+                     Index lanes) {
+    const bool resumes = plan_stops(forecasts, first, end);
     tile_.start(streams_.size(), [&](Index i) { return streams_[i].model; });
     graph_.compute_constants(tile_);
     if (resumes) copy_lane(latest_state_.data(), 1, tile_.value(state_), tile_.lanes());
@@ -43,8 +44,8 @@ class HistoryReader {
       while (done < stop.after) done += advance(done, stop.after - done, longest);
       copy_lane(tile_.value(state_) + stop.stream, tile_.lanes(), states + stop.lane, lanes);
     }
-    latest_ = forecasts[count - 1];
-    copy_lane(states + count - 1, lanes, latest_state_.data(), 1);
+    latest_ = forecasts[end - 1];
+    copy_lane(states + end - 1, lanes, latest_state_.data(), 1);
   }
 
   struct Stream {
@@ -63,13 +64,13 @@ class HistoryReader {
   }
 
   // Returns whether the first stream goes on from the latest state.
-  bool plan_stops(const Forecast* forecasts, Index count) {
+  bool plan_stops(const Forecasts<T>& forecasts, Index first, Index end) {
     streams_.clear(), stops_.clear();
-    const bool resumes = continues(forecasts[0], latest_);
-    for (Index lane = 0; lane < count; ++lane) {
-      const Forecast& forecast = forecasts[lane];
-      if (lane == 0 || !continues(forecast, forecasts[lane - 1])) {
-        const Index start = lane == 0 && resumes ? latest_.origin - 1 : 0;
+    const bool resumes = continues(forecasts[first], latest_);
+    for (Index lane = first; lane < end; ++lane) {
+      const Forecast forecast = forecasts[lane];
+      if (lane == first || !continues(forecast, forecasts[lane - 1])) {
+        const Index start = lane == first && resumes ? latest_.origin - 1 : 0;
         streams_.push_back({forecast.series, forecast.model, start, 0});
       }
       Stream& stream = streams_.back();

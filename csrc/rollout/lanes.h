@@ -12,6 +12,21 @@ struct Forecast {
   Index row;  // in the result, counted without the axis of paths or quantiles
 };
 
+// Those of a tile, laid out like its Sequences.
+template <class T>
+struct Forecasts {
+  static constexpr Index N = kMaxLanes<T>;
+  Index series[N], model[N], origin[N], path[N], row[N];
+
+  TSENGINE_INLINE Forecast operator[](Index i) const {
+    return {series[i], model[i], origin[i], path[i], row[i]};
+  }
+  TSENGINE_INLINE void set(Index i, Forecast one) {
+    series[i] = one.series, model[i] = one.model, origin[i] = one.origin;
+    path[i] = one.path, row[i] = one.row;
+  }
+};
+
 // Turns sequences into forecasts. A series' branches are its origins, and within each its paths.
 class ForecastFinder {
  public:
@@ -20,14 +35,17 @@ class ForecastFinder {
         members_(call.ensemble ? call.models.weights.size[0] : 1),
         origins_(call.origins.size[1]) {}
 
-  TSENGINE_NOINLINE void find(const Sequence* sequences, Index count, Forecast* __restrict found) {
+  template <class T>
+  TSENGINE_NOINLINE void find(const Sequences<T>& sequences, Index count,
+                              Forecasts<T>& __restrict found) {
     if (call_.origins || call_.paths > 1 || call_.ensemble) {
-      for (Index i = 0; i < count; ++i) found[i] = find(sequences[i]);
+      for (Index i = 0; i < count; ++i) found.set(i, find(sequences[i]));
       return;
     }
+    const Panel history = call_.history;  // no store can change a copy, so the loop vectorises
     for (Index i = 0; i < count; ++i) {
-      const Index series = sequences[i].series;
-      found[i] = {series, sequences[i].model, call_.history.length(series), 0, series};
+      const Index series = sequences.series[i];
+      found.set(i, {series, sequences.model[i], history.length(series), 0, series});
     }
   }
 

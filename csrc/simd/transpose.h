@@ -124,18 +124,25 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf of
   constexpr bool kIntoTile = std::is_const_v<Item>;
   using Value = std::remove_const_t<T>;
   Index lane = 0;
-  if (kVectorBytes > 16 && run.count >= 2 * kWidth<T>)
+  if (kVectorBytes > 16 && run.count >= std::min<Index>(16, 2 * kWidth<T>))
     lane = transfer_blocks<Vec<Value>>(sequences, lane, lanes, tile, run, offset_of);
   lane = transfer_blocks<Vec128<Value>>(sequences, lane, lanes, tile, run, offset_of);
-  for (; lane < lanes; ++lane) {
-    Item* items = sequences[lane] + run.start;
-    for (Index i = 0; i < run.count; ++i) {
-      if constexpr (kIntoTile) {
-        tile[offset_of(i) + lane] = items[i * run.stride];
-      } else {
-        items[i * run.stride] = tile[offset_of(i) + lane];
-      }
+  const auto move = [&](Index at, Index i) __attribute__((always_inline)) {
+    Item* const item = sequences[at] + run.start + i * run.stride;
+    if constexpr (kIntoTile) {
+      tile[offset_of(i) + at] = *item;
+    } else {
+      *item = tile[offset_of(i) + at];
     }
+  };
+  if (run.count < Index(sizeof(Vec128<Value>) / sizeof(T))) {  // too short for an inner loop
+    for (Index i = 0; i < run.count; ++i) {
+      for (Index at = lane; at < lanes; ++at) move(at, i);
+    }
+    return;
+  }
+  for (; lane < lanes; ++lane) {
+    for (Index i = 0; i < run.count; ++i) move(lane, i);
   }
 }
 

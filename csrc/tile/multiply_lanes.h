@@ -98,7 +98,12 @@ TSENGINE_INLINE void multiply_block(const Product<T>& p, Weights weights, Index 
   finish(p, sums, lanes, row, lane);
 }
 
-// Twelve sums hide the latency of two FMA units, and leave four of 16 registers for operands.
+// A block of three vectors has this many rows, which leaves a quarter of the registers for
+// operands. Its 12 or 24 sums hide the latency of two FMA units, and the more there are, the less
+// it counts to set them up.
+constexpr int kBlockRows = kRegisters / 4;
+
+// For a tile of any width, or of whole blocks of N vectors.
 template <int R, int N = 0, class T, class Weights>
 TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index lanes, Index first,
                                      Index last) {
@@ -106,9 +111,9 @@ TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index
     const auto block = [&](auto n, Index vector) __attribute__((always_inline)) {
       multiply_block<R, n>(p, weights, lanes, row, vector * kWidth<T>);
     };
-    if constexpr (N > 0) {  // for a tile of just so many vectors
-      block(std::integral_constant<int, N>{}, 0);
-    } else if constexpr (R == 4) {
+    if constexpr (N > 0) {
+      in_blocks<N>(lanes / kWidth<T>, block);
+    } else if constexpr (R >= 4) {
       // A lone vector would leave the FMA units half idle, so four go as two and two.
       const Index vectors = lanes / kWidth<T>,
                   threes = vectors % 3 == 1 && vectors > 1 ? vectors - 4 : vectors;
@@ -118,17 +123,6 @@ TSENGINE_NOINLINE void multiply_rows(const Product<T>& p, Weights weights, Index
     } else {
       in_blocks<6, 3, 1>(lanes / kWidth<T>, block);
     }
-  }
-}
-
-// With 32 registers, blocks of three vectors take up to eight rows. That halves the cost of setting
-// them up, which counts where there are few columns, and leaves no thin remainder.
-template <int R, class T, class Weights>
-TSENGINE_NOINLINE void multiply_tall(const Product<T>& p, Weights weights, Index lanes, Index first,
-                                     Index last) {
-  for (Index row = first; row < last; row += R) {
-    for (Index lane = 0; lane < lanes; lane += 3 * kWidth<T>)
-      multiply_block<R, 3>(p, weights, lanes, row, lane);
   }
 }
 
@@ -178,13 +172,13 @@ TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index 
       return multiply_narrow<4>(p, weights.data, lanes);
     }
   }
-  if constexpr (kRegisters == 32 && std::is_same_v<Weights, SharedWeights<T>>) {
+  if constexpr (kBlockRows == 8) {  // the last rows go in one block too, and not in thin ones
     if (p.rows > 2 && lanes % (3 * kWidth<T>) == 0) {
       const Index eights = p.rows & ~7;
-      if (eights) multiply_tall<8>(p, weights, lanes, 0, eights);
+      if (eights) multiply_rows<8, 3>(p, weights, lanes, 0, eights);
       if (eights == p.rows) return;
       return with_constant<7>(p.rows - eights, [&](auto rest) {
-        multiply_tall<rest>(p, weights, lanes, eights, p.rows);
+        multiply_rows<rest, 3>(p, weights, lanes, eights, p.rows);
       });
     }
   }
@@ -195,6 +189,8 @@ TSENGINE_INLINE void multiply_lanes(const Product<T>& p, Weights weights, Index 
   constexpr int kPairs = kRegisters == 32 ? 8 : 6, kWhole = std::lcm(kPairs, 4);
   if (lanes == 2 * kWidth<T> && p.rows >= kWhole)
     multiply_rows<kPairs, 2>(p, weights, lanes, 0, tall = p.rows / kWhole * kWhole);
+  if (kBlockRows > 4 && lanes > 2 * kWidth<T> && p.rows >= kBlockRows)
+    multiply_rows<kBlockRows>(p, weights, lanes, 0, tall = p.rows / kBlockRows * kBlockRows);
   const Index fours = p.rows & ~3, twos = p.rows & ~1;
   if (fours > tall) multiply_rows<4>(p, weights, lanes, tall, fours);
   if (twos > fours) multiply_rows<2>(p, weights, lanes, fours, twos);

@@ -47,9 +47,10 @@ struct Product {
     if (bias) biases[bias_count++] = bias.offset + first_row;
     return *this;
   }
-  // A null x stands for zeros.
+  // A null x stands for zeros. Their columns count, so that the sum is cut into the same chunks.
   Product& plus(Matrix matrix, const T* x, Index count, Index stride = 1) {
-    if (x && count > 0) terms[term_count++] = {matrix, x, count, stride}, columns += count;
+    if (x && count > 0) terms[term_count++] = {matrix, x, count, stride};
+    columns += count;
     return *this;
   }
   Product& with_relu(bool wanted) {

@@ -147,16 +147,7 @@ class Tile {
     } else if (assignment_ == Assignment::models) {
       multiply_with_head(p, LaneWeights<T>{weights_, lanes_}, lanes_);
     } else {
-      T hidden[kChunk];
-      const Index units = p.weight.rows;
-      multiply_units(Product<T>(hidden, units)
-                         .plus(p.bias)
-                         .plus(matrix(p.weight), p.x, p.weight.columns)
-                         .with_relu(true),
-                     weights_);
-      multiply_units(
-          Product<T>(p.y, 1).plus(p.head_bias).plus(matrix(p.head_weight), hidden, units),
-          weights_);
+      multiply_units_with_head(p, weights_);
     }
   }
 

@@ -51,12 +51,12 @@ def test_the_rollout_schema_is_that_of_its_dataclass():
     assert [one.name for one in torch.ops.tsengine.rollout.default._schema.arguments] == ARGUMENTS
 
 
-@pytest.mark.parametrize("name", sorted({*ARGUMENTS} - {"weights", "spec", "model_index", "local"}))
+@pytest.mark.parametrize("name", sorted({*ARGUMENTS} - {"history", "weights", "spec", "local"}))
 def test_the_kernel_reads_each_rollout_argument_by_name(name):
     network = te.Network(2, [layers.Flatten(), layers.Dense(1)])
     call = check_shapes(RolloutCall(torch.ones(1, 2), network.weights, network.spec, 3))
     others = {field.name: getattr(call, field.name) for field in dataclasses.fields(call)}
     del others[name]
-    models = MODELS | {"plan": plans.plan(Program(call.graph)), "weights": call.weights}
+    plan = plans.plan(Program(call.graph))
     with pytest.raises(AttributeError, match=name):
-        KERNELS.rollout(call=types.SimpleNamespace(**others), out=torch.empty(1, 3), **models)
+        _kernels.Rollout(KERNELS, plan, None, types.SimpleNamespace(**others), None)

@@ -1,6 +1,7 @@
 """The backend interface. The ops have checked each argument before it arrives here."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Protocol
@@ -12,6 +13,8 @@ from tsengine.layers import Conv1d, Graph
 
 SymInt = Annotated[int, "may be symbolic under torch.compile"]
 Pair = tuple[Tensor, Tensor]
+#: (history, weights, out) -> forecasts. `out` is None, or is contiguous and overlaps no input.
+PreparedRollout = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 #: h and c, each [layers, N, units]. None is zeros on the way in, and not wanted on the way out.
 #: The whole state of any graph can be passed as h alone, [1, N, state size].
@@ -146,6 +149,20 @@ class Backend(Protocol):
 
     def rollout(self, call: RolloutCall) -> Tensor:
         """[N, members, origins, paths or quantiles, steps, K], in the shape `call.size`."""
+
+    def prepare_rollout(self, call: RolloutCall) -> PreparedRollout:
+        """`rollout` for any history and weights of the same shapes and types.
+
+        The caller may then delete those two from `call`.
+        """
+
+        def run(history: Tensor, weights: Tensor, out: Tensor | None) -> Tensor:
+            one = copy(call)
+            one.history, one.weights = history, weights
+            forecasts = self.rollout(one)
+            return forecasts if out is None else out.copy_(forecasts)
+
+        return run
 
     def train(self, call: TrainCall) -> TrainResult:
         """The whole loop. It calls `progress.report` several times a second."""

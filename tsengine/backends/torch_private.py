@@ -188,7 +188,11 @@ def is_plain_eager(*tensors: Tensor) -> bool:
 def can_skip_dispatcher(*tensors: Tensor) -> bool:
     """Whether the dispatcher would only call an op's kernel, with no autograd or profiler to see
     it either. For calls that take microseconds."""
-    return not torch.is_grad_enabled() and is_plain_eager(*tensors) and not _profiler_enabled()
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return False
+    return is_plain_eager(*tensors) and not _profiler_enabled()
 
 
 def register_kernel_and_autograd(

@@ -20,20 +20,31 @@ def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
         return values.to(weights.dtype)
     if not hasattr(values, "__array__"):
         raise TypeError(f"{name} must be a tensor or a NumPy array, got {type(values).__name__}")
-    array = np.ma.asarray(values)
+    array = _as_array(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
-    floats = array.astype(np.float32 if weights.dtype == torch.float32 else np.float64, copy=False)
-    filled = np.require(np.ma.filled(floats, np.nan), requirements=["C", "A", "W", "E"])
-    # An axis of one element may still have a negative stride, which torch refuses.
-    return torch.from_numpy(filled.ravel()).view(filled.shape).to(weights.device)
+    floats = array.astype(np.float32 if weights.dtype is torch.float32 else np.float64, copy=False)
+    if type(floats) is not np.ndarray:
+        floats = np.asarray(np.ma.filled(floats, np.nan))
+    tensor = torch.from_numpy(floats if _is_shareable(floats) else floats.copy())
+    return tensor if weights.is_cpu else tensor.to(weights.device)
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    return values if type(values) is np.ndarray else np.ma.asarray(values)
+
+
+def _is_shareable(array: NDArray[Any]) -> bool:
+    """torch refuses negative and uneven strides, also on an axis of one element."""
+    size = array.itemsize
+    return array.flags.behaved and not any(step < 0 or step % size for step in array.strides)
 
 
 def newest_steps(series: Array, steps: int, channels: int) -> Array:
     """A view of each series' last `steps`. Anything malformed stays whole, for its error."""
     if not hasattr(series, "__array__"):
         return series
-    values = series if isinstance(series, Tensor) else np.ma.asarray(series)
+    values = series if isinstance(series, Tensor) else _as_array(series)
     if channels == 1 and values.ndim in (1, 2):
         return values[..., -steps:]
     if values.ndim in (2, 3) and values.shape[-1] == channels:

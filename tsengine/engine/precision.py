@@ -1,5 +1,6 @@
 """Finds the series whose changes float32 would round away, such as a count near a billion."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from tsengine.layers.architecture import Architecture
 _LARGE = 2.0**16
 _MAX_SIZE_PER_RANGE = 2.0**14  # which leaves ten of float32's bits to the changes
 _MIN_STEPS = 16
+_FIT_FLOAT32 = {torch.float32, torch.float16, np.dtype(np.float32), np.dtype(np.float16)}
 FLOAT64 = torch.empty(0, dtype=torch.float64)
 
 
@@ -18,7 +20,7 @@ def needs_float64(
     """[N], or None if no series does. `series` is `history` in float32, with a first axis."""
     if series.dtype != torch.float32 or not series.is_cpu or torch.compiler.is_compiling():
         return None
-    if str(getattr(history, "dtype", "")).removeprefix("torch.") in ("float32", "float16"):
+    if getattr(history, "dtype", None) in _FIT_FLOAT32:
         return None
     steps, channels = max(architecture.window, _MIN_STEPS), architecture.channels
     if offsets is None:

@@ -1,10 +1,9 @@
 """`tsengine.rollout`, which converts its options to the op's arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
-from operator import is_
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from tsengine.backends.torch_private import can_skip_dispatcher
 from tsengine.engine.arrays import Array, as_tensor, is_single_series, newest_steps
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
 from tsengine.engine.offload import rollout_on
+from tsengine.engine.out import as_target, copy_into
 from tsengine.engine.precision import FLOAT64, needs_float64
 from tsengine.engine.seeds import seeds_for
 from tsengine.engine.transfers import CPU, Device, check_on_host, resolve_device
@@ -45,6 +45,7 @@ def rollout(
     bounds: tuple[Values | None, Values | None] | None = None,
     feedback: Literal["value", "argmax"] = "value",
     device: Device | None = None,
+    out: Series | None = None,
 ) -> Series:
     """Forecasts `steps` ahead, feeding each forecast back in.
 
@@ -72,6 +73,8 @@ def rollout(
         feedback: "argmax" takes the output as class scores, and feeds back the best class.
         device: Where to run, such as "cuda", for a history on the host. Its series stream through
             a GPU in chunks. The result is on the host, and has no gradient.
+        out: A tensor or an array of the result's shape, to be filled and returned. That spares a
+            large result its page faults. It has no gradient.
 
     >>> import torch, tsengine as te
     >>> network = te.Network(7, [te.layers.RNN(8), te.layers.Last(), te.layers.Dense(1)])
@@ -79,20 +82,28 @@ def rollout(
     torch.Size([100, 14])
     """
     network = as_network(network, shares_gradients=True)
-    weights, architecture = network.weights, network.architecture
-    if device is None and not isinstance(history, Tensor) and weights.is_cuda:
+    weights: Tensor = network.weights
+    architecture = network.architecture
+    is_tensor = isinstance(history, Tensor)
+    if (out is not None or not is_tensor) and torch.is_grad_enabled():
+        weights = weights.detach()
+    if device is None and not is_tensor and weights.is_cuda:
         device = weights.device
-    values: Array = history
     like: Tensor = weights
     if device is not None:
         check_on_host("history", history)
         like = weights.new_empty(0, device=CPU)
-        if state != "carry" and offsets is origins is paths is None:  # a draw depends on the length
-            values = newest_steps(history, architecture.window, architecture.channels)
+    values: Array = history
+    is_copied = device is not None or not is_tensor or history.dtype is not weights.dtype
+    # Only what is read is converted or sent. A path's draws depend on the length.
+    if is_copied and state != "carry" and offsets is origins is paths is None:
+        values = newest_steps(history, architecture.window, architecture.channels)
     series = as_tensor("history", values, like)
     future = None if future is None else as_tensor("future", future, like)
+    target = None if out is None else as_target(out)
     if single := offsets is None and is_single_series(series, architecture.channels):
         series, future = series[None], None if future is None else future[None]
+        target = None if target is None else target[None]
     if state is not None or feedback != "value":
         check_choice("state", state, ("window", "carry", None))
         check_choice("feedback", feedback, ("value", "argmax"))
@@ -107,33 +118,48 @@ def rollout(
     leading: tuple[Any, ...]
     leading = (series, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
     options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    plain = type(steps) is int and all(map(is_, options, (None,) * len(options)))
+    plain = offsets is origins is model_index is future is bounds is None
+    plain = plain and paths is noise is quantiles is device is None and type(steps) is int
     forecasts: Tensor
-    run = op.rollout if device is None else partial(rollout_on, resolve_device(device))
-    if device is not None:
-        forecasts = _with_options(run, network, leading, seed, *options)
-    elif plain and can_skip_dispatcher(series, weights):
-        forecasts = op.run(RolloutCall(*leading, local=network.local))
+    touched = (series, weights) if target is None else (series, weights, target)
+    if plain and can_skip_dispatcher(*touched):
+        forecasts = op.run_plain(*leading, network.local, target)
     elif plain and not network.local:
         forecasts = op.rollout(*leading)
     else:
-        forecasts = _with_options(run, network, leading, seed, *options)
-    if series is not history and not argmax:
+        forecasts = _with_options(network, device, target, leading, seed, *options)
+    if is_copied and not argmax:
         coarse = needs_float64(history, series, as_integers(offsets), architecture)
         if coarse is not None:
             series = as_tensor("history", values, FLOAT64).reshape(series.shape)
             leading = (series, weights.double(), *leading[2:])
             known = None if future is None else future.double()
             options = (offsets, origins, model_index, known, bounds, paths, noise, quantiles)
-            exact = _with_options(run, network, leading, seed, *options)
+            exact = _with_options(network, device, None, leading, seed, *options)
             forecasts = torch.where(coarse.view(-1, *[1] * (exact.ndim - 1)), exact, forecasts)
-    forecasts = forecasts[0] if single else forecasts
-    return forecasts if isinstance(history, Tensor) else forecasts.numpy(force=True)
+    if out is None:
+        forecasts = forecasts[0] if single else forecasts
+        return forecasts if isinstance(history, Tensor) else forecasts.numpy(force=True)
+    if forecasts is target:
+        torch.autograd.graph.increment_version(target)
+    else:
+        copy_into(out, forecasts[0] if single else forecasts)
+    return out
+
+
+def _call_op(out: Tensor | None, *arguments: Any) -> Tensor:
+    tensors = [one for one in (*arguments, out) if one is not None and isinstance(one, Tensor)]
+    if not can_skip_dispatcher(*tensors):
+        return cast(Tensor, op.rollout(*arguments))
+    call = RolloutCall(*arguments)
+    call.steps, call.paths = int(call.steps), call.paths and int(call.paths)  # not NumPy's
+    return op.run(call, out)
 
 
 def _with_options(
-    run: Callable[..., Tensor],
     network: Network,
+    device: Device | None,
+    out: Tensor | None,
     leading: tuple[Any, ...],
     seed: int | Indices,
     offsets: Indices | None,
@@ -145,7 +171,8 @@ def _with_options(
     noise: Values | None,
     quantiles: Sequence[float] | None,
 ) -> Tensor:
-    """Calls `run` with the op's arguments, of which the first are `leading`."""
+    """Calls the op, whose first arguments are `leading`."""
+    run = partial(_call_op, out) if device is None else partial(rollout_on, resolve_device(device))
     history, _, _, steps, *_ = leading
     check_integers(steps=steps)
     if paths is not None:

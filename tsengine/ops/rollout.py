@@ -1,5 +1,6 @@
 """The rollout op. `RolloutCall` lists its arguments, and `tsengine.rollout` explains them."""
 
+import math
 from dataclasses import fields
 from itertools import compress
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tsengine import memory
 from tsengine.backends import backend_for
 from tsengine.backends.autograd import differentiable, enable_autograd
-from tsengine.backends.base import RolloutCall
+from tsengine.backends.base import PreparedRollout, RolloutCall
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
@@ -20,12 +22,79 @@ ARGUMENTS = [field.name for field in fields(RolloutCall) if field.init]
 _DIFFERENTIABLE = ("history", "weights", "future", "low", "high", "noise")
 
 
-def run(call: RolloutCall) -> Tensor:
+_PLAIN_ARGUMENTS = ARGUMENTS.index("offsets")  # the optional tensors start there
+_MAX_PREPARED = 256
+#: The result's size and the plan of plain calls, by all that those and the checks depend on.
+_prepared: dict[tuple[Any, ...], tuple[tuple[int, ...], PreparedRollout]] = {}
+
+
+def run(call: RolloutCall, out: Tensor | None = None) -> Tensor:
+    """The op's kernel. The result is `out` if the kernels can write straight into that."""
+    prepared = _prepare(call)
+    inputs = (one for name in ARGUMENTS if isinstance(one := getattr(call, name), Tensor))
+    if out is not None and not _can_write(out, call.size, *inputs):
+        out = None
+    return prepared(call.history, call.weights, out)
+
+
+def run_plain(
+    history: Tensor,
+    weights: Tensor,
+    spec: str,
+    steps: int,
+    carry: bool = False,
+    ensemble: bool = False,
+    argmax: bool = False,
+    local: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`run` without optional tensors. A small call is checked and planned only the first time."""
+    types = history.dtype, history.device, weights.dtype, weights.device
+    options = spec, steps, carry, ensemble, argmax, local
+    key = backend_for(history), history.shape, weights.shape, types, options
+    if (found := _prepared.get(key)) is None:
+        call = RolloutCall(history, weights, spec, steps, carry, ensemble, argmax, local=local)
+        prepared = _prepare(call)
+        found = call.size, prepared
+        del call.history, call.weights  # or they would be kept alive
+        # Whether there is memory for a larger one must be asked each time.
+        if max(history.numel(), math.prod(call.size)) * history.itemsize <= memory.ALWAYS_FITS:
+            if len(_prepared) >= _MAX_PREPARED:
+                _prepared.clear()
+            _prepared[key] = found
+    size, prepared = found
+    if out is not None and not _can_write(out, size, history, weights):
+        out = None
+    return prepared(history, weights, out)
+
+
+def _prepare(call: RolloutCall) -> PreparedRollout:
     check_shapes(call)
     checks.check_memory("the forecasts", call.size, call.history)
     check_values(call)
     backend = backend_for(call.history)
-    return call.history.new_empty(call.size) if 0 in call.size else backend.rollout(call)
+    if 0 in call.size:
+        return lambda history, weights, out: history.new_empty(call.size)
+    return backend.prepare_rollout(call)
+
+
+def _can_write(out: Tensor, size: tuple[int, ...], history: Tensor, *others: Tensor) -> bool:
+    """Whether `out` is laid out as a new result would be, and overlaps no input."""
+    if (out.shape, out.dtype, out.device) != (size, history.dtype, history.device):
+        return False
+    start = out.data_ptr()
+    end = start + out.nbytes
+    for tensor in (history, *others):
+        storage = tensor.untyped_storage()
+        if start - storage.nbytes() < storage.data_ptr() < end:
+            return False
+    return out.is_contiguous()
+
+
+def _kernel(*arguments: Any) -> Tensor:
+    """The dispatcher drops trailing arguments that have their default."""
+    plain = len(arguments) <= _PLAIN_ARGUMENTS
+    return run_plain(*arguments) if plain else run(RolloutCall(*arguments))
 
 
 def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
@@ -82,7 +151,7 @@ _rollout_backward = define(
 )
 rollout = define(
     f"rollout({schema_of(RolloutCall)}) -> Tensor",
-    lambda *arguments: run(RolloutCall(*arguments)),
+    _kernel,
     lambda *arguments: arguments[0].new_empty(check_shapes(RolloutCall(*arguments)).size),
     _gradients,
     twice=True,

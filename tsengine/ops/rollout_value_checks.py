@@ -21,12 +21,14 @@ def check_values(call: RolloutCall) -> None:
     time = 1 if call.offsets is None else 0
     if call.carry and call.history.stride(time) == 0:  # or reading it might never end
         checks.check_memory("one series of history", call.history.shape[time:], call.history)
-    if call.offsets is None and call.origins is None and not call.graph.known:
+    if call.offsets is None and call.origins is None:
         if (length := call.history.shape[1]) < (window := call.graph.window):
             raise InputError(
                 f"history has {length} values, shorter than the window of {window}; "
                 "its axes are series and then time"
             )
+        if call.graph.known:
+            _check_future_lasts(call, 0)
     else:
         if len({index.device for index in (call.offsets, call.origins) if index is not None}) > 1:
             _move_indices(call)
@@ -46,8 +48,9 @@ def check_noise_and_bounds(noise: Tensor | None, low: Tensor | None, high: Tenso
     if noise is not None and not _is_valid_noise(noise).all():
         raise InputError("noise is a standard deviation: it must be finite and not negative")
     ordered = _in_order(low, high)
-    if ordered is not True and (found := checks.first_true(~torch.atleast_2d(ordered))):
-        raise InputError(f"the bounds of series {found[0]} are NaN, or lower is above upper")
+    if ordered is not True and not ordered.all():
+        series = int((~torch.atleast_2d(ordered)).any(1).byte().argmax())
+        raise InputError(f"the bounds of series {series} are NaN, or lower is above upper")
 
 
 def invalid_series(noise: Tensor | None, low: Tensor | None, high: Tensor | None) -> Tensor:
@@ -58,7 +61,7 @@ def invalid_series(noise: Tensor | None, low: Tensor | None, high: Tensor | None
 
 
 def _is_valid_noise(noise: Tensor) -> Tensor:
-    return (noise >= 0) & noise.isfinite()
+    return (noise >= 0) & (noise < torch.inf)
 
 
 def _in_order(low: Tensor | None, high: Tensor | None) -> Any:
@@ -88,15 +91,14 @@ def _check_windows_fit(call: RolloutCall) -> None:
     if call.offsets is None and origins.stride(0) == 0:  # all series have the same
         origins = origins[:1]
     lengths = lengths.expand(len(origins), 1)
-    window, given = call.graph.window, 0 if call.future is None else call.future.shape[1]
-    last_pass = max(0, call.steps - 1) // call.advance * call.advance
-    steps = call.steps and max(call.steps, last_pass + call.graph.future_steps)
+    window = call.graph.window
     if devices.capturing(origins):
         absolute = torch.where(origins < 0, origins + lengths, origins)
         inside = (absolute >= window) & (absolute <= lengths)
         devices.assert_on_replay(inside, "a forecast's window does not lie within its series")
         if call.graph.known:
-            lasts = absolute - lengths <= given - steps
+            given, needed = _future_steps(call)
+            lasts = absolute - lengths <= given - needed
             devices.assert_on_replay(lasts, "future does not last to the final step")
         return
     rows = max(1, _ORIGINS_PER_CHUNK // origins.shape[1])
@@ -104,10 +106,23 @@ def _check_windows_fit(call: RolloutCall) -> None:
         _check_origins(origins[first : first + rows], lengths[first : first + rows], first, window)
         for first in range(0, len(origins), rows)
     )
-    if call.graph.known and given < latest + steps:
+    if call.graph.known:
+        _check_future_lasts(call, latest)
+
+
+def _future_steps(call: RolloutCall) -> tuple[int, int]:
+    """The steps of known inputs that are given past the history, and needed past an origin."""
+    last_pass = max(0, call.steps - 1) // call.advance * call.advance
+    needed = call.steps and max(call.steps, last_pass + call.graph.future_steps)
+    return 0 if call.future is None else call.future.shape[1], needed
+
+
+def _check_future_lasts(call: RolloutCall, latest_origin: int) -> None:
+    given, needed = _future_steps(call)
+    if given < latest_origin + needed:
         raise InputError(
-            f"future must give the known inputs for {latest + steps} steps past the history, "
-            f"got {given}"
+            f"future must give the known inputs for {latest_origin + needed} steps past the "
+            f"history, got {given}"
         )
 
 

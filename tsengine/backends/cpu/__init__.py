@@ -12,6 +12,7 @@ from tsengine.backends.base import (
     Batch,
     GatherCall,
     Pair,
+    PreparedRollout,
     RolloutCall,
     State,
     conv_graphs,
@@ -19,7 +20,7 @@ from tsengine.backends.base import (
 from tsengine.backends.cpu import _kernels
 from tsengine.backends.cpu.plans import EPILOGUES, plan
 from tsengine.backends.memory import require_tensor_memory
-from tsengine.backends.passes import Passes, Program, optimize, program_for
+from tsengine.backends.passes import Passes, Program, optimize, program_for, wavefront_step
 from tsengine.backends.training import TrainCall, TrainResult
 from tsengine.layers import Conv1d
 
@@ -108,14 +109,24 @@ class CpuBackend(Backend):
         return dx, dweights
 
     def rollout(self, call: RolloutCall) -> Tensor:
-        out = call.history.new_empty(*call.size)
-        lengths = call.offsets.diff() if call.carry and call.offsets is not None else None
+        return self.prepare_rollout(call)(call.history, call.weights, None)
+
+    def prepare_rollout(self, call: RolloutCall) -> PreparedRollout:
         program = program_for(call, self.passes)
-        models = _models(
-            program, program.weights(call.weights, _FOLD_WITH), call.model_index, lengths
-        )
-        self._kernels.rollout(*models, call, out)
-        return out
+        step = wavefront_step(call, program, self.passes)
+        one_step = None if step is None else plan(step)
+        lengths = call.offsets.diff() if call.carry and call.offsets is not None else None
+        order = _series_order(call.model_index, lengths)
+        kernel = _kernels.Rollout(self._kernels, plan(program), one_step, call, order).run
+        size, folds = call.size, program.folds
+
+        def run(history: Tensor, weights: Tensor, out: Tensor | None) -> Tensor:
+            out = history.new_empty(*size) if out is None else out
+            weights = program.weights(weights, _FOLD_WITH) if folds else _contiguous(weights)
+            kernel(_threads(), history, weights, out)
+            return out
+
+        return run
 
     def train(self, call: TrainCall) -> TrainResult:
         program, result = optimize(call.graph, self.passes, True), call.empty_result()
@@ -138,21 +149,27 @@ def _any_part(first: State, second: State) -> bool:
 
 
 def _models(
-    program: Program, weights: Tensor, model_index: Tensor | None, lengths: Tensor | None = None
+    program: Program, weights: Tensor, model_index: Tensor | None
 ) -> tuple[int, _kernels.GraphPlan, Tensor, Tensor | None, Tensor | None]:
-    """The leading arguments of every kernel that runs a graph.
+    """The leading arguments of every kernel that runs a graph."""
+    return _threads(), plan(program), _contiguous(weights), model_index, _series_order(model_index)
 
-    The last is `series_order`. It sorts the series by model, so that a tile broadcasts one model's
-    weights, and then by `lengths`, so that no lane waits long for the others.
-    """
+
+def _series_order(model_index: Tensor | None, lengths: Tensor | None = None) -> Tensor | None:
+    """Sorts the series by model, so that a tile broadcasts one model's weights, and then by
+    `lengths`, so that no lane waits long for the others."""
     order = None if lengths is None else lengths.argsort(stable=True)
-    if model_index is not None:
-        by_model = (model_index if order is None else model_index[order]).argsort(stable=True)
-        order = by_model if order is None else order[by_model]
-    if not weights.is_contiguous():
-        require_tensor_memory("a copy of the weights", weights.shape, weights)
-        weights = weights.contiguous()
-    return _threads(), plan(program), weights, model_index, order
+    if model_index is None or model_index.shape[0] == 1:
+        return order
+    by_model = (model_index if order is None else model_index[order]).argsort(stable=True)
+    return by_model if order is None else order[by_model]
+
+
+def _contiguous(weights: Tensor) -> Tensor:
+    if weights.is_contiguous():
+        return weights
+    require_tensor_memory("a copy of the weights", weights.shape, weights)
+    return weights.contiguous()
 
 
 def _threads() -> int:

@@ -30,6 +30,7 @@ __all__ = [
     "optimize",
     "optimize_rollout",
     "program_for",
+    "wavefront_step",
 ]
 
 PASSES = ("prune", "merge", "fold", "stream", "fuse")
@@ -108,6 +109,18 @@ def optimize(
 
 def program_for(call: RolloutCall, passes: Passes) -> Program:
     return optimize_rollout(call.graph, passes, call.steps, call.advance, call.carry, call.shared)
+
+
+def wavefront_step(call: RolloutCall, program: Program, passes: Passes) -> Program | None:
+    """What a wavefront runs at each turn, if it would give the bits of the call's `program`."""
+    return None if call.carry or program.folds else _one_step(call.graph, passes)
+
+
+@lru_cache(maxsize=256)
+def _one_step(graph: Graph, passes: Passes) -> Program | None:
+    if graph.why_whole_window or not graph.state_size:
+        return None
+    return optimize(graph.with_window(1), passes, stateful=True)
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tsengine.backends.base import RolloutCall
-from tsengine.backends.passes import Passes, Program, optimize
+from tsengine.backends.passes import Passes, Program, wavefront_step
 from tsengine.backends.passes.rewriter import work
 from tsengine.backends.torch_private import unsafe_view
 from tsengine.backends.triton.drivers.schedule import Buffers, KernelPlan, Memory, Schedule
@@ -24,7 +24,6 @@ from tsengine.backends.triton.tile import Layout, Slot, Tile
 from tsengine.backends.triton.tile.context import no_hoist, with_window
 from tsengine.backends.triton.tile.selection import tiling_for
 from tsengine.backends.triton.tile.tiling import FEW, LONE, MANY, Target
-from tsengine.layers import Graph
 
 _TINY_WORK = 256  # of a step that takes little longer than shifting its window, unless unrolled
 
@@ -172,22 +171,12 @@ def _plan(program: Program, target: Target, argmax: bool, overlapped: int) -> Ro
     )
 
 
-@lru_cache(maxsize=256)
-def _one_step(graph: Graph, passes: Passes) -> Program | None:
-    """What a wavefront runs at each turn, if the graph can run as one."""
-    if graph.why_whole_window or not graph.state_size or graph.future_steps:
-        return None
-    return optimize(graph.with_window(1), passes, stateful=True)
-
-
 def rollout_target(call: RolloutCall, program: Program, passes: Passes) -> Target:
     """How a series is rounded must not depend on the others, so only the wavefront does."""
     hardware, (rows, branches) = hardware_of(call.history.device), _sequences(call)
     mixed = not (call.shared or call.ensemble)
     target = Target(hardware, call.history.dtype, LONE if mixed and branches < FEW else MANY, mixed)
-    if call.carry or call.advance > 1 or program.folds:
-        return target
-    if (step := _one_step(call.graph, passes)) is None:
+    if call.advance > 1 or (step := wavefront_step(call, program, passes)) is None:
         return target
     tiling = _plan(program, target, call.argmax, 0).graph.tiling
     sizes = rows * branches * (len(call.weights) if call.ensemble else 1), tiling.lanes
@@ -210,7 +199,7 @@ def rollout(passes: Passes, program: Program, target: Target, call: RolloutCall)
     if program.folds:
         call = copy(call)
         call.weights = program.weights(call.weights)
-    if target.wavefront and (step := _one_step(call.graph, passes)):
+    if target.wavefront and (step := wavefront_step(call, program, passes)):
         plan = _plan(step, target, call.argmax, call.graph.window)
     else:
         plan = _plan(program, target, call.argmax, 0)
