@@ -28,6 +28,8 @@ class Schedule {
   static constexpr Index W = kWidth<T>;
   // A tile is narrowed to keep below these, first to one vector and then to one sequence.
   static constexpr double kLargeBytes = 8 << 20, kHugeBytes = 64 << 20;
+  // Transposing weights in memory takes as long as doing it in registers this many times.
+  static constexpr double kWorthTransposing = 6;
 
  public:
   struct Shape {
@@ -44,6 +46,8 @@ class Schedule {
         work_(shape.passes * shape.copies * layout.work),
         threads_(threads_for(total_ * work_, available_threads)) {
     choose_capacity(layout);
+    const Index sharing = models.weights.size[0] == 1 ? total_ : shape.branches;
+    capacity_.transposes = sharing * work_ > kWorthTransposing * layout.plan.parameter_count;
   }
 
   Index total() const { return total_; }
@@ -137,7 +141,10 @@ class Schedule {
 
   Index next_count(Index first, Index left) const {
     const Index same = same_model(first, std::min(left, tile_size()));
-    if (same < W && same < left && capacity_.mixed > 0) return std::min(left, capacity_.mixed);
+    // Weights that leave room for just one vector of models make that cost three of one model.
+    const Index worth_own_tile = capacity_.mixed > W ? W : divide_up(W + 1, 3);
+    if (same < worth_own_tile && same < left && capacity_.mixed > 0)
+      return std::min(left, capacity_.mixed);
     return same <= max_unbatched_ ? 1 : same;
   }
 

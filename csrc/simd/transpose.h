@@ -135,7 +135,8 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf of
       *item = tile[offset_of(i) + at];
     }
   };
-  if (run.count < Index(sizeof(Vec128<Value>) / sizeof(T))) {  // too short for an inner loop
+  // Many lanes are left if runs are short or strided, as when time is the first axis.
+  if (lanes - lane >= Index(sizeof(Vec128<Value>) / sizeof(T))) {
     for (Index i = 0; i < run.count; ++i) {
       for (Index at = lane; at < lanes; ++at) move(at, i);
     }

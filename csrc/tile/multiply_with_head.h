@@ -44,17 +44,17 @@ TSENGINE_INLINE void multiply_block_with_head(const ProductWithHead<T>& p, Weigh
   for (int n = 0; n < N; ++n) store(p.y + lane + n * kWidth<T>, totals[n]);
 }
 
-// One sequence, whose matrices are stored transposed. Its time is the latency of the head's sum.
+// One sequence. Its time is the latency of the head's sum.
 template <class T>
-TSENGINE_INLINE void multiply_units_with_head(const ProductWithHead<T>& p, const T* weights) {
+TSENGINE_INLINE void multiply_units_with_head(const ProductWithHead<T>& p, Matrix matrix,
+                                              const T* weights) {
   with_constant<kNarrow>(p.weight.columns, [&](auto columns) __attribute__((always_inline)) {
-    const Index rows = p.weight.rows;
     T total = p.head_bias ? weights[p.head_bias.offset] : 0;
-    for (Index row = 0; row < rows; ++row) {
+    for (Index row = 0; row < p.weight.rows; ++row) {
       T sum = p.bias ? weights[p.bias.offset + row] : 0;
       TSENGINE_UNROLL
       for (int c = 0; c < columns.value; ++c)
-        sum = fma(weights[p.weight.offset + c * rows + row], p.x[c], sum);
+        sum = fma(weights[matrix.from(row, c).offset], p.x[c], sum);
       total = fma(weights[p.head_weight.offset + row], at_least(T(0), sum), total);
     }
     *p.y = total;

@@ -19,6 +19,8 @@ constexpr Index kMaxLanes = 24 * kWidth<T>;
 struct Capacity {
   Index shared;  // if they have one model
   Index mixed;   // if they have several; zero if the weights are too large for that
+  bool transposes =
+      true;  // whether a lone sequence uses its weights often enough to transpose them
 };
 
 // With a backward pass, saved rows lie in the tile, unless each direction is a call of its own.
@@ -30,6 +32,7 @@ class Tile {
   Tile(const Layout& layout, const Array& weights, Capacity capacity, Passes passes = Passes::all)
       : layout_(layout),
         models_(weights),
+        transposes_(capacity.transposes),
         values_((layout.rows + (passes == Passes::all ? layout.saved_rows : 0)) * capacity.shared),
         gradients_(layout.mode.backward && passes != Passes::forward_to_saved
                        ? (layout.rows + layout.saved_rows) * capacity.shared
@@ -52,7 +55,9 @@ class Tile {
     for (Index i = 1; models_.size[0] > 1 && shared && i < count; ++i)
       shared = model_of(i) == model;
     count_ = count, lanes_ = round_up(count, kWidth<T>);
-    if (count == 1) {
+    if (count == 1 && !transposes_) {
+      assignment_ = Assignment::stored_units, weights_ = models_.at<T>(model), lanes_ = 1;
+    } else if (count == 1) {
       assign_units(model);
     } else if (shared) {
       assignment_ = Assignment::sequences, weights_ = models_.at<T>(model);
@@ -147,12 +152,12 @@ class Tile {
     } else if (assignment_ == Assignment::models) {
       multiply_with_head(p, LaneWeights<T>{weights_, lanes_}, lanes_);
     } else {
-      multiply_units_with_head(p, weights_);
+      multiply_units_with_head(p, matrix(p.weight), weights_);
     }
   }
 
  private:
-  enum class Assignment { sequences, models, units };
+  enum class Assignment { sequences, models, units, stored_units };
 
   ByRegion<T*> regions_of(const Buffer<T>& buffer) const {
     T* const first = buffer.data();
@@ -198,8 +203,10 @@ class Tile {
       multiply_lanes(product, SharedWeights<T>{weights_}, lanes_);
     } else if (assignment_ == Assignment::models) {
       multiply_lanes(product, LaneWeights<T>{weights_, lanes_}, lanes_);
-    } else {
+    } else if (assignment_ == Assignment::units) {
       multiply_units(product, weights_);
+    } else {
+      multiply_stored_units(product, weights_);
     }
   }
 
@@ -227,6 +234,7 @@ class Tile {
 
   const Layout& layout_;
   const Array& models_;
+  bool transposes_;
   Buffer<T> values_, gradients_;  // with the same layout
   Buffer<T> packed_weights_;      // weights as the assignment needs them, if not as they are stored
   WeightGradients<T> dweights_;

@@ -72,6 +72,24 @@ def test_a_model_gives_the_same_alone_in_a_fleet_and_in_an_ensemble(isa, name):
         assert_same_bits(each[model], alone[model])
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("window", "units"), [(1, 40), (3, 17), (37, 35), (64, 5), (300, 33)])
+def test_one_pass_of_one_series_reads_the_weights_in_place_for_the_same_bits(
+    isa, dtype, window, units
+):
+    chain = [
+        layers.Flatten(),
+        layers.Dense(units, "relu"),
+        layers.Dense(70, "tanh"),
+        layers.Dense(1),
+    ]
+    network, x = te.Network(window, chain, dtype=dtype), torch.randn(40, window, dtype=dtype)
+    x.requires_grad_()
+    together, alone = network(x), network(x[:1])
+    assert_same_bits(alone, together[:1])
+    assert_same_bits(*(torch.autograd.grad(y[0], x)[0][0] for y in (alone, together)))
+
+
 def test_gradients_do_not_depend_on_the_threads():
     for rng in draws("gradients and threads", 25):
         check_gradients(rng, random_network(rng), rng.choice(DTYPES))
