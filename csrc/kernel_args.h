@@ -90,6 +90,8 @@ struct ForwardCall {
   Array saved{};  // result, contiguous: `saved_size` values for the backward pass, or none
 };
 
+// If the x of a Batch has more steps than the graph's input, this is a rollout: the window slides
+// over them as their targets are forecast, and y has a step for each pass.
 template <class Data>
 struct BackwardCall {
   Models models;

@@ -10,11 +10,37 @@ namespace tsengine { namespace {
 constexpr Index kWeightsPerTask = 64 << 10;
 
 template <class T, class Data>
+void backward_tile(const BackwardCall<Data>& call, const Pieces<T>& pieces, Tile<T>& tile,
+                   TileView<T> view) {
+  const Graph<T>& graph = pieces.graph;
+  read_inputs(call.data, view);
+  if constexpr (std::is_same_v<Data, Batch>) {
+    if (pieces.unrolled.passes() > 1) {
+      T* const dy = tile.value(graph.layout.spare);
+      const Index size = tile.size(graph.output);
+      view.read(call.gradients.y, dy);
+      tile.fill_padding_lanes(dy, pieces.unrolled.passes() * graph.output.size(), 0);
+      pieces.unrolled.forward_backward(tile, bool(call.gradients.x), [&](Index pass) {
+        add(dy + pass * size, tile.gradient(graph.output), size);
+      });
+      return write_input_gradients(call.gradients, view);
+    }
+  }
+  tile.set_input_requires_grad(wants_input_gradients(call.gradients));
+  tile.limit_input_gradient(wanted_input_rows(call.gradients));
+  call.saved ? graph.recompute(tile) : graph.forward(tile);
+  tile.clear_gradients();
+  read_output_gradients(call.gradients, view);
+  graph.backward(tile);
+  write_input_gradients(call.gradients, view);
+}
+
+template <class T, class Data>
 void backward(int threads, const BackwardCall<Data>& call) {
   const Data &data = call.data, &gradients = call.gradients;
   if (data.x.size[0] == 0) return;
   const Pieces<T> pieces(call.models, has_state(gradients), data.x.size[0], branches(gradients),
-                         threads);
+                         threads, steps_slid(data, call.models.plan));
   pieces.check_saved(call.saved);
   const Graph<T>& graph = pieces.graph;
   const Capacity capacity = pieces.capacity();
@@ -39,16 +65,8 @@ void backward(int threads, const BackwardCall<Data>& call) {
       } else {
         tile.dweights().start(partial.data() + number * parameters);
       }
-      tile.set_input_requires_grad(wants_input_gradients(gradients));
-      tile.limit_input_gradient(wanted_input_rows(gradients));
-      pieces.for_each_tile(tile, pieces[done + number], call.saved, [&](TileView<T> view) {
-        read_inputs(data, view);
-        call.saved ? graph.recompute(tile) : graph.forward(tile);
-        tile.clear_gradients();
-        read_output_gradients(gradients, view);
-        graph.backward(tile);
-        write_input_gradients(gradients, view);
-      });
+      pieces.for_each_tile(tile, pieces[done + number], call.saved,
+                           [&](TileView<T> view) { backward_tile(call, pieces, tile, view); });
     };
     const Index tasks = std::min(wave, pieces.count() - done);
     workers.run(tasks, nullptr, task, graph.layout, call.models.weights, capacity,

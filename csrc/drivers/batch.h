@@ -51,6 +51,9 @@ struct TileView {
 };
 
 inline Index branches(const Batch&) { return 1; }
+inline Index steps_slid(const Batch& batch, const GraphPlan& plan) {
+  return batch.x.size[1] - plan.steps();
+}
 inline bool has_state(const Batch& batch) {
   return batch.initial[0] || batch.final[0] || batch.final[1];
 }

@@ -8,6 +8,7 @@
 namespace tsengine { namespace {
 
 inline Index branches(const ConvBatch& batch) { return batch.y.size[2]; }
+inline Index steps_slid(const ConvBatch&, const GraphPlan&) { return 0; }
 inline bool has_state(const ConvBatch&) { return false; }
 inline bool wants_input_gradients(const ConvBatch&) { return true; }
 inline Index wanted_input_rows(const ConvBatch&) { return std::numeric_limits<Index>::max(); }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "drivers/batch.h"
+#include "drivers/unrolled.h"
 
 namespace tsengine { namespace {
 
@@ -24,9 +25,13 @@ class Pieces {
   };
 
   // Pieces hold whole series, as the positions of a convolution add to the same input gradients.
-  Pieces(const Models& models, bool stateful, Index series, Index branches, int threads)
-      : graph(Graph<T>::of(models.plan, {true, stateful})),
-        schedule(models, graph.layout, {series, branches, false, 4}, threads) {
+  // In a rollout, the window is `slid` over so many steps.
+  Pieces(const Models& models, bool stateful, Index series, Index branches, int threads,
+         Index slid = 0)
+      : graph(Graph<T>::of(models.plan, mode(models.plan, stateful, slid))),
+        unrolled(graph, slid),
+        schedule(models, graph.layout, {series, branches, false, 4.0 * unrolled.passes()},
+                 threads) {
     for (Index first = 0; first < schedule.total();) {
       const Index count = schedule.same_model(first, schedule.total() - first), end = first + count;
       const Index lanes = schedule.lanes_for(count, 2);  // even, for any even number of threads
@@ -40,7 +45,7 @@ class Pieces {
     }
   }
 
-  Capacity capacity() const { return {most_lanes_, 0}; }
+  Capacity capacity() const { return {most_lanes_, 0, schedule.capacity().transposes}; }
   Index count() const { return all_.size(); }
   const Piece& operator[](Index number) const { return all_[number]; }
 
@@ -71,9 +76,19 @@ class Pieces {
   }
 
   const Graph<T>& graph;
+  const Unrolled<T> unrolled;
   const Schedule<T> schedule;
 
  private:
+  // A rollout keeps its outputs' gradients in the spare rows. Its room is rounded up to a power of
+  // two, as a graph is built and kept for each size.
+  static Mode mode(const GraphPlan& plan, bool stateful, Index slid) {
+    if (slid == 0) return {true, stateful};
+    Index room = 1;
+    while (room < slid) room *= 2;
+    return {true, stateful, room, room * Index(plan.targets.size()) + plan.outputs};
+  }
+
   std::vector<Piece> all_;
   Index saved_size_ = 0, most_lanes_ = 1;
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "drivers/schedule.h"
-#include "layers/graph.h"
+#include "drivers/unrolled.h"
 #include "training/losses.h"
 #include "training/sampler.h"
 
@@ -14,8 +14,7 @@ struct TrainSetup {
   const TrainCall& call;
   Graph<T> graph;
   const Slot targets;
-  const Index advance;  // the steps that one pass of an unrolled graph gives
-  const Index passes;
+  const Unrolled<T> unrolled;
   const double work;  // of forward and backward on one example
   const Loss<T> loss;
   const Schedule<T> schedule;
@@ -24,15 +23,12 @@ struct TrainSetup {
       : call(call),
         graph(call.models.plan, {true, false, call.inputs.size[1] - call.models.plan.steps()}),
         targets(graph.layout.allocate_lasting(call.targets.size[1], call.targets.size[2])),
-        advance(graph.output.width / std::max<Index>(1, call.models.plan.targets.size())),
-        passes(graph.layout.mode.lookahead > 0 ? 1 + graph.layout.mode.lookahead / advance : 1),
-        work((4 * passes - 1) * graph.layout.work),
+        unrolled(graph, graph.layout.mode.lookahead),
+        work((4 * unrolled.passes() - 1) * graph.layout.work),
         loss(call.options),
         schedule(call.models, graph.layout, {batch}, 1) {}
 };
 
-// An unrolled example's window slides over its forecasts, as in a rollout, and their gradients
-// add up in the same rows. In backward, each pass runs forward again, so one tile serves them all.
 template <class T>
 class ForwardBackward {
  public:
@@ -51,7 +47,17 @@ class ForwardBackward {
     LossSum total;
     for (; first < last; first += lanes) {
       read(examples, first, std::min(lanes, last - first));
-      total += gradient ? forward_backward() : evaluate();
+      LossSum sum;
+      const auto add_loss = [&](Index pass) {
+        sum += loss_at(pass);
+        progress_.add(tile_.count() * setup_.work / setup_.unrolled.passes());
+      };
+      if (gradient) {
+        setup_.unrolled.forward_backward(tile_, false, add_loss);
+      } else {
+        setup_.unrolled.forward(tile_, add_loss);
+      }
+      total += sum;
     }
     return total;
   }
@@ -83,78 +89,13 @@ class ForwardBackward {
     }
   }
 
-  LossSum evaluate() {
-    LossSum total;
-    for (Index pass = 0; pass < setup_.passes; ++pass) {
-      forward(pass, setup_.work / setup_.passes);
-      total += loss_at(pass);
-      if (pass + 1 < setup_.passes) feed_back(pass);
-    }
-    return total;
-  }
-
-  LossSum forward_backward() {
-    const Index last = setup_.passes - 1;
-    for (Index pass = 0; pass < last; ++pass) forward(pass, graph_.layout.work), feed_back(pass);
-    LossSum total;
-    for (Index pass = last; pass >= 0; --pass) {
-      forward(pass, 3 * graph_.layout.work);
-      tile_.clear_gradients(pass == last && last > 0);
-      total += loss_at(pass);
-      if (pass < last) {
-        each_forecast(pass, [&](const Slot& output, const Slot& input) {
-          add(tile_.gradient(input), tile_.gradient(output), tile_.lanes());
-        });
-      }
-      tile_.set_input_requires_grad(pass > 0);
-      graph_.backward(tile_);
-    }
-    return total;
-  }
-
-  // `work` is what the pass adds to the progress, for each example.
-  void forward(Index pass, double work) {
-    tile_.slide_to(pass * setup_.advance);
-    graph_.forward(tile_);
-    progress_.add(tile_.count() * work);
-  }
-
   LossSum loss_at(Index pass) const {
     Slot targets = setup_.targets;
-    if (setup_.passes > 1) {
+    if (setup_.unrolled.passes() > 1) {
       const Index done = pass * graph_.output.width;
       targets = targets.part(done, std::min(graph_.output.width, targets.width - done));
     }
     return setup_.loss.compute(tile_, graph_.output, targets);
-  }
-
-  // Known inputs are in the window already.
-  void feed_back(Index pass) const {
-    each_forecast(pass, [&](const Slot& output, const Slot& input) {
-      copy(tile_.value(output), tile_.value(input), tile_.lanes());
-    });
-    for (Index ahead = 0; ahead < setup_.advance; ++ahead) {
-      for (const Index channel : graph_.layout.plan.past_only) {
-        const T* before = tile_.value(after_window(pass, ahead - 1, channel));
-        copy(before, tile_.value(after_window(pass, ahead, channel)), tile_.lanes());
-      }
-    }
-  }
-
-  // Calls visit(a row of the pass's output, the row of the input that it becomes).
-  template <class Visit>
-  void each_forecast(Index pass, Visit visit) const {
-    for (Index ahead = 0, row = 0; ahead < setup_.advance; ++ahead) {
-      for (const Index channel : graph_.layout.plan.targets) {
-        visit(graph_.output.part(row++, 1), after_window(pass, ahead, channel));
-      }
-    }
-  }
-
-  Slot after_window(Index pass, Index ahead, Index channel) const {
-    const Slot& input = graph_.layout.input;
-    const Index step = graph_.layout.plan.window + pass * setup_.advance + ahead;
-    return {input.row + step * input.width + channel, 1, 1};
   }
 
   const TrainSetup<T>& setup_;

@@ -46,6 +46,49 @@ def test_the_gradients_are_torchs_for_every_mix_of_options(kernels, rng):
             torch.testing.assert_close(gradients(te.rollout), expected, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.parametrize("count", [1, 3, 37])
+@pytest.mark.parametrize(
+    ("chain", "future_steps"),
+    [
+        ([layers.GRU(3), layers.Last(), layers.Dense(1)], 0),
+        ([layers.Flatten(), layers.Dense(20, "tanh"), layers.Dense(3)], 0),
+        (
+            [
+                layers.Flatten(),
+                layers.Dense(2, name="past"),
+                layers.Flatten(inputs="future"),
+                layers.Dense(2),
+                layers.Add(inputs=(-1, "past")),
+            ],
+            2,
+        ),
+        (
+            [layers.Last(), layers.Slice(1, 2, axis="width")],
+            0,
+        ),  # the output is a view of the window
+    ],
+)
+def test_a_plain_rollout_goes_backward_in_one_kernel_call(
+    isa, monkeypatch, chain, future_steps, count
+):
+    roles = ["past", "target", "future"]
+    fleet = te.Network(6, chain, roles=roles, future_steps=future_steps).double().repeat(2)
+    history, future = values(0, count, 9, 3), values(1, count, 20, 1)
+    leaves = [fleet.weights, history.requires_grad_(), future.requires_grad_()]
+    options = {"future": future, "origins": [7, 9], "model_index": torch.arange(count) % 2}
+
+    def gradients(leaves):
+        forecasts = te.rollout(fleet, history, 17, **options)
+        return torch.autograd.grad(forecasts, leaves, values(2, *forecasts.shape))
+
+    with te.backend("reference"):
+        expected = gradients(leaves)
+    monkeypatch.setattr("tsengine.ops.rollout.roll_out", None)
+    torch.testing.assert_close(gradients(leaves), expected, rtol=1e-9, atol=1e-9)
+    history.requires_grad_(False), future.requires_grad_(False)
+    torch.testing.assert_close(gradients(leaves[:1]), expected[:1], rtol=1e-9, atol=1e-9)
+
+
 def test_a_class_has_a_gradient_of_zero():
     network = te.Network(3, [layers.Flatten(), layers.Dense(4)])
     te.rollout(network, torch.rand(2, 3), 3, feedback="argmax").sum().backward()

@@ -112,6 +112,9 @@ class RolloutCall:
 
 
 class Backend(Protocol):
+    #: Whether `backward` takes a rollout: an `x` with further steps, and a `dy` for each pass.
+    unrolls: bool = False
+
     def windows(self, series: Tensor, size: int, step: int, horizon: int) -> Pair:
         """[N, T] -> [N, windows, size] and [N, windows, horizon]."""
 

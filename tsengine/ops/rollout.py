@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tsengine import memory
-from tsengine.backends import backend_for
+from tsengine.backends import backend_for, unrolled
 from tsengine.backends.autograd import differentiable, enable_autograd
-from tsengine.backends.base import PreparedRollout, RolloutCall
+from tsengine.backends.base import Backend, PreparedRollout, RolloutCall
 from tsengine.backends.reference.rollout import roll_out
 from tsengine.ops import checks
 from tsengine.ops.library import define, schema_of
@@ -102,21 +102,28 @@ def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[
     call = check_shapes(RolloutCall(*arguments))
     checks.check_gradient("dforecasts", dforecasts, call.size, call.history)
     checks.check_gradient_memory(history=call.history, weights=call.weights, future=call.future)
-    paths = -(-call.path_count // len(call.quantiles)) if call.quantiles else 1  # for each quantile
-    checks.check_memory("the windows", (*call.size, paths, call.graph.input.size), call.history)
+    checks.check_memory("the forecasts", call.size, call.history)
     with enable_autograd():
         call = RolloutCall(*map(_detach, arguments))
         leaves = {name: leaf.requires_grad_() for name, leaf in _inputs(call, wanted).items()}
         check_values(check_shapes(call))
-        forward = differentiable(backend_for(call.history))
-        forecasts = None if 0 in call.size else roll_out(call, forward)
-        if forecasts is not None and forecasts.requires_grad:  # a class has no gradient
-            torch.autograd.backward(forecasts, dforecasts)
+        backend = backend_for(call.history)
+        propagate = unrolled.backward if unrolled.can_unroll(call, backend) else _step_by_step
+        if 0 not in call.size:
+            propagate(call, backend, dforecasts)
     gradients = {
         name: leaf.new_zeros(leaf.shape) if leaf.grad is None else leaf.grad.contiguous()
         for name, leaf in leaves.items()
     }
     return tuple(gradients.get(name, dforecasts.new_empty(0)) for name in _DIFFERENTIABLE)
+
+
+def _step_by_step(call: RolloutCall, backend: Backend, dforecasts: Tensor) -> None:
+    paths = -(-call.path_count // len(call.quantiles)) if call.quantiles else 1  # for each quantile
+    checks.check_memory("the windows", (*call.size, paths, call.graph.input.size), call.history)
+    forecasts = roll_out(call, differentiable(backend))
+    if forecasts.requires_grad:  # a class has no gradient
+        torch.autograd.backward(forecasts, dforecasts)
 
 
 def _detach(argument: Any) -> Any:

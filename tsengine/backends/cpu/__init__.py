@@ -40,6 +40,8 @@ def instruction_sets() -> list[str]:
 
 
 class CpuBackend(Backend):
+    unrolls = True
+
     def __init__(self, isa: str, passes: frozenset[str]) -> None:
         self.isa, self.passes = isa, Passes(EPILOGUES, passes)
         self._kernels = _kernels.IsaKernels(isa)

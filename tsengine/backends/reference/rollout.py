@@ -60,8 +60,7 @@ def roll_out(call: RolloutCall, forward: ForwardFunction) -> Tensor:
     while len(forecasts) < call.steps:
         x = window
         if steps := range(len(forecasts), len(forecasts) + graph.future_steps):
-            future = torch.stack([_known_inputs(call, sequences, step) for step in steps], dim=1)
-            x = with_future(window, graph.known, future)
+            x = with_future(window, graph.known, known_inputs(call, sequences, steps))
         y, state = forward(graph, x, call.weights, sequences.model, state)
         ahead = _choose_class(y, len(targets)) if call.argmax else y
         ahead = ahead.reshape(len(y), -1, len(targets))
@@ -72,9 +71,8 @@ def roll_out(call: RolloutCall, forward: ForwardFunction) -> Tensor:
             forecasts.append(_add_noise_and_clamp(call, sequences, forecast, step))
             newest = replace_channels(window[:, -1], targets, forecasts[-1])  # past-only ones stay
             if call.graph.known:
-                newest = replace_channels(
-                    newest, call.graph.known, _known_inputs(call, sequences, step)
-                )
+                known = known_inputs(call, sequences, range(step, step + 1))[:, 0]
+                newest = replace_channels(newest, call.graph.known, known)
             window = torch.cat([window[:, 1:], newest[:, None]], dim=1)
 
     result = torch.stack(forecasts, dim=1)
@@ -139,13 +137,14 @@ def _add_noise_and_clamp(
     return forecast
 
 
-def _known_inputs(call: RolloutCall, sequences: Sequences, step: int) -> Tensor:
-    """From the history while it lasts, then from `future`."""
-    time = sequences.origin + step
-    rows = sequences.start + torch.minimum(time, sequences.length - 1)
+def known_inputs(call: RolloutCall, sequences: Sequences, steps: range) -> Tensor:
+    """[sequences, steps, known]: from the history while it lasts, then from `future`."""
+    ahead = torch.arange(steps.start, steps.stop, device=sequences.origin.device)
+    time, length = sequences.origin[:, None] + ahead, sequences.length[:, None]
+    rows = sequences.start[:, None] + torch.minimum(time, length - 1)
     inputs = select_channels(sequences.values[rows], call.graph.known)
     if call.future is None or call.future.shape[1] == 0:
         return inputs
-    beyond = time - sequences.length
-    future = call.future[sequences.series, beyond.clamp(min=0)]
-    return torch.where((beyond < 0)[:, None], inputs, future)
+    beyond = time - length
+    future = call.future[sequences.series[:, None], beyond.clamp(min=0)]
+    return torch.where((beyond < 0)[..., None], inputs, future)
