@@ -13,6 +13,7 @@ import tsengine as te
 from tests.cli import commands
 from tests.jobs.inputs import H, assert_same_bits, forecasts, run
 from tsengine.jobs.location import Location
+from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.run.shard import ShardRunner
 
 S3 = os.environ.get("TSENGINE_TEST_S3")  # a URI with {} for the path, from checks/s3.sh
@@ -93,6 +94,18 @@ def test_a_refusal_leaves_nothing_and_other_files_stay(store, source):
     with pytest.raises(FileExistsError, match="neither empty nor a job's"):
         run_to(store, source)
     assert (store / "out/part-000000.parquet").read_bytes() == b"mine"
+
+
+def test_a_part_that_no_job_wrote_is_neither_replaced_nor_removed(store, source):
+    def intrude(progress):
+        if progress.stage == "Forecasting":
+            mine.write_bytes(b"mine")
+
+    mine = store / "out/part-000000.parquet"
+    with pytest.raises(FileExistsError, match=r"no job wrote .*part-000000\.parquet: move it"):
+        run_to(store, source, progress=intrude)
+    JobFolder(store / "out").discard()
+    assert mine.read_bytes() == b"mine"
 
 
 def test_two_readers_of_a_file_keep_their_own_positions(store):

@@ -5,6 +5,7 @@ import errno
 import json
 import math
 import os
+import pickle
 import shutil
 import signal
 import threading
@@ -18,6 +19,8 @@ import pytest
 from tests.jobs.inputs import assert_same_bits, forecasts, network, run, write, write_by_date
 from tsengine import InputError
 from tsengine.jobs import Progress
+from tsengine.jobs.location import Location
+from tsengine.jobs.output.folder import JobFolder
 from tsengine.jobs.run import executors
 from tsengine.jobs.run.shard import ShardRunner
 
@@ -276,3 +279,15 @@ def test_a_resumed_job_logs_its_first_estimate_at_once(source, out, monkeypatch,
     start, estimate = capsys.readouterr().err.splitlines()
     assert start.endswith("of 30 series")
     assert estimate.endswith("left")
+
+
+def test_a_task_that_outlives_its_job_cannot_write_into_the_next(out):
+    old, new = JobFolder(Location.of(out)), JobFolder(Location.of(out))
+    old.prepare()
+    shutil.rmtree(old.partial.path)
+    new.prepare()
+    for stale in pickle.loads(pickle.dumps([old.spill("spill", 0), old.part(0)])):
+        with pytest.raises(FileExistsError, match="a later run took over"):
+            stale.write_bytes(b"stale")
+    assert not new.scratch.names()
+    assert not new.part(0).exists()

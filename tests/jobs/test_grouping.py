@@ -1,6 +1,7 @@
 """Rows in any order come together by series, in place or through spill files."""
 
 import os
+import struct
 
 import numpy as np
 import pandas as pd
@@ -155,6 +156,22 @@ def test_a_damaged_spill_file_is_named(by_date, out):
     os.truncate(spill := out.with_name("out.partial") / "_scratch/spill-000001.arrows", 500)
     with pytest.raises(te.InputError, match=f"{spill.name}: it is damaged"):
         run(by_date, out)
+
+
+@pytest.mark.parametrize("kind", ["spill", "rows"])
+def test_a_flipped_bit_in_a_checkpoint_is_noticed(frame, by_date, out, kind):
+    source = by_date if kind == "spill" else out.with_name("in.csv")
+    frame.to_csv(out.with_name("in.csv"), index=False)
+    interrupt(source, out)
+    path = min(out.with_name("out.partial").glob(f"_scratch/{kind}-*"))
+    contents = bytearray(path.read_bytes())
+    if kind == "spill":  # near the end of the last stream
+        contents[struct.unpack("<qqI", contents[-20:])[1] - 24] ^= 1
+    else:
+        contents[pq.read_metadata(path).row_group(0).column(2).data_page_offset - 2] ^= 1
+    path.write_bytes(contents)
+    with pytest.raises(te.InputError, match=f"{path.name}: it is damaged.*checksum"):
+        run(source, out)
 
 
 def test_days_that_only_begin_with_the_same_ids_are_not_taken_for_each_other(tmp_path, out):

@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -31,6 +31,8 @@ class Location:
     filesystem: fs.FileSystem = field(compare=False)
     path: str
     scheme: str = ""  # such as "s3://". The rest of a URI may hold keys, and is never shown.
+    #: It may raise to stop a write, here or further down, just before the file would appear.
+    guard: "Callable[[Location], None] | None" = field(default=None, compare=False)
 
     @classmethod
     def of(cls, source: FilePath, filesystem: Any = None) -> Self:
@@ -127,10 +129,13 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yields a local file to write, which appears here, whole, if the block succeeds."""
-        if self.is_local:
-            with replacing(self.path) as staged:
-                yield staged
-            return
+        with replacing(self.path) if self.is_local else self._uploading() as staged:
+            yield staged
+            if self.guard:
+                self.guard(self)
+
+    @contextmanager
+    def _uploading(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="tsengine-") as folder:
             yield (staged := Path(folder, "upload"))
             self._upload(staged)

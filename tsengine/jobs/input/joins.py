@@ -74,7 +74,7 @@ def rows_of_series(path: Location, starts: Ints) -> pa.Table:
     """The joined rows of the series that start at these input rows, which are in order."""
     first, last = starts[0], starts[-1]
     with File.at(path).opened() as source:
-        reader = pq.ParquetFile(source, pre_buffer=False)
+        reader = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
         groups = (reader.metadata.row_group(number) for number in range(reader.num_row_groups))
         ranges = (group.column(group.num_columns - 1).statistics for group in groups)
         wanted = [n for n, rows in enumerate(ranges) if rows.min <= last and first <= rows.max]

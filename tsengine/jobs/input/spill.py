@@ -1,9 +1,11 @@
 """Spill files. Each holds some input rows, split into a segment for each bucket of ids.
 
 A segment is two Arrow streams: the keys of its series with their row counts, and then the other
-columns, grouped by series. The file ends with the offset of every stream.
+columns, grouped by series. The file ends with every stream's start, stop and CRC-32.
 """
 
+import struct
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +26,7 @@ Order = NDArray[np.unsignedinteger[Any]]
 Source = Callable[[], Iterable[pa.Table]]
 
 _SEEN_BYTES = 1 << 25
+_ENTRY = struct.Struct("<qqI")
 _WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -32,7 +35,7 @@ def write_spill(
     id_cols: Sequence[str], buckets: int, fan_out: int, task: tuple[Source, Location]
 ) -> None:
     """The ids hash to `buckets` in all, of which the source has `fan_out` consecutive ones."""
-    (batches, spill), splitter, offsets = task, _Splitter(id_cols, buckets, fan_out), [0]
+    (batches, spill), splitter, entries = task, _Splitter(id_cols, buckets, fan_out), []
     with converting(*id_cols):
         for batch in batches():
             splitter.add(batch)
@@ -40,10 +43,16 @@ def write_spill(
         for bucket in range(fan_out):
             between_steps()
             for table in splitter.segment(bucket):
-                with pa.ipc.new_stream(file, table.schema, options=_WRITING) as writer:
-                    writer.write_table(table)
-                offsets.append(file.tell())
-        file.write(np.array(offsets, "<i8").tobytes())
+                start, stream = file.tell(), _encoded(table)
+                entries.append(_ENTRY.pack(start, start + file.write(stream), zlib.crc32(stream)))
+        file.write(b"".join(entries))
+
+
+def _encoded(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=_WRITING) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
 
 
 class _Splitter:
@@ -151,9 +160,11 @@ class Segment:
 
     def _stream(self, number: int) -> pa.Table:
         with self.file.opened() as source:
-            entry = self.file.size - 8 * (2 * (self.buckets - self.bucket) + 1 - number)
-            start, stop = np.frombuffer(source.read_at(16, entry), "<i8").tolist()
+            entry = self.file.size - _ENTRY.size * (2 * (self.buckets - self.bucket) - number)
+            start, stop, checksum = _ENTRY.unpack(source.read_at(_ENTRY.size, entry))
             if not 0 <= start < stop <= entry:
                 raise OSError("its offsets are wrong")
             source.seek(start)
-            return pa.ipc.open_stream(source.read_buffer(stop - start), options=_READING).read_all()
+            if zlib.crc32(stream := source.read_buffer(stop - start)) != checksum:
+                raise OSError("a checksum is wrong")
+            return pa.ipc.open_stream(stream, options=_READING).read_all()

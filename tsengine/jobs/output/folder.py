@@ -6,6 +6,7 @@ system may have no rename, so they are written to `OUT`, and the manifest last.
 
 import errno
 import fcntl
+import functools
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from typing import Any
 
 from tsengine.errors import InputError, option
 from tsengine.jobs.location import Location
+from tsengine.jobs.output.ownership import Ownership
 
 # Arrow skips names that start with an underscore, and `OUT/*.parquet` skips folders.
 MANIFEST, STATUS, MODELS = "_manifest.json", "_status", "_models"
@@ -42,9 +44,11 @@ class JobFolder:
             raise InputError(f"{option('out')} is a root or a bucket: name a folder in it")
         self.out = out
         self.partial = out.with_name(f"{out.name}.partial")
-        self.staged = self.partial / "_staged" if out.is_local else out
+        self._ownership = Ownership(self.partial / "_owner", None if out.is_local else out)
+        guarded = functools.partial(replace, guard=self._ownership.check)
+        self.staged = guarded(self.partial / "_staged" if out.is_local else out)
         self.absent = self.staged / MODELS / "absent.parquet"  # weights of series not in the input
-        self.scratch = self.partial / "_scratch"
+        self.scratch = guarded(self.partial / "_scratch")
         self.database = self.scratch / "spill"  # DuckDB's temporary files
         self.partitioning = self.scratch / "partitioning.json"
         self.index = self.scratch / "index.parquet"
@@ -97,11 +101,12 @@ class JobFolder:
 
     def discard(self) -> None:
         """Removes the files of a job, except its lock and what it has published."""
+        self._ownership.file.remove()
         self._remove_temporaries()
-        _remove(self.scratch, _SCRATCH)
+        self._remove(self.scratch, _SCRATCH)
         if self.staged != self.out or not self.is_published:
             for folder in self._result_folders:
-                _remove(folder, _RESULTS)
+                self._remove(folder, _RESULTS)
                 folder.remove_if_empty()
         (self.partial / MANIFEST).remove()
 
@@ -111,8 +116,10 @@ class JobFolder:
             self.discard()
 
     def prepare(self) -> None:
+        """From here on, no earlier run's task can write."""
         for folder in (self.staged / STATUS, self.staged / MODELS, self.scratch):
             folder.make_folder()
+        self._ownership.claim()
         self._remove_temporaries()
 
     def publish(self, manifest: dict[str, Any]) -> None:
@@ -178,8 +185,13 @@ class JobFolder:
     def _remove_temporaries(self) -> None:
         """Removes what a process was writing when it died."""
         for folder in (*self._result_folders, self.scratch, self.partial):
-            _remove(folder, _TEMPORARY)
-        _remove(self.database, _SPILLED)
+            self._remove(folder, _TEMPORARY)
+        self._remove(self.database, _SPILLED)
+
+    def _remove(self, folder: Location, pattern: str) -> None:
+        for name in folder.names():
+            if re.fullmatch(pattern, name) and not self._ownership.is_foreign(folder / name):
+                (folder / name).remove()
 
     def _remove_partial(self) -> None:
         self.discard()
@@ -206,12 +218,6 @@ def read_manifest(path: Location) -> dict[str, Any]:
 
 def write_json(path: Location, contents: dict[str, Any]) -> None:
     path.write_bytes(json.dumps(contents, indent=1).encode())
-
-
-def _remove(folder: Location, pattern: str) -> None:
-    for name in folder.names():
-        if re.fullmatch(pattern, name):
-            (folder / name).remove()
 
 
 def _fsync(folder: str) -> None:

@@ -14,6 +14,7 @@ from tsengine.jobs.location import Location
 @contextmanager
 def parquet_writer(path: Location, schema: pa.Schema, **options: Any) -> Iterator[pq.ParquetWriter]:
     """Writes atomically: the file appears when the block ends without an error."""
+    options = {"write_page_checksum": True} | options
     with path.writing() as staged, pq.ParquetWriter(staged, schema, **options) as writer:
         yield writer
 
@@ -32,6 +33,6 @@ def read_batches(
     """The rows of the files, `size` at a time."""
     for path in paths:
         with File.at(path).opened() as source:
-            reader = pq.ParquetFile(source, pre_buffer=False)
+            reader = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
             for batch in reader.iter_batches(size, columns=names, use_threads=False):
                 yield pa.table(batch)

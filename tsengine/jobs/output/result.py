@@ -22,7 +22,8 @@ from tsengine.jobs.context import JobContext
 from tsengine.jobs.input.files import File
 from tsengine.jobs.location import Location
 from tsengine.jobs.output.folder import MODELS, STATUS, JobFolder, part_name
-from tsengine.jobs.output.tables import INVALID, JOB
+from tsengine.jobs.output.ownership import JOB
+from tsengine.jobs.output.tables import INVALID
 from tsengine.jobs.plan.plan import JobPlan
 
 _WITHOUT_INTERVALS = pa.array(["constant", "empty", INVALID])

@@ -15,8 +15,8 @@ from tsengine.data.parse.row_index import RowIndex
 from tsengine.forecast.prediction import Predictions
 from tsengine.forecast.request import ForecastRequest
 from tsengine.forecast.status import STATUS_NAMES, Status
+from tsengine.jobs.output.ownership import JOB
 
-JOB = b"tsengine.job"  # the key under which a file names the job that wrote it
 INVALID = "invalid"  # the status of a series that cannot be read, and has no forecast
 
 # The columns of `Forecaster.report` that count steps, and the properties of a panel behind them.
@@ -47,7 +47,7 @@ class OutputSchemas:
         job: str,
         counts_gaps: bool = True,
     ) -> Self:
-        """Each file names its `job`: a worker can outlive one, and write into the next's folder."""
+        """Each file names its `job`, so that no other passes for one of its shards."""
         table = schema.table
         ids = [(name, _id_type(source.field(name).type)) for name in table.id_cols]
         given = source.field(table.time_cols[0]) if len(table.time_cols) == 1 else None

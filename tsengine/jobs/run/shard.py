@@ -80,8 +80,9 @@ class ShardRunner:
         report = StatusTable(index, schema.grid)
         part, output = partial(self.folder.part, number), self.output
         weight_writer = parquet_writer(part(MODELS), series_weights.SCHEMA, use_dictionary=False)
+        options = {"use_dictionary": output.key_cols, "write_page_checksum": False}
         with (
-            parquet_writer(part(), output.forecasts, use_dictionary=output.key_cols) as results,
+            parquet_writer(part(), output.forecasts, **options) as results,
             weight_writer if self.save_models else nullcontext() as saved,
         ):
             for chosen in _chunks(index.valid, self._bytes_by_series(builder, models[-1])):
