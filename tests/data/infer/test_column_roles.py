@@ -89,3 +89,17 @@ def test_settings_survive_json():
     )
     for saved in (table, Table()):
         assert Table.from_json(saved.to_json()) == saved
+
+
+@pytest.mark.parametrize("shops", [["Leeds"] * 10 + ["York"] * 10, ["Leeds", "York"] * 10])
+def test_shops_whose_dates_never_coincide_are_not_taken_for_one(shops):
+    columns = {"town": shops, "ds": pd.date_range("2024", periods=20), "y": 1.0}
+    with pytest.raises(ValueError, match=r"no time repeats, so 'town' may be an id.*id_col=\"\""):
+        settled(columns)
+
+
+def test_labels_of_the_calendar_or_the_weather_are_no_ids():
+    days = pd.date_range("2024", periods=70)
+    labels = {"a": days.month_name(), "b": days.day_name(), "c": days.strftime("FY24 M%m")}
+    labels["d"] = ["rain", "sun", "sun", "sun", "rain"] * 14
+    assert not settled({"ds": days, "y": 1.0} | labels)[0]

@@ -12,6 +12,12 @@ TIME_NAME = re.compile(
     r"|hour|datum|jahr|monat|fecha|mes|mois|日期|时间"
 )
 ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
+#: And this a cell that names a part of the calendar, such as March, Q1, FY24 or Week 7.
+PERIOD_LABEL = re.compile(
+    r"((j[aä]n|f[eé][bv]|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])"
+    r"(uary?|ruary?|ch|z|il|[eiy]|ust|t|tember|ober|ember)?|spring|summer|autumn|fall|winter"
+    r"|[qhwm]|fy|cy|kw|week|month|quarter|year|[\d\W])+"
+)
 TOTAL = re.compile(
     r"((.* )?(totals?|sum|summe|gesamt|insgesamt|合计|总计)|average|avg|mean|ytd)\W*|totals? .*"
 )

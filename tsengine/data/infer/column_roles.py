@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column, InputFrame, decoded
-from tsengine.data.infer.column_names import ID_NAME, at_most_one, is_unnamed, normalize_name
+from tsengine.data.infer.column_names import (
+    ID_NAME,
+    PERIOD_LABEL,
+    TIME_NAME,
+    at_most_one,
+    is_unnamed,
+    normalize_name,
+)
 from tsengine.data.infer.column_types import SAMPLE_CELLS, column_type
 from tsengine.data.infer.time_column import check_row_order, infer_times, reject_possible_times
 from tsengine.data.messages import format_names
@@ -27,6 +34,14 @@ from tsengine.data.table_options import (
     column_names,
 )
 from tsengine.errors import InputError, option
+
+_MIN_SERIES_ROWS = 8  # on average, for a column that only its order makes look like an id
+
+
+class AmbiguousIdError(InputError):
+    """No time repeats, so nothing shows whether one of `columns` is the id."""
+
+    columns: Sequence[str] = ()
 
 
 def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -> Table:
@@ -133,9 +148,12 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
     advice = f"with {option('id_col')}, or pass {option('id_col', '')} for a single series"
     time_codes = _codes(*(source[name] for name in times))
     if time_codes.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
-        if ambiguous := [name for name in named if name in varying]:
+        apart = [name for name in texts if _may_split_series(name, source[name], codes[name])]
+        if ambiguous := [name for name in varying if name in named + apart]:
             shown = format_names(ambiguous)
-            raise InputError(f"no time repeats, so {shown} may be an id or not: name it {advice}")
+            problem = f"no time repeats, so {shown} may be an id or not"
+            (error := AmbiguousIdError(f"{problem}: name it {advice}")).columns = ambiguous
+            raise error
         return at_most_one(named, "id", "id_col")
     if len(varying) == 1 and texts:
         return texts
@@ -147,6 +165,20 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
             f"{format_names(varying)} {advice}"
         )
     return at_most_one(likely, "id", "id_col")
+
+
+def _may_split_series(name: str, column: Column, codes: Ints) -> bool:
+    """Whether a text's values follow each other in long blocks, or two or three take turns, as
+    shops do whose dates never coincide. Weekdays, weather and remarks do neither."""
+    count = codes.max() + 1
+    in_blocks = np.count_nonzero(np.diff(codes)) < count
+    in_turns = count <= 3 and (codes[count:] == codes[:-count]).all()
+    if not (in_blocks or in_turns) or len(codes) < _MIN_SERIES_ROWS * count or column.null_count:
+        return False
+    labels = (normalize_name(str(label)) for label in column.unique().to_pylist())
+    return not (
+        TIME_NAME.fullmatch(normalize_name(name)) or all(map(PERIOD_LABEL.fullmatch, labels))
+    )
 
 
 def _is_float_id(name: str, column: Column) -> bool:

@@ -8,7 +8,12 @@ import pyarrow as pa
 
 from tsengine.data import Table
 from tsengine.data.frames import InputFrame
-from tsengine.data.infer.column_roles import find_columns, find_covariates, resolve_positions
+from tsengine.data.infer.column_roles import (
+    AmbiguousIdError,
+    find_columns,
+    find_covariates,
+    resolve_positions,
+)
 from tsengine.data.infer.decimal_marks import DecimalMarks
 from tsengine.data.io.wide import has_series_in_rows
 from tsengine.data.table_options import STANDARD_NAMES
@@ -42,7 +47,13 @@ class HistoryInput:
             return cls._of_whole_files(spec, context)
 
         dataset = ingest.open_dataset(spec.files, options, "rows", context)
-        own = resolve_roles(dataset, table, context)
+        try:
+            own, settled = resolve_roles(dataset, table, context), True
+        except AmbiguousIdError as error:  # times may repeat once the files write them alike
+            if len(dataset.files) == 1:
+                raise
+            own = resolve_roles(dataset, replace(table, id_col=error.columns), context)
+            settled = False
         spec.check_table(own)
         dataset.select(own.used_cols)  # which every file must have
         has_text = pa.string() in dataset.select(own.value_cols).schema.types
@@ -51,7 +62,7 @@ class HistoryInput:
         if len(dataset.files) > 1:
             unsure = replace(marks, inferred=None)
             uniform, mark, form = conventions.harmonized(dataset, own, unsure, "uniform", context)
-            if uniform is not dataset:  # times that were written differently now repeat
+            if uniform is not dataset or not settled:
                 own = resolve_roles(uniform, table, context)
             dataset, own, marks = (
                 uniform,
