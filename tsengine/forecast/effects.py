@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from tsengine.data import Panel
-from tsengine.data.arrays import Floats, concatenate_ranges
+from tsengine.data.arrays import Bools, Floats, Ints, concatenate_ranges
 from tsengine.data.panel import check_result_names
 from tsengine.forecast.fitted_model import FittedModel
+from tsengine.forecast.intervals.distribution import ForecastDistribution
 from tsengine.forecast.preprocess.events import Events
 
 
@@ -23,20 +24,34 @@ def effect_columns(model: FittedModel, panel: Panel, future: Floats | None) -> d
     check_result_names(["forecast", "baseline", *names])
     usual, series = _usual_inputs(model, panel)[:, None], np.arange(len(panel))
 
-    def forecast(on: Sequence[str]) -> Floats:
+    def forecast(on: Sequence[str], rows: Ints = series) -> ForecastDistribution:
         ahead = None if future is None else np.where([x in on for x in inputs], future, usual)
         muted = frozenset(events).difference(on)
-        return model.forecast(panel, series, panel.ends, ahead, intervals=False, muted=muted).point
+        return model.forecast(panel, rows, panel.ends[rows], ahead, intervals=False, muted=muted)
 
     baseline, whole = forecast([]), forecast(names)
-    shares = {name: np.zeros_like(whole) for name in names}
+    # A row is forecast again only for what differs within its horizon, which a gap extends.
+    differs = dict(zip(events, _has_events(model, panel).T | (whole.gaps > 0), strict=True))
+    if future is not None:
+        differs |= zip(inputs, (future != usual).any(axis=1).T, strict=True)
+    shares = {name: np.where(np.isnan(whole.point), np.nan, 0) for name in names}
     for order in names, names[::-1]:
-        before = baseline
+        before = baseline.point.copy()
         for count, name in enumerate(order, 1):
-            after = whole if count == len(order) else forecast(order[:count])
-            shares[name] += (after - before) / 2
-            before = after
-    return {"forecast": whole, "baseline": baseline, **shares}
+            if len(rows := np.flatnonzero(differs[name])):
+                last = count == len(order)
+                after = whole.point[rows] if last else forecast(order[:count], rows).point
+                shares[name][rows] += (after - before[rows]) / 2
+                before[rows] = after
+    return {"forecast": whole.point, "baseline": baseline.point, **shares}
+
+
+def _has_events(model: FittedModel, panel: Panel) -> Bools:
+    """[N, events]: within the horizon. Holidays always count, as they move the days around them."""
+    events, ahead = Events.of(model.settings), panel.ends[:, None] + np.arange(model.periods.h)
+    found = np.asarray(events.indicators(panel.grid, ahead).any(axis=1))
+    found[:, : bool(events.region)] = True
+    return found
 
 
 def _usual_inputs(model: FittedModel, panel: Panel) -> Floats:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from tsengine.data.arrays import Bools, Floats
 from tsengine.forecast.decomposition.cycles import Steps
+from tsengine.forecast.preprocess.channels import clipped, each_step, extremes
 from tsengine.forecast.preprocess.context import Context
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -102,7 +103,7 @@ class Regression(Struct, frozen=True, forbid_unknown_fields=True):
             effects = effects.clip(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR)
 
         unseen = self._encoded(inputs[:, width:], clip=False)
-        unseen -= unseen.clip(x[:, past].min(axis=1)[:, None], x[:, past].max(axis=1)[:, None])
+        unseen -= unseen.clip(*extremes(x[:, past]))
         unknown = noise * ((unseen @ inverse) * unseen).sum(axis=2)
         return InputEffects(effects, unknown.clip(0, 1 if self.multiplicative else None))
 
@@ -122,10 +123,10 @@ class Regression(Struct, frozen=True, forbid_unknown_fields=True):
         return np.array([(term.low, term.high) for term in self.terms]).T
 
     def _encoded(self, inputs: Floats, clip: bool = True) -> Floats:
-        x = inputs.clip(*self._ranges) if clip else inputs.copy()
+        x = clipped(inputs, *self._ranges) if clip else inputs.copy()
         for number in (number for number, term in enumerate(self.terms) if term.log):
             x[..., number] = np.log(x[..., number].clip(min=1e-300))
-        x /= [term.scale or np.inf for term in self.terms]
+        x /= each_step([term.scale or np.inf for term in self.terms], x)
         return x
 
     def _equations(self, context: Context, x: Floats) -> _Equations:

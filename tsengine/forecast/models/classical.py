@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tsengine.forecast.preprocess.seasonality import Seasonality, deseasonalized
 from tsengine.forecast.window_lengths import Periods
 
 _ALPHAS = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
+_ERRORS_AT_ONCE = 1 << 13  # are squared and summed: with few rows, each call to NumPy counts
 
 
 def naive(context: Context, h: int, season: int) -> Floats:
@@ -47,9 +49,9 @@ def damped(context: Context, h: int, season: int) -> Floats:
     alphas, betas = (grid.reshape(-1, 1) for grid in np.meshgrid(_ALPHAS[2::2], [0.02, 0.1, 0.3]))
     level = np.tile(_first_values(values, context), (len(alphas), 1))
     trend, sse = np.zeros_like(level) + _slope(values, context), np.zeros_like(level)
-    gains, (error, term) = alphas * betas, np.empty((2, *level.shape))
-    for value, observed, unpadded in _steps(values, context.observed, context.unpadded):
-        trend *= 0.98 if unpadded is None else np.where(unpadded, 0.98, 1)
+    gains, term, damping = alphas * betas, np.empty_like(level), np.array(0.98)
+    for error, value, observed, unpadded in _steps(sse, values, context.observed, context.unpadded):
+        trend *= damping if unpadded is None else np.where(unpadded, damping, 1)
         np.subtract(value, level, out=error)
         error -= trend
         if observed is not None:
@@ -58,7 +60,6 @@ def damped(context: Context, h: int, season: int) -> Floats:
         term += trend if unpadded is None else trend * unpadded
         level += term
         trend += np.multiply(gains, error, out=term)
-        sse += np.square(error, out=term)
     best = sse.argmin(axis=0), np.arange(len(context))
     ahead = np.cumsum(0.95 ** np.arange(1, h + 1))
     return seasonality.restore(level[best][:, None] + trend[best][:, None] * ahead)
@@ -142,30 +143,39 @@ def _fit_ses(values: Floats, context: Context) -> tuple[Floats, Floats]:
     """Each row's final level, and the smoothing parameter that fitted it best."""
     alphas = _ALPHAS[:, None]
     level = np.tile(_first_values(values, context), (len(alphas), 1))
-    sse, seen = np.zeros_like(level), np.zeros(len(context))
-    error, term = np.empty((2, *level.shape))
-    for value, observed in _steps(values, context.observed):
-        np.subtract(value, level, out=error)
-        seen += 1 if observed is None else observed
-        if observed is not None:
-            error *= observed
-        sse += np.square(error, out=term)
-        means = 1 / np.maximum(seen, 1)  # a plain mean at first
-        early = np.searchsorted(_ALPHAS, means.max(initial=0))
-        error[:early] *= np.maximum(alphas[:early], means)
-        error[early:] *= alphas[early:]
-        level += error
+    sse, term = np.zeros_like(level), np.empty_like(level)
+    observed = context.observed[:1] if context.observed.all() else context.observed
+    means = 1 / np.cumsum(observed.T, axis=0).clip(min=1)  # a plain mean at first
+    early = means[means.max(axis=1, initial=0) > _ALPHAS[0]]
+    gains = chain((np.maximum(alphas, mean) for mean in early), repeat(alphas))
+    for (error, value, seen), gain in zip(
+        _steps(sse, values, context.observed), gains, strict=False
+    ):
+        np.subtract(value, level, error)
+        if seen is not None:
+            error *= seen
+        level += np.multiply(error, gain, term)
     best = sse.argmin(axis=0)
     return level[best, np.arange(len(context))], _ALPHAS[best]
 
 
-def _steps(values: Floats, *masks: Bools) -> Iterator[tuple[Any, ...]]:
-    """Each step's values [R] and masks. A mask that is true in every row is None, to save work."""
-    columns = [
-        [None if whole else x for x, whole in zip(mask.T, np.ravel(mask.all(0)), strict=True)]
-        for mask in masks
-    ]
-    return zip(np.ascontiguousarray(values.T), *columns, strict=True)
+def _steps(sse: Floats, values: Floats, *masks: Bools) -> Iterator[tuple[Any, ...]]:
+    """For each step: an array for its errors, whose squares are added to `sse` in order; its
+    values [R]; and its masks. A mask that is true in every row is None, to save work."""
+    columns: list[Any] = [np.ascontiguousarray(values.T)]
+    for mask in masks:
+        columns.append([None] * mask.shape[1])
+        for step in np.flatnonzero(~mask.all(axis=0)).tolist():
+            columns[-1][step] = mask[:, step]
+    size = _ERRORS_AT_ONCE // max(1, sse.size) + 1
+    buffer = np.empty((min(size, values.shape[1]), *sse.shape))
+    for first in range(0, values.shape[1], size):
+        errors = buffer[: values.shape[1] - first]
+        yield from zip(errors, *(column[first : first + size] for column in columns), strict=True)
+        sse += np.square(errors, errors)[0]
+        if len(errors) > 1:
+            errors[0] = sse
+            np.add.reduce(errors, out=sse)
 
 
 def _first_values(values: Floats, context: Context) -> Floats:

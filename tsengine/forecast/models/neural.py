@@ -1,7 +1,7 @@
 """An ensemble member that is a network: its training run and its forecast on the engine."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -85,7 +85,7 @@ class NeuralMember:
         total = np.zeros((len(context), h))
         run = partial(rollout, state="window", future=future, device=self.device)
         for copy in range(copies):
-            network = self.network[copy] if label_index is None else self.network
+            network = self._each_copy[copy] if label_index is None else self.network
             index = None if label_index is None else torch.from_numpy(label_index * copies + copy)
             total += run(network, history, h, model_index=index)[..., 0].numpy()
         return transform.invert(total / copies)
@@ -103,6 +103,10 @@ class NeuralMember:
         ahead = h + self.network.future_steps  # after a trailing gap, the last pass may end past h
         inputs = self._inputs(context, context.width - window, ahead).to(history)
         return torch.cat([history, inputs[:, :window]], dim=2), inputs[:, window:]
+
+    @cached_property
+    def _each_copy(self) -> list[Network]:
+        return [self.network[copy] for copy in range(self.copies)]
 
     def _initial_network(self, seeds: Tensor) -> Network:
         if self.config.kind != USER_NETWORK:

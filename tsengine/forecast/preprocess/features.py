@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tsengine.data import Panel
 from tsengine.data.arrays import Floats, Ints, concatenate_ranges
 from tsengine.errors import InputError, option
+from tsengine.forecast.preprocess.channels import clipped, each_step
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.preprocess.events import Events
 from tsengine.forecast.preprocess.timeline import Timeline
@@ -101,7 +102,7 @@ class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
             columns = _one_hot(values, self.input_codes, range(known))
             columns += list(np.moveaxis(timeline.indicators(), 2, 0))
             columns += _one_hot(values, self.input_codes, range(known, values.shape[2]))
-            values = np.stack(columns, axis=2, dtype=float)
+            values = np.moveaxis(np.stack(columns, dtype=float), 0, 2).copy()  # faster than axis=2
         if not (missing := np.isnan(values)).any():
             return np.asarray(values)
         latest = np.where(missing, 0, np.arange(values.shape[1])[:, None])
@@ -116,7 +117,7 @@ class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         if not self.count:
             return channels
         if not self.raw:
-            inputs = inputs.clip(*np.transpose(self.ranges)) if self.ranges else inputs
+            inputs = clipped(inputs, *np.transpose(self.ranges)) if self.ranges else inputs
             inputs = _standardized(inputs, self.inputs)
         parts = [inputs, self._static(panel, series)[:, None]]
         if self.calendar:
@@ -180,5 +181,7 @@ def _most_frequent(column: pa.Array) -> list[Any]:
 
 def _standardized(values: Floats, moments: list[tuple[float, float]]) -> Floats:
     mean, std = np.reshape(moments, (-1, 2)).T
-    scaled = np.nan_to_num((values - mean) / np.where(std > 0, std, np.inf))
-    return np.asarray(scaled.clip(-MAX_Z_SCORE, MAX_Z_SCORE))
+    scaled: Floats = values - each_step(mean, values)
+    scaled /= each_step(np.where(std > 0, std, np.inf), values)
+    scaled[np.isnan(scaled)] = 0
+    return scaled.clip(-MAX_Z_SCORE, MAX_Z_SCORE, out=scaled)
