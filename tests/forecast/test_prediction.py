@@ -39,11 +39,12 @@ def test_edge_cases(options):
     forecaster = quick(**options).fit(long(EDGE_CASES))
     with pytest.warns(UserWarning, match="1 forecast.* too few past errors"):
         forecast = forecaster.predict(level=80)
-    for name in ("T1", "T2", "T11", "tenth", "zeros"):
+    for name in ("T1", "T2", "T11", "tenth"):
         assert (forecast[forecast["unique_id"] == name].iloc[:, 2:] == EDGE_CASES[name][0]).all(
             axis=None
         )
     assert of(forecast, "huge") - 1e9 == pytest.approx(EDGE_CASES["huge"][:7] - 1e9, abs=0.02)
+    assert not of(forecast, "zeros").any()
     assert of(forecast, "two").tolist() == [4] * 7
     assert np.isnan(of(forecast, "blank")).all()
     assert of(forecast, "unfinished", "ds")[0] == np.datetime64("2023-03-02")

@@ -28,6 +28,7 @@ class FittedModel(Pipeline):
     ensembles: list[Ensemble]  # at most one for intermittent series, and one for the others
     trained_until: int | None = None  # the position after all that it saw; None in an old file
     series_ends: dict[str, int] = field(default_factory=dict)  # see `training_span`
+    sale_size: float = 0.0  # of a typical series, for the intervals of one that has never sold
 
     @property
     def first_valid_origin(self) -> int:
@@ -70,7 +71,7 @@ class FittedModel(Pipeline):
         """A row for each series and origin. `future` and `muted` are as in `History`. Statuses
         are about the first `steps` of the horizon, or all.
 
-        After a trailing gap, a forecast starts at the last value, with a longer horizon.
+        After a trailing gap or a long closure, a forecast starts before it, with a longer horizon.
         """
         history, h = History(panel, self.periods.lag, future, muted), self.periods.h
         calibrations = [ensemble.calibration for ensemble in self.ensembles]
@@ -78,7 +79,8 @@ class FittedModel(Pipeline):
         result = ForecastDistribution(len(series), self.periods, calibrations, intervals, shaped)
         indices = [None if one.labels is None else one.label_index(panel) for one in self.ensembles]
         result.floor[:] = self.floors(history, series, origins)
-        result.gaps[:] = gaps = history.trailing_gaps(series, origins)
+        gaps = history.trailing_gaps(series, origins)
+        result.gaps[:] = gaps = np.maximum(gaps, self.closures(history, series, origins))
         extras = 2 ** np.frexp(gaps)[1].astype(np.int64) - 1  # rounded up, so that few differ
         has_values = history.lengths(series, origins) > 0
         for extra in np.unique(extras[has_values]).tolist():
@@ -100,6 +102,10 @@ class FittedModel(Pipeline):
         # A series that has been constant only of late may change again.
         rows = np.flatnonzero(has_values & ~result.scale.any(axis=1))
         changes = history.rms_changes(series[rows], origins[rows])
+        # One that has never sold is as if it had had one typical sale.
+        unsold = (changes == 0) & (result.zero_shares[rows] == 1)
+        lengths = history.lengths(series[rows], origins[rows])
+        changes = np.where(unsold, self.sale_size / np.sqrt(lengths + 1), changes)
         result.scale[rows] = changes[:, None] * result.is_open[rows]
         return result
 

@@ -16,6 +16,7 @@ from tsengine.forecast.fitted_model import FittedModel
 from tsengine.forecast.intervals.conformal import Calibration
 from tsengine.forecast.models import presets
 from tsengine.forecast.models.neural import NeuralMember
+from tsengine.forecast.models.tabular_features import typical_sale
 from tsengine.forecast.models.training import TrainingSet, train_members
 from tsengine.forecast.models.user_network import check_network
 from tsengine.forecast.preprocess.context_builder import History
@@ -57,6 +58,8 @@ def fit(
     periods = model.periods
 
     history, series = History(panel, periods.lag), nonempty if settings.per_series else sample
+    sale_size = typical_sale(history.context(sample, panel.ends[sample], periods.context_length))
+    model = replace(model, sale_size=sale_size)
     if len(sample) and not model.uses_raw_values:
         model = replace(model, decomposition=choose_decomposition(model, history, sample))
     status, intermittent = model.classify(history, series, panel.ends[series])

@@ -55,6 +55,17 @@ def test_a_flag_closes_the_shops_and_not_the_web_shop():
     assert forecast["forecast"].to_numpy() == pytest.approx(expected[:, -7:].ravel(), rel=0.05)
 
 
+def test_a_shop_that_was_closed_for_longer_than_its_context_sells_again():
+    is_open = np.tile(np.arange(560) % 11 != 3, (3, 1))
+    is_open[1:, 100:] = False
+    is_open[1, -4:] = True
+    table = long(dict(enumerate(500 * is_open * (1 + 0.02 * noise(3, 560)))))
+    table["open"] = is_open.ravel()
+    forecast, _ = default_forecast(table, inputs="open", model="linear", steps=20)
+    expected = 500 * is_open[:, -7:].ravel()
+    assert forecast["forecast"].to_numpy() == pytest.approx(expected, rel=0.2, abs=0)
+
+
 @pytest.mark.parametrize("period", [7, 24, 168])
 def test_zeros_by_chance_are_not_structural(period):
     generator = np.random.default_rng(0)

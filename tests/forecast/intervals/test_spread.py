@@ -68,6 +68,15 @@ def test_only_a_series_that_never_changed_has_intervals_of_no_width():
     assert (forecast["forecast-hi-80"] > 5).tolist() == [False] * 7 + [True] * 7
 
 
+def test_a_series_that_never_sold_may_sell_as_its_peers_do(tmp_path):
+    table = long({"peer": [0, 0, 6] * 20, "new": [0] * 8, "old": [0] * 60})
+    quick(model="ses").fit(table).save(tmp_path / "model")
+    forecast = te.Forecaster.load(tmp_path / "model").predict(table, level=95)
+    first = forecast.groupby("unique_id").first()
+    assert 6 > first.at["new", "forecast-hi-95"] > first.at["old", "forecast-hi-95"] > 0
+    assert not first.loc[["new", "old"], ["forecast", "forecast-lo-95"]].any(axis=None)
+
+
 def test_a_status_says_when_the_floor_acts():
     table = long({"balance": 1030 - 10 * np.arange(100) + noise(100), "low": abs(noise(100))})
     assert statuses(quick().fit(table)) == {"balance": "floored", "low": "ok"}

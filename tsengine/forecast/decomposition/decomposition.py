@@ -63,6 +63,11 @@ class Decomposition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             parts = parts.with_cycle(cycle, timeline, periods)
         return parts.baseline(timeline, periods)
 
+    def flagged(self, known: Floats) -> Bools:
+        """[R, T]: where one of the inputs [R, T, K] says closed."""
+        flags = [known[..., number] == value for number, value in self.closing_flags]
+        return np.asarray(np.any(flags, axis=0))
+
     def without_structural_zeros(
         self, context: Context, known: Floats, timeline: Timeline
     ) -> Context:

@@ -73,6 +73,12 @@ def sale_sizes(context: Context) -> Floats:
     return np.asarray((shares * sold).sum(axis=1))
 
 
+def typical_sale(context: Context) -> float:
+    """The median of the `sale_sizes` of the rows that have sold, or 0."""
+    sizes = sale_sizes(context)
+    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+
+
 def _forecasts(context: Context, periods: Periods, layout: Layout) -> Iterator[Floats]:
     """Simple forecasts, [R, h] or [R, 1], for the network to combine."""
     h, season, values = periods.h, periods.season, context.values

@@ -13,7 +13,7 @@ from tsengine.forecast.ensemble.ensemble import Member
 from tsengine.forecast.models.classical import ClassicalMember
 from tsengine.forecast.models.neural import NeuralMember
 from tsengine.forecast.models.tabular import Examples, TabularMember
-from tsengine.forecast.models.tabular_features import Layout, sale_sizes, step_features
+from tsengine.forecast.models.tabular_features import Layout, step_features, typical_sale
 from tsengine.forecast.preprocess.context_builder import History
 from tsengine.forecast.preprocess.pipeline import Pipeline
 from tsengine.forecast.status import Status
@@ -103,8 +103,8 @@ class TrainingSet:
     def _layout(self, intermittent: bool) -> Layout:
         model, periods, size = self.model, self.model.periods, 0.0
         if intermittent:
-            sizes = sale_sizes(self.history.context(self.series, self.ends, model.history_length))
-            size = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+            context = self.history.context(self.series, self.ends, model.history_length)
+            size = typical_sale(context) or 1.0
         usual = steps_per_week(model.grid, periods.season) or 0
         week = min(model.settings.seasons[1:], default=usual)
         week *= periods.season < week < periods.context_length - periods.season

@@ -54,11 +54,19 @@ class History:
 
     def trailing_gaps(self, series: Ints, origins: Ints) -> Ints:
         """How many values are missing just before each origin, in a series that has had one."""
-        index, gaps = self.flat_index(series, origins), np.isnan(self.panel.values)
+        return self._trailing(np.isnan(self.panel.values), series, origins)
+
+    def steps_since_sale(self, series: Ints, origins: Ints) -> Ints:
+        """Likewise, how many are zero or missing. It is the length if all are."""
+        steps = self._trailing(~(abs(self.panel.values) > 0), series, origins)
+        return np.minimum(steps, self.lengths(series, origins))
+
+    def _trailing(self, gaps: Bools, series: Ints, origins: Ints) -> Ints:
+        index = self.flat_index(series, origins)
         after_gap = (self.lengths(series, origins) > 0) & np.append(False, gaps)[index.clip(min=0)]
         if not after_gap.any():
             return np.zeros_like(index)
-        gap_starts = np.flatnonzero(gaps[1:] & ~gaps[:-1]) + 1
+        gap_starts = np.append(0, np.flatnonzero(gaps[1:] & ~gaps[:-1]) + 1)
         return np.where(after_gap, index - gap_starts[np.searchsorted(gap_starts, index) - 1], 0)
 
     def actuals(self, series: Ints, origins: Ints, h: int) -> Floats:

@@ -86,12 +86,31 @@ class Pipeline:
         self, history: History, series: Ints, origins: Ints, width: int
     ) -> tuple[Context, Floats, Timeline]:
         """The values since a launch, their inputs in their own units, and their dates."""
-        h, local_time = self.periods.h, self.decomposition.local_time
-        timeline = Timeline(self.grid, self._events, origins, width, h, history.muted, local_time)
+        timeline = self._timeline(history, origins, width)
         context = history.context(series, origins, width)
         if not self.uses_raw_values:
             context = outliers.without_leading_zeros(context)
         return context, self.features.read(history, series, timeline), timeline
+
+    def closures(self, history: History, series: Ints, origins: Ints) -> Ints:
+        """[R]: how long a series has been closed, if that fills its context and it opens within
+        the horizon; or else 0. Its context then says nothing, like one of missing values."""
+        steps, least = np.zeros_like(series), self.periods.context_length
+        if not self.decomposition.closing_flags:
+            return steps
+
+        def closed(rows: Ints, before: int) -> Bools:
+            timeline = self._timeline(history, origins[rows], before)
+            return self.decomposition.flagged(self.features.read(history, series[rows], timeline))
+
+        idle = history.steps_since_sale(series, origins)
+        rows = np.flatnonzero((idle >= least) & (idle < history.lengths(series, origins)))
+        flags = closed(rows, 1)
+        for row in rows[flags[:, 0] & ~flags.all(axis=1)]:
+            past = closed(row[None], idle[row])[0, : idle[row]]
+            past |= ~history.context(series[row, None], origins[row, None], idle[row]).observed[0]
+            steps[row] = np.append(past[::-1], False).argmin()
+        return steps * (steps >= least)
 
     def classify(self, history: History, series: Ints, origins: Ints) -> tuple[Ints, Bools]:
         """Each row's status before any member runs, and whether it is intermittent."""
@@ -128,6 +147,10 @@ class Pipeline:
             far = shortfalls[below] > part.mean_abs_change(part.values, 1) / 2
             below[below] = far & (part.zero_shares < 0.05)
         return below
+
+    def _timeline(self, history: History, origins: Ints, before: int) -> Timeline:
+        h, local_time = self.periods.h, self.decomposition.local_time
+        return Timeline(self.grid, self._events, origins, before, h, history.muted, local_time)
 
     @cached_property
     def _events(self) -> Events:

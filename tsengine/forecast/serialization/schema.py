@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from tsengine.data import Grid
 from tsengine.errors import InputError
 from tsengine.forecast.decomposition.decomposition import Decomposition
+from tsengine.forecast.decomposition.regression import NonNegative
 from tsengine.forecast.intervals.error_scales import STRATA
 from tsengine.forecast.models.network_config import NetworkConfig, TrainConfig
 from tsengine.forecast.models.tabular import Output
@@ -58,6 +59,7 @@ class SavedForecaster(Struct, omit_defaults=True):
     trained_until: int | None = None
     series_ends: dict[str, int] = field(default_factory=dict)
     decomposition: Decomposition | None = None  # see `migration`
+    sale_size: NonNegative = 0.0
 
 
 def encode(saved: SavedForecaster) -> str:

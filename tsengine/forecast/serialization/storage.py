@@ -55,6 +55,7 @@ def save(model: FittedModel, path: files.FilePath) -> None:
     learned = model.periods, model.features, model.pretrained_window
     saved = schema.SavedForecaster(*options, *learned, [ensemble(one) for one in model.ensembles])
     saved.trained_until, saved.series_ends = model.trained_until, model.series_ends
+    saved.sale_size = model.sale_size
     if model.decomposition != implied_decomposition(model.features, model.periods):
         saved.decomposition = model.decomposition
     files.write(path, "forecaster", schema.encode(saved), tensors)
@@ -94,8 +95,8 @@ def _build(text: str, tensors: dict[str, Tensor]) -> FittedModel:
         learned = saved.periods, saved.features, saved.pretrained_window
         ensembles = [ensemble(one) for one in saved.ensembles]
         decomposition = saved.decomposition or implied_decomposition(saved.features, saved.periods)
-        span = saved.trained_until, saved.series_ends
-        model = FittedModel(*options, *learned, ensembles, *span, decomposition=decomposition)
+        seen = saved.trained_until, saved.series_ends, saved.sale_size
+        model = FittedModel(*options, *learned, ensembles, *seen, decomposition=decomposition)
         check_consistent(model)
     except KeyError as error:
         raise InputError(f"it does not describe a forecaster: {error} is missing") from error
