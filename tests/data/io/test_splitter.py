@@ -1,8 +1,11 @@
+import io
+
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tsengine.data import Dialect
 from tsengine.data.io import splitter
 from tsengine.data.io.sheet import trim
 
@@ -33,3 +36,11 @@ def test_a_regular_text_needs_no_database(text):
         assert table.schema.types == [pa.string()] * 2
         assert len(table) == 2
         assert "_connection" not in vars(fresh)
+
+
+def test_a_lone_column_keeps_the_blanks_at_the_edge_of_a_batch():
+    values = [None if n % 7 == 3 else str(n) for n in range(300)]
+    text = "\n".join(["y", *(value or "" for value in values)]).encode()
+    dialect = Dialect.sniff(io.BytesIO(text))
+    for size in range(60, 66):
+        assert pa.concat_tables(dialect.batches(io.BytesIO(text), size))["y"].to_pylist() == values

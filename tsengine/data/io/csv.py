@@ -84,8 +84,9 @@ class Dialect:
         """The file's rows as named columns of text, about `size` characters at a time."""
         size = size or max(_BATCH_CHARACTERS, _COLUMN_CHARACTERS * self.width)
         skip, rows, lines, held = self.heading.skip, 0, self.skip_rows, list[pa.Table]()
-        with CellSplitter() as splitter:
-            for block in _blocks(file, self.encoding, size, self.skip_rows):
+        blocks = _blocks(file, self.encoding, size, self.skip_rows)
+        with contextlib.closing(blocks), CellSplitter() as splitter:
+            for block in _cut_between_numbers(blocks) if self.width == 1 else blocks:
                 # Splitting passes over blank lines, which in a lone column are missing values.
                 text = re.sub(r"(?m)^$\n", '""\n', block) if self.width == 1 else block
                 cells = splitter.split(text, self.separator, self.escape, self.width, lines)
@@ -142,3 +143,18 @@ def _blocks(file: IO[bytes], encoding: str, size: int, skip: int) -> Generator[s
         raise InputError(f"it is not {encoding} text: try {examples}") from None
     finally:
         text.detach()
+
+
+def _cut_between_numbers(blocks: Iterator[str]) -> Iterator[str]:
+    """For a lone column, where a blank is a missing value only between numbers of its block.
+
+    Half of each block moves on to the next, so that the last is long enough to judge.
+    """
+    text = next(blocks, "")
+    for block in blocks:
+        found = re.match(r'(?s).*\d"?\n(?="?-?\d)', text[: len(text) // 2])
+        cut = found.end() if found else len(text)
+        yield text[:cut]
+        text = text[cut:] + block
+    if text:
+        yield text
