@@ -90,6 +90,7 @@ void FirstException::rethrow() const {
 
 void run_tasks(int threads, Index count, const std::function<void(int, Index)>& task,
                Progress* progress) {
+  if (count == 1) return task(0, 0);
   auto checked = Clock::now();
   const auto run = [&](int thread, Index number) {
     task(thread, number);
@@ -98,7 +99,7 @@ void run_tasks(int threads, Index count, const std::function<void(int, Index)>& 
       checked = Clock::now();
     }
   };
-  if (threads == 1 || count == 1) {
+  if (threads == 1) {
     for (Index number = 0; number < count; ++number) run(0, number);
     return;
   }

@@ -249,7 +249,7 @@ void roll_out(const RolloutSetup<T>& setup) {
 
 // What a recurrent step waits for and sets up, and a wavefront's turn with its head and feedback,
 // in multiply-adds of a vector.
-constexpr double kStepOverhead = 120, kTurnOverhead = 400;
+constexpr double kStepOverhead = 120, kTurnOverhead = 320;
 
 template <class T>
 void rollout(int threads, const RolloutCall& call) {

@@ -1,7 +1,6 @@
 // A product whose lanes are the units of one sequence.
 #pragma once
 
-#include "simd/elementwise.h"
 #include "simd/transpose.h"
 #include "tile/product.h"
 
@@ -74,7 +73,7 @@ TSENGINE_NOINLINE void multiply_units_block(const Product<T>& p, const T* weight
     each([&](int n) { sums[n] += vector(p.addend + row, n); });
   } else if (p.addend) {
     T packed[N * W] = {};
-    copy_strided(p.addend + row * p.addend_stride, p.addend_stride, packed, count);
+    for (Index i = 0; i < count; ++i) packed[i] = p.addend[(row + i) * p.addend_stride];
     each([&](int n) { sums[n] += vector(packed, n); });
   }
   each([&, y = p.y + row](int n) { store(y + offset_of(n), sums[n]); });

@@ -15,7 +15,9 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.fx.node import map_aggregate
+from torch.overrides import has_torch_function
 
 Op = Callable[..., Any]
 Function = TypeVar("Function", bound=Op)
@@ -175,14 +177,12 @@ _OTHER_KEYS = ~reduce(or_, _ONE_DEVICE, _PASS_THROUGH)
 
 def is_plain_eager(*tensors: Tensor) -> bool:
     """Whether no compiler, autocast, mode, transform or tensor subclass would see an op here."""
-    if torch.compiler.is_compiling() or not _CAN_READ_KEYS or in_forward_ad():
+    if is_compiling() or not _CAN_READ_KEYS or in_forward_ad():
         return False
     keys = _included_keys().raw_repr()
     for tensor in tensors:
         keys |= _keys_of(tensor).raw_repr()
-    return not (
-        keys & _OTHER_KEYS or _autocast_enabled() or torch.overrides.has_torch_function(tensors)
-    )
+    return not (keys & _OTHER_KEYS or _autocast_enabled() or has_torch_function(tensors))
 
 
 def can_skip_dispatcher(*tensors: Tensor) -> bool:
@@ -255,6 +255,12 @@ def forward_hooks(module: nn.Module) -> dict[str, list[Any]]:
     for name, part in module.named_modules(prefix="self"):
         tables[name] = [getattr(part, table, {}) for table in _HOOK_TABLES]
     return {name: [*before.values(), *after.values()] for name, (before, after) in tables.items()}
+
+
+def parameter_of(module: nn.Module, name: str) -> Tensor:
+    """As `getattr`, which looks for a parameter only after it has built an AttributeError."""
+    found: Tensor | None = getattr(module, "_parameters", {}).get(name)
+    return getattr(module, name) if found is None else found
 
 
 def has_hooks(x: Tensor) -> bool:

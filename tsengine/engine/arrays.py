@@ -55,3 +55,10 @@ def newest_steps(series: Array, steps: int, channels: int) -> Array:
 def is_single_series(series: Tensor, channels: int) -> bool:
     """[time], or [time, channels] where a batch would need three axes."""
     return series.ndim == 1 or (channels > 1 and series.shape[1:] == (channels,))
+
+
+def is_batch_like(series: Array, weights: Tensor, channels: int) -> bool:
+    """Whether it is a batch that needs no conversion to meet these weights."""
+    if type(series) is not Tensor or series.dtype is not weights.dtype:
+        return False
+    return series.ndim == 3 or (series.ndim == 2 and channels == 1)

@@ -1,30 +1,26 @@
-"""`tsengine.rollout`, which converts its options to the op's arguments."""
+"""`tsengine.rollout`, which takes data as users hold it."""
 
 from collections.abc import Sequence
-from functools import partial
-from numbers import Real
 from typing import Any, Literal, TypeVar, cast
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tsengine.backends.base import RolloutCall
-from tsengine.backends.torch_private import can_skip_dispatcher
-from tsengine.engine.arrays import Array, as_tensor, is_single_series, newest_steps
+from tsengine.backends.torch_private import can_skip_dispatcher, parameter_of
+from tsengine.engine.arrays import Array, as_tensor, is_batch_like, is_single_series, newest_steps
 from tsengine.engine.network import Network, SupportsToNetwork, as_network
-from tsengine.engine.offload import rollout_on
 from tsengine.engine.out import as_target, copy_into
 from tsengine.engine.precision import FLOAT64, needs_float64
-from tsengine.engine.seeds import seeds_for
-from tsengine.engine.transfers import CPU, Device, check_on_host, resolve_device
+from tsengine.engine.rollout_options import NO_OPTIONS, Options, Values, run_with_options
+from tsengine.engine.transfers import CPU, Device, check_on_host
 from tsengine.errors import InputError, check_choice
-from tsengine.ops import devices, rollout_value_checks
 from tsengine.ops import rollout as op
-from tsengine.ops.checks import Indices, as_integers, check_integers
+from tsengine.ops.checks import Indices, as_integers
+from tsengine.ops.rollout import Mode
 
-Values = Array | float | Sequence[float]
 Series = TypeVar("Series", Tensor, NDArray[Any])
+_STATES, _FEEDBACKS = ("window", "carry", None), ("value", "argmax")
 
 
 def rollout(
@@ -81,65 +77,78 @@ def rollout(
     >>> te.rollout(network, torch.randn(100, 50), 14).shape
     torch.Size([100, 14])
     """
-    network = as_network(network, shares_gradients=True)
-    weights: Tensor = network.weights
-    architecture = network.architecture
-    is_tensor = isinstance(history, Tensor)
-    if (out is not None or not is_tensor) and torch.is_grad_enabled():
-        weights = weights.detach()
-    if device is None and not is_tensor and weights.is_cuda:
-        device = weights.device
-    like: Tensor = weights
-    if device is not None:
-        check_on_host("history", history)
-        like = weights.new_empty(0, device=CPU)
-    values: Array = history
-    is_copied = device is not None or not is_tensor or history.dtype is not weights.dtype
-    # Only what is read is converted or sent. A path's draws depend on the length.
-    if is_copied and state != "carry" and offsets is origins is paths is None:
-        values = newest_steps(history, architecture.window, architecture.channels)
-    series = as_tensor("history", values, like)
-    future = None if future is None else as_tensor("future", future, like)
-    target = None if out is None else as_target(out)
-    if single := offsets is None and is_single_series(series, architecture.channels):
-        series, future = series[None], None if future is None else future[None]
-        target = None if target is None else target[None]
-    if state is not None or feedback != "value":
-        check_choice("state", state, ("window", "carry", None))
-        check_choice("feedback", feedback, ("value", "argmax"))
+    if not isinstance(network, Network):
+        network = as_network(network, shares_gradients=True)
+    weights, architecture = parameter_of(network, "weights"), network.architecture
+    if state not in _STATES or feedback not in _FEEDBACKS:
+        check_choice("state", state, _STATES)
+        check_choice("feedback", feedback, _FEEDBACKS)
     if state is None and not architecture.graph.output.flat:
         raise InputError(
             "this network has an output at each step, so say how to roll it out: state='carry' "
             "reads the whole history, and state='window' resets the state for each window. Both "
             "take only its last step: if its steps are a multi-step forecast, end it with Flatten()"
         )
+    mode = architecture.spec, steps, state == "carry", bool(ensemble), feedback == "argmax"
+    options = None
+    if not (
+        offsets is origins is model_index is future is bounds is None
+        and paths is noise is quantiles is device is None
+        and type(steps) is int
+    ):
+        given = offsets, origins, model_index, future, bounds, paths, noise, quantiles
+        options = Options(*given, seed, device)
+    elif out is None and is_batch_like(history, weights, architecture.channels):
+        return _run(network, history, weights, mode)  # type: ignore[arg-type, return-value]
+    return cast(Series, _convert_and_run(network, history, weights, mode, options, out))
 
-    carry, argmax = state == "carry", feedback == "argmax"
-    leading: tuple[Any, ...]
-    leading = (series, weights, architecture.spec, steps, carry, bool(ensemble), argmax)
-    options = (offsets, origins, model_index, future, bounds, paths, noise, quantiles)
-    plain = offsets is origins is model_index is future is bounds is None
-    plain = plain and paths is noise is quantiles is device is None and type(steps) is int
-    forecasts: Tensor
-    touched = (series, weights) if target is None else (series, weights, target)
-    if plain and can_skip_dispatcher(*touched):
-        forecasts = op.run_plain(*leading, network.local, target)
-    elif plain and not network.local:
-        forecasts = op.rollout(*leading)
-    else:
-        forecasts = _with_options(network, device, target, leading, seed, *options)
+
+def _convert_and_run(
+    network: Network,
+    history: Array,
+    weights: Tensor,
+    mode: Mode,
+    options: Options | None,
+    out: Array | None,
+) -> Array:
+    """Turns the user's arrays into the op's tensors, and its result back."""
+    architecture, (_, _, carry, _, argmax) = network.architecture, mode
+    is_tensor = isinstance(history, Tensor)
+    if (out is not None or not is_tensor) and torch.is_grad_enabled():
+        weights = weights.detach()
+    given = options or NO_OPTIONS
+    if given.device is None and not is_tensor and weights.is_cuda:
+        options = given = given._replace(device=weights.device)
+    like = weights
+    if given.device is not None:
+        check_on_host("history", history)
+        like = weights.new_empty(0, device=CPU)
+    values = history
+    is_copied = like is not weights or not is_tensor or history.dtype is not weights.dtype
+    # Only what is read is converted or sent. A path's draws depend on the length.
+    if is_copied and not carry and given.offsets is given.origins is None and given.paths is None:
+        values = newest_steps(history, architecture.window, architecture.channels)
+    series = as_tensor("history", values, like)
+    target = None if out is None else as_target(out)
+    if single := given.offsets is None and is_single_series(series, architecture.channels):
+        series, target = series[None], None if target is None else target[None]
+    future = None
+    if given.future is not None:
+        future = as_tensor("future", given.future, like)
+        future = future[None] if single else future
+
+    forecasts = _run(network, series, weights, mode, options, future, target)
     if is_copied and not argmax:
-        coarse = needs_float64(history, series, as_integers(offsets), architecture)
+        coarse = needs_float64(history, series, as_integers(given.offsets), architecture)
         if coarse is not None:
             series = as_tensor("history", values, FLOAT64).reshape(series.shape)
-            leading = (series, weights.double(), *leading[2:])
-            known = None if future is None else future.double()
-            options = (offsets, origins, model_index, known, bounds, paths, noise, quantiles)
-            exact = _with_options(network, device, None, leading, seed, *options)
+            future = None if future is None else future.double()
+            exact = _run(network, series, weights.double(), mode, options, future)
             forecasts = torch.where(coarse.view(-1, *[1] * (exact.ndim - 1)), exact, forecasts)
+
     if out is None:
         forecasts = forecasts[0] if single else forecasts
-        return forecasts if isinstance(history, Tensor) else forecasts.numpy(force=True)
+        return forecasts if is_tensor else forecasts.numpy(force=True)
     if forecasts is target:
         torch.autograd.graph.increment_version(target)
     else:
@@ -147,87 +156,20 @@ def rollout(
     return out
 
 
-def _call_op(out: Tensor | None, *arguments: Any) -> Tensor:
-    tensors = [one for one in (*arguments, out) if one is not None and isinstance(one, Tensor)]
-    if not can_skip_dispatcher(*tensors):
-        return cast(Tensor, op.rollout(*arguments))
-    call = RolloutCall(*arguments)
-    call.steps, call.paths = int(call.steps), call.paths and int(call.paths)  # not NumPy's
-    return op.run(call, out)
-
-
-def _with_options(
+def _run(
     network: Network,
-    device: Device | None,
-    out: Tensor | None,
-    leading: tuple[Any, ...],
-    seed: int | Indices,
-    offsets: Indices | None,
-    origins: Indices | None,
-    model_index: Indices | None,
-    future: Tensor | None,
-    bounds: tuple[Values | None, Values | None] | None,
-    paths: int | None,
-    noise: Values | None,
-    quantiles: Sequence[float] | None,
+    history: Tensor,
+    weights: Tensor,
+    mode: Mode,
+    options: Options | None = None,
+    future: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """Calls the op, whose first arguments are `leading`."""
-    run = partial(_call_op, out) if device is None else partial(rollout_on, resolve_device(device))
-    history, _, _, steps, *_ = leading
-    check_integers(steps=steps)
-    if paths is not None:
-        check_integers(paths=paths)
-    if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
-        raise InputError(f"bounds must be a pair (lower, upper), got {bounds!r}")
-    if isinstance(quantiles, Real):
-        raise TypeError(f"quantiles must be a sequence of levels, such as [{quantiles}]")
-
-    given: list[Tensor | None] = [None] * 3  # noise, and the lower and upper bounds
-    moved = given.copy()
-    for position, values in enumerate((noise, *(bounds or ()))):
-        if values is not None:
-            dtype = torch.promote_types(history.dtype, torch.float32)
-            given[position] = tensor = devices.as_tensor(values, dtype)
-            moved[position] = devices.to_device("noise or a bound", tensor, history)
-    starts, seeds = as_integers(offsets), None
-    if paths is not None:
-        count = sum(history.shape[:1]) if starts is None else max(0, starts.numel() - 1)
-        seeds = seeds_for(seed, count, history)
-    optional = {
-        "offsets": starts,
-        "origins": as_integers(origins),
-        "model_index": as_integers(model_index),
-        "future": future,
-        "noise": moved[0],
-        "low": moved[1],
-        "high": moved[2],
-        "paths": paths,
-        "seeds": seeds,
-        "quantiles": None if quantiles is None else [float(level) for level in quantiles],
-        "local": network.local,
-    }
-    # By position, as the dispatcher takes microseconds to match keywords.
-    trailing = [optional[name] for name in op.ARGUMENTS[len(leading) :]]
-    forecasts = run(*leading, *trailing)
-    if devices.on_host(history) or all(values is None for values in given):
-        return forecasts
-    return _check_without_sync(forecasts, given, moved, len(network.architecture.graph.targets))
-
-
-def _check_without_sync(
-    forecasts: Tensor, given: list[Tensor | None], moved: list[Tensor | None], targets: int
-) -> Tensor:
-    """Noise and bounds from the host are checked there. If any was given on the device, a series
-    for which they are invalid gets NaN."""
-    readable = not devices.is_traced(forecasts) and all(
-        values is None or devices.on_host(values) for values in given
-    )
-    shaped = [
-        None if values is None else rollout_value_checks.by_series(values, targets)
-        for values in (given if readable else moved)
-    ]
-    if readable:
-        rollout_value_checks.check_noise_and_bounds(*shaped)
-        return forecasts
-    invalid = rollout_value_checks.invalid_series(*shaped)
-    return forecasts.masked_fill_(invalid.view(-1, *[1] * (forecasts.dim() - 1)), torch.nan)
+    """The result may be `out`."""
+    if options is None:
+        tensors = (history, weights) if out is None else (history, weights, out)
+        if can_skip_dispatcher(*tensors):
+            return op.run_plain(history, weights, mode, network.local, out)
+        if not network.local:
+            return cast(Tensor, op.rollout(history, weights, *mode))
+    return run_with_options(network, history, weights, mode, options or NO_OPTIONS, future, out)

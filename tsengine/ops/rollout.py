@@ -3,7 +3,7 @@
 import math
 from dataclasses import fields
 from itertools import compress
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -22,7 +22,9 @@ ARGUMENTS = [field.name for field in fields(RolloutCall) if field.init]
 _DIFFERENTIABLE = ("history", "weights", "future", "low", "high", "noise")
 
 
-_PLAIN_ARGUMENTS = ARGUMENTS.index("offsets")  # the optional tensors start there
+#: The arguments between the weights and the optional tensors: spec, steps, carry, ensemble, argmax.
+Mode = tuple[str, int, bool, bool, bool]
+_MODE_SIZE = len(get_args(Mode))
 _MAX_PREPARED = 256
 #: The result's size and the plan of plain calls, by all that those and the checks depend on.
 _prepared: dict[tuple[Any, ...], tuple[tuple[int, ...], PreparedRollout]] = {}
@@ -38,22 +40,22 @@ def run(call: RolloutCall, out: Tensor | None = None) -> Tensor:
 
 
 def run_plain(
-    history: Tensor,
-    weights: Tensor,
-    spec: str,
-    steps: int,
-    carry: bool = False,
-    ensemble: bool = False,
-    argmax: bool = False,
-    local: bool = False,
-    out: Tensor | None = None,
+    history: Tensor, weights: Tensor, mode: Mode, local: bool = False, out: Tensor | None = None
 ) -> Tensor:
     """`run` without optional tensors. A small call is checked and planned only the first time."""
-    types = history.dtype, history.device, weights.dtype, weights.device
-    options = spec, steps, carry, ensemble, argmax, local
-    key = backend_for(history), history.shape, weights.shape, types, options
+    key = (
+        backend_for(history),
+        mode,
+        local,
+        history.shape,
+        history.dtype,
+        history.device,
+        weights.shape,
+        weights.dtype,
+        weights.device,
+    )
     if (found := _prepared.get(key)) is None:
-        call = RolloutCall(history, weights, spec, steps, carry, ensemble, argmax, local=local)
+        call = RolloutCall(history, weights, *mode, local=local)
         prepared = _prepare(call)
         found = call.size, prepared
         del call.history, call.weights  # or they would be kept alive
@@ -91,10 +93,11 @@ def _can_write(out: Tensor, size: tuple[int, ...], history: Tensor, *others: Ten
     return out.is_contiguous()
 
 
-def _kernel(*arguments: Any) -> Tensor:
+def _kernel(history: Tensor, weights: Tensor, *others: Any) -> Tensor:
     """The dispatcher drops trailing arguments that have their default."""
-    plain = len(arguments) <= _PLAIN_ARGUMENTS
-    return run_plain(*arguments) if plain else run(RolloutCall(*arguments))
+    if len(others) <= _MODE_SIZE:
+        return run_plain(history, weights, others)
+    return run(RolloutCall(history, weights, *others))
 
 
 def _backward(dforecasts: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
