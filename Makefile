@@ -49,7 +49,7 @@ test-s3: .venv/test.installed .venv/built
 sanitize: .venv/demo.installed .venv/test.installed
 	checks/sanitize.sh $(ARGS)
 
-libraries: .venv/demo.installed .venv/built
+libraries: .venv/demo.installed .venv/test.installed .venv/built
 	checks/libraries.sh
 
 bench bench-quick bench-headline bench-compare bench-publish: \

@@ -4,6 +4,7 @@ import ast
 import re
 import shlex
 import sys
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
@@ -41,6 +42,8 @@ class Snippet(NamedTuple):
             return "it needs a Dask cluster"
         if ".cuda()" in self.text and not torch.cuda.is_available():
             return "it needs a GPU"
+        if "neuralforecast" in self.text and not find_spec("neuralforecast"):
+            return "it needs neuralforecast: `make libraries` runs it"
         return None
 
 
