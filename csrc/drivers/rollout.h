@@ -56,8 +56,10 @@ struct RolloutSetup {
 
  private:
   Mode mode() const {
-    const Index lookahead = round_up(kBlock, advance);
-    return {false, call.carry || wavefront, lookahead, Feedback<T>::Slots::rows(call, lookahead)};
+    const bool stateful = call.carry || wavefront;  // it reads its history in blocks too
+    const Index lookahead =
+        round_up(stateful || call.steps > kBlock / 2 ? kBlock : kBlock / 2, advance);
+    return {false, stateful, lookahead, Feedback<T>::Slots::rows(call, lookahead)};
   }
 
   double passes() const {

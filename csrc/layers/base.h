@@ -90,8 +90,8 @@ void backward_linear(Tile<T>& tile, const Parameter& weight, const Slot& x, cons
 }
 
 template <class T>
-void bias_grad(Tile<T>& tile, const Parameter& bias, const Slot& y) {
-  tile.dweights().add_bias(bias, gradient_rows(tile, y), y.steps, tile.lanes());
+void bias_grad(Tile<T>& tile, const Parameter& bias, const Slot& y, const Parameter& twin = {}) {
+  tile.dweights().add_bias(bias, gradient_rows(tile, y), y.steps, tile.lanes(), twin);
 }
 
 }}

@@ -129,8 +129,9 @@ class Recurrent : public Layer<T> {
   // The gradients of the input and of all the weights, for some steps from `first` on.
   void weight_grads(Tile<T>& tile, Index first, const Slot& from_input,
                     const Slot& from_state) const {
-    bias_grad(tile, bias_ih_, from_input);
-    bias_grad(tile, bias_hh_, from_state);
+    const bool alike = tile.gradient(from_input) == tile.gradient(from_state);  // but in a GRU
+    bias_grad(tile, bias_ih_, from_input, alike ? bias_hh_ : Parameter{});
+    if (!alike) bias_grad(tile, bias_hh_, from_state);
     backward_linear(tile, weight_ih_, x_.steps_from(first, from_input.steps), from_input);
     const auto add_steps = [&](Index from, Index count) {
       tile.dweights().add_matrix(weight_hh_, 0, gradient_rows(tile, from_state.step(from)),

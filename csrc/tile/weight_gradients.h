@@ -31,6 +31,8 @@ class WeightGradients {
   static constexpr Index kTransposedTerms = 96;
   // From this size on, transposing costs less than adding up lanes, which takes longer with more.
   static constexpr Index kManyRows = kVectorBytes == 64 ? 16 : 32, kManyColumns = 16;
+  // The rows of a block of four columns, whose sums and operands then fit in the registers.
+  static constexpr int kRowsByFour = kRegisters == 32 ? 4 : 3;
 
  public:
   // The first `fixed` of the parameters keep a gradient of zero.
@@ -39,22 +41,29 @@ class WeightGradients {
   void start(T* gradient) { std::fill_n(sums_ = gradient, parameters_, T(0)); }
   void start_on_zeros(T* gradient) { sums_ = gradient; }
 
-  void add_bias(const Parameter& bias, Rows<T> dy, Index steps, Index lanes) {
-    if (!bias || bias.offset < fixed_) return;
+  // A `twin` is a second bias that is added to the same values.
+  void add_bias(const Parameter& bias, Rows<T> dy, Index steps, Index lanes, Parameter twin = {}) {
+    if (!is_trained(twin)) twin = {};
+    if (!is_trained(bias)) return twin ? add_bias(twin, dy, steps, lanes) : void();
     if (lanes == 1) {
-      for (Index step = 0; step < steps; ++step)
+      for (Index step = 0; step < steps; ++step) {
         add(dy.from(step, 0, 1).data, sums_ + bias.offset, dy.count);
+        add(dy.from(step, 0, 1).data, sums_ + twin.offset, twin ? dy.count : 0);
+      }
       return;
     }
     in_blocks<8, 4, 1>(dy.count, [&](auto r, Index row) {
-      add_lanes<r, 0>({bias.offset + row, 1, dy.from(0, row, lanes), dy, steps}, 0, lanes);
+      T totals[r] = {};
+      add_lanes<r, 0>({0, 1, dy.from(0, row, lanes), dy, steps}, 0, lanes, totals);
+      add(totals, sums_ + bias.offset + row, r);
+      add(totals, sums_ + twin.offset + row, twin ? r : 0);
     });
   }
 
   // weight[r][column + c] += dy[r] * x[c], over lanes and steps.
   TSENGINE_NOINLINE void add_matrix(const Parameter& weight, Index column, Rows<T> dy, Rows<T> x,
                                     Index steps, Index lanes) {
-    if (weight.offset < fixed_) return;
+    if (!is_trained(weight)) return;
     const bool fills_vectors = 4 * round_up(x.count, W) <= 5 * x.count + W;
     const bool few_terms = steps * lanes <= kFewTerms && dy.count >= W;
     const bool large = dy.count >= kManyRows && x.count >= kManyColumns && fills_vectors;
@@ -79,12 +88,12 @@ class WeightGradients {
         continue;
       }
       const Index fours = x.count & ~3;
-      in_blocks<3, 2, 1>(fours ? dy.count : 0, [&](auto r, Index row) {
-        for (Index at = 0; at < fours; at += 4) add_lanes<r, 4>(block_at(row), at, lanes);
+      in_blocks<kRowsByFour, 2, 1>(fours ? dy.count : 0, [&](auto r, Index row) {
+        for (Index at = 0; at < fours; at += 4) add_lanes<r, 4>(block_at(row), at, lanes, sums_);
       });
       for (Index at = fours; at < x.count; ++at) {
-        in_blocks<8, 4, 1>(dy.count,
-                           [&](auto r, Index row) { add_lanes<r, 1>(block_at(row), at, lanes); });
+        in_blocks<8, 4, 1>(
+            dy.count, [&](auto r, Index row) { add_lanes<r, 1>(block_at(row), at, lanes, sums_); });
       }
     }
   }
@@ -96,6 +105,8 @@ class WeightGradients {
     Rows<T> dy, x;
     Index steps;
   };
+
+  bool is_trained(const Parameter& block) const { return block && block.offset >= fixed_; }
 
   template <class V>
   static TSENGINE_INLINE void add_to(T* sum, V terms) {
@@ -162,7 +173,7 @@ class WeightGradients {
 
   // R rows by `Columns` columns, or with none, by a column of ones.
   template <int R, int Columns>
-  TSENGINE_INLINE void add_lanes(const Block& block, Index column, Index lanes) {
+  TSENGINE_INLINE void add_lanes(const Block& block, Index column, Index lanes, T* gradient) {
     constexpr int C = std::max(1, Columns), B = sizeof(Vec128<T>) / sizeof(T);
     Vec<T> sums[round_up(R * C, B)] = {};
     for (Index step = 0; step < block.steps; ++step) {
@@ -177,7 +188,7 @@ class WeightGradients {
         }
       }
     }
-    T* const corner = sums_ + block.offset + column;
+    T* const corner = gradient + block.offset + column;
     TSENGINE_UNROLL
     for (int i = 0; i < R * C; i += B) {
       const Vec128<T> totals = sum_lanes_of_each<T>(sums + i);
