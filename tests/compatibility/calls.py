@@ -13,40 +13,62 @@ from tsengine import jobs
 STEPS = 4
 MODIFIED_NS = 1_700_000_000 * 10**9
 
+PER_SERIES = {
+    "source": "earlier.parquet",  # so that fitting again on sales.parquet gives other weights
+    "per_series": True,
+    "h": 4,
+    "level": 80,
+    "save_models": True,
+}
+SHUFFLED_CSV = {"source": "shuffled.csv", "model": "jobs/per_series", "level": 80}
+
 FINISHED_JOBS = {
-    "shared": {"source": "sales.parquet", "model": "linear", "h": 4, "level": 80},
-    "per_series": {
-        "source": "earlier.parquet",  # so that fitting again on sales.parquet gives other weights
-        "model": "rnn",
-        "per_series": True,
-        "h": 4,
-        "level": 80,
-        "save_models": True,
+    "0.1.0": {
+        "shared": {"source": "sales.parquet", "model": "linear", "h": 4, "level": 80},
+        "per_series": PER_SERIES | {"model": "rnn"},
+        # It keeps the weights of the series that its input lacks.
+        "second_night": {"source": "some.parquet", "model": "jobs/per_series", "save_models": True},
     },
-    # It keeps the weights of the series that its input lacks.
-    "second_night": {"source": "some.parquet", "model": "jobs/per_series", "save_models": True},
+    "0.2.0": {"per_series": PER_SERIES | {"model": "tcn", "window": 7, "holidays": "US"}},
 }
 UNFINISHED_JOBS = {
-    "shuffled_csv": {"source": "shuffled.csv", "model": "jobs/per_series", "level": 80},
-    "backtest": {"source": "sales.parquet", "model": "linear", "h": 4, "n_windows": 2},
-    "future_inputs": {
-        "source": "inputs.parquet",
-        "future": "inputs_future.parquet",
-        "model": "linear",
-        "inputs": ["price"],
-        "h": 4,
-        "quantiles": [0.1, 0.9],
-        "paths": 20,
+    "0.1.0": {
+        "shuffled_csv": SHUFFLED_CSV,
+        "backtest": {"source": "sales.parquet", "model": "linear", "h": 4, "n_windows": 2},
+        "future_inputs": {
+            "source": "inputs.parquet",
+            "future": "inputs_future.parquet",
+            "model": "linear",
+            "inputs": ["price"],
+            "h": 4,
+            "quantiles": [0.1, 0.9],
+            "paths": 20,
+        },
+        "fleet": {
+            "source": "sales.parquet",
+            "model": "networks/rnn_fleet.safetensors",
+            "model_ids": [f"s{number}" for number in range(8)],
+            "h": 4,
+            "noise": 0.5,
+            "quantiles": 0.9,
+        },
     },
-    "fleet": {
-        "source": "sales.parquet",
-        "model": "networks/rnn_fleet.safetensors",
-        "model_ids": [f"s{number}" for number in range(8)],
-        "h": 4,
-        "noise": 0.5,
-        "quantiles": 0.9,
-    },
+    "0.2.0": {"shuffled_csv": SHUFFLED_CSV | {"quantiles": 0.25}},
 }
+
+
+class Imported(torch.nn.Module):
+    """The module behind a saved import, with parameters, buffers and a normalised weight."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(1, 3, 3, padding=1))
+        self.norm, self.rnn = torch.nn.BatchNorm1d(3), torch.nn.GRU(3, 3, batch_first=True)
+        self.head = torch.nn.Linear(3, 1)
+
+    def forward(self, x):
+        h = self.norm(self.conv(x.mT)).mT
+        return x[:, -1] + 0.5 * self.head((h + self.rnn(h)[0])[:, -1])
 
 
 def read_table(path) -> pd.DataFrame:
@@ -60,8 +82,9 @@ def network_forecasts(network, history):
     known = [channel for channel, role in enumerate(network.roles) if role == "future"]
     options = {"future": history[:, -STEPS:, known]} if known else {}
     past, options = history[:, :-STEPS], options | {"state": "window"}
+    ahead = {"future": options["future"][:, : network.future_steps]} if network.future_steps else {}
     return {
-        "step": network(past[:, -network.window :]),
+        "step": network(past[:, -network.window :], **ahead),
         "points": te.rollout(network, past, STEPS, **options),
         "paths": te.rollout(network, past, STEPS, paths=2, noise=0.1, seed=7, **options),
     }

@@ -2,7 +2,7 @@
 
     python -m tests.compatibility.write tests/compatibility/VERSION
 
-Run it once, with the released tsengine. It uses only the documented API.
+Run it once, with the released tsengine. Its cases are those that earlier releases' folders lack.
 """
 
 import contextlib
@@ -20,67 +20,27 @@ import torch
 
 import tsengine as te
 from tests.compatibility import calls
+from tests.graphs.fixed import GRAPHS
 from tsengine import layers
-
-F32, F64 = torch.float32, torch.float64
 
 
 def networks():
-    """Together they have every kind of layer, and every option away from its default."""
-    activations = ["relu", "tanh", "sigmoid", "leaky_relu", "gelu", "gelu_tanh", "silu"]
-    mlp = [
-        layers.Scale(0.5, 2.0),
+    """Together they have every kind of layer that branches, a future input, and an origin."""
+    for name, graph in GRAPHS.items():
+        yield name, te.Network(6, graph, start=0.5)
+    seq2seq = [
+        layers.GRU(3, return_sequences=False, name="encoder"),
+        layers.GRU(3, inputs=["future", "encoder"]),
+        layers.Dense(1, "selu"),
         layers.Flatten(),
-        *(layers.Dense(3, activation) for activation in activations),
-        layers.Dense(2, bias=False),
-        layers.Skip(),
-        layers.Unscale(),
     ]
-    yield "mlp", te.Network(6, mlp, start=1.0)
-    cnn = [
-        layers.Conv1d(3, 3, "relu", padding=1, pool=2),
-        layers.Conv1d(3, 2, "tanh", padding="causal", dilation=2, bias=False),
-        layers.Conv1d(2, 3, padding=(2, 1), stride=2),
-        layers.Flatten(channels_first=True),
-        layers.Dense(2),
-    ]
-    yield "cnn", te.Network(12, cnn, channels=2, start=0.5, dtype=F64)
-    pooling = [
-        layers.Normalize(),
-        layers.Dense(3),
-        layers.Activate("leaky_relu", slope=0.2),
-        layers.MaxPool(2),
-        layers.MaxPool(3, stride=1, padding=1),
-        layers.AvgPool(3, stride=2, padding=(1, 0)),
-        layers.AvgPool(2, stride=1),
-        layers.Activate("silu"),
-        layers.Mean(),
-        layers.Dense(1),
-        layers.Denormalize(),
-    ]
-    yield "pooling_fleet", te.Network(12, pooling).repeat(3, start=0.8)
-    rnn = [layers.RNN(3, "relu"), layers.RNN(2, biases=1), layers.Last(), layers.Dense(1)]
-    yield "rnn_fleet", te.Network(7, [*rnn, layers.Skip()]).repeat(8)
-    every_step = [layers.GRU(3), layers.LSTM(2, biases=1), layers.RNN(2, biases=0), layers.Dense(1)]
-    yield "every_step", te.Network(5, every_step, dtype=F64)
-    gated = [
-        layers.Scale([1.0, 0.0, -1.0], [2.0, 1.0, 0.5]),
-        layers.Normalize(last=3, epsilon=0.1),
-        layers.LSTM(3),
-        layers.GRU(2, biases=1),
-        layers.GRU(2, biases=0),
-        layers.LSTM(2, biases=0),
-        layers.Last(),
-        layers.Dense(1),
-        layers.LinearSkip(),
-        layers.Skip(lag=4),
-        layers.Denormalize(),
-        layers.Unscale(),
-    ]
-    fleet = te.Network(8, gated, roles=["future", "target", "past"], dtype=F64).repeat(3)
-    for weight in fleet.layer_weights(8).values():  # a LinearSkip starts at zero
-        weight.detach().uniform_(-0.2, 0.2)
-    yield "roles_fleet", fleet
+    roles = ["target", "future"]
+    fleet = te.Network(6, seq2seq, roles=roles, future_steps=2, dtype=torch.float64).repeat(3)
+    yield "seq2seq_fleet", fleet
+    yield "from_a_fleet", fleet[1]
+    module = calls.Imported()
+    module(3 * torch.randn(8, 6, 1))  # which moves the batch norm's statistics
+    yield "imported", te.from_torch(module, torch.randn(8, 6, 1))
 
 
 def series(count, times, season=7):
@@ -100,55 +60,39 @@ def series(count, times, season=7):
 
 def forecasters():
     """Each one's name, options and table. It is fitted on all but the newest three times."""
-    random, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=64)
+    random, days = np.random.default_rng(0), pd.date_range("2022-09-01", "2024-12-22")
 
-    sales = series(3, days)
-    constant, short = series(1, days).assign(unique_id="constant", y=3.0), sales[61:64]
-    with_gaps = sales.assign(y=sales["y"].mask(sales.index % 29 == 11)).drop(index=[20, 90])
-    table = pd.concat([with_gaps[:128], constant, short.assign(unique_id="short")])
-    yield "auto", {"members": 1, "window": 7}, table[table["ds"] >= days[12]]
+    table = series(4, days)
+    dates = table["ds"].dt
+    factor = (1 + (dates.month == 12)) * (1 + (dates.day == 1)) * (dates.day_of_week < 6)
+    moving = ["2022-09-05", "2022-11-24", "2023-05-29", "2023-09-04", "2023-11-23", "2024-05-27"]
+    moving += ["2024-09-02", "2024-11-28"]  # Labor Day, Thanksgiving and Memorial Day
+    factor *= 1 + 3 * table["ds"].isin(pd.to_datetime(moving))
+    table = table.assign(y=(table["y"] * factor).round())
+    young = (table["unique_id"] == "s3") & (table["ds"] < days[-60])  # it takes its peers' year
+    yield "calendar", {"model": "dlinear", "window": 7, "holidays": "US"}, table[~young]
 
-    table = series(6, days[:40]).assign(price=random.integers(1, 4, 240).astype(float))
-    number = table["unique_id"].str[1].astype(int)
-    table = table.assign(y=table["y"] - 2 * table["price"], area=number / 2)
-    table = table.assign(region=np.where(number % 2, "north", "süd"))
-    covariates = {"inputs": ["price"], "static": ["area", "region"], "calendar": True}
-    yield "inputs", {"members": 1, "window": 4} | covariates, table
-
-    sold = random.poisson(2, 192) * (random.random(192) < np.repeat([0.15, 0.4, 0.7], 64))
-    yield (
-        "intermittent",
-        {"members": 1, "window": 4, "gaps": "zero"},
-        sales.assign(y=sold * 1.0)[sold > 0],
+    table = series(5, days[-70:])
+    count, number = len(table), table["unique_id"].str[1].astype(int)
+    table = table.assign(
+        price=random.integers(1, 4, count) * 1.0,
+        advert=random.choice(["none", "radio", "süd"], count),
+        open=random.random(count) > 0.1,
+        visits=random.poisson(9, count) * 1.0,
     )
-
-    mixed = sales.assign(y=np.where(sales["unique_id"] == "s1", sold, sales["y"]))
-    unseen = series(1, days[-9:]).assign(unique_id="unseen")
-    yield "per_series", {"per_series": True}, pd.concat([mixed, unseen])
-
-    hours = pd.date_range("2024-03-28 00:30", periods=110, freq="h", tz="Europe/Berlin")
-    yield "zoned", {"model": "gru", "per_series": True, "calendar": True}, series(2, hours, 24)
-
-    months = series(2, pd.date_range("2020-01-31", periods=50, freq="ME"), 12)
-    months = months.rename(columns={"unique_id": "sku", "ds": "month", "y": "kg"}).assign(store=7)
-    columns = {"id_col": ["store", "sku"], "time_col": "month", "target_col": "kg"}
-    yield "month_end", {"model": "cnn", "per_series": True, "point": "mean"} | columns, months
-
-    weekdays = series(2, pd.bdate_range("2024-01-01", periods=40), 5)
-    repeated = pd.concat([weekdays, weekdays[::9]])
-    yield "weekdays", {"model": "seasonal_naive", "duplicates": "sum"}, repeated
-
-    numbered = series(2, np.arange(3, 300, 5), 6).assign(unique_id=np.repeat([7, 10], 60))
-    own = te.Network(6, [layers.LSTM(3), layers.Last(), layers.Dense(2)])
-    options = {"members": 2, "season_length": 6, "steps": 50, "allow_negative": True, "seed": 5}
-    yield "own_network", {"model": own} | options, numbered
-
-    weeks = series(2, pd.date_range("2024-01-05", periods=40, freq="W-FRI"))
-    chain = [layers.Flatten(), layers.Dense(1), layers.Skip()]
-    trained = te.train(
-        te.Network(4, chain, start=0.01, dtype=F64), torch.ones(1, 9).to(F64), steps=1
+    sold = random.poisson(2, count) * (random.random(count) < 0.4) * (number == 3)
+    sold = np.where(
+        number < 3, table["y"] / table["price"] + 3 * (table["advert"] == "radio"), sold
     )
-    yield "trained_network", {"model": trained.network}, weeks
+    options = {"inputs": ["price", "advert", "open"], "past_inputs": "visits", "holidays": "US"}
+    options |= {"events": {"fair": ["2024-11-09", ("2024-12-19", "2024-12-20")]}}
+    options |= {"members": 1, "window": 4}
+    yield "auto", options, table.assign(y=(sold * table["open"]).round(1))
+
+    hours = pd.date_range("2024-10-07", "2024-11-01", freq="h", tz="Europe/Berlin")
+    hours = hours[(hours.day_of_week < 5) & (hours.hour >= 9) & (hours.hour < 13)]
+    options = {"model": "nbeats", "per_series": True, "window": 4, "season_length": [4, 20]}
+    yield "opening_hours", options, series(2, hours, 4)
 
 
 def write_table(frame, path):
@@ -199,14 +143,13 @@ def write_jobs(folder):
     sales.loc[130, "y"] = np.inf  # which makes one series invalid
     write_table(sales, folder / "tables/sales.parquet")
     write_table(sales[sales["ds"] < "2024-02-01"], folder / "tables/earlier.parquet")
-    write_table(sales[:80], folder / "tables/some.parquet")
     sales.sample(frac=1, random_state=0).to_csv(folder / "tables/shuffled.csv", index=False)
 
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
         shutil.copytree(folder, work, dirs_exist_ok=True)
         calls.set_modification_times(work)
-        for name, options in calls.FINISHED_JOBS.items():
+        for name, options in calls.FINISHED_JOBS[folder.name].items():
             calls.run_job(work, name, shard_rows=160, **options)
             calls.set_modification_times(work)
             shutil.copytree(work / "jobs" / name, folder / "jobs" / name)
@@ -214,7 +157,7 @@ def write_jobs(folder):
                 work, f"from_{name}", source="sales.parquet", model=f"jobs/{name}"
             )
             write_forecasts(calls.job_forecasts(reused), folder, f"from_{name}")
-        for name, options in calls.UNFINISHED_JOBS.items():
+        for name, options in calls.UNFINISHED_JOBS[folder.name].items():
             with contextlib.suppress(KeyboardInterrupt):
                 calls.run_job(
                     work, name, shard_rows=30, progress=interrupt_after_a_shard, **options
