@@ -5,7 +5,7 @@ import tsengine as te
 from tests.oracle.rollout import rollout as rollout_by_torch
 from tests.parity import for_draws
 from tests.strategies import random_rollout, some_passes, values
-from tsengine import layers
+from tsengine import layers, memory
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -87,6 +87,14 @@ def test_a_plain_rollout_goes_backward_in_one_kernel_call(
     torch.testing.assert_close(gradients(leaves), expected, rtol=1e-9, atol=1e-9)
     history.requires_grad_(False), future.requires_grad_(False)
     torch.testing.assert_close(gradients(leaves[:1]), expected[:1], rtol=1e-9, atol=1e-9)
+
+
+def test_windows_that_fit_in_memory_only_once_are_refused(monkeypatch):
+    network = te.Network(1000, [layers.Last(), layers.Dense(1)])
+    forecasts = te.rollout(network, torch.zeros(1, 1000), 2, origins=[1000] * 10_000)  # 40 MB
+    monkeypatch.setattr(memory, "available_memory", lambda: 100 << 20)
+    with pytest.raises(MemoryError, match="the windows"):
+        forecasts.sum().backward()
 
 
 def test_a_class_has_a_gradient_of_zero():

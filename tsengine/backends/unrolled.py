@@ -9,6 +9,9 @@ from tsengine.backends.memory import require_tensor_memory
 from tsengine.backends.reference.indexing import replace_channels
 from tsengine.backends.reference.rollout import Sequences, known_inputs
 
+# At the peak: the windows, their int64 indices, the trajectory, and its gradient.
+_COPIES = 5
+
 
 def can_unroll(call: RolloutCall, backend: Backend) -> bool:
     """The kernel feeds back its output as it is, and carries no state."""
@@ -22,7 +25,7 @@ def backward(call: RolloutCall, backend: Backend, dforecasts: Tensor) -> None:
     slid = (passes - 1) * call.advance
     count = dforecasts.numel() // (call.steps * len(graph.targets))
     size = (count, graph.input.steps + slid + call.advance, graph.input.width)
-    require_tensor_memory("the windows", size, dforecasts)
+    require_tensor_memory("the windows and their copies", (_COPIES, *size), dforecasts)
 
     sequences = Sequences(call)
     x = _trajectory(call, sequences, slid + graph.future_steps)
