@@ -66,6 +66,39 @@ def test_a_flipped_axis_of_one_element():
     assert np.array_equal(te.rollout(forecaster(), series[::-1], 2), expected)
 
 
+def test_a_broadcast_array_gives_no_warning():
+    series, _ = np.broadcast_arrays(COUNTS[0].astype(np.float32), COUNTS)
+    expected = te.rollout(forecaster(), series.copy(), 2)
+    assert np.array_equal(te.rollout(forecaster(), series, 2), expected)
+
+
+def test_training_reads_the_rows_of_a_frame_from_adjacent_memory(monkeypatch):
+    from_rows, seen = te.engine.training_data.from_rows, []
+
+    def spy(network, x, y, *others):
+        seen.append(x.is_contiguous())
+        return from_rows(network, x, y, *others)
+
+    monkeypatch.setattr(te.engine.training_data, "from_rows", spy)
+    trained(forecaster(), (pd.DataFrame(COUNTS[:, :4], copy=True), COUNTS[:, 4]))
+    assert seen == [True]
+
+
+def test_a_history_of_another_dtype_is_exported_for_any_length():
+    class Forecast(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = forecaster()
+
+        def forward(self, history):
+            return te.rollout(self.network, history, 2)
+
+    module, history = Forecast(), torch.tensor(COUNTS)
+    any_length = [{1: torch.export.Dim("time", min=4)}]
+    exported = torch.export.export(module, (history,), dynamic_shapes=any_length).module()
+    assert_same_bits(exported(history[:, :4]), module(history[:, :4]))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 def test_a_masked_value_is_missing_and_the_array_is_left_as_it_was(dtype):
     masked, missing = np.ma.masked_array(COUNTS.astype(dtype)), torch.tensor(COUNTS).float()

@@ -30,6 +30,7 @@ OUTS = {
     "negated view": lambda *size: torch._neg_view(torch.empty(size)),
     "array": lambda *size: np.empty(size, np.float32),
     "reversed array": lambda *size: np.empty(size, np.float32)[::-1],
+    "field": lambda *size: np.empty(size[:-1], [("y", "f4", size[-1:]), ("flag", "?")])["y"],
 }
 
 

@@ -1,6 +1,6 @@
 """Takes data as users hold it: a tensor or an array, of any real dtype, or a single series."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,8 +10,11 @@ from torch import Tensor
 Array = Tensor | NDArray[Any]
 
 
-def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
-    """`values` in the dtype of `weights`. An array moves to their device; masked values are NaN."""
+def as_tensor(name: str, values: Array, weights: Tensor, order: Literal["C", "K"] = "K") -> Tensor:
+    """`values` in the dtype of `weights`. An array moves to their device; masked values are NaN.
+
+    `order` is an array's layout in memory, as in NumPy's `astype`.
+    """
     if isinstance(values, Tensor):
         if (dtype := values.dtype) is weights.dtype:
             return values
@@ -23,10 +26,11 @@ def as_tensor(name: str, values: Array, weights: Tensor) -> Tensor:
     array = _as_array(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
-    floats = array.astype(np.float32 if weights.dtype is torch.float32 else np.float64, copy=False)
+    wanted = np.float32 if weights.dtype is torch.float32 else np.float64
+    floats = array.astype(wanted, order, copy=False)
     if type(floats) is not np.ndarray:
         floats = np.asarray(np.ma.filled(floats, np.nan))
-    tensor = torch.from_numpy(floats if _is_shareable(floats) else floats.copy())
+    tensor = torch.from_numpy(floats if is_shareable(floats) else floats.copy())
     return tensor if weights.is_cpu else tensor.to(weights.device)
 
 
@@ -34,10 +38,12 @@ def _as_array(values: Any) -> NDArray[Any]:
     return values if type(values) is np.ndarray else np.ma.asarray(values)
 
 
-def _is_shareable(array: NDArray[Any]) -> bool:
+def is_shareable(array: NDArray[Any]) -> bool:
     """torch refuses negative and uneven strides, also on an axis of one element."""
     size = array.itemsize
-    return array.flags.behaved and not any(step < 0 or step % size for step in array.strides)
+    if any(step < 0 or step % size for step in array.strides):
+        return False
+    return array.flags.aligned and not array.data.readonly  # a broadcast array's flag would warn
 
 
 def newest_steps(series: Array, steps: int, channels: int) -> Array:

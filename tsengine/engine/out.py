@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tsengine.engine.arrays import Array
+from tsengine.engine.arrays import Array, is_shareable
 from tsengine.errors import InputError
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -18,8 +18,7 @@ def as_target(out: Array) -> Tensor | None:
         raise TypeError(f"out must be a tensor or a NumPy array, got {type(out).__name__}")
     if not out.flags.writeable:
         raise InputError("out is a read-only array")
-    shareable = out.flags.carray and out.dtype in _FLOATS and min(out.strides, default=0) >= 0
-    return torch.from_numpy(out) if shareable else None
+    return torch.from_numpy(out) if out.dtype in _FLOATS and is_shareable(out) else None
 
 
 def copy_into(out: Array, result: Tensor) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, cast
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from tsengine.backends.torch_private import can_skip_dispatcher, parameter_of
 from tsengine.engine.arrays import Array, as_tensor, is_batch_like, is_single_series, newest_steps
@@ -126,7 +127,8 @@ def _convert_and_run(
     values = history
     is_copied = like is not weights or not is_tensor or history.dtype is not weights.dtype
     # Only what is read is converted or sent. A path's draws depend on the length.
-    if is_copied and not carry and given.offsets is given.origins is None and given.paths is None:
+    reads_newest = not carry and given.offsets is given.origins is None and given.paths is None
+    if is_copied and reads_newest and not is_exporting():  # a slice would constrain the length
         values = newest_steps(history, architecture.window, architecture.channels)
     series = as_tensor("history", values, like)
     target = None if out is None else as_target(out)

@@ -176,7 +176,8 @@ def _training_data(
     """The examples, and each group's model, or None if every model trains on every group."""
     weights, rows = network.weights, isinstance(data, tuple) and len(data) == 2
     name = "X" if rows else "data, unless it is a tuple (X, y),"
-    first = as_tensor(name, data[0] if rows else cast(Array, data), weights)
+    # Examples are read in random order, which is slow from the columns of a pandas frame.
+    first = as_tensor(name, data[0] if rows else cast(Array, data), weights, order="C")
     if not rows and offsets is None and is_single_series(first, network.channels):
         first = first[None]
     checks.check_weights(weights, weights.shape[1], "the data", first)
@@ -193,7 +194,7 @@ def _training_data(
 
     own = None if ensemble or len(network) == 1 else torch.arange(len(network), device=first.device)
     if rows:
-        y = as_tensor("y", data[1], weights)
+        y = as_tensor("y", data[1], weights, order="C")
         return training_data.from_rows(network, first, y, index, options), own
     examples = training_data.from_series(network, first, starts, options)
     return examples, own if index is None else index
