@@ -27,6 +27,7 @@ GPU_TESTS = (
     ),
     "tests/nn/compiler/test_cuda.py",
 )
+_FOR_FORECASTS = ("msgspec", "pandas", "pyarrow")  # without them, test_forecasts.py skips itself
 
 
 class Worker:
@@ -74,6 +75,8 @@ class Worker:
 
         rows, notes = self._rows
         on_gpu = self._selection.device == "cuda"
+        if lacking := ", ".join(name for name in _FOR_FORECASTS if not find_spec(name)):
+            notes = [*notes, f"the GPU tests of forecasters and jobs, which need {lacking}"]
         return {
             "rows": list(map(described, rows)),
             "notes": notes,

@@ -142,6 +142,7 @@ def test_a_gpus_run_needs_few_libraries_and_a_toy_cannot_pass_for_one(tmp_path):
     log = (tmp_path / "r.log").read_text()
     assert done.returncode == 0, done.stderr + log
     assert all(file in log for file in GPU_TESTS)
+    assert "Left out: the GPU tests of forecasters and jobs, which need msgspec" in done.stdout
     [row] = Results.load(tmp_path / "r.json").rows
     assert (len(row.timings), row.absent) == (5, [])
     with pytest.raises(SystemExit, match="say nothing about a GPU"):

@@ -27,6 +27,13 @@ FULL = 20_011  # sequences, which keep every multiprocessor busy
 FAR = 2**31
 
 
+@pytest.fixture(autouse=True)
+def memory_returned():
+    """Some of these take 9 GB, which torch would keep from the other processes on the GPU."""
+    yield
+    torch.cuda.empty_cache()
+
+
 @needs_a_gpu
 def test_more_series_than_a_grid_has_rows():
     network = NETWORKS["MLP"]().to(DEVICE)
