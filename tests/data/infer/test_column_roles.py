@@ -91,15 +91,34 @@ def test_settings_survive_json():
         assert Table.from_json(saved.to_json()) == saved
 
 
-@pytest.mark.parametrize("shops", [["Leeds"] * 10 + ["York"] * 10, ["Leeds", "York"] * 10])
-def test_shops_whose_dates_never_coincide_are_not_taken_for_one(shops):
-    columns = {"town": shops, "ds": pd.date_range("2024", periods=20), "y": 1.0}
-    with pytest.raises(ValueError, match=r"no time repeats, so 'town' may be an id.*id_col=\"\""):
-        settled(columns)
+BLOCKS, WEEKS = ["Leeds"] * 10 + ["York"] * 10, pd.date_range("2024-01-22", periods=20, freq="7D")
 
 
-def test_labels_of_the_calendar_or_the_weather_are_no_ids():
+@pytest.mark.parametrize(
+    ("name", "shops", "times"),
+    [
+        ("town", BLOCKS, WEEKS),
+        ("where", ["Leeds", "York"] * 10, WEEKS),
+        ("where", BLOCKS, WEEKS[::2].append(WEEKS[1::2]).strftime("%d/%m/%Y")),
+    ],
+)
+def test_shops_whose_dates_never_coincide_are_not_taken_for_one(name, shops, times):
+    with pytest.raises(
+        ValueError, match=rf"no time repeats, so '{name}' may be an id.*id_col=\"\""
+    ):
+        settled({name: shops, "ds": times, "y": 1.0})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_labels_of_the_calendar_the_weather_or_a_promotion_are_no_ids(order):
     days = pd.date_range("2024", periods=70)
-    labels = {"a": days.month_name(), "b": days.day_name(), "c": days.strftime("FY24 M%m")}
-    labels["d"] = ["rain", "sun", "sun", "sun", "rain"] * 14
-    assert not settled({"ds": days, "y": 1.0} | labels)[0]
+    labels = {
+        "a": days.month_name(),
+        "b": days.day_name(),
+        "weather": ["rain", "sun", "sun", "sun", "rain"] * 14,
+        "promotion": ["Winter sale"] * 30 + ["Valentine"] * 15 + ["Regular"] * 25,
+        "status": ["final"] * 67 + ["provisional"] * 3,
+        "shift": ["day", "night"] * 35,
+    }
+    table = pd.DataFrame({"ds": days.strftime("%d/%m/%Y"), "y": 1.0} | labels)
+    assert not settled(table[::order])[0]

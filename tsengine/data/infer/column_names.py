@@ -12,11 +12,10 @@ TIME_NAME = re.compile(
     r"|hour|datum|jahr|monat|fecha|mes|mois|日期|时间"
 )
 ID_NAME = re.compile(r"(.* )?id|series|sku|item|store|product")
-#: And this a cell that names a part of the calendar, such as March, Q1, FY24 or Week 7.
-PERIOD_LABEL = re.compile(
-    r"((j[aä]n|f[eé][bv]|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])"
-    r"(uary?|ruary?|ch|z|il|[eiy]|ust|t|tember|ober|ember)?|spring|summer|autumn|fall|winter"
-    r"|[qhwm]|fy|cy|kw|week|month|quarter|year|[\d\W])+"
+CYCLE_NAME = re.compile(r"shift|weekday|season|half|.* of (the )?(day|week|year)")
+SUBJECT_NAME = re.compile(  # what a series may be about
+    r"(shop|store|branch|outlet|site|location|town|city|region|country|market|warehouse|customer"
+    r"|product|item|article|station|sensor|meter|device|machine|ticker|symbol)( ?(name|code))?"
 )
 TOTAL = re.compile(
     r"((.* )?(totals?|sum|summe|gesamt|insgesamt|合计|总计)|average|avg|mean|ytd)\W*|totals? .*"

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from tsengine.data.arrays import Ints
 from tsengine.data.frames import Column, InputFrame, decoded
 from tsengine.data.infer.column_names import (
+    CYCLE_NAME,
     ID_NAME,
-    PERIOD_LABEL,
+    SUBJECT_NAME,
     TIME_NAME,
     at_most_one,
     is_unnamed,
@@ -25,6 +26,7 @@ from tsengine.data.infer.time_column import check_row_order, infer_times, reject
 from tsengine.data.messages import format_names
 from tsengine.data.parse.ids import factorize
 from tsengine.data.parse.missing import without_marks
+from tsengine.data.parse.time_columns import parse_times
 from tsengine.data.table_options import (
     COLUMN_OPTIONS,
     COVARIATE_OPTIONS,
@@ -69,7 +71,8 @@ def resolve_columns(source: InputFrame, table: Table, from_file: bool = False) -
     if by_default := not times and table.time_col is None:
         reject_possible_times(source, free(), targeted=target is not None)
     if ids is None:
-        ids = _infer_ids(source, free(), times, targeted=target is not None)
+        timing = Table(time_col=times, date_format=table.date_format)
+        ids = _infer_ids(source, free(), timing, targeted=target is not None)
     target = target or _infer_target(source, free(), bool(times), from_file and not ids)
     if by_default:
         check_row_order(source, free(), ids)
@@ -132,7 +135,7 @@ def _check_roles(**roles: Sequence[str] | None) -> None:
             raise InputError(f"{option(one)} and {option(other)} both name the column {both[0]!r}")
 
 
-def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: bool) -> list[str]:
+def _infer_ids(source: InputFrame, free: list[str], timing: Table, targeted: bool) -> list[str]:
     """Where the target is known, the last column of numbers may be an id."""
     types = {name: column_type(source[name]) for name in free}
     numeric = [name for name in free if types[name] in ("integers", "numbers")]
@@ -143,12 +146,12 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
     varying = [name for name in repeating if codes[name].any()]
     varying = [name for name in varying if not is_row_number(name, source[name])] or varying
     texts = [name for name in varying if types[name] == "text"]
-    if not times:
+    if not timing.time_cols:
         return at_most_one(list(dict.fromkeys(texts + named)), "id", "id_col")
     advice = f"with {option('id_col')}, or pass {option('id_col', '')} for a single series"
-    time_codes = _codes(*(source[name] for name in times))
+    time_codes = _codes(*(source[name] for name in timing.time_cols))
     if time_codes.max() + 1 >= 0.9 * source.rows:  # hardly a time repeats
-        apart = [name for name in texts if _may_split_series(name, source[name], codes[name])]
+        apart = [name for name in texts if _may_split_series(source, name, codes[name], timing)]
         if ambiguous := [name for name in varying if name in named + apart]:
             shown = format_names(ambiguous)
             problem = f"no time repeats, so {shown} may be an id or not"
@@ -167,18 +170,28 @@ def _infer_ids(source: InputFrame, free: list[str], times: list[str], targeted: 
     return at_most_one(likely, "id", "id_col")
 
 
-def _may_split_series(name: str, column: Column, codes: Ints) -> bool:
-    """Whether a text's values follow each other in long blocks, or two or three take turns, as
-    shops do whose dates never coincide. Weekdays, weather and remarks do neither."""
-    count = codes.max() + 1
-    in_blocks = np.count_nonzero(np.diff(codes)) < count
-    in_turns = count <= 3 and (codes[count:] == codes[:-count]).all()
-    if not (in_blocks or in_turns) or len(codes) < _MIN_SERIES_ROWS * count or column.null_count:
+def _may_split_series(source: InputFrame, name: str, codes: Ints, timing: Table) -> bool:
+    """Whether a text may name shops whose dates never coincide: two or three values take turns, or
+    each has a block of rows. Blocks that follow each other in time could as well be promotions,
+    or "final" and "provisional", so there the column's name decides."""
+    count, called = codes.max() + 1, normalize_name(name)
+    if len(codes) < _MIN_SERIES_ROWS * count or source[name].null_count:
         return False
-    labels = (normalize_name(str(label)) for label in column.unique().to_pylist())
-    return not (
-        TIME_NAME.fullmatch(normalize_name(name)) or all(map(PERIOD_LABEL.fullmatch, labels))
-    )
+    if TIME_NAME.fullmatch(called) or CYCLE_NAME.fullmatch(called):
+        return False
+    if np.count_nonzero(np.diff(codes)) < count:
+        return bool(SUBJECT_NAME.fullmatch(called)) or _overlap_in_time(source, codes, timing)
+    return bool(count <= 3 and (codes[count:] == codes[:-count]).all())
+
+
+def _overlap_in_time(source: InputFrame, groups: Ints, timing: Table) -> bool:
+    try:
+        times = parse_times(source, timing, groups).codes
+    except InputError:  # it is reported once the times are read
+        return False
+    spans = pd.Series(times).where(times >= 0).groupby(groups).agg(["min", "max"])
+    spans = spans.sort_values(["min", "max"])
+    return bool((spans["min"] < spans["max"].shift()).any())
 
 
 def _is_float_id(name: str, column: Column) -> bool:
