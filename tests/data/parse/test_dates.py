@@ -120,7 +120,7 @@ def test_dates_that_nanoseconds_cannot_hold(times, following):
     assert next_times(panel_of(times), 1) == [following]
 
 
-@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M", "%b %d %Y %I:%M:%S %p"])
+@pytest.mark.parametrize("form", ["%d.%m.%Y  %H:%M", "%b %d %Y %I:%M:%S %p"])
 def test_many_times_of_day_are_read_as_few_are(form):
     stamps = pd.date_range("2024-01-01", periods=3100, freq="25min")
     wrong = [stamps[0].strftime(form).replace(":00", ":61", 1), "10:30", "31.02.2024 10:30"]

@@ -227,7 +227,7 @@ def _parse(texts: Texts, form: str, zoned: bool | None = None) -> pd.DatetimeInd
 
 def _to_datetime(texts: Texts, form: str) -> NDArray[np.datetime64]:
     """pandas takes microseconds for a text, so many are read as their few days and clock times."""
-    parts = re.fullmatch(r"([^:]+) (%[HI]:(?:%[MSfp]|[:. ])+)", form)
+    parts = re.fullmatch(r"([^:]*[^:\s])\s+(%[HI]:(?:%[MSfp]|[:. ])+)", form)
     if not parts or len(texts) < _MANY_TEXTS:
         return _strptime(texts, form)
 
