@@ -44,3 +44,10 @@ def test_a_lone_column_keeps_the_blanks_at_the_edge_of_a_batch():
     dialect = Dialect.sniff(io.BytesIO(text))
     for size in range(60, 66):
         assert pa.concat_tables(dialect.batches(io.BytesIO(text), size))["y"].to_pylist() == values
+
+
+def test_an_escaped_quote_does_not_end_a_batch_inside_a_cell():
+    text = b'y,note\n1,"a 12\\" pipe"\n' + b'2,"two\nlines"\n' * 5 + b'3,"a 6\\" pipe"\n'
+    dialect = Dialect.sniff(io.BytesIO(text))
+    notes = [note for rows in dialect.batches(io.BytesIO(text), 20) for note in rows["note"]]
+    assert list(map(str, notes)) == ['a 12" pipe', *["two\nlines"] * 5, 'a 6" pipe']

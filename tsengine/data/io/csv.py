@@ -84,7 +84,7 @@ class Dialect:
         """The file's rows as named columns of text, about `size` characters at a time."""
         size = size or max(_BATCH_CHARACTERS, _COLUMN_CHARACTERS * self.width)
         skip, rows, lines, held = self.heading.skip, 0, self.skip_rows, list[pa.Table]()
-        blocks = _blocks(file, self.encoding, size, self.skip_rows)
+        blocks = _blocks(file, self.encoding, size, self.skip_rows, self.escape)
         with contextlib.closing(blocks), CellSplitter() as splitter:
             for block in _cut_between_numbers(blocks) if self.width == 1 else blocks:
                 # Splitting passes over blank lines, which in a lone column are missing values.
@@ -122,18 +122,20 @@ def _encoding(name: str | None) -> str:
         raise InputError(f"{name!r} is not an encoding: pass a name, as in {example}") from None
 
 
-def _blocks(file: IO[bytes], encoding: str, size: int, skip: int) -> Generator[str, None, None]:
+def _blocks(
+    file: IO[bytes], encoding: str, size: int, skip: int, escape: str = '"'
+) -> Generator[str, None, None]:
     """The text, in pieces that end where a row does."""
     text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
     try:
         for _ in itertools.islice(text, skip):
             pass
         while block := text.read(size):
-            lines = [block, text.readline()]
-            quotes = sum(part.count('"') for part in lines if '"' in part)  # `in` is far faster
+            lines = [block + text.readline()]
+            quotes = _count_quotes(lines[0], escape)
             while quotes % 2 and len(lines) < 1000 and lines[-1]:  # a cell of several lines
                 lines.append(text.readline())
-                quotes += lines[-1].count('"')
+                quotes += _count_quotes(lines[-1], escape)
             block = "".join(lines)
             if "\0" in block:
                 raise UnicodeError
@@ -143,6 +145,12 @@ def _blocks(file: IO[bytes], encoding: str, size: int, skip: int) -> Generator[s
         raise InputError(f"it is not {encoding} text: try {examples}") from None
     finally:
         text.detach()
+
+
+def _count_quotes(text: str, escape: str) -> int:
+    if '"' not in text:  # which is far faster than counting
+        return 0
+    return (re.sub(r"\\.", "", text) if escape == "\\" else text).count('"')
 
 
 def _cut_between_numbers(blocks: Iterator[str]) -> Iterator[str]:
