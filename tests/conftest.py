@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -8,6 +10,8 @@ from tests.gpu import stand_ins
 from tests.parity import Kernels
 
 stand_ins.install()
+# A shell starts a background job with Ctrl-C ignored, and a test that sends it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

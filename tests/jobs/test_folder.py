@@ -9,6 +9,7 @@ import pickle
 import shutil
 import signal
 import threading
+import time
 from concurrent.futures import CancelledError
 
 import duckdb
@@ -231,8 +232,9 @@ def test_ctrl_c_stops_a_shard_after_a_few_series_of_many_paths(source, out, monk
         chunks.append(len(panel))
         signal.pthread_kill(threading.get_ident(), signal.SIGINT)  # it does not wake the main one
         with contextlib.suppress(CancelledError):
-            while True:  # until the main thread has reacted
+            for _ in range(6000):  # until the main thread has reacted
                 executors.between_steps()
+                time.sleep(0.01)
         return whole(runner, models, panel, *rest)
 
     whole, chunks = ShardRunner._forecast, []
