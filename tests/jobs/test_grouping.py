@@ -1,5 +1,6 @@
 """Rows in any order come together by series, in place or through spill files."""
 
+import json
 import os
 import struct
 
@@ -172,6 +173,16 @@ def test_a_flipped_bit_in_a_checkpoint_is_noticed(frame, by_date, out, kind):
     path.write_bytes(contents)
     with pytest.raises(te.InputError, match=f"{path.name}: it is damaged.*checksum"):
         run(source, out)
+
+
+def test_spill_files_without_checksums_resume(by_date, out, expected):
+    interrupt(by_date, out)
+    layout = json.loads((out.with_name("out.partial") / "_scratch/partitioning.json").read_text())
+    for path in out.with_name("out.partial").glob("_scratch/spill-*"):
+        contents, end = path.read_bytes(), -2 * 20 * layout["fan_out"]
+        offsets = [0, *(stop for _, stop, _ in struct.iter_unpack("<qqI", contents[end:]))]
+        path.write_bytes(contents[:end] + np.array(offsets, "<i8").tobytes())
+    assert_same_bits(forecasts(run(by_date, out)), expected)
 
 
 def test_days_that_only_begin_with_the_same_ids_are_not_taken_for_each_other(tmp_path, out):

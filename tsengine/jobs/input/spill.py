@@ -160,11 +160,22 @@ class Segment:
 
     def _stream(self, number: int) -> pa.Table:
         with self.file.opened() as source:
-            entry = self.file.size - _ENTRY.size * (2 * (self.buckets - self.bucket) - number)
-            start, stop, checksum = _ENTRY.unpack(source.read_at(_ENTRY.size, entry))
-            if not 0 <= start < stop <= entry:
+            start, stop, checksum = self._entry(source, 2 * self.bucket + number)
+            if not 0 <= start < stop < self.file.size:
                 raise OSError("its offsets are wrong")
             source.seek(start)
-            if zlib.crc32(stream := source.read_buffer(stop - start)) != checksum:
+            stream = source.read_buffer(stop - start)
+            if checksum not in (None, zlib.crc32(stream)):
                 raise OSError("a checksum is wrong")
             return pa.ipc.open_stream(stream, options=_READING).read_all()
+
+    def _entry(self, source: pa.NativeFile, stream: int) -> tuple[int, int, int | None]:
+        """A file from before 0.2.0 ends with bare offsets, of which the last is their own."""
+        size, streams = self.file.size, 2 * self.buckets
+        if (length := _ENTRY.size * streams) > size:
+            raise OSError("it is cut short")
+        tail = source.read_at(length, size - length)
+        offsets = np.frombuffer(tail[-8 * (streams + 1) :], "<i8")
+        if offsets[-1] == size - offsets.nbytes:
+            return int(offsets[stream]), int(offsets[stream + 1]), None
+        return _ENTRY.unpack_from(tail, _ENTRY.size * stream)
