@@ -190,3 +190,9 @@ def test_compiled(in_graph):
         compiled = torch.compile(ours, backend="aot_eager", fullgraph=in_graph)
         for steps in (5, 7):
             assert assert_same(compiled, theirs, torch.randn(steps, 3, 2)) == ["recurrence"]
+
+
+def test_a_large_batch_is_fused_even_for_one_step():
+    ours, theirs = pair("GRU", 2, 48)
+    assert assert_same(ours, theirs, torch.randn(1, 256, 2)) == ["recurrence"]
+    assert assert_same(ours, theirs, torch.randn(1, 8, 2)) == []

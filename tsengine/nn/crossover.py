@@ -49,8 +49,10 @@ def for_recurrence(
     # Otherwise torch pays for a few calls at every step, and the fewest in an Elman layer. A few
     # sequences run one by one, which needs enough steps to repay transposing the weights.
     least_steps = 6 if gates == 1 else 3
-    if width > 512 or steps < least_steps:
+    if width > 512:
         return NEVER
+    if steps < least_steps:  # then only the fused arithmetic of a large batch gains
+        return NEVER if gradients and width > 64 else max(256, 32768 // (gates * width or 1))
     size = math.ceil(width / 64)
     repaid = size <= (4 if gradients else 3) and steps >= least_steps * size * (
         1 if gradients else size
