@@ -11,7 +11,7 @@ constexpr Index kWeightsPerTask = 64 << 10;
 
 template <class T, class Data>
 void backward_tile(const BackwardCall<Data>& call, const Pieces<T>& pieces, Tile<T>& tile,
-                   TileView<T> view) {
+                   TileView<T> view, Progress& progress) {
   const Graph<T>& graph = pieces.graph;
   read_inputs(call.data, view);
   if constexpr (std::is_same_v<Data, Batch>) {
@@ -20,7 +20,8 @@ void backward_tile(const BackwardCall<Data>& call, const Pieces<T>& pieces, Tile
       const Index size = tile.size(graph.output);
       view.read(call.gradients.y, dy);
       tile.fill_padding_lanes(dy, pieces.unrolled.passes() * graph.output.size(), 0);
-      pieces.unrolled.forward_backward(tile, bool(call.gradients.x), [&](Index pass) {
+      Progress::LocalCounter counter(progress);
+      pieces.unrolled.forward_backward(tile, bool(call.gradients.x), counter, [&](Index pass) {
         add(dy + pass * size, tile.gradient(graph.output), size);
       });
       return write_input_gradients(call.gradients, view);
@@ -50,6 +51,9 @@ void backward(int threads, const BackwardCall<Data>& call) {
                                      double(wave) * parameters * sizeof(T));
 
   Buffer<T> partial(wave * parameters);
+  // One tile of a rollout may take too long for an interrupt to wait.
+  Progress progress(pieces.schedule.total() * pieces.unrolled.work());
+  Progress* const watched = pieces.unrolled.passes() > 1 ? &progress : nullptr;
   Workers<Tile<T>> workers(pieces.schedule.threads());
   for (Index done = 0; done < pieces.count(); done += wave) {
     const auto total_of = [&](Index number) {
@@ -65,11 +69,12 @@ void backward(int threads, const BackwardCall<Data>& call) {
       } else {
         tile.dweights().start(partial.data() + number * parameters);
       }
-      pieces.for_each_tile(tile, pieces[done + number], call.saved,
-                           [&](TileView<T> view) { backward_tile(call, pieces, tile, view); });
+      pieces.for_each_tile(tile, pieces[done + number], call.saved, [&](TileView<T> view) {
+        backward_tile(call, pieces, tile, view, progress);
+      });
     };
     const Index tasks = std::min(wave, pieces.count() - done);
-    workers.run(tasks, nullptr, task, graph.layout, call.models.weights, capacity,
+    workers.run(tasks, watched, task, graph.layout, call.models.weights, capacity,
                 call.saved ? Passes::backward_from_saved : Passes::all);
     const auto add_up = [&](int, Index part) {
       const Index first = part * kWeightsPerTask,

@@ -20,6 +20,8 @@ class Unrolled {
         passes_(steps > 0 ? 1 + steps / advance_ : 1) {}
 
   Index passes() const { return passes_; }
+  // Of `forward_backward`, for one sequence.
+  double work() const { return (4 * passes_ - 1) * graph_.layout.work; }
 
   // Calls visit(pass) while the tile has the output of each.
   template <class Visit>
@@ -33,9 +35,12 @@ class Unrolled {
   // seed(pass) gives the output the gradient that it has apart from later passes. The window ends
   // up at its start.
   template <class Seed>
-  void forward_backward(Tile<T>& tile, bool input_requires_grad, Seed seed) const {
+  void forward_backward(Tile<T>& tile, bool input_requires_grad, Progress::LocalCounter& progress,
+                        Seed seed) const {
     const Index last = passes_ - 1;
-    for (Index pass = 0; pass < last; ++pass) run(tile, pass), feed_back(tile, pass);
+    const double work = tile.count() * graph_.layout.work;
+    for (Index pass = 0; pass < last; ++pass)
+      run(tile, pass), feed_back(tile, pass), progress.add(work);
     for (Index pass = last; pass >= 0; --pass) {
       run(tile, pass);
       tile.clear_gradients(pass == last && (last > 0 || input_requires_grad));
@@ -47,6 +52,7 @@ class Unrolled {
       }
       tile.set_input_requires_grad(pass > 0 || input_requires_grad);
       graph_.backward(tile);
+      progress.add(3 * work);
     }
   }
 

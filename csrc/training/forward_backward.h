@@ -24,7 +24,7 @@ struct TrainSetup {
         graph(call.models.plan, {true, false, call.inputs.size[1] - call.models.plan.steps()}),
         targets(graph.layout.allocate_lasting(call.targets.size[1], call.targets.size[2])),
         unrolled(graph, graph.layout.mode.lookahead),
-        work((4 * unrolled.passes() - 1) * graph.layout.work),
+        work(unrolled.work()),
         loss(call.options),
         schedule(call.models, graph.layout, {batch}, 1) {}
 };
@@ -44,18 +44,19 @@ class ForwardBackward {
     weights_.data = weights, tile_.weights_changed();
     if (gradient) tile_.dweights().start(gradient);
     const Index lanes = setup_.schedule.lanes_for(last - first, 1);
+    const Unrolled<T>& unrolled = setup_.unrolled;
     LossSum total;
     for (; first < last; first += lanes) {
       read(examples, first, std::min(lanes, last - first));
       LossSum sum;
-      const auto add_loss = [&](Index pass) {
-        sum += loss_at(pass);
-        progress_.add(tile_.count() * setup_.work / setup_.unrolled.passes());
-      };
       if (gradient) {
-        setup_.unrolled.forward_backward(tile_, false, add_loss);
+        unrolled.forward_backward(tile_, false, progress_,
+                                  [&](Index pass) { sum += loss_at(pass); });
       } else {
-        setup_.unrolled.forward(tile_, add_loss);
+        unrolled.forward(tile_, [&](Index pass) {
+          sum += loss_at(pass);
+          progress_.add(tile_.count() * setup_.work / unrolled.passes());
+        });
       }
       total += sum;
     }

@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -190,12 +191,25 @@ def test_calls_from_several_threads(any_backend):
     assert_close(torch.cat(results), te.rollout(network, histories.flatten(0, 1), 5))
 
 
-def test_an_interrupt_stops_a_rollout_that_would_run_for_hours():
+@pytest.mark.parametrize("backward", [False, True])
+def test_an_interrupt_stops_a_rollout_that_would_run_for_hours(backward):
     network = te.Network(500, [layers.LSTM(128), layers.Last(), layers.Dense(1)])
+    history, steps = torch.zeros(1, 500), 10**6
+    if backward:
+        arguments = (
+            [False, True, *[False] * 4],
+            history,
+            network.weights.detach(),
+            network.spec,
+            steps,
+        )
+        run = partial(torch.ops.tsengine.rollout_backward, torch.ones(1, steps), *arguments)
+    else:
+        run = partial(te.rollout, network, history.expand(10**7, 500), 1)
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.3)
     with pytest.raises(KeyboardInterrupt), te.backend("cpu"):
-        te.rollout(network, torch.zeros(1, 500).expand(10**7, 500), 1)
+        run()
     signal.signal(signal.SIGALRM, before)
 
 
