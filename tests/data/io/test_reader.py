@@ -161,6 +161,18 @@ def test_a_blank_in_a_lone_column_is_a_missing_value(blank, saved):
     assert series_of(to_panel(frame)) == {"kg": [1, 2, None, 4, 5, 6]}
 
 
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("kg\n1\n\n\n\n5\n6\n\n\n\n\n11\n", [1, None, None, None, 5, 6, *[None] * 4, 11]),
+        ("kg\n\n1\n\n2\n\n3\n\n4\n\n", [1, 2, 3, 4]),
+    ],
+    ids=["mostly missing", "double-spaced"],
+)
+def test_many_blanks_in_a_lone_column_are_missing_unless_they_are_regular(text, values, saved):
+    assert series_of(to_panel(read(saved(text)))) == {"kg": values}
+
+
 def test_columns_by_number(saved):
     frame = read(saved("2023;12;9;1.5\n2024;01;9;2.5\n"), time_col=[1, 2], target_col=4)
     assert list(frame) == ["unique_id", "ds", "y", "3"]

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tsengine.data.arrays import Bools
 from tsengine.data.frames import Column, stacked
@@ -41,12 +42,18 @@ def trim(cells: pa.Table) -> pa.Table:
         used |= _filled(column)
         if used.all():
             break
-    if len(columns) == 1 and not used.all() and used.mean() > 0.6:  # not double-spaced
+    if len(columns) == 1 and not used.all():
         numbers = np.flatnonzero(looks_numeric(columns[0]).fill_null(False))
-        if len(numbers):
+        if len(numbers) > 1 and not _is_double_spaced(numbers, used.mean()):
             used[numbers[0] : numbers[-1]] = True
     cells = pa.table(columns, names=cells.column_names)
     return cells if used.all() else cells.filter(used)
+
+
+def _is_double_spaced(rows: NDArray[np.intp], filled_share: float) -> bool:
+    """Whether nearly all of these rows have the same number of blank ones after them."""
+    counts = np.bincount(np.diff(rows))
+    return filled_share <= 0.6 and bool(counts[2:].max(initial=0) > 0.8 * counts.sum())
 
 
 def drop_margins(table: pa.Table) -> pa.Table:
