@@ -4,6 +4,7 @@ import os
 import signal
 
 import numpy as np
+import psutil
 import pytest
 from pyarrow import fs
 
@@ -15,7 +16,6 @@ from tsengine.jobs.input import spill
 from tsengine.jobs.location import Location
 
 distributed = pytest.importorskip("distributed")
-psutil = pytest.importorskip("psutil")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few past errors")
 
