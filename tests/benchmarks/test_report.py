@@ -43,6 +43,7 @@ def test_the_chart_shows_the_published_results():
 def test_the_published_rows_are_the_suites_and_every_section_is_shown():
     suite = {(row.section, row.name) for row in selection.every_row()}
     assert {row.key[:2] for results in published() for row in results.rows} | {*HEADLINE} <= suite
+    assert {row.key[:2] for row in published()[0].rows} == suite
     texts = pages.filled_pages(published()).values()
     shown = {place[2] for text in texts for place in pages.PLACEHOLDER.finditer(text)}
     assert {section for section, _ in suite} <= shown
