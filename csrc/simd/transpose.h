@@ -124,7 +124,9 @@ void transfer(Item* const* sequences, Index lanes, T* tile, Run run, OffsetOf of
   constexpr bool kIntoTile = std::is_const_v<Item>;
   using Value = std::remove_const_t<T>;
   Index lane = 0;
-  if (kVectorBytes > 16 && run.count >= std::min<Index>(16, 2 * kWidth<T>))
+  // One block of whole cache lines gains too, unless they lie so far apart that they share sets.
+  const bool near = lanes > 1 && std::abs(sequences[1] - sequences[0]) * sizeof(T) <= 256;
+  if (kVectorBytes > 16 && run.count >= (near && kVectorBytes == 64 ? 1 : 2) * kWidth<T>)
     lane = transfer_blocks<Vec<Value>>(sequences, lane, lanes, tile, run, offset_of);
   lane = transfer_blocks<Vec128<Value>>(sequences, lane, lanes, tile, run, offset_of);
   const auto move = [&](Index at, Index i) __attribute__((always_inline)) {
